@@ -1,0 +1,50 @@
+"""Fast clustering, with the same answer, bit for bit, on the GPU and the CPU."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command line starts quickly.
+_HOMES = {
+    "AgglomerativeClustering": "hierarchy.agglomerative",
+    "BisectingKMeans": "hierarchy.bisecting",
+    "DeviceError": "backends",
+    "DivisiveClustering": "hierarchy.divisive",
+    "FuzzyCMeans": "mixture.fuzzy",
+    "GaussianMixture": "mixture.gaussian",
+    "KMeans": "kmeans.estimator",
+    "MiniBatchKMeans": "kmeans.minibatch",
+    "SpectralClustering": "spectral.estimator",
+    "choose_k": "selection.choose",
+    "cut_tree": "hierarchy.cut",
+    "grid_to_graph": "graphs.grid",
+    "img_to_graph": "graphs.grid",
+    "kneighbors_graph": "graphs.neighbors",
+    "laplacian": "spectral.laplacian",
+    "linkage": "hierarchy.linkage",
+    "load": "storage.files",
+    "nearest_neighbors": "graphs.neighbors",
+    "pairwise_distances": "graphs.distances",
+    "save": "storage.files",
+    "spectral_embedding": "spectral.embedding",
+}
+_MODULES = ("metrics", "plot", "tables")
+__all__ = [*_HOMES, *_MODULES]
+
+if TYPE_CHECKING:
+    from gpuclust.backends import DeviceError as DeviceError
+    from gpuclust.graphs.distances import pairwise_distances as pairwise_distances
+    from gpuclust.kmeans.estimator import KMeans as KMeans
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,7 @@
+"""The primitives of one area of `Backend`."""
+
+from typing import Protocol
+
+
+class HierarchySeam(Protocol):
+    pass

@@ -1,0 +1,26 @@
+"""What both back ends' exact sums share on the host."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+#: `exact_total` adds 32-bit digits into int64 limbs that span every float64, from 2^-1074 up.
+TOTAL_LIMBS = 66
+
+#: A term of `capped_sums` saturates here, which leaves room for 2^26 of them.
+TERM_LIMIT = 2.0**36
+
+
+def total_from_limbs(limbs: np.ndarray) -> Fraction:
+    used = np.flatnonzero(limbs).tolist()
+    if not used:
+        return Fraction(0)
+    digits = limbs.tolist()
+    total, exponent = sum(digits[i] << 32 * (i - used[0]) for i in used), 32 * used[0] - 1074
+    return Fraction(total << exponent) if exponent >= 0 else Fraction(total, 1 << -exponent)
+
+
+def unit_tolerance(dtype: np.dtype[Any], n_features: int) -> float:
+    """A squared length this near to 1 is left alone, so that normalising twice changes nothing."""
+    return 2 * float(np.finfo(dtype).eps) + (n_features + 8) * 2.0**-51
