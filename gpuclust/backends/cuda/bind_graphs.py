@@ -1,0 +1,5 @@
+"""Binds one area's primitives to the back end."""
+
+
+class GraphsPrimitives:
+    pass

@@ -1,0 +1,98 @@
+"""From the sources in ``cuda_kernels/`` to cubins. Needs NVRTC, but no driver and no card.
+
+CuPy's own compiler would force subnormals to zero, and its cache would miss edits to our headers.
+"""
+
+import functools
+import hashlib
+import importlib.resources
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+from gpuclust.notice import announce_compiling
+
+SOURCES = Path(str(importlib.resources.files("gpuclust") / "cuda_kernels"))
+REALS = ("float", "double")
+
+
+class Variant(NamedTuple):
+    """One ``.cu`` file with a value for each of its macros."""
+
+    file: str
+    macros: tuple[tuple[str, str], ...]
+
+    def __str__(self) -> str:
+        return "-".join([self.file, *(value for _, value in self.macros)])
+
+
+class KernelFile:
+    """A ``.cu`` file and every value that its macros may take, so that tests compile them all."""
+
+    def __init__(self, name: str, **choices: tuple[str | int, ...]) -> None:
+        self.name, self.choices = name, {"REAL": REALS, **choices}
+        self._variants = {
+            values: Variant(name, tuple(zip(self.choices, map(str, values), strict=True)))
+            for values in itertools.product(*self.choices.values())
+        }
+
+    def __iter__(self) -> Iterator[Variant]:
+        return iter(self._variants.values())
+
+    def variant(self, itemsize: int, *others: str | int) -> Variant:
+        """For a working precision of `itemsize` bytes, and the other macros' values in order."""
+        return self._variants[REALS[itemsize // 8], *others]
+
+
+def compile_cubin(variant: Variant, architecture: int) -> bytes:
+    """Every operation rounds as IEEE says: no contraction, no flushing, no approximations."""
+    from cuda.core import Program, ProgramOptions
+
+    options = ProgramOptions(
+        name=f"{variant.file}.cu",
+        arch=f"sm_{architecture}",
+        std="c++17",
+        fma=False,
+        ftz=False,
+        prec_div=True,
+        prec_sqrt=True,
+        include_path=str(SOURCES),
+        define_macro=[f"{name}={value}" for name, value in variant.macros],
+    )
+    source = (SOURCES / f"{variant.file}.cu").read_text("utf-8")
+    return bytes(Program(source, "c++", options).compile("cubin").code)
+
+
+def cached_cubin(variant: Variant, architecture: int) -> Path:
+    path = _cache_folder() / f"{variant}-sm_{architecture}-{_fingerprint()}.cubin"
+    if not path.exists():
+        announce_compiling("GPU")
+        code = compile_cubin(variant, architecture)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+            partial.write(code)
+        os.replace(partial.name, path)
+    return path
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """Of all sources, of the options above, and of NVRTC's version."""
+    from cuda.bindings import nvrtc
+
+    texts = [path.read_bytes() for path in [*sorted(SOURCES.glob("*.cu*")), Path(__file__)]]
+    return hashlib.sha256(repr((texts, nvrtc.nvrtcVersion()[1:])).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _cache_folder() -> Path:
+    try:
+        folder = platformdirs.user_cache_path("gpuclust", ensure_exists=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:  # a read-only home
+        return Path(tempfile.mkdtemp(prefix="gpuclust-"))
+    return folder

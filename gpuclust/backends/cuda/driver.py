@@ -1,0 +1,98 @@
+"""All that the back end asks of CuPy, so that tests can put an emulator in its place."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpuclust.backends import DeviceError
+from gpuclust.backends.cuda.compiler import Variant, cached_cubin
+from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.records import Array
+
+OLDEST_ARCHITECTURE = 75
+INSTALL = (
+    'in the gpuclust checkout, run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows '
+    "CUDA 12"
+)
+
+#: Called with the blocks, the threads in each, the arguments, and the dynamic shared bytes.
+Kernel = Callable[[int, int, tuple[Any, ...], int], None]
+
+
+class Card(NamedTuple):
+    index_: int
+    model: str
+    architecture: int  #: 90 for sm_90
+    processors: int
+
+
+class Driver(Protocol):
+    xp: Any
+    card: Card
+
+    def active(self) -> AbstractContextManager[Any]: ...
+
+    def free_memory(self) -> int: ...
+
+    def to_device(self, array: Any) -> Array: ...
+
+    def to_host(self, array: Array) -> np.ndarray: ...
+
+    def kernel(self, variant: Variant, name: str) -> Kernel: ...
+
+
+def open_driver(index: int) -> Driver:
+    try:
+        import cuda.core  # noqa: F401
+        import cupy
+    except ImportError as error:
+        raise DeviceError(f"the GPU needs CuPy and cuda-python ({error}); {INSTALL}") from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except Exception as error:  # the kind depends on which library is missing
+        raise DeviceError(
+            f"no usable NVIDIA driver or card was found ({error}); check that nvidia-smi works, "
+            "and that this process was not forked after using the GPU"
+        ) from error
+    if index >= count:
+        raise DeviceError(f"there is no cuda:{index}: this machine has {count} visible card(s)")
+    return CupyDriver(cupy, index)
+
+
+class CupyDriver:
+    def __init__(self, cupy: Any, index: int) -> None:
+        self.xp = cupy
+        facts = cupy.cuda.runtime.getDeviceProperties(index)
+        architecture = 10 * facts["major"] + facts["minor"]
+        self.card = Card(index, facts["name"].decode(), architecture, facts["multiProcessorCount"])
+        self._modules: dict[Variant, Any] = {}
+        if architecture < OLDEST_ARCHITECTURE:
+            raise DeviceError(f"{self.card.model} is too old: compute capability 7.5 is the least")
+
+    def active(self) -> Any:
+        return self.xp.cuda.Device(self.card.index_)
+
+    def free_memory(self) -> int:
+        with self.active():
+            pooled = self.xp.get_default_memory_pool().free_bytes()
+            return int(self.xp.cuda.runtime.memGetInfo()[0] + pooled)
+
+    def to_device(self, array: Any) -> Array:
+        if gpu_index(array) is not None and not isinstance(array, self.xp.ndarray):
+            with self.xp.cuda.Device(gpu_index(array)):
+                array = self.xp.from_dlpack(array)
+        return self.xp.asarray(array)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return self.xp.asnumpy(array)
+
+    def kernel(self, variant: Variant, name: str) -> Kernel:
+        if variant not in self._modules:
+            path = cached_cubin(variant, self.card.architecture)
+            self._modules[variant] = self.xp.RawModule(path=str(path))
+        function = self._modules[variant].get_function(name)
+        return lambda blocks, threads, arguments, shared: function(
+            (blocks,), (threads,), arguments, shared_mem=shared
+        )

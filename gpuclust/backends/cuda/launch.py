@@ -1,0 +1,69 @@
+"""Launching kernels: their arguments, and the sizes of their grids."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.cuda.compiler import Variant
+from gpuclust.backends.cuda.driver import Driver
+from gpuclust.backends.records import Array, Points
+
+THREADS = 256  #: in every block, as in ``common.cuh``
+BLOCKS_PER_PROCESSOR = 8  # enough resident blocks to hide memory latency
+STORED_TYPES = tuple(map(np.dtype, "f4 f8 f2 u1 i1 u2 i2 u4 i4 u8 i8".split()))  # noqa: SIM905
+
+
+class RowList(NamedTuple):
+    """Rows that one kernel lists for another. The default stands for every row."""
+
+    rows: Array | None = None
+    length: Array | None = None
+
+
+class Gpu:
+    """One card. The primitives of the CUDA back end take it as their first argument."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.xp, self.name = driver, driver.xp, f"cuda:{driver.card.index_}"
+        self._kernel = functools.cache(driver.kernel)
+
+    def launch(
+        self, variant: Variant, name: str, blocks: int, *arguments: Any, shared: int = 0
+    ) -> None:
+        """Integers arrive as i64, floats as double, and None as a null pointer.
+
+        `Points` and tuples arrive as structs, each of whose fields is an i64 or a pointer.
+        """
+        if blocks:
+            self._kernel(variant, name)(blocks, THREADS, tuple(map(_argument, arguments)), shared)
+
+    def blocks(self, n_items: int, per_block: int = THREADS) -> int:
+        """A grid for a kernel that strides over its items: no more blocks than the card holds."""
+        resident = BLOCKS_PER_PROCESSOR * self.driver.card.processors
+        return min(math.ceil(n_items / per_block), resident)
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, Points):
+        data = value.data
+        steps = (stride // data.itemsize for stride in data.strides)
+        value = data, value.norms, *data.shape, *steps, STORED_TYPES.index(data.dtype)
+    if isinstance(value, tuple):
+        return np.array([_field(field) for field in value], np.int64).view(_struct(len(value)))
+    if isinstance(value, float):
+        return np.float64(value)
+    return np.int64(value or 0) if value is None or isinstance(value, int | np.integer) else value
+
+
+def _field(value: Any) -> int:
+    return (
+        int(value or 0) if value is None or isinstance(value, int | np.integer) else value.data.ptr
+    )
+
+
+@functools.cache
+def _struct(n_fields: int) -> np.dtype[Any]:
+    """CuPy passes a host array of one such element by value."""
+    return np.dtype([("fields", np.int64, (n_fields,))])

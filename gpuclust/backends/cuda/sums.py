@@ -1,0 +1,93 @@
+"""Sums over rows in fixed-point integers."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.cuda.compiler import KernelFile
+from gpuclust.backends.cuda.launch import THREADS, Gpu
+from gpuclust.backends.records import Array, Points, SumGrid
+from gpuclust.backends.totals import TERM_LIMIT, TOTAL_LIMBS, total_from_limbs, unit_tolerance
+
+SUMS = KernelFile("sums")
+SHARED_TABLE_BYTES = 32 * 1024  # with a kernel's own 10 KB, within the 48 KB that every card allows
+TOTAL_STRETCH = 2**30  # values whose 32-bit digits cannot overflow a limb
+
+
+class Sums(NamedTuple):
+    """The struct of ``sums.cuh``."""
+
+    table: Array
+    weights: Array | None
+    size: int
+    limbs: int
+    columns: int
+    low: int
+    width: int
+    in_shared: bool
+
+    @classmethod
+    def over(cls, table: Array, weights: Array | None, grid: SumGrid) -> "Sums":
+        fits = table.nbytes <= SHARED_TABLE_BYTES
+        return cls(
+            table, weights, table.size, table.shape[1], table.shape[2], grid.low, grid.width, fits
+        )
+
+    @property
+    def shared_bytes(self) -> int:
+        return 8 * self.size * self.in_shared
+
+
+def exact_sums(
+    gpu: Gpu, points: Points, weights: Array | None, labels: Array, n_segments: int, grid: SumGrid
+) -> Array:
+    table = gpu.xp.zeros(grid.shape(n_segments, points.n_features), np.int64)
+    count_rows(gpu, points, labels, None, Sums.over(table, weights, grid))
+    return table
+
+
+def count_rows(gpu: Gpu, points: Points, labels: Array, counted: Array | None, sums: Sums) -> None:
+    """Move each row from the label in `counted` to the one in `labels`, and update `counted`."""
+    variant, blocks = SUMS.variant(points.dtype.itemsize), gpu.blocks(len(points))
+    gpu.launch(
+        variant, "exact_sums", blocks, points, labels, counted, sums, shared=sums.shared_bytes
+    )
+
+
+def exact_means(
+    gpu: Gpu, sums: Array, grid: SumGrid, previous: Array, unit: bool
+) -> tuple[Array, np.ndarray]:
+    k, d = previous.shape
+    means, shifts = gpu.xp.empty_like(previous), gpu.xp.empty(k, np.float64)
+    tolerance = unit_tolerance(previous.dtype, d) if unit else math.inf
+    arguments = Sums.over(sums, None, grid), k, d, tolerance, previous, means, shifts
+    gpu.launch(SUMS.variant(means.itemsize), "exact_means", math.ceil(32 * k / THREADS), *arguments)
+    return means, gpu.driver.to_host(shifts)
+
+
+def exact_total(gpu: Gpu, values: Array, weights: Array | None) -> Fraction:
+    total, variant = Fraction(0), SUMS.variant(values.itemsize)
+    for start in range(0, len(values), TOTAL_STRETCH):
+        part, limbs = (
+            slice(start, start + TOTAL_STRETCH),
+            gpu.xp.zeros((1, TOTAL_LIMBS, 1), np.int64),
+        )
+        sums = Sums.over(limbs, None if weights is None else weights[part], SumGrid(0, 0, 0))
+        n = len(values[part])
+        gpu.launch(
+            variant, "exact_total", gpu.blocks(n), values[part], n, sums, shared=sums.shared_bytes
+        )
+        total += total_from_limbs(gpu.driver.to_host(limbs).ravel())
+    return total
+
+
+def capped_sums(
+    gpu: Gpu, table: Array, caps: Array, scales: Array, labels: Array | None, n_segments: int
+) -> Array:
+    out = gpu.xp.zeros((len(table), n_segments), np.int64)
+    parts = gpu.blocks(len(caps), 4 * THREADS)
+    arguments = table, len(caps), parts, caps, scales, TERM_LIMIT, labels, n_segments, out
+    gpu.launch(SUMS.variant(table.itemsize), "capped_sums", len(table) * parts, *arguments)
+    return out

@@ -1,0 +1,127 @@
+"""The real CUDA back end and its real sources, run on the host. See `cuda.h` and `arrays`."""
+
+import collections
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from gpuclust.backends.cuda.compiler import SOURCES
+from gpuclust.backends.cuda.driver import Card
+from tests.emulator import arrays
+
+HEADER = Path(__file__).with_name("cuda.h")
+BUILD = Path(__file__).parents[2] / "build" / "emulator"
+FLAGS = ["-std=c++20", "-O1", "-march=native", "-ffp-contract=off", "-fno-math-errno", "-fPIC"]
+FLAGS += ["-fno-trapping-math", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fvisibility=hidden"]
+FLAGS += ["-Wno-attributes"]
+_one_launch = threading.Lock()
+
+
+@functools.cache
+def missing():
+    """Why the emulator cannot run here, or None."""
+    if sys.platform != "linux" or not shutil.which("g++"):
+        return "the emulator needs Linux and g++"
+    version = subprocess.run(["g++", "-dumpversion"], capture_output=True, text=True).stdout
+    return None if int(version.split(".")[0]) >= 12 else "the emulator needs g++ 12 or newer"
+
+
+def _expanded(name, seen):
+    """A source file with its includes written out."""
+    if name in seen:
+        return ""
+    seen.add(name)
+    text = (SOURCES / name).read_text().replace("#pragma once", "")
+    return re.sub(r'#include "(.+)"', lambda match: _expanded(match[1], seen), text)
+
+
+def _built(key, suffix, command):
+    path = BUILD / (hashlib.sha256(key.encode()).hexdigest()[:20] + suffix)
+    if not path.exists():
+        BUILD.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")
+        done = subprocess.run([*command, "-o", partial], input=key, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        partial.replace(path)
+    return path
+
+
+@functools.cache
+def _library(variant, edits):
+    source = _expanded(f"{variant.file}.cu", set())
+    macros = "".join(f"#define {name} {value}\n" for name, value in variant.macros)
+    for name in re.findall(r"^KERNEL\w* (\w+)\(", source, re.MULTILINE):
+        source += (
+            f'extern "C" __global__ const char* run_{name}(const emulator::Launch* launch) '
+            f"{{ return emulator::run({name}, *launch); }}\n"
+        )
+    text = macros + HEADER.read_text().replace("#pragma once", "") + source
+    for old, new in edits:
+        text = text.replace(old, new)
+    return ctypes.CDLL(_built(text, ".so", ["g++", *FLAGS, "-shared", "-x", "c++", "-"]))
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_long) for name in ("blocks", "threads", "shared", "seed", "count")),
+        ("arguments", ctypes.POINTER(ctypes.c_char_p)),
+        ("sizes", ctypes.POINTER(ctypes.c_long)),
+    ]
+
+
+def _as_bytes(argument):
+    if isinstance(argument, arrays.DeviceArray):
+        assert argument.flags.c_contiguous, "a kernel was given a strided array as a plain pointer"
+        argument = np.uint64(argument.data.ptr)
+    assert isinstance(argument, np.generic) or argument.dtype.names, "a host array reached a kernel"
+    return argument.tobytes()
+
+
+class EmulatedDriver:
+    """`edits` are (old, new) replacements in the sources, for tests that break a kernel."""
+
+    xp = arrays.xp
+    card = Card(0, "emulated card", 75, 1)
+
+    def __init__(self, edits=()):
+        self.edits, self.counts = tuple(edits), collections.Counter()
+
+    def active(self):
+        return contextlib.nullcontext()
+
+    def free_memory(self):
+        return 4 * 2**30
+
+    def to_device(self, array):
+        return array if isinstance(array, arrays.DeviceArray) else arrays.upload(array)
+
+    def to_host(self, array):
+        self.counts["to_host"] += 1
+        return array.host.copy()
+
+    def kernel(self, variant, name):
+        function = getattr(_library(variant, self.edits), f"run_{name}")
+        function.restype = ctypes.c_char_p
+
+        def launch(blocks, threads, arguments, shared):
+            self.counts[name] += 1
+            packed, n = [_as_bytes(argument) for argument in arguments], len(arguments)
+            tables = (ctypes.c_char_p * n)(*packed), (ctypes.c_long * n)(*map(len, packed))
+            call = _Launch(blocks, threads, shared, self.counts.total(), n, *tables)
+            with _one_launch:
+                fault = function(ctypes.byref(call))
+            assert fault is None, f"{name}: {fault.decode()}"
+            words = np.frombuffer(b"".join(packed), np.uint64)
+            arrays.check_guards(words[words > 2**20].tolist())
+
+        return launch
