@@ -1,0 +1,1 @@
+"""Distances, the tile tree and neighbour graphs."""

@@ -1,0 +1,127 @@
+"""Metrics by name, and tables of pairwise distances."""
+
+import dataclasses
+import math
+from numbers import Real
+from typing import Any
+
+from gpuclust.backends import deliver, use_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Array, Finish, Metric, Norm, Points
+from gpuclust.rows.inputs import as_matrix, check_scale, prepare, require_memory
+
+EUCLIDEAN = Metric(finish=Finish.ROOT)
+SQUARED = Metric()
+
+_METRICS = {
+    **dict.fromkeys(["euclidean", "l2"], EUCLIDEAN),
+    "sqeuclidean": SQUARED,
+    **dict.fromkeys(["manhattan", "cityblock", "l1"], Metric(Norm.MANHATTAN)),
+    **dict.fromkeys(["chebyshev", "infinity"], Metric(Norm.CHEBYSHEV)),
+    "cosine": Metric(finish=Finish.HALF, unit=True),
+    "correlation": Metric(finish=Finish.HALF, unit=True, centred=True),
+}
+METRIC_NAMES = (*_METRICS, "minkowski")
+
+
+def parse_metric(name: str, p: float | None = None) -> Metric:
+    """A metric from its SciPy or scikit-learn spelling. `p` counts for Minkowski alone."""
+    if not isinstance(name, str) or name not in METRIC_NAMES:
+        raise ValueError(f"metric must be one of {', '.join(METRIC_NAMES)}, not {name!r}")
+    if name != "minkowski":
+        return _METRICS[name]
+    p = 2 if p is None else p
+    if not (isinstance(p, Real) and p >= 1):
+        raise ValueError(f"the Minkowski metric needs p >= 1, not p={p!r}")
+    plain = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}.get(p)
+    return _METRICS[plain] if plain else Metric(Norm.MINKOWSKI, parameter=float(p))
+
+
+def gaussian_metric(gamma: float) -> Metric:
+    """``exp(-gamma · d²)``."""
+    if not (isinstance(gamma, Real) and 0 <= gamma < math.inf):
+        raise ValueError(f"gamma must be a finite number that is not negative, not {gamma!r}")
+    return Metric(finish=Finish.GAUSSIAN, parameter=float(gamma))
+
+
+def prepare_pair(
+    backend: Backend, X: Array, Y: Array | None, metric: Metric, name: str = "Y"
+) -> tuple[Points, Points]:
+    """Two checked sets in one precision. Without `Y`, `X` twice."""
+    if Y is not None and Y.shape[1] != X.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} features, but {name} has {Y.shape[1]}")
+    first = prepare(backend, X, metric)
+    second = first if Y is None else prepare(backend, Y, metric, name)
+    check_scale(first.magnitudes.merge(second.magnitudes))
+    dtype = max(first.points.dtype, second.points.dtype)
+    return dataclasses.replace(first.points, dtype=dtype), dataclasses.replace(
+        second.points, dtype=dtype
+    )
+
+
+def distance_table(backend: Backend, rows: Points, columns: Points, metric: Metric) -> Array:
+    """`Backend.distances`, refused at once if the table cannot fit."""
+    what = f"a table of {len(rows):,} x {len(columns):,} distances"
+    n_bytes = len(rows) * len(columns) * rows.dtype.itemsize
+    require_memory(backend, n_bytes, what, "compute it a block of rows at a time")
+    return backend.distances(rows, columns, metric)
+
+
+def pairwise_distances(
+    X: Any,
+    Y: Any = None,
+    metric: str = "euclidean",
+    *,
+    p: float | None = None,
+    gamma: float | None = None,
+    n_jobs: int | None = None,
+    device: str = "auto",
+) -> Array:
+    """The distance between every row of `X` and every row of `Y`.
+
+    Distances come from direct differences, so they keep their digits far from the origin. The
+    table of a set with itself is exactly symmetric, with a zero diagonal.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+    Y : array of shape (n_others, n_features), optional
+        Defaults to `X`.
+    metric : str
+        ``euclidean`` (``l2``), ``sqeuclidean``, ``manhattan`` (``cityblock``, ``l1``),
+        ``chebyshev``, ``minkowski``, ``cosine`` or ``correlation``; or ``gaussian`` (``rbf``) for
+        the similarity ``exp(-gamma · d²)``.
+    p : float, default 2
+        Minkowski's exponent, at least 1.
+    gamma : float, default 1 / n_features
+    n_jobs : int, optional
+        Has no effect; ``OMP_NUM_THREADS`` sets the threads.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+
+    Returns
+    -------
+    array of shape (n_samples, n_others), in the working precision
+
+    Examples
+    --------
+    >>> pairwise_distances([[0, 0], [3, 4]])
+    array([[0., 5.],
+           [5., 0.]])
+    """
+    X, Y = as_matrix(X), None if Y is None else as_matrix(Y, "Y")
+    is_gaussian = metric in ("gaussian", "rbf")
+    if (p is not None and metric != "minkowski") or (gamma is not None and not is_gaussian):
+        raise ValueError(
+            f"p goes with 'minkowski' and gamma with 'gaussian', but metric={metric!r}"
+        )
+    if is_gaussian:
+        parsed = gaussian_metric(1 / X.shape[1] if gamma is None else gamma)
+    else:
+        parsed = parse_metric(metric, p)
+    # The table has to cross the bus, which takes as long as the CPU needs for 64 features.
+    n_pairs = len(X) * len(X if Y is None else Y)
+    with use_backend(
+        device, X, n_pairs * max(X.shape[1] - 64, 0), extra_bytes=8 * n_pairs
+    ) as backend:
+        table = distance_table(backend, *prepare_pair(backend, X, Y, parsed), parsed)
+        return deliver(backend, table, X)

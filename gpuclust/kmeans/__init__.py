@@ -1,0 +1,1 @@
+"""k-means: `estimator` checks and packages, `fit` drives, `seeding` starts and `lloyd` iterates."""

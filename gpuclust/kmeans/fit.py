@@ -1,0 +1,125 @@
+"""A whole k-means fit: start, iterate, and keep the best run."""
+
+import operator
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.records import Array, Points, SumGrid
+from gpuclust.kmeans import lloyd
+from gpuclust.kmeans.sample import draw_sample, total_weight
+from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus, random_rows, trial_count
+from gpuclust.kmeans.swaps import improve_by_swaps, swap_budget
+from gpuclust.progress import silent
+from gpuclust.rows.base import Rows, Shard
+from gpuclust.rows.memory import ArrayRows
+
+
+class Settings(NamedTuple):
+    n_clusters: int
+    init: Array | Literal["k-means++", "random"] = "k-means++"  #: or centres, as kernels read them
+    n_init: int | Literal["auto"] = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4  #: relative to the features' mean variance
+    unit: bool = False  #: keep the centres at unit length
+    history: bool = False
+
+
+class Fit(NamedTuple):
+    centres: Array
+    inertia: float
+    n_iter: int
+    n_occupied: int  #: clusters that have any weight
+    history: list[float]  #: if asked for, the inertia at the start and after each iteration
+
+
+def fit_kmeans(
+    rows: Rows,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: Callable[[str, float, float], None] = silent,
+) -> Fit:
+    """The best run. `lloyd.labels` then gives its labels, and `lloyd.release` frees its bounds."""
+    runs = (
+        _run(rows, start, stopping, settings, progress)
+        for start, stopping in _starts(rows, settings, rng, progress)
+    )
+    return min(runs, key=lambda run: run.inertia)
+
+
+def _starts(
+    rows: Rows,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: Callable[[str, float, float], None],
+) -> Iterator[tuple[Array, lloyd.Stopping]]:
+    if not isinstance(settings.init, str):
+        yield settings.init, _stopping(rows, settings)
+        return
+    k = settings.n_clusters
+    sample = draw_sample(rows, k, rng)
+    sampled = as_rows(sample)
+    stopping = _stopping(sampled, settings)
+    for _ in range(1 if settings.n_init == "auto" else settings.n_init):
+        if settings.init == "random":
+            start = random_rows(sample, k, rng)
+        else:
+            start = kmeans_plus_plus(sample, k, rng, trial_count(k), progress)
+        if settings.n_init == "auto":
+            budget = swap_budget(rows.n_rows, sampled.n_rows, rows.n_features, k)
+            start = improve_by_swaps(
+                sample, sampled, start, stopping, settings.unit, budget, rng, progress
+            )
+            lloyd.release(sampled)
+        yield start, stopping
+
+
+def as_rows(sample: Sample) -> ArrayRows:
+    weights = None if (sample.weights == 1).all() else sample.weights
+    return ArrayRows(sample.backend, Points.of(sample.data), weights=weights)
+
+
+def _run(
+    rows: Rows,
+    start: Array,
+    stopping: lloyd.Stopping,
+    settings: Settings,
+    progress: Callable[[str, float, float], None],
+) -> Fit:
+    history = []
+
+    def watch(n_iter: int, centres: Array) -> None:
+        progress("iterating", n_iter, stopping.max_iter)
+        if settings.history:
+            history.append(float(lloyd.inertia(rows, centres)))
+
+    centres, n_iter, sums = lloyd.lloyd(rows, start, stopping, settings.unit, watch)
+    cost = float(lloyd.inertia(rows, centres))
+    return Fit(centres, cost, n_iter, lloyd.count_occupied(rows, sums), history)
+
+
+def _stopping(rows: Rows, settings: Settings) -> lloyd.Stopping:
+    return lloyd.Stopping(settings.max_iter, settings.tol and settings.tol * mean_variance(rows))
+
+
+def mean_variance(rows: Rows) -> float:
+    """The weighted variance of each feature, averaged over features."""
+    sums = rows.reduce(_sum_of_rows, operator.add, rows.grid)
+    origin = rows.backend.xp.zeros((1, rows.n_features), rows.dtype)
+    mean, _ = rows.backend.exact_means(sums, rows.grid, origin, False)
+    squares = rows.reduce(_squares_about, operator.add, mean)
+    return float(squares / rows.reduce(total_weight, operator.add) / rows.n_features)
+
+
+def _sum_of_rows(shard: Shard, grid: SumGrid) -> Array:
+    labels = shard.backend.xp.zeros(len(shard.points), np.int32)
+    return shard.backend.exact_sums(shard.points, shard.weights, labels, 1, grid)
+
+
+def _squares_about(shard: Shard, mean: Array) -> Fraction:
+    labels = shard.backend.xp.zeros(len(shard.points), np.int32)
+    return shard.backend.exact_total(
+        shard.backend.own_distances(shard.points, mean, labels), shard.weights
+    )

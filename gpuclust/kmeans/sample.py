@@ -1,0 +1,97 @@
+"""A small weighted sample that stands in for all rows while centres are sought (a coreset).
+
+A row is kept with a chance that grows with its weight and with its squared distance from a rough
+solution, and is then weighted by the inverse of that chance. So the sample's inertia estimates the
+data's for any centres, and a few far-away rows are kept where a uniform sample would miss them.
+"""
+
+import operator
+from fractions import Fraction
+
+import numpy as np
+
+from gpuclust.backends.records import FLOAT64, Array, Points
+from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus
+from gpuclust.rows.base import Rows, Shard
+from gpuclust.rows.random import draw_seed, row_uniforms
+
+LEAST_ROWS = 6_000
+ROWS_PER_CLUSTER = 32
+ROUGH_TRIALS = 2  # the rough solution need only leave no large group uncovered
+STRETCH = 2**16  # rows per pass of array operations, so that temporaries stay small
+
+Drawn = tuple[np.ndarray, np.ndarray]  # row numbers and weights
+
+
+def sample_size(n_rows: int, n_clusters: int) -> int:
+    """About how many rows are drawn. Inputs of up to twice that are their own sample."""
+    size = max(LEAST_ROWS, ROWS_PER_CLUSTER * n_clusters)
+    return n_rows if n_rows <= 2 * size else size
+
+
+def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Sample:
+    size = sample_size(rows.n_rows, n_clusters)
+    if size == rows.n_rows:
+        indices, weights = rows.reduce(_every_row, _join)
+    else:
+        uniform = np.sort((rng.random(size // 2) * rows.n_rows).astype(np.int64))
+        pilot = Sample(rows.backend, rows.take(uniform), np.ones(len(uniform)))
+        rough = kmeans_plus_plus(pilot, n_clusters, rng, ROUGH_TRIALS)
+        cost, weight = map(float, rows.reduce(_cost_and_weight, operator.add, rough))
+        per_cost = size / 2 / cost if cost > 1e-290 else 0.0
+        indices, weights = rows.reduce(
+            _draw, _join, rough, per_cost, size / 2 / weight, draw_seed(rng)
+        )
+    return Sample(rows.backend, rows.take(indices), weights)
+
+
+def total_weight(shard: Shard) -> Fraction:
+    if shard.weights is None:
+        return Fraction(len(shard.points))
+    return shard.backend.exact_total(shard.weights, None)
+
+
+def _every_row(shard: Shard) -> Drawn:
+    weights = (
+        np.ones(len(shard.points))
+        if shard.weights is None
+        else shard.backend.to_host(shard.weights)
+    )
+    kept = np.flatnonzero(weights)
+    return shard.first_row + kept, weights[kept]
+
+
+def _squares(shard: Shard, centres: Array) -> Array:
+    return shard.backend.own_distances(
+        shard.points, centres, shard.backend.nearest(shard.points, centres)
+    )
+
+
+def _cost_and_weight(shard: Shard, rough: Array) -> np.ndarray:
+    squares = shard.state["rough squares"] = _squares(shard, rough)
+    return np.array(
+        [shard.backend.exact_total(squares, shard.weights), total_weight(shard)], object
+    )
+
+
+def _draw(shard: Shard, rough: Array, per_cost: float, per_weight: float, seed: int) -> Drawn:
+    backend, xp, squares = shard.backend, shard.backend.xp, shard.state.pop("rough squares", None)
+    squares = _squares(shard, rough) if squares is None else squares
+    parts = []
+    stretch = max(STRETCH, len(squares) // 64)
+    for start in range(0, len(squares), stretch):
+        stop = min(start + stretch, len(squares))
+        rate = (
+            backend.read(Points(squares[start:stop, None], FLOAT64))[:, 0] * per_cost + per_weight
+        )
+        chance = rate if shard.weights is None else rate * shard.weights[start:stop]
+        first = shard.first_row + start
+        kept = xp.flatnonzero(row_uniforms(xp, seed, first, shard.first_row + stop) < chance)
+        weights = 1.0 if shard.weights is None else shard.weights[start:stop][kept]
+        weights = weights / xp.minimum(chance[kept], 1.0)
+        parts.append((first + backend.to_host(kept), backend.to_host(weights)))
+    return _join(*parts)
+
+
+def _join(*parts: Drawn) -> Drawn:
+    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])

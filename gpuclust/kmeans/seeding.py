@@ -1,0 +1,99 @@
+"""First centres, drawn from a sample that is in memory."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Array, Metric, Points
+from gpuclust.backends.totals import TERM_LIMIT
+from gpuclust.progress import silent
+
+TABLE_SIZE = 2**22  # distances computed for one batch of candidates
+STALE = 0.8  # a batch ends when the cost has fallen to this share of what it was drawn from
+
+
+class Sample(NamedTuple):
+    backend: Backend
+    data: Array  #: in the working precision
+    weights: np.ndarray  #: above zero, on the host
+
+    def take(self, indices: np.ndarray) -> Array:
+        return self.data[self.backend.to_device(indices)]
+
+    def squares_from(self, indices: np.ndarray) -> Array:
+        """The squared distances from some of the rows to all of them."""
+        return self.backend.distances(Points.of(self.take(indices)), Points.of(self.data), Metric())
+
+
+class Lottery:
+    """Draws rows in proportion to weight times squared distance."""
+
+    def __init__(self, sample: Sample, squares: Array) -> None:
+        self._cumulative = np.cumsum(sample.weights * sample.backend.to_host(squares))
+        self.cost = float(self._cumulative[-1])
+        #: For `capped_sums`: they bring the cost to half the limit of one term.
+        self.scales = sample.backend.to_device(
+            sample.weights
+            * min(TERM_LIMIT / 2 / max(self.cost, 1e-290), 1e300 / sample.weights.max())
+        )
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self._cumulative[:-1].searchsorted(rng.random(count) * self.cost, side="right")
+
+
+def trial_count(n_clusters: int) -> int:
+    """About 2 + ln k."""
+    return 2 + n_clusters.bit_length() * 2 // 3
+
+
+def kmeans_plus_plus(
+    sample: Sample,
+    n_clusters: int,
+    rng: np.random.Generator,
+    trials: int,
+    progress: Callable[[str, float, float], None] = silent,
+) -> Array:
+    """Greedy k-means++: of `trials` rows drawn by squared distance, take the one that gains most.
+
+    Candidates for several centres are drawn at once, so that one pass over the sample serves them.
+    """
+    backend, as_bits = sample.backend, f"i{sample.data.dtype.itemsize}"
+    chosen = Lottery(sample, backend.xp.ones(len(sample.data))).draw(1, rng).tolist()
+    closest = sample.squares_from(np.array(chosen))[0]
+    most = max(1, TABLE_SIZE // (trials * len(sample.data)))
+    while len(chosen) < n_clusters:
+        progress("seeding", len(chosen), n_clusters)
+        lottery = Lottery(sample, closest)
+        if lottery.cost == 0:  # every row is a centre already
+            chosen += chosen[:1] * (n_clusters - len(chosen))
+            break
+        batch = min(n_clusters - len(chosen), math.ceil(len(chosen) / 6), most)
+        candidates = lottery.draw(batch * trials, rng)
+        table = sample.squares_from(candidates)
+        for first in range(0, len(candidates), trials):
+            costs = backend.capped_sums(
+                table[first : first + trials], closest, lottery.scales, None, 1
+            )
+            costs = backend.to_host(costs)
+            best = first + int(costs.argmin())
+            chosen.append(int(candidates[best]))
+            # Floats that are not negative order as their bits do, and integers never flush.
+            closest = backend.xp.minimum(closest.view(as_bits), table[best].view(as_bits))
+            closest = closest.view(table.dtype)
+            if costs[best - first, 0] < STALE * TERM_LIMIT / 2:
+                break
+    return sample.take(np.array(chosen))
+
+
+def random_rows(sample: Sample, n_clusters: int, rng: np.random.Generator) -> Array:
+    """Distinct rows, drawn in proportion to their weights."""
+    backend = sample.backend
+    logs = backend.to_host(
+        backend.elementary("log", backend.to_device(1 - rng.random(len(sample.data))))
+    )
+    with np.errstate(over="ignore"):
+        order = np.argsort(-logs / sample.weights, kind="stable")
+    return sample.take(np.resize(order, n_clusters))

@@ -1,0 +1,57 @@
+"""How an iterative fit sees its data, wherever that lives.
+
+A fit runs *steps* on shards and merges what they return. Merges are exact (integer sums, maxima,
+concatenation in row order), so the way the rows are cut never shows in a result.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Array, Magnitudes, Points, SumGrid
+
+Result = TypeVar("Result")
+
+#: Fits that add a block of rows in floating point need shards cut at multiples of this.
+BLOCK_ROWS = 1024
+
+
+@dataclass
+class Shard:
+    """Consecutive rows on one back end."""
+
+    backend: Backend
+    points: Points
+    weights: Array | None
+    first_row: int
+    #: What steps keep between calls. It is a cache: a step must rebuild what it does not find.
+    state: dict[str, Any] = field(default_factory=dict)
+
+
+class Rows(Protocol):
+    backend: Backend  #: holds the arguments and results of steps
+    n_rows: int
+    n_features: int
+    dtype: np.dtype[Any]  #: the working precision
+    magnitudes: Magnitudes
+    grid: SumGrid  #: holds the weighted sum of all rows exactly
+
+    def take(self, indices: np.ndarray) -> Array:
+        """A few rows, as kernels read them."""
+
+    def reduce(
+        self,
+        step: Callable[..., Result],
+        merge: Callable[[Result, Result], Result],
+        *arguments: Any,
+    ) -> Result:
+        """``step(shard, *arguments)`` on each shard, merged in row order.
+
+        `step` and `merge` are module-level functions, and `merge` leaves its arguments alone.
+        """
+
+    def collect(self, step: Callable[..., Array], *arguments: Any) -> Array:
+        """The per-row results of ``step(shard, *arguments)``, joined."""

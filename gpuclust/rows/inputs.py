@@ -1,0 +1,179 @@
+"""From what users pass to `Points`, with every check made before the work starts."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gpuclust.backends import cpu_backend, cuda_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Magnitudes, Metric, Points
+
+#: Magnitudes beyond these cannot be squared, summed over features and weighted in float64.
+LARGEST, SMALLEST = 1e140, 1e-140
+WEIGHT_RANGE = 1e100
+
+
+class Prepared(NamedTuple):
+    points: Points
+    magnitudes: Magnitudes  #: of the rows as kernels read them
+
+
+def as_array(X: Any, name: str = "X") -> Array:
+    """A real NumPy or CuPy array. One that is already such an array is not copied."""
+    if sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
+        raise TypeError(f"{name} is sparse, but dense data is required; pass {name}.toarray()")
+    if hasattr(X, "detach"):  # a torch tensor, which may be tracking gradients
+        X = X.detach()
+        X = X.float() if str(X.dtype) == "torch.bfloat16" else X
+    if (index := gpu_index(X)) is not None:
+        with cuda_backend(index).active():
+            array = cuda_backend(index).to_device(X)
+    else:
+        array = _host_array(X, name)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers")
+    return array.view(np.uint8) if array.dtype.kind == "b" else array
+
+
+def _host_array(X: Any, name: str) -> np.ndarray:
+    if np.ma.is_masked(X):
+        raise ValueError(f"{name} has masked values; fill or drop them")
+    if hasattr(X, "select_dtypes"):  # a pandas data frame
+        if len(others := X.select_dtypes(exclude=["number", "bool", "object"]).columns):
+            raise ValueError(f"{name} has a column that is not numeric: {others[0]!r}")
+        if not all(isinstance(dtype, np.dtype) for dtype in X.dtypes):
+            X = X.to_numpy(np.float64, na_value=np.nan)
+    array = np.asarray(X)
+    if array.dtype.kind in "USMmV":
+        raise ValueError(f"{name} must be numeric, but holds {array.dtype}; see gpuclust.tables")
+    if array.dtype.kind == "O" or (array.dtype.kind == "f" and array.itemsize > 8):
+        try:
+            return array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name} must be numeric: {error}") from error
+    if not (array.dtype.isnative and array.flags.aligned) or any(
+        stride % array.itemsize for stride in array.strides
+    ):
+        return array.astype(array.dtype.newbyteorder("="))
+    return array
+
+
+def as_matrix(X: Any, name: str = "X") -> Array:
+    """`as_array`, with at least one row and one column."""
+    array = as_array(X, name)
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected 2D array, got {array.ndim}D array instead: {name} has shape {array.shape}. "
+            "Reshape your data with reshape(-1, 1) if it has a single feature, or reshape(1, -1) "
+            "if it is a single sample."
+        )
+    for count, what in zip(array.shape, ("sample", "feature"), strict=True):
+        if not count:
+            raise ValueError(
+                f"{name} is empty: 0 {what}(s) (shape={array.shape}) "
+                "while a minimum of 1 is required."
+            )
+    return array
+
+
+def natural_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
+    return FLOAT32 if stored == FLOAT32 or stored.itemsize <= 2 else FLOAT64
+
+
+def float32_limit(n_features: int) -> float:
+    """The magnitude up to which a float32 squared distance cannot overflow."""
+    return 2.0**62 / math.sqrt(n_features)
+
+
+def working_dtype(stored: np.dtype[Any], found: Magnitudes, n_features: int) -> np.dtype[Any]:
+    """The natural precision, unless squares would overflow or underflow in it."""
+    too_small = found.smallest < 2.0**-63 or 0 < found.largest < 2.0**-40
+    return (
+        FLOAT64 if too_small or found.largest > float32_limit(n_features) else natural_dtype(stored)
+    )
+
+
+def prepare(
+    backend: Backend, matrix: Array, metric: Metric, name: str = "X", first_row: int = 0
+) -> Prepared:
+    """Put an `as_matrix` array on the back end, check its values and choose its precision.
+
+    `first_row` is the number by which errors call the first row.
+    """
+    data = backend.to_device(matrix)
+    points = Points(data, natural_dtype(data.dtype))
+    found = backend.magnitudes(points)
+    if not found.largest <= LARGEST:
+        raise ValueError(_describe_bad_value(backend, points, name, first_row))
+    if metric.unit:
+        points = Points(data, points.dtype, _unit_norms(backend, data, metric, name, first_row))
+        return Prepared(points, backend.magnitudes(points))
+    return Prepared(Points(data, working_dtype(data.dtype, found, points.n_features)), found)
+
+
+def check_scale(found: Magnitudes, name: str = "X") -> None:
+    """Refuse a whole data set that is too small to square. One row or batch may be."""
+    if 0 < found.largest < SMALLEST:
+        raise ValueError(
+            f"{name} has no value above {SMALLEST:g}, so squares underflow; rescale it"
+        )
+
+
+def _describe_bad_value(backend: Backend, points: Points, name: str, first_row: int) -> str:
+    while len(points) > 1:
+        half = len(points) // 2
+        if backend.magnitudes(points[:half]).largest <= LARGEST:
+            points, first_row = points[half:], first_row + half
+        else:
+            points = points[:half]
+    row = backend.to_host(backend.read(points))[0].astype(np.float64)
+    column = int(np.argmin(np.abs(row) <= LARGEST))
+    place = f"at row {first_row}, column {column}"
+    if np.isfinite(row[column]):
+        return f"{name} has {row[column]:g} {place}, which is too large to square; rescale it"
+    what = "NaN" if np.isnan(row[column]) else "infinity"
+    return f"{name} has {what} {place}; fill or drop it (see gpuclust.tables)"
+
+
+def _unit_norms(backend: Backend, data: Array, metric: Metric, name: str, first_row: int) -> Array:
+    norms = backend.row_norms(data, metric.centred)
+    undefined = backend.xp.flatnonzero(norms[:, 1] == 0)
+    if len(undefined):
+        what = "constant, so its correlation" if metric.centred else "all zero, so its cosine"
+        row = first_row + int(undefined[0])
+        raise ValueError(f"row {row} of {name} is {what} distance is undefined; drop it")
+    return norms
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Checked float64 weights on the host, or None if every row weighs 1."""
+    if sample_weight is None:
+        return None
+    weights = cpu_backend().to_device(as_array(sample_weight, "sample_weight"))
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows")
+    weights = np.array(np.broadcast_to(weights, n_rows), np.float64)
+    usable = (weights >= 0) & (weights <= WEIGHT_RANGE)
+    if not usable.all():
+        row = int(usable.argmin())
+        raise ValueError(
+            f"sample_weight has {weights[row]:g} at row {row}; weights must be finite, "
+            f"not negative and at most {WEIGHT_RANGE:g}"
+        )
+    if weights.max() < 1 / WEIGHT_RANGE:
+        raise ValueError(
+            "sample_weight is zero for every row; at least one weight must be above zero"
+        )
+    return None if (weights == 1).all() else weights
+
+
+def require_memory(backend: Backend, n_bytes: int, what: str, advice: str) -> None:
+    """Refuse at once a result that cannot fit."""
+    if n_bytes > 2**26 and n_bytes > (free := backend.free_memory()):
+        raise MemoryError(
+            f"{what} needs {n_bytes / 1e9:,.1f} GB, but {backend.name} has {free / 1e9:,.1f} GB "
+            f"free; {advice}"
+        )

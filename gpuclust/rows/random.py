@@ -1,0 +1,34 @@
+"""Random numbers that depend only on a seed and a row's number, not on shard or back end."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gpuclust.backends.records import Array
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """The host's generator for a scikit-learn ``random_state``, or for a NumPy `Generator`."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if not isinstance(random_state, int | np.integer):
+        random_state = check_random_state(random_state).randint(2**63 - 1, dtype=np.int64)
+    return np.random.Generator(np.random.PCG64(random_state))
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    return int(rng.random() * 2**53)
+
+
+def row_uniforms(xp: Any, seed: int, start: int, stop: int) -> Array:
+    """A float64 in (0, 1) for each of rows `start` to `stop`: SplitMix64 of its number."""
+    state = xp.arange(start, stop, dtype=np.uint64)
+    state *= np.uint64(0x9E3779B97F4A7C15)
+    state += np.uint64(seed)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        state ^= state >> np.uint64(shift)
+        state *= np.uint64(factor)
+    state >>= np.uint64(11)
+    state |= np.uint64(1)
+    return state.view(np.int64) * 2.0**-53

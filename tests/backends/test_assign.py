@@ -1,0 +1,139 @@
+"""Every route of the assigner must give the labels and sums of a plain scan."""
+
+import numpy as np
+import pytest
+
+from gpuclust.backends.cpu.assign import grouped
+from gpuclust.backends.cuda import CudaBackend
+from gpuclust.backends.cuda import assign as cuda_assign
+from gpuclust.backends.cuda.screen import screen_is_sound
+from gpuclust.backends.records import Points
+from gpuclust.rows.memory import ArrayRows
+from tests import oracles
+from tests.data import HARD_KINDS, assert_same_bits, hard
+from tests.emulator import EmulatedDriver
+
+
+def follow_moving_centres(backend, cpu, X, k, steps=7):
+    """Lloyd steps, a jump, a duplicate centre and a standstill, each checked by a full scan."""
+    rows, plain = (ArrayRows(b, Points.of(b.to_device(X))) for b in (backend, cpu))
+    assigner, centres = backend.assigner(rows.points, None, k, rows.grid), X[:k].copy()
+    for step in range(steps):
+        assigner.assign(backend.to_device(centres))
+        labels = cpu.nearest_two(plain.points, centres).labels
+        sums = cpu.exact_sums(plain.points, None, labels, k, plain.grid)
+        assert_same_bits(backend.to_host(assigner.labels), labels)
+        assert_same_bits(backend.to_host(assigner.sums), sums)
+        centres = (
+            centres.copy() if step == 4 else cpu.exact_means(sums, plain.grid, centres, False)[0]
+        )
+        if step == 3:
+            centres[k // 2], centres[0] = X[-1], centres[-1]
+
+
+@pytest.mark.parametrize("kind", HARD_KINDS)
+@pytest.mark.parametrize(
+    ("n", "d", "k", "dtype"),
+    [
+        (2501, 3, 9, "f4"),
+        (1201, 2, 131, "f8"),
+        (901, 13, 1, "f4"),
+        (301, 17, 131, "f4"),
+        (203, 45, 7, "f8"),
+    ],
+)
+def test_assigner_equals_a_full_scan(backend, cpu, n, d, k, dtype, kind):
+    follow_moving_centres(backend, cpu, hard(kind, n, d, dtype), k)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_cpu_routes_on_random_shapes(cpu, seed):
+    rng = np.random.default_rng(seed)
+    d, k = rng.choice([1, 2, 3, 4, 5, 9, 33, 130]), rng.choice([2, 15, 17, 129, 300, 700])
+    X = hard(
+        HARD_KINDS[seed % 5],
+        int(rng.integers(800, 20_000)),
+        int(d),
+        "f8" if seed % 3 else "f4",
+        seed,
+    )
+    follow_moving_centres(cpu, cpu, X, int(k), steps=12)
+
+
+def test_cpu_groups_grow_when_memory_is_short(cpu, monkeypatch):
+    monkeypatch.setattr(grouped, "bound_memory", lambda *_: 0)
+    follow_moving_centres(cpu, cpu, hard("ties", 3000, 12), 700)
+
+
+def test_gpu_packs_a_slab_at_a_time_when_memory_is_short(gpu, cpu, monkeypatch):
+    monkeypatch.setattr(cuda_assign, "bound_memory", lambda *_: 0)
+    follow_moving_centres(gpu, cpu, hard("blobs", 300, 20), 5)
+
+
+@pytest.mark.parametrize("d", [1, 4, 7])
+def test_the_fused_kernel_pads_short_rows(gpu, cpu, d):
+    follow_moving_centres(gpu, cpu, hard("near_ties", 700, d), 11)
+
+
+def test_the_screen_decides_most_rows(gpu):
+    X = np.random.default_rng(0).standard_normal((500, 64), np.float32) + 1000
+    points, centres = Points.of(gpu.to_device(X)), gpu.to_device(X[:40])
+    assert screen_is_sound(gpu)
+    screened = cuda_assign.Screened(gpu, points, centres)
+    screened.relabel(centres, cuda_assign.Bounds.empty(gpu, points))
+    assert int(screened._undecided.length[0]) < 25
+
+
+def test_an_iteration_takes_few_launches_and_no_wait(emulated):
+    for d, most in (3, 2), (40, 6):
+        X = emulated.to_device(hard("blobs", 200, d))
+        rows = ArrayRows(emulated, Points.of(X))
+        assigner = emulated.assigner(rows.points, None, 5, rows.grid)
+        assigner.assign(X[:5])
+        emulated.driver.counts.clear()
+        assigner.assign(X[5:10])
+        assert emulated.driver.counts.total() <= most
+        assert emulated.driver.counts["to_host"] == 0
+
+
+def between_two_centres():
+    """Rows so near the boundary that half precision cannot tell their side."""
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((2, 32), np.float32)
+    axis, X = centres[1] - centres[0], rng.standard_normal((256, 32))
+    X += np.outer(1e-5 * rng.standard_normal(256) - X @ axis / (axis @ axis), axis)
+    return np.vstack([centres, X + centres.mean(axis=0)]).astype(np.float32)
+
+
+def test_near_ties_go_to_the_defining_kernel(gpu, cpu):
+    follow_moving_centres(gpu, cpu, between_two_centres(), 2, steps=1)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("(sqrt(error) + length / (1 << 23) + 1e-9f) * slack", "0"),
+        ("__syncthreads();  // the previous features have been read", ""),
+        ("__syncthreads();  // these are staged", ""),
+    ],
+    ids=["bound too tight", "no barrier before staging", "no barrier after staging"],
+)
+def test_a_broken_kernel_is_caught(emulated, cpu, edit, monkeypatch):
+    broken = CudaBackend(EmulatedDriver([edit]))
+    X = between_two_centres()
+    points, centres = Points.of(broken.to_device(X)), broken.to_device(X[:2])
+    monkeypatch.setattr(cuda_assign, "WORTH_PACKING", 2)
+    want = oracles.squared_distances(X, X[:2]).argmin(axis=1)
+    assert (emulated.to_host(emulated.nearest(points, centres)) == want).all()
+    assert (broken.to_host(broken.nearest(points, centres)) != want).any()
+
+
+def test_a_card_with_sloppy_tensor_cores_runs_without_the_screen(emulated, cpu):
+    sloppy = CudaBackend(EmulatedDriver([("#define TENSOR_BITS 24", "#define TENSOR_BITS 21")]))
+    assert not screen_is_sound(sloppy)
+    points = Points.of(sloppy.to_device(between_two_centres()))
+    bounds = cuda_assign.Bounds.empty(sloppy, points)
+    cuda_assign.Screened(sloppy, points, points.data[:2]).relabel(points.data[:2], bounds)
+    assert sloppy.driver.counts["screen"] == 0
+    want = cpu.nearest(Points.of(between_two_centres()), between_two_centres()[:2])
+    assert_same_bits(sloppy.to_host(bounds.labels), want)

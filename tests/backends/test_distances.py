@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from gpuclust.backends.records import Metric, Points
+from tests import oracles
+from tests.data import HARD_KINDS, assert_same_bits, hard
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", HARD_KINDS)
+@pytest.mark.parametrize(("n", "k", "d"), [(131, 3, 1), (67, 70, 5), (5, 133, 37)])
+def test_distance_primitives_equal_the_definition(backend, n, k, d, kind, dtype):
+    X, C = np.split(hard(kind, n + k, d, dtype), [n])
+    want = oracles.squared_distances(X, C)
+    points, centres = Points.of(backend.to_device(X)), backend.to_device(C)
+    assert_same_bits(backend.to_host(backend.distances(points, Points.of(centres), Metric())), want)
+    labels, best, second = map(backend.to_host, backend.nearest_two(points, centres))
+    assert_same_bits(labels, want.argmin(axis=1).astype(np.int32))
+    assert_same_bits(np.column_stack([best, second]), np.sort(want, axis=1)[:, :2])
+    assert_same_bits(backend.to_host(backend.nearest(points, centres)), labels)
+    chosen = (np.arange(n) % k).astype(np.int32)
+    own = backend.own_distances(points, centres, backend.to_device(chosen))
+    assert_same_bits(backend.to_host(own), want[np.arange(n), chosen])
+
+
+def test_subnormal_squares_are_kept(backend):
+    X = np.float32([[0], [1e-21]])
+    points = Points.of(backend.to_device(X))
+    found = backend.to_host(backend.distances(points, points, Metric()))
+    assert found[0, 1] == X[1, 0] * X[1, 0] > 0

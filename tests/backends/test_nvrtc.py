@@ -1,0 +1,54 @@
+"""Every kernel compiles for real cards. This needs NVRTC, but no driver."""
+
+import functools
+import importlib
+import os
+import pkgutil
+
+import pytest
+
+from gpuclust.backends import cuda
+from gpuclust.backends.cuda import compiler
+from tests.conftest import need
+
+MODULES = [
+    importlib.import_module(m.name)
+    for m in pkgutil.walk_packages(cuda.__path__, f"{cuda.__name__}.")
+]
+FILES = {v.name: v for m in MODULES for v in vars(m).values() if isinstance(v, compiler.KernelFile)}
+ARCHITECTURES = (75, 80, 89, 90, 120)
+
+if os.environ.get("GPUCLUST_STRICT"):
+    CASES = [(v, a) for file in FILES.values() for v in file for a in ARCHITECTURES]
+else:  # the full set takes minutes
+    CASES = [(next(iter(file)), a) for file in FILES.values() for a in (75, 90)]
+
+
+@functools.cache
+def nvrtc_missing():
+    try:
+        importlib.import_module("cuda.core")
+        importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
+    except Exception as error:
+        return f"NVRTC is not installed: {error}"
+    return None
+
+
+def test_every_source_file_is_declared():
+    assert {path.stem for path in compiler.SOURCES.glob("*.cu")} == set(FILES)
+
+
+@pytest.mark.parametrize(("variant", "architecture"), CASES, ids=str)
+def test_kernel_compiles(variant, architecture):
+    need(nvrtc_missing())
+    assert compiler.compile_cubin(variant, architecture).startswith(b"\x7fELF")
+
+
+def test_a_cubin_is_compiled_once(tmp_path, monkeypatch):
+    need(nvrtc_missing())
+    monkeypatch.setattr(compiler, "_cache_folder", lambda: tmp_path)
+    variant = FILES["elementary"].variant(4)
+    path = compiler.cached_cubin(variant, 80)
+    monkeypatch.setattr(compiler, "compile_cubin", None)
+    assert compiler.cached_cubin(variant, 80) == path
+    assert list(tmp_path.iterdir()) == [path]

@@ -1,0 +1,71 @@
+"""Fixtures that run one test body on every back end."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from gpuclust import backends
+from gpuclust.backends.cuda import CudaBackend
+from tests import emulator
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+_emulated = []
+
+
+def need(missing):
+    """Skip for want of a compiler, unless this run has promised to have them all."""
+    if missing:
+        (pytest.fail if os.environ.get("GPUCLUST_STRICT") else pytest.skip)(missing)
+
+
+def _open(kind, monkeypatch):
+    if kind == "cpu":
+        return backends.cpu_backend()
+    if kind == "cuda":
+        try:
+            return backends.cuda_backend()
+        except backends.DeviceError as error:
+            (pytest.fail if os.environ.get("GPUCLUST_NEED_GPU") else pytest.skip)(
+                f"no GPU: {error}"
+            )
+    need(emulator.missing())
+    if not _emulated:
+        _emulated.append(CudaBackend(emulator.EmulatedDriver()))
+    monkeypatch.setattr(backends, "_probe", lambda process, index: _emulated[0])
+    return _emulated[0]
+
+
+@pytest.fixture(params=["cpu", "emulated", CUDA])
+def backend(request, monkeypatch):
+    """Each back end. Pass `backend.name` as the `device` of a public call."""
+    return _open(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["emulated", CUDA])
+def gpu(request, monkeypatch):
+    """Each GPU back end, to compare with the CPU."""
+    return _open(request.param, monkeypatch)
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    return _open("emulated", monkeypatch)
+
+
+@pytest.fixture
+def cpu():
+    return backends.cpu_backend()
+
+
+@pytest.fixture(autouse=True)
+def _no_device_override(monkeypatch):
+    monkeypatch.delenv("GPUCLUST_DEVICE", raising=False)
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """Public data sets, which are not part of the repository."""
+    if not os.environ.get("GPUCLUST_DATA"):
+        pytest.skip("GPUCLUST_DATA is not set")
+    return Path(os.environ["GPUCLUST_DATA"])
