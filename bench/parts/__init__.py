@@ -1,0 +1,1 @@
+"""One module per part. Each has ``jobs(device)``, which returns a list of `Job`."""
