@@ -1,0 +1,152 @@
+"""What `cluster` returns. Figures that describe the clusters are computed on first use."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import gpuclust
+
+#: A silhouette is quadratic. This many distance terms take a few hundredths of a second.
+SILHOUETTE_TERMS = 4e8
+#: A pair costs about as much as this many features, for its square root and its sum.
+PAIR_TERMS = 8
+SILHOUETTE_LEAST_ROWS = 1000
+#: Rows widened to float64 at a time, as a count of values.
+BLOCK_VALUES = 2**18
+#: A cluster's mean sets it apart when it lies this many standard deviations from the overall mean.
+TRAIT_DEVIATIONS = 0.5
+
+
+class Silhouette(NamedTuple):
+    score: float
+    values: np.ndarray  #: one for each of `rows`
+    rows: np.ndarray  #: positions in `Clustering.labels`, ascending
+    sampled: bool  #: whether `rows` is a sample, scored on its own
+
+
+class Trait(NamedTuple):
+    """A column in which a cluster differs from the table as a whole, in its original units."""
+
+    column: str
+    mean: float
+    overall: float
+    deviations: float  #: (mean - overall) / the column's standard deviation
+
+
+@dataclass(eq=False, repr=False)
+class Clustering:
+    """The clusters of a table. Per-row fields cover the rows that were clustered, in order.
+
+    Clusters are numbered from 0 by falling size. `estimator` keeps its own numbering: its label
+    ``j`` is cluster ``numbering[j]``.
+    """
+
+    labels: np.ndarray
+    features: np.ndarray  #: what the estimator saw; a distance matrix if `metric` is precomputed
+    values: pd.DataFrame  #: the features in their original units; no columns if precomputed
+    ids: pd.DataFrame  #: the id columns, or a column of row numbers
+    estimator: Any
+    numbering: np.ndarray
+    method: str = "kmeans"
+    metric: str = "euclidean"
+    scale: str = "none"
+    notes: list[str] = field(default_factory=list)  #: what was done to the data, as sentences
+    source: str = "table"
+    seconds: float = 0.0  #: of the fit
+    confidence: np.ndarray | None = None  #: the membership of each row in its own cluster
+    sweep: Any = None  #: what `choose_k` returned, if it chose the number of clusters
+
+    def __repr__(self) -> str:
+        return f"<Clustering of {len(self.labels):,} rows by {self.method}: {self.sizes.tolist()}>"
+
+    @property
+    def n_clusters(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def device(self) -> str:
+        return str(getattr(self.estimator, "device_", "cpu"))
+
+    @property
+    def inertia(self) -> float | None:
+        return getattr(self.estimator, "inertia_", None)
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.labels)
+
+    def names(self, rows: Any = slice(None)) -> list[str]:
+        """The ids of some rows as text, one string each."""
+        return [", ".join(map(str, row)) for row in self.ids.iloc[rows].fillna("").to_numpy()]
+
+    @functools.cached_property
+    def profiles(self) -> pd.DataFrame:
+        """Each cluster's mean of each column of `values`."""
+        sums = [np.bincount(self.labels, column) for _, column in self.values.items()]
+        means = np.reshape(sums, (-1, self.n_clusters)).T / self.sizes[:, None]
+        return pd.DataFrame(means, columns=self.values.columns).rename_axis("cluster")
+
+    @functools.cached_property
+    def overall(self) -> pd.DataFrame:
+        """The rows ``mean`` and ``std`` of `values`."""
+        columns = (column.to_numpy(np.float64) for _, column in self.values.items())
+        figures = np.reshape([(column.mean(), column.std()) for column in columns], (-1, 2))
+        return pd.DataFrame(figures.T, ["mean", "std"], self.values.columns)
+
+    def traits(self, cluster: int, most: int = 3) -> list[Trait]:
+        """What sets a cluster apart, strongest first."""
+        means, (overall, spread) = self.profiles.to_numpy()[cluster], self.overall.to_numpy()
+        deviations = (means - overall) / np.where(spread > 0, spread, np.inf)
+        return [
+            Trait(self.values.columns[j], float(means[j]), float(overall[j]), float(deviations[j]))
+            for j in np.argsort(-abs(deviations), kind="stable")[:most]
+            if abs(deviations[j]) >= TRAIT_DEVIATIONS
+        ]
+
+    @functools.cached_property
+    def centres(self) -> np.ndarray | None:
+        """Centres among `features`: the estimator's, or else the means. None if precomputed."""
+        if self.metric == "precomputed":
+            return None
+        for name in "cluster_centers_", "means_":
+            if hasattr(self.estimator, name):
+                return getattr(self.estimator, name)[np.argsort(self.numbering)[: self.n_clusters]]
+        sums = [np.bincount(self.labels, column) for column in self.features.T]
+        return np.transpose(sums) / self.sizes[:, None]
+
+    @functools.cached_property
+    def distances(self) -> np.ndarray:
+        """Each row's distance to its centre under `metric`; to its medoid if precomputed."""
+        distances = np.empty(len(self.labels))
+        order = np.argsort(self.labels, kind="stable")
+        for cluster, members in enumerate(np.split(order, np.cumsum(self.sizes)[:-1])):
+            if self.centres is None:
+                among = self.features[np.ix_(members, members)]
+                distances[members] = among[among.sum(axis=1).argmin()]
+                continue
+            n_blocks = math.ceil(len(members) * self.features.shape[1] / BLOCK_VALUES)
+            for rows in np.array_split(members, min(n_blocks, len(members))):
+                distances[rows] = gpuclust.pairwise_distances(
+                    self.centres[[cluster]], self.features[rows], self.metric, device="cpu"
+                )[0]
+        return distances
+
+    @functools.cached_property
+    def silhouette(self) -> Silhouette | None:
+        """Exact on a small table, of a seeded sample on a large one; None where undefined."""
+        n_rows, precomputed = len(self.labels), self.metric == "precomputed"
+        terms = PAIR_TERMS + (0 if precomputed else self.features.shape[1])
+        most = max(SILHOUETTE_LEAST_ROWS, 100 * int(math.sqrt(SILHOUETTE_TERMS / terms) / 100))
+        rows = np.arange(min(n_rows, most))
+        if n_rows > most:
+            rows = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+        labels = self.labels[rows]
+        if not 1 < len(np.unique(labels)) < len(rows):
+            return None
+        X = self.features[np.ix_(rows, rows) if precomputed else rows]
+        values = gpuclust.metrics.silhouette_samples(X, labels, metric=self.metric)
+        return Silhouette(math.fsum(values) / len(rows), values, rows, n_rows > most)
