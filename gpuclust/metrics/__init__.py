@@ -1,0 +1,40 @@
+"""Scores of a clustering: against another labelling, or against the data."""
+
+from gpuclust.metrics.agreement import (
+    adjusted_rand_score,
+    completeness_score,
+    homogeneity_completeness_v_measure,
+    homogeneity_score,
+    mutual_info_score,
+    normalized_mutual_info_score,
+    pair_confusion_matrix,
+    rand_score,
+    v_measure_score,
+)
+from gpuclust.metrics.contingency import contingency_matrix
+from gpuclust.metrics.dispersion import (
+    calinski_harabasz_score,
+    davies_bouldin_score,
+    inertia,
+    mean_squared_error,
+)
+from gpuclust.metrics.matching import Matching, match_labels
+
+__all__ = [
+    "Matching",
+    "adjusted_rand_score",
+    "calinski_harabasz_score",
+    "completeness_score",
+    "contingency_matrix",
+    "davies_bouldin_score",
+    "homogeneity_completeness_v_measure",
+    "homogeneity_score",
+    "inertia",
+    "match_labels",
+    "mean_squared_error",
+    "mutual_info_score",
+    "normalized_mutual_info_score",
+    "pair_confusion_matrix",
+    "rand_score",
+    "v_measure_score",
+]

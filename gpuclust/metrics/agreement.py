@@ -1,0 +1,164 @@
+"""How far two labellings agree: by the pairs of rows they share, or by their information.
+
+Counts and sums are exact, and each score is rounded once at the end. So renaming labels never
+changes a score, and labellings that agree score exactly 1.
+"""
+
+import math
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.backends import cpu_backend
+from gpuclust.estimator import check_number, check_option
+from gpuclust.metrics.contingency import Contingency, Side, contingency
+
+
+class _Pairs(NamedTuple):
+    """Ordered pairs of distinct rows, by which labellings put the two together."""
+
+    neither: int
+    pred_only: int
+    true_only: int
+    both: int
+
+
+def _pairs(labels_true: Any, labels_pred: Any, device: str) -> _Pairs:
+    table = contingency(labels_true, labels_pred, device)
+    n = table.n_rows
+
+    def together(sizes: np.ndarray) -> int:
+        sizes = sizes if n * n < 2**63 else sizes.astype(object)
+        return int(np.dot(sizes, sizes)) - n
+
+    both, true, pred = map(together, (table.counts, table.true.sizes, table.pred.sizes))
+    return _Pairs(n * (n - 1) - true - pred + both, pred - both, true - both, both)
+
+
+def pair_confusion_matrix(
+    labels_true: Any, labels_pred: Any, *, device: str = "auto"
+) -> np.ndarray:
+    """Ordered pairs of rows: apart or together in the truth (down) and the prediction (across).
+
+    >>> pair_confusion_matrix([0, 0, 1, 1], [0, 0, 1, 2])
+    array([[8, 0],
+           [2, 2]])
+    """
+    return np.array(_pairs(labels_true, labels_pred, device), np.int64).reshape(2, 2)
+
+
+def rand_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+    """The share of pairs of rows on which two labellings agree, from 0 to 1.
+
+    >>> rand_score([0, 0, 1, 1], ["a", "a", "b", "c"])
+    0.8333333333333334
+    """
+    pairs = _pairs(labels_true, labels_pred, device)
+    return (pairs.neither + pairs.both) / sum(pairs) if sum(pairs) else 1.0
+
+
+def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+    """Hubert and Arabie's index: 1 for equal partitions, about 0 by chance, and at least -0.5.
+
+    >>> adjusted_rand_score([0, 0, 1, 1], [0, 1, 0, 1])
+    -0.5
+    """
+    neither, pred, true, both = _pairs(labels_true, labels_pred, device)
+    if pred == true == 0:
+        return 1.0
+    spread = (both + true) * (true + neither) + (both + pred) * (pred + neither)
+    return 2 * (both * neither - true * pred) / spread
+
+
+class _Entropies(NamedTuple):
+    """In nats."""
+
+    true: Fraction
+    pred: Fraction
+    true_given_pred: Fraction
+    pred_given_true: Fraction
+
+    @property
+    def shared(self) -> Fraction:
+        """The mutual information. Its two forms differ by rounding; their mean is symmetric."""
+        both = self.true - self.true_given_pred + self.pred - self.pred_given_true
+        return min(max(both / 2, Fraction(0)), self.true, self.pred)
+
+
+def _entropies(table: Contingency) -> _Entropies:
+    host, n = cpu_backend(), table.n_rows
+    if not n:
+        return _Entropies(*[Fraction(0)] * 4)
+
+    def entropy(counts: np.ndarray, out_of: Any) -> Fraction:
+        weights = counts.astype(np.float64)
+        return host.exact_total(host.elementary("log", out_of / weights), weights) / n
+
+    def given(side: Side) -> Fraction:
+        return entropy(table.counts, side.sizes[side.cells])
+
+    true, pred = table.true, table.pred
+    return _Entropies(entropy(true.sizes, n), entropy(pred.sizes, n), given(pred), given(true))
+
+
+def homogeneity_completeness_v_measure(
+    labels_true: Any, labels_pred: Any, *, beta: float = 1.0, device: str = "auto"
+) -> tuple[float, float, float]:
+    """The three scores from one count. A `beta` above 1 gives completeness more weight.
+
+    >>> homogeneity_completeness_v_measure([0, 0, 1, 1], [0, 0, 0, 0])
+    (0.0, 1.0, 0.0)
+    """
+    weight = Fraction(check_number("beta", beta))
+    found = _entropies(contingency(labels_true, labels_pred, device))
+    homogeneity = max(1 - found.true_given_pred / found.true, 0) if found.true else 1
+    completeness = max(1 - found.pred_given_true / found.pred, 0) if found.pred else 1
+    total = weight * homogeneity + completeness
+    v_measure = (1 + weight) * homogeneity * completeness / total if total else 0
+    return float(homogeneity), float(completeness), float(v_measure)
+
+
+def homogeneity_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+    """``1 - H(class | cluster) / H(class)``: 1 if no cluster mixes classes."""
+    return homogeneity_completeness_v_measure(labels_true, labels_pred, device=device)[0]
+
+
+def completeness_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+    """``1 - H(cluster | class) / H(cluster)``: 1 if no class is split."""
+    return homogeneity_completeness_v_measure(labels_true, labels_pred, device=device)[1]
+
+
+def v_measure_score(
+    labels_true: Any, labels_pred: Any, *, beta: float = 1.0, device: str = "auto"
+) -> float:
+    """The harmonic mean of homogeneity and completeness."""
+    return homogeneity_completeness_v_measure(labels_true, labels_pred, beta=beta, device=device)[2]
+
+
+def mutual_info_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+    """What one labelling tells of the other, in nats."""
+    return float(_entropies(contingency(labels_true, labels_pred, device)).shared)
+
+
+_AVERAGES: dict[str, Any] = {
+    "min": min,
+    "geometric": lambda a, b: a if a == b else math.sqrt(a * b),
+    "arithmetic": lambda a, b: (a + b) / 2,
+    "max": max,
+}
+
+
+def normalized_mutual_info_score(
+    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic", device: str = "auto"
+) -> float:
+    """Mutual information over the min, geometric, arithmetic or max mean of the two entropies.
+
+    >>> normalized_mutual_info_score([0, 0, 1, 1], ["b", "b", "a", "a"])
+    1.0
+    """
+    average = _AVERAGES[check_option("average_method", average_method, _AVERAGES)]
+    found = _entropies(contingency(labels_true, labels_pred, device))
+    if found.true == found.pred == 0:  # neither splits the rows, so they agree
+        return 1.0
+    return float(found.shared and found.shared / average(found.true, found.pred))

@@ -1,0 +1,116 @@
+"""How many rows each pair of labels shares. Only pairs that occur are kept."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from gpuclust.backends import cpu_backend, deliver, use_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.records import Array
+from gpuclust.estimator import check_number
+from gpuclust.metrics.labels import Numbered, as_labels, number
+from gpuclust.rows.inputs import require_memory
+
+STRETCH = 2**16  # rows per pass of array operations, so that temporaries stay in cache
+MOST_PASSES = 128  # each is a few launches on a GPU
+
+
+class Side(NamedTuple):
+    """One labelling's part in a `Contingency`."""
+
+    cells: np.ndarray  #: each cell's place in `classes`
+    classes: np.ndarray  #: the distinct labels, sorted
+    sizes: np.ndarray  #: int64: the rows in each class
+
+
+class Contingency(NamedTuple):
+    """The cells that are not empty, on the host, sorted by true and then by predicted label."""
+
+    counts: np.ndarray  #: int64
+    true: Side
+    pred: Side
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.true.sizes.sum())
+
+
+def contingency(labels_true: Any, labels_pred: Any, device: str) -> Contingency:
+    true, pred = as_labels(labels_true, "labels_true"), as_labels(labels_pred, "labels_pred")
+    if len(true) != len(pred):
+        raise ValueError(
+            f"inconsistent numbers of samples: labels_true has length {len(true)}, but "
+            f"labels_pred has length {len(pred)}"
+        )
+    if not len(true):
+        nothing = np.zeros(0, np.int64)
+        return Contingency(nothing, *[Side(nothing, nothing, nothing)] * 2)
+    with use_backend(device, pred if gpu_index(true) is None else true) as backend:
+        first, second = number(backend, true, "labels_true"), number(backend, pred, "labels_pred")
+        keys, counts = map(backend.to_host, _count_pairs(backend, first, second))
+    rows = keys // second.span
+    columns = keys - rows * second.span
+    return Contingency(counts, _side(first, rows, counts), _side(second, columns, counts))
+
+
+def _count_pairs(backend: Backend, first: Numbered, second: Numbered) -> tuple[Array, Array]:
+    """Each ``first · second.span + second`` that occurs, rising, and how often."""
+    xp, n_rows, n_cells = backend.xp, len(first.values), first.span * second.span
+
+    def keys(start: int, stop: int) -> Array:
+        found = first.offsets(start, stop)
+        found *= second.span
+        found += second.offsets(start, stop)
+        return found
+
+    if n_cells > max(STRETCH, n_rows // 2):
+        return xp.unique(keys(0, n_rows), return_counts=True)
+    table, stretch = xp.zeros(n_cells, np.int64), max(STRETCH, n_rows // MOST_PASSES, 2 * n_cells)
+    for start in range(0, n_rows, stretch):
+        table += xp.bincount(keys(start, start + stretch), minlength=n_cells)
+    used = xp.flatnonzero(table)
+    return used, table[used]
+
+
+def _side(numbered: Numbered, offsets: np.ndarray, counts: np.ndarray) -> Side:
+    sizes = np.bincount(offsets, counts).astype(np.int64)  # whole numbers add exactly in float64
+    used = np.flatnonzero(sizes)
+    cells = offsets if len(used) == len(sizes) else (np.cumsum(sizes > 0) - 1)[offsets]
+    return Side(cells, numbered.classes_at(used), sizes[used])
+
+
+def contingency_matrix(
+    labels_true: Any,
+    labels_pred: Any,
+    *,
+    eps: float | None = None,
+    sparse: bool = False,
+    dtype: Any = np.int64,
+    device: str = "auto",
+) -> Any:
+    """The rows in each true class (down) and each predicted cluster (across), in sorted order.
+
+    With ``sparse=True`` the result is a SciPy CSR matrix. `eps` is added to every cell of a
+    dense one.
+
+    Examples
+    --------
+    >>> contingency_matrix(["oak", "elm", "oak"], [7, 7, 9])
+    array([[1, 0],
+           [1, 1]])
+    """
+    if eps is not None and sparse:
+        raise ValueError("Cannot set 'eps' when sparse=True")
+    counts, true, pred = contingency(labels_true, labels_pred, device)
+    shape = len(true.sizes), len(pred.sizes)
+    if sparse:
+        return scipy.sparse.csr_matrix((counts, (true.cells, pred.cells)), shape, dtype)
+    what = f"a table of {shape[0]:,} x {shape[1]:,} counts"
+    require_memory(cpu_backend(), 8 * shape[0] * shape[1], what, "pass sparse=True")
+    table = np.zeros(shape, dtype)
+    table[true.cells, pred.cells] = counts
+    if eps is not None:
+        table = table + check_number("eps", eps)
+    return deliver(cpu_backend(), table, labels_true)

@@ -1,0 +1,135 @@
+"""Scores from how rows scatter about their clusters' means. All of them work in float64."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.backends import use_backend
+from gpuclust.backends.records import FLOAT64, Array, Points
+from gpuclust.estimator import check_option
+from gpuclust.graphs.distances import EUCLIDEAN, parse_metric
+from gpuclust.metrics.labels import Encoded, check_label_count, encode
+from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, prepare
+from gpuclust.rows.memory import ArrayRows
+
+TABLE_SIZE = 2**20  # distances between means that are held at once
+
+
+class Scatter(NamedTuple):
+    means: Array  #: of each cluster
+    squares: Array  #: each row's squared distance to its cluster's mean
+    inertia: Fraction
+
+
+def scatter(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = False) -> Scatter:
+    """For int32 `codes` below `n_clusters`. With `unit`, the means have unit length."""
+    backend, means = rows.backend, _means(rows, codes, n_clusters, unit)
+    squares = backend.own_distances(dataclasses.replace(rows.points, dtype=FLOAT64), means, codes)
+    return Scatter(means, squares, backend.exact_total(squares, rows.weights))
+
+
+def _means(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = False) -> Array:
+    backend = rows.backend
+    sums = backend.exact_sums(rows.points, rows.weights, codes, n_clusters, rows.grid)
+    fallback = backend.xp.zeros((n_clusters, rows.n_features), FLOAT64)
+    if unit:  # where rows cancel, every direction is as good as any other
+        fallback[:, 0] = 1
+    return backend.exact_means(sums, rows.grid, fallback, unit)[0]
+
+
+@contextlib.contextmanager
+def _labelled(
+    X: Any, labels: Any, device: str, sample_weight: Any = None, metric: str = "euclidean"
+) -> Iterator[tuple[ArrayRows, Encoded, Scatter]]:
+    parsed = parse_metric(check_option("metric", metric, ("euclidean", "cosine", "correlation")))
+    matrix = as_matrix(X)
+    weights = as_weights(sample_weight, len(matrix))
+    with use_backend(device, matrix, matrix.size) as backend:
+        encoded = encode(backend, labels, n_rows=len(matrix))
+        points, magnitudes = prepare(backend, matrix, parsed)
+        check_scale(magnitudes)
+        rows = ArrayRows(backend, points, magnitudes, weights)
+        yield rows, encoded, scatter(rows, encoded.codes, len(encoded.classes), parsed.unit)
+
+
+def inertia(
+    X: Any,
+    labels: Any,
+    *,
+    sample_weight: Any = None,
+    metric: str = "euclidean",
+    device: str = "auto",
+) -> float:
+    """The weighted sum of squared distances from each row to the mean of its cluster.
+
+    Under ``metric="cosine"`` or ``"correlation"``, rows and means are normalised, as in `KMeans`.
+
+    >>> inertia([[0], [2], [10], [14]], ["a", "a", "b", "b"])
+    10.0
+    """
+    with _labelled(X, labels, device, sample_weight, metric) as (_, _, found):
+        return float(found.inertia)
+
+
+def mean_squared_error(
+    X: Any,
+    labels: Any,
+    *,
+    sample_weight: Any = None,
+    metric: str = "euclidean",
+    device: str = "auto",
+) -> float:
+    """The quantisation error of a labelling: its `inertia` over the total weight.
+
+    >>> mean_squared_error([[0], [2], [10], [14]], ["a", "a", "b", "b"])
+    2.5
+    """
+    with _labelled(X, labels, device, sample_weight, metric) as (rows, _, found):
+        if rows.weights is None:
+            return float(found.inertia / rows.n_rows)
+        return float(found.inertia / rows.backend.exact_total(rows.weights, None))
+
+
+def calinski_harabasz_score(X: Any, labels: Any, *, device: str = "auto") -> float:
+    """The variance between clusters over that within them. Higher is better.
+
+    As in scikit-learn, it is 1 where there is no variance within clusters.
+
+    >>> calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    50.0
+    """
+    with _labelled(X, labels, device) as (rows, encoded, found):
+        backend, n, k = rows.backend, rows.n_rows, len(encoded.classes)
+        check_label_count(k, n, "the Calinski-Harabasz score")
+        means = ArrayRows(backend, Points.of(found.means), weights=encoded.counts.astype(FLOAT64))
+        between = scatter(means, backend.xp.zeros(k, np.int32), 1).inertia
+    if not found.inertia:
+        return 1.0
+    return float(between / (k - 1)) / float(found.inertia) * (n - k)
+
+
+def davies_bouldin_score(X: Any, labels: Any, *, device: str = "auto") -> float:
+    """The mean over clusters of the worst ``(radius + other radius) / distance``. Lower is better.
+
+    A radius is the mean distance of a cluster's rows to their mean. As in scikit-learn, clusters
+    whose means coincide are not compared.
+
+    >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    0.2
+    """
+    with _labelled(X, labels, device) as (rows, encoded, found):
+        backend, xp, k = rows.backend, rows.backend.xp, len(encoded.classes)
+        check_label_count(k, rows.n_rows, "the Davies-Bouldin score")
+        lengths = ArrayRows(backend, Points.of(xp.sqrt(found.squares)[:, None]))
+        radii, means = _means(lengths, encoded.codes, k)[:, 0], Points.of(found.means)
+        worst, step = xp.empty(k, FLOAT64), max(1, TABLE_SIZE // k)
+        for start in range(0, k, step):
+            block = slice(start, start + step)
+            apart = backend.distances(means[block], means, EUCLIDEAN)
+            ratios = (radii[block, None] + radii) / xp.where(apart > 0, apart, np.inf)
+            worst[block] = xp.max(ratios, axis=1)
+        return float(backend.exact_total(worst, None) / k)

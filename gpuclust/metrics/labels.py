@@ -1,0 +1,114 @@
+"""From labels of any kind to small integers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.records import Array
+from gpuclust.rows.inputs import as_array
+
+LEAST_SPAN = 1024  # integers within this range, or that of the row count, index a table directly
+
+
+class Encoded(NamedTuple):
+    codes: Array  #: int32 on the back end: each row's place in `classes`
+    classes: np.ndarray  #: the distinct labels, sorted
+    counts: np.ndarray  #: int64: the rows in each class
+
+
+class Numbered(NamedTuple):
+    """Labels as integers from `low` to ``low + span - 1``, some of which may be unused."""
+
+    values: Array
+    low: int
+    span: int
+    classes: np.ndarray | None = None  #: what each number stands for, if not for itself
+
+    def offsets(self, start: int = 0, stop: int | None = None) -> Array:
+        """The numbers of some rows less `low`, in a new int64 array."""
+        offsets = self.values[start:stop].astype(np.int64)
+        if self.low:
+            offsets -= self.low
+        return offsets
+
+    def classes_at(self, offsets: np.ndarray) -> np.ndarray:
+        if self.classes is None:
+            return (offsets + self.low).astype(self.values.dtype)
+        return self.classes[offsets]
+
+
+def as_labels(labels: Any, name: str = "labels") -> Any:
+    """A vector: NumPy's, CuPy's, or a pandas column of a type that NumPy lacks."""
+    if gpu_index(labels) is not None or hasattr(labels, "detach"):
+        vector = as_array(labels, name)
+    elif np.ma.isMaskedArray(labels) and np.ma.is_masked(labels):
+        raise ValueError(f"{name} has masked values; label or drop those rows")
+    elif hasattr(labels, "factorize") and not isinstance(labels.dtype, np.dtype):
+        vector = labels
+    else:
+        vector = np.asarray(labels)
+        if not hasattr(labels, "shape") and vector.dtype.kind not in "iub":
+            vector = np.array(labels, object)  # or 1 and "1" would meet, and large integers round
+        vector = vector if vector.dtype.isnative else vector.astype(vector.dtype.newbyteorder("="))
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        return vector[:, 0]
+    if vector.ndim != 1:
+        raise ValueError(f"{name} must be 1D, with a label for each row, not shape {vector.shape}")
+    return vector
+
+
+def number(backend: Backend, vector: Any, name: str) -> Numbered:
+    """Number an `as_labels` vector that is not empty, in the order of its labels."""
+    if hasattr(vector, "factorize"):
+        return _number_by_hash(backend, vector, name)
+    if vector.dtype.kind in "iub":
+        values = backend.to_device(vector)
+        low, high = int(values.min()), int(values.max())
+        if high - low < max(LEAST_SPAN, len(values)) and high < 2**63:
+            return Numbered(values, low, high - low + 1)
+        if gpu_index(vector) is not None:
+            classes, codes = backend.xp.unique(values, return_inverse=True)
+            return Numbered(codes, 0, len(classes), backend.to_host(classes))
+    return _number_by_hash(backend, cpu_backend().to_device(vector), name)
+
+
+def _number_by_hash(backend: Backend, vector: Any, name: str) -> Numbered:
+    import pandas as pd
+
+    codes, distinct = pd.factorize(vector)
+    if codes.min() < 0:
+        raise ValueError(f"{name} has a missing value or NaN at row {codes.argmin()}")
+    ranks, classes = pd.factorize(np.asarray(distinct), sort=True)
+    return Numbered(backend.to_device(ranks.astype(np.int32)[codes]), 0, len(classes), classes)
+
+
+def encode(
+    backend: Backend, labels: Any, name: str = "labels", n_rows: int | None = None
+) -> Encoded:
+    """Labels as 0 to k - 1, in sorted order. `n_rows` is the length of the data they label."""
+    vector = as_labels(labels, name)
+    if n_rows is not None and len(vector) != n_rows:
+        raise ValueError(
+            f"inconsistent numbers of samples: X has {n_rows} rows, but {name} has length "
+            f"{len(vector)}"
+        )
+    numbered = number(backend, vector, name)
+    offsets = numbered.offsets()
+    counts = backend.to_host(backend.xp.bincount(offsets)).astype(np.int64)
+    used = np.flatnonzero(counts)
+    if len(used) < len(counts):
+        offsets = backend.to_device((np.cumsum(counts > 0) - 1).astype(np.int32))[offsets]
+    return Encoded(offsets.astype(np.int32, copy=False), numbered.classes_at(used), counts[used])
+
+
+def check_label_count(n_clusters: int, n_rows: int, score: str) -> None:
+    """Scores that compare clusters need two of them, and two rows that share one."""
+    if not 1 < n_clusters < n_rows:
+        cause = "at least 2 clusters" if n_clusters < 2 else "a cluster of at least 2 rows"
+        raise ValueError(
+            f"Number of labels is {n_clusters}. Valid values are 2 to n_samples - 1 (inclusive): "
+            f"{score} needs {cause}"
+        )

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import sklearn.metrics
+
+from gpuclust import KMeans, metrics
+from gpuclust.metrics import dispersion
+from tests.data import blobs
+
+X, LABELS = blobs(300, 5, 6, spread=3)
+RATIOS = ["calinski_harabasz_score", "davies_bouldin_score"]
+
+
+@pytest.mark.parametrize("name", RATIOS)
+def test_ratios_are_scikit_learns(name, monkeypatch):
+    monkeypatch.setattr(dispersion, "TABLE_SIZE", 25)
+    ours, peer = getattr(metrics, name), getattr(sklearn.metrics, name)
+    assert ours(X, LABELS.astype(str)) == pytest.approx(peer(X, LABELS), 1e-7)
+    assert ours(X * 1e-30, LABELS) == pytest.approx(ours(X, LABELS), 1e-12)
+    for flat in np.ones((6, 2)), np.repeat([[0.0], [1]], 3, axis=0):
+        assert ours(flat, [0, 0, 0, 1, 1, 1]) == peer(flat, [0, 0, 0, 1, 1, 1])
+
+
+def test_float32_far_from_the_origin_keeps_its_digits():
+    far = (X + 5e6).astype(np.float32)
+    groups = [far[label == LABELS].astype(float) for label in range(6)]
+    want = sum(((group - group.mean(axis=0)) ** 2).sum() for group in groups)
+    assert metrics.inertia(far, LABELS) == pytest.approx(want, 1e-9)
+
+
+def test_weights_count_as_repeated_rows():
+    weights = np.arange(300) % 4 * (LABELS > 0)
+    repeated = np.repeat(X, weights, axis=0), np.repeat(LABELS, weights)
+    for score in metrics.inertia, metrics.mean_squared_error:
+        assert score(X, LABELS, sample_weight=weights) == score(*repeated)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation"])
+def test_inertia_is_what_kmeans_reports(metric):
+    model = KMeans(4, metric=metric, tol=0, n_init=1, random_state=0).fit(X)
+    assert metrics.inertia(X, model.labels_, metric=metric) == pytest.approx(model.inertia_)
+
+
+@pytest.mark.parametrize("name", [*RATIOS, "inertia"])
+def test_the_gpu_gives_the_same_bits(gpu, name):
+    score, narrow = getattr(metrics, name), X.astype(np.float32)
+    assert score(gpu.to_device(narrow), LABELS) == score(narrow, LABELS, device="cpu")
+
+
+@pytest.mark.parametrize("name", RATIOS)
+def test_bad_labellings_are_named(name):
+    cases = {"at least 2 clusters": 0 * LABELS, "2 rows": np.arange(300), "length 9": LABELS[:9]}
+    for message, labels in cases.items():
+        with pytest.raises(ValueError, match=message):
+            getattr(metrics, name)(X, labels)
