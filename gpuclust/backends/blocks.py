@@ -1,0 +1,27 @@
+"""The shapes that both back ends give to block algebra, since its rounding depends on them."""
+
+import math
+from typing import NamedTuple
+
+from gpuclust.backends.records import Array
+
+WIDTH_STEP = 4  #: float64 in a GPU memory sector, and in an AVX2 vector
+MOST_INPUTS, MOST_OUTPUTS = 4, 2  #: blocks in one call
+LINK_SLOTS = 16
+
+_SHORTEST_RUN = 256
+_MOST_RUNS = 1024  # enough to fill a card
+_MOST_PARTIAL_SUMS = 2**20
+
+
+class Links(NamedTuple):
+    """A sample of each row's entries. Both arrays have shape (n_rows, `LINK_SLOTS`)."""
+
+    columns: Array  #: int32
+    weights: Array  #: float64: the total of the entries that each one stands for
+
+
+def gram_run(n_rows: int, n_entries: int) -> int:
+    """How many rows `block_gram` adds in one chain, for a result of `n_entries`."""
+    n_runs = min(_MOST_RUNS, math.ceil(_MOST_PARTIAL_SUMS / n_entries))
+    return max(_SHORTEST_RUN, math.ceil(n_rows / n_runs))
