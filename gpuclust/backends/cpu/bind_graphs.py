@@ -1,5 +1,9 @@
 """Binds one area's primitives to the back end."""
 
+from gpuclust.backends.cpu import edges
+
 
 class GraphsPrimitives:
-    pass
+    transposed = staticmethod(edges.transposed)
+    merged = staticmethod(edges.merged)
+    component_roots = staticmethod(edges.component_roots)

@@ -1,0 +1,58 @@
+// Merging graphs, and finding their pieces. Both are bound by the latency of memory.
+#include "common.cuh"
+
+struct Graph {  // as in records.py
+    i64* indptr;
+    int* indices;
+    double* weights;
+    i64 n_columns;
+};
+
+enum Merge { MEAN, UNION, MUTUAL };
+
+// A thread per row. Without out.indices, it only counts the row's edges, into out.indptr[row + 1].
+KERNEL merge_rows(i64 n_rows, Graph first, Graph second, i64 how, Graph out) {
+    constexpr int PAST = 0x7fffffff;
+    for (i64 row = thread_index(); row < n_rows; row += thread_count()) {
+        const i64 a_end = first.indptr[row + 1], b_end = second.indptr[row + 1];
+        i64 a = first.indptr[row], b = second.indptr[row], at = out.indices ? out.indptr[row] : 0;
+        while (a < a_end || b < b_end) {
+            const int i = a < a_end ? first.indices[a] : PAST, j = b < b_end ? second.indices[b] : PAST;
+            const bool kept = how != MUTUAL || i == j;
+            if (kept && out.indices) {
+                const double x = i <= j ? first.weights[a] : 0, y = j <= i ? second.weights[b] : 0;
+                out.indices[at] = smaller(i, j);
+                out.weights[at] = how == MEAN ? (x + y) / 2 : how == UNION ? larger(y, x) : smaller(y, x);
+            }
+            a += i <= j, b += j <= i, at += kept;
+        }
+        if (!out.indices) out.indptr[row + 1] = at;
+    }
+}
+
+// Parents only ever fall, and a stale one is still in the same piece, so plain reads are safe.
+DEVICE int root_of(int* parents, int row) {
+    for (int parent; (parent = parents[row]) != row; row = parent) {
+        const int grandparent = parents[parent];
+        if (grandparent != parent) atomicMin(parents + row, grandparent);
+    }
+    return row;
+}
+
+// Union-find without locks, four threads to a row. The higher root is hooked under the lower. If
+// another thread hooked it first, what it was hooked to is joined in turn, so no link is lost.
+KERNEL join_edges(i64 n_rows, Graph graph, int* parents) {
+    for (i64 row = thread_index() / 4; row < n_rows; row += thread_count() / 4)
+        for (i64 at = graph.indptr[row] + threadIdx.x % 4; at < graph.indptr[row + 1]; at += 4)
+            for (int a = (int)row, b = graph.indices[at];;) {
+                a = root_of(parents, a), b = root_of(parents, b);
+                if (a == b) break;
+                const int high = larger(a, b);
+                b = smaller(a, b), a = atomicMin(parents + high, b);
+                if (a == high) break;
+            }
+}
+
+KERNEL find_roots(i64 n_rows, int* parents, int* roots) {
+    for (i64 row = thread_index(); row < n_rows; row += thread_count()) roots[row] = root_of(parents, (int)row);
+}

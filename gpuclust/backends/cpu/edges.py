@@ -1,0 +1,91 @@
+"""Transposing and merging graphs, and finding their pieces. All are bound by memory."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpuclust.backends.cpu.threads import parallel_for
+from gpuclust.backends.records import Graph
+from gpuclust.backends.seam_graphs import Merge
+from gpuclust.jit import helper, kernel
+
+
+def transposed(graph: Graph) -> Graph:
+    """SciPy's counting sort, which moves weights without touching them."""
+    indptr = graph.indptr.astype(np.int32) if len(graph.indices) < 2**31 else graph.indptr
+    shape = graph.n_rows, graph.n_columns
+    flipped = sparse.csr_array((graph.weights, graph.indices, indptr), shape).tocsc()
+    indices = flipped.indices.astype(np.int32, copy=False)
+    return Graph(flipped.indptr.astype(np.int64), indices, flipped.data, graph.n_rows)
+
+
+def merged(first: Graph, second: Graph, how: Merge) -> Graph:
+    n, sides = first.n_rows, (*first[:3], *second[:3], int(how))
+    cost = 8 * (len(first.indices) + len(second.indices)) / max(n, 1)
+    indptr = np.zeros(n + 1, np.int64)
+    parallel_for(_merge_rows, n, cost, *sides, indptr, np.empty(0, np.int32), np.empty(0))
+    np.cumsum(indptr, out=indptr)
+    out = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1]), first.n_columns)
+    if indptr[-1]:
+        parallel_for(_merge_rows, n, cost, *sides, *out[:3])
+    return out
+
+
+@kernel
+def _merge_rows(
+    start: int,
+    stop: int,
+    a_indptr: Any,
+    a_indices: Any,
+    a_weights: Any,
+    b_indptr: Any,
+    b_indices: Any,
+    b_weights: Any,
+    how: int,
+    indptr: Any,
+    indices: Any,
+    weights: Any,
+) -> None:
+    """Without room in `indices`, only count each row's edges, into ``indptr[row + 1]``."""
+    counting, past = len(indices) == 0, 2**31 - 1
+    for row in range(start, stop):
+        a, a_end, b, b_end = a_indptr[row], a_indptr[row + 1], b_indptr[row], b_indptr[row + 1]
+        at = 0 if counting else indptr[row]
+        while a < a_end or b < b_end:
+            i, j = a_indices[a] if a < a_end else past, b_indices[b] if b < b_end else past
+            kept = how != Merge.MUTUAL or i == j
+            if kept and not counting:
+                x, y = a_weights[a] if i <= j else 0.0, b_weights[b] if j <= i else 0.0
+                extreme = max(x, y) if how == Merge.UNION else min(x, y)
+                indices[at], weights[at] = min(i, j), (x + y) / 2 if how == Merge.MEAN else extreme
+            a, b, at = a + (i <= j), b + (j <= i), at + kept
+        if counting:
+            indptr[row + 1] = at
+
+
+def component_roots(graph: Graph) -> np.ndarray:
+    parents = np.arange(graph.n_rows, dtype=np.int32)
+    _join_edges(graph.indptr, graph.indices, parents)
+    return parents
+
+
+@helper
+def _root(parents: Any, row: int) -> int:
+    while parents[row] != row:
+        parents[row] = parents[parents[row]]
+        row = parents[row]
+    return row
+
+
+@kernel
+def _join_edges(indptr: Any, indices: Any, parents: Any) -> None:
+    """Union-find in which the lower root wins, so a parent always precedes its child."""
+    for row in range(len(parents)):
+        root = _root(parents, row)
+        for at in range(indptr[row], indptr[row + 1]):
+            other = _root(parents, np.int64(indices[at]))
+            parents[max(root, other)] = min(root, other)
+            root = min(root, other)
+    for row in range(len(parents)):
+        parents[row] = parents[parents[row]]

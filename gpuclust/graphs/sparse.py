@@ -1,0 +1,150 @@
+"""Our `Graph` record: to and from sparse arrays, and the few operations on its structure."""
+
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from gpuclust.backends import DeviceError, cuda_backend, deliver
+from gpuclust.backends.base import Backend
+from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.records import FLOAT64, Array, Graph, Points
+from gpuclust.backends.seam_graphs import Merge
+from gpuclust.rows.inputs import as_matrix
+
+MOST_NODES = 2**31 - 2  #: columns are int32
+BLOCK_CELLS = 2**22  # of a dense matrix, widened at once
+
+
+def _is_cupy_sparse(A: Any) -> bool:
+    return type(A).__module__.startswith("cupyx.scipy.sparse")
+
+
+def is_sparse(A: Any) -> bool:
+    return sparse.issparse(A) or _is_cupy_sparse(A)
+
+
+def device_witness(A: Any) -> Any:
+    """An array that lives where `A` does, for `use_backend` and `deliver`."""
+    return A.data if _is_cupy_sparse(A) else A
+
+
+def check_node_count(n_nodes: int, name: str = "X") -> None:
+    if n_nodes > MOST_NODES:
+        raise ValueError(f"{name} makes {n_nodes:,} nodes, but the limit is {MOST_NODES:,}")
+
+
+def as_graph(backend: Backend, A: Any, name: str = "X") -> Graph:
+    """The stored entries of a sparse matrix, or the cells of a dense one that are not zero.
+
+    The graph may share memory with `A`, so it must not be changed in place.
+    """
+    if not is_sparse(A):
+        return _from_dense(backend, backend.to_device(as_matrix(A, name)))
+    if len(A.shape) != 2 or A.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be a real matrix, but is {A.dtype} of shape {A.shape}")
+    check_node_count(max(A.shape), name)
+    if _is_cupy_sparse(A) and not (A.format == "csr" and A.has_canonical_format):
+        A = A.get()  # the GPU would add repeated entries in no fixed order
+    if sparse.issparse(A):
+        A = sparse.csr_array(A)
+        if not A.has_canonical_format:
+            A = A.copy()
+            A.sum_duplicates()
+    indptr, indices, weights = (
+        backend.xp.ascontiguousarray(backend.to_device(part))
+        for part in (A.indptr, A.indices[: A.nnz], A.data[: A.nnz])
+    )
+    if weights.dtype != FLOAT64:
+        weights = _widened(backend, weights)
+    return Graph(indptr.astype(np.int64), indices.astype(np.int32, copy=False), weights, A.shape[1])
+
+
+def _widened(backend: Backend, values: Array) -> Array:
+    if values.dtype != np.float32 or not len(values):
+        return values.astype(np.float64)
+    return backend.read(Points(values.reshape(-1, 1), FLOAT64)).reshape(-1)
+
+
+def _from_dense(backend: Backend, matrix: Array) -> Graph:
+    xp, (n_rows, n_columns) = backend.xp, matrix.shape
+    counts, indices, weights = [xp.zeros(1, np.int64)], [], []
+    step = max(1, BLOCK_CELLS // n_columns)
+    for start in range(0, n_rows, step):
+        block = backend.read(Points(matrix[start : start + step], FLOAT64))
+        stored = block != 0
+        counts.append(xp.sum(stored, axis=1, dtype=np.int64))
+        indices.append(xp.nonzero(stored)[1].astype(np.int32))
+        weights.append(block[stored])
+    indptr = xp.cumsum(xp.concatenate(counts))
+    return Graph(indptr, xp.concatenate(indices), xp.concatenate(weights), n_columns)
+
+
+def to_sparse(backend: Backend, graph: Graph, like: Any = None) -> Any:
+    """SciPy's CSR array, or CuPy's CSR matrix if `like` is on a GPU."""
+    like, shape = device_witness(like), (graph.n_rows, graph.n_columns)
+    index_type = np.int32 if len(graph.indices) < 2**31 else np.int64
+    arrays = graph.weights, graph.indices, graph.indptr.astype(index_type)
+    parts = tuple(deliver(backend, array, like) for array in arrays)
+    if (index := gpu_index(like)) is None:
+        return sparse.csr_array(parts, shape)
+    try:
+        from cupyx.scipy.sparse import csr_matrix
+
+        with cuda_backend(index).active():
+            return csr_matrix(parts, shape)
+    except ImportError as error:
+        raise DeviceError(
+            f"CuPy's sparse matrices need cuSPARSE ({error}); pip install "
+            '"cuda-toolkit[cusparse]", or pass a host array to get a SciPy one'
+        ) from error
+
+
+def from_edges(
+    backend: Backend, rows: Array, columns: Array, weights: Array, shape: tuple[int, int]
+) -> Graph:
+    """From distinct (row, column) pairs in any order."""
+    xp = backend.xp
+    cells = rows.astype(np.int64) * shape[1] + columns
+    order = xp.argsort(cells, kind="stable")
+    indptr = xp.searchsorted(cells[order], xp.arange(shape[0] + 1, dtype=np.int64) * shape[1])
+    return Graph(
+        indptr.astype(np.int64),
+        columns[order].astype(np.int32, copy=False),
+        _widened(backend, weights[order]),
+        shape[1],
+    )
+
+
+def edge_rows(backend: Backend, graph: Graph) -> Array:
+    """The row of each stored entry."""
+    xp = backend.xp
+    starts = xp.bincount(graph.indptr, minlength=len(graph.indices) + 1)[:-1]
+    return xp.cumsum(starts, dtype=np.int32) - 1
+
+
+def keep_edges(backend: Backend, graph: Graph, mask: Array) -> Graph:
+    xp = backend.xp
+    kept_before = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(mask, dtype=np.int64)])
+    return Graph(
+        kept_before[graph.indptr], graph.indices[mask], graph.weights[mask], graph.n_columns
+    )
+
+
+def transpose(backend: Backend, graph: Graph) -> Graph:
+    return backend.transposed(graph)
+
+
+def symmetrize(backend: Backend, graph: Graph, how: Literal["mean", "union", "mutual"]) -> Graph:
+    """A square graph merged with its transpose; see `Merge`."""
+    return backend.merged(graph, backend.transposed(graph), Merge[how.upper()])
+
+
+def components(backend: Backend, graph: Graph) -> tuple[int, Array]:
+    """The number of pieces of a square graph, and each row's, numbered by their lowest rows.
+
+    Every stored entry links its row and its column, whatever its weight.
+    """
+    xp, roots = backend.xp, backend.component_roots(graph)
+    seen = xp.cumsum(roots == xp.arange(graph.n_rows, dtype=np.int32), dtype=np.int32)
+    return int(seen[-1]), seen[roots] - 1
