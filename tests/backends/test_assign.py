@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuclust.backends.cpu.assign import grouped
+from gpuclust.backends.cpu.assign import grouped, screen
 from gpuclust.backends.cuda import CudaBackend
 from gpuclust.backends.cuda import assign as cuda_assign
 from gpuclust.backends.cuda.screen import screen_is_sound
@@ -137,3 +137,21 @@ def test_a_card_with_sloppy_tensor_cores_runs_without_the_screen(emulated, cpu):
     assert sloppy.driver.counts["screen"] == 0
     want = cpu.nearest(Points.of(between_two_centres()), between_two_centres()[:2])
     assert_same_bits(sloppy.to_host(bounds.labels), want)
+
+
+@pytest.mark.parametrize("kind", HARD_KINDS)
+@pytest.mark.parametrize(("d", "k", "dtype"), [(49, 200, "f4"), (131, 70, "f8"), (300, 5, "f4")])
+def test_the_integer_screen_changes_nothing(cpu, d, k, dtype, kind):
+    X = hard(kind, 3000, d, dtype)
+    X[1000:1500] = np.median(X[:k], axis=0) + X[1000:1500] * 1e-25  # too near the origin to square
+    follow_moving_centres(cpu, cpu, X, k, steps=10)
+
+
+@pytest.mark.skipif(not screen.AVAILABLE, reason="the integer screen needs AVX2")
+def test_an_integer_screen_with_too_tight_a_bound_is_caught(cpu, monkeypatch):
+    X = np.tile(between_two_centres(), 10)
+    follow_moving_centres(cpu, cpu, X, 2, steps=1)
+    monkeypatch.setattr(screen, "error_terms", lambda dtype, d: np.zeros(2, dtype))
+    X[2:] += np.random.default_rng(0).standard_normal((256, 320)) * 1e-4
+    with pytest.raises(AssertionError):
+        follow_moving_centres(cpu, cpu, X, 2, steps=1)

@@ -3,6 +3,7 @@ import pytest
 
 from gpuclust.backends.records import FLOAT32, FLOAT64, Points
 from gpuclust.rows.inputs import natural_dtype
+from tests import oracles
 from tests.data import assert_same_bits
 
 
@@ -49,3 +50,20 @@ def test_row_norms_make_unit_rows_at_any_scale(backend, cpu, centred):
     for dtype in FLOAT32, FLOAT64:
         found = backend.to_host(backend.read(Points(backend.to_device(X), dtype, norms)))
         np.testing.assert_allclose(found, want, atol=4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("stored", ["f2", "f4", "f8", "u1"])
+@pytest.mark.parametrize("d", [1, 3, 8, 21])
+def test_tiles_are_read_alike_from_every_layout(cpu, stored, d):
+    X = np.random.default_rng(3).uniform(1, 200, (75, d)).astype(stored)
+    layouts = (
+        X,
+        np.asfortranarray(X),
+        np.repeat(X[::-1], 2, axis=1)[::-1, ::2],
+        X[::-1].copy()[::-1],
+    )
+    for norms in None, cpu.row_norms(X, False):
+        want = (X if norms is None else X * norms[:, 1:]).astype(np.float32)
+        for data in layouts:
+            found = cpu.nearest_two(Points(data, FLOAT32, norms), want[:1]).best
+            assert_same_bits(found, oracles.squared_distances(want, want[:1])[:, 0])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
+from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
 from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms, panel_offsets
 from gpuclust.backends.records import Metric, Norm, Points
@@ -87,35 +87,44 @@ def _distances(
 
 
 def own_distances(points: Points, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    out, source, d = np.empty(len(points), points.dtype), source_of(points), points.n_features
+    out, d = np.empty(len(points), points.dtype), points.n_features
+    sources = source_of(points), source_of(Points.of(centres))
 
     def worker(chunks: Chunks) -> None:
-        buffer = np.empty(max(4, 1024 // d) * d, points.dtype)
+        width = 16 * max(1, 64 // d)
+        buffers = scratch(2 * width * d, points.dtype), np.empty(width, np.int64)
         for start, stop in chunks:
-            _own_distances(start, stop, source, centres, labels, buffer, out)
+            _own_distances(start, stop, *sources, labels, *buffers, out)
 
-    parallel(worker, len(points), 2 + 1.5 * d)
+    parallel(worker, len(points), 4 + d)
     return out
 
 
 @kernel
 def _own_distances(
-    start: int, stop: int, source: Any, centres: Any, all_labels: Any, buffer: Any, result: Any
+    start: int,
+    stop: int,
+    source: Any,
+    centres: Any,
+    labels: Any,
+    buffer: Any,
+    own_buffer: Any,
+    result: Any,
 ) -> None:
-    """Four rows at once: each sum is a chain of dependent FMAs."""
-    d, x, c = source[N_FEATURES], simd.pointer(buffer), simd.pointer(centres)
-    for first in range(start, stop, len(buffer) // d):
-        count = min(len(buffer) // d, stop - first)
-        read_rows(source, first, count, x, d, 1)
-        labels = simd.advance(simd.pointer(all_labels), first)
-        out = simd.advance(simd.pointer(result), first)
-        for i in range(0, count, 4):
-            i0, i1, i2, i3 = panel_offsets(i, count, 1)
-            c0, c1, c2, c3 = labels[i0] * d, labels[i1] * d, labels[i2] * d, labels[i3] * d
-            s0 = s1 = s2 = s3 = simd.fill(x[0], 0)
-            for f in range(d):
-                t0, t1 = x[i0 * d + f] - c[c0 + f], x[i1 * d + f] - c[c1 + f]
-                t2, t3 = x[i2 * d + f] - c[c2 + f], x[i3 * d + f] - c[c3 + f]
-                s0, s1 = simd.fma(t0, t0, s0), simd.fma(t1, t1, s1)
-                s2, s3 = simd.fma(t2, t2, s2), simd.fma(t3, t3, s3)
-            out[i0], out[i1], out[i2], out[i3] = s0, s1, s2, s3
+    """Rows and their centres are transposed alike, so that each lane sums one pair in order."""
+    d, width, own = source[N_FEATURES], len(own_buffer), simd.pointer(own_buffer)
+    x, c = simd.pointer(buffer), simd.advance(simd.pointer(buffer), width * d)
+    for first in range(start, stop, width):
+        count = min(width, stop - first)
+        for i in range(count):
+            own[i] = simd.pointer(labels)[first + i]
+        read_rows(source, first, count, x, 1, width)
+        read_listed(centres, own, count, c, 1, width)
+        for i in range(0, count, simd.line_lanes(x)):
+            total = simd.fill(simd.load_line(x, 0), 0)
+            for at in range(i, width * d, width):
+                step = simd.load_line(x, at) - simd.load_line(c, at)
+                total = simd.fma(step, step, total)
+            simd.store(x, i, total)
+        for i in range(count):
+            simd.pointer(result)[first + i] = x[i]

@@ -48,8 +48,9 @@ def tile_buffers(points: Points) -> tuple[np.ndarray, np.ndarray]:
 @helper
 def keep_best(label: Any, best: Any, second: Any, squares: Any, centre: Any) -> Any:
     """Offer a centre to each lane. Offered in rising order, the lower index keeps a tie."""
-    second = simd.minimum(second, simd.maximum(squares, best))
-    return simd.where(squares < best, centre, label), simd.minimum(squares, best), second
+    new, old = simd.as_bits(squares), simd.as_bits(best)  # integers order alike, on more pipes
+    second = simd.from_bits(simd.minimum(simd.as_bits(second), simd.maximum(new, old)))
+    return simd.where(new < old, centre, label), simd.from_bits(simd.minimum(new, old)), second
 
 
 @kernel

@@ -11,38 +11,34 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for, scratch
+from gpuclust.backends.cpu.widen import transpose_eight, widen_eight, widen_one
 from gpuclust.backends.records import FLOAT64, Magnitudes, Points
 from gpuclust.jit import callback, helper, kernel
 
 # The entries of a source. Steps are in elements; the norms' address is 0 if there are none.
-READER, DATA, ROW_STEP, FEATURE_STEP, N_FEATURES, NORMS, IS_HALF = range(7)
+# IN_VECTORS says that widening loses nothing, so that norms may be applied after it.
+READER, DATA, ROW_STEP, FEATURE_STEP, N_FEATURES, NORMS, IS_HALF, IN_VECTORS = range(8)
 
 BUFFER = 4096  # elements in a working buffer that stays in the first-level cache
-_BAND = 8  # rows transposed at once: more would evict each other at power-of-two strides
+_EIGHT = (0,) * 8
 _AHEAD = 12  # listed rows are prefetched this far ahead
 
 
 def source_of(points: Points) -> np.ndarray:
     """Describe `points` to a kernel. The caller must keep `points` alive."""
-    data = points.data
-    is_half = data.dtype == np.float16
+    data, size = points.data, points.data.itemsize
+    d, is_half = data.shape[1], data.dtype.char == "e"
     reader = _reader(np.dtype(np.uint16) if is_half else data.dtype, points.dtype)
-    row_step, feature_step = (stride // data.itemsize for stride in data.strides)
+    row_step, step = data.strides[0] // size, data.strides[1] // size if d > 1 else 1
     norms = 0 if points.norms is None else points.norms.ctypes.data
-    entries = (
-        reader.address,
-        data.ctypes.data,
-        row_step,
-        feature_step,
-        data.shape[1],
-        norms,
-        is_half,
-    )
-    return np.array(entries, np.int64)
+    in_vectors = not norms or np.can_cast(data.dtype, points.dtype)
+    layout = data.ctypes.data, row_step, step, d, norms, is_half, in_vectors
+    return np.array((reader.address, *layout), np.int64)
 
 
 @helper
@@ -82,67 +78,52 @@ def _pointer_at(_: Any, address: Any, dtype: Any) -> Any:
     return types.CPointer(dtype.dtype)(types.intp, dtype), emit
 
 
-@intrinsic
-def _decode(_: Any, stored: Any, is_half: Any) -> Any:
-    """A stored element's value. Numba has no float16, so those arrive as uint16."""
-    if stored != types.uint16:
-        return stored(stored, is_half), lambda c, b, s, values: values[0]
-
-    def decode(bits: Any, half: Any) -> Any:
-        if not half:
-            return np.float32(bits)
-        magnitude = (bits & 0x7FFF) << 13
-        value = simd.from_bits(np.int32(magnitude)) * np.float32(2.0**112)  # rebias the exponent
-        if magnitude >= 0x7C00 << 13:  # infinity or NaN
-            value = simd.from_bits(np.int32(magnitude | 0x7F800000))
-        return -value if bits & 0x8000 else value
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.compile_internal(builder, decode, signature, values)
-
-    return types.float32(stored, is_half), emit
-
-
 def _read(
     data: Any, source: Any, listed: int, start: int, count: int, out: Any, row_step: int, step: int
 ) -> None:
     d, half = source[N_FEATURES], source[IS_HALF] != 0
     stride, feature_stride = source[ROW_STEP], source[FEATURE_STEP]
     rows, norms = _pointer_at(listed, np.int64), _pointer_at(source[NORMS], np.float64)
-    if source[NORMS]:
-        for i in range(count):
-            row = rows[i] if listed else start + i
-            shift, scale = norms[2 * row], norms[2 * row + 1]
-            for f in range(d):
-                value = _decode(data[row * stride + f * feature_stride], half)
-                out[i * row_step + f * step] = (np.float64(value) - shift) * scale
-    elif (
-        step == 1 and feature_stride == 1 and (d >= 16 or (not listed and row_step == stride == d))
-    ):
-        if not listed and row_step == stride == d:
-            count, d = 1, count * d
-        for i in range(count):
+    done = 0  # rows that vectors have copied
+    if not source[IN_VECTORS]:
+        pass
+    elif step == 1 and feature_stride == 1:
+        length, runs = d, count
+        if not listed and row_step == stride == d:  # one run without gaps
+            length, runs = count * d, 1
+        for i in range(runs):
+            if listed and i + _AHEAD < count:
+                simd.prefetch(data, rows[i + _AHEAD] * stride)
             first = (rows[i] if listed else start + i) * stride
+            for f in range(0, length - 7, 8):
+                simd.store(out, i * row_step + f, widen_eight(data, first + f, half, out))
+            for f in range(length & ~7, length):
+                out[i * row_step + f] = widen_one(data, first + f, half, out)
+        done = count
+    elif row_step == 1 and stride == 1 and not listed:
+        done = count & ~7
+        for f in range(d):
+            for i in range(0, done, 8):
+                at = start + i + f * feature_stride
+                simd.store(out, f * step + i, widen_eight(data, at, half, out))
+    elif row_step == 1 and feature_stride == 1:
+        done = count & ~7
+        for band in range(0, done, 8):
+            firsts = _EIGHT
+            for i in range(8):
+                row = rows[band + i] if listed else start + band + i
+                firsts = tuple_setitem(firsts, i, row * stride)
+            transpose_eight(data, firsts, d, half, simd.advance(out, band), step)
+    for i in range(0 if source[NORMS] else done, count):
+        row, to = rows[i] if listed else start + i, simd.advance(out, i * row_step)
+        shift, scale = (norms[2 * row], norms[2 * row + 1]) if source[NORMS] else (0.0, 1.0)
+        if i < done:
             for f in range(d):
-                out[i * row_step + f] = _decode(data[first + f], half)
-    elif listed:
-        for band in range(0, count, _BAND):
-            for i in range(band + _AHEAD, min(band + _AHEAD + _BAND, count)):
-                simd.prefetch(data, rows[i] * stride)
-            size = min(_BAND, count - band)
+                to[f * step] = (np.float64(to[f * step]) - shift) * scale
+        else:
             for f in range(d):
-                for i in range(_BAND):  # a fixed count unrolls; a short band repeats its last row
-                    at = band + min(i, size - 1)
-                    value = _decode(data[rows[at] * stride + f * feature_stride], half)
-                    out[at * row_step + f * step] = value
-    else:
-        for band in range(0, count, _BAND):
-            size = min(_BAND, count - band)
-            for f in range(d):
-                for i in range(_BAND):
-                    at = band + min(i, size - 1)
-                    value = _decode(data[(start + at) * stride + f * feature_stride], half)
-                    out[at * row_step + f * step] = value
+                value = widen_one(data, row * stride + f * feature_stride, half, norms)
+                to[f * step] = (value - shift) * scale
 
 
 @functools.cache

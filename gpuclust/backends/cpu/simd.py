@@ -145,10 +145,10 @@ def advance(_: Any, base: Any, offset: Any) -> Any:
     return base(base, types.intp), lambda c, builder, s, values: builder.gep(values[0], values[1:])
 
 
-def _loader(n_bytes: int) -> Any:
+def _loader(n_bytes: int = 0, lanes: int = 0) -> Any:
     @intrinsic
     def load(_: Any, base: Any, offset: Any) -> Any:
-        vector = vector_of(base.dtype, n_bytes)
+        vector = Vector(base.dtype, lanes) if lanes else vector_of(base.dtype, n_bytes)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             return emit_load(builder, values[0], values[1], context.get_value_type(vector))
@@ -158,7 +158,7 @@ def _loader(n_bytes: int) -> Any:
     return load
 
 
-load_line, load_wide = _loader(LINE), _loader(WIDE)
+load_line, load_wide, load_sixteen = _loader(LINE), _loader(WIDE), _loader(lanes=16)
 
 
 @intrinsic
@@ -243,7 +243,7 @@ def lane_numbers(_: Any, like: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Each lane as a float or signed integer type such as ``np.float64``; floats truncate."""
+    """Each lane as a type such as ``np.float64``, or as a pointer's elements. Floats truncate."""
     source, target = vector.dtype, dtype.dtype
     wider = target.bitwidth > source.bitwidth
     name = {
@@ -294,7 +294,7 @@ def _unary(name: str) -> Any:
     return function
 
 
-sqrt, absolute = _unary("sqrt"), _unary("fabs")
+sqrt, absolute, rint = _unary("sqrt"), _unary("fabs"), _unary("rint")
 
 
 def _chooser(symbol: str) -> Any:

@@ -20,24 +20,27 @@ from gpuclust.jit import helper
 PANEL = 4  #: rows broadcast against a wide vector: enough independent sums to hide FMA latency
 
 
-def _square(builder: Any, total: Any, t: Any) -> Any:
+def _square(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    t = builder.fsub(x, y)
     return simd.emit_call(builder, "fma", [t, t, total])
 
 
-def _add_absolute(builder: Any, total: Any, t: Any) -> Any:
-    return builder.fadd(total, simd.emit_call(builder, "fabs", [t]))
+def _add_absolute(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    return builder.fadd(total, simd.emit_call(builder, "fabs", [builder.fsub(x, y)]))
 
 
-def _max_absolute(builder: Any, total: Any, t: Any) -> Any:
-    size = simd.emit_call(builder, "fabs", [t])
+def _max_absolute(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    size = simd.emit_call(builder, "fabs", [builder.fsub(x, y)])
     return builder.select(builder.fcmp_ordered(">", size, total), size, total)
 
 
-def _tile_function(n_bytes: int, accumulate: Callable[..., Any]) -> Any:
+def tile_function(accumulate: Callable[..., Any], n_bytes: int = 0, lanes: int = 0) -> Any:
+    """A loop over features that emits ``total = accumulate(builder, total, lanes, broadcast)``."""
+
     @intrinsic
     def norms(_: Any, tile: Any, rows: Any, offsets: Any, n_features: Any) -> Any:
         """One vector per offset: the norms between the tile's lanes and ``rows[offset:]``."""
-        vector = simd.vector_of(tile.dtype, n_bytes)
+        vector = simd.Vector(tile.dtype, lanes) if lanes else simd.vector_of(tile.dtype, n_bytes)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             kind = context.get_value_type(vector)
@@ -50,8 +53,8 @@ def _tile_function(n_bytes: int, accumulate: Callable[..., Any]) -> Any:
                 x = simd.emit_load(builder, values[0], offset, kind)
                 for start, total in zip(starts, totals, strict=True):
                     y = builder.load(builder.gep(start, [loop.index]))
-                    t = builder.fsub(x, simd.emit_splat(builder, y, vector.lanes))
-                    builder.store(accumulate(builder, builder.load(total), t), total)
+                    y = simd.emit_splat(builder, y, vector.lanes)
+                    builder.store(accumulate(builder, builder.load(total), x, y), total)
             return context.make_tuple(builder, signature.return_type, map(builder.load, totals))
 
         shape = types.UniTuple(types.intp, len(offsets))
@@ -60,10 +63,11 @@ def _tile_function(n_bytes: int, accumulate: Callable[..., Any]) -> Any:
     return norms
 
 
-wide_squares = _tile_function(simd.WIDE, _square)
-line_squares = _tile_function(simd.LINE, _square)
-wide_manhattan = _tile_function(simd.WIDE, _add_absolute)
-wide_chebyshev = _tile_function(simd.WIDE, _max_absolute)
+wide_squares = tile_function(_square, simd.WIDE)
+line_squares = tile_function(_square, simd.LINE)
+sixteen_squares = tile_function(_square, lanes=16)
+wide_manhattan = tile_function(_add_absolute, simd.WIDE)
+wide_chebyshev = tile_function(_max_absolute, simd.WIDE)
 
 
 @helper

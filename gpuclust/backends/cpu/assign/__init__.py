@@ -20,7 +20,7 @@ from gpuclust.backends.records import Points, SumGrid
 
 FEW_FEATURES = 4  # beyond this, a centre has too many neighbours to list
 WORTH_NEIGHBOURS = 128  # centres
-WORTH_GROUPS = 80  # cycles for a whole scan of one row: about what group bookkeeping costs
+WORTH_GROUPS = 250  # cycles for a whole scan of one row: about what group bookkeeping costs
 
 
 def assigner(

@@ -1,8 +1,9 @@
 """Assignment with a lower bound per group of nearby centres (as in Yinyang k-means).
 
-A *panel* is one vector of centres, stored by feature. A group is one panel, or several where the
-bounds would not fit in memory. A block of rows is read once; each group then lists the rows that
-it might win, and runs them against its panels. Rows are broadcast, so a list costs no packing.
+A *panel* is 16 centres, stored by feature. A group is one panel, or several where the bounds would
+not fit in memory. Rows that fail their bounds are taken a block at a time: each group lists the rows
+that it might win, and runs them against its panels. With many features that is done twice: first on
+the integer `screen`, and then by the defining distance for the rows that it leaves undecided.
 
 A bound is stored with its group's total drift so far added, so rows that are skipped need no write.
 """
@@ -11,22 +12,28 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.tuple import tuple_setitem
 
-from gpuclust.backends.bounds import DOWN, UP, bound_memory
-from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.assign.whole import WholeAssigner
-from gpuclust.backends.cpu.read import read_listed
+from gpuclust.backends.bounds import UP, bound_memory
+from gpuclust.backends.cpu.assign import screen
+from gpuclust.backends.cpu.assign.group_kernels import (
+    NO_LABEL,
+    PANEL,
+    ROWS,
+    Block,
+    Bounds,
+    Groups,
+    Screen,
+    list_doubtful,
+    settle,
+    transpose_panels,
+)
+from gpuclust.backends.cpu.assign.whole import STRETCH, WholeAssigner
 from gpuclust.backends.cpu.threads import round_up, scratch
-from gpuclust.backends.cpu.tiles import line_squares, lower_bound, upper_bound
 from gpuclust.backends.records import Points, SumGrid
-from gpuclust.jit import helper, kernel
 
-ROWS = 8 if simd.AVX512 else 4  # broadcast against a panel at once: as many as registers hold
 MOST_GROUPS = 256  # more would push a block's lists out of the cache
 BLOCK_BYTES = 384 * 1024  # a block's rows and scratch stay in the second-level cache
-_NO_OFFSETS = (0,) * ROWS
-_NO_LABEL = np.iinfo(np.int32).max
+WORTH_SCREENING = 48  # features: with fewer, the bookkeeping outweighs the products
 
 
 class GroupedAssigner(WholeAssigner):
@@ -34,71 +41,93 @@ class GroupedAssigner(WholeAssigner):
         self, points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
     ) -> None:
         super().__init__(points, weights, n_clusters, grid)
-        self.lanes, n = simd.LINE // points.dtype.itemsize, len(points)
-        affordable = bound_memory(points.data.size * points.data.itemsize, n) // (
-            simd.LINE * max(n, 1)
+        (n, d), dtype, k = points.data.shape, points.dtype, n_clusters
+        room = bound_memory(points.data.size * points.data.itemsize, n) // max(n, 1)  # per row
+        packed = 4 * screen.pair_stride(d) + 2 * dtype.itemsize
+        self.screening = screen.AVAILABLE and d >= WORTH_SCREENING and packed + 128 <= room
+        self.tally = [(0, 0)]  # of rows screened, and of those left undecided
+        affordable = max((room - packed * self.screening) // (PANEL * dtype.itemsize), 1) * PANEL
+        n_panels = math.ceil(k / PANEL)
+        span = math.ceil(n_panels / min(affordable, MOST_GROUPS))
+        self.n_groups = math.ceil(n_panels / span)
+        width = round_up(self.n_groups, PANEL)
+        travelled = np.where(np.arange(width) < self.n_groups, 0, -np.inf).astype(dtype)
+        state = self.margins, self.labels, self.upper, self.lower
+        self.bounds = Bounds(*state, scratch(n * width, dtype), travelled)
+        members, panels = (
+            np.full(n_panels * PANEL, NO_LABEL, np.int32),
+            scratch(n_panels * PANEL * d, dtype),
         )
-        n_panels = math.ceil(n_clusters / self.lanes)
-        self.span = math.ceil(n_panels / min(max(affordable, 1) * self.lanes, MOST_GROUPS))
-        self.n_groups = math.ceil(n_panels / self.span)
-        width = round_up(self.n_groups, self.lanes)
-        self.stored = scratch(n * width, points.dtype)
-        self.travelled = np.where(np.arange(width) < self.n_groups, 0, -np.inf).astype(points.dtype)
-        self.members = np.full(n_panels * self.lanes, _NO_LABEL, np.int32)
-        self.group_of = np.empty(0, np.int32)
-        self.panels = scratch(len(self.members) * points.n_features, points.dtype)
-        self.panels[:] = np.inf
-        self.stride = round_up(points.n_features, self.lanes)
-        self.padded = scratch(n_clusters * self.stride, points.dtype)
+        panels[:] = np.inf
+        padded = scratch(k * round_up(d, PANEL), dtype).reshape(k, -1)
+        self.groups = Groups(span, members, np.zeros(k, np.int32), panels, padded)
+        self.origin = scratch(2 * screen.pair_stride(d), dtype)
+        self.rows = screen.Quantised.empty(n * self.screening, d, dtype)
+        self.columns = screen.Quantised.empty(k * self.screening, d, dtype)
+        self.screen = Screen(
+            screen.error_terms(dtype, d),
+            *self.rows,
+            *self.columns[:2],
+            scratch(len(members) * screen.pair_stride(d) * self.screening, np.int32),
+            np.full(len(members), np.inf, dtype),
+            np.zeros(len(members), dtype),
+        )
 
     def prepare(self) -> None:
-        k = len(self.centres)
-        if not len(self.group_of):
-            self.members[:k] = _compact_order(self.centres, np.arange(k), self.lanes, self.span)
-            self.group_of = (np.argsort(self.members[:k]) // (self.lanes * self.span)).astype(
-                np.int32
-            )
-        _pack(self.centres, self.members, self.panels, self.padded)
+        (k, d), groups = self.centres.shape, self.groups
+        members, size = groups.members[:k], PANEL * groups.span
         if self.has_bounds:
-            starts = np.arange(0, k, self.lanes * self.span)
-            self.travelled[: self.n_groups] += np.maximum.reduceat(
-                self.drifts[self.members[:k]], starts
+            drifts = np.maximum.reduceat(self.drifts[members], np.arange(0, k, size))
+            self.bounds.travelled[: self.n_groups] += drifts
+            self.bounds.travelled[:] *= self.margins[UP]
+        elif members[0] == NO_LABEL:
+            members[:] = _compact_order(self.centres, np.arange(k), size)
+            groups.slot_of[members] = np.arange(k)
+            if self.screening:
+                self.origin[:d] = np.median(self.centres[:: math.ceil(k / 64)], axis=0)
+                self.rows.fill(self.points, self.origin)
+        groups.centres[:, :d] = self.centres
+        transpose_panels(self.centres, d, members, groups.panels)
+        screened, undecided = map(sum, zip(*self.tally, strict=True))
+        self.screening, self.tally = self.screening and undecided <= screened / 2, [(0, 0)]
+        if self.screening:
+            self.columns.fill(Points.of(self.centres), self.origin)
+            transpose_panels(self.columns.pairs, (d + 1) // 2, members, self.screen.panels)
+            self.screen.panel_bases[:k] = self.columns.squares[members] * (
+                1 - self.screen.errors[0]
             )
-            self.travelled *= self.margins[UP]
+            self.screen.panel_scales[:k] = self.columns.scales[members]
 
     def buffers(self) -> Any:
-        dtype, width = self.points.dtype, len(self.travelled) + self.lanes
-        block = max(BLOCK_BYTES // (dtype.itemsize * (self.stride + 2 * width)), 128)
-        block = min(block, 1024, len(self.upper) + 1)
-        return (
-            np.empty(block, np.int64),
-            scratch(block * self.stride, dtype),
-            scratch(block * width + ROWS * self.lanes, dtype),
-            np.empty(block, dtype),
-            np.empty(block, np.int32),
-            np.zeros((self.n_groups, block + ROWS + 1), np.int32),
+        dtype, stride = self.points.dtype, self.groups.centres.shape[1]
+        width = len(self.bounds.travelled) + PANEL
+        size = max(BLOCK_BYTES // (dtype.itemsize * (stride + 2 * width)), 128)
+        size = min(size, 1024, len(self.upper) + 1)
+        return np.empty(min(STRETCH, len(self.upper)) + 1, np.int64), Block(
+            scratch(size * stride, dtype).reshape(size, stride),
+            scratch(size * width, dtype).reshape(size, width),
+            scratch(ROWS * PANEL, dtype),
+            np.zeros(size, np.int64),
+            np.empty(size, dtype),
+            np.empty(size, np.int32),
+            np.zeros((self.n_groups, size + 1), np.int32),
         )
 
     def relabel(self, start: int, stop: int, buffers: Any) -> None:
-        listed, x, squares, best, best_group, lists = buffers
-        state = self.margins, self.labels, self.upper, self.lower, self.stored, self.travelled
-        d, moves = self.points.n_features, (self.has_bounds, self.drifts, self.largest_drift)
-        while start < stop:
-            start, count = _collect(start, stop, *moves, *state, listed)
-            rows = listed[:count]
-            _list_groups(
-                self.has_bounds, rows, self.source, self.padded, self.group_of, *state,
-                x, squares, best, best_group, lists,
-            )  # fmt: skip
-            _scan_groups(
-                rows, d, self.span, self.members, self.panels, *state,
-                x, squares, best, best_group, lists,
-            )  # fmt: skip
+        listed, block = buffers
+        moves = self.has_bounds, self.drifts, self.largest_drift
+        rows = listed[: list_doubtful(start, stop, *moves, self.bounds, listed)]
+        state = self.source, self.groups, self.screen, self.bounds, block
+        if self.screening:
+            settle(rows, self.has_bounds, True, *state)
+            n_screened, rows = len(rows), rows[self.upper[rows] >= self.lower[rows]]
+            self.tally.append((n_screened, len(rows)))
+        settle(rows, self.has_bounds or self.screening, False, *state)
 
 
-def _compact_order(centres: np.ndarray, indices: np.ndarray, lanes: int, span: int) -> np.ndarray:
+def _compact_order(centres: np.ndarray, indices: np.ndarray, group_size: int) -> np.ndarray:
     """Halve the centres along their main axis down to panels. It affects only the speed."""
-    if len(indices) <= lanes:
+    if len(indices) <= PANEL:
         return np.sort(indices)  # rising within a panel, for ties
     spread = centres[indices].astype(np.float64)
     spread -= spread.mean(axis=0)
@@ -106,183 +135,6 @@ def _compact_order(centres: np.ndarray, indices: np.ndarray, lanes: int, span: i
     along = np.einsum("ij,j->i", spread, spread[np.einsum("ij,ij->i", spread, spread).argmax()])
     for _ in range(3):  # power iteration
         along = np.einsum("ij,j->i", spread, np.einsum("ij,i->j", spread, along))
-    indices = indices[np.argsort(along)]
-    unit = lanes * span if len(indices) > lanes * span else lanes
-    cut = math.ceil(len(indices) / unit) // 2 * unit
-    return np.concatenate(
-        [_compact_order(centres, p, lanes, span) for p in np.split(indices, [cut])]
-    )
-
-
-@kernel
-def _pack(all_centres: Any, members: Any, all_panels: Any, all_padded: Any) -> None:
-    (k, d), centres, panels = all_centres.shape, simd.pointer(all_centres), simd.pointer(all_panels)
-    lanes, padded, stride = simd.line_lanes(centres), simd.pointer(all_padded), len(all_padded) // k
-    for i in range(k):
-        centre, to = simd.pointer(members)[i], i // lanes * lanes * d + i % lanes
-        for f in range(d):
-            panels[to + f * lanes] = padded[centre * stride + f] = centres[centre * d + f]
-
-
-@helper
-def _least_bound(stored: Any, travelled: Any, width: int, down: float) -> Any:
-    least = simd.load_line(stored, 0) - simd.load_line(travelled, 0)
-    for at in range(simd.line_lanes(stored), width, simd.line_lanes(stored)):
-        least = simd.minimum(least, simd.load_line(stored, at) - simd.load_line(travelled, at))
-    return simd.lowest(simd.maximum(least, 0)) * down
-
-
-@kernel
-def _collect(
-    start: int,
-    stop: int,
-    has_bounds: bool,
-    drifts: Any,
-    largest_drift: float,
-    margins: Any,
-    labels: Any,
-    all_upper: Any,
-    all_lower: Any,
-    stored: Any,
-    travelled: Any,
-    listed: Any,
-) -> tuple[int, int]:
-    """Loosen bounds from row `start` on, until a block of rows has failed them."""
-    uppers, lowers, width = simd.pointer(all_upper), simd.pointer(all_lower), len(travelled)
-    up, down, row, count = margins[UP], margins[DOWN], start, 0
-    while row < stop and count < len(listed):
-        upper = (uppers[row] + simd.pointer(drifts)[simd.pointer(labels)[row]]) * up
-        lower = (lowers[row] - largest_drift) * down
-        if has_bounds and upper >= lower:
-            bounds = simd.advance(simd.pointer(stored), row * width)
-            lower = _least_bound(bounds, simd.pointer(travelled), width, down)
-        uppers[row], lowers[row], simd.pointer(listed)[count] = upper, lower, row
-        row, count = row + 1, count + ((upper >= lower) | (not has_bounds))
-    return row, count
-
-
-@kernel
-def _list_groups(
-    has_bounds: bool,
-    listed: Any,
-    source: Any,
-    padded: Any,
-    group_of: Any,
-    all_margins: Any,
-    all_labels: Any,
-    upper: Any,
-    lower: Any,
-    stored: Any,
-    travelled: Any,
-    row_buffer: Any,
-    all_squares: Any,
-    best: Any,
-    best_group: Any,
-    all_lists: Any,
-) -> None:
-    """Read the block, tighten each upper bound, and add the row to the groups that it fails.
-
-    A list starts with its length. In the row's `squares`, groups that pass are marked with -1.
-    """
-    x, margins, labels = (
-        simd.pointer(row_buffer),
-        simd.pointer(all_margins),
-        simd.pointer(all_labels),
-    )
-    lanes, width, stride = simd.line_lanes(x), len(travelled), len(row_buffer) // len(best)
-    lists, (n_groups, list_size) = simd.pointer(all_lists), all_lists.shape
-    read_listed(source, simd.pointer(listed), len(listed), x, stride, 1)
-    for group in range(n_groups):
-        lists[group * list_size] = 0
-    for i in range(len(listed)):
-        row, reach = simd.pointer(listed)[i], simd.fill(x[0], np.inf)
-        own, total = labels[row], simd.fill(simd.load_line(x, 0), 0)
-        simd.pointer(best_group)[i] = -1
-        if has_bounds:
-            for f in range(0, stride, lanes):
-                centre = simd.load_line(simd.pointer(padded), own * stride + f)
-                step = simd.load_line(x, i * stride + f) - centre
-                total = simd.fma(step, step, total)
-            reach = simd.pointer(upper)[row] = upper_bound(simd.lane_sum(total), margins)
-            if reach < simd.pointer(lower)[row]:
-                continue
-        labels[row], simd.pointer(best)[i] = _NO_LABEL, reach * reach * margins[UP]
-        simd.pointer(best_group)[i] = width  # a spare column
-        for at in range(0, width, lanes):
-            bounds = simd.load_line(simd.pointer(stored), row * width + at)
-            bounds = (bounds - simd.load_line(simd.pointer(travelled), at)) * margins[DOWN]
-            groups = simd.lane_numbers(bounds) + at
-            failed = ((bounds <= reach) | (groups == simd.pointer(group_of)[own])) & (
-                groups < n_groups
-            )
-            marks = simd.where(failed, simd.fill(bounds, np.inf), -1)
-            simd.store(simd.pointer(all_squares), i * (width + lanes) + at, marks)
-            bits = simd.mask_bits(failed)
-            while bits:
-                head, bits = (at + simd.first_bit(bits)) * list_size, bits & (bits - 1)
-                lists[head] += 1
-                lists[head + lists[head]] = i
-
-
-@kernel
-def _scan_groups(
-    listed: Any,
-    d: int,
-    span: int,
-    members: Any,
-    panels: Any,
-    all_margins: Any,
-    all_labels: Any,
-    upper: Any,
-    lower: Any,
-    stored: Any,
-    travelled: Any,
-    row_buffer: Any,
-    all_squares: Any,
-    all_best: Any,
-    all_best_group: Any,
-    all_lists: Any,
-) -> None:
-    """Run each list against its group. `squares` takes each group's least, the winner apart."""
-    x, margins, labels = (
-        simd.pointer(row_buffer),
-        simd.pointer(all_margins),
-        simd.pointer(all_labels),
-    )
-    lanes, width, stride = simd.line_lanes(x), len(travelled), len(row_buffer) // len(all_best)
-    squares, best, rows = simd.pointer(all_squares), simd.pointer(all_best), simd.pointer(listed)
-    results = simd.advance(squares, len(all_best) * (width + lanes))
-    best_group = simd.pointer(all_best_group)
-    for panel in range(len(members) // lanes):
-        group, tile = panel // span, simd.advance(simd.pointer(panels), panel * lanes * d)
-        entries = simd.advance(simd.pointer(all_lists), group * all_lists.shape[1] + 1)
-        for first in range(0, entries[-1], ROWS):
-            offsets = _NO_OFFSETS  # entries past the list's end are stale, but within the block
-            for j in range(ROWS):
-                offsets = tuple_setitem(offsets, j, entries[first + j] * stride)
-            found = line_squares(tile, x, offsets, d)
-            for j in range(ROWS):
-                simd.store(results, j * lanes, found[j])
-            for j in range(min(ROWS, entries[-1] - first)):
-                i, values = entries[first + j], simd.load_line(results, j * lanes)
-                least, own = simd.lowest(values), simd.advance(squares, i * (width + lanes))
-                if least <= best[i]:
-                    lane = simd.first_bit(simd.mask_bits(values == least))
-                    centre = simd.pointer(members)[panel * lanes + lane]
-                    if least < best[i] or centre < labels[rows[i]]:
-                        own[best_group[i]] = simd.minimum(own[best_group[i]], best[i])
-                        best[i], best_group[i], labels[rows[i]] = least, group, centre
-                        others = simd.where(simd.lane_numbers(values) == lane, np.inf, values)
-                        least = simd.lowest(others)
-                own[group] = simd.minimum(own[group], least)
-    for i in range(len(listed)):
-        if best_group[i] >= 0:
-            bounds = simd.advance(simd.pointer(stored), rows[i] * width)
-            for at in range(0, width, lanes):
-                values = simd.load_line(squares, i * (width + lanes) + at)
-                fresh = lower_bound(values, margins) + simd.load_line(simd.pointer(travelled), at)
-                old = simd.load_line(bounds, at)
-                simd.store(bounds, at, simd.where(values >= 0, fresh * margins[DOWN], old))
-            simd.pointer(upper)[rows[i]] = upper_bound(best[i], margins)
-            least = _least_bound(bounds, simd.pointer(travelled), width, margins[DOWN])
-            simd.pointer(lower)[rows[i]] = least
+    unit = group_size if len(indices) > group_size else PANEL
+    halves = np.split(indices[np.argsort(along)], [math.ceil(len(indices) / unit) // 2 * unit])
+    return np.concatenate([_compact_order(centres, half, group_size) for half in halves])

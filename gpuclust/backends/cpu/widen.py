@@ -1,0 +1,121 @@
+"""Loading stored elements of any type as floats, one or eight at a time.
+
+Numba has no float16, so such data arrives as uint16 with `half` set. The result has the type that
+the pointer `like` points to.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from gpuclust.backends.cpu import simd
+
+_I32 = ir.IntType(32)
+
+
+def _decode_half(builder: Any, bits: Any) -> Any:
+    lanes = bits.type.count
+    words, floats = ir.VectorType(_I32, lanes), ir.VectorType(ir.FloatType(), lanes)
+    bits = builder.zext(bits, words)
+
+    def masked(mask: int, shift: int) -> Any:
+        return builder.shl(builder.and_(bits, words([mask] * lanes)), words([shift] * lanes))
+
+    magnitude = masked(0x7FFF, 13)
+    rebiased = builder.fmul(builder.bitcast(magnitude, floats), floats([2.0**112] * lanes))
+    special = builder.icmp_unsigned(">=", magnitude, words([0x7C00 << 13] * lanes))  # inf or NaN
+    saturated = builder.or_(magnitude, words([0x7F800000] * lanes))
+    value = builder.select(special, saturated, builder.bitcast(rebiased, words))
+    return builder.bitcast(builder.or_(value, masked(0x8000, 16)), floats)
+
+
+def _emit_masked_load(builder: Any, address: Any, vector: Any, mask: Any) -> Any:
+    arguments = [address, _I32(1), mask, vector(None)]
+    shape = ir.FunctionType(vector, [argument.type for argument in arguments])
+    name = f"llvm.masked.load.v{vector.count}{vector.element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), arguments)
+
+
+def _emit_widen(
+    context: Any, builder: Any, kinds: Any, values: Any, lanes: int, mask: Any = None
+) -> Any:
+    """`kinds` are the stored and the wanted type; `values` the data, the offset and `half`."""
+    stored, wanted = kinds
+    data, offset, half = values
+    source, target = (ir.VectorType(context.get_value_type(kind), lanes) for kind in kinds)
+    if mask is None:
+        loaded = simd.emit_load(builder, data, offset, source)
+    else:
+        address = builder.bitcast(builder.gep(data, [offset]), source.as_pointer())
+        loaded = _emit_masked_load(builder, address, source, mask)
+    if isinstance(stored, types.Float):
+        return (builder.fpext if wanted.bitwidth > stored.bitwidth else builder.fptrunc)(
+            loaded, target
+        )
+    plain = (builder.sitofp if stored.signed else builder.uitofp)(loaded, target)
+    if stored != types.uint16:
+        return plain
+    return builder.select(half, builder.fpext(_decode_half(builder, loaded), target), plain)
+
+
+@intrinsic
+def widen_one(_: Any, data: Any, offset: Any, half: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = _emit_widen(context, builder, (data.dtype, like.dtype), values[:3], 1)
+        return builder.extract_element(vector, _I32(0))
+
+    return like.dtype(data, types.intp, types.boolean, like), emit
+
+
+@intrinsic
+def widen_eight(_: Any, data: Any, offset: Any, half: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _emit_widen(context, builder, (data.dtype, like.dtype), values[:3], 8)
+
+    return simd.Vector(like.dtype, 8)(data, types.intp, types.boolean, like), emit
+
+
+def _emit_transpose(builder: Any, rows: list[Any]) -> list[Any]:
+    """Swap ever larger blocks across the diagonal: 24 shuffles for 8 x 8."""
+    for size in 1, 2, 4:
+        low = [lane + 8 - size if lane & size else lane for lane in range(8)]
+        masks = [ir.VectorType(_I32, 8)([lane + more for lane in low]) for more in (0, size)]
+        rows = [
+            builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)])
+            for i in range(8)
+        ]
+    return rows
+
+
+@intrinsic
+def transpose_eight(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any, step: Any) -> Any:
+    """Write feature f of the row at ``firsts[i]`` to ``out[f * step + i]``."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        base, starts, length, is_half, to, stride = values
+        index, kinds = length.type, (data.dtype, out.dtype)
+
+        def emit_block(block: Any, mask: Any) -> None:
+            offsets = [builder.add(at, block) for at in cgutils.unpack_tuple(builder, starts)]
+            rows = [
+                _emit_widen(context, builder, kinds, (base, at, is_half), 8, mask) for at in offsets
+            ]
+            for f, column in enumerate(_emit_transpose(builder, rows)):
+                feature = builder.add(block, index(f))
+                wanted = builder.icmp_signed("<", feature, length) if mask else cgutils.true_bit
+                with builder.if_then(wanted):
+                    address = builder.gep(to, [builder.mul(feature, stride)])
+                    builder.store(
+                        column, builder.bitcast(address, column.type.as_pointer()), align=1
+                    )
+
+        whole = builder.and_(length, index(~7))
+        with cgutils.for_range_slice(builder, index(0), whole, index(8)) as (block, _):
+            emit_block(block, None)
+        with builder.if_then(builder.icmp_signed("<", whole, length)):
+            left = simd.emit_splat(builder, builder.trunc(builder.sub(length, whole), _I32), 8)
+            emit_block(whole, builder.icmp_signed("<", left.type(list(range(8))), left))
+
+    return types.none(data, firsts, types.intp, types.boolean, out, types.intp), emit
