@@ -1,0 +1,109 @@
+"""Users' arrays on the host, and their labels as clusters with names and colours."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.records import Metric
+from gpuclust.metrics.labels import encode
+from gpuclust.plot import canvas
+from gpuclust.plot.palette import rgb
+from gpuclust.plot.text import shorten
+from gpuclust.rows.inputs import as_array, as_matrix, prepare
+
+#: More colours than this cannot be looked up in a key.
+MOST_KEYS = 16
+#: A sample keeps this many rows of even the smallest cluster.
+LEAST_SAMPLED = 5
+
+
+def host_array(values: Any, name: str) -> np.ndarray:
+    return cpu_backend().to_device(as_array(values, name))
+
+
+def host_matrix(X: Any, name: str = "X") -> np.ndarray:
+    """Finite rows on the host. Rows that are there already are not copied."""
+    return prepare(cpu_backend(), as_matrix(X, name), Metric(), name).points.data
+
+
+def sample_rows(n_rows: int, most: int) -> np.ndarray:
+    """All rows, or the same random `most` of them each time, ascending."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+
+
+def sampling_note(n_shown: int, n_rows: int) -> str:
+    return f"A sample of {n_shown:,} of the {n_rows:,} rows." if n_shown < n_rows else ""
+
+
+class Groups(NamedTuple):
+    codes: np.ndarray  #: each row's position in `labels`
+    labels: np.ndarray  #: the distinct labels, sorted
+    sizes: np.ndarray
+    colours: np.ndarray  #: red, green and blue for each of `labels`
+
+    @classmethod
+    def of(cls, labels: Any, n_rows: int) -> "Groups":
+        codes, distinct, sizes = encode(cpu_backend(), labels, n_rows=n_rows)
+        kind = distinct.dtype.kind
+        if kind == "f" and np.all((distinct % 1 == 0) & (abs(distinct) < 2**53)):
+            distinct, kind = distinct.astype(np.int64), "i"
+        numbers = distinct if kind in "iu" else np.arange(len(distinct))
+        return cls(codes, distinct, sizes, rgb(numbers))
+
+    @property
+    def count(self) -> int:
+        return len(self.labels)
+
+    def name(self, code: int) -> str:
+        return shorten(self.labels[code], 20)
+
+    def sample(self, most: int) -> np.ndarray:
+        """About `most` rows, ascending, among which no cluster is missing if they can hold all."""
+        rows = sample_rows(len(self.codes), most)
+        wanted = np.minimum(self.sizes, min(LEAST_SAMPLED, most // self.count))
+        short = np.bincount(self.codes[rows], minlength=self.count) < wanted
+        candidates = np.flatnonzero(short[self.codes])
+        candidates = candidates[np.argsort(self.codes[candidates], kind="stable")]
+        codes = self.codes[candidates]
+        rank = np.arange(len(codes)) - np.searchsorted(codes, codes)
+        return np.union1d(rows[~short[self.codes[rows]]], candidates[rank < wanted[codes]])
+
+    def centres(self, centers: Any, n_features: int) -> np.ndarray:
+        """The row of `centers` for each cluster: by its number, or else in sorted order."""
+        centres = host_matrix(centers, "centers")
+        if centres.shape[1] != n_features:
+            raise ValueError(f"centers has {centres.shape[1]} features, but X has {n_features}")
+        numbered = self.labels.dtype.kind in "iu"
+        if numbered and self.labels[0] >= 0 and self.labels[-1] < len(centres):
+            return centres[self.labels]
+        if len(centres) != self.count:
+            raise ValueError(f"there are {len(centres)} centers for {self.count} clusters")
+        return centres
+
+    def add_legend(self, ax: Axes) -> None:
+        if self.count <= MOST_KEYS:
+            texts = [f"{self.name(code)}  ({size:,})" for code, size in enumerate(self.sizes)]
+            canvas.legend(ax, list(map(canvas.swatch, self.colours)), texts, "cluster (rows)")
+
+
+def renumbering(numbering: Any, n_clusters: int) -> np.ndarray:
+    """The number under which each of a model's labels is shown."""
+    if numbering is None:
+        return np.arange(n_clusters)
+    numbers = host_array(numbering, "numbering")
+    if numbers.shape != (n_clusters,) or numbers.dtype.kind not in "iu":
+        raise ValueError(f"numbering must hold one integer for each of {n_clusters} clusters")
+    return numbers
+
+
+def fitted(model: Any, attribute: str, example: str) -> np.ndarray:
+    """A model's fitted array, on the host."""
+    if not hasattr(model, attribute):
+        raise ValueError(
+            f"this {type(model).__name__} has no {attribute}; pass a fitted model such as {example}"
+        )
+    return host_array(getattr(model, attribute), attribute)

@@ -1,0 +1,185 @@
+"""Clusters in two dimensions: plain, with decision regions, and with mixture ellipses."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Ellipse
+
+from gpuclust.plot import canvas
+from gpuclust.plot.dots import MOST_BADGES, View, draw_centres, draw_rows
+from gpuclust.plot.groups import Groups, fitted, host_array, host_matrix, renumbering
+from gpuclust.plot.palette import rgb
+from gpuclust.plot.plane import BLOCK_VALUES, Plane
+from gpuclust.plot.tags import NameTags
+from gpuclust.plot.text import MOST_NAMED, column_names, row_names
+
+#: The grid of a region map has this many cells at most, and costs at most this many distance terms.
+REGION_CELLS, REGION_TERMS = 500_000, 2e10
+#: How much of its cluster's colour a region has.
+REGION_TINT = 0.16
+#: The height over the width of a map stays within these.
+SLOPES = (0.45, 0.8)
+
+
+class Map(NamedTuple):
+    ax: Axes
+    plane: Plane
+    view: View
+    note: str
+
+
+def clusters(
+    X: Any,
+    labels: Any,
+    *,
+    centers: Any = None,
+    names: Sequence[Any] | None = None,
+    feature_names: Sequence[Any] | None = None,
+    ax: canvas.Target = None,
+) -> Axes:
+    """The rows in their clusters' colours, on two principal components if there are more features.
+
+    Parameters
+    ----------
+    X : array or data frame of shape (n_samples, n_features)
+    labels : array of shape (n_samples,)
+    centers : array of shape (n_clusters, n_features), optional
+    names : sequence of length n_samples, optional
+        Written beside the dots of up to 60 rows, where there is room. Defaults to a frame's index.
+    feature_names : sequence of length n_features, optional
+        Defaults to a frame's columns.
+    """
+    drawn = _draw_map(X, labels, centers, names, feature_names, ax)
+    canvas.note(drawn.ax, drawn.note)
+    return drawn.ax
+
+
+def regions(
+    model: Any,
+    X: Any,
+    *,
+    numbering: Any = None,
+    names: Sequence[Any] | None = None,
+    feature_names: Sequence[Any] | None = None,
+    ax: canvas.Target = None,
+) -> Axes:
+    """`clusters`, over a map of where a model with centres would put a new row.
+
+    `numbering[j]` is the number, and so the colour, under which the model's label j is shown.
+    """
+    centres = fitted(model, "cluster_centers_", "KMeans")
+    numbers = renumbering(numbering, len(centres))
+    labels = numbers[host_array(model.predict(X), "labels")]
+    ax, plane, view, note = _draw_map(
+        X, labels, centres[np.argsort(numbers)], names, feature_names, ax
+    )
+    n_cells = np.clip(REGION_TERMS / centres.size, 10_000, REGION_CELLS)
+    side = 2 * int(np.sqrt(min(n_cells, 50 * REGION_CELLS / plane.n_features)) / 2)
+    across, up = (np.linspace(*ends, 2 * side + 1)[1::2] for ends in (view[:2], view[2:]))
+    grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
+    blocks = np.array_split(grid, len(grid) * plane.n_features // (8 * BLOCK_VALUES) + 1)
+    owner = np.concatenate([_predict(model, plane.lift(block)) for block in blocks])
+    owner = owner.reshape(side, side)
+    image = (1 - REGION_TINT * (1 - rgb(numbers)))[owner]
+    border = np.diff(owner, axis=0, append=owner[-1:]) | np.diff(owner, append=owner[:, -1:])
+    image[border != 0] = 0.5
+    ax.imshow(image, extent=view, origin="lower", aspect=ax.get_aspect(), zorder=0)
+    off_plane = "Regions are those within this plane; a row off it may belong to another."
+    canvas.note(ax, note, off_plane if plane.n_features > 2 else "")
+    return ax
+
+
+def _predict(model: Any, rows: np.ndarray) -> np.ndarray:
+    columns = getattr(model, "feature_names_in_", None)
+    return model.predict(rows if columns is None else pd.DataFrame(rows, columns=columns))
+
+
+def ellipses(
+    model: Any,
+    X: Any,
+    *,
+    labels: Any = None,
+    numbering: Any = None,
+    names: Sequence[Any] | None = None,
+    feature_names: Sequence[Any] | None = None,
+    ax: canvas.Target = None,
+) -> Axes:
+    """`clusters`, with each component of a Gaussian mixture at one and two standard deviations.
+
+    `numbering` is as in `regions`. `labels`, in that numbering, saves predicting them again.
+    """
+    means = fitted(model, "means_", "GaussianMixture")
+    covariances = fitted(model, "covariances_", "GaussianMixture")
+    numbers = renumbering(numbering, len(means))
+    if labels is None:
+        labels = numbers[host_array(model.predict(X), "labels")]
+    drawn = _draw_map(X, labels, means[np.argsort(numbers)], names, feature_names, ax)
+    radii = (1, 2) if len(means) <= MOST_BADGES else (1,)
+    for j, (middle, colour) in enumerate(
+        zip(drawn.plane.project(means), rgb(numbers), strict=True)
+    ):
+        covariance = covariances if model.covariance_type == "tied" else covariances[j]
+        variances, directions = np.linalg.eigh(_in_plane(covariance, drawn.plane))
+        short, long = 2 * np.sqrt(variances.clip(0))
+        angle = np.degrees(np.arctan2(directions[1, 1], directions[0, 1]))
+        for radius in radii:
+            outline = Ellipse(middle, radius * long, radius * short, angle=angle, fill=False)
+            outline.set(edgecolor=0.65 * colour, linewidth=1.5 / radius, zorder=3, in_layout=False)
+            drawn.ax.add_patch(outline)
+    reach = "one and two standard deviations" if len(radii) == 2 else "one standard deviation"
+    canvas.note(drawn.ax, drawn.note, f"Ellipses lie at {reach}.")
+    return drawn.ax
+
+
+def _in_plane(covariance: np.ndarray, plane: Plane) -> np.ndarray:
+    """The 2 x 2 covariance in `plane`, from a matrix, its diagonal or one variance."""
+    directions = plane.directions
+    return (directions @ covariance if covariance.ndim == 2 else directions * covariance) @ (
+        directions.T
+    )
+
+
+def _draw_map(
+    X: Any,
+    labels: Any,
+    centers: Any,
+    names: Sequence[Any] | None,
+    feature_names: Sequence[Any] | None,
+    target: canvas.Target,
+) -> Map:
+    matrix = host_matrix(X)
+    n_rows, n_features = matrix.shape
+    groups, names = Groups.of(labels, n_rows), row_names(names, X, n_rows)
+    plane = Plane.of(matrix, column_names(feature_names, X, n_features))
+    points, centres = plane.project(matrix), np.empty((0, 2))
+    if centers is not None:
+        centres = plane.project(groups.centres(centers, n_features))
+    if n_features == 1:
+        points[:, 1] = np.random.default_rng(0).uniform(-1, 1, n_rows)
+    view = View.of(points, margin=0.09 if n_rows <= MOST_NAMED else 0.05)
+    named = names is not None and n_rows <= MOST_NAMED
+    # Names need all the room that there is.
+    true_to_scale = n_features > 1 and view.is_true_to_scale and not named
+    if true_to_scale:
+        view = view.widened(*SLOPES)
+    slope = view.slope if true_to_scale else 0.65 if n_features > 1 else 0.3
+    ax = canvas.open_axes(target, height=0.9 + 5.6 * slope)
+    view.apply(ax, true_to_scale)
+    ax.set(xlabel=plane.titles[0], ylabel=plane.titles[1])
+    note = draw_rows(ax, points, groups, view)
+    if n_features == 1:
+        ax.set_yticks([])
+        ax.spines["left"].set_visible(False)
+        note += " Rows are spread upwards at random."
+    if len(centres) and n_rows <= MOST_NAMED:  # where a badge would hide a row that matters
+        ax.scatter(*centres.T, s=130, c=groups.colours, marker="+", linewidths=1.3, zorder=1.5)
+        note += " Crosses mark the centres."
+    elif len(centres):
+        draw_centres(ax, centres, groups.colours, list(map(groups.name, range(groups.count))))
+    if names is not None and named:
+        ax.add_artist(NameTags(ax, points, names, centres))
+    groups.add_legend(ax)
+    return Map(ax, plane, view, note.strip())

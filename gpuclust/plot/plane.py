@@ -1,0 +1,77 @@
+"""The flat view of rows that have any number of features."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.decomposition import PCA
+
+from gpuclust.plot.groups import sample_rows
+from gpuclust.plot.text import wrap
+
+#: The principal components of a sample with this many values are close enough for a picture.
+SAMPLE_VALUES = 2**21
+#: Rows are centred in float64 this many values at a time.
+BLOCK_VALUES = 2**17
+#: The bulk of the rows lies between this quantile and its mirror image.
+BULK_QUANTILE = 0.005
+#: A row this many widths of the bulk away from it would squash the rest, and is left out of view.
+FENCE = 4
+
+
+class Plane(NamedTuple):
+    origin: np.ndarray
+    directions: np.ndarray  #: two rows, each of unit length or zero
+    titles: tuple[str, str]
+
+    @classmethod
+    def of(cls, X: np.ndarray, feature_names: Sequence[str]) -> "Plane":
+        """The features themselves if there are two at most, or else two principal components."""
+        n_rows, n_features = X.shape
+        if n_features <= 2:
+            first, second = (wrap(name, 56) for name in [*feature_names, ""][:2])
+            return cls(np.zeros(n_features), np.eye(2, n_features), (first, second))
+        sample = X[sample_rows(n_rows, max(SAMPLE_VALUES // n_features, 500))].astype(np.float64)
+        radii = np.abs(sample - np.median(sample[:1000], axis=0)).max(axis=1)
+        if (bulk := np.quantile(radii, 1 - BULK_QUANTILE, method="higher")) == 0:
+            bulk = radii.max()
+        sample = sample[radii <= 2 * FENCE * bulk]
+        origin, directions, shares = sample.mean(axis=0), np.eye(2, n_features), np.zeros(2)
+        if np.ptp(sample, axis=0).any():
+            pca = PCA(2, random_state=0).fit((sample - origin) / bulk)
+            directions, shares = pca.components_, pca.explained_variance_ratio_
+        first, second = (
+            f"principal component {j + 1} ({share:.0%} of variance)"
+            for j, share in enumerate(shares)
+        )
+        return cls(origin, directions, (first, second))
+
+    @property
+    def n_features(self) -> int:
+        return len(self.origin)
+
+    def project(self, X: np.ndarray) -> np.ndarray:
+        points = np.empty((len(X), 2))
+        step = max(BLOCK_VALUES // self.n_features, 1)
+        for start in range(0, len(X), step):
+            points[start : start + step] = (
+                X[start : start + step] - self.origin
+            ) @ self.directions.T
+        return points
+
+    def lift(self, points: np.ndarray) -> np.ndarray:
+        """The rows that lie in the plane at `points`."""
+        return self.origin + points @ self.directions
+
+
+def limits(values: np.ndarray, margin: float = 0.05) -> tuple[float, float]:
+    """The range in which to show `values`: all but far outliers, and a margin."""
+    sample = values[sample_rows(len(values), 20_000)]
+    low = np.quantile(sample, BULK_QUANTILE, method="lower")
+    high = np.quantile(sample, 1 - BULK_QUANTILE, method="higher")
+    if high > low:
+        reach = FENCE * (high - low)
+        values = values[(values >= low - reach) & (values <= high + reach)]
+    low, high = float(values.min()), float(values.max())
+    pad = max(margin * (high - low), 1e-11 * abs(high)) if high > low else abs(high) / 2 or 1
+    return low - pad, high + pad

@@ -1,0 +1,75 @@
+"""Names beside their dots, placed so that none covers another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.transforms import IdentityTransform
+
+from gpuclust.plot.palette import INK, MUTED
+from gpuclust.plot.text import LITERAL, shorten
+
+#: The sides of a dot, best first, and the distances in points at which each is tried.
+SIDES = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (1, -1), (-1, 1), (-1, -1)])
+REACHES = np.array([5.5, 14, 24, 36, 50])
+#: How much room a dot or a centre keeps, in points.
+CLEARANCE = 3.5
+ACROSS, UP = ("center", "left", "right"), ("center", "bottom", "top")
+
+
+class NameTags(Artist):
+    """A name that has to stand off gets a line to its dot, and one without room is left out.
+
+    Places are chosen on each drawing, when the size of the axes is known, so zooming in shows more.
+    """
+
+    def __init__(
+        self, ax: Axes, points: np.ndarray, names: Sequence[Any], centres: np.ndarray
+    ) -> None:
+        super().__init__()
+        self.set(zorder=1.2, in_layout=False)  # before the names, and under the dots
+        self._ax, self._points, self._centres = ax, points, centres
+        look = {"color": INK, "fontsize": 7.5, "zorder": 5, "in_layout": False, **LITERAL}
+        self._tags = [
+            ax.annotate(shorten(name), point, (0, 0), textcoords="offset points", **look)
+            for point, name in zip(points, names, strict=True)
+        ]
+
+    def draw(self, renderer: Any) -> None:
+        pixels = renderer.points_to_pixels(1)
+        dots = self._ax.transData.transform(np.vstack([self._points, self._centres]))
+        taken = np.hstack([dots - CLEARANCE * pixels, dots + CLEARANCE * pixels])
+        waiting = {}
+        for index, tag in enumerate(self._tags):
+            tag.set_visible(True)
+            if self._ax.bbox.contains(*dots[index]):
+                waiting[index] = tag.get_window_extent(renderer).size
+            tag.set_visible(False)
+        # Every name tries the near places before any takes a far one.
+        for reach in REACHES:
+            offsets = reach * SIDES / np.hypot(*SIDES.T)[:, None]
+            for index, size in list(waiting.items()):
+                anchors = dots[index] + pixels * offsets
+                corners = anchors + (SIDES - 1) * size / 2
+                boxes = np.hstack([corners, corners + size])
+                if not len(free := np.flatnonzero(self._are_free(boxes, taken))):
+                    continue
+                side, (right, up) = free[0], SIDES[free[0]]
+                self._tags[index].set(
+                    visible=True, position=offsets[side], ha=ACROSS[right], va=UP[up]
+                )
+                taken = np.vstack([taken, boxes[side]])
+                del waiting[index]
+                if reach > REACHES[0]:
+                    line = Line2D(*np.transpose([dots[index], anchors[side]]), color=MUTED)
+                    line.set(linewidth=0.5, transform=IdentityTransform())
+                    line.draw(renderer)
+
+    def _are_free(self, boxes: np.ndarray, taken: np.ndarray) -> np.ndarray:
+        """Boxes are rows of left, bottom, right and top."""
+        low, high, room = boxes[:, None, :2], boxes[:, None, 2:], self._ax.bbox
+        overlaps = ((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=2).any(axis=1)
+        return ~overlaps & ((low >= room.p0) & (high <= room.p1)).all(axis=(1, 2))
