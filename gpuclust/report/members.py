@@ -1,0 +1,111 @@
+"""The rows that stand for each cluster: the typical ones, and those on its border."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.graphs.distances import pairwise_distances
+from gpuclust.plot.groups import Groups
+from gpuclust.tables.result import Clustering
+
+#: Methods that give a row to the nearest centre, so that the next nearest is its rival.
+CENTRE_METHODS = ("kmeans", "minibatch", "bisecting", "fuzzy")
+MOST_EXAMPLES = 5
+#: Borderline rows are sought among as many as take this many distance terms, or table cells.
+SEARCH_TERMS, SEARCH_CELLS = 2e9, 2e7
+BLOCK_CELLS = 2**20
+
+
+class Examples(NamedTuple):
+    """Positions among the clustered rows, the most telling first."""
+
+    typical: np.ndarray
+    borderline: np.ndarray
+    rivals: np.ndarray  #: for each borderline row, the cluster that it nearly joined
+
+
+class Doubt(NamedTuple):
+    """How firmly some rows belong to their clusters."""
+
+    rows: np.ndarray
+    firmness: np.ndarray
+    rule: str  #: in words, to follow "Borderline members"
+
+
+def doubt(result: Clustering) -> Doubt | None:
+    """By the measure that suits the method. None where there is no other cluster to join."""
+    if result.n_clusters == 1:
+        return None
+    if result.confidence is not None:
+        rows = np.arange(len(result.labels))
+        return Doubt(rows, result.confidence, "have the lowest confidence")
+    if result.method in CENTRE_METHODS:
+        return _by_centres(result)
+    if (silhouette := result.silhouette) is None:
+        return None
+    return Doubt(silhouette.rows, silhouette.values, "have the lowest silhouettes")
+
+
+def examples(result: Clustering, found: Doubt | None, cluster: int) -> Examples:
+    """Typical and borderline rows. No row is both."""
+    members = np.flatnonzero(result.labels == cluster)
+    count = min(MOST_EXAMPLES, max(len(members) // 3, 1))
+    typical = members[_lowest(result.distances[members], count)]
+    if found is None:
+        return Examples(typical, members[:0], members[:0])
+    own = np.flatnonzero(result.labels[found.rows] == cluster)
+    weakest = found.rows[own[_lowest(found.firmness[own], 2 * count)]]
+    borderline = weakest[~np.isin(weakest, typical)][:count]
+    if not len(borderline):
+        return Examples(typical, borderline, borderline)
+    remoteness = _remoteness(result, borderline)
+    remoteness[:, cluster] = np.inf
+    return Examples(typical, borderline, remoteness.argmin(axis=1))
+
+
+def _lowest(values: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the lowest values, ascending; a tie goes to the earlier one."""
+    if len(values) <= count:
+        return np.argsort(values, kind="stable")
+    candidates = np.flatnonzero(values <= np.partition(values, count)[count])
+    return candidates[np.argsort(values[candidates], kind="stable")[:count]]
+
+
+def _to_centres(result: Clustering, rows: np.ndarray) -> np.ndarray:
+    return pairwise_distances(result.features[rows], result.centres, result.metric, device="cpu")
+
+
+def _by_centres(result: Clustering) -> Doubt:
+    """Firmness is the share by which a row's own centre is nearer than the next."""
+    (n_rows, n_features), n_clusters = result.features.shape, result.n_clusters
+    most = int(min(SEARCH_TERMS / n_features, SEARCH_CELLS) / n_clusters) + 1
+    rows = Groups.of(result.labels, n_rows).sample(most)
+    parts = []
+    for block in np.array_split(rows, len(rows) * (n_clusters + n_features) // BLOCK_CELLS + 1):
+        table, cells = _to_centres(result, block), (np.arange(len(block)), result.labels[block])
+        own = table[cells]
+        table[cells] = np.inf
+        other = table.min(axis=1)
+        parts.append(1 - np.divide(own, other, out=np.ones_like(own), where=other > 0))
+    return Doubt(rows, np.concatenate(parts), "lie nearest to midway between two centres")
+
+
+def _remoteness(result: Clustering, rows: np.ndarray) -> np.ndarray:
+    """How far each of a few rows is from each cluster, by the measure of `doubt`."""
+    if result.method == "gmm":
+        shares = result.estimator.predict_proba(result.features[rows])
+        shares = shares[:, np.argsort(result.numbering)[: result.n_clusters]]
+        # Where the other shares underflow to zero, the nearest mean decides.
+        return np.lexsort((_to_centres(result, rows), -shares)).argsort(axis=1).astype(float)
+    if result.method in CENTRE_METHODS or result.silhouette is None:
+        return _to_centres(result, rows)
+    scored = result.silhouette.rows
+    if result.metric == "precomputed":
+        table = result.features[np.ix_(rows, scored)]
+    else:
+        pair = result.features[rows], result.features[scored]
+        table = pairwise_distances(*pair, result.metric, device="cpu")
+    labels = result.labels[scored]
+    counts = np.bincount(labels, minlength=result.n_clusters)
+    sums = np.array([np.bincount(labels, line, result.n_clusters) for line in table])
+    return np.where(counts > 0, sums / np.maximum(counts, 1), np.inf)

@@ -1,0 +1,158 @@
+"""The pictures that suit a result, as images to embed."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.preprocessing import normalize
+
+from gpuclust import plot
+from gpuclust.plot.text import MOST_NAMED
+from gpuclust.report.members import CENTRE_METHODS
+from gpuclust.tables.result import Clustering
+
+#: Text stays text in the image, so that the browser's fonts show any script.
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpuclust"}
+#: For the parts that are pixels.
+DOTS_PER_INCH = 160
+PIXELS_PER_INCH = 112
+#: The table above the picture of profiles holds the rest.
+PROFILE_FEATURES = 8
+#: The mean of a curved cluster may lie outside it, or inside another.
+SHAPE_METHODS = ("spectral", "single")
+
+
+class Plan(NamedTuple):
+    section: str
+    title: str
+    caption: str
+    draw: Callable[..., Any]  #: takes `ax`
+
+
+class Picture(NamedTuple):
+    section: str
+    title: str
+    caption: str
+    address: str  #: a data URL
+    width: int
+    height: int
+
+
+def pictures(result: Clustering) -> list[Picture]:
+    names = result.names() if len(result.labels) <= MOST_NAMED else None
+    plans = [*_overview(result, names), *_method(result, names), *_separation(result, names)]
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return [_draw(plan) for plan in plans]
+
+
+def _draw(plan: Plan) -> Picture:
+    figure, svg = Figure(), io.BytesIO()
+    plan.draw(ax=figure)
+    figure.savefig(svg, format="svg", dpi=DOTS_PER_INCH, metadata={"Date": None, "Creator": None})
+    address = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode("ascii")
+    width, height = (round(PIXELS_PER_INCH * side) for side in figure.get_size_inches())
+    return Picture(plan.section, plan.title, plan.caption, address, width, height)
+
+
+def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
+    if result.metric == "precomputed":
+        return
+    caption = "Each row in its cluster's colour."
+    if result.features.shape[1] > 2:
+        caption += (
+            " The features are flattened onto the two directions in which the rows vary most, so"
+            " clusters that overlap here may lie apart in another direction."
+        )
+    yield Plan("overview", "Map of the clusters", caption, partial(_map(result), names=names))
+    yield Plan(
+        "profiles",
+        "Centres and spreads",
+        "Where the bars of two clusters do not overlap, the feature tells them apart.",
+        partial(plot.profiles, result.values, result.labels, max_features=PROFILE_FEATURES),
+    )
+
+
+def _map(result: Clustering) -> Callable[..., Any]:
+    features, columns = result.features, list(result.values.columns)
+    flat, scaled = features.shape[1] <= 2, result.scale != "none"
+    on_model: dict[str, Any] = {
+        "numbering": result.numbering,
+        "feature_names": [f"{name} (scaled)" for name in columns] if scaled else columns,
+    }
+    if result.method == "gmm":
+        return partial(plot.ellipses, result.estimator, features, labels=result.labels, **on_model)
+    as_fitted = features.shape[1] == 2 and not scaled and result.metric == "euclidean"
+    if result.method in CENTRE_METHODS and as_fitted:
+        return partial(plot.regions, result.estimator, features, **on_model)
+    centres = result.centres
+    if flat:
+        features, centres = result.values.to_numpy(), result.profiles.to_numpy()
+    elif result.metric in ("cosine", "correlation"):
+        features, centres = (_directions(rows, result.metric) for rows in (features, centres))
+    centres = None if result.method in SHAPE_METHODS else centres
+    return partial(plot.clusters, features, result.labels, centers=centres, feature_names=columns)
+
+
+def _directions(rows: Any, metric: str) -> np.ndarray:
+    """Rows as `metric` sees them."""
+    return normalize(rows - rows.mean(axis=1, keepdims=True) if metric == "correlation" else rows)
+
+
+def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
+    model = result.estimator
+    if result.sweep is not None:
+        yield Plan(
+            "method",
+            "Scores for each number of clusters",
+            " ".join(["The dashed lines mark the elbow and the pick.", *result.sweep.notes]),
+            partial(plot.scores, result.sweep),
+        )
+    if len(getattr(model, "linkage_matrix_", ())):
+        yield Plan(
+            "method",
+            "Dendrogram",
+            "The further right two branches join, the more they differ. A long stretch without"
+            " a join is a good place to cut.",
+            partial(plot.dendrogram, model, names=names, numbering=result.numbering),
+        )
+    if len(getattr(model, "eigenvalues_", ())) > 1:
+        yield Plan(
+            "method",
+            "Eigenvalues of the graph",
+            "A graph with k clear clusters has k eigenvalues near zero, and then a jump.",
+            partial(plot.eigengap, model),
+        )
+
+
+def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
+    X, labels = result.features, result.labels
+    if (silhouette := result.silhouette) is not None:
+        caption = "A row near 1 lies well inside its cluster; below 0 it is nearer to another."
+        if silhouette.sampled:
+            caption += f" Scored on a sample of {len(silhouette.rows):,} rows."
+        scored = silhouette.values, labels[silhouette.rows]
+        yield Plan(
+            "separation", "Silhouettes", caption, partial(plot.silhouettes, *scored, names=names)
+        )
+    if result.n_clusters > 1 and result.method in CENTRE_METHODS:
+        yield Plan(
+            "separation",
+            "Distances to the centres",
+            "The wider the gap between a row's first two dots, the surer its cluster.",
+            partial(plot.distances, X, labels, result.centres, metric=result.metric, names=names),
+        )
+    if len(labels) > 1:
+        yield Plan(
+            "overview" if result.metric == "precomputed" else "separation",
+            "Similarity of the rows",
+            "Each pair of rows, sorted by cluster. Tight clusters are dark squares on the diagonal;"
+            " a dark patch off it shows two clusters that are alike.",
+            partial(plot.similarity, X, labels, metric=result.metric, names=names),
+        )
