@@ -13,6 +13,17 @@ CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 _emulated = []
 
 
+def pytest_collection_modifyitems(items):
+    """Without a card, skip its tests with one line for all of them."""
+    try:
+        backends.cuda_backend()
+    except backends.DeviceError:
+        if not os.environ.get("GPUCLUST_NEED_GPU"):
+            for item in items:
+                if item.get_closest_marker("gpu"):
+                    item.add_marker(pytest.mark.skip("needs a GPU; see gpuclust info"))
+
+
 def need(missing):
     """Skip for want of a compiler, unless this run has promised to have them all."""
     if missing:
@@ -26,9 +37,7 @@ def _open(kind, monkeypatch):
         try:
             return backends.cuda_backend()
         except backends.DeviceError as error:
-            (pytest.fail if os.environ.get("GPUCLUST_NEED_GPU") else pytest.skip)(
-                f"no GPU: {error}"
-            )
+            pytest.fail(f"no GPU: {error}")
     need(emulator.missing())
     if not _emulated:
         _emulated.append(CudaBackend(emulator.EmulatedDriver()))

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The GPU extra that the NVIDIA driver supports, if there is a card.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]*\)\..*/\1/p')
+GPU := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda12))
+
+# The GPU targets install nothing, so that they work without a network.
+READY := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+
+.PHONY: demo test test-large test-gpu lint bench bench-gpu
+
+demo: $(VENV)/.base
+	$(BIN)/gpuclust demo
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+test-large: $(VENV)/.test
+	$(BIN)/python -m pytest -q -m large
+
+test-gpu:
+	GPUCLUST_NEED_GPU=1 $(READY) -m pytest -q -m gpu tests
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m bench
+
+bench-gpu:
+	$(READY) -m bench --device cuda
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".$(if $(GPU),[$(GPU)])"
+	touch $@
+
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*,$(or $(GPU),nvrtc)]"
+	touch $@

@@ -1,0 +1,58 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from gpuclust import DeviceError, KMeans, backends
+from gpuclust.backends import select_backend
+from gpuclust.backends.cuda import driver
+
+X = np.zeros((1000, 8), np.float32)
+
+
+def test_auto_uses_the_gpu_only_where_it_pays(gpu):
+    assert select_backend("auto", X, terms=1e6).name == "cpu"
+    assert select_backend("auto", X, terms=1e11).name == gpu.name
+    assert select_backend("auto", gpu.to_device(X), terms=1).name == gpu.name
+    assert select_backend("auto", X, terms=1e11, extra_bytes=2**50).name == "cpu"
+
+
+def test_auto_is_the_cpu_without_a_card(monkeypatch):
+    monkeypatch.setattr(backends, "_probe", lambda *_: "no card")
+    assert select_backend("auto", X, terms=1e15).name == "cpu"
+
+
+def test_the_environment_overrides_auto_alone(gpu, monkeypatch):
+    monkeypatch.setenv("GPUCLUST_DEVICE", "cuda")
+    assert select_backend("auto").name == gpu.name
+    assert select_backend("cpu").name == "cpu"
+    monkeypatch.setenv("GPUCLUST_DEVICE", "tpu")
+    with pytest.raises(ValueError, match="GPUCLUST_DEVICE must be"):
+        select_backend("auto")
+
+
+def test_a_missing_library_is_named_with_its_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(DeviceError, match=r"needs CuPy.*pip install.*cuda13"):
+        driver.open_driver(0)
+
+
+def test_a_card_that_is_not_there_is_an_error():
+    with pytest.raises(DeviceError):
+        KMeans(2, device="cuda:99").fit(X)
+
+
+@pytest.mark.gpu
+def test_a_fit_loads_neither_cublas_nor_cusparse():
+    script = """
+import numpy, psutil, gpuclust
+X = numpy.random.default_rng(0).random((3000, 40))
+for name in "KMeans", "GaussianMixture", "SpectralClustering", "AgglomerativeClustering":
+    getattr(gpuclust, name)(3, device="cuda").fit(X)
+print(*(region.path for region in psutil.Process().memory_maps()))
+"""
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
+    assert b"nvrtc" in loaded or b"libcuda" in loaded
+    assert b"libcublas" not in loaded
+    assert b"libcusparse" not in loaded
