@@ -103,9 +103,15 @@ def cut(Z: np.ndarray, stop: Stop) -> np.ndarray:
         node_heights = np.concatenate([np.zeros(n_rows), heights])
         if (node_heights[children] > heights[:, None]).any():  # scikit-learn's rule for inversions
             kept = np.arange(len(Z)) < np.count_nonzero(kept)
-    labels = np.empty(n_rows, np.int32)
-    _label_leaves(children, kept, np.arange(2 * n_rows - 1), np.full(2 * n_rows - 1, -1), labels)
-    return labels
+    return flatten(children, kept)[0]
+
+
+def flatten(children: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's label when only the `kept` merges are made, and the node atop its cluster."""
+    n_rows = len(kept) + 1
+    labels, tops = np.empty(n_rows, np.int32), np.arange(2 * n_rows - 1)
+    _label_leaves(children, kept, tops, np.full(len(tops), -1), labels)
+    return labels, tops[:n_rows]
 
 
 @kernel

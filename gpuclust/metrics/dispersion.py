@@ -27,12 +27,12 @@ class Scatter(NamedTuple):
 
 def scatter(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = False) -> Scatter:
     """For int32 `codes` below `n_clusters`. With `unit`, the means have unit length."""
-    backend, means = rows.backend, _means(rows, codes, n_clusters, unit)
+    backend, means = rows.backend, cluster_means(rows, codes, n_clusters, unit)
     squares = backend.own_distances(dataclasses.replace(rows.points, dtype=FLOAT64), means, codes)
     return Scatter(means, squares, backend.exact_total(squares, rows.weights))
 
 
-def _means(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = False) -> Array:
+def cluster_means(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = False) -> Array:
     backend = rows.backend
     sums = backend.exact_sums(rows.points, rows.weights, codes, n_clusters, rows.grid)
     fallback = backend.xp.zeros((n_clusters, rows.n_features), FLOAT64)
@@ -125,7 +125,7 @@ def davies_bouldin_score(X: Any, labels: Any, *, device: str = "auto") -> float:
         backend, xp, k = rows.backend, rows.backend.xp, len(encoded.classes)
         check_label_count(k, rows.n_rows, "the Davies-Bouldin score")
         lengths = ArrayRows(backend, Points.of(xp.sqrt(found.squares)[:, None]))
-        radii, means = _means(lengths, encoded.codes, k)[:, 0], Points.of(found.means)
+        radii, means = cluster_means(lengths, encoded.codes, k)[:, 0], Points.of(found.means)
         worst, step = xp.empty(k, FLOAT64), max(1, TABLE_SIZE // k)
         for start in range(0, k, step):
             block = slice(start, start + step)

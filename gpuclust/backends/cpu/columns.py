@@ -1,0 +1,61 @@
+"""Running sums down the columns of a table. Reading the table is the limit."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for
+from gpuclust.jit import kernel
+
+STRIP = 1024  # columns whose sums stay in the first-level cache
+
+
+def fold_rows(table: np.ndarray, sums: np.ndarray, largest: np.ndarray) -> None:
+    parallel_for(_fold_rows, len(sums), len(table), table, sums, largest)
+
+
+@kernel
+def _fold_rows(start: int, stop: int, table: Any, all_sums: Any, all_largest: Any) -> None:
+    for first in range(start, stop, STRIP):
+        sums = simd.advance(simd.pointer(all_sums), first)
+        largest = simd.advance(simd.pointer(all_largest), first)
+        for step in range(len(table)):
+            row = simd.advance(simd.pointer(table), step * table.shape[1] + first)
+            for i in range(min(STRIP, stop - first)):
+                value = np.float64(row[i])
+                sums[i] += value
+                largest[i] = simd.maximum(value, largest[i])
+
+
+def first_upset(table: np.ndarray, sums: np.ndarray, totals: np.ndarray, plan: np.ndarray) -> int:
+    running = sums.copy()
+
+    def worker(chunks: Chunks) -> int:
+        found = len(table)
+        for start, stop in chunks:
+            found = _first_upset(start, stop, table, running, totals, plan, found)
+        return found
+
+    return min(parallel(worker, len(sums), len(table)))
+
+
+@kernel
+def _first_upset(
+    start: int, stop: int, table: Any, running: Any, all_totals: Any, plan: Any, found: int
+) -> int:
+    for first in range(start, stop, STRIP):
+        sums = simd.advance(simd.pointer(running), first)
+        totals = simd.advance(simd.pointer(all_totals), first)
+        for step in range(found):
+            row = simd.advance(simd.pointer(table), step * table.shape[1] + first)
+            a, b, planned = plan[step, 0], plan[step, 1], plan[step, 2]
+            column, upsets = np.int64(plan[step, 3]) - first, 0
+            for i in range(min(STRIP, stop - first)):
+                gain = (totals[i] - sums[i]) * a - sums[i] * b
+                upsets += (gain > planned) | ((gain == planned) & (i < column))
+                sums[i] += row[i]
+            if upsets:
+                found = step
+                break
+    return found

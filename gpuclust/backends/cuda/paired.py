@@ -1,0 +1,17 @@
+"""Distances between listed pairs of rows."""
+
+from gpuclust.backends.cuda.compiler import KernelFile
+from gpuclust.backends.cuda.launch import Gpu
+from gpuclust.backends.records import Array, Metric, Points
+
+PAIRED = KernelFile("paired")
+
+
+def paired_distances(
+    gpu: Gpu, points: Points, first: Array, second: Array, metric: Metric
+) -> Array:
+    out = gpu.xp.empty(len(first), points.dtype)
+    how = metric.norm, metric.finish, float(metric.parameter)
+    arguments = points, first, second, len(out), *how, out
+    gpu.launch(PAIRED.variant(out.itemsize), "paired_distances", gpu.blocks(len(out)), *arguments)
+    return out

@@ -1,0 +1,112 @@
+"""The `DivisiveClustering` estimator."""
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from gpuclust.backends import deliver, use_backend
+from gpuclust.backends.records import Norm
+from gpuclust.estimator import Estimator
+from gpuclust.graphs.distances import parse_metric, prepare_pair
+from gpuclust.graphs.precomputed import check_distances
+from gpuclust.hierarchy import splinter
+from gpuclust.hierarchy.cut import check_stop
+from gpuclust.hierarchy.pairs import pairs_of
+from gpuclust.hierarchy.topdown import divide
+from gpuclust.progress import Progress
+from gpuclust.rows.inputs import as_matrix
+
+#: A split compares all pairs of its rows. Past either limit, one split takes a CPU many minutes.
+MOST_ROWS, MOST_TERMS = 200_000, 4e12
+POWER_COST = 30  # a term of a general Minkowski distance, in plain terms
+
+
+class DivisiveClustering(ClusterMixin, Estimator):
+    """Kaufman and Rousseeuw's DIANA: split the cluster of largest diameter, again and again.
+
+    A split takes time quadratic in the cluster's rows, but no distance matrix is stored. More than
+    200,000 rows, or ``n_samples² · n_features`` above 4e12, are refused.
+
+    Parameters
+    ----------
+    n_clusters : int or None, default 2
+    distance_threshold : float, optional
+        Split until every cluster's diameter is below this. Needs ``n_clusters=None``.
+    metric : str, default "euclidean"
+        Any distance of `pairwise_distances`, or ``"precomputed"`` for a square distance matrix.
+    p : float, default 2
+        Minkowski's exponent.
+    verbose : bool, default False
+        Show the progress bar at once. Otherwise it appears on a terminal after two seconds.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+
+    Attributes
+    ----------
+    labels_ : int32 array of shape (n_samples,)
+        Clusters are numbered in the order of their first rows.
+    n_clusters_ : int
+    cluster_sizes_ : array of shape (n_clusters_,)
+    linkage_matrix_ : array of shape (n_clusters_ - 1, 4)
+        The splits as SciPy's linkage matrix, whose leaves are the clusters and whose heights are
+        diameters. ``cut_tree(linkage_matrix_, k)[labels_]`` is the answer for a smaller k.
+    device_ : str
+
+    Examples
+    --------
+    >>> model = DivisiveClustering(3).fit([[0], [1], [10], [14]])
+    >>> model.labels_, model.linkage_matrix_[:, 2]
+    (array([0, 0, 1, 2], dtype=int32), array([ 4., 14.]))
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | None = 2,
+        *,
+        distance_threshold: float | None = None,
+        metric: str = "euclidean",
+        p: float | None = None,
+        verbose: bool | int = 0,
+        device: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.distance_threshold = distance_threshold
+        self.metric = metric
+        self.p = p
+        self.verbose = verbose
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of `X`. `y` is ignored."""
+        matrix = as_matrix(X)
+        n_rows = len(matrix)
+        stop = check_stop(self.n_clusters, self.distance_threshold, n_rows)
+        metric = None if self.metric == "precomputed" else parse_metric(self.metric, self.p)
+        terms = n_rows**2 * (1 if metric is None else matrix.shape[1])
+        terms *= POWER_COST if metric and metric.norm == Norm.MINKOWSKI else 1
+        if n_rows > MOST_ROWS or terms > MOST_TERMS:
+            raise ValueError(
+                f"X has shape {matrix.shape}, too large for DivisiveClustering, which compares all "
+                f"pairs of rows (its limits are {MOST_ROWS:,} rows and {MOST_TERMS:g} distance "
+                "terms); use BisectingKMeans, or cluster a sample"
+            )
+        with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose) as progress:
+            if metric is None:
+                points = check_distances(backend, matrix)
+            else:
+                points = prepare_pair(backend, matrix, None, metric)[0]
+            pairs = pairs_of(backend, points, metric)
+            root = splinter.measure(pairs, np.arange(n_rows), progress)
+            split = functools.partial(splinter.split, pairs, progress=progress)
+            division = divide(root, split, stop)
+            self.labels_ = deliver(backend, backend.to_device(division.labels(np)), matrix)
+        self.n_clusters_, self.cluster_sizes_ = len(division.leaves), division.sizes
+        self.linkage_matrix_, self.device_ = division.linkage_matrix, backend.name
+        self._remember_columns(X, matrix)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        return tags

@@ -1,0 +1,210 @@
+"""Single, complete and average linkage along the edges of a graph, on the host.
+
+The shortest edge merges its two clusters. Where both had an edge to a third, those become one: the
+shorter, the longer, or their mean weighted by the two clusters' sizes. Other edges keep their
+lengths, so only the cluster with fewer edges is walked, and the whole costs O(E log E).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.graphs import heap
+from gpuclust.jit import helper, kernel
+
+WORK_PER_CALL = 2**21  # edges looked at between chances to see Ctrl-C
+GONE = -1
+
+# A loop's place between calls.
+N_MERGES, N_TAKEN, HEAP_SIZE = range(3)
+
+
+class Edges(NamedTuple):
+    """Distinct pairs of distinct nodes, as int64."""
+
+    first: np.ndarray
+    second: np.ndarray
+
+
+class _Adjacency(NamedTuple):
+    """Edge e has the halves 2e and 2e + 1. A cluster goes by the number of one of its nodes."""
+
+    ends: np.ndarray  #: each half's cluster, or `GONE`
+    links: np.ndarray  #: the next half at the same cluster
+    heads: np.ndarray  #: each cluster's first half
+    degrees: np.ndarray  #: how many halves it lists, among them some that are gone
+    buckets: np.ndarray  #: the first edge whose two clusters have a given hash
+    chains: np.ndarray  #: the next edge in the same bucket
+
+
+def merge_by_edges(
+    edges: Edges,
+    sizes: np.ndarray,
+    lengths: np.ndarray,
+    method: str,
+    progress: Callable[[str, float, float], None],
+) -> np.ndarray:
+    """The rows of a linkage matrix, until no edge is left. Ties go to the earlier edge."""
+    n, n_edges, order = len(sizes), len(lengths), _rising(lengths)
+    merges, place = np.empty((n - 1, 4)), np.zeros(3, np.int64)
+    ends = np.stack(edges, axis=1, dtype=np.int32).ravel()
+    tree = np.arange(n, dtype=np.int32), sizes.astype(np.float64), merges
+    lengths = lengths.astype(np.float64)
+    if method == "single":
+        return merges[: _kruskal(order, lengths, ends, np.arange(n, dtype=np.int32), tree)]
+    counts = 2 * n_edges, n, 2 << n_edges.bit_length(), n_edges
+    links, heads, buckets, chains = (np.full(count, GONE, np.int32) for count in counts)
+    adjacency = tuple(_Adjacency(ends, links, heads, np.zeros(n, np.int32), buckets, chains))
+    queue = order, lengths[order], np.empty(n_edges), np.empty(n_edges, np.int32)
+    _index_edges(adjacency)
+    while _merge(method == "average", lengths, adjacency, queue, tree, place):
+        progress("merging", place[N_MERGES], n - 1)
+    return merges[: place[N_MERGES]]
+
+
+def _rising(lengths: np.ndarray) -> np.ndarray:
+    """A stable argsort, by NumPy's far quicker plain sort of keys that end in the index.
+
+    Lengths order as their bits do. The few that share all the bits in the key are then nearly
+    sorted, which is the stable sort's best case.
+    """
+    wide, spare = lengths.astype(np.float64) + 0.0, len(lengths).bit_length()
+    keys = wide.view(np.int64) >> spare << spare | np.arange(len(wide))
+    keys.sort()
+    order = keys & ((1 << spare) - 1)
+    return order[np.argsort(wide[order], kind="stable")]
+
+
+@helper
+def _record(tree: Any, step: int, kept: int, lost: int, height: float) -> None:
+    nodes, sizes, merges = tree
+    sizes[kept] += sizes[lost]
+    merges[step, 0], merges[step, 1] = min(nodes[kept], nodes[lost]), max(nodes[kept], nodes[lost])
+    merges[step, 2], merges[step, 3] = height, sizes[kept]
+    nodes[kept] = len(nodes) + step
+
+
+@helper
+def find_root(parents: Any, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@kernel
+def _kruskal(order: Any, lengths: Any, ends: Any, parents: Any, tree: Any) -> int:
+    sizes, step = tree[1], 0
+    for edge in order:
+        kept, lost = find_root(parents, ends[2 * edge]), find_root(parents, ends[2 * edge + 1])
+        if kept != lost:
+            if sizes[kept] < sizes[lost]:
+                kept, lost = lost, kept
+            parents[lost] = kept
+            _record(tree, step, kept, lost, lengths[edge])
+            step += 1
+    return step
+
+
+@helper
+def _bucket(buckets: Any, a: int, b: int) -> int:
+    mixed = (np.int64(min(a, b)) << 32 | max(a, b)) * -0x61C8864680B583EB
+    return ((mixed ^ (mixed >> 32)) * -0x61C8864680B583EB >> 32) & (len(buckets) - 1)
+
+
+@helper
+def _list_half(adjacency: Any, half: int, cluster: int) -> None:
+    ends, links, heads, degrees, _, _ = adjacency
+    ends[half], links[half], heads[cluster] = cluster, heads[cluster], half
+    degrees[cluster] += 1
+
+
+@helper
+def _hash(adjacency: Any, edge: int) -> None:
+    ends, _, _, _, buckets, chains = adjacency
+    bucket = _bucket(buckets, ends[2 * edge], ends[2 * edge + 1])
+    chains[edge], buckets[bucket] = buckets[bucket], edge
+
+
+@helper
+def _unhash(adjacency: Any, edge: int) -> None:
+    ends, _, _, _, buckets, chains = adjacency
+    bucket = _bucket(buckets, ends[2 * edge], ends[2 * edge + 1])
+    before = buckets[bucket]
+    if before == edge:
+        buckets[bucket] = chains[edge]
+    else:
+        while chains[before] != edge:
+            before = chains[before]
+        chains[before] = chains[edge]
+
+
+@helper
+def _edge_between(adjacency: Any, a: int, b: int) -> int:
+    ends, _, _, _, buckets, chains = adjacency
+    edge = buckets[_bucket(buckets, a, b)]
+    while edge != GONE:
+        first, second = ends[2 * edge], ends[2 * edge + 1]
+        if (first == a and second == b) or (first == b and second == a):
+            break
+        edge = chains[edge]
+    return edge
+
+
+@kernel
+def _index_edges(adjacency: Any) -> None:
+    ends = adjacency[0]
+    for half in range(len(ends)):
+        _list_half(adjacency, half, ends[half])
+        if half & 1:
+            _hash(adjacency, half >> 1)
+
+
+@kernel
+def _merge(
+    is_average: bool, lengths: Any, adjacency: Any, queue: Any, tree: Any, place: Any
+) -> bool:
+    """Merge for a while, and say whether there is more to do.
+
+    Edges wait in their first order, or in a heap once their length has changed.
+    """
+    ends, links, heads, degrees, _, _ = adjacency
+    (order, first_lengths, keys, items), sizes = queue, tree[1]
+    step, taken, size, work = place[N_MERGES], place[N_TAKEN], place[HEAP_SIZE], 0
+    while work < WORK_PER_CALL and (size or taken < len(order)):
+        work += 1
+        if taken == len(order) or (
+            size and heap.comes_before(keys[0], items[0], first_lengths[taken], order[taken])
+        ):
+            height, edge = keys[0], np.int64(items[0])
+            size = heap.pop(keys, items, size)
+        else:
+            height, edge, taken = first_lengths[taken], order[taken], taken + 1
+        kept, lost = ends[2 * edge], ends[2 * edge + 1]
+        if kept == GONE or lengths[edge] != height:
+            continue
+        if degrees[kept] < degrees[lost]:
+            kept, lost = lost, kept
+        share, following = sizes[lost] / (sizes[kept] + sizes[lost]), heads[lost]
+        _record(tree, step, kept, lost, height)
+        step, work = step + 1, work + degrees[lost]
+        while following != GONE:
+            half, following = following, links[following]
+            edge, other = half >> 1, ends[half ^ 1]
+            if other == GONE:
+                continue
+            _unhash(adjacency, edge)
+            twin = GONE if other == kept else _edge_between(adjacency, kept, other)
+            if other != kept and twin == GONE:
+                _list_half(adjacency, half, kept)
+                _hash(adjacency, edge)
+                continue
+            ends[half] = ends[half ^ 1] = GONE
+            if twin != GONE:
+                old, new = lengths[twin], lengths[edge]
+                new = max(old + (new - old) * share, min(old, new)) if is_average else max(old, new)
+                if new != old:
+                    lengths[twin], size = new, heap.push(keys, items, size, new, twin)
+    place[N_MERGES], place[N_TAKEN], place[HEAP_SIZE] = step, taken, size
+    return work >= WORK_PER_CALL

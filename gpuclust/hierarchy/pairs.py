@@ -1,0 +1,82 @@
+"""Distances between rows chosen by number, whether from features or from a given matrix."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Array, Metric, Points
+from gpuclust.rows.inputs import natural_dtype
+
+
+class Pairs(Protocol):
+    """Row numbers are int64 on the host, and distances are on the back end."""
+
+    backend: Backend
+    n_rows: int
+
+    def paired(self, first: np.ndarray, second: np.ndarray) -> Array:
+        """From ``first[i]`` to ``second[i]``. There is at least one pair."""
+
+    def table(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> Array: ...
+
+    def among(self, rows: np.ndarray) -> "Pairs":
+        """Some of the rows, numbered afresh."""
+
+
+def pairs_of(backend: Backend, data: Any, metric: Metric | None) -> Pairs:
+    """From `Points` and their metric; or with None, from a checked square or condensed matrix."""
+    if metric is not None:
+        return _FeaturePairs(backend, data, metric)
+    matrix = backend.to_device(data.data if isinstance(data, Points) else data)
+    n_rows = len(matrix) if matrix.ndim == 2 else (1 + math.isqrt(1 + 8 * len(matrix))) // 2
+    return _MatrixPairs(backend, matrix, n_rows, backend.xp.arange(n_rows, dtype=np.int64))
+
+
+def _index(backend: Backend, rows: np.ndarray | slice) -> Any:
+    return rows if isinstance(rows, slice) else backend.to_device(rows)
+
+
+class _FeaturePairs:
+    def __init__(self, backend: Backend, points: Points, metric: Metric) -> None:
+        self.backend, self.n_rows = backend, len(points)
+        self._points, self._metric = points, metric
+
+    def paired(self, first: np.ndarray, second: np.ndarray) -> Array:
+        ends = map(self.backend.to_device, (first, second))
+        return self.backend.paired_distances(self._points, next(ends), next(ends), self._metric)
+
+    def table(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> Array:
+        down, across = (self._points[_index(self.backend, side)] for side in (rows, columns))
+        return self.backend.distances(down, across, self._metric)
+
+    def among(self, rows: np.ndarray) -> Pairs:
+        return _FeaturePairs(self.backend, self._points[self.backend.to_device(rows)], self._metric)
+
+
+class _MatrixPairs:
+    def __init__(self, backend: Backend, matrix: Array, side: int, members: Array) -> None:
+        self.backend, self.n_rows = backend, len(members)
+        self._matrix, self._side, self._members = matrix, side, members
+
+    def paired(self, first: np.ndarray, second: np.ndarray) -> Array:
+        return self._cells(self._at(first)[:, None], self._at(second)[:, None])[:, 0]
+
+    def table(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> Array:
+        return self._cells(self._at(rows)[:, None], self._at(columns)[None, :])
+
+    def among(self, rows: np.ndarray) -> Pairs:
+        return _MatrixPairs(self.backend, self._matrix, self._side, self._at(rows))
+
+    def _at(self, rows: np.ndarray | slice) -> Array:
+        return self._members[_index(self.backend, rows)]
+
+    def _cells(self, i: Array, j: Array) -> Array:
+        if self._matrix.ndim == 2:
+            cells = self._matrix[i, j]
+        else:
+            low, high = self.backend.xp.minimum(i, j), self.backend.xp.maximum(i, j)
+            cells = self._matrix[low * (2 * self._side - 3 - low) // 2 + high - 1]
+            cells[low == high] = 0
+        return self.backend.read(Points(cells, natural_dtype(cells.dtype)))
