@@ -1,5 +1,6 @@
 """Axes to draw on, and the furniture that all pictures share."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -71,10 +72,17 @@ def _style(ax: Axes) -> Axes:
     for axis in ax.xaxis, ax.yaxis:
         axis.label.set(color=INK, fontsize=NORMAL, **LITERAL)
         axis.get_offset_text().set(color=MUTED, fontsize=SMALL)
-        if isinstance(formatter := axis.get_major_formatter(), ScalarFormatter):
-            formatter.set_useOffset(False)
+        if type(axis.get_major_formatter()) is ScalarFormatter:
+            axis.set_major_formatter(formatter := _GroupedDigits(useOffset=False))
             formatter.set_powerlimits((-4, 8))
     return ax
+
+
+class _GroupedDigits(ScalarFormatter):
+    """Separates thousands from five digits on, which leaves years alone."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return re.sub(r"(?<![.\d])\d{5,}", lambda run: f"{int(run[0]):,}", super().__call__(x, pos))
 
 
 def frame(ax: Axes) -> None:

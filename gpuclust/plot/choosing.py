@@ -10,7 +10,6 @@ from gpuclust.estimator import check_integer
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import fitted, host_array, sampling_note
 from gpuclust.plot.palette import FAINT, INK, MUTED
-from gpuclust.plot.text import number
 
 #: The curves of a sweep, in the order of their panels.
 TITLES = {
@@ -103,8 +102,6 @@ def _curve(ax: Axes, ks: np.ndarray, values: np.ndarray, marked: int | None, wor
     ax.set(xlabel="number of clusters", xlim=(ks[0] - 0.5, ks[-1] + 0.5), ymargin=0.15)
     ax.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    if np.nanmax(abs(values)) >= 1e4:
-        ax.yaxis.set_major_formatter(lambda value, _: number(value, np.ptp(ax.get_ylim())))
     ax.grid(axis="y", color=FAINT)
     ax.set_axisbelow(True)
     if marked is None:

@@ -20,6 +20,8 @@ MOST_VECTOR_DOTS = 1000
 CELLS_PER_INCH = (50, 80)
 #: A cluster this small would vanish in a density, and keeps its dots.
 SMALL_CLUSTER = 100
+#: Rows that fall into no more cells than this get a dot for each cell.
+FEW_CELLS = 1000
 MOST_BADGES = 40
 #: Axes share one scale unless one range is more than this many times the other.
 MOST_STRETCH = 5
@@ -66,8 +68,7 @@ def draw_rows(
     inside = view.contains(points)
     n_outside = len(points) - int(inside.sum())
     notes = [f"Out of view, far from the rest: {n_outside:,} of the rows."] if n_outside else []
-    width, height = canvas.inches(ax)
-    area = float(np.clip(200 * width * height / len(points) ** 0.9, 2.5, 42))
+    area = _dot_area(ax, len(points))
     if len(points) > MOST_DOTS:
         _density(ax, points[inside], groups.codes[inside], groups.colours, view)
         notes.insert(0, f"All {len(points):,} rows: the stronger the colour, the denser they lie.")
@@ -76,7 +77,8 @@ def draw_rows(
     # In random order, so that no cluster lies on top of another.
     rows = np.random.default_rng(0).permutation(np.flatnonzero(inside))[:MOST_DOTS]
     ax.scatter(
-        *points[rows].T,
+        points[rows, 0],
+        points[rows, 1],
         s=area,
         c=groups.colours[groups.codes[rows]],
         alpha=1 if area > 20 else opacity,
@@ -86,6 +88,12 @@ def draw_rows(
         zorder=2,
     )
     return " ".join(notes)
+
+
+def _dot_area(ax: Axes, n_dots: int) -> float:
+    """In square points: all dots together cover about the same share of any picture."""
+    width, height = canvas.inches(ax)
+    return float(np.clip(200 * width * height / max(n_dots, 1) ** 0.9, 2.5, 42))
 
 
 def _density(
@@ -110,8 +118,16 @@ def _density(
         image[filled, channel] = totals[filled] / counts[filled]
     full = np.quantile(counts[filled], 0.97) if filled.any() else 1
     image[:, 3] = filled * (0.18 + 0.82 * np.sqrt(np.minimum(counts / full, 1)))
+    image = image.clip(0, 1)
+    if filled.sum() <= FEW_CELLS:  # as with whole numbers: lone cells would be too faint to see
+        x, y = (
+            np.bincount(cells, values, up * across)[filled] / counts[filled] for values in points.T
+        )
+        size = _dot_area(ax, len(x))
+        ax.scatter(x, y, s=size, c=image[filled], linewidths=0, zorder=1)
+        return
     ax.imshow(
-        image.clip(0, 1).reshape(up, across, 4),
+        image.reshape(up, across, 4),
         extent=view,
         origin="lower",
         aspect=ax.get_aspect(),
@@ -123,7 +139,7 @@ def _density(
 def draw_centres(ax: Axes, points: np.ndarray, colours: np.ndarray, names: Sequence[str]) -> None:
     """Badges with the clusters' names, or plain marks where those would cover the picture."""
     if len(points) > MOST_BADGES:
-        ax.scatter(*points.T, s=4, c=INK, linewidths=0, zorder=4)
+        ax.scatter(points[:, 0], points[:, 1], s=4, c=INK, linewidths=0, zorder=4)
         return
     for point, colour, name in zip(points, colours, names, strict=True):
         shape = "circle,pad=0.25" if len(name) <= 2 else "round,pad=0.25"

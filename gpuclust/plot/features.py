@@ -50,16 +50,16 @@ def profiles(
     groups, titles = Groups.of(labels, len(matrix)), column_names(feature_names, X, matrix.shape[1])
     rows = groups.sample(min(QUARTILE_ROWS, max(SAMPLE_VALUES // len(titles), 500)))
     sample, codes = matrix[rows].astype(np.float64), groups.codes[rows]
-    sizes = np.bincount(codes, minlength=groups.count)
-    sums = np.transpose([np.bincount(codes, column, groups.count) for column in sample.T])
+    sizes = np.bincount(codes, minlength=groups.n_clusters)
+    sums = np.transpose([np.bincount(codes, column, groups.n_clusters) for column in sample.T])
     shown = telling_features(
         sums / np.maximum(sizes, 1)[:, None],
         sizes,
         (sample - sample[0]).std(axis=0),
         check_integer("max_features", max_features),
     )
-    in_lanes = groups.count <= MOST_LANES
-    lanes = LANE * (np.arange(groups.count) + 1.0 if in_lanes else np.ones(groups.count))
+    in_lanes = groups.n_clusters <= MOST_LANES
+    lanes = LANE * (np.arange(groups.n_clusters) + 1.0 if in_lanes else np.ones(groups.n_clusters))
     band = lanes.max() + LANE
     texts = [wrap(titles[column], TITLE_LETTERS) for column in shown]
     heights = [TITLE + SECOND_LINE * text.count("\n") + band + SCALE for text in texts]
@@ -73,14 +73,14 @@ def profiles(
         overall = np.average(means, weights=groups.sizes)
         halves = np.column_stack([means, means])
         if in_lanes:
-            members = (sample[codes == code, column] for code in range(groups.count))
+            members = (sample[codes == code, column] for code in range(groups.n_clusters))
             halves = np.array([np.quantile(values, (0.25, 0.75)) for values in members])
         top = bottom - SCALE - band
         ax.text(0, top - 0.04, title, va="bottom", color=INK, fontsize=canvas.SMALL, **LITERAL)
         low, width = _draw_scale(ax, np.r_[means, halves.ravel()], top, top + band)
         ax.vlines((overall - low) / width, top, top + band, color=MUTED, linewidth=0.9)
-        ends = (halves.T - low) / width
-        ax.hlines(top + lanes, *ends, colors=groups.colours, linewidth=3, alpha=0.45)
+        starts, ends = (halves.T - low) / width
+        ax.hlines(top + lanes, starts, ends, color=groups.colours, linewidth=3, alpha=0.45)
         ax.scatter(
             (means - low) / width,
             top + lanes,

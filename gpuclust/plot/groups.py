@@ -55,7 +55,7 @@ class Groups(NamedTuple):
         return cls(codes, distinct, sizes, rgb(numbers))
 
     @property
-    def count(self) -> int:
+    def n_clusters(self) -> int:
         return len(self.labels)
 
     def name(self, code: int) -> str:
@@ -64,8 +64,8 @@ class Groups(NamedTuple):
     def sample(self, most: int) -> np.ndarray:
         """About `most` rows, ascending, among which no cluster is missing if they can hold all."""
         rows = sample_rows(len(self.codes), most)
-        wanted = np.minimum(self.sizes, min(LEAST_SAMPLED, most // self.count))
-        short = np.bincount(self.codes[rows], minlength=self.count) < wanted
+        wanted = np.minimum(self.sizes, min(LEAST_SAMPLED, most // self.n_clusters))
+        short = np.bincount(self.codes[rows], minlength=self.n_clusters) < wanted
         candidates = np.flatnonzero(short[self.codes])
         candidates = candidates[np.argsort(self.codes[candidates], kind="stable")]
         codes = self.codes[candidates]
@@ -80,12 +80,12 @@ class Groups(NamedTuple):
         numbered = self.labels.dtype.kind in "iu"
         if numbered and self.labels[0] >= 0 and self.labels[-1] < len(centres):
             return centres[self.labels]
-        if len(centres) != self.count:
-            raise ValueError(f"there are {len(centres)} centers for {self.count} clusters")
+        if len(centres) != self.n_clusters:
+            raise ValueError(f"there are {len(centres)} centers for {self.n_clusters} clusters")
         return centres
 
     def add_legend(self, ax: Axes) -> None:
-        if self.count <= MOST_KEYS:
+        if self.n_clusters <= MOST_KEYS:
             texts = [f"{self.name(code)}  ({size:,})" for code, size in enumerate(self.sizes)]
             canvas.legend(ax, list(map(canvas.swatch, self.colours)), texts, "cluster (rows)")
 

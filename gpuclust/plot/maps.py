@@ -85,7 +85,7 @@ def regions(
     owner = owner.reshape(side, side)
     image = (1 - REGION_TINT * (1 - rgb(numbers)))[owner]
     border = np.diff(owner, axis=0, append=owner[-1:]) | np.diff(owner, append=owner[:, -1:])
-    image[border != 0] = 0.5
+    image[border != 0] *= 1 - 0.45 * side / np.sqrt(REGION_CELLS)  # the thicker, the lighter
     ax.imshow(image, extent=view, origin="lower", aspect=ax.get_aspect(), zorder=0)
     off_plane = "Regions are those within this plane; a row off it may belong to another."
     canvas.note(ax, note, off_plane if plane.n_features > 2 else "")
@@ -175,10 +175,18 @@ def _draw_map(
         ax.spines["left"].set_visible(False)
         note += " Rows are spread upwards at random."
     if len(centres) and n_rows <= MOST_NAMED:  # where a badge would hide a row that matters
-        ax.scatter(*centres.T, s=130, c=groups.colours, marker="+", linewidths=1.3, zorder=1.5)
+        ax.scatter(
+            centres[:, 0],
+            centres[:, 1],
+            s=130,
+            c=groups.colours,
+            marker="+",
+            linewidths=1.3,
+            zorder=1.5,
+        )
         note += " Crosses mark the centres."
     elif len(centres):
-        draw_centres(ax, centres, groups.colours, list(map(groups.name, range(groups.count))))
+        draw_centres(ax, centres, groups.colours, list(map(groups.name, range(groups.n_clusters))))
     if names is not None and named:
         ax.add_artist(NameTags(ax, points, names, centres))
     groups.add_legend(ax)

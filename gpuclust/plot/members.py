@@ -21,8 +21,12 @@ from gpuclust.plot.text import LITERAL, MOST_NAMED, number, row_names, shorten
 #: A picture has about this many lines of pixels, so more rows would add nothing to it.
 MOST_LINES = 1000
 MATRIX_SIDE = 500
-#: Silhouettes are quadratic: a sample of this many rows is scored in about a second at most.
-SILHOUETTE_ROWS = 5000
+#: Silhouettes are quadratic. This many distance terms take a fraction of a second.
+SILHOUETTE_TERMS = 4e9
+#: A pair costs about as much again as this many features.
+PAIR_TERMS = 8
+#: Of more clusters than this, each would be a sliver, so only the largest are drawn.
+MOST_CLUSTERS = 30
 #: Each row shows its distance to its own centre and to this many of the nearest.
 MOST_CENTRES = 8
 #: Names of clusters stand at least this share of the axis apart.
@@ -43,7 +47,7 @@ def silhouettes(
     Parameters
     ----------
     X : array of shape (n_samples, n_features), or (n_samples,)
-        Above 5,000 rows a sample is scored. One value a row is taken as its silhouette, so the
+        Of many rows, a sample is scored. One value a row is taken as its silhouette, so the
         result of `metrics.silhouette_samples` gives the exact picture at any size.
     labels : array of shape (n_samples,)
     metric : str
@@ -59,7 +63,8 @@ def silhouettes(
         if abs(values).max() > 1:
             raise ValueError("X has one value a row, but silhouettes lie between -1 and 1")
     else:
-        rows = groups.sample(SILHOUETTE_ROWS)
+        terms = data.shape[1] + PAIR_TERMS
+        rows = groups.sample(max(int(round((SILHOUETTE_TERMS / terms) ** 0.5, -3)), MOST_LINES))
         values = metrics.silhouette_samples(
             _take(data, rows, metric), groups.codes[rows], metric=metric
         )
@@ -67,6 +72,7 @@ def silhouettes(
     # The sample holds more than its share of a small cluster.
     mean = np.average(values, weights=groups.sizes[codes] / np.bincount(codes)[codes])
     order = np.lexsort((-values, codes))
+    order = order[_drawn_clusters(groups)[codes[order]]]
     order = order[np.linspace(0, len(order) - 1, min(len(order), MOST_LINES)).round().astype(int)]
     ax = _open_lines(ax, groups, rows[order], names)
     outlines, colours = [], []
@@ -85,7 +91,7 @@ def silhouettes(
     ax.axvline(0, color=RULE, linewidth=0.8)
     canvas.mark(ax, mean, f"mean {mean:.2f}".replace("-", "−"))
     ax.set(xlabel="silhouette", xlim=(min(values.min() - 0.03, -0.02), 1))
-    canvas.note(ax, sampling_note(len(rows), len(data)))
+    canvas.note(ax, sampling_note(len(rows), len(data)), _cluster_note(groups))
     return ax
 
 
@@ -105,7 +111,7 @@ def distances(
     """
     matrix = host_matrix(X)
     groups, names = Groups.of(labels, len(matrix)), row_names(names, X, len(matrix))
-    rows = groups.sample(MOST_LINES)
+    rows, note = _sample(groups, MOST_LINES)
     centres = groups.centres(centers, matrix.shape[1])
     table = pairwise_distances(matrix[rows], centres, metric, device="cpu")
     own = table[np.arange(len(rows)), groups.codes[rows]]
@@ -130,10 +136,10 @@ def distances(
     groups.add_legend(ax)
     canvas.note(
         ax,
-        sampling_note(len(rows), len(matrix)),
+        note,
         f"{'Filled' if few else 'Large'} dots are for a row's own centre.",
         f"Only its {MOST_CENTRES} nearest centres are shown."
-        if groups.count > MOST_CENTRES
+        if groups.n_clusters > MOST_CENTRES
         else "",
     )
     return ax
@@ -167,7 +173,9 @@ def similarity(
     drawn = ax.imshow(image, SHADES, vmin=0, vmax=strongest, aspect="auto", interpolation="none")
     for below in False, True:
         _colour_strip(ax, groups, groups.codes[rows], below)
-    ax.set_xticks(*_cluster_ticks(groups, groups.codes[rows]), color=INK, **LITERAL)
+    ax.set_xticks(
+        *_cluster_ticks(groups, groups.codes[rows], 1.4 * LEAST_LABEL_GAP), color=INK, **LITERAL
+    )
     ax.tick_params(axis="x", length=0, pad=11)
     ax.set_xlabel("cluster")
     if max(map(len, map(groups.name, np.unique(groups.codes[rows])))) > 2:
@@ -185,7 +193,7 @@ def _similarities(
     data: np.ndarray, groups: Groups, metric: str
 ) -> tuple[np.ndarray, np.ndarray, str]:
     """Sampled rows, the most central of each cluster first; their similarities; and a note."""
-    rows = groups.sample(MATRIX_SIDE)
+    rows, note = _sample(groups, MATRIX_SIDE)
     table = _take(data, rows, metric)
     if metric != "precomputed":
         table = pairwise_distances(table, metric=metric, device="cpu")
@@ -195,7 +203,7 @@ def _similarities(
     half = float(np.quantile(within, 0.75) if len(within) else table.max() / 4 or 1)
     image = 0.5 ** np.minimum(table / half, 30.0) ** 2
     order = np.lexsort((-(image * together).sum(axis=1), codes))
-    note = f"{sampling_note(len(rows), len(data))} Similarity halves at distance {number(half)}."
+    note = f"{note} Similarity halves at distance {number(half)}."
     return rows[order], image[np.ix_(order, order)], note.strip()
 
 
@@ -225,6 +233,25 @@ def _take(data: np.ndarray, rows: np.ndarray, metric: str) -> np.ndarray:
     return data[np.ix_(rows, rows)]
 
 
+def _drawn_clusters(groups: Groups) -> np.ndarray:
+    """Whether each cluster is among those that get lines."""
+    most = MOST_CLUSTERS if len(groups.codes) > MOST_NAMED else groups.n_clusters
+    return np.argsort(np.argsort(-groups.sizes, kind="stable")) < most
+
+
+def _cluster_note(groups: Groups) -> str:
+    if (drawn := _drawn_clusters(groups)).all():
+        return ""
+    return f"Only the {drawn.sum()} largest of the {len(drawn):,} clusters are drawn."
+
+
+def _sample(groups: Groups, most: int) -> tuple[np.ndarray, str]:
+    """About `most` rows of the clusters that are drawn, and a note on what that leaves out."""
+    among = np.flatnonzero(_drawn_clusters(groups)[groups.codes])
+    rows = among[Groups.of(groups.codes[among], len(among)).sample(most)]
+    return rows, f"{_cluster_note(groups)} {sampling_note(len(rows), len(among))}".strip()
+
+
 def _runs(codes: np.ndarray) -> list[tuple[int, int, int]]:
     """The code, start and stop of each cluster among sorted `codes`."""
     present, starts = np.unique(codes, return_index=True)
@@ -248,7 +275,7 @@ def _open_lines(
     if names is not None and named:
         places, texts = list(range(len(rows))), [shorten(names[row]) for row in rows]
     else:
-        places, texts = _cluster_ticks(groups, codes)
+        places, texts = _cluster_ticks(groups, codes, LEAST_LABEL_GAP)
         ax.set_ylabel("cluster")
     ax.set_yticks(places, texts, color=INK, **LITERAL)
     ax.tick_params(axis="y", length=0, pad=12)
@@ -257,13 +284,13 @@ def _open_lines(
     return ax
 
 
-def _cluster_ticks(groups: Groups, codes: np.ndarray) -> tuple[list[Any], list[str]]:
+def _cluster_ticks(groups: Groups, codes: np.ndarray, gap: float) -> tuple[list[Any], list[str]]:
     """The middle and the name of each cluster among sorted `codes`, where there is room."""
     places: list[float] = []
     texts = []
     for code, start, stop in _runs(codes):
         place, name = (start + stop - 1) / 2, groups.name(code)
-        if not places or place - places[-1] >= LEAST_LABEL_GAP * len(codes):
+        if not places or place - places[-1] >= gap * len(codes):
             places.append(place)
             texts.append(name)
     return places, texts

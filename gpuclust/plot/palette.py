@@ -21,7 +21,7 @@ def rgb(numbers: np.ndarray) -> np.ndarray:
     """Red, green and blue for each cluster number."""
     numbers = np.asarray(numbers, np.int64)
     hue = numbers % 2**20 * GOLDEN_TURN % 1
-    saturation, value = 0.5 + 0.3 * (numbers % 2), 0.6 + 0.14 * (numbers % 3)
+    saturation, value = 0.42 + 0.26 * (numbers % 2), 0.56 + 0.14 * (numbers % 3)
     colours = hsv_to_rgb(np.column_stack([hue, saturation, value]))
     listed = (numbers >= 0) & (numbers < len(FIRST_COLOURS))
     colours[listed] = FIRST_COLOURS[numbers[listed]]

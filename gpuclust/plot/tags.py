@@ -71,5 +71,5 @@ class NameTags(Artist):
     def _are_free(self, boxes: np.ndarray, taken: np.ndarray) -> np.ndarray:
         """Boxes are rows of left, bottom, right and top."""
         low, high, room = boxes[:, None, :2], boxes[:, None, 2:], self._ax.bbox
-        overlaps = ((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=2).any(axis=1)
+        overlaps = np.any(((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=2), axis=1)
         return ~overlaps & ((low >= room.p0) & (high <= room.p1)).all(axis=(1, 2))

@@ -56,7 +56,7 @@ def number(value: float, spread: float = 0) -> str:
     return text.replace("-", "−")
 
 
-def row_names(names: Sequence[Any] | None, X: Any, n_rows: int) -> Sequence[Any] | None:
+def row_names(names: Any, X: Any, n_rows: int) -> Sequence[Any] | None:
     """`names`, or else a data frame's index unless that only counts rows."""
     if names is None:
         labelled = hasattr(X, "iloc") and X.index.dtype.kind not in "iu"

@@ -134,3 +134,9 @@ def test_a_short_run_has_no_empty_panels(figure):
     given = Figure().subplots(2, 3)
     assert list(plot.steps(X, X[[0, 2]], ax=given)) == list(given[0, :2])
     assert [ax.get_visible() for ax in given.flat] == [True] * 2 + [False] * 4
+
+
+def test_many_rows_on_few_values_are_one_dot_a_value(figure):
+    X = np.random.default_rng(0).integers(0, 4, (2 * MOST_DOTS, 2))
+    ax = plot.clusters(X, X[:, 0], ax=figure)
+    assert dots(ax.collections[0]) == {(x, y): plot.color(x) for x in range(4) for y in range(4)}
