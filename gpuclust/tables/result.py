@@ -2,21 +2,28 @@
 
 import functools
 import math
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 import gpuclust
+from gpuclust.storage.atomic import replacing
+from gpuclust.tables.features import blocks, moments
+from gpuclust.tables.methods import BY_NEAREST_ROW
+from gpuclust.tables.model import Roster, TableModel, centre_distances, labelled, members_of
+from gpuclust.tables.preparation import Preparation, id_names
+from gpuclust.tables.write import format_of, write_frame
 
 #: A silhouette is quadratic. This many distance terms take a few hundredths of a second.
 SILHOUETTE_TERMS = 4e8
 #: A pair costs about as much as this many features, for its square root and its sum.
 PAIR_TERMS = 8
 SILHOUETTE_LEAST_ROWS = 1000
-#: Rows widened to float64 at a time, as a count of values.
-BLOCK_VALUES = 2**18
 #: A cluster's mean sets it apart when it lies this many standard deviations from the overall mean.
 TRAIT_DEVIATIONS = 0.5
 
@@ -59,6 +66,10 @@ class Clustering:
     seconds: float = 0.0  #: of the fit
     confidence: np.ndarray | None = None  #: the membership of each row in its own cluster
     sweep: Any = None  #: what `choose_k` returned, if it chose the number of clusters
+    p: float | None = None  #: of the Minkowski metric
+    preparation: Preparation | None = None
+    roster: Roster | None = None
+    with_distance: bool = False  #: whether `table` has that column
 
     def __repr__(self) -> str:
         return f"<Clustering of {len(self.labels):,} rows by {self.method}: {self.sizes.tolist()}>"
@@ -81,21 +92,58 @@ class Clustering:
 
     def names(self, rows: Any = slice(None)) -> list[str]:
         """The ids of some rows as text, one string each."""
-        return [", ".join(map(str, row)) for row in self.ids.iloc[rows].fillna("").to_numpy()]
+        return id_names(self.ids.iloc[rows])
+
+    def members(self, cluster: int) -> list[str]:
+        return self.names(self.labels == cluster)
+
+    @functools.cached_property
+    def table(self) -> pd.DataFrame:
+        """What ``--out`` writes, on the index of the input. Dropped rows have no cluster."""
+        extras = {} if self.confidence is None else {"confidence": self.confidence}
+        if self.with_distance:
+            extras["distance"] = self.distances
+        roster = self.roster or Roster(self.ids, np.ones(len(self.labels), bool))
+        return labelled(roster, self.labels, extras)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Save `table` as CSV, xlsx or Parquet, by the ending of `path`."""
+        form = format_of(Path(path))
+        with replacing(path) as stream:
+            write_frame(self.table, self.ids.shape[1], stream, form)
+
+    @functools.cached_property
+    def model(self) -> TableModel:
+        """What labels new rows, and what `gpuclust.save` takes."""
+        assert self.preparation is not None
+        model = TableModel(
+            self.preparation, self.estimator, self.numbering, self.method, self.metric, self.p
+        )
+        model.centres = self.centres
+        if self.method in BY_NEAREST_ROW:
+            model.training_labels = self.labels
+            model.training_rows = None if self.metric == "precomputed" else self.features
+        return model
 
     @functools.cached_property
     def profiles(self) -> pd.DataFrame:
         """Each cluster's mean of each column of `values`."""
-        sums = [np.bincount(self.labels, column) for _, column in self.values.items()]
-        means = np.reshape(sums, (-1, self.n_clusters)).T / self.sizes[:, None]
+        means = self._means(self.values.to_numpy())
         return pd.DataFrame(means, columns=self.values.columns).rename_axis("cluster")
+
+    def _means(self, matrix: np.ndarray) -> np.ndarray:
+        sums = np.zeros((self.n_clusters, matrix.shape[1]))
+        for rows, block in blocks(matrix, len(sums)):
+            labels, n_rows = self.labels[rows], len(block)
+            members = np.ones(n_rows), labels, np.arange(n_rows + 1, dtype=labels.dtype)
+            sums += sparse.csc_array(members, (len(sums), n_rows)) @ block
+        return sums / self.sizes[:, None]
 
     @functools.cached_property
     def overall(self) -> pd.DataFrame:
         """The rows ``mean`` and ``std`` of `values`."""
-        columns = (column.to_numpy(np.float64) for _, column in self.values.items())
-        figures = np.reshape([(column.mean(), column.std()) for column in columns], (-1, 2))
-        return pd.DataFrame(figures.T, ["mean", "std"], self.values.columns)
+        figures = np.array(moments(self.values.to_numpy()))
+        return pd.DataFrame(figures, ["mean", "std"], self.values.columns)
 
     def traits(self, cluster: int, most: int = 3) -> list[Trait]:
         """What sets a cluster apart, strongest first."""
@@ -114,25 +162,18 @@ class Clustering:
             return None
         for name in "cluster_centers_", "means_":
             if hasattr(self.estimator, name):
-                return getattr(self.estimator, name)[np.argsort(self.numbering)[: self.n_clusters]]
-        sums = [np.bincount(self.labels, column) for column in self.features.T]
-        return np.transpose(sums) / self.sizes[:, None]
+                return getattr(self.estimator, name)[np.argsort(self.numbering)]
+        return self._means(self.features)
 
     @functools.cached_property
     def distances(self) -> np.ndarray:
         """Each row's distance to its centre under `metric`; to its medoid if precomputed."""
+        if self.centres is not None:
+            return centre_distances(self.features, self.labels, self.centres, self.metric, self.p)
         distances = np.empty(len(self.labels))
-        order = np.argsort(self.labels, kind="stable")
-        for cluster, members in enumerate(np.split(order, np.cumsum(self.sizes)[:-1])):
-            if self.centres is None:
-                among = self.features[np.ix_(members, members)]
-                distances[members] = among[among.sum(axis=1).argmin()]
-                continue
-            n_blocks = math.ceil(len(members) * self.features.shape[1] / BLOCK_VALUES)
-            for rows in np.array_split(members, min(n_blocks, len(members))):
-                distances[rows] = gpuclust.pairwise_distances(
-                    self.centres[[cluster]], self.features[rows], self.metric, device="cpu"
-                )[0]
+        for members in members_of(self.labels):
+            among = self.features[np.ix_(members, members)]
+            distances[members] = among[among.sum(axis=1).argmin()]
         return distances
 
     @functools.cached_property
@@ -148,5 +189,5 @@ class Clustering:
         if not 1 < len(np.unique(labels)) < len(rows):
             return None
         X = self.features[np.ix_(rows, rows) if precomputed else rows]
-        values = gpuclust.metrics.silhouette_samples(X, labels, metric=self.metric)
+        values = gpuclust.metrics.silhouette_samples(X, labels, metric=self.metric, p=self.p)
         return Silhouette(math.fsum(values) / len(rows), values, rows, n_rows > most)

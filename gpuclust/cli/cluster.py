@@ -1,0 +1,66 @@
+"""``gpuclust cluster``."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from gpuclust.cli.outputs import check_paths, labels_stream, write_report
+from gpuclust.cli.summary import print_summary, summarise
+from gpuclust.cli.terminal import open_console, print_json, print_notes
+from gpuclust.storage.files import save
+from gpuclust.tables.fit import cluster_table, split_options
+from gpuclust.tables.preparation import Prepared
+from gpuclust.tables.write import check_size, format_of, write_frame
+
+
+def run(
+    file: str,
+    k: str | None,
+    method: str,
+    out: str | None,
+    keep_columns: bool,
+    distance: bool,
+    report: Path | None,
+    model: Path | None,
+    as_json: bool,
+    scheduler: str | None,
+    **options: Any,
+) -> None:
+    if k is not None and not re.fullmatch("auto|-?[0-9]+", k):
+        raise ValueError(f"-k must be a whole number or auto, not {k!r}")
+    count = k if k in (None, "auto") else int(k or 0)
+    reading, choices, recipe = split_options({"k": count, "name": method}, options)
+    if as_json and out == "-":
+        raise ValueError("--json and --out - both want standard output; write one to a file")
+    if out is None and (keep_columns or distance):
+        raise ValueError("--keep-columns and --distance add columns to --out, which is not given")
+    outputs = {"--out": out, "--model": model, "--report": report}
+    check_paths(outputs | {"--checkpoint": recipe.checkpoint}, [file])
+    form = format_of(Path(out or "-"))
+
+    with open_console(stderr=True).status("Reading") as status:
+
+        def before_fit(prepared: Prepared) -> None:
+            status.stop()
+            check_size(form, len(prepared.table), len(prepared.table.names) * keep_columns + 4)
+
+        result = cluster_table(file, reading, choices, recipe, keep_columns, distance, before_fit)
+    notes = []
+    if out is not None:
+        with labels_stream(out) as stream:
+            notes = write_frame(result.table, result.ids.shape[1], stream, form)
+    if model is not None:
+        save(result.model, model)
+    if report is not None:
+        write_report(result, report)
+
+    summary = summarise(result, result.sizes, as_json)
+    written = {name[2:]: str(path) for name, path in outputs.items() if path not in (None, "-")}
+    if as_json:
+        print_json(summary | {"notes": summary["notes"] + notes, "written": written})
+        return
+    console = open_console(stderr=out == "-")
+    print_summary(console, summary)
+    if notes := notes + [f"Wrote {', '.join(written.values())}."] * bool(written):
+        console.print()
+        print_notes(console, notes)

@@ -1,0 +1,206 @@
+"""The commands, and the one place where an error becomes a message and an exit status."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import gpuclust
+from gpuclust.cli import options as o
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"gpuclust {gpuclust.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Fast clustering, with the same answer on the GPU and the CPU."""
+
+
+@app.command()
+def cluster(
+    file: o.File,
+    k: o.K = None,
+    method: o.Method = "kmeans",
+    threshold: o.Threshold = None,
+    max_k: o.MaxK = 10,
+    metric: o.Metric = None,
+    p: o.P = None,
+    neighbors: o.Neighbors = None,
+    covariance: o.Covariance = None,
+    fuzziness: o.Fuzziness = None,
+    seed: o.Seed = 0,
+    id: o.Id = None,
+    columns: o.Columns = None,
+    exclude: o.Exclude = None,
+    where: o.Where = None,
+    pivot: o.Pivot = None,
+    max_missing: o.MaxMissing = None,
+    missing: o.Missing = "error",
+    scale: o.Scale = None,
+    out: o.Out = None,
+    keep_columns: o.KeepColumns = False,
+    distance: o.Distance = False,
+    report: o.Report = None,
+    model: o.Model = None,
+    as_json: o.Json = False,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    encoding: o.Encoding = None,
+    header_row: o.HeaderRow = None,
+    decimal: o.Decimal = None,
+    date_format: o.DateFormat = None,
+    device: o.Device = "auto",
+    memory_limit: o.MemoryLimit = None,
+    checkpoint: o.Checkpoint = None,
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Cluster the rows of a table, and describe the clusters."""
+    arguments = dict(locals())
+    from gpuclust.cli.cluster import run
+
+    run(**arguments)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="What cluster --model saved.")],
+    file: o.File,
+    id: o.Id = None,
+    where: o.NewWhere = None,
+    missing: o.NewMissing = None,
+    out: o.Out = "-",
+    keep_columns: o.KeepColumns = False,
+    distance: o.Distance = False,
+    as_json: o.Json = False,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    encoding: o.Encoding = None,
+    header_row: o.HeaderRow = None,
+    decimal: o.Decimal = None,
+    date_format: o.DateFormat = None,
+    device: o.Device = "auto",
+    memory_limit: o.MemoryLimit = None,
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Label new rows with a saved model. Prints CSV unless --out names a file."""
+    arguments = dict(locals())
+    from gpuclust.cli.predict import run
+
+    run(**arguments)
+
+
+@app.command()
+def score(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or a file of labels.")],
+    other: Annotated[o.Text, typer.Argument(metavar="[LABELS]", help="A file of labels.")] = None,
+    labels: Annotated[
+        o.Text, typer.Option(metavar="COLUMN", help="The labels to score. Default: cluster.")
+    ] = None,
+    against: Annotated[
+        o.Text, typer.Option(metavar="COLUMN", help="The labels to compare them with.")
+    ] = None,
+    metric: o.Metric = None,
+    p: o.P = None,
+    id: o.Id = None,
+    columns: o.Columns = None,
+    exclude: o.Exclude = None,
+    where: o.Where = None,
+    pivot: o.Pivot = None,
+    max_missing: o.MaxMissing = None,
+    missing: o.Missing = "error",
+    scale: o.Scale = None,
+    as_json: o.Json = False,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    encoding: o.Encoding = None,
+    header_row: o.HeaderRow = None,
+    decimal: o.Decimal = None,
+    date_format: o.DateFormat = None,
+    device: o.Device = "auto",
+) -> None:
+    """Judge a labelling by the features of a table, or compare two labellings."""
+    arguments = dict(locals())
+    from gpuclust.cli.score import run
+
+    run(**arguments)
+
+
+@app.command()
+def demo(
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: gpuclust-demo.html, or the next free name."),
+    ] = None,
+    rows: Annotated[int, typer.Option(min=1000, help="How many points to generate.")] = 3_000_000,
+    device: o.Device = "auto",
+) -> None:
+    """Cluster a photograph's pixels and a few million points, and write a report."""
+    from gpuclust.cli.demo import run
+
+    run(report, rows, device)
+
+
+@app.command()
+def info(
+    check: Annotated[
+        bool, typer.Option("--check", help="Prove that the GPU and the CPU give the same bits.")
+    ] = False,
+) -> None:
+    """Show the versions and the devices that gpuclust can use."""
+    from gpuclust.cli.info import info as show
+
+    raise typer.Exit(0 if show(check) else 1)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0, with 1 for an error, 2 for a wrong command line, or 130 for Ctrl-C."""
+    for stream in sys.stdout, sys.stderr:
+        if hasattr(stream, "reconfigure"):  # a terminal that lacks a letter shows its code
+            stream.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            # The shell expands patterns, or we do: Click would on Windows, even inside quotes.
+            app(arguments, prog_name="gpuclust", windows_expand_args=False)
+        except Exception as error:
+            if os.environ.get("GPUCLUST_TRACEBACK"):
+                raise
+            _say("Error", _describe(error))
+            sys.exit(1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, ValueError | OSError | MemoryError | RuntimeError | ImportError):
+        return str(error) or type(error).__name__
+    return f"{type(error).__name__}: {error} (GPUCLUST_TRACEBACK=1 shows where)"
+
+
+def _show_warning(message: Any, *details: Any, **more: Any) -> None:
+    _say("Warning", str(message))
+
+
+def _say(what: str, message: str) -> None:
+    from gpuclust.cli.terminal import printable
+
+    print(f"{what}: {printable(message)}", file=sys.stderr)

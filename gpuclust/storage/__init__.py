@@ -1,0 +1,1 @@
+"""Saved models, and files that are written whole or not at all."""

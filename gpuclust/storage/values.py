@@ -1,0 +1,184 @@
+"""A model's attributes as JSON, with its arrays set aside, and back.
+
+Numbers, text, None and lists stand for themselves. Everything else is an object with one key that
+names its kind. Decoding runs no code from the file, and builds no class but our own.
+"""
+
+import dataclasses
+import enum
+import importlib
+import math
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import gpuclust
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.interchange import gpu_index
+from gpuclust.estimator import Estimator
+
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+
+
+def is_ours(kind: Any) -> bool:
+    """Whether a file may name this class: an estimator or a plain record of this package."""
+    return (
+        isinstance(kind, type)
+        and kind.__module__.startswith("gpuclust.")
+        and (
+            issubclass(kind, Estimator | enum.Enum)
+            or dataclasses.is_dataclass(kind)
+            or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+        )
+    )
+
+
+def _class_name(kind: type) -> str:
+    """An estimator's public name, which outlasts a move between modules."""
+    is_public = kind.__name__ in gpuclust.__all__
+    return kind.__name__ if is_public else f"{kind.__module__}.{kind.__name__}"
+
+
+def _named_class(name: str) -> Any:
+    kind = None
+    if name in gpuclust.__all__:
+        kind = getattr(gpuclust, name)
+    elif re.fullmatch(r"gpuclust(\.[a-z]\w*)+\.[A-Za-z_]\w*", name):
+        module, _, attribute = name.rpartition(".")
+        kind = getattr(importlib.import_module(module), attribute, None)
+    if not is_ours(kind):
+        raise ValueError(f"it names {name!r}, which is no gpuclust model")
+    return kind
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+
+    def encode(self, value: Any, where: str) -> Any:
+        """`where` names the value in errors."""
+        if is_ours(type(value)):
+            return {"object": [_class_name(type(value)), self._state(value, where)]}
+        if isinstance(value, np.generic) and not isinstance(value, str):
+            return {"scalar": self._keep(np.asarray(value))}
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list | tuple):
+            items = [self.encode(item, where) for item in value]
+            return items if isinstance(value, list) else {"tuple": items}
+        if isinstance(value, dict):
+            return {"dict": [self.encode(list(pair), where) for pair in value.items()]}
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, np.dtype):
+            return {"dtype": value.str}
+        if isinstance(value, np.random.RandomState):
+            return {"random_state": self.encode(value.get_state(legacy=False), where)}
+        if isinstance(value, np.random.Generator):
+            return {"generator": self.encode(value.bit_generator.state, where)}
+        if type(value).__module__.startswith("cupyx.scipy.sparse"):
+            value = value.get()
+        if sparse.issparse(value):
+            rows = value.tocsr()
+            parts = [rows.data, rows.indices, rows.indptr, rows.shape, sparse.isspmatrix(value)]
+            return {"sparse": self.encode(parts, where)}
+        if gpu_index(value) is not None:
+            value = cpu_backend().to_device(value)
+        if hasattr(value, "__array__"):
+            array = np.asarray(value)
+            if array.dtype.hasobject:
+                return {"objects": self.encode([array.ravel().tolist(), array.shape], where)}
+            return {"array": self._keep(array)}
+        raise TypeError(f"cannot save {where}, which holds a {type(value).__name__}")
+
+    def _keep(self, array: np.ndarray) -> int:
+        for number, other in enumerate(self.arrays):
+            if other is array:
+                return number
+        self.arrays.append(array)
+        return len(self.arrays) - 1
+
+    def _state(self, value: Any, where: str) -> Any:
+        if isinstance(value, enum.Enum):
+            return value.name
+        if isinstance(value, tuple):
+            state = value._asdict()  # type: ignore[attr-defined]
+        elif isinstance(value, Estimator):
+            state = _estimator_state(value)
+        else:
+            state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {name: self.encode(item, f"{where}.{name}") for name, item in state.items()}
+
+
+def _estimator_state(model: Estimator) -> dict[str, Any]:
+    state = model.__getstate__()
+    for name, value in model.get_params(deep=False).items():
+        if callable(value):
+            state[name] = type(model)().get_params(deep=False)[name]
+            message = (
+                f"{name} is a function, which cannot be saved; it will load as {state[name]!r}"
+            )
+            warnings.warn(message, stacklevel=2)
+    return state
+
+
+def decode(value: Any, array: Callable[[int], np.ndarray]) -> Any:
+    """`array` fetches an array by its number. A malformed value raises whatever it trips over."""
+    if isinstance(value, list):
+        return [decode(item, array) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind == "object":
+        name, state = content
+        if isinstance(state, dict):
+            state = {sys.intern(key): decode(item, array) for key, item in state.items()}
+        return _build(_named_class(name), state)
+    content = decode(content, array)
+    match kind:
+        case "array":
+            return array(content)
+        case "scalar":
+            return array(content)[()]
+        case "float":
+            return float(content)
+        case "tuple":
+            return tuple(content)
+        case "dict":
+            return dict(content)
+        case "dtype":
+            return np.dtype(content)
+        case "objects":
+            return np.fromiter(content[0], object).reshape(content[1])
+        case "sparse":
+            *parts, shape, is_matrix = content
+            rows = (sparse.csr_matrix if is_matrix else sparse.csr_array)(tuple(parts), shape)
+            rows.check_format()
+            return rows
+        case "generator" | "random_state" if content["bit_generator"] in _BIT_GENERATORS:
+            bits = getattr(np.random, content["bit_generator"])()
+            if kind == "generator":
+                bits.state = content
+                return np.random.Generator(bits)
+            legacy = np.random.RandomState(bits)
+            legacy.set_state(content)
+            return legacy
+    raise ValueError(f"it holds a value of the unknown kind {kind!r}")
+
+
+def _build(kind: Any, state: Any) -> Any:
+    if issubclass(kind, enum.Enum):
+        return kind[state]
+    if not issubclass(kind, Estimator):
+        return kind(**state)
+    model = kind()  # so that parameters added since the file was written have their defaults
+    model.__setstate__(state)
+    return model

@@ -1,0 +1,104 @@
+"""What each column holds, and which columns name the rows or measure them."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from gpuclust.tables import cells
+from gpuclust.tables.table import SAMPLE_CELLS, Table
+from gpuclust.tables.wording import listed
+
+NUMBER, TEXT, DATE, CODE, EMPTY = "number", "text", "date", "id-like numbers", "empty"
+
+_ID_NAME = re.compile(
+    r"(.* )?(id|uuid|key|code|no|nr|number|zip|zipcode|postcode|phone|sku|isbn|ean)|id .*"
+    r"|index|idx|row|#|unnamed:? 0|column 1"
+)
+#: Whole numbers under these names are labels or coded dates, not measurements.
+_CODE_NAME = re.compile(r"cluster|label|class|target|(.* )?(date|timestamp)")
+#: Fewer rows than this count up by chance too often to call them ids.
+LEAST_COUNTED_ROWS = 8
+LEAST_SHUFFLED_ROWS = 30
+
+
+def _words(name: str) -> str:
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.split(r"[\s_.-]+", spaced.lower())).strip()
+
+
+def has_id_name(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(_words(name)))
+
+
+def kind_of(table: Table, name: str) -> str:
+    column = table.frame[name]
+    if table.numeric and table.holds_numbers(name):
+        return NUMBER
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return TEXT
+    if column.dtype.kind in "Mm":
+        return DATE
+    if table.holds_numbers(name):
+        values = column.iloc[:: max(1, len(column) // SAMPLE_CELLS)].dropna()
+        if values.empty and column.isna().all():
+            return EMPTY
+        is_whole = all(float(value).is_integer() for value in values)
+        return CODE if is_whole and _is_code(table, name) else NUMBER
+    if not (sample := table.sample(name)):
+        return EMPTY
+    if 2 * sum(map(cells.is_date, sample)) >= len(sample):
+        return DATE
+    numbers = list(filter(cells.is_number, sample))
+    if 2 * len(numbers) < len(sample):
+        return TEXT
+    if not all(re.fullmatch(r"[-+]?[0-9 ]+(\.0)?", cell) for cell in numbers):
+        return NUMBER
+    # One padded cell may be a slip; in a column of codes, all are equally long.
+    padded = any(re.match("0[0-9]", cell) for cell in numbers) and len({*map(len, numbers)}) == 1
+    too_long = min(map(len, numbers)) > 15
+    return CODE if padded or too_long or _is_code(table, name) else NUMBER
+
+
+def _is_code(table: Table, name: str) -> bool:
+    """Whether whole numbers only tell rows or groups apart, by their name or by counting up."""
+    if has_id_name(name) or _CODE_NAME.fullmatch(_words(name)):
+        return True
+    column = table.frame[name]
+    if len(table) < LEAST_COUNTED_ROWS or not column.iloc[:SAMPLE_CELLS].is_unique:
+        return False
+    values = table.parse(name).values
+    if (np.diff(values) == 1).all():
+        return True
+    dense = len(table) >= LEAST_SHUFFLED_ROWS and np.ptp(values) < 2 * len(table)
+    return bool(dense and (np.diff(np.sort(values)) >= 1).all())
+
+
+def choose_ids(table: Table, kinds: dict[str, str], features: Sequence[str]) -> list[str]:
+    """The column that best tells the rows apart, if any does."""
+    if table.ids:
+        return list(table.ids)
+    spare = [name for name in kinds if kinds[name] in (TEXT, CODE, DATE) and name not in features]
+    spare.sort(key=lambda name: not has_id_name(name))
+    for least in 1.0, 0.8:
+        for name in spare:
+            start = table.take(slice(100 * SAMPLE_CELLS)).text(name)
+            if pc.count_distinct(start).as_py() >= least * len(start):
+                return [name]
+    return []
+
+
+def choose_features(table: Table, kinds: dict[str, str], ids: Sequence[str]) -> list[str]:
+    features = [name for name, kind in kinds.items() if kind == NUMBER and name not in ids]
+    if not features:
+        raise ValueError(
+            f"{table.source} has no column of measurements, only {describe(kinds, list(kinds))}; "
+            "choose some with --columns, or check --separator and --header-row"
+        )
+    return features
+
+
+def describe(kinds: dict[str, str], names: Sequence[str]) -> str:
+    return listed((f"{name} ({kinds[name]})" for name in names), most=40)

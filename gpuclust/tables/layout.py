@@ -1,0 +1,161 @@
+"""Where the table lies among the first rows of a file or sheet: titles, header, units, data."""
+
+import itertools
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gpuclust.tables import cells
+from gpuclust.tables.table import distinct_names, trimmed
+from gpuclust.tables.wording import counted
+
+Row = Sequence[str]
+
+#: The header is looked for among this many rows.
+HEAD_ROWS = 120
+#: Columns beyond these add time, but no evidence.
+HEAD_COLUMNS = 60
+#: Cells held as Python strings at a time.
+BLOCK_CELLS = 2**17
+YEARS = range(1800, 2201)
+
+
+class Layout(NamedTuple):
+    names: list[str]
+    start: int  #: the rows before the data
+    named: bool
+    notes: list[str]
+
+
+def find_layout(head: Sequence[Row], header_row: int | None, source: str) -> Layout:
+    rows = {number: [cell.strip() for cell in row] for number, row in enumerate(head)}
+    rows = {number: row for number, row in rows.items() if any(row)}
+    if not rows:
+        raise ValueError(f"{source} is empty")
+    if header_row is None:
+        header, start = _search({number: row[:HEAD_COLUMNS] for number, row in rows.items()})
+    elif header_row and header_row - 1 not in rows:
+        raise ValueError(f"--header-row: row {header_row} of {source} is empty")
+    else:
+        header, start = header_row - 1 if header_row else None, header_row or min(rows)
+    notes = []
+    if skipped := [number for number in rows if number < start and number != header]:
+        first = " ".join(rows[skipped[0]]).strip()[:60]
+        notes.append(f"Skipped {counted(len(skipped), 'row')} above the data, from “{first}”.")
+    if header is not None:
+        if header_row is None and any(map(cells.is_number, rows[header])):
+            notes.append(f"Took the numbers in row {header + 1} for column names.")
+        return Layout(distinct_names(rows[header]), start, True, notes)
+    width = statistics.mode(len(row) for number, row in rows.items() if number >= start)
+    if header_row is None:
+        notes.append(f"Found no header, so the columns are called x1 to x{width}.")
+    return Layout(numbered_names(width), start, False, notes)
+
+
+def numbered_names(width: int) -> list[str]:
+    return [f"x{number}" for number in range(1, width + 1)]
+
+
+def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
+    """The header, if any, and the first row of data, among rows that are not blank."""
+    body = list(rows.values())[len(rows) // 2 :]
+    width = statistics.median_high(sum(map(bool, row)) for row in body)
+    columns = list(itertools.zip_longest(*body, fillvalue=""))
+    numeric = [j for j, column in enumerate(columns) if _mostly_numbers(column)]
+
+    def is_wide(row: Row) -> bool:
+        filled = sum(map(bool, row))
+        return 2 * filled > width or (not row[0] and filled + 1 >= width)
+
+    def figures(row: Row) -> tuple[list[str], list[str]]:
+        """The numbers, and the words, in the columns of numbers."""
+        found = [row[j] for j in numeric if j < len(row) and not cells.is_missing(row[j])]
+        return list(filter(cells.is_number, found)), [c for c in found if not cells.is_number(c)]
+
+    wide = [number for number, row in rows.items() if is_wide(row)] or list(rows)
+    captions: list[int] = []
+    for number in wide if numeric else ():
+        numbers, words = figures(rows[number])
+        if numbers and len(numbers) >= len(words):
+            below = [row for other, row in rows.items() if other > number]
+            if _numbers_are_names(rows[number], numeric, below, bool(captions)):
+                return number, number + 1
+            break
+        if words:
+            captions.append(number)
+    else:
+        return wide[0], wide[0] + 1
+    if not captions:
+        return None, next(n for n, row in rows.items() if n == wide[0] or figures(row)[0])
+
+    # Of two rows of words, the fuller holds the names; the other holds groups, or units.
+    last = captions[-1]
+    if last - 1 in captions and len({*rows[last - 1]} - {""}) >= len({*rows[last]} - {""}):
+        numbers, words = figures(rows[last])
+        return last - 1, last + (len(numeric) > 1 and not numbers)
+    return last, last + 1
+
+
+def _mostly_numbers(column: Iterable[str]) -> bool:
+    present = [cell for cell in column if not cells.is_missing(cell)]
+    return 0 < len(present) <= 2 * sum(map(cells.is_number, present))
+
+
+def _numbers_are_names(row: Row, numeric: list[int], below: list[list[str]], late: bool) -> bool:
+    """Whether numbers head their columns, as years, wavelengths or pandas' 0, 1, 2 do.
+
+    If `late`, a row of words came first, which takes more evidence to overrule.
+    """
+    names = {j: row[j] for j in numeric if j < len(row) and cells.is_number(row[j])}
+    under = [other[j] for other in below for j in names if j < len(other)]
+    if not below or len(set(names.values())) < len(names):
+        return False
+    if not row[0] and all(other[0] for other in below) and not late:
+        return True
+    if not all(re.fullmatch("[0-9]{1,9}", name) for name in names.values()):
+        return False
+    values = [int(name) for name in names.values()]
+    if all(value in YEARS for value in values):
+        near = sum(bool(re.fullmatch("[12][0-9]{3}", cell)) for cell in under)
+        close = len(values) > 1 and max(abs(np.diff(values))) <= 10
+        return (not near and (close or not late)) or (close and len(values) > 3 and not late)
+    steps = set(np.diff(values).tolist())
+    has_decimals = 2 * sum(bool(re.search("[.,][0-9]", cell)) for cell in under) > len(under)
+    counts_up = steps == {1} and values[0] in (0, 1)
+    regular = counts_up or (len(values) > 3 and len(steps) == 1)
+    return not late and regular and (has_decimals or (counts_up and len(values) >= 8))
+
+
+def text_frame(rows: Iterable[Row], layout: Layout, source: str) -> pd.DataFrame:
+    """The rows from `layout.start` on as text, indexed by their numbers in the file."""
+    width, rows = len(layout.names), itertools.islice(rows, layout.start, None)
+    blocks: list[pa.Array] = []
+    number = layout.start
+    while block := list(itertools.islice(rows, max(1, BLOCK_CELLS // width))):
+        flat: list[str] = []
+        for row in block:
+            number += 1
+            if len(row) != width:
+                if any(cell.strip() for cell in row[width:]):
+                    raise ValueError(
+                        f"row {number} of {source} has {len(row)} cells, but the table has "
+                        f"{counted(width, 'column')}; quote cells that hold the separator, "
+                        "or pass --separator or --header-row"
+                    )
+                row = [*row[:width], *[""] * (width - len(row))]
+            flat += row
+        blocks.append(trimmed(pa.array(flat, pa.large_string())))
+    columns = {
+        name: text_column([block[j::width] for block in blocks])
+        for j, name in enumerate(layout.names)
+    }
+    return pd.DataFrame(columns, pd.RangeIndex(layout.start + 1, number + 1), copy=False)
+
+
+def text_column(parts: list[pa.Array]) -> pd.api.extensions.ExtensionArray:
+    return pd.arrays.ArrowStringArray(pa.chunked_array(parts, pa.large_string()))

@@ -1,0 +1,144 @@
+"""From a file, a data frame or an array to a `Table`."""
+
+import dataclasses
+import functools
+import io
+import lzma
+import os
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuclust.backends import cpu_backend
+from gpuclust.rows.inputs import as_array
+from gpuclust.tables.layout import numbered_names
+from gpuclust.tables.margins import trim_margins
+from gpuclust.tables.table import Reading, Table, distinct_names
+
+_DAMAGE = (EOFError, ParseError, lzma.LZMAError, pa.ArrowException, zipfile.BadZipFile, zlib.error)
+_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".npz", ".pkl", ".tar")
+
+
+def open_table(data: Any, reading: Reading, as_text: Callable[[str], bool]) -> Table:
+    """`as_text` says which columns of a text file must keep their spelling."""
+    if reading.decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal must be '.' or ',', not {reading.decimal!r}")
+    if isinstance(data, str | os.PathLike):
+        table = _from_file(Path(data), reading, as_text)
+    elif isinstance(data, pd.DataFrame | pd.Series | dict):
+        table = _from_frame(pd.DataFrame(data, copy=False), "the table", reading)
+    elif hasattr(data, "__arrow_c_stream__"):
+        table = _from_arrow(pa.table(data), "the table", reading)
+    else:
+        table = _from_array(data, "the array", reading)
+    if not table.numeric:
+        table = trim_margins(table)
+    if table.frame.empty:
+        raise ValueError(f"{table.source} has no rows of data")
+    return table
+
+
+def _from_file(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> Table:
+    suffix = path.suffix.lower()
+    if str(path) != "-" and not path.exists():
+        raise FileNotFoundError(f"there is no file {path}")
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; name a file in it")
+    if suffix in _OTHER_FORMATS:
+        raise ValueError(f"cannot read {suffix} files; save {path.name} as CSV, xlsx or Parquet")
+    if reading.sheet is not None and suffix not in (".xlsx", ".xlsm"):
+        raise ValueError(f"--sheet applies to xlsx files, not to {path.name}")
+    try:
+        if suffix == ".npy":
+            return _from_array(_load_array(path), path.name, reading)
+        if suffix in (".parquet", ".pq"):
+            import pyarrow.parquet
+
+            with pyarrow.parquet.ParquetFile(path) as file:
+                return _from_arrow(file.read(), path.name, reading)
+        if suffix in (".xlsx", ".xlsm"):
+            from gpuclust.tables.workbook import read_workbook
+
+            return read_workbook(path, reading)
+        from gpuclust.tables.delimited import opener, read_delimited
+
+        if str(path) == "-":
+            open_bytes = functools.partial(io.BytesIO, sys.stdin.buffer.read())
+            return read_delimited(open_bytes, "standard input", reading, as_text)
+        return read_delimited(opener(path), path.name, reading, as_text)
+    except (*_DAMAGE, KeyError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise ValueError(f"{path.name} is damaged, or is no {suffix} file: {error}") from error
+
+
+def _load_array(path: Path) -> np.ndarray:
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, "r"))
+    except ValueError as error:
+        raise ValueError(f"{path.name} is damaged, or holds no plain array: {error}") from error
+
+
+def _from_array(data: Any, source: str, reading: Reading) -> Table:
+    if isinstance(data, np.ndarray) and (data.dtype.names or data.dtype.kind == "U"):
+        return _from_frame(pd.DataFrame(data), source, reading)
+    array = cpu_backend().to_device(as_array(data, source))
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{source} has shape {array.shape}, but a table has rows and columns")
+    array = array[:, None] if array.ndim == 1 else array
+    frame = pd.DataFrame(array, columns=numbered_names(array.shape[1]), copy=False)
+    return Table(frame, source, [], reading, frame.index, named=False, numeric=True)
+
+
+def _from_arrow(columns: pa.Table, source: str, reading: Reading) -> Table:
+    """A column of equally long lists, as embeddings are stored, becomes that many columns."""
+    lists = [field.name for field in columns.schema if _is_number_list(field.type)]
+    whole = [field.name for field in columns.schema if pa.types.is_integer(field.type)]
+    frame = columns.drop_columns(lists).to_pandas(split_blocks=True)
+    for name in whole:  # as floats, long ids with gaps would lose digits
+        if columns[name].null_count and name in frame:
+            frame[name] = pd.arrays.ArrowExtensionArray(columns[name])
+    pieces = [frame]
+    for name in lists if len(columns) else ():
+        lengths = pc.list_value_length(columns[name]).fill_null(0).to_numpy()
+        if len(odd := np.flatnonzero(lengths != lengths[0])):
+            raise ValueError(
+                f"row {odd[0]}, column {name!r} holds {lengths[odd[0]]} values, but row 0 holds "
+                f"{lengths[0]}"
+            )
+        matrix = pc.list_flatten(columns[name]).to_numpy().reshape(len(columns), lengths[0])
+        names = [f"{name}[{j}]" for j in range(lengths[0])]
+        pieces.append(pd.DataFrame(matrix, frame.index, names, copy=False))
+    return _from_frame(pd.concat(pieces, axis=1), source, reading)
+
+
+def _is_number_list(kind: pa.DataType) -> bool:
+    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return is_list and (
+        pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)
+    )
+
+
+def _from_frame(frame: pd.DataFrame, source: str, reading: Reading) -> Table:
+    """An index of names becomes the first columns; the index itself stays, to align results."""
+    names = [" ".join(map(str, name)) if isinstance(name, tuple) else name for name in frame]
+    index, n_ids = frame.index, 0
+    if index.nlevels > 1 or index.name is not None or index.dtype.kind not in "iu":
+        n_ids = index.nlevels
+        levels = ["id" if name is None else name for name in index.names]
+        fresh = [n for n, name in enumerate(levels) if name not in names]
+        ids = index.to_frame(index=False, allow_duplicates=True).iloc[:, fresh]
+        frame = pd.concat([ids, frame.reset_index(drop=True)], axis=1).set_axis(index)
+        names = [levels[n] for n in fresh] + names
+    frame = frame.set_axis(distinct_names(names), axis=1)
+    table = Table(frame, source, [], reading, pd.RangeIndex(len(frame)) if n_ids else index)
+    return dataclasses.replace(table, ids=[str(name).strip() for name in levels] if n_ids else [])

@@ -1,0 +1,166 @@
+"""Judging a labelling by a table's features, or comparing it with another."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import gpuclust
+from gpuclust.tables.preparation import Choices, Prepared, learn
+from gpuclust.tables.read import open_table
+from gpuclust.tables.reshape import filter_rows, parse_conditions
+from gpuclust.tables.table import Reading, Table, as_list, as_text
+from gpuclust.tables.wording import counted, listed
+from gpuclust.tables.write import unguarded
+
+#: What ``--out`` adds beside the labels. They are not features.
+OWN_COLUMNS = ("cluster", "confidence", "distance")
+#: An exact silhouette of more distance terms than this takes over a few seconds on a laptop.
+EXACT_TERMS = 1e11
+ESTIMATE_ROWS = 2000
+
+
+def score(
+    path: Any,
+    other_path: Any,
+    labels: str | None,
+    against: str | None,
+    reading: Reading,
+    choices: Choices,
+    metric: str | None = None,
+    p: float | None = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Compare where there are two labellings, and otherwise judge the one."""
+    choices.check()
+    table = open_table(path, reading, choices.spells)
+    other = None if other_path is None else open_table(other_path, Reading(), lambda name: True)
+    own = table.find(labels or "cluster")
+    if other is not None and own is None and len(table.names) == 1:
+        own = table.names[0]
+    if own is None and (other is None or against):
+        own = table.column(labels or "cluster", "--labels")
+    if own is not None and (other is not None or against):
+        table = filter_rows(table, parse_conditions(choices.where))
+        if other is None:
+            second = table.text(table.column(against, "--against"))
+        else:
+            ids = table.frame.drop(columns=own)
+            second = _aligned(other, _label_column(other, against, "--against"), ids, table.notes)
+        return _compare(table.text(own), second, table.notes, device)
+
+    ours = OWN_COLUMNS if own == "cluster" else (own,)
+    choices = choices._replace(exclude=[*as_list(choices.exclude), *filter(table.find, ours)])
+    prepared = learn(table, choices, metric)[1]
+    if other is None:
+        found = prepared.table.text(prepared.table.column(own, "--labels"))
+    else:
+        found = _aligned(other, _label_column(other, labels, "--labels"), prepared.ids, table.notes)
+    return _judge(prepared, found, metric or "euclidean", p, device)
+
+
+def _label_column(table: Table, name: str | None, option: str) -> str:
+    if name is None and table.find("cluster") is None:
+        if len(table.names) > 2:
+            raise ValueError(
+                f"name the labels of {table.source} with {option}: {listed(table.names)}"
+            )
+        return table.names[-1]
+    return table.column(name or "cluster", option)
+
+
+def _aligned(other: Table, column: str, ids: pd.DataFrame, notes: list[str]) -> pa.Array:
+    """The labels of `other` for the rows of `ids`: by the ids that both have, or by position."""
+    labels = other.text(column)
+    leading = other.names[: other.names.index(column)] or other.names[1:]
+    shared = [name for name in leading if name in ids]
+    for count in range(1, len(shared) + 1):
+        theirs, ours = (
+            pd.MultiIndex.from_arrays([_keys(frame[name]) for name in shared[:count]])
+            for frame in (other.frame, ids)
+        )
+        if not theirs.is_unique:
+            continue
+        positions = theirs.get_indexer(ours)
+        if (positions < 0).all():
+            raise ValueError(f"no {shared[0]} in {other.source} matches one in the table")
+        notes.append(f"Matched rows by {listed(shared[:count])}.")
+        return labels.take(pa.array(positions, mask=positions < 0))
+    if len(other) != len(ids):
+        raise ValueError(
+            f"{other.source} has {counted(len(other), 'label')} for {counted(len(ids), 'row')}, "
+            "and no column of distinct ids that the table has too"
+        )
+    if any(not _keys(other.frame[name]).equals(_keys(ids[name])) for name in shared[:1]):
+        raise ValueError(f"{shared[0]} repeats in {other.source}, so its rows cannot be matched")
+    notes.append("Matched rows by position.")
+    return labels
+
+
+def _keys(column: pd.Series) -> pd.Series:
+    return unguarded(as_text(column)).to_pandas()
+
+
+def _codes(labels: pa.Array) -> tuple[np.ndarray, list[str]]:
+    """Integer codes, -1 for blanks, and what they stand for. ``1.0`` is the label ``1``."""
+    encoded = pc.replace_substring_regex(labels, r"^(-?\d+)\.0$", r"\1").dictionary_encode()
+    return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+
+
+def _note_blanks(present: np.ndarray, notes: list[str]) -> None:
+    if not present.any():
+        raise ValueError("no row has a label")
+    if not present.all():
+        notes.append(f"Left out {counted(np.count_nonzero(~present), 'row')} without a label.")
+
+
+def _compare(first: pa.Array, second: pa.Array, notes: list[str], device: str) -> dict[str, Any]:
+    (found, names), (true, true_names) = _codes(first), _codes(second)
+    _note_blanks(present := (found >= 0) & (true >= 0), notes)
+    pair, metrics = (true[present], found[present]), gpuclust.metrics
+    homogeneity, completeness, v = metrics.homogeneity_completeness_v_measure(*pair, device=device)
+    matching = metrics.match_labels(*pair)
+    return {
+        "rows": len(pair[0]),
+        "adjusted_rand": metrics.adjusted_rand_score(*pair, device=device),
+        "rand": metrics.rand_score(*pair, device=device),
+        "normalized_mutual_info": metrics.normalized_mutual_info_score(*pair, device=device),
+        "homogeneity": homogeneity,
+        "completeness": completeness,
+        "v_measure": v,
+        "accuracy": matching.accuracy,
+        "matching": dict(sorted((names[a], true_names[b]) for a, b in matching.mapping.items())),
+        "notes": notes,
+    }
+
+
+def _judge(
+    prepared: Prepared, labels: pa.Array, metric: str, p: float | None, device: str
+) -> dict[str, Any]:
+    notes, X, metrics = prepared.table.notes, prepared.features, gpuclust.metrics
+    codes = _codes(labels)[0][prepared.kept]
+    _note_blanks(present := codes >= 0, notes)
+    if not present.all():
+        X, codes = (
+            X[np.ix_(present, present) if metric == "precomputed" else present],
+            codes[present],
+        )
+    scores: dict[str, Any] = {"rows": len(X), "clusters": len(np.unique(codes))}
+    exact = metric == "precomputed" or len(X) <= math.sqrt(EXACT_TERMS / (X.shape[1] + 8))
+    estimate = metrics.silhouette_estimate(
+        X, codes, sample_size=len(X) if exact else ESTIMATE_ROWS, metric=metric, p=p, device=device
+    )
+    scores["silhouette"] = estimate.score
+    if not exact:
+        notes.append(
+            f"The silhouette is estimated from {estimate.n_sampled:,} rows; its 95% interval is "
+            f"{estimate.low:.3f} to {estimate.high:.3f}."
+        )
+    if metric == "euclidean":
+        for name in "inertia", "mean_squared_error", "calinski_harabasz", "davies_bouldin":
+            function = getattr(metrics, name, None) or getattr(metrics, f"{name}_score")
+            scores[name] = function(X, codes, device=device)
+    return scores | {"notes": notes}
