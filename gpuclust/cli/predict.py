@@ -39,5 +39,5 @@ def run(
         print_json({"rows": int(sizes.sum()), "sizes": sizes.tolist(), "notes": notes})
         return
     counts = listed(f"{size:,} in cluster {n}" for n, size in enumerate(sizes) if size)
-    notes.append(f"Labelled {counted(sizes.sum(), 'row')}{': ' * bool(counts)}{counts}.")
+    notes.append(f"Labelled {counted(sizes.sum(), 'row')}{': ' if counts else ''}{counts}.")
     print_notes(open_console(stderr=out == "-"), notes + [f"Wrote {out}."] * (out != "-"))

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from gpuclust.cli.terminal import figure, print_notes, printable
@@ -105,7 +104,9 @@ def _print_cluster(console: Console, record: dict[str, Any], summary: dict[str, 
     if "members" in record:
         lines.append(Text(printable(f"members: {listed(record['members'], most=FEW_MEMBERS)}")))
     for line in lines:
-        console.print(Padding(line, (0, 0, 0, 2), expand=False))
+        for number, part in enumerate(line.wrap(console, console.width - 7)):
+            part.rstrip()
+            console.print(" " * (6 if number else 1), part)
 
 
 def _digits(first: float, second: float) -> int:

@@ -28,6 +28,7 @@ import pyarrow.csv
 
 from gpuclust.tables import cells
 from gpuclust.tables.layout import HEAD_ROWS, Layout, Row, find_layout, text_column, text_frame
+from gpuclust.tables.margins import blank_rows
 from gpuclust.tables.table import Reading, Table, trimmed
 
 Opener = Callable[[], IO[bytes]]
@@ -94,6 +95,12 @@ def read_delimited(
                 floats = _float_columns(head[layout.start :], layout, as_text)
             block = max(BLOCK_BYTES, BLOCK_ROWS * len(lines[-1]))
             frame = _parse_regular(open_bytes, encoding, separator, layout, floats, block)
+        if frame is not None and floats and (n_blank := blank_rows(frame).sum()):
+            # To Arrow a row of NA looks blank, but it is a row with missing values.
+            with io.TextIOWrapper(open_bytes(), encoding, newline="") as text:
+                body = itertools.islice(text, layout.start, None)
+                if n_blank != sum(not line.strip(f'{separator}"\r\n') for line in body):
+                    frame = None
         if frame is None:
             frame = text_frame(rows(), layout, source)
     except UnicodeError:

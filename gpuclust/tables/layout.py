@@ -98,7 +98,9 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
     if last - 1 in captions and len({*rows[last - 1]} - {""}) >= len({*rows[last]} - {""}):
         numbers, words = figures(rows[last])
         return last - 1, last + (len(numeric) > 1 and not numbers)
-    return last, last + 1
+    # Or dashes stand for "no unit", in a row that has not even an id.
+    dashes = {*rows.get(last + 1, ())} - {""} == {"-"}
+    return last, last + 1 + dashes
 
 
 def _mostly_numbers(column: Iterable[str]) -> bool:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from gpuclust.tables import cells
 from gpuclust.tables.table import Table, as_text
+from gpuclust.tables.wording import counted
 
 _TOTAL = re.compile(
     r"(grand |overall )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|insgesamt|average|mean"
@@ -22,28 +23,36 @@ TOTAL_TOLERANCE = 1e-3
 FOOT_ROWS = 30
 
 
-def trim_margins(table: Table) -> Table:
-    """Without those rows. In a file, whose rows are numbered, the rest are then counted anew."""
-    before = len(table)
-    from_file = table.source != "the table" and not table.ids
-    if from_file:
-        table = _without_footnotes(_without_blank_rows(table))
+def trim_page(table: Table) -> Table:
+    """A text file or sheet without blank rows and footnotes, its rows counted anew."""
+    table = without_totals(_without_footnotes(_without_blank_rows(table)))
+    table.row_ids = pd.RangeIndex(len(table))
+    return table
+
+
+def without_totals(table: Table) -> Table:
     for edge in -1, -1, 0:  # a total and an average may follow each other
         if len(table) > 2 and _is_total(table, edge % len(table)):
             table.notes.append(f"Left out {table.row_name(edge)}, which holds totals.")
             table = table.take(slice(None, -1) if edge else slice(1, None))
-    if from_file and len(table) < before:
-        table.row_ids = pd.RangeIndex(len(table))
     return table
 
 
-def _without_blank_rows(table: Table) -> Table:
-    blank = np.ones(len(table), bool)
-    for _, column in table.frame.items():
+def blank_rows(frame: pd.DataFrame) -> np.ndarray:
+    blank = np.ones(len(frame), bool)
+    for _, column in frame.items():
         if not (blank := blank & column.isna().to_numpy()).any():
-            return table
-    # In a single column, a blank line between values is skipped like any other.
-    return table.take(_as_slice(np.flatnonzero(~blank)))
+            break
+    return blank
+
+
+def _without_blank_rows(table: Table) -> Table:
+    if not (blank := blank_rows(table.frame)).any():
+        return table
+    rows = np.flatnonzero(~blank)
+    if len(rows) and (inside := rows[-1] + 1 - rows[0] - len(rows)):
+        table.notes.append(f"Skipped {counted(inside, 'blank row')}.")
+    return table.take(_as_slice(rows))
 
 
 def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
@@ -54,7 +63,7 @@ def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
 
 def _without_footnotes(table: Table) -> Table:
     """Last rows with words and no figures, if they read like notes or follow a blank row."""
-    if len(table.names) < 2 or table.frame.index.dtype.kind != "i":
+    if len(table.names) < 2:
         return table
     end, lines = len(table), table.frame.index
     for position in range(len(table) - 1, max(0, len(table) - FOOT_ROWS), -1):

@@ -1,6 +1,5 @@
 """From a file, a data frame or an array to a `Table`."""
 
-import dataclasses
 import functools
 import io
 import lzma
@@ -21,7 +20,7 @@ import pyarrow.compute as pc
 from gpuclust.backends import cpu_backend
 from gpuclust.rows.inputs import as_array
 from gpuclust.tables.layout import numbered_names
-from gpuclust.tables.margins import trim_margins
+from gpuclust.tables.margins import trim_page, without_totals
 from gpuclust.tables.table import Reading, Table, distinct_names
 
 _DAMAGE = (EOFError, ParseError, lzma.LZMAError, pa.ArrowException, zipfile.BadZipFile, zlib.error)
@@ -40,8 +39,6 @@ def open_table(data: Any, reading: Reading, as_text: Callable[[str], bool]) -> T
         table = _from_arrow(pa.table(data), "the table", reading)
     else:
         table = _from_array(data, "the array", reading)
-    if not table.numeric:
-        table = trim_margins(table)
     if table.frame.empty:
         raise ValueError(f"{table.source} has no rows of data")
     return table
@@ -68,13 +65,13 @@ def _from_file(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> 
         if suffix in (".xlsx", ".xlsm"):
             from gpuclust.tables.workbook import read_workbook
 
-            return read_workbook(path, reading)
+            return trim_page(read_workbook(path, reading))
         from gpuclust.tables.delimited import opener, read_delimited
 
         if str(path) == "-":
             open_bytes = functools.partial(io.BytesIO, sys.stdin.buffer.read())
-            return read_delimited(open_bytes, "standard input", reading, as_text)
-        return read_delimited(opener(path), path.name, reading, as_text)
+            return trim_page(read_delimited(open_bytes, "standard input", reading, as_text))
+        return trim_page(read_delimited(opener(path), path.name, reading, as_text))
     except (*_DAMAGE, KeyError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
@@ -131,14 +128,14 @@ def _is_number_list(kind: pa.DataType) -> bool:
 def _from_frame(frame: pd.DataFrame, source: str, reading: Reading) -> Table:
     """An index of names becomes the first columns; the index itself stays, to align results."""
     names = [" ".join(map(str, name)) if isinstance(name, tuple) else name for name in frame]
-    index, n_ids = frame.index, 0
+    index, ids = frame.index, []
     if index.nlevels > 1 or index.name is not None or index.dtype.kind not in "iu":
-        n_ids = index.nlevels
-        levels = ["id" if name is None else name for name in index.names]
-        fresh = [n for n, name in enumerate(levels) if name not in names]
-        ids = index.to_frame(index=False, allow_duplicates=True).iloc[:, fresh]
-        frame = pd.concat([ids, frame.reset_index(drop=True)], axis=1).set_axis(index)
-        names = [levels[n] for n in fresh] + names
+        ids = distinct_names(["id" if name is None else name for name in index.names])
+        levels = index.to_frame(index=False, name=ids)
+        if None not in index.names:  # as after set_index(..., drop=False)
+            levels = levels[[name for name in ids if name not in names]]
+        frame = pd.concat([levels, frame.reset_index(drop=True)], axis=1).set_axis(index)
+        names = [*levels, *names]
     frame = frame.set_axis(distinct_names(names), axis=1)
-    table = Table(frame, source, [], reading, pd.RangeIndex(len(frame)) if n_ids else index)
-    return dataclasses.replace(table, ids=[str(name).strip() for name in levels] if n_ids else [])
+    row_ids = pd.RangeIndex(len(frame)) if ids else index
+    return without_totals(Table(frame, source, [], reading, row_ids, ids=ids))
