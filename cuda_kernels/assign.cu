@@ -46,7 +46,7 @@ DEVICE void relabel(const i64* rows, int count, const Points& points, const Cent
     }
 }
 
-KERNEL assign(Points points, const Centre* __restrict__ centres, i64 k, Bounds bounds, Sums sums) {
+KERNEL_OF_TWO_BLOCKS assign(Points points, const Centre* __restrict__ centres, i64 k, Bounds bounds, Sums sums) {
     __shared__ i64 queues[WARPS][32 * (HELD + 1)];
     i64 *queue = queues[warp()], *table = sums.open();
     int queued = 0;

@@ -13,6 +13,8 @@ typedef REAL real;
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+// For a kernel that should spend registers rather than spill: only so many blocks need be resident.
+#define KERNEL_OF_TWO_BLOCKS extern "C" __global__ void __launch_bounds__(THREADS, 2)
 #define INF __int_as_float(0x7f800000)
 
 constexpr int THREADS = 256, WARPS = THREADS / 32;

@@ -1,4 +1,4 @@
-"""The package works when it is installed away from its checkout. These tests need a package index."""
+"""The package works when installed away from its checkout. These tests need a package index."""
 
 import os
 import subprocess

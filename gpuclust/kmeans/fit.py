@@ -11,7 +11,7 @@ from gpuclust.backends.records import Array, Points, SumGrid
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.sample import draw_sample, total_weight
 from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus, random_rows, trial_count
-from gpuclust.kmeans.swaps import improve_by_swaps, swap_budget
+from gpuclust.kmeans.swaps import improve_by_swaps, swap_budget, tightened
 from gpuclust.progress import silent
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.memory import ArrayRows
@@ -68,6 +68,7 @@ def _starts(
         else:
             start = kmeans_plus_plus(sample, k, rng, trial_count(k), progress)
         if settings.n_init == "auto":
+            stopping = tightened(stopping, settings.tol, sample, start)
             budget = swap_budget(rows.n_rows, sampled.n_rows, rows.n_features, k)
             start = improve_by_swaps(
                 sample, sampled, start, stopping, settings.unit, budget, rng, progress

@@ -16,7 +16,7 @@ from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.random import draw_seed, row_uniforms
 
 LEAST_ROWS = 6_000
-ROWS_PER_CLUSTER = 32
+ROWS_PER_CLUSTER = 32, 128  # at least, and as far as a twelfth of the rows allows
 ROUGH_TRIALS = 2  # the rough solution need only leave no large group uncovered
 STRETCH = 2**16  # rows per pass of array operations, so that temporaries stay small
 
@@ -25,7 +25,8 @@ Drawn = tuple[np.ndarray, np.ndarray]  # row numbers and weights
 
 def sample_size(n_rows: int, n_clusters: int) -> int:
     """About how many rows are drawn. Inputs of up to twice that are their own sample."""
-    size = max(LEAST_ROWS, ROWS_PER_CLUSTER * n_clusters)
+    least, most = (rows * n_clusters for rows in ROWS_PER_CLUSTER)
+    size = max(LEAST_ROWS, least, min(most, n_rows // 12))
     return n_rows if n_rows <= 2 * size else size
 
 

@@ -11,21 +11,34 @@ from gpuclust.rows.base import Rows
 
 TRIAL_ITERATIONS = 5  # a good exchange has nearly always shown its gain by then
 PATIENCE = 30  # exchanges that fail in a row before the search ends
-BATCH = 4  # exchanges whose candidates are priced in one pass
-TINY_PATIENCE, TINY_ROWS = 60, 100  # small tables have many close optima, and cheap trials
+BATCH, BATCH_DISTANCES = 4, 20_000  # exchanges priced in one pass: this many, or what fills that
+TINY_PATIENCE, TINY_ROWS = 60, 64  # small tables have many close optima, and cheap trials
 
 # The budget counts operations, in units of about one CPU cycle, and depends on the shape alone.
 ITERATION_OVERHEAD = 100_000
-SMALL_BUDGET, SMALL_ROWS = 400e6, 16_000  # fades above that many rows
+SMALL_BUDGET, SMALL_ROWS = 400e6, 8_000  # fades above that many rows
 BUDGET_PER_ROW_AND_CENTRE = 8
 
 
 def swap_budget(n_rows: int, n_sampled: int, n_features: int, n_clusters: int) -> int:
     """How many exchanges a fit may try: a fraction of what seeding on all rows would cost."""
     iteration = ITERATION_OVERHEAD + n_sampled * (10 + n_clusters * (n_features + 3) / 64)
-    fade = min(1, SMALL_ROWS / n_rows)
-    scaled = BUDGET_PER_ROW_AND_CENTRE * n_rows * n_clusters * (1 + n_features / 32)
-    return int(max(SMALL_BUDGET * fade * fade, scaled) / ((TRIAL_ITERATIONS + 4) * iteration))
+    fade = SMALL_ROWS**4 / max(SMALL_ROWS, n_rows) ** 4
+    scaled = BUDGET_PER_ROW_AND_CENTRE * n_rows * n_clusters * (1 + n_features / 128)
+    return int(max(SMALL_BUDGET * fade, scaled) / ((TRIAL_ITERATIONS + 4) * iteration))
+
+
+def tightened(stopping: Stopping, tol: float, sample: Sample, centres: Array) -> Stopping:
+    """Also go on while an iteration gains more than a tenth of `tol` of the inertia.
+
+    A limit relative to the variance alone stops at once where outliers or far-apart groups make up
+    that variance. An iteration gains about the mean weight of a cluster times the squared moves.
+    """
+    squares = sample.backend.nearest_two(Points.of(sample.data), centres).best
+    mean_square = Lottery(sample, squares).cost / np.cumsum(sample.weights)[-1]
+    return stopping._replace(
+        shift=min(stopping.shift, float(tol / 10 * len(centres) * mean_square))
+    )
 
 
 def improve_by_swaps(
@@ -48,6 +61,8 @@ def improve_by_swaps(
             return centres
         for start in _exchanges(sample, centres, min(patience, budget - tried), rng):
             progress("searching", tried := tried + 1, budget)
+            if start is None:
+                continue
             candidate = lloyd(rows, start, trial, unit).centres
             if inertia(rows, candidate) < cost:
                 centres = candidate
@@ -58,24 +73,39 @@ def improve_by_swaps(
 
 def _exchanges(
     sample: Sample, centres: Array, count: int, rng: np.random.Generator
-) -> Iterator[Array]:
-    """`count` times, draw a few rows and yield the centres after their cheapest new exchange."""
+) -> Iterator[Array | None]:
+    """`count` times, draw a few rows and yield the centres after their cheapest new exchange.
+
+    Yields None for an exchange that moves no row to another cluster: Lloyd would only undo it.
+    """
     backend, k = sample.backend, len(centres)
     labels, best, second = backend.nearest_two(Points.of(sample.data), centres)
     lottery, trials, seen = Lottery(sample, best), trial_count(k), set()
-    for first in range(0, count, BATCH):
-        candidates = lottery.draw(min(BATCH, count - first) * trials, rng)
+    endless = backend.xp.full(len(best), np.inf, best.dtype)
+
+    def by_cluster(table: Array, caps: Array) -> np.ndarray:
+        return backend.to_host(backend.capped_sums(table, caps, lottery.scales, labels, k))
+
+    now, batch = by_cluster(best[None], best), max(BATCH, BATCH_DISTANCES // (trials * len(best)))
+    for first in range(0, count, batch):
+        candidates = lottery.draw(min(batch, count - first) * trials, rng)
         table = sample.squares_from(candidates)
         # Each cluster's cost once a candidate is added: with its own centre kept, and without it.
-        kept = backend.to_host(backend.capped_sums(table, best, lottery.scales, labels, k))
-        lost = backend.to_host(backend.capped_sums(table, second, lottery.scales, labels, k))
+        kept, lost = by_cluster(table, best), by_cluster(table, second)
         costs = kept.sum(axis=1, keepdims=True) - kept + lost
-        for at in range(0, len(candidates), trials):
-            for choice in costs[at : at + trials].argsort(axis=None, kind="stable").tolist():
-                exchange = int(candidates[at + choice // k]), choice % k
-                if exchange not in seen:
+        gains = now - kept
+        idle = (gains == gains.sum(axis=1, keepdims=True)) & (lost == by_cluster(table, endless))
+        orders = costs.reshape(-1, trials * k).argsort(axis=1, kind="stable")[:, : count + 1]
+        for at, order in zip(range(0, len(candidates), trials), orders.tolist(), strict=True):
+            for choice in order:
+                trial, centre = at + choice // k, choice % k
+                if (exchange := (int(candidates[trial]), centre)) not in seen:
                     seen.add(exchange)
-                    start = centres.copy()
-                    start[exchange[1]] = sample.data[exchange[0]]
-                    yield start
+                    yield None if idle[trial, centre] else _with_row(centres, sample, *exchange)
                     break
+
+
+def _with_row(centres: Array, sample: Sample, row: int, centre: int) -> Array:
+    changed = centres.copy()
+    changed[centre] = sample.data[row]
+    return changed

@@ -67,3 +67,9 @@ def test_more_restarts_are_never_worse():
         KMeans(30, init="random", n_init=n, random_state=0).fit(X).inertia_ for n in (1, 3, 12)
     ]
     assert costs[0] >= costs[1] >= costs[2] < costs[0]
+
+
+def test_an_outlier_does_not_end_the_iterations_early():
+    X = np.random.default_rng(0).random((50_000, 2))
+    far = KMeans(9, random_state=0).fit(np.vstack([X, [[1e9, 0]]]))
+    assert far.inertia_ < 1.004 * KMeans(8, tol=0, random_state=0).fit(X).inertia_

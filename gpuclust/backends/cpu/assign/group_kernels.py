@@ -1,4 +1,4 @@
-"""The loops of `grouped`. Centres are in lanes and rows are broadcast, so a list needs no packing."""
+"""The loops of `grouped`. Centres are in lanes and rows are broadcast: lists need no packing."""
 
 from typing import Any, NamedTuple
 

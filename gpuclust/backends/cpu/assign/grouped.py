@@ -1,9 +1,10 @@
 """Assignment with a lower bound per group of nearby centres (as in Yinyang k-means).
 
 A *panel* is 16 centres, stored by feature. A group is one panel, or several where the bounds would
-not fit in memory. Rows that fail their bounds are taken a block at a time: each group lists the rows
-that it might win, and runs them against its panels. With many features that is done twice: first on
-the integer `screen`, and then by the defining distance for the rows that it leaves undecided.
+not fit in memory. Rows that fail their bounds are taken a block at a time: each group lists the
+rows that it might win, and runs them against its panels. With many features that is done twice:
+first on the integer `screen`, and then by the defining distance for the rows that it leaves
+undecided.
 
 A bound is stored with its group's total drift so far added, so rows that are skipped need no write.
 """

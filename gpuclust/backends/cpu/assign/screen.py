@@ -1,8 +1,9 @@
 """Bounds on squared distances from 16-bit integer products, which x86 adds two per lane.
 
-A vector v, measured from a common origin, is stored as the integers q nearest to ``v · LENGTH / |v|``.
-That is off by at most ``δ = sqrt(d) / 2 / LENGTH`` of its length, whatever its size, so outliers do no
-harm. The integer product is exact, and with X and C the squared lengths of a row and a centre,
+A vector v, measured from a common origin, is stored as the integers q nearest to ``v · LENGTH /
+|v|``. That is off by at most ``δ = sqrt(d) / 2 / LENGTH`` of its length, whatever its size, so
+outliers do no harm. The integer product is exact, and with X and C the squared lengths of a row
+and a centre,
 
     |X + C - 2 x̂·ĉ - D²|  <=  2 (2δ + δ²) |x||c| + rounding  <=  κ (X + C).
 
