@@ -1,9 +1,10 @@
 """The primitives of one area of `Backend`: neighbours, graphs and sums of distances."""
 
+from abc import ABC, abstractmethod
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-from gpuclust.backends.records import Array, Graph
+from gpuclust.backends.records import Array, Graph, Metric, Points
 
 
 class Merge(IntEnum):
@@ -19,7 +20,74 @@ class Neighbors(NamedTuple):
     indices: Array  #: int32
 
 
+class Question(NamedTuple):
+    """What `SearchIndex.neighbors` or `SearchIndex.nearest_other` asks, in one form."""
+
+    k: int
+    queries: Points | None = None  #: None for the indexed rows, each of which then skips itself
+    rows: Array | None = None  #: int64: the queries to answer, if not all
+    labels: Array | None = None
+    sizes: Array | None = None
+    tags: Array | None = None  #: only with k = 1
+    limits: Array | None = None  #: one per answer
+
+
+class SearchIndex(ABC):
+    """Rows arranged for exact searches. They must not change while it is in use.
+
+    How it discards candidates, by a tree of tiles or by a screen, is private to the back end.
+    Candidates are ranked by their finished distance, and ties go to the lower index.
+    """
+
+    def __init__(self, points: Points, metric: Metric) -> None:
+        self.points, self.metric = points, metric
+
+    def neighbors(self, queries: Points | None, k: int) -> Neighbors:
+        """Each query's `k` nearest rows, nearest first; by default, each row's nearest others."""
+        return self.search(Question(k, queries))
+
+    def nearest_other(
+        self,
+        rows: Array | None = None,
+        labels: Array | None = None,
+        sizes: Array | None = None,
+        tags: Array | None = None,
+        limits: Array | None = None,
+    ) -> Neighbors:
+        """The nearest other row of each of the listed `rows`, or infinity and -1 if none counts.
+
+        labels : int32, not negative
+            A row skips those that share its label.
+        sizes : float64
+            For `Norm.SQUARED` without a finish, in float64: a distance is multiplied by
+            ``(2·a·b) / (a + b)``, which makes Ward's squared height. Rows of size 0 take no part.
+        tags : int32, distinct and not negative
+            A tie goes to the lower ``tags[i] ^ tags[j]``, which both rows of a pair agree on.
+            Repeated rows then cost their number squared.
+        limits : one per listed row, in the working precision
+            Only values up to the limit count.
+        """
+        listed = None if rows is None else rows.astype("int64")
+        found = self.search(Question(1, None, listed, labels, sizes, tags, limits))
+        return Neighbors(found.distances.reshape(-1), found.indices.reshape(-1))
+
+    def asking(self, question: Question) -> Points:
+        return self.points if question.queries is None else question.queries
+
+    def n_answers(self, question: Question) -> int:
+        return len(self.asking(question) if question.rows is None else question.rows)
+
+    @abstractmethod
+    def search(self, question: Question) -> Neighbors:
+        """Arrays of shape (n_answers, k)."""
+
+
 class GraphsSeam(Protocol):
+    def search_index(
+        self, points: Points, metric: Metric, like: SearchIndex | None = None
+    ) -> SearchIndex:
+        """`like`, an index of the same rows before they moved a little, lends its tiling."""
+
     def transposed(self, graph: Graph) -> Graph: ...
 
     def merged(self, first: Graph, second: Graph, how: Merge) -> Graph:

@@ -1,9 +1,10 @@
 """Binds one area's primitives to the back end."""
 
-from gpuclust.backends.cuda import edges
+from gpuclust.backends.cuda import edges, search
 
 
 class GraphsPrimitives:
+    search_index = search.search_index
     transposed = edges.transposed
     merged = edges.merged
     component_roots = edges.component_roots

@@ -1,0 +1,200 @@
+"""Graphs that link each pixel or voxel to those beside it."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends import use_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Graph, Points
+from gpuclust.graphs.distances import gaussian_metric
+from gpuclust.graphs.sparse import check_node_count, edge_rows, to_sparse
+from gpuclust.rows.inputs import LARGEST, as_array, require_memory
+
+NODE_BYTES = 200  # at the peak, for seven entries a node
+
+
+def grid_to_graph(
+    n_x: int,
+    n_y: int,
+    n_z: int = 1,
+    *,
+    mask: Any = None,
+    return_as: Any = None,
+    dtype: Any = int,
+    device: str = "auto",
+) -> Any:
+    """The graph that links each cell of a grid to itself and to those that share a side with it.
+
+    Parameters
+    ----------
+    n_x, n_y, n_z : int
+        The grid's shape. Cells are numbered in C order.
+    mask : bool array of the grid's shape, optional
+        Only its true cells become nodes.
+    return_as : sparse class or ``np.ndarray``, optional
+        By default a CSR array: SciPy's, or CuPy's if the mask is on a GPU.
+    dtype : dtype
+        Of the ones that mark the edges. CuPy's sparse matrices are always floating point.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+
+    Examples
+    --------
+    >>> grid_to_graph(1, 3).toarray()
+    array([[1, 1, 0],
+           [1, 1, 1],
+           [0, 1, 1]])
+    """
+    shape = n_x, n_y, n_z
+    if not all(isinstance(side, Integral) and side >= 1 for side in shape):
+        raise ValueError(f"n_x, n_y and n_z must be whole numbers of at least 1, not {shape}")
+    shape = int(n_x), int(n_y), int(n_z)
+    mask = _as_mask(mask, shape)
+    with use_backend(device, mask) as backend:
+        return _returned(backend, _grid(backend, shape, mask), mask, return_as, dtype)
+
+
+def img_to_graph(
+    img: Any,
+    *,
+    mask: Any = None,
+    return_as: Any = None,
+    dtype: Any = None,
+    channel_axis: int | str | None = "auto",
+    gamma: float | None = None,
+    device: str = "auto",
+) -> Any:
+    """The grid of an image, with each edge weighing the distance between its two colours.
+
+    Edges of weight zero are stored. As in scikit-learn, the diagonal holds a grey image's values;
+    it is zero for colour.
+
+    Parameters
+    ----------
+    img : array with two or three axes, and perhaps one more for its channels
+    mask, return_as, device
+        As for `grid_to_graph`. The mask has no channels.
+    dtype : dtype, default float32 for a float32 image, else float64
+    channel_axis : int, None or "auto"
+        None for a grey image or volume. ``"auto"`` takes the last axis of four, or the last of
+        three if its length is 3 or 4 and the mask does not cover it.
+    gamma : float, optional
+        If given, edges weigh the similarity ``exp(-gamma · d²)`` and the diagonal is 1, which
+        suits spectral clustering.
+
+    Examples
+    --------
+    >>> img_to_graph([[[0, 0, 0], [0, 3, 4]]]).toarray()
+    array([[0., 5.],
+           [5., 0.]])
+    """
+    img = as_array(img, "img")
+    if gamma is not None:
+        gaussian_metric(gamma)
+    colours = _channels_last(img, mask, channel_axis)
+    shape = (*colours.shape[:-1], 1)[:3]
+    mask = _as_mask(mask, shape)
+    with use_backend(device, img) as backend:
+        graph = _grid(backend, shape, mask)
+        pixels = _pixels(backend, colours, mask)
+        graph = graph._replace(weights=_colour_weights(backend, graph, pixels, gamma))
+        natural = np.float32 if img.dtype == np.float32 else np.float64
+        return _returned(backend, graph, img, return_as, natural if dtype is None else dtype)
+
+
+def _channels_last(img: Array, mask: Any, channel_axis: Any) -> Array:
+    if channel_axis == "auto":
+        is_colour = img.ndim == 3 and img.shape[2] in (3, 4) and np.ndim(mask) != 3
+        channel_axis = -1 if is_colour or img.ndim == 4 else None
+    if channel_axis is None:
+        colours = img[..., None]
+    elif isinstance(channel_axis, int | np.integer) and -img.ndim <= channel_axis < img.ndim:
+        axes = list(range(img.ndim))
+        axes.append(axes.pop(channel_axis))
+        colours = img.transpose(*axes)
+    else:
+        raise ValueError(
+            f"channel_axis must be an axis of img, None or 'auto', not {channel_axis!r}"
+        )
+    if colours.ndim not in (3, 4) or not colours.size:
+        raise ValueError(
+            f"img must have 2 or 3 axes besides its channels, none empty, but has shape {img.shape}"
+        )
+    return colours
+
+
+def _as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:
+    if mask is None:
+        return None
+    mask = as_array(mask, "mask")
+    sides = [[side for side in each if side != 1] for each in (mask.shape, shape)]
+    if sides[0] != sides[1] and mask.shape != (math.prod(shape),):
+        raise ValueError(f"mask has shape {mask.shape}, but the grid has shape {shape}")
+    return mask.reshape(shape) != 0
+
+
+def _grid(backend: Backend, shape: tuple[int, ...], mask: Array | None) -> Graph:
+    xp, size = backend.xp, math.prod(shape)
+    check_node_count(size, "the grid")
+    require_memory(backend, size * NODE_BYTES, f"a grid of {size:,} cells", "scale it down")
+    kept = xp.ones(shape, bool) if mask is None else backend.to_device(mask)
+    numbers = xp.cumsum(kept.reshape(-1), dtype=np.int32)
+    nodes = xp.where(kept, numbers.reshape(shape) - 1, -1).astype(np.int32, copy=False)
+    axes = [axis for axis in range(3) if shape[axis] > 1]
+    # Each cell's links in rising order: back along each axis, itself, then forward.
+    links = xp.full((*shape, 2 * len(axes) + 1), -1, np.int32)
+    links[..., len(axes)] = nodes
+    for place, axis in enumerate(axes):
+        early, late = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        links[(*late, ..., place)], links[(*early, ..., -1 - place)] = nodes[early], nodes[late]
+    links = links.reshape(size, -1) if mask is None else links[kept]
+    present = links >= 0
+    counts = xp.concatenate([xp.zeros(1, np.int64), xp.sum(present, axis=1, dtype=np.int64)])
+    indices = links[present]
+    return Graph(xp.cumsum(counts), indices, xp.ones(len(indices), np.float64), len(links))
+
+
+def _pixels(backend: Backend, colours: Array, mask: Array | None) -> Array:
+    """The nodes' colours in float64. Cells outside the mask may hold anything."""
+    flat = backend.to_device(colours).reshape(-1, colours.shape[-1])
+    pixels = backend.read(Points(flat, FLOAT64))
+    kept = None if mask is None else backend.to_device(mask).reshape(-1)
+    bad = ~backend.xp.all(backend.xp.abs(pixels) <= LARGEST, axis=1)
+    bad = bad if kept is None else bad & kept
+    if bad.any():
+        place = tuple(map(int, np.unravel_index(int(bad.argmax()), colours.shape[:-1])))
+        raise ValueError(f"img has NaN, infinity or a huge value at {place}; fill it or mask it")
+    return pixels if kept is None else pixels[kept]
+
+
+def _colour_weights(backend: Backend, graph: Graph, pixels: Array, gamma: float | None) -> Array:
+    xp, rows = backend.xp, edge_rows(backend, graph)
+    squares, is_loop = xp.zeros(len(rows), np.float64), rows == graph.indices
+    for channel in range(pixels.shape[1]):
+        step = pixels[:, channel][rows] - pixels[:, channel][graph.indices]
+        squares += step * step
+    if gamma is None:
+        weights = xp.sqrt(squares)
+        if pixels.shape[1] == 1:
+            weights[is_loop] = pixels[:, 0]
+        return weights
+    weights = backend.elementary("exp", squares * -float(gamma))
+    if len(weights) > graph.n_rows and not weights[~is_loop].any():
+        raise ValueError(f"with gamma={gamma:g} every similarity underflows to zero; lower it")
+    return weights
+
+
+def _returned(backend: Backend, graph: Graph, like: Any, return_as: Any, dtype: Any) -> Any:
+    if gpu_index(like) is not None and np.dtype(dtype).kind != "f":
+        dtype = np.float64
+    if np.dtype(dtype) == np.float32:
+        weights = backend.read(Points(graph.weights.reshape(-1, 1), FLOAT32)).reshape(-1)
+    else:
+        weights = graph.weights.astype(dtype, copy=False)
+    matrix = to_sparse(backend, graph._replace(weights=weights), like)
+    if return_as is None:
+        return matrix
+    return matrix.toarray() if return_as is np.ndarray else return_as(matrix)

@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+from sklearn import neighbors as peer
+
+from gpuclust import kneighbors_graph, nearest_neighbors, pairwise_distances
+from gpuclust.backends.records import Points
+from gpuclust.graphs.duplicates import stand_ins
+from gpuclust.graphs.least import table_neighbors
+from tests.data import assert_same_bits, blobs, hard
+
+X = blobs(120, 4, 3, dtype=np.float32)[0]
+
+
+def assert_sorted_table(found, table, skip_self=True):
+    table = table + np.diag(np.full(len(table), np.inf, table.dtype)) if skip_self else table
+    want = np.argsort(table, axis=1, kind="stable")[:, : found.indices.shape[1]]
+    assert_array_equal(found.indices, want)
+    assert_same_bits(found.distances, np.take_along_axis(table, want, axis=1))
+
+
+@pytest.mark.parametrize(
+    "metric", ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "correlation"]
+)
+def test_neighbours_are_scipys(backend, metric):
+    found = nearest_neighbors(X[:90], 3, X[90:], metric=metric, device=backend.name)
+    table = cdist(X[90:], X[:90], metric)
+    assert_array_equal(found.indices, table.argsort(axis=1)[:, :3])
+    assert_allclose(found.distances, np.sort(table)[:, :3], rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("k", [3, 299])
+def test_features_and_their_table_give_the_same_neighbours(backend, k):
+    tied = hard("near_ties", 300, 3)
+    table = pairwise_distances(tied)
+    assert_sorted_table(nearest_neighbors(tied, k, device=backend.name), table)
+    options = {"metric": "precomputed", "device": backend.name}
+    assert_sorted_table(nearest_neighbors(table, k, **options), table)
+    assert_sorted_table(nearest_neighbors(table, k, table[:9], **options), table[:9], False)
+
+
+def test_a_table_can_skip_a_rows_own_label(backend):
+    table, labels = pairwise_distances(X), np.arange(len(X), dtype=np.int32) % 3
+    on_device = Points.of(backend.to_device(table))
+    found = table_neighbors(backend, on_device, 1, True, backend.to_device(labels))
+    want = np.where(labels[:, None] == labels, np.inf, table).argmin(axis=1)
+    assert_array_equal(backend.to_host(found.indices)[:, 0], want)
+
+
+def test_narrow_and_strided_input_is_read_in_place(backend):
+    pixels = np.asfortranarray(hard("ties", 150, 6, np.float32).astype(np.uint8))[::-1]
+    found = nearest_neighbors(pixels, 5, device=backend.name)
+    assert_sorted_table(found, pairwise_distances(pixels))
+
+
+def test_surplus_copies_are_set_aside_without_changing_the_answer(backend):
+    wide = hard("blobs", 300, 20)
+    wide[::3], wide[1::30] = 0, wide[1]
+    chosen = backend.to_host(stand_ins(backend, Points.of(backend.to_device(wide)), 4))
+    assert chosen[::3].tolist() == [0, 3, 6] + [9] * 97
+    table = pairwise_distances(wide)
+    assert_sorted_table(nearest_neighbors(wide, 3, device=backend.name), table)
+    assert_sorted_table(nearest_neighbors(wide, 3, wide, device=backend.name), table, False)
+
+
+@pytest.mark.parametrize(("n", "d"), [(300_000, 2), (100_000, 32)])
+def test_equal_rows_do_not_go_quadratic(n, d):
+    distances, indices = nearest_neighbors(np.ones((n, d), np.float32), 3)
+    assert not distances.any()
+    assert indices[:3].tolist() == [[1, 2, 3], [0, 2, 3], [0, 1, 3]]
+    assert (indices[3:] == [0, 1, 2]).all()
+
+
+def test_the_thread_count_does_not_show(monkeypatch):
+    many = hard("ties", 30_000, 4)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    alone = nearest_neighbors(many, 5)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert_array_equal(nearest_neighbors(many, 5).indices, alone.indices)
+
+
+def test_gpu_input_gives_gpu_output(gpu):
+    found = nearest_neighbors(gpu.to_device(X), 2)
+    assert_array_equal(gpu.to_host(found.indices), nearest_neighbors(X, 2).indices)
+
+
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+@pytest.mark.parametrize(("k", "include_self"), [(4, False), (4, "auto"), (1, True)])
+def test_graphs_are_scikit_learns(backend, mode, k, include_self):
+    options = {"mode": mode, "include_self": include_self}
+    graph = kneighbors_graph(X, k, device=backend.name, **options)
+    assert graph.has_canonical_format
+    assert graph.nnz == k * len(X)
+    assert_allclose(graph.toarray(), peer.kneighbors_graph(X, k, **options).toarray(), rtol=1e-6)
+
+
+def test_symmetric_and_mutual_graphs_carry_gaussian_weights(backend):
+    linked, table = peer.kneighbors_graph(X, 4).toarray() > 0, cdist(X, X)
+    for symmetry, edges in ("symmetric", linked | linked.T), ("mutual", linked & linked.T):
+        options = {"mode": "gaussian", "symmetry": symmetry}
+        graph = kneighbors_graph(X, 4, gamma=0.3, device=backend.name, **options)
+        assert_allclose(graph.toarray(), edges * np.exp(-0.3 * table**2), rtol=1e-5)
+        assert_same_bits(graph.data, kneighbors_graph(X, 4, gamma=0.3, **options).data)
+
+
+def test_the_automatic_gamma_ignores_the_unit():
+    small, large = (kneighbors_graph(X * unit, 4, mode="gaussian").data for unit in (1, 1024))
+    assert_array_equal(small, large)
+    assert np.exp(-1) in small
+
+
+def test_a_duplicate_stays_linked_at_distance_zero(backend):
+    twins = np.repeat(X[:5], 3, axis=0)
+    graph = kneighbors_graph(twins, 2, mode="distance", symmetry="mutual", device=backend.name)
+    rows, columns = graph.tocoo().coords
+    assert len(rows) == 30
+    assert (rows // 3 == columns // 3).all()
+    assert (rows != columns).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n_neighbors": 120}, "120 rows, so each has only 119 others"),
+        ({"n_neighbors": 2.5}, "whole number"),
+        ({"mode": "rbf"}, "mode must be one of"),
+        ({"symmetry": True}, "symmetry must be one of"),
+        ({"gamma": 1.0}, "gamma goes with"),
+        ({"mode": "gaussian", "gamma": -1}, "gamma must be"),
+        ({"mode": "gaussian", "gamma": 1e9, "include_self": True}, "every similarity underflows"),
+        ({"metric": "cosine", "p": 3}, "goes with metric='minkowski'"),
+        ({"metric": "precomputed"}, "must be square"),
+        ({"metric_params": {"w": 1}}, "only hold p"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        kneighbors_graph(X, **{"n_neighbors": 3, **options})
+
+
+def test_bad_queries_are_named():
+    with pytest.raises(ValueError, match="queries has NaN at row 0"):
+        nearest_neighbors(X, 1, [[0, 0, 0, np.nan]])
+    with pytest.raises(ValueError, match="X has 4 features, but queries has 2"):
+        nearest_neighbors(X, 1, [[0, 0]])
+    with pytest.raises(MemoryError, match="ask for fewer"):
+        nearest_neighbors(np.zeros((10**6, 1)), 10**6 - 1)
+
+
+@pytest.mark.large
+def test_a_million_rows_agree_with_a_kd_tree():
+    many = np.random.default_rng(0).random((1_000_000, 3))
+    assert_array_equal(nearest_neighbors(many, 10).indices, KDTree(many).query(many, 11)[1][:, 1:])
