@@ -70,6 +70,7 @@ def test_more_restarts_are_never_worse():
 
 
 def test_an_outlier_does_not_end_the_iterations_early():
-    X = np.random.default_rng(0).random((50_000, 2))
-    far = KMeans(9, random_state=0).fit(np.vstack([X, [[1e9, 0]]]))
-    assert far.inertia_ < 1.004 * KMeans(8, tol=0, random_state=0).fit(X).inertia_
+    X = np.vstack([np.random.default_rng(0).random((50_000, 2)), [[1e9, 0]]])
+    model = KMeans(9, random_state=0).fit(X)
+    converged = KMeans(9, init=model.cluster_centers_, tol=0).fit(X)
+    assert model.inertia_ < 1.001 * converged.inertia_
