@@ -1,0 +1,1 @@
+"""Searching, merging and tabulating clusters."""

@@ -1,0 +1,117 @@
+"""The `AgglomerativeClustering` estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from gpuclust.backends import cpu_backend, deliver
+from gpuclust.estimator import Estimator, check_option
+from gpuclust.graphs.sparse import as_graph, components
+from gpuclust.hierarchy.cut import check_stop, cut
+from gpuclust.hierarchy.linkage import LINKS, build_tree, check_metric, is_distance_table
+from gpuclust.rows.inputs import as_matrix
+
+
+class AgglomerativeClustering(ClusterMixin, Estimator):
+    """Bottom-up hierarchical clustering, exact and without the matrix of distances.
+
+    Parameters
+    ----------
+    n_clusters : int or None, default 2
+        None if `distance_threshold` is set.
+    metric : str, default "euclidean"
+        A metric of `pairwise_distances`, or ``"precomputed"`` for a square matrix of distances.
+    connectivity : sparse matrix, array or callable, optional
+        A graph over the rows. Only clusters that it links may merge; its pieces are joined last.
+    linkage : {"ward", "average", "complete", "single"}
+        Ward needs Euclidean features.
+    distance_threshold : float, optional
+        Clusters at or above this linkage distance are not merged.
+    p : float, default 2
+        Minkowski's exponent, at least 1.
+    memory, compute_full_tree, compute_distances
+        Have no effect: the whole tree and its heights are always kept.
+    verbose : bool
+        Show progress at once, and not only on a terminal after two seconds.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+
+    Attributes
+    ----------
+    labels_ : int32 array of shape (n_samples,)
+        Clusters are numbered in the order of their first rows.
+    linkage_matrix_ : array of shape (n_samples - 1, 4)
+        The tree, for `cut_tree` and for SciPy's ``dendrogram``.
+    children_, distances_ : arrays of shape (n_samples - 1, 2) and (n_samples - 1,)
+        Each merge's two clusters, and its height.
+    n_clusters_, n_leaves_, n_connected_components_ : int
+    device_ : str
+
+    Examples
+    --------
+    >>> model = AgglomerativeClustering(n_clusters=None, distance_threshold=3)
+    >>> model.fit_predict([[0, 0], [9, 0], [0, 1], [9, 2]])
+    array([0, 1, 0, 1], dtype=int32)
+    >>> model.distances_.round(1)
+    array([ 1. ,  2. , 12.7])
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | None = 2,
+        *,
+        metric: str = "euclidean",
+        memory: Any = None,
+        connectivity: Any = None,
+        compute_full_tree: str | bool = "auto",
+        linkage: str = "ward",
+        distance_threshold: float | None = None,
+        compute_distances: bool = False,
+        p: float | None = None,
+        verbose: bool = False,
+        device: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.memory = memory
+        self.connectivity = connectivity
+        self.compute_full_tree = compute_full_tree
+        self.linkage = linkage
+        self.distance_threshold = distance_threshold
+        self.compute_distances = compute_distances
+        self.p = p
+        self.verbose = verbose
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Build the tree over the rows of `X`, and cut it. `y` is ignored."""
+        matrix, method = as_matrix(X), check_option("linkage", self.linkage, LINKS)
+        stop = check_stop(self.n_clusters, self.distance_threshold, len(matrix))
+        metric = check_metric(method, self.metric, self.p)
+        if method == "ward" and metric is None:
+            raise ValueError(
+                "Ward can only work with euclidean distances, but metric='precomputed'; choose "
+                "average, complete or single linkage, or call linkage() if they are Euclidean"
+            )
+        if metric is not None and is_distance_table(matrix):
+            message = "X looks like a matrix of distances; if it is one, pass metric='precomputed'"
+            warnings.warn(message, stacklevel=2)
+        graph = self.connectivity(matrix) if callable(self.connectivity) else self.connectivity
+        tree, self.device_ = build_tree(matrix, method, metric, graph, self.verbose, self.device)
+        labels, host = cut(tree, stop), cpu_backend()
+        results = labels, tree, tree[:, :2].astype(np.intp), tree[:, 2].copy()
+        self.labels_, self.linkage_matrix_, self.children_, self.distances_ = (
+            deliver(host, result, matrix) for result in results
+        )
+        self.n_clusters_, self.n_leaves_ = int(labels.max()) + 1, len(labels)
+        self.n_connected_components_ = (
+            1 if graph is None else components(host, as_graph(host, graph, "connectivity"))[0]
+        )
+        self._remember_columns(X, matrix)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        return tags

@@ -1,0 +1,47 @@
+"""Linkage of features: which rule a method and a metric come to, and the steps around it."""
+
+import dataclasses
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.clusters import Link, Merges, Rule
+from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
+from gpuclust.hierarchy.duplicates import distinct_rows
+from gpuclust.hierarchy.merges import Report, clamp, joined, renamed
+from gpuclust.hierarchy.rounds import merge_clusters
+
+
+def feature_merges(
+    backend: Backend, points: Points, link: Link, metric: Metric, progress: Report
+) -> Merges:
+    if link == Link.AVERAGE and metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
+        link = Link.MEAN_SQUARE  # squared Euclidean, cosine and correlation have a closed form
+    points = dataclasses.replace(points, dtype=FLOAT64)
+    distinct = distinct_rows(backend, points)
+    if len(distinct.rows) == 1:
+        return distinct.merges
+    rows = backend.read(points if len(distinct.rows) == len(points) else points[distinct.rows])
+    _shift_to_origin(backend, rows)
+    rule = Rule(int(link), int(metric.norm), float(metric.parameter))
+    merges = merge_clusters(backend, rows, distinct.weights, rule, progress)
+    clamp(merges, len(rows))
+    if metric.finish == Finish.HALF:
+        merges.values[:] *= 0.5
+    elif metric.finish == Finish.ROOT and link != Link.AVERAGE:
+        np.sqrt(merges.values, out=merges.values)
+    names = backend.to_host(distinct.rows).astype(np.int32)
+    return joined([distinct.merges, renamed(merges, names)])
+
+
+def _shift_to_origin(backend: Backend, rows: Array) -> None:
+    """Keep the centres' digits in features that lie far from zero.
+
+    Where all values are within a factor of two of the first, subtracting it is exact.
+    """
+    xp, first = backend.xp, rows[0].copy()
+    sample = rows[:: len(rows) // 64 + 1]
+    for f in xp.flatnonzero((2 * xp.abs(sample - first) < xp.abs(first)).all(axis=0)).tolist():
+        shifted = rows[:, f] - first[f]
+        if 2 * xp.abs(shifted).max() < xp.abs(first[f]):
+            rows[:, f] = shifted

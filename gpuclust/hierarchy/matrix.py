@@ -1,0 +1,61 @@
+"""Linkage of a square or condensed matrix of distances."""
+
+import math
+
+import numpy as np
+
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.clusters import Link, Merges
+from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
+from gpuclust.graphs.precomputed import check_distances
+from gpuclust.hierarchy.chains import chain_merges, pool_bytes
+from gpuclust.hierarchy.merges import Report, clamp, share_reporter
+from gpuclust.rows.inputs import LARGEST, check_scale, require_memory
+
+
+def matrix_rows(matrix: Array) -> int:
+    """How many rows a square or condensed matrix describes."""
+    if matrix.ndim == 2:
+        return len(matrix)
+    n = (1 + math.isqrt(1 + 8 * len(matrix))) // 2
+    if n * (n - 1) // 2 != len(matrix):
+        raise ValueError(
+            f"a 1-D X is a condensed distance matrix, whose length is n(n - 1)/2, but "
+            f"{len(matrix)} is not; if these are values of one feature, pass X.reshape(-1, 1)"
+        )
+    return n
+
+
+def check_matrix(backend: Backend, matrix: Array) -> Array:
+    """A square or condensed matrix on the back end, once it holds distances."""
+    if matrix.ndim == 2:
+        return check_distances(backend, matrix).data
+    n, data = matrix_rows(matrix), backend.to_device(matrix)
+    if not (float(data.min()) >= 0 and float(data.max()) <= LARGEST):
+        values = backend.to_host(data).astype(np.float64)
+        at = int(np.argmin((values >= 0) & (values <= LARGEST)))
+        i = n - 2 - (math.isqrt(1 + 8 * (len(values) - 1 - at)) - 1) // 2
+        j = at - i * (2 * n - i - 3) // 2 + 1
+        what = "NaN" if np.isnan(values[at]) else f"{values[at]:g}"
+        raise ValueError(
+            f"X has {what} at position {at}, between rows {i} and {j}, but a distance must be "
+            f"finite, not negative and at most {LARGEST:g}"
+        )
+    return data
+
+
+def matrix_merges(table: np.ndarray, link: Link, progress: Report) -> Merges:
+    """On the host, since each merge depends on the one before and does little arithmetic."""
+    n, is_ward = matrix_rows(table), link == Link.WARD
+    dtype = FLOAT32 if table.dtype.kind == "f" and table.itemsize <= 4 else FLOAT64
+    table = table.T if table.flags.f_contiguous else table
+    copied = table.size * dtype.itemsize * (table.dtype != dtype or not table.flags.c_contiguous)
+    advice = "pass features, which need no matrix"
+    require_memory(cpu_backend(), pool_bytes(n) + copied, f"linkage of {n:,} rows", advice)
+    table = np.ascontiguousarray(table, dtype)
+    if is_ward:
+        check_scale(cpu_backend().magnitudes(Points.of(table.reshape(-1, 1))))
+    merges = chain_merges(table, np.ones(n), link, share_reporter(progress, "merging"), is_ward)
+    clamp(merges, n)
+    return merges._replace(values=np.sqrt(merges.values)) if is_ward else merges

@@ -1,0 +1,87 @@
+"""From merges, in whatever order they were found, to SciPy's linkage matrix. On the host."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.clusters import Merges
+from gpuclust.jit import helper, kernel
+
+#: Takes a stage's name, how much of it is done, and how much there is.
+Report = Callable[[str, float, float], None]
+
+
+def share_reporter(progress: Report, stage: str) -> Callable[[float], None]:
+    return lambda share: progress(stage, int(100 * share), 100)
+
+
+def joined(parts: Iterable[Merges]) -> Merges:
+    return Merges(*map(np.concatenate, zip(Merges.empty(0), *parts, strict=True)))
+
+
+def renamed(merges: Merges, names: np.ndarray) -> Merges:
+    return Merges(names[merges.kept], names[merges.gone], merges.values)
+
+
+def clamp(merges: Merges, n_names: int) -> None:
+    """Raise each value to its children's, which only rounding can have put above it.
+
+    Children must come first, and a merged cluster must go on under the name that was kept.
+    """
+    _clamp(*merges, np.zeros(n_names))
+
+
+@kernel
+def _clamp(kept: Any, gone: Any, values: Any, heights: Any) -> None:
+    for i in range(len(values)):
+        values[i] = heights[kept[i]] = max(abs(values[i]), heights[kept[i]], heights[gone[i]])
+
+
+def linkage_matrix(merges: Merges) -> np.ndarray:
+    """For merges that name each side by any of its rows. Equal heights keep their order."""
+    order, n = _stable_order(merges.values), len(merges.values) + 1
+    matrix, sets = np.empty((n - 1, 4)), np.full((n, 2), -1, np.int32)
+    sets[:, 1] = np.arange(n)
+    _number_nodes(merges.kept[order], merges.gone[order], merges.values[order], sets, matrix)
+    return matrix
+
+
+def _stable_order(heights: np.ndarray) -> np.ndarray:
+    """A vectorised sort of the leading bits leaves NumPy's slower stable sort little to do."""
+    low_bits = (1 << len(heights).bit_length()) - 1
+    keys = heights.view(np.int64) & ~low_bits | np.arange(len(heights))
+    keys.sort()
+    keys &= low_bits
+    return keys[np.argsort(heights[keys], kind="stable")]
+
+
+@helper
+def find_root(parents: Any, item: int) -> int:
+    """In a union-find forest whose roots hold minus their size."""
+    while parents[item] >= 0:
+        above = parents[item]
+        if parents[above] >= 0:
+            parents[item] = parents[above]
+        item = parents[item]
+    return item
+
+
+@helper
+def unite(parents: Any, a: int, b: int) -> int:
+    """Join two roots, and return the one that stays a root."""
+    root, other = (a, b) if parents[a] <= parents[b] else (b, a)
+    parents[root] += parents[other]
+    parents[other] = root
+    return root
+
+
+@kernel
+def _number_nodes(kept: Any, gone: Any, heights: Any, sets: Any, matrix: Any) -> None:
+    parents, nodes = sets[:, 0], sets[:, 1]
+    for i in range(len(heights)):
+        a, b = find_root(parents, np.int64(kept[i])), find_root(parents, np.int64(gone[i]))
+        root = unite(parents, a, b)
+        matrix[i, 0], matrix[i, 1] = min(nodes[a], nodes[b]), max(nodes[a], nodes[b])
+        matrix[i, 2], matrix[i, 3] = heights[i], -parents[root]
+        nodes[root] = len(sets) + i

@@ -1,0 +1,176 @@
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import pdist, squareform
+
+from gpuclust import linkage
+from tests.data import HARD_KINDS, assert_same_bits, blobs, hard
+from tests.hierarchy.linkage_oracle import (
+    METHODS,
+    assert_closest_pairs,
+    assert_same_tree,
+    shrink_thresholds,
+)
+
+METRICS = ("sqeuclidean", "cityblock", "chebyshev", "cosine", "correlation", 1.5, 3)
+PAIRINGS = [(method, "euclidean") for method in METHODS]
+PAIRINGS += itertools.product(METHODS[1:], METRICS)
+
+
+def spelled(metric):
+    return {"metric": metric} if isinstance(metric, str) else {"metric": "minkowski", "p": metric}
+
+
+@pytest.mark.parametrize(("method", "metric"), PAIRINGS)
+def test_features_give_scipys_tree_by_every_route(method, metric, monkeypatch):
+    cases = [blobs(n, d, 5, seed=d, spread=3)[0] for n, d in [(2, 4), (1300, 4), (260, 40)]]
+    trees = [hierarchy.linkage(pdist(X, **spelled(metric)), method) for X in cases]
+    for stall in None, 100, 1:
+        if stall:
+            shrink_thresholds(monkeypatch, stall)
+        for X, want in zip(cases, trees, strict=True):
+            assert_same_tree(linkage(X, method, **spelled(metric)), want, rtol=1e-8)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_square_and_condensed_matrices_give_scipys_tree(method):
+    condensed = pdist(blobs(300, 3, 4)[0])
+    want, square = hierarchy.linkage(condensed, method), squareform(condensed)
+    got = linkage(condensed, method)
+    assert_same_tree(got, want)
+    square.flags.writeable = False
+    for form in square, np.asfortranarray(square), np.repeat(square, 2, axis=1)[:, ::2]:
+        assert_same_bits(linkage(form, method, "precomputed"), got)
+    assert_array_equal(square, squareform(condensed))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_matrix_whose_chain_is_as_long_as_the_data(method):
+    condensed = pdist(np.cumsum(np.linspace(9, 1, 200) ** 1.1)[:, None])
+    assert_same_tree(linkage(condensed, method), hierarchy.linkage(condensed, method))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.uint8, np.int64])
+def test_narrow_input_is_merged_in_double_precision(dtype):
+    X = (np.random.default_rng(0).random((150, 20)) * 200).astype(dtype)
+    assert_same_bits(linkage(X, "ward"), linkage(X.astype(float), "ward"))
+    table = pdist(X / 4).astype(dtype)
+    assert_same_bits(linkage(table, "average"), linkage(table.astype(float), "average"))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("stall", [100, 1])
+def test_every_merge_joins_a_closest_pair_on_hard_input(method, stall, monkeypatch):
+    shrink_thresholds(monkeypatch, stall)
+    for seed, (kind, d) in enumerate(itertools.product(HARD_KINDS, (2, 20))):
+        X = hard(kind, 60, d, np.float64, seed)
+        assert_closest_pairs(linkage(X, method), X, method)
+    X = hard("ties", 60, 2, np.float64)
+    assert_closest_pairs(linkage(pdist(X), method), X, method)
+    if method != "ward":
+        assert_closest_pairs(linkage(X, method, "cityblock"), X, method, "cityblock")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_equal_rows_merge_at_height_zero(method):
+    assert_array_equal(linkage(np.ones((5, 2)), method)[:, 2], 0)
+    X = np.repeat([[0.0, 1], [-0.0, 1], [3, 5]], [2, 1, 3], axis=0)
+    top = 5 * np.sqrt(3) if method == "ward" else 5
+    assert_allclose(linkage(X, method)[:, 2], [0, 0, 0, 0, top])
+
+
+@pytest.mark.parametrize(
+    ("method", "metric"),
+    [*PAIRINGS[:4], ("average", "cosine"), ("complete", "cityblock"), ("average", 3)],
+)
+def test_the_gpu_gives_the_same_bits(gpu, method, metric, monkeypatch):
+    cases = [
+        (100, hard("ties", 120, 2) + 1),
+        (1, hard("blobs", 70, 3)),
+        (100, hard("blobs", 60, 20)),
+    ]
+    for stall, X in cases:
+        shrink_thresholds(monkeypatch, stall)
+        want = linkage(X, method, **spelled(metric), device="cpu")
+        got = linkage(gpu.to_device(X), method, **spelled(metric))
+        assert_same_bits(gpu.to_host(got), want)
+
+
+def test_a_matrix_on_the_gpu_gives_a_tree_there(gpu):
+    condensed = pdist(blobs(20, 2, 2)[0])
+    for form in condensed, squareform(condensed):
+        got = linkage(gpu.to_device(form), "average", "precomputed")
+        assert_same_bits(gpu.to_host(got), linkage(condensed, "average"))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_threads_do_not_change_a_bit(method, monkeypatch):
+    X, trees = hard("near_ties", 5000, 6), []
+    for threads in "13":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        trees.append(linkage(X, method))
+    assert_same_bits(*trees)
+
+
+def test_scipy_accepts_the_tree():
+    X, groups = blobs(40, 2, 3, spread=0.1)
+    Z = linkage(X, "ward")
+    assert hierarchy.is_valid_linkage(Z)
+    assert sorted(hierarchy.dendrogram(Z, no_plot=True)["leaves"]) == list(range(40))
+    assert len(set(zip(hierarchy.fcluster(Z, 3, "maxclust"), groups, strict=True))) == 3
+
+
+def test_optimal_ordering_is_scipys():
+    X = blobs(30, 2, 3)[0]
+    want = hierarchy.linkage(X, "average", optimal_ordering=True)
+    for form, metric in (X, None), (pdist(X), None), (squareform(pdist(X)), "precomputed"):
+        assert_same_tree(linkage(form, "average", metric, optimal_ordering=True), want)
+    with pytest.raises(ValueError, match="limited to 10,000 rows"):
+        linkage(np.zeros((10_001, 1)), optimal_ordering=True)
+
+
+def test_a_table_of_distances_is_never_silently_read_as_features():
+    D = squareform(pdist(blobs(6, 2, 2)[0]))
+    assert_same_tree(linkage(D, metric="euclidean"), hierarchy.linkage(pdist(D)))
+    rounded = D.copy()
+    rounded[0, 1] = rounded[1, 0] = -1e-16
+    for table in D, rounded:
+        with pytest.raises(ValueError, match="precomputed"):
+            linkage(table)
+
+
+def test_asymmetry_at_rounding_level_is_accepted():
+    D = squareform(pdist(hard("ties", 40, 2)))
+    noisy = D * (1 + 1e-15 * np.random.default_rng(0).integers(-3, 4, D.shape))
+    assert_closest_pairs(linkage(noisy, "average", "precomputed"), hard("ties", 40, 2), "average")
+
+
+@pytest.mark.parametrize(
+    ("X", "options", "message"),
+    [
+        (np.eye(3), {"method": "ward", "metric": "cosine"}, "euclidean.*'cosine'"),
+        (np.eye(3), {"method": "median"}, "method must be one of"),
+        (np.eye(3), {"metric": "hamming"}, "metric must be one of.*precomputed"),
+        (np.eye(3), {"p": 3}, "p goes with"),
+        (np.eye(3)[:1], {}, "at least 2"),
+        (np.zeros(0), {}, "at least 2"),
+        ([[0, 1], [np.nan, 2]], {}, "NaN at row 1, column 0"),
+        ([[1, 1], [0, 0], [1, 2]], {"metric": "cosine"}, "row 1 of X is all zero"),
+        ([[0, 1], [2, 0]], {"metric": "precomputed"}, "not symmetric"),
+        ([[0, -1], [-1, 0]], {"metric": "precomputed"}, "negative"),
+        ([[0, np.nan], [np.nan, 0]], {"metric": "precomputed"}, "NaN"),
+        (np.ones((3, 2)), {"metric": "precomputed"}, "square"),
+        (np.ones(4), {}, "reshape"),
+        ([1, 1, 1, np.nan, 1, 1], {}, "NaN at position 3, between rows 1 and 2"),
+        ([1, 1, -2, 1, 1, 1], {}, "-2 at position 2, between rows 0 and 3"),
+        ([1, 1, np.inf], {}, "inf at position 2, between rows 1 and 2"),
+        (np.float32([1, 1, np.inf]), {}, "inf at position 2"),
+        ([1e-200, 2e-200, 3e-200], {"method": "ward"}, "underflow"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(X, options, message):
+    with pytest.raises(ValueError, match=message):
+        linkage(X, **options)
