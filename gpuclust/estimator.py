@@ -1,37 +1,149 @@
-"""What every estimator shares: checks of parameters and columns, and pickling without a GPU."""
+"""What every estimator shares: opening its input, checks, and pickling without a GPU."""
 
 import math
-from collections.abc import Collection
+import os
+from collections.abc import Callable, Collection
+from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
 
+import joblib
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust.backends import DeviceError, cpu_backend, select_backend
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import Array
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.backends.records import FLOAT32, Array, Metric
+from gpuclust.progress import Progress
+from gpuclust.rows.base import Result, Rows
+from gpuclust.rows.budget import Needs, parse_size
+from gpuclust.rows.checkpoint import Checkpoint
+from gpuclust.rows.data import open_data
+from gpuclust.rows.infer import Inference, RowFunction
+from gpuclust.rows.inputs import as_matrix, is_dask
+from gpuclust.rows.job import Job, Place, with_rows
+from gpuclust.rows.random import generator
+from gpuclust.rows.source import Data
+
+PLAIN = Metric()
+#: Parameters that never change a result, and so may differ when a fit resumes.
+ROUTE_PARAMETERS = ("algorithm", "checkpoint", "copy_x", "device", "memory_limit", "verbose")
 
 
 class Estimator(BaseEstimator):
     device: str
     _restored = False
 
-    def _remember_columns(self, X: Any, matrix: Array) -> None:
+    def _fit_rows(
+        self,
+        data: Data,
+        fit: Callable[[Job], Result],
+        sample_weight: Any = None,
+        metric: Metric = PLAIN,
+        terms: float = 0,
+        least: np.dtype[Any] = FLOAT32,
+        model_bytes: int = 0,
+        row_bytes: int = 0,
+    ) -> Result:
+        """``fit(job)`` on the rows of `data`, wherever they lie. See `Needs` for the arguments.
+
+        `fit` is called again if a card runs short of memory, so it must have no side effects.
+        """
+        path = getattr(self, "checkpoint", None)
+        if not isinstance(path, str | os.PathLike | None):
+            raise ValueError(f"checkpoint must be the path of a file, not {path!r}")
+        rng = generator(getattr(self, "random_state", None))
+        first_draw, checkpoint = rng.bit_generator.state, Checkpoint(rng, path)
+        needs = Needs(metric, terms, least, model_bytes, row_bytes)
+
+        with Progress(getattr(self, "verbose", False)) as progress:
+
+            def use(rows: Rows) -> Result:
+                rng.bit_generator.state = first_draw
+                if path is not None:
+                    checkpoint.open(rows, self._digest())
+                return fit(Job(data, rows, rng, checkpoint, progress))
+
+            result = with_rows(data, sample_weight, self._place(self.device), needs, use)
+        checkpoint.remove()
+        return result
+
+    def _digest(self) -> str:
+        """Of the parameters that shape a result. A generator or function counts by its kind."""
+        facts = {"class": type(self).__name__}
+        for name, value in self.get_params(deep=False).items():
+            if callable(value) or isinstance(value, np.random.Generator | np.random.RandomState):
+                facts[name] = type(value).__name__
+            elif hasattr(value, "__len__") and not isinstance(value, str):
+                facts[name] = joblib.hash(cpu_backend().to_device(value))
+            elif name not in ROUTE_PARAMETERS:
+                facts[name] = str(value)
+        return repr(facts)
+
+    def _infer(
+        self,
+        X: Any,
+        function: RowFunction,
+        terms_per_row: float,
+        metric: Metric = PLAIN,
+        width: int = 0,
+    ) -> Array:
+        """``function(backend, prepared)`` over the rows of `X`; lazily for Dask input.
+
+        `function` is pickled for Dask. Its result has `width` columns, or is a vector.
+        """
+        data = self._new_data(X)
+        return self._inference(function, terms_per_row, metric, width).each_row(data)
+
+    def _infer_total(
+        self,
+        X: Any,
+        function: RowFunction,
+        terms_per_row: float,
+        metric: Metric = PLAIN,
+        sample_weight: Any = None,
+    ) -> tuple[Fraction, int]:
+        """The exact weighted sum of `_infer`'s vector, and the number of rows."""
+        data = self._new_data(X)
+        inference = self._inference(function, terms_per_row, metric, 0)
+        return inference.total(data, sample_weight), data.n_rows
+
+    def _inference(
+        self, function: RowFunction, terms_per_row: float, metric: Metric, width: int
+    ) -> Inference:
+        return Inference(
+            function, self._place(self._inference_device()), terms_per_row, metric, width
+        )
+
+    def _place(self, device: str) -> Place:
+        limit = getattr(self, "memory_limit", None)
+        return Place(device, None if limit is None else parse_size(limit))
+
+    def _remember_columns(self, X: Any, matrix: Array | Data) -> None:
         """Record the width and the column names, once a fit has succeeded."""
+        if isinstance(matrix, Data):
+            X = matrix = matrix.header
         validate_data(self, X if hasattr(X, "columns") else matrix, skip_check_array=True)
+
+    def _new_data(self, X: Any) -> Data:
+        """`open_data` of an `X` that must have the columns of the fit."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        if hasattr(X, "columns") and not isinstance(X, Data):
+            validate_data(self, getattr(X, "_meta", X), reset=False, skip_check_array=True)
+            return open_data(X)
+        data = open_data(X, None if names is None else list(names))
+        if data.n_features != self.n_features_in_ or names is not None:
+            validate_data(self, data.header, reset=False, skip_check_array=True)
+        return data
 
     def _new_input(self, X: Any) -> Array:
         """`X` as a matrix, which must have the columns of the fit."""
         check_is_fitted(self)
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=False, skip_check_array=True)
-            return as_matrix(X)
-        matrix = as_matrix(X)
-        if matrix.shape[1] != self.n_features_in_ or hasattr(self, "feature_names_in_"):
-            validate_data(self, matrix, reset=False, skip_check_array=True)
-        return matrix
+        if hasattr(X, "columns") and not (is_dask(X) or isinstance(X, Data)):
+            return self._new_data(X).matrix
+        return self._new_data(as_matrix(X)).matrix
 
     def _inference_device(self) -> str:
         """`device`, unless a stored model names a card that this machine lacks."""
@@ -43,9 +155,11 @@ class Estimator(BaseEstimator):
         return self.device
 
     def __getstate__(self) -> dict[str, Any]:
+        """With arrays on the host, and without lazy labels, which stand for a cluster's data."""
         return {
             name: value if gpu_index(value) is None else cpu_backend().to_device(value)
             for name, value in super().__getstate__().items()
+            if not is_dask(value)
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -14,6 +14,8 @@ from gpuclust.backends.interchange import gpu_index
 #: bus, or in all. Both are estimates from bus and launch costs, not measurements.
 GPU_TERMS_PER_BYTE = 8
 GPU_LEAST_TERMS = 2e9
+#: The same for rows that do not fit on the card, and so cross the bus on every pass.
+GPU_TERMS_PER_STREAMED_BYTE = 256
 
 
 class DeviceError(RuntimeError):
@@ -46,11 +48,13 @@ def _probe(process: int, index: int) -> Backend | str:
         return str(error)
 
 
-def select_backend(device: str, X: Any = None, terms: float = 0, extra_bytes: int = 0) -> Backend:
+def select_backend(
+    device: str, X: Any = None, terms: float = 0, extra_bytes: int = 0, streams: bool = False
+) -> Backend:
     """The back end for a job of about `terms` distance terms (rows · centres · features) on `X`.
 
     Every back end gives the same bits, so ``"auto"`` chooses by speed alone, among those with
-    room for `X` and `extra_bytes`.
+    room for `X` and `extra_bytes`. A job that `streams` its rows needs no such room.
     """
     setting = "device"
     if device == "auto" and os.environ.get("GPUCLUST_DEVICE"):
@@ -68,6 +72,8 @@ def select_backend(device: str, X: Any = None, terms: float = 0, extra_bytes: in
     if terms >= max(GPU_LEAST_TERMS, GPU_TERMS_PER_BYTE * n_bytes):
         with contextlib.suppress(DeviceError):
             backend = cuda_backend()
+            if streams and terms >= GPU_TERMS_PER_STREAMED_BYTE * n_bytes:
+                return backend
             # The rows, a packed copy, and per-row state.
             if backend.free_memory() > 2 * n_bytes + 48 * len(X if n_bytes else ()) + extra_bytes:
                 return backend

@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backends import workspace
+
 # The entries of `margins`. UP and DOWN are factors that round a positive sum outward.
 GROW, SHRINK, FLOOR, UP, DOWN = range(5)
 
@@ -33,5 +35,9 @@ def margins(dtype: np.dtype[Any], n_features: int) -> np.ndarray:
 
 
 def bound_memory(points_bytes: int, n_rows: int) -> int:
-    """Bytes that bounds and packed copies may take: the input again, and a little per row."""
-    return points_bytes + min(256 * 2**20, 2048 * n_rows)
+    """Bytes that bounds and packed copies may take: the input again, and a little per row.
+
+    A workspace that is short of memory allows less.
+    """
+    space = workspace.current()
+    return int(space.bound_share * points_bytes) + min(space.bound_extra, 2048 * n_rows)

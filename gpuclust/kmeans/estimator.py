@@ -1,24 +1,18 @@
 """The `KMeans` estimator."""
 
-import dataclasses
 import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
-from gpuclust.backends import deliver, use_backend
-from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
+from gpuclust.backends.records import FLOAT32, Array
 from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
 from gpuclust.kmeans import lloyd
-from gpuclust.kmeans.fit import Settings, fit_kmeans
-from gpuclust.kmeans.model import CentreModel
-from gpuclust.progress import Progress
-from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, float32_limit, prepare
-from gpuclust.rows.memory import ArrayRows
-from gpuclust.rows.random import generator
+from gpuclust.kmeans.fit import Fit, Settings, fit_kmeans
+from gpuclust.kmeans.model import CentreModel, GivenCentres, sums_bytes
+from gpuclust.rows.data import open_data
+from gpuclust.rows.job import Job
 
 TYPICAL_PASSES = 10  # a pruned fit does the work of about this many dense iterations
 
@@ -48,12 +42,18 @@ class KMeans(CentreModel):
     history : bool, default False
         Record `inertia_history_`, at the cost of one more pass per iteration.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+    memory_limit : int or str such as "4GB", optional
+        Bounds the process's anonymous memory; what does not fit goes to a temporary file.
+        Defaults to what is free.
+    checkpoint : path, optional
+        A file that follows the fit's progress. The same fit resumes from it, and removes it when
+        it ends.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
     labels_ : int32 array of shape (n_samples,)
-        Equal to ``predict(X)``.
+        Equal to ``predict(X)``, and lazy for Dask input.
     inertia_ : float
         The weighted sum of squared distances to the nearest centre.
     inertia_history_ : array of shape (n_iter_ + 1,)
@@ -84,6 +84,8 @@ class KMeans(CentreModel):
         metric: str = "euclidean",
         history: bool = False,
         device: str = "auto",
+        memory_limit: int | str | None = None,
+        checkpoint: Any = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -97,29 +99,44 @@ class KMeans(CentreModel):
         self.metric = metric
         self.history = history
         self.device = device
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of `X`. `y` is ignored."""
-        matrix = as_matrix(X)
-        settings, rng = self._settings(len(matrix)), generator(self.random_state)
-        weights = as_weights(sample_weight, len(matrix))
-        terms = TYPICAL_PASSES * matrix.size * settings.n_clusters
-        with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose) as progress:
-            points, magnitudes = prepare(backend, matrix, self._metric())
-            check_scale(magnitudes)
-            if not isinstance(self.init, str):
-                start = self._given_centres(backend, matrix, points.dtype)
-                points = dataclasses.replace(points, dtype=start.dtype)
-                settings = settings._replace(init=start)
-            rows = ArrayRows(backend, points, magnitudes, weights)
-            fit = fit_kmeans(rows, settings, rng, progress)
-            self.labels_ = deliver(backend, lloyd.labels(rows, fit.centres), matrix)
-            self.cluster_centers_ = deliver(backend, fit.centres, matrix)
-        self.inertia_, self.n_iter_, self.device_ = fit.inertia, fit.n_iter, backend.name
+        """Cluster the rows of `X`. `y` is ignored.
+
+        `X` is an array, a data frame, a Dask collection, or a path, folder or glob of ``.npy`` or
+        Parquet files.
+        """
+        data, metric = open_data(X), self._metric()
+        settings, given = self._settings(data.n_rows), None
+        if not isinstance(self.init, str):
+            given = GivenCentres(self.init, data, settings.n_clusters, metric, self.random_state)
+
+        def run(job: Job) -> tuple[Fit, Array, str]:
+            rows = job.rows
+            init = settings.init if given is None else given.on(rows.backend, rows.dtype)
+            fit = fit_kmeans(
+                rows, settings._replace(init=init), job.rng, job.progress, job.checkpoint
+            )
+            labels = None if data.lazy else job.deliver(lloyd.labels(rows, fit.centres))
+            return fit._replace(centres=job.deliver(fit.centres)), labels, job.device
+
+        fit, labels, self.device_ = self._fit_rows(
+            data,
+            run,
+            sample_weight,
+            metric,
+            terms=TYPICAL_PASSES * data.size * settings.n_clusters,
+            least=FLOAT32 if given is None else given.least,
+            model_bytes=sums_bytes(settings.n_clusters, data),
+        )
+        self.cluster_centers_, self.inertia_, self.n_iter_ = fit.centres, fit.inertia, fit.n_iter
         self.__dict__.pop("inertia_history_", None)
         if self.history:
             self.inertia_history_ = np.array(fit.history)
-        self._remember_columns(X, matrix)
+        self._remember_columns(X, data)
+        self.labels_ = self.predict(data) if data.lazy else labels
         if fit.n_occupied < settings.n_clusters:
             cause = (
                 "X has fewer distinct rows" if fit.n_iter < self.max_iter else "max_iter is too low"
@@ -141,20 +158,3 @@ class KMeans(CentreModel):
             self._metric().unit,
             bool(self.history),
         )
-
-    def _given_centres(self, backend: Backend, matrix: Array, dtype: np.dtype[Any]) -> Array:
-        """`init` as kernels read it, in the data's precision unless it would overflow that."""
-        given = self.init
-        if callable(given):
-            given = given(
-                matrix, self.n_clusters, random_state=check_random_state(self.random_state)
-            )
-        given, expected = as_matrix(given, "init"), (self.n_clusters, matrix.shape[1])
-        if given.shape != expected:
-            raise ValueError(
-                f"init has shape {given.shape}, but (n_clusters, n_features) is {expected}"
-            )
-        points, found = prepare(backend, given, self._metric(), "init")
-        if dtype == FLOAT32 and found.largest > float32_limit(points.n_features):
-            dtype = FLOAT64
-        return backend.read(Points(points.data, dtype, points.norms))

@@ -14,6 +14,7 @@ from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus, random_rows, trial
 from gpuclust.kmeans.swaps import improve_by_swaps, swap_budget, tightened
 from gpuclust.progress import silent
 from gpuclust.rows.base import Rows, Shard
+from gpuclust.rows.checkpoint import Checkpoint, State
 from gpuclust.rows.memory import ArrayRows
 
 
@@ -40,11 +41,20 @@ def fit_kmeans(
     settings: Settings,
     rng: np.random.Generator,
     progress: Callable[[str, float, float], None] = silent,
+    checkpoint: Checkpoint | None = None,
 ) -> Fit:
     """The best run. `lloyd.labels` then gives its labels, and `lloyd.release` frees its bounds."""
+    checkpoint = checkpoint or Checkpoint(rng)
+
+    def find_starts() -> State:
+        starts, stoppings = zip(*_starts(rows, settings, rng, progress), strict=True)
+        return {"centres": rows.backend.xp.stack(starts), "shift": stoppings[0].shift}
+
+    found = checkpoint.remember("k-means starts", find_starts)
+    stopping = lloyd.Stopping(settings.max_iter, found["shift"])
     runs = (
-        _run(rows, start, stopping, settings, progress)
-        for start, stopping in _starts(rows, settings, rng, progress)
+        _run(rows, start, stopping, settings, progress, checkpoint, f"k-means run {number}")
+        for number, start in enumerate(found["centres"])
     )
     return min(runs, key=lambda run: run.inertia)
 
@@ -88,17 +98,30 @@ def _run(
     stopping: lloyd.Stopping,
     settings: Settings,
     progress: Callable[[str, float, float], None],
+    checkpoint: Checkpoint,
+    name: str,
 ) -> Fit:
-    history = []
+    """One run from `start`, which is on the host, or from where `checkpoint` left it."""
+    saved = checkpoint.latest(name) or {"centres": start, "n_iter": 0, "history": []}
+    centres, history = rows.backend.to_device(saved["centres"]), list(saved["history"])
+    if "inertia" in saved:
+        return Fit(**saved)._replace(centres=centres)
+
+    def keep(n_iter: int, centres: Array) -> None:
+        checkpoint.keep(name, centres=centres, n_iter=n_iter, history=history.copy())
 
     def watch(n_iter: int, centres: Array) -> None:
         progress("iterating", n_iter, stopping.max_iter)
         if settings.history:
             history.append(float(lloyd.inertia(rows, centres)))
 
-    centres, n_iter, sums = lloyd.lloyd(rows, start, stopping, settings.unit, watch)
+    centres, n_iter, sums = lloyd.lloyd(
+        rows, centres, stopping, settings.unit, watch, keep, saved["n_iter"]
+    )
     cost = float(lloyd.inertia(rows, centres))
-    return Fit(centres, cost, n_iter, lloyd.count_occupied(rows, sums), history)
+    fit = Fit(centres, cost, n_iter, lloyd.count_occupied(rows, sums), history)
+    checkpoint.keep(name, **fit._asdict())
+    return fit
 
 
 def _stopping(rows: Rows, settings: Settings) -> lloyd.Stopping:

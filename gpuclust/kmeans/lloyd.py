@@ -30,10 +30,18 @@ def lloyd(
     stopping: Stopping,
     unit: bool = False,
     watch: Callable[[int, Array], None] | None = None,
+    keep: Callable[[int, Array], None] | None = None,
+    done: int = 0,
 ) -> Solution:
-    """Iterate from `centres`. `watch` sees each iteration's number and centres, the start's too."""
+    """Iterate from `centres`, which `done` iterations have led to.
+
+    `watch` sees each iteration's number and centres, the start's too. `keep` sees them just before,
+    unless they are the last: it gets each `done` and `centres` from which the run can be resumed.
+    """
     sums = rows.reduce(_assign, operator.add, centres, rows.grid)
-    for n_iter in range(1, stopping.max_iter + 1):
+    for n_iter in range(done + 1, stopping.max_iter + 1):
+        if keep:
+            keep(n_iter - 1, centres)
         if watch:
             watch(n_iter - 1, centres)
         means, shifts = rows.backend.exact_means(sums, rows.grid, centres, unit)
@@ -70,8 +78,23 @@ def release(rows: Rows) -> None:
     rows.reduce(_release, max)
 
 
-def _assigned(shard: Shard, centres: Array, grid: SumGrid) -> Assigner:
+class _Once:
+    """Stands in for an assigner on a shard that keeps no bounds."""
+
+    def __init__(self, shard: Shard, centres: Array, grid: SumGrid) -> None:
+        self.labels = shard.backend.nearest(shard.points, centres)
+        self._shard, self._format = shard, (len(centres), grid)
+
+    @property
+    def sums(self) -> Array:
+        shard = self._shard
+        return shard.backend.exact_sums(shard.points, shard.weights, self.labels, *self._format)
+
+
+def _assigned(shard: Shard, centres: Array, grid: SumGrid) -> Assigner | _Once:
     """The shard's assigner, up to date with `centres`, which are never changed in place."""
+    if not shard.kept:
+        return _Once(shard, centres, grid)
     assigner, current = shard.state.pop("lloyd", (None, None))
     if assigner is None or len(current) != len(centres):
         assigner = shard.backend.assigner(shard.points, shard.weights, len(centres), grid)

@@ -1,19 +1,25 @@
 """What a fitted set of centres can do with new rows."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.backends import deliver, use_backend
+from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Metric, Points
 from gpuclust.estimator import Estimator, check_option
 from gpuclust.graphs.distances import distance_table, parse_metric
-from gpuclust.rows.inputs import as_weights, float32_limit, natural_dtype, prepare
+from gpuclust.rows.infer import RowFunction
+from gpuclust.rows.inputs import Prepared, as_matrix, float32_limit, natural_dtype, prepare
+from gpuclust.rows.source import Data
 
+CentreFunction = Callable[[Backend, Points, Array], Array]
 METRICS = ("euclidean", "cosine", "correlation")
 
 
@@ -25,60 +31,24 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row, as int32; a tie goes to the lower index."""
-        matrix = self._new_input(X)
-        with self._backend(matrix) as backend:
-            return deliver(backend, self._per_row(backend, matrix, backend.nearest), matrix)
+        return self._infer(X, *self._against_centres(_nearest))
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre under `metric`: (n_samples, n_clusters)."""
-        matrix = self._new_input(X)
-        with self._backend(matrix, 8 * len(matrix) * len(self.cluster_centers_)) as backend:
-
-            def table(points: Points, centres: Array) -> Array:
-                return distance_table(backend, points, Points.of(centres), self._metric())
-
-            return deliver(backend, self._per_row(backend, matrix, table), matrix)
+        table = functools.partial(_distances, metric=self._metric())
+        return self._infer(X, *self._against_centres(table), width=len(self.cluster_centers_))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` under these centres."""
-        matrix = self._new_input(X)
-        weights = as_weights(sample_weight, len(matrix))
-        with self._backend(matrix) as backend:
-
-            def squares(points: Points, centres: Array) -> Array:
-                found = backend.own_distances(points, centres, backend.nearest(points, centres))
-                return backend.read(Points(found[:, None], FLOAT64))[:, 0]
-
-            on_device = None if weights is None else backend.to_device(weights)
-            return -float(backend.exact_total(self._per_row(backend, matrix, squares), on_device))
+        return -float(self._infer_total(X, *self._against_centres(_squares), sample_weight)[0])
 
     def _metric(self) -> Metric:
         return parse_metric(check_option("metric", self.metric, METRICS))
 
-    def _backend(self, matrix: Array, extra_bytes: int = 0) -> Any:
-        terms = matrix.size * len(self.cluster_centers_)
-        return use_backend(self._inference_device(), matrix, terms, extra_bytes)
-
-    def _per_row(
-        self, backend: Backend, matrix: Array, function: Callable[[Points, Array], Array]
-    ) -> Array:
-        """``function(points, centres)``, each row in a precision that no other row sways."""
-        points, found = prepare(backend, matrix, self._metric())
-        centres = Points.of(backend.to_device(self.cluster_centers_))
-
-        def in_precision(part: Points, dtype: np.dtype[Any]) -> Array:
-            widened = backend.read(dataclasses.replace(centres, dtype=dtype))
-            return function(dataclasses.replace(part, dtype=dtype), widened)
-
-        dtype, limit = (
-            max(natural_dtype(matrix.dtype), centres.dtype),
-            float32_limit(points.n_features),
-        )
-        result = in_precision(points, dtype)
-        if dtype == FLOAT32 and found.largest > limit:
-            huge = backend.xp.flatnonzero(backend.xp.max(abs(points.data), axis=1) > limit)
-            result[huge] = in_precision(points[huge], FLOAT64)
-        return result
+    def _against_centres(self, function: CentreFunction) -> tuple[RowFunction, int, Metric]:
+        check_is_fitted(self)
+        centres = self.cluster_centers_
+        return functools.partial(per_row, function, centres), centres.size, self._metric()
 
     @property
     def _n_features_out(self) -> int:
@@ -88,3 +58,65 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def per_row(function: CentreFunction, fitted: Array, backend: Backend, rows: Prepared) -> Array:
+    """``function(backend, points, centres)``, each row in a precision that no other row sways."""
+    points, centres = rows.points, Points.of(backend.to_device(fitted))
+
+    def in_precision(part: Points, dtype: np.dtype[Any]) -> Array:
+        widened = backend.read(dataclasses.replace(centres, dtype=dtype))
+        return function(backend, dataclasses.replace(part, dtype=dtype), widened)
+
+    dtype, limit = (
+        max(natural_dtype(points.data.dtype), centres.dtype),
+        float32_limit(points.n_features),
+    )
+    result = in_precision(points, dtype)
+    if dtype == FLOAT32 and rows.magnitudes.largest > limit:
+        huge = backend.xp.flatnonzero(backend.xp.max(abs(points.data), axis=1) > limit)
+        result[huge] = in_precision(points[huge], FLOAT64)
+    return result
+
+
+def _nearest(backend: Backend, points: Points, centres: Array) -> Array:
+    return backend.nearest(points, centres)
+
+
+def _distances(backend: Backend, points: Points, centres: Array, metric: Metric) -> Array:
+    return distance_table(backend, points, Points.of(centres), metric)
+
+
+def _squares(backend: Backend, points: Points, centres: Array) -> Array:
+    found = backend.own_distances(points, centres, backend.nearest(points, centres))
+    return backend.read(Points(found[:, None], FLOAT64))[:, 0]
+
+
+class GivenCentres:
+    """An `init` that is an array or a callable, checked."""
+
+    def __init__(
+        self, init: Any, data: Data, n_clusters: int, metric: Metric, random_state: Any
+    ) -> None:
+        if callable(init):
+            if data.matrix is None:
+                raise TypeError("a callable init needs all rows in one array; pass the centres")
+            init = init(data.matrix, n_clusters, random_state=check_random_state(random_state))
+        given, expected = as_matrix(init, "init"), (n_clusters, data.n_features)
+        if given.shape != expected:
+            raise ValueError(
+                f"init has shape {given.shape}, but (n_clusters, n_features) is {expected}"
+            )
+        self._points, found = prepare(cpu_backend(), given, metric, "init")
+        #: The narrowest precision in which they do not overflow.
+        self.least = FLOAT64 if found.largest > float32_limit(data.n_features) else FLOAT32
+
+    def on(self, backend: Backend, dtype: np.dtype[Any]) -> Array:
+        """As kernels read them."""
+        return backend.to_device(cpu_backend().read(dataclasses.replace(self._points, dtype=dtype)))
+
+
+def sums_bytes(n_clusters: int, data: Data) -> int:
+    """The size of a table of exact sums, which for most data has this many limbs."""
+    limbs = 2 if natural_dtype(data.dtype) == FLOAT32 else 3
+    return 8 * limbs * n_clusters * (data.n_features + 8)

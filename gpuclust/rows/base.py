@@ -29,6 +29,7 @@ class Shard:
     first_row: int
     #: What steps keep between calls. It is a cache: a step must rebuild what it does not find.
     state: dict[str, Any] = field(default_factory=dict)
+    kept: bool = True  #: if not, `state` is dropped after each step, so none is worth building
 
 
 class Rows(Protocol):
@@ -51,7 +52,8 @@ class Rows(Protocol):
         """``step(shard, *arguments)`` on each shard, merged in row order.
 
         `step` and `merge` are module-level functions, and `merge` leaves its arguments alone.
+        An array among the `arguments` is the back end's. Arrays within a record are the host's.
         """
 
     def collect(self, step: Callable[..., Array], *arguments: Any) -> Array:
-        """The per-row results of ``step(shard, *arguments)``, joined."""
+        """The per-row results of ``step(shard, *arguments)``, joined; on the host if many."""

@@ -1,19 +1,22 @@
 """From what users pass to `Points`, with every check made before the work starts."""
 
 import math
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from gpuclust.backends import cpu_backend, cuda_backend
+from gpuclust.backends import cpu_backend, cuda_backend, workspace
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Magnitudes, Metric, Points
+from gpuclust.rows.source import Data
 
 #: Magnitudes beyond these cannot be squared, summed over features and weighted in float64.
 LARGEST, SMALLEST = 1e140, 1e-140
 WEIGHT_RANGE = 1e100
+WEIGHT_STRETCH = 2**18  # weights checked at once, so that temporaries stay small
 
 
 class Prepared(NamedTuple):
@@ -21,8 +24,31 @@ class Prepared(NamedTuple):
     magnitudes: Magnitudes  #: of the rows as kernels read them
 
 
+def is_dask(X: Any) -> bool:
+    return type(X).__module__.partition(".")[0] in ("dask", "dask_cudf")
+
+
+def is_path(X: Any) -> bool:
+    """A path, folder or glob, or a list of `Path` objects or of the names of data files."""
+    if isinstance(X, list | tuple) and X:
+        return isinstance(X[0], os.PathLike) or (
+            isinstance(X[0], str) and X[0].lower().endswith((".npy", ".parquet", ".pq"))
+        )
+    return isinstance(X, str | os.PathLike)
+
+
 def as_array(X: Any, name: str = "X") -> Array:
     """A real NumPy or CuPy array. One that is already such an array is not copied."""
+    if not isinstance(X, np.ndarray) and (is_dask(X) or is_path(X) or isinstance(X, Data)):
+        what, advice = (
+            ("is a Dask collection", f"pass {name}.compute() if it fits in memory")
+            if is_dask(X)
+            else ("names files", "load them first if they fit in memory")
+        )
+        raise TypeError(
+            f"{name} {what}, but this needs all rows in one place; {advice}. KMeans, "
+            "MiniBatchKMeans, GaussianMixture and FuzzyCMeans fit data where it lies"
+        )
     if sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
         raise TypeError(f"{name} is sparse, but dense data is required; pass {name}.toarray()")
     if hasattr(X, "detach"):  # a torch tensor, which may be tracking gradients
@@ -155,19 +181,31 @@ def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     weights = cpu_backend().to_device(as_array(sample_weight, "sample_weight"))
     if weights.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows")
-    weights = np.array(np.broadcast_to(weights, n_rows), np.float64)
-    usable = (weights >= 0) & (weights <= WEIGHT_RANGE)
-    if not usable.all():
-        row = int(usable.argmin())
-        raise ValueError(
-            f"sample_weight has {weights[row]:g} at row {row}; weights must be finite, "
-            f"not negative and at most {WEIGHT_RANGE:g}"
-        )
-    if weights.max() < 1 / WEIGHT_RANGE:
+    weights = checked_weights(np.broadcast_to(weights, n_rows))
+    check_heaviest(weights.max())
+    return None if weights.min() == weights.max() == 1 else weights
+
+
+def checked_weights(given: np.ndarray, first_row: int = 0) -> np.ndarray:
+    """A float64 copy of some rows' weights, all of which may be zero."""
+    weights = workspace.zeros(len(given), np.float64)
+    weights[:] = given
+    for start in range(0, len(weights), WEIGHT_STRETCH):
+        some = weights[start : start + WEIGHT_STRETCH]
+        if not (usable := (some >= 0) & (some <= WEIGHT_RANGE)).all():
+            row = start + int(usable.argmin())
+            raise ValueError(
+                f"sample_weight has {weights[row]:g} at row {first_row + row}; weights must be "
+                f"finite, not negative and at most {WEIGHT_RANGE:g}"
+            )
+    return weights
+
+
+def check_heaviest(weight: float) -> None:
+    if weight < 1 / WEIGHT_RANGE:
         raise ValueError(
             "sample_weight is zero for every row; at least one weight must be above zero"
         )
-    return None if (weights == 1).all() else weights
 
 
 def require_memory(backend: Backend, n_bytes: int, what: str, advice: str) -> None:

@@ -87,6 +87,25 @@ def _as_bytes(argument):
     return argument.tobytes()
 
 
+class _Lane:
+    """Poisons its last piece when it is reserved anew, so that a stale reference shows."""
+
+    def __init__(self, counts):
+        self.counts, self.piece = counts, None
+
+    def reserve(self, piece):
+        if self.piece is not None:
+            self.piece.host.view(np.uint8)[...] = 0xFF
+        self.piece = None
+        self.piece = arrays.allocate(piece.shape, piece.dtype)
+        return self.piece
+
+    def fill(self, target, piece):
+        self.counts["streamed bytes"] += piece.nbytes
+        target.host[...] = piece
+        return target
+
+
 class EmulatedDriver:
     """`edits` are (old, new) replacements in the sources, for tests that break a kernel."""
 
@@ -108,6 +127,12 @@ class EmulatedDriver:
     def to_host(self, array):
         self.counts["to_host"] += 1
         return array.host.copy()
+
+    def lane(self):
+        return _Lane(self.counts)
+
+    def empty_caches(self):
+        self.counts["empty_caches"] += 1
 
     def kernel(self, variant, name):
         function = getattr(_library(variant, self.edits), f"run_{name}")

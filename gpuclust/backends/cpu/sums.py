@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backends import workspace
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import BUFFER, N_FEATURES, read_listed, source_of
 from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for, scratch
@@ -26,18 +27,19 @@ class RunningSums:
     def __init__(
         self, points: Points, weights: np.ndarray | None, n_segments: int, grid: SumGrid
     ) -> None:
-        self.table = np.zeros(grid.shape(n_segments, points.n_features), np.int64)
+        self.table = workspace.zeros(grid.shape(n_segments, points.n_features), np.int64)
         self._points, self._source = points, source_of(points)
         self._weights = NO_WEIGHTS if weights is None else weights
-        self._counted = np.full(len(points), -1, np.int32)  # the label each row was added under
+        self._counted = workspace.zeros(len(points), np.int32)  # the label each row was added under
+        self._counted[:] = -1
         self._rounders = _rounders(grid)
         self._lock = threading.Lock()
-        self._spare: list[tuple[np.ndarray, np.ndarray]] = []
+        self.spare: list[tuple[np.ndarray, np.ndarray]] = []
 
     def update(self, start: int, stop: int, labels: np.ndarray, alone: bool) -> None:
         """Count rows `start` to `stop` under `labels`. Threads may update other rows at once."""
         try:
-            buffers = self._spare.pop()
+            buffers = self.spare.pop()
         except IndexError:
             columns = self.table.shape[2]
             count = max(1, BUFFER // columns)
@@ -50,7 +52,7 @@ class RunningSums:
         if private:
             with self._lock:
                 self.table += table
-        self._spare.append(buffers)
+        self.spare.append(buffers)
 
 
 @functools.lru_cache(maxsize=64)

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import joblib
 import numpy as np
 
+from gpuclust.backends import workspace
+
 Result = TypeVar("Result")
 Chunks = Iterator[tuple[int, int]]
 
@@ -18,12 +20,15 @@ Chunks = Iterator[tuple[int, int]]
 WORTH_A_THREAD = 250_000  # waking one takes about as long
 LONGEST_CHUNK = 50_000_000  # Ctrl-C is seen between chunks
 CHUNKS_PER_THREAD = 4  # pruning makes chunks uneven
+LONG_SCRATCH = 2**17  # elements: more than a thread's tiles, which must not spill
 
 _cores = functools.cache(joblib.cpu_count)  # honours affinity and container quotas
 
 
 def thread_count() -> int:
     """`OMP_NUM_THREADS` if it is set, or else the cores that this process may use."""
+    if (own := workspace.current().threads) is not None:
+        return own
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return int(asked) if asked.isdecimal() and int(asked) > 0 else int(_cores())
 
@@ -87,8 +92,8 @@ def parallel_for(
 
 
 def scratch(size: int, dtype: Any) -> np.ndarray:
-    """A zeroed vector that starts on a cache line."""
-    padded = np.zeros(size + 64, dtype)
+    """A zeroed vector that starts on a cache line. A long one counts against `memory_limit`."""
+    padded = (np.zeros if size < LONG_SCRATCH else workspace.zeros)(size + 64, dtype)
     start = -padded.__array_interface__["data"][0] % 64 // padded.itemsize
     return padded[start : start + size]
 

@@ -28,6 +28,16 @@ class Card(NamedTuple):
     processors: int
 
 
+class Lane(Protocol):
+    """A buffer on the card that is filled while kernels work elsewhere."""
+
+    def reserve(self, piece: np.ndarray) -> Array:
+        """The buffer, shaped as `piece`. It is free once the kernels launched so far have ended."""
+
+    def fill(self, target: Array, piece: np.ndarray) -> Array:
+        """Copy `piece` to what `reserve` returned, and return that. Runs on another thread."""
+
+
 class Driver(Protocol):
     xp: Any
     card: Card
@@ -41,6 +51,10 @@ class Driver(Protocol):
     def to_host(self, array: Array) -> np.ndarray: ...
 
     def kernel(self, variant: Variant, name: str) -> Kernel: ...
+
+    def lane(self) -> Lane: ...
+
+    def empty_caches(self) -> None: ...
 
 
 def open_driver(index: int) -> Driver:
@@ -96,3 +110,37 @@ class CupyDriver:
         return lambda blocks, threads, arguments, shared: function(
             (blocks,), (threads,), arguments, shared_mem=shared
         )
+
+    def lane(self) -> Lane:
+        return CupyLane(self)
+
+    def empty_caches(self) -> None:
+        with self.active():
+            self.xp.get_default_memory_pool().free_all_blocks()
+
+
+class CupyLane:
+    """Copies from pinned memory on a stream of its own, which lets them overlap with kernels."""
+
+    def __init__(self, driver: CupyDriver) -> None:
+        self._driver, self._cuda = driver, driver.xp.cuda
+        self._stream = self._cuda.Stream(non_blocking=True)
+        self._free = self._cuda.Event(disable_timing=True)
+        self._buffer, self._pinned = driver.xp.empty(0, np.uint8), np.empty(0, np.uint8)
+
+    def reserve(self, piece: np.ndarray) -> Array:
+        if piece.nbytes > self._buffer.size:
+            self._buffer = self._driver.xp.empty(piece.nbytes, np.uint8)
+            pinned = self._cuda.alloc_pinned_memory(piece.nbytes)
+            self._pinned = np.frombuffer(pinned, np.uint8, piece.nbytes)
+        self._free.record(self._cuda.get_current_stream())
+        return self._buffer[: piece.nbytes].view(piece.dtype).reshape(piece.shape)
+
+    def fill(self, target: Array, piece: np.ndarray) -> Array:
+        staged = self._pinned[: piece.nbytes].view(piece.dtype).reshape(piece.shape)
+        np.copyto(staged, piece)
+        with self._driver.active():
+            self._stream.wait_event(self._free)
+            target.set(staged, stream=self._stream)
+            self._stream.synchronize()
+        return target

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backends import workspace
 from gpuclust.backends.bounds import DOWN, UP, margins
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.nearest import ALL_ROWS, row_cost, scan_centres, tile_buffers
@@ -25,9 +26,9 @@ class WholeAssigner:
         self.points, self.source = points, source_of(points)
         self.margins = margins(points.dtype, points.n_features)
         padded = round_up(len(points), 16)  # whole vectors
-        self.upper, self.lower = np.zeros(padded, points.dtype), np.zeros(padded, points.dtype)
-        self.labels = np.zeros(padded, np.int32)[: len(points)]
-        self.centres = np.zeros((n_clusters, points.n_features), points.dtype)
+        self.upper, self.lower = workspace.zeros((2, padded), points.dtype)
+        self.labels = workspace.zeros(padded, np.int32)[: len(points)]
+        self.centres = workspace.zeros((n_clusters, points.n_features), points.dtype)
         self.drifts = np.zeros(n_clusters, points.dtype)  #: how far each centre has just moved
         self.largest_drift = points.dtype.type(0)
         self.has_bounds = False
@@ -60,6 +61,9 @@ class WholeAssigner:
 
         parallel(worker, n, cost)
         self.has_bounds = True
+        if workspace.current().is_limited:  # every shard would hold scratch for every thread
+            self._spare.clear()
+            self._running.spare.clear()
 
     def prepare(self) -> None:
         """Derive what a route needs from the new centres."""

@@ -1,0 +1,47 @@
+"""One array as `Data`: in memory, on a card, or mapped from a file."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.records import Array
+from gpuclust.rows.inputs import as_array, as_matrix
+from gpuclust.rows.source import Data
+
+
+class ArrayPart:
+    def __init__(self, array: Array) -> None:
+        self.array, self.n_rows = array, len(array)
+
+    def in_place(self) -> np.ndarray | None:
+        if gpu_index(self.array) is not None:
+            return None
+        some = self.array[:2]
+        return as_array(self.array) if np.may_share_memory(as_array(some), some) else None
+
+    def batches(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
+        for first in range(start, stop, size):
+            yield cpu_backend().to_device(as_array(self.array[first : min(first + size, stop)]))
+
+
+class ArrayData(Data):
+    def __init__(self, X: Any) -> None:
+        self.mapped = isinstance(X, np.memmap)
+        if self.mapped and X.ndim == 2 and X.size and ArrayPart(X).in_place() is None:
+            self._part, sample = ArrayPart(X), as_matrix(X[:1])  # converted a batch at a time
+        else:
+            self.matrix = sample = as_matrix(X)
+            self._part = ArrayPart(sample)
+        self.n_features, self.dtype = sample.shape[1], sample.dtype
+        self.header = X if hasattr(X, "columns") else sample
+
+    @property
+    def parts(self) -> list[ArrayPart]:
+        return [self._part]
+
+    @property
+    def n_rows(self) -> int:
+        return self._part.n_rows

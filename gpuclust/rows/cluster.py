@@ -1,0 +1,243 @@
+"""Rows on the workers of a Dask cluster. Each worker holds one span, and keeps its bounds.
+
+A step is one broadcast, not a task graph. If no worker answers for a span, that span is computed
+again from its partitions and shared among the workers that are left, and the step is repeated.
+"""
+
+import collections
+import contextlib
+import functools
+import itertools
+import pickle
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from gpuclust.backends import cpu_backend
+from gpuclust.rows.base import BLOCK_ROWS, Result
+from gpuclust.rows.budget import Needs
+from gpuclust.rows.inputs import check_heaviest
+from gpuclust.rows.streamed import Survey
+
+CONNECT_SECONDS = 10
+WORKER_SECONDS = 120  # to wait for a worker, when the cluster has none
+MOST_LOSSES = 5  # within one step: beyond that, the step itself is what kills the workers
+POLL_SECONDS = 0.5
+
+
+def current_client() -> Any:
+    """The Dask client in use, or None."""
+    if "distributed" in sys.modules:
+        with contextlib.suppress(ValueError):
+            return sys.modules["distributed"].get_client()
+    return None
+
+
+@contextlib.contextmanager
+def on_cluster(address: str, files: Any) -> Iterator[Any]:
+    """Connect to a scheduler, and yield the `Files` as an `X` that its workers read themselves."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ImportError('a cluster needs Dask; pip install "gpuclust[dask]"') from error
+    from gpuclust.rows.lazy import LazyFiles
+
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"no Dask scheduler answers at {address} ({error}); check the address, and that "
+            "'dask scheduler' runs there"
+        ) from None
+    with client:
+        yield LazyFiles(files)
+
+
+class ClusterRows:
+    """Arguments and results are on the host. Call `close` to free the workers."""
+
+    def __init__(
+        self, client: Any, data: Any, weights: Any, device: str, memory_limit: Any, needs: Needs
+    ) -> None:
+        from gpuclust.rows import worker
+
+        self.backend, self.n_rows, self.n_features = cpu_backend(), data.n_rows, data.n_features
+        self._client, self._data, self._worker = client, data, worker
+        self._weights = None if weights is None else data.weight_blocks(weights)
+        self._task = worker.Task(
+            uuid.uuid4().hex,
+            data.n_features,
+            data.dtype,
+            weights is not None,
+            needs,
+            device,
+            memory_limit,
+        )
+        self._hosts: dict[str, Any] = {}  # by address: the futures that keep the actors alive
+        self._spans = [(0, self.n_rows)]
+        try:
+            self._load(self._spans, busy=set())
+            survey = functools.reduce(Survey.merge, self._ask("survey"))
+            check_heaviest(survey.weights.largest if survey.weights else 1)
+            self.magnitudes = survey.values
+            self.dtype, self.grid = survey.arithmetic(data, needs)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def devices(self) -> str:
+        """Such as "dask: 8 x cuda:0"."""
+        counts = collections.Counter(self._ask("device"))
+        return "dask: " + ", ".join(f"{count} x {name}" for name, count in sorted(counts.items()))
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        parts = self._ask("take", self.dtype, indices)
+        out = np.empty((len(indices), self.n_features), self.dtype)
+        for (start, stop), part in zip(self._spans, parts, strict=True):
+            out[(start <= indices) & (indices < stop)] = part
+        return out
+
+    def reduce(
+        self,
+        step: Callable[..., Result],
+        merge: Callable[[Result, Result], Result],
+        *arguments: Any,
+    ) -> Result:
+        return functools.reduce(merge, self._ask("reduce", self.dtype, step, merge, *arguments))
+
+    def collect(self, step: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        return np.concatenate(self._ask("collect", self.dtype, step, *arguments))
+
+    def close(self) -> None:
+        while self._hosts:
+            self._hosts.popitem()[1].release()
+
+    def _broadcast(self, method: str, *arguments: Any) -> dict[str, Any]:
+        """What each worker's host returns. Workers that die meanwhile are left out."""
+        message = self._task.token, method, pickle.dumps(arguments)
+        found = {}
+        for address, reply in self._client.run(
+            self._worker.serve, *message, on_error="return"
+        ).items():
+            if isinstance(reply, bytes):
+                found[address] = pickle.loads(reply)
+            elif address in self._hosts and not isinstance(reply, OSError):
+                raise reply
+        return found
+
+    def _ask(self, *request: Any) -> list[Any]:
+        """Each span's answer, in row order."""
+        for _ in range(MOST_LOSSES):
+            replies = self._broadcast("answer", self._spans, *request)
+            answers = {
+                span: each for reply in replies.values() for span, each in (reply or {}).items()
+            }
+            if lost := [span for span in self._spans if span not in answers]:
+                self._load(lost, busy={address for address, reply in replies.items() if reply})
+                continue
+            for span in self._spans:
+                if isinstance(answers[span], Exception):
+                    raise answers[span]
+            return [answers[span] for span in self._spans]
+        raise RuntimeError(
+            f"workers were lost {MOST_LOSSES} times in one step; their logs may say why, and if "
+            "they run out of memory, set memory_limit"
+        )
+
+    def _load(self, spans: list[tuple[int, int]], busy: set[str]) -> None:
+        """Share `spans` among the idle workers, or else among all. Gives up if one dies."""
+        client, kept = self._client, [span for span in self._spans if span not in spans]
+        if not (live := sorted(client.nthreads())):
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+            live = sorted(client.nthreads())
+        idle = [address for address in live if address not in busy]
+        shares = share_out(spans, idle if len(idle) >= len(spans) else live)
+        self._spans = sorted(kept + [span for span, _ in shares])
+        if self._hosts:
+            self._broadcast("forget", kept)
+        for address in self._hosts.keys() - busy:
+            self._hosts.pop(address).release()
+        machines = collections.Counter(urlsplit(address).hostname for address in live)
+        for (start, stop), address in shares:
+            if address not in self._hosts:
+                needs = self._task.needs
+                needs = needs._replace(terms=needs.terms * (stop - start) / self.n_rows)
+                arguments = stop - start, machines[urlsplit(address).hostname]
+                self._hosts[address] = client.submit(
+                    functools.partial(self._worker.Host, self._task._replace(needs=needs)),
+                    *arguments,
+                    key=f"gpuclust-host-{uuid.uuid4().hex}",
+                    actor=True,
+                    workers=[address],
+                )
+        needed = {address for _, address in shares}
+        if self._finish([self._hosts[address] for address in needed], needed):
+            self._finish(self._deliveries(shares), needed)
+
+    def _deliveries(self, shares: list[tuple[tuple[int, int], str]]) -> list[Any]:
+        """Tasks that bring each span to its worker. A partition is dropped once it is copied."""
+        data, token, tasks = self._data, self._task.token, []
+
+        def send(address: str, *arguments: Any) -> None:
+            load = functools.partial(self._worker.load, token, *arguments[:-1])
+            key = f"gpuclust-load-{uuid.uuid4().hex}"
+            tasks.append(self._client.submit(load, arguments[-1], key=key, workers=[address]))
+
+        sources = [] if self._weights is None else [self._weights]
+        if data.files is None:
+            sources.append(data.matrices)
+        else:
+            for span, address in shares:
+                send(address, "read", span, data.files)
+        routes = [
+            (i, span, address) for span, address in shares for i, _, _ in data.overlaps(*span)
+        ]
+        indices = sorted({index for index, _, _ in routes})
+        for blocks in sources:
+            futures = dict(
+                zip(indices, self._client.compute([blocks[i] for i in indices]), strict=True)
+            )
+            for i, span, address in routes:
+                send(address, "receive", span, data.edges[i], data.parts[i].n_rows, futures[i])
+        return tasks
+
+    def _finish(self, futures: list[Any], needed: set[str]) -> bool:
+        """Wait for `futures` and raise their first error. False if a `needed` worker has gone."""
+        from distributed import wait
+
+        while True:
+            with contextlib.suppress(TimeoutError):
+                wait(futures, POLL_SECONDS)
+            if not needed <= self._client.nthreads().keys():
+                self._client.cancel(
+                    [future for future in futures if future not in self._hosts.values()]
+                )
+                return False
+            for future in futures:
+                if future.status == "error":
+                    future.result()
+            if all(future.done() for future in futures):
+                return True
+
+
+def share_out(
+    spans: list[tuple[int, int]], workers: list[str]
+) -> list[tuple[tuple[int, int], str]]:
+    """Cut `spans` at block edges into about one piece for each worker.
+
+    >>> share_out([(0, 5000)], ["a", "b"])
+    [((0, 2048), 'a'), ((2048, 5000), 'b')]
+    """
+    pieces, count = [], max(len(workers) // len(spans), 1)
+    for start, stop in spans:
+        cuts = {
+            start + round((stop - start) * i / count / BLOCK_ROWS) * BLOCK_ROWS
+            for i in range(count)
+        }
+        pieces += itertools.pairwise(sorted({cut for cut in cuts if cut < stop} | {stop}))
+    return list(zip(pieces, itertools.cycle(workers)))

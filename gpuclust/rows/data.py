@@ -1,0 +1,27 @@
+"""Opening whatever a user passes as `X`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from gpuclust.rows.arrays import ArrayData
+from gpuclust.rows.inputs import is_dask, is_path
+from gpuclust.rows.source import Data
+
+
+def open_data(X: Any, columns: Sequence[str] | None = None) -> Data:
+    """An array, a data frame, a path, folder or glob, or a Dask collection. No file is loaded.
+
+    `columns` chooses the features of Parquet files.
+    """
+    if isinstance(X, Data):
+        return X
+    if is_path(X):
+        from gpuclust.rows.files import open_files
+
+        return open_files(X if isinstance(X, str | os.PathLike) else list(X), columns)
+    if is_dask(X):
+        from gpuclust.rows.lazy import LazyData
+
+        return LazyData(X)
+    return ArrayData(X)

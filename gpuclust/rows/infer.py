@@ -1,0 +1,97 @@
+"""Applying a fitted model to each row, a batch at a time where the rows are many."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends import cpu_backend, deliver
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Array, Metric
+from gpuclust.rows.arrays import ArrayData
+from gpuclust.rows.budget import ROW_BYTES, Budget, Needs
+from gpuclust.rows.inputs import Prepared, as_weights, prepare, require_memory
+from gpuclust.rows.job import Place
+from gpuclust.rows.source import Data
+from gpuclust.rows.streamed import LARGEST_PIECE, PIECES_IN_FLIGHT, joined
+
+RowFunction = Callable[[Backend, Prepared], Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Inference:
+    """A function of each row alone. It travels to Dask workers, so it holds no rows."""
+
+    function: RowFunction
+    place: Place
+    terms_per_row: float
+    metric: Metric
+    width: int = 0  #: the columns of the result; 0 for a vector
+
+    def each_row(self, data: Any, name: str = "X", first_row: int = 0) -> Array:
+        """Errors call the rows of `data` those of `name` from `first_row` on."""
+        if data.lazy:
+            return data.map_rows(self._of_partition, self.width, self._result_dtype(data))
+        needs = self._needs(data)
+
+        def attempt(backend: Backend, share: float) -> Array:
+            if self.place.holds_whole(backend, share, data, needs):
+                prepared = prepare(backend, data.matrix, self.metric, name, first_row)
+                return deliver(backend, self.function(backend, prepared), data.matrix)
+            if data.matrix is not None and not data.mapped and self.place.memory_limit is None:
+                what = f"a table of {data.n_rows:,} x {self.width:,} values"
+                advice = "compute it a block of rows at a time, or set memory_limit to spill it"
+                require_memory(cpu_backend(), 4 * data.n_rows * self.width, what, advice)
+            budget = Budget.plan(self.place.memory_limit, needs)
+            with budget.workspace.active():
+                batches = self._batches(backend, share, data, budget, name, first_row)
+                result = joined(map(backend.to_host, batches), data.n_rows)
+            return deliver(cpu_backend(), result, data.matrix)
+
+        return self.place.fallback(data, needs).run(attempt)
+
+    def total(self, data: Any, sample_weight: Any) -> Fraction:
+        """The exact weighted sum over rows."""
+        if data.lazy:
+            return data.sum_rows(self._total_of_partition, sample_weight)
+        if self.place.memory_limit is None and data.matrix is not None and not data.mapped:
+            return self._total(data, as_weights(sample_weight, data.n_rows))
+        with Budget.plan(self.place.memory_limit, self._needs(data)).workspace.active():
+            return self._total(data, as_weights(sample_weight, data.n_rows))
+
+    def _total(self, data: Data, weights: np.ndarray | None, *where: Any) -> Fraction:
+        cpu = cpu_backend()
+        return cpu.exact_total(
+            np.ascontiguousarray(cpu.to_device(self.each_row(data, *where))), weights
+        )
+
+    def _needs(self, data: Data) -> Needs:
+        return Needs(self.metric, self.terms_per_row * data.n_rows, row_bytes=16 * self.width)
+
+    def _batches(
+        self, backend: Backend, share: float, data: Data, budget: Budget, name: str, first_row: int
+    ) -> Iterator[Array]:
+        row_bytes = data.n_features * data.dtype.itemsize
+        n_bytes = min(budget.batch_bytes, budget.shard_rows * row_bytes)
+        if not backend.on_host:
+            room = int(min(LARGEST_PIECE, share * backend.free_memory() / PIECES_IN_FLIGHT))
+            n_bytes = min(n_bytes, room // (row_bytes + ROW_BYTES + 16 * self.width) * row_bytes)
+            budget.workspace.bound_extra = room
+        for batch in backend.stream(data.batches(0, data.n_rows, n_bytes)):
+            yield self.function(backend, prepare(backend, batch, self.metric, name, first_row))
+            first_row += len(batch)
+
+    def _result_dtype(self, data: Data) -> np.dtype[Any]:
+        row = np.zeros((1, data.n_features), data.dtype)
+        row[0, 0] = 1  # has a direction under every metric
+        return self.function(cpu_backend(), prepare(cpu_backend(), row, self.metric)).dtype
+
+    def _of_partition(self, matrix: np.ndarray, name: str, first_row: int) -> np.ndarray:
+        return self.each_row(ArrayData(matrix), name, first_row)
+
+    def _total_of_partition(
+        self, matrix: np.ndarray, weights: np.ndarray | None, first_row: int
+    ) -> Fraction:
+        return self._total(ArrayData(matrix), weights, "X", first_row)

@@ -1,0 +1,190 @@
+"""Dask arrays and data frames as `Data`, and per-row results as Dask arrays."""
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from gpuclust.backends import cpu_backend
+from gpuclust.rows.arrays import ArrayPart
+from gpuclust.rows.files import Files
+from gpuclust.rows.inputs import as_array, as_matrix, check_heaviest, checked_weights, is_dask
+from gpuclust.rows.source import Data
+
+FILE_PARTITION_BYTES = 2**27
+
+
+class LazyPart:
+    def __init__(self, matrix: Any, n_rows: int) -> None:
+        self.matrix, self.n_rows = matrix, n_rows
+
+    def in_place(self) -> None:
+        return None
+
+    def batches(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
+        matrix = of_length(self.matrix.compute(), self.n_rows)
+        return ArrayPart(matrix).batches(start, stop, size)
+
+
+def of_length(matrix: np.ndarray, n_rows: int) -> np.ndarray:
+    if len(matrix) != n_rows:
+        raise ValueError(
+            f"a partition of X has {len(matrix):,} rows, but was to have {n_rows:,}; if it comes "
+            "out differently each time it is computed, persist it first"
+        )
+    return matrix
+
+
+class LazyData(Data):
+    """Nothing is computed until the number of rows is asked for, and then only if it is unknown."""
+
+    lazy = True
+    files: Files | None = None  #: if the rows are those of files, which workers read themselves
+
+    def __init__(self, X: Any) -> None:
+        if X.ndim != 2:
+            raise ValueError(f"Expected 2D array, got {X.ndim}D array instead: X is {X!r}")
+        names, self._lengths = None, None
+        if hasattr(X, "columns"):
+            names, self.n_features, self.header = list(X.columns), len(X.columns), X._meta
+            blocks = X.to_delayed()
+        else:
+            if math.isnan(X.shape[1]):
+                raise ValueError("the width of X is unknown; call X.compute_chunk_sizes() first")
+            self.n_features, self.header = X.shape[1], np.empty((0, X.shape[1]))
+            blocks = list((X if X.numblocks[1] == 1 else X.rechunk({1: -1})).to_delayed()[:, 0])
+            self._lengths = None if math.isnan(X.shape[0]) else X.chunks[0]
+        as_matrix(np.empty((1, self.n_features)))
+        self.dtype = as_array(X._meta).dtype
+        convert = dask.delayed(_as_matrix, pure=True)
+        #: Each partition as a checked host array.
+        self.matrices = [
+            convert(block, number, names, self.n_features, self.dtype)
+            for number, block in enumerate(blocks)
+        ]
+
+    @functools.cached_property
+    def parts(self) -> list[LazyPart]:
+        if self._lengths is None:
+            self._lengths = dask.compute(*map(dask.delayed(len, pure=True), self.matrices))
+        if not sum(self._lengths):
+            as_matrix(np.empty((0, self.n_features)))
+        return [LazyPart(*pair) for pair in zip(self.matrices, self._lengths, strict=True)]
+
+    def weight_blocks(self, sample_weight: Any) -> list[Any]:
+        """Checked lazy weights, cut as the rows are."""
+        if not is_dask(sample_weight):
+            given = cpu_backend().to_device(as_array(sample_weight, "sample_weight"))
+            weights = da.from_array(given) if given.ndim else da.full(self.n_rows, given)
+        elif hasattr(sample_weight, "to_dask_array"):
+            weights = sample_weight.to_dask_array(lengths=True)
+        else:
+            weights = sample_weight
+            if math.isnan(weights.size):
+                weights = weights.copy().compute_chunk_sizes()
+        if weights.shape != (self.n_rows,):
+            raise ValueError(
+                f"sample_weight has shape {weights.shape}, but X has {self.n_rows} rows"
+            )
+        blocks = weights.rechunk((tuple(part.n_rows for part in self.parts),)).to_delayed()
+        return list(map(dask.delayed(_as_weights, pure=True), blocks, self.edges))
+
+    def map_rows(self, function: Callable[..., np.ndarray], width: int, dtype: Any) -> da.Array:
+        """``function(matrix, name, first_row)`` of each partition, lazily."""
+        tail, count = (width,) if width else (), len(self.matrices)
+        empty, apply = np.empty((0, *tail), dtype), dask.delayed(_unless_empty)
+        shared = dask.delayed(functools.partial(function), traverse=False)  # sent only once
+        if self._lengths is None:
+            lengths = (math.nan,) * count
+            places = [(f"partition {number} of X", 0) for number in range(count)]
+        else:
+            lengths, places = tuple(self._lengths), [("X", edge) for edge in self.edges[:-1]]
+        blocks = [
+            da.from_delayed(apply(shared, empty, matrix, *place), (n_rows, *tail), meta=empty)
+            for matrix, place, n_rows in zip(self.matrices, places, lengths, strict=True)
+        ]
+        return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
+    def sum_rows(self, function: Callable[..., Fraction], sample_weight: Any) -> Fraction:
+        """The sum of ``function(matrix, weights, first_row)`` over the partitions."""
+        weights: list[Any] = [None] * len(self.parts)
+        heaviest = []
+        if sample_weight is not None:
+            weights = self.weight_blocks(sample_weight)
+            heaviest = [block.max(initial=0) for block in weights]
+        apply = dask.delayed(_unless_empty)
+        shared = dask.delayed(functools.partial(function), traverse=False)
+        totals = [
+            apply(shared, 0, *arguments)
+            for arguments in zip(self.matrices, weights, self.edges, strict=False)
+        ]
+        totals, heaviest = dask.compute(totals, heaviest)
+        check_heaviest(max(heaviest, default=1))
+        return sum(totals, Fraction(0))
+
+
+class LazyFiles(LazyData):
+    """Files that every worker can open under the same paths."""
+
+    def __init__(self, files: Files) -> None:
+        self.files, self.header = files, files.header
+        self.n_features, self.dtype = files.n_features, files.dtype
+        size = max(FILE_PARTITION_BYTES // (files.n_features * files.dtype.itemsize), 1)
+        spans = [
+            (part, start, min(start + size, part.n_rows))
+            for part in files.parts
+            for start in range(0, part.n_rows, size)
+        ]
+        self.matrices = [dask.delayed(_read)(*span, files.dtype) for span in spans]
+        self._lengths = tuple(stop - start for _, start, stop in spans)
+
+
+def _read(part: Any, start: int, stop: int, dtype: np.dtype[Any]) -> np.ndarray:
+    return np.concatenate(list(part.batches(start, stop, stop - start)), dtype=dtype)
+
+
+def _as_matrix(
+    block: Any, number: int, names: list[Any] | None, n_features: int, dtype: np.dtype[Any]
+) -> np.ndarray:
+    name = f"partition {number} of X"
+    if not len(block):
+        return np.empty((0, n_features), dtype)
+    if names is not None and list(block.columns) != names:
+        raise ValueError(f"{name} has the columns {list(block.columns)}, but X has {names}")
+    matrix = cpu_backend().to_device(as_matrix(block, name))
+    if matrix.shape[1] != n_features:
+        raise ValueError(f"{name} has {matrix.shape[1]} columns, but X has {n_features}")
+    if not np.can_cast(matrix.dtype, dtype):
+        raise ValueError(f"{name} holds {matrix.dtype}, but X is declared as {dtype}; use astype")
+    return matrix.astype(dtype, copy=False)
+
+
+def _as_weights(block: Any, first_row: int) -> np.ndarray:
+    return checked_weights(cpu_backend().to_device(as_array(block, "sample_weight")), first_row)
+
+
+def _unless_empty(function: Callable[..., Any], empty: Any, matrix: Any, *arguments: Any) -> Any:
+    return function(matrix, *arguments) if len(matrix) else empty
+
+
+def computed_blocks(array: da.Array) -> Iterator[np.ndarray]:
+    """An array's blocks in order. A cluster works ahead by as many as it has threads."""
+    from gpuclust.rows.cluster import current_client
+
+    blocks, client = array.to_delayed().ravel(), current_client()
+    if client is None:
+        yield from (block.compute() for block in blocks)
+        return
+    ahead, pending = sum(client.nthreads().values()), collections.deque[Any]()
+    for block in blocks:
+        pending.append(client.compute(block))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

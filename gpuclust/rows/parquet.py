@@ -1,0 +1,161 @@
+"""Parquet files, decoded a batch at a time. Features are numeric columns, or lists of numbers."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+READ_BUFFER = 2**16  # bytes for each column; without it, a row group is read whole
+DECODING_COPIES = 4  # levels and values, in the decoder and in its result
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path, buffer_size=READ_BUFFER, pre_buffer=False) as file:
+            yield file
+    except (pa.ArrowInvalid, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise ValueError(f"{path} is truncated or damaged, or is not Parquet: {error}") from None
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
+    return any(test(kind) for test in tests)
+
+
+def _kind(kind: pa.DataType) -> str:
+    tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    if any(test(kind) for test in tests) and _is_number(kind.value_type):
+        return "list"
+    return "number" if _is_number(kind) else "other"
+
+
+def _dtype(kind: pa.DataType) -> np.dtype[Any]:
+    kind = getattr(kind, "value_type", kind)
+    if pa.types.is_decimal(kind):
+        return np.dtype(np.float64)
+    return np.dtype(np.uint8 if pa.types.is_boolean(kind) else kind.to_pandas_dtype())
+
+
+def choose_columns(
+    path: Path, columns: Sequence[str] | None, id_column: str | None
+) -> tuple[list[str], str | None]:
+    """The features and the id, with the defaults of `open_files` filled in."""
+    with _opened(path) as file:
+        schema = file.schema_arrow
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = [name for name in stored if isinstance(name, str)]
+    if id_column is None:
+        candidates = [name for name in schema.names if name.lower() == "id"] + index
+        id_column = next((name for name in candidates if name not in (columns or ())), None)
+    if columns is not None:
+        return [columns] if isinstance(columns, str) else list(columns), id_column
+    kinds = {f.name: _kind(f.type) for f in schema if f.name not in (id_column, *index)}
+    lists = [name for name, kind in kinds.items() if kind == "list"]
+    if len(lists) > 1:
+        raise ValueError(f"{path} has several list columns, {lists}; name the one to use")
+    chosen = lists or [name for name, kind in kinds.items() if kind == "number"]
+    if not chosen:
+        raise ValueError(f"{path} has no numeric column to cluster")
+    return chosen, id_column
+
+
+class ParquetPart:
+    def __init__(
+        self,
+        path: Path,
+        columns: Sequence[str] = (),
+        id_column: str | None = None,
+        first_row: int = 0,
+    ) -> None:
+        self.path, self._id_column, self._first_row = path, id_column, first_row
+        with _opened(path) as file:
+            schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
+        self.kinds = {field.name: _kind(field.type) for field in schema}
+        for name in [*columns, *([] if id_column is None else [id_column])]:
+            if name not in self.kinds:
+                raise ValueError(f"{path} has no column {name!r}; it has {list(self.kinds)}")
+        for name in columns:
+            if self.kinds[name] == "other" and self.n_rows:
+                kind = schema.field(name).type
+                raise ValueError(f"column {name!r} of {path} holds {kind}, which is not numeric")
+        self._widths = dict.fromkeys(columns, 1)
+        self.has_lists = any(self.kinds[name] == "list" for name in columns)
+        if columns and self.n_rows:
+            dtypes = (_dtype(schema.field(name).type) for name in columns)
+            self.dtype = functools.reduce(np.promote_types, dtypes)
+            if lists := [name for name in columns if self.kinds[name] == "list"]:
+                (first,) = self._read(lists, 0, 1, 1)
+                self._widths |= {name: len(first[name][0].as_py() or ()) for name in lists}
+        self.n_features = sum(self._widths.values())
+
+    def decoded_bytes(self) -> int:
+        """At eight bytes a value."""
+        with _opened(self.path) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            return 8 * sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
+
+    def in_place(self) -> None:
+        return None
+
+    def batches(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
+        for batch in self._read(list(self._widths), start, stop, max(size // DECODING_COPIES, 1)):
+            columns = [self._values(batch[name], name, start) for name in self._widths]
+            yield columns[0] if len(columns) == 1 else np.concatenate(columns, 1, dtype=self.dtype)
+            start += len(batch)
+        pa.default_memory_pool().release_unused()
+
+    def ids(self, start: int, stop: int, size: int) -> Iterator[pa.Array]:
+        return (batch[0] for batch in self._read([self._id_column], start, stop, size))
+
+    def _read(self, names: list[Any], start: int, stop: int, size: int) -> Iterator[pa.RecordBatch]:
+        with _opened(self.path) as file:
+            if file.metadata.num_rows != self.n_rows:
+                raise ValueError(f"{self.path} has changed since it was opened")
+            sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+            edges = np.cumsum([0, *sizes])
+            groups = np.flatnonzero((edges[:-1] < stop) & (edges[1:] > start)).tolist()
+            at = int(edges[groups[0]])
+            for batch in file.iter_batches(size, groups, names, use_threads=False):
+                if at + len(batch) > start:
+                    yield batch[max(start - at, 0) : stop - at]
+                if (at := at + len(batch)) >= stop:
+                    return
+        raise ValueError(f"{self.path} is damaged: it ends at row {at} of {self.n_rows}")
+
+    def _values(self, column: pa.Array, name: str, start: int) -> np.ndarray:
+        width, n_rows = self._widths[name], len(column)
+
+        def place(row: int) -> str:
+            row += start
+            overall = f" (row {self._first_row + row} of all files)" * bool(self._first_row)
+            return f"at row {row}{overall}, column {name!r}"
+
+        def check_complete(values: pa.Array, per_row: int) -> None:
+            if values.null_count:
+                row = pc.index(values.is_null(), True).as_py() // per_row
+                raise ValueError(
+                    f"{self.path} has NaN or a missing value {place(row)}; fill or drop it"
+                )
+
+        check_complete(column, 1)
+        if self.kinds[name] == "list":
+            lengths = pc.list_value_length(column).to_numpy()
+            if (lengths != width).any():
+                row = int((lengths != width).argmax())
+                raise ValueError(
+                    f"{self.path} has a list of {lengths[row]} values {place(row)}, but its first "
+                    f"has {width}"
+                )
+            column = column.flatten()
+            check_complete(column, width)
+        values = column.to_numpy(zero_copy_only=False)
+        return values.astype(_dtype(column.type), copy=False).reshape(n_rows, width)
