@@ -28,8 +28,8 @@ SHORT_LIST = 24  # up to here, passing over a whole list is cheaper than a branc
 simd._register(operator.xor, "", "xor")
 _LINE_NORMS = {
     Norm.SQUARED: tiles.line_squares,
-    Norm.MANHATTAN: tiles._tile_function(simd.LINE, tiles._add_absolute),
-    Norm.CHEBYSHEV: tiles._tile_function(simd.LINE, tiles._max_absolute),
+    Norm.MANHATTAN: tiles.tile_function(tiles._add_absolute, simd.LINE),
+    Norm.CHEBYSHEV: tiles.tile_function(tiles._max_absolute, simd.LINE),
 }
 
 
