@@ -1,5 +1,8 @@
-"""Binds one area's primitives to the back end."""
+"""Binds the primitives of soft clustering to the back end."""
+
+from gpuclust.backends.cpu import soft
 
 
 class MixturePrimitives:
-    pass
+    soft_labels = staticmethod(soft.soft_labels)
+    soft_moments = staticmethod(soft.soft_moments)

@@ -1,5 +1,8 @@
-"""Binds one area's primitives to the back end."""
+"""Binds the primitives of soft clustering to the back end."""
+
+from gpuclust.backends.cuda import soft
 
 
 class MixturePrimitives:
-    pass
+    soft_labels = soft.soft_labels
+    soft_moments = soft.soft_moments

@@ -1,0 +1,100 @@
+"""The costs of one tile of rows, which holds a row in each lane of a wide vector.
+
+Bound by arithmetic: three operations a feature in the diagonal form, and about d / 2 FMAs a
+feature in the triangular one.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.soft import CENTRE, COLUMNS, OFFSET, SCALE
+from gpuclust.jit import helper
+
+SIDE = 8  #: of the squares that are transposed in registers
+
+
+@intrinsic
+def _transpose_square(_: Any, rows: Any, row_step: Any, out: Any, out_step: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.VectorType(context.get_value_type(rows.dtype), SIDE)
+        places = [[builder.mul(step, step.type(i)) for i in range(SIDE)] for step in values[1::2]]
+        lines = [simd.emit_load(builder, values[0], at, kind) for at in places[0]]
+        for bit in 1, 2, 4:  # swap this bit of the row number with the same bit of the lane's
+            low = [SIDE + (lane ^ bit) if lane & bit else lane for lane in range(SIDE)]
+            high = [SIDE + lane if lane & bit else lane ^ bit for lane in range(SIDE)]
+            masks = [ir.VectorType(ir.IntType(32), SIDE)(lanes) for lanes in (low, high)]
+            lines = [
+                builder.shuffle_vector(lines[i & ~bit], lines[i | bit], masks[bool(i & bit)])
+                for i in range(SIDE)
+            ]
+        for line, at in zip(lines, places[1], strict=True):
+            address = builder.bitcast(builder.gep(values[2], [at]), kind.as_pointer())
+            builder.store(line, address, align=1)
+
+    return types.none(rows, types.intp, out, types.intp), emit
+
+
+@helper
+def fill_tile(rows: Any, d: int, tile: Any) -> None:
+    """Transpose consecutive rows. Up to `SIDE` features past the last are read and written."""
+    lanes = simd.wide_lanes(tile)
+    for i in range(0, lanes, SIDE):
+        for f in range(0, d, SIDE):
+            square, out = simd.advance(rows, i * d + f), simd.advance(tile, f * lanes + i)
+            _transpose_square(square, d, out, lanes)
+
+
+@helper
+def diagonal_squares(tile: Any, d: int, a: Any, b: Any, width: int) -> Any:
+    """Two components at a time, so that enough sums are in flight."""
+    centre, scale, offset = CENTRE * width, SCALE * width, OFFSET * width
+    first = second = simd.fill(simd.load_wide(tile, 0), 0)
+    for f in range(d):
+        x = simd.load_wide(tile, f * simd.wide_lanes(tile))
+        y = simd.fma(x - a[centre + f], a[scale + f], a[offset + f])
+        first = simd.fma(y, y, first)
+        y = simd.fma(x - b[centre + f], b[scale + f], b[offset + f])
+        second = simd.fma(y, y, second)
+    return first, second
+
+
+@helper
+def _four_columns(tile: Any, d: int, vectors: Any, width: int, factor: Any, j: int) -> Any:
+    centre = simd.advance(vectors, CENTRE * width)
+    offset = simd.advance(vectors, OFFSET * width + j)
+    panel = simd.advance(factor, (j & -COLUMNS) * d + (j & (COLUMNS - 1)))
+    like = simd.load_wide(tile, 0)
+    y0, y1 = simd.fill(like, offset[0]), simd.fill(like, offset[1])
+    y2, y3 = simd.fill(like, offset[2]), simd.fill(like, offset[3])
+    for f in range(min(j + 4, d)):
+        t = simd.load_wide(tile, f * simd.wide_lanes(tile)) - centre[f]
+        y0 = simd.fma(t, panel[f * COLUMNS], y0)
+        y1 = simd.fma(t, panel[f * COLUMNS + 1], y1)
+        y2 = simd.fma(t, panel[f * COLUMNS + 2], y2)
+        y3 = simd.fma(t, panel[f * COLUMNS + 3], y3)
+    return y0, y1, y2, y3
+
+
+@helper
+def triangular_squares(tile: Any, d: int, vectors: Any, width: int, factor: Any) -> Any:
+    total = simd.fill(simd.load_wide(tile, 0), 0)
+    for j in range(0, d, 4):
+        y0, y1, y2, y3 = _four_columns(tile, d, vectors, width, factor, j)
+        total = simd.fma(y3, y3, simd.fma(y2, y2, simd.fma(y1, y1, simd.fma(y0, y0, total))))
+    return total
+
+
+@helper
+def whiten(tile: Any, d: int, vectors: Any, width: int, factor: Any) -> None:
+    """In place, from the last columns down: a column needs no feature past its own."""
+    lanes = simd.wide_lanes(tile)
+    for j in range((d - 1) & -4, -1, -4):
+        y0, y1, y2, y3 = _four_columns(tile, d, vectors, width, factor, j)
+        simd.store(tile, j * lanes, y0)
+        simd.store(tile, (j + 1) * lanes, y1)
+        simd.store(tile, (j + 2) * lanes, y2)
+        simd.store(tile, (j + 3) * lanes, y3)

@@ -1,0 +1,182 @@
+"""Adding a stretch of rows to the moments of their block, with a feature in each lane.
+
+Every sum runs in row order, so only the rows that pull on a component need be visited. While a
+block is open, a component's sums are lines of `width` elements: the pulls in every lane, the first
+moments, and then the products: one line of squares, or one line for each feature.
+
+Rows are not padded. Lanes past the last feature hold the next row's values, and are never read out.
+"""
+
+from typing import Any
+
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from gpuclust.backends.cpu import simd
+from gpuclust.jit import helper
+
+PULLS, FIRST, SECOND = range(3)  #: the lines of a component's sums
+BAND = 8 if simd.AVX512 else 4  #: lines of products held in registers at once
+
+_DIAGONAL_BYTES = simd.LINE if simd.AVX512 else 32  # eight vectors of sums must fit in registers
+_load, _lanes = simd._loader(_DIAGONAL_BYTES), simd._counter(_DIAGONAL_BYTES)
+
+
+@helper
+def list_pulling(pulls: Any, step: int, n_components: int, count: int, out: Any) -> int:
+    """List the rows that pull on any of a few components, and return how many do."""
+    found = 0
+    for i in range(0, count, simd.line_lanes(pulls)):
+        largest = simd.load_line(pulls, i)
+        for j in range(1, n_components):
+            largest = simd.maximum(largest, simd.load_line(pulls, j * step + i))
+        bits = simd.mask_bits(largest > 0)
+        found += simd.append_lanes(simd.advance(out, found), bits, i, largest)
+    return found
+
+
+@helper
+def _load_sums(sums: Any, width: int, f: int) -> Any:
+    return _load(sums, FIRST * width + f), _load(sums, SECOND * width + f)
+
+
+@helper
+def _store_sums(sums: Any, width: int, f: int, values: Any) -> None:
+    simd.store(sums, FIRST * width + f, values[0])
+    simd.store(sums, SECOND * width + f, values[1])
+
+
+@helper
+def _add_row(values: Any, t: Any, pull: float) -> Any:
+    u = t * pull
+    return values[0] + u, simd.fma(t, u, values[1])
+
+
+@helper
+def add_diagonal(
+    x: Any,
+    d: int,
+    listed: Any,
+    count: int,
+    pulls: Any,
+    step: int,
+    origins: Any,
+    sums: Any,
+    width: int,
+) -> None:
+    """Four components at a time: one alone would wait for its own additions."""
+    size = 3 * width
+    at1, at2, at3 = (
+        simd.advance(sums, size),
+        simd.advance(sums, 2 * size),
+        simd.advance(sums, 3 * size),
+    )
+    for f in range(0, d, _lanes(x)):
+        o0, o1 = _load(origins, f), _load(origins, width + f)
+        o2, o3 = _load(origins, 2 * width + f), _load(origins, 3 * width + f)
+        s0, s1 = _load_sums(sums, width, f), _load_sums(at1, width, f)
+        s2, s3 = _load_sums(at2, width, f), _load_sums(at3, width, f)
+        n0, n1, n2, n3 = sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS]
+        for i in range(count):
+            row = listed[i]
+            values = _load(x, row * d + f)
+            r0, r1 = pulls[row], pulls[step + row]
+            r2, r3 = pulls[2 * step + row], pulls[3 * step + row]
+            s0, s1 = _add_row(s0, values - o0, r0), _add_row(s1, values - o1, r1)
+            s2, s3 = _add_row(s2, values - o2, r2), _add_row(s3, values - o3, r3)
+            if f == 0:
+                n0, n1, n2, n3 = n0 + r0, n1 + r1, n2 + r2, n3 + r3
+        _store_sums(sums, width, f, s0)
+        _store_sums(at1, width, f, s1)
+        _store_sums(at2, width, f, s2)
+        _store_sums(at3, width, f, s3)
+        sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS] = n0, n1, n2, n3
+
+
+def _product_function(n_bytes: int) -> Any:
+    @intrinsic
+    def add_products(_: Any, sums: Any, width: Any, t: Any, u: Any, step: Any, count: Any) -> Any:
+        """For `BAND` lines b of `sums`, and each row i in order, add ``t[i, b] * u[i, :]``."""
+        vector = simd.vector_of(sums.dtype, n_bytes)
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            sums, width, t, u, step, count = values
+            kind, index = context.get_value_type(vector), cgutils.intp_t
+            lines = [builder.gep(sums, [builder.mul(width, index(b))]) for b in range(BAND)]
+            lines = [builder.bitcast(line, kind.as_pointer()) for line in lines]
+            totals = [cgutils.alloca_once_value(builder, builder.load(a, align=1)) for a in lines]
+            with cgutils.for_range(builder, count) as loop:
+                at = builder.mul(loop.index, step)
+                pulled = simd.emit_load(builder, u, at, kind)
+                for b, total in enumerate(totals):
+                    factor = builder.load(builder.gep(t, [builder.add(at, index(b))]))
+                    terms = [simd.emit_splat(builder, factor, vector.lanes), pulled]
+                    added = simd.emit_call(builder, "fma", [*terms, builder.load(total)])
+                    builder.store(added, total)
+            for line, total in zip(lines, totals, strict=True):
+                builder.store(builder.load(total), line, align=1)
+
+        return types.none(sums, types.intp, t, u, types.intp, types.intp), emit
+
+    return add_products
+
+
+_add_line, _add_two_lines = _product_function(simd.LINE), _product_function(2 * simd.LINE)
+
+
+@helper
+def staging_step(like: Any, d: int) -> int:
+    """An odd number of cache lines, so that the rows of a column do not evict each other."""
+    lanes = simd.line_lanes(like)
+    return ((d + lanes - 1) & -lanes) | lanes
+
+
+@helper
+def add_full(
+    x: Any,
+    d: int,
+    listed: Any,
+    count: int,
+    pulls: Any,
+    origin: Any,
+    sums: Any,
+    width: int,
+    staged: Any,
+) -> None:
+    """One component: stage t and u for the listed rows, then multiply them as matrices."""
+    lanes, step = simd.line_lanes(x), staging_step(x, d)
+    t, u = staged, simd.advance(staged, count * step)
+    total = before = sums[PULLS]
+    for f in range(0, d, lanes):
+        about, first = simd.load_line(origin, f), simd.load_line(sums, FIRST * width + f)
+        total = before
+        for i in range(count):
+            difference = simd.load_line(x, listed[i] * d + f) - about
+            pull = pulls[listed[i]]
+            simd.store(t, i * step + f, difference)
+            simd.store(u, i * step + f, difference * pull)
+            first, total = first + difference * pull, total + pull
+        simd.store(sums, FIRST * width + f, first)
+    sums[PULLS] = total
+    for g in range(0, d, 2 * lanes if simd.AVX512 else lanes):
+        for f in range(g, d, BAND):
+            out = simd.advance(sums, (SECOND + f) * width + g)
+            if simd.AVX512 and f >= g + lanes:
+                _add_two_lines(out, width, simd.advance(t, f), simd.advance(u, g), step, count)
+            else:
+                _add_line(out, width, simd.advance(t, f), simd.advance(u, g), step, count)
+
+
+@helper
+def close_block(sums: Any, size: int, width: int, d: int, full: bool, out: Any) -> None:
+    """Move one component's sums to `out`, in the order of the table's columns."""
+    at = 0
+    for line in range(FIRST, SECOND + (d if full else 1)):
+        length = line - SECOND + 1 if full and line >= SECOND else d
+        for f in range(0, length, simd.line_lanes(sums)):  # each line overwrites the last's excess
+            simd.store(out, at + f, simd.load_line(sums, line * width + f))
+        at += length
+    simd.store(out, at, simd.fill(simd.load_line(sums, 0), 0))
+    out[at] = sums[PULLS]
+    for f in range(size):
+        sums[f] = 0

@@ -1,0 +1,113 @@
+"""A model's components in float64, and their rounding to a working precision."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import FLOAT32, FLOAT64
+from gpuclust.backends.soft import (
+    CENTRE,
+    COLUMNS,
+    COST_LIMIT,
+    OFFSET,
+    PAD_COMPONENTS,
+    PAD_FEATURES,
+    SCALE,
+    Components,
+    Form,
+    Rule,
+)
+
+#: While fitting, a share below 2^-60 of the row's largest is zero (2^-100 in float64). That is far
+#: below the rounding of the sums, and it lets the pass skip most pairs of row and component.
+FIT_CUTOFF = {FLOAT32: 41.5, FLOAT64: 69.3}
+#: Otherwise shares reach down to the least normal number.
+FULL_CUTOFF = {FLOAT32: 87.0, FLOAT64: 708.0}
+
+#: Lengths between these have squares that float32 can weigh by a share and add up.
+SHORTEST, LONGEST = 2.0**-30, 2.0**50
+
+#: Whitening rows once, about one point, costs as many digits as a centre lies deviations from it.
+#: Beyond this, each component whitens its own differences.
+WHITENING_REACH = {FLOAT32: 2.0**8, FLOAT64: 2.0**14}
+
+_blas_lock = threading.RLock()
+_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit holds for the whole process, so concurrent fits take turns."""
+    with _blas_lock:
+        threaded = any(library.num_threads != 1 for library in _blas().lib_controllers)
+        with _blas().limit(limits=1) if threaded else contextlib.nullcontext():
+            yield
+
+
+class Blueprint(NamedTuple):
+    rule: Rule
+    centres: np.ndarray  #: (k, d)
+    least: np.dtype[Any]  #: the narrowest precision that serves
+    scales: np.ndarray | float = 1.0  #: of each difference from a centre, if there are no `factors`
+    factors: np.ndarray | None = None  #: upper triangles: (k, d, d), or (d, d) if shared
+    constants: np.ndarray | float = 0.0
+    fuzziness: float = 2.0
+    score_shift: float = 0.0  #: added to each row's score, in float64
+
+    @property
+    def largest_scale(self) -> float:
+        return float(np.abs(self.scales if self.factors is None else self.factors).max())
+
+
+def precision_for(centres: np.ndarray) -> np.dtype[Any]:
+    """The narrowest in which plain distances from these centres can be squared."""
+    largest = np.abs(centres).max()
+    return FLOAT32 if largest == 0 or SHORTEST <= largest <= LONGEST else FLOAT64
+
+
+def padded_shape(n_components: int, n_features: int) -> tuple[int, int]:
+    return n_components + -n_components % PAD_COMPONENTS, n_features + -n_features % PAD_FEATURES
+
+
+def components(
+    backend: Backend, blueprint: Blueprint, dtype: np.dtype[Any], cutoff: float
+) -> Components:
+    """What rounding takes from a centre returns in its offsets, so no digit is lost far from 0."""
+    (k, d), factors, centres = blueprint.centres.shape, blueprint.factors, blueprint.centres
+    height, width = padded_shape(k, d)
+    vectors, form = np.zeros((height + 1, 3, width), dtype), Form.DIAGONAL
+    if factors is not None and factors.ndim == 2:
+        origin = centres[np.argmin(blueprint.constants)].astype(dtype)
+        with one_blas_thread():
+            whitened = (centres - origin) @ factors
+        if np.abs(whitened).max() <= WHITENING_REACH[dtype]:
+            form, centres, vectors[-1, CENTRE, :d] = Form.WHITENED, whitened, origin
+    vectors[:k, CENTRE, :d] = centres
+    remainders = vectors[:k, CENTRE, :d] - centres
+    if factors is None or form == Form.WHITENED:
+        vectors[:k, SCALE, :d] = blueprint.scales
+        vectors[:k, OFFSET, :d] = remainders * blueprint.scales
+    else:
+        form, factors = Form.TRIANGULAR, np.broadcast_to(factors, (k, d, d))
+        if dtype == FLOAT32:
+            with one_blas_thread():
+                vectors[:k, OFFSET, :d] = (remainders[:, None] @ factors)[:, 0]
+    constants = np.empty(k, dtype)
+    constants[:] = np.minimum(blueprint.constants, COST_LIMIT[dtype.itemsize])
+    arrays = map(backend.to_device, (constants, vectors, _panels(factors, d, dtype)))
+    return Components(blueprint.rule, form, float(blueprint.fuzziness), cutoff, *arrays)
+
+
+def _panels(factors: np.ndarray | None, d: int, dtype: np.dtype[Any]) -> np.ndarray:
+    n_panels = -(-d // COLUMNS)
+    if factors is None:
+        return np.empty((0, n_panels, d, COLUMNS), dtype)
+    wide = np.zeros((factors.size // d**2, d, n_panels * COLUMNS), dtype)
+    wide[:, :, :d] = factors
+    return np.ascontiguousarray(wide.reshape(-1, d, n_panels, COLUMNS).swapaxes(1, 2))

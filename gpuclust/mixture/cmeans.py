@@ -1,0 +1,97 @@
+"""Fuzzy c-means: move each centre to the mean of all rows, weighed by membership to the power m."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.records import FLOAT64, Array
+from gpuclust.backends.soft import Rule
+from gpuclust.kmeans.fit import mean_variance
+from gpuclust.mixture import per_row
+from gpuclust.mixture.blueprint import Blueprint, precision_for
+from gpuclust.mixture.starts import first_centres
+from gpuclust.mixture.sweep import Sweeper
+from gpuclust.progress import silent
+from gpuclust.rows.base import Rows
+from gpuclust.rows.checkpoint import Checkpoint, State
+
+#: A row's pulls may all be as low as k^-m. These many halvings of a pull fit in each precision.
+FLOAT32_HALVINGS, MOST_HALVINGS = 24, 512
+FLOAT32_FUZZINESS = 1.01  # nearer to 1, the power 1 / (m - 1) magnifies rounding a hundredfold
+#: A centre far from every row still moves, by pulls that an ordinary pass leaves out.
+FAINT_PULL = 2.0**-20
+
+
+class Settings(NamedTuple):
+    n_clusters: int
+    m: float = 2.0
+    init: np.ndarray | str = "kmeans"  #: or "k-means++", "random", or float64 centres on the host
+    n_init: int = 1
+    max_iter: int = 300
+    tol: float = 1e-6  #: relative to the features' mean variance
+
+
+class Fit(NamedTuple):
+    centres: np.ndarray
+    objective: float
+    n_iter: int
+    converged: bool
+
+
+def blueprint(centres: np.ndarray, m: float) -> Blueprint:
+    narrow = m >= FLOAT32_FUZZINESS and halvings(len(centres), m) <= FLOAT32_HALVINGS
+    least = precision_for(centres) if narrow else FLOAT64
+    return Blueprint(Rule.FUZZY, centres, least, fuzziness=m)
+
+
+def halvings(n_clusters: int, m: float) -> float:
+    """About log2(k^m)."""
+    return m * n_clusters.bit_length()
+
+
+def fit_cmeans(
+    rows: Rows,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: Callable[[str, float, float], None] = silent,
+    checkpoint: Checkpoint | None = None,
+) -> Fit:
+    """The run with the lowest objective."""
+    sweeper, init, kept = Sweeper(rows), settings.init, checkpoint or Checkpoint(rng)
+    least_shift = settings.tol and settings.tol * mean_variance(rows)
+
+    def start(number: int) -> State:
+        k = settings.n_clusters
+        given = not isinstance(init, str)
+        centres = init if given else first_centres(rows, k, str(init), number, rng, progress, kept)
+        return {"centres": centres, "n_iter": 0, "shift": math.inf}
+
+    def run(number: int) -> Fit:
+        first = kept.remember(f"start {number}", lambda: start(number))
+        stage = f"c-means {number}"
+        state = kept.latest(stage) or first
+        centres, n_iter, shift = state["centres"], int(state["n_iter"]), float(state["shift"])
+        while n_iter < settings.max_iter and shift > least_shift:
+            progress("iterating", n_iter, settings.max_iter)
+            previous, centres = centres, _step(sweeper, centres, settings.m)
+            n_iter, shift = n_iter + 1, float(np.square(centres - previous).sum())
+            kept.keep(stage, centres=centres, n_iter=n_iter, shift=shift)
+        objective = per_row.total_score(rows, blueprint(centres, settings.m))
+        return Fit(centres, float(objective), n_iter, shift <= least_shift)
+
+    n_runs = settings.n_init if isinstance(init, str) else 1
+    return min(map(run, range(n_runs)), key=lambda fit: fit.objective)
+
+
+def labels(rows: Rows, centres: np.ndarray, m: float) -> Array:
+    return per_row.labels(rows, blueprint(centres, m))
+
+
+def _step(sweeper: Sweeper, centres: np.ndarray, m: float) -> np.ndarray:
+    model = blueprint(centres, m)
+    moments = sweeper.moments(model, centres, False, sweeper.precision(model))
+    if moments.pulls.min() < FAINT_PULL * 2.0 ** -math.ceil(halvings(len(centres), m)):
+        moments = sweeper.moments(model, centres, False, FLOAT64, thorough=True)
+    return moments.means

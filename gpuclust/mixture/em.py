@@ -1,0 +1,197 @@
+"""Expectation-maximisation for Gaussian mixtures."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.records import FLOAT32, FLOAT64, Array
+from gpuclust.backends.soft import Rule
+from gpuclust.mixture import gaussians, per_row
+from gpuclust.mixture.blueprint import Blueprint, precision_for
+from gpuclust.mixture.gaussians import Gaussians
+from gpuclust.mixture.starts import first_centres
+from gpuclust.mixture.sweep import Sweeper
+from gpuclust.progress import silent
+from gpuclust.rows.base import Rows
+from gpuclust.rows.checkpoint import Checkpoint
+
+#: A variance is a difference of sums taken about the previous mean. If the mean moves by more than
+#: the root of this many deviations, too many digits cancel, and the pass is made again about it.
+MOST_DRIFT = {FLOAT32: 2.0**6, FLOAT64: 2.0**12}
+MOST_PASSES = 24  # each gains a mean at least 12 digits, so this spans the range of float64
+
+
+class Settings(NamedTuple):
+    n_components: int
+    covariance_type: str = "full"
+    tol: float = 1e-3
+    reg_covar: float = 1e-6
+    max_iter: int = 100
+    n_init: int = 1
+    init_params: str = "kmeans"
+    # Whatever is given of the start, as in `Gaussians`. Covariances come with their factors.
+    weights: np.ndarray | None = None
+    means: np.ndarray | None = None
+    covariances: np.ndarray | None = None
+    factors: np.ndarray | None = None
+    lower_bound: float = -math.inf  #: of the iteration before the first, in a warm start
+
+
+class Fit(NamedTuple):
+    model: Gaussians
+    lower_bounds: list[float]  #: the mean log-likelihood that each iteration started from
+    converged: bool
+
+    @property
+    def lower_bound(self) -> float:
+        return self.lower_bounds[-1] if self.lower_bounds else -math.inf
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.lower_bounds)
+
+
+class Criteria(NamedTuple):
+    log_likelihood: float
+    bic: float
+    aic: float
+
+    @classmethod
+    def of(cls, model: Gaussians, log_likelihood: float, total_weight: float) -> "Criteria":
+        count, misfit = model.n_parameters, -2 * log_likelihood
+        bic = misfit + count * float(gaussians.log([total_weight])[0])
+        return cls(log_likelihood, bic, misfit + 2 * count)
+
+
+def fit_mixture(
+    rows: Rows,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: Callable[[str, float, float], None] = silent,
+    checkpoint: Checkpoint | None = None,
+) -> Fit:
+    """The run with the highest lower bound."""
+    sweeper, kept = Sweeper(rows), checkpoint or Checkpoint(rng)
+
+    def run(number: int) -> Fit:
+        start = functools.partial(_start, sweeper, settings, number, rng, progress, kept)
+        name = f"{number} after {settings.lower_bound}"  # tells one warm start from another
+        model = _model(settings, kept.remember(f"start {name}", lambda: _arrays(start())))
+        return _iterate(sweeper, model, settings, progress, kept, f"em {name}")
+
+    n_runs = settings.n_init if settings.means is None else 1
+    return max(map(run, range(n_runs)), key=lambda fit: fit.lower_bound)
+
+
+def labels(rows: Rows, model: Gaussians) -> Array:
+    return per_row.labels(rows, model.blueprint())
+
+
+def criteria(rows: Rows, model: Gaussians) -> Criteria:
+    log_likelihood = per_row.total_score(rows, model.blueprint())
+    return Criteria.of(model, float(log_likelihood), float(Sweeper(rows).total_weight))
+
+
+def _iterate(
+    sweeper: Sweeper,
+    model: Gaussians,
+    settings: Settings,
+    progress: Callable[[str, float, float], None],
+    checkpoint: Checkpoint,
+    stage: str,
+) -> Fit:
+    bounds: list[float] = []
+    if saved := checkpoint.latest(stage):
+        model, bounds = _model(settings, saved), [float(bound) for bound in saved["bounds"]]
+
+    def converged() -> bool:
+        previous = bounds[-2] if len(bounds) > 1 else settings.lower_bound
+        return bool(bounds) and abs(bounds[-1] - previous) < settings.tol
+
+    blueprint = model.blueprint()
+    while len(bounds) < settings.max_iter and not converged():
+        progress("iterating", len(bounds), settings.max_iter)
+        model, blueprint, bound = _step(sweeper, blueprint, settings)
+        bounds = [*bounds, bound]
+        checkpoint.keep(stage, bounds=bounds, **_arrays(model))
+    return Fit(model, bounds, converged())
+
+
+def _step(
+    sweeper: Sweeper, old: Blueprint, settings: Settings
+) -> tuple[Gaussians, Blueprint, float]:
+    """One E-step and M-step: the new model, its blueprint, and the old one's mean score.
+
+    It is nearly always one pass. Another follows if the result shows that the first lost digits.
+    """
+    kind, smallest = settings.covariance_type, sweeper.rows.magnitudes.smallest
+    origins, dtype = old.centres, sweeper.precision(old)
+    for _ in range(MOST_PASSES):
+        moments = sweeper.moments(old, origins, gaussians.is_dense(kind), dtype)
+        model = gaussians.estimate(moments, kind, settings.reg_covar, smallest)
+        new, origins = model.blueprint(), model.means
+        if dtype < new.least:
+            dtype = new.least
+        elif (moments.drifts**2 <= MOST_DRIFT[dtype] * model.by_feature(model.covariances)).all():
+            break
+    return model, new, float(moments.score / sweeper.total_weight)
+
+
+def _start(
+    sweeper: Sweeper,
+    settings: Settings,
+    run: int,
+    rng: np.random.Generator,
+    progress: Callable[[str, float, float], None],
+    checkpoint: Checkpoint,
+) -> Gaussians:
+    """What is not given comes from the rows nearest to each first centre."""
+    given = {name: value for name, value in _arrays(settings).items() if value is not None}
+    if len(given) == len(_ARRAYS):
+        return _model(settings, given)
+    if settings.means is not None:
+        model = _from_nearest(sweeper, settings.means, settings)
+        weights = np.where(model.weights > 0, model.weights, 1 / len(model.weights))
+        model = model._replace(weights=weights / weights.sum())  # so that every given mean counts
+    elif settings.init_params == "random":
+        model = _from_random_shares(sweeper, settings, rng)
+    else:
+        k, method = settings.n_components, settings.init_params
+        centres = first_centres(sweeper.rows, k, method, run, rng, progress, checkpoint)
+        model = _from_nearest(sweeper, centres, settings)
+    return model._replace(**given)
+
+
+def _from_nearest(sweeper: Sweeper, centres: np.ndarray, settings: Settings) -> Gaussians:
+    return _step(sweeper, Blueprint(Rule.NEAREST, centres, precision_for(centres)), settings)[0]
+
+
+def _from_random_shares(
+    sweeper: Sweeper, settings: Settings, rng: np.random.Generator
+) -> Gaussians:
+    """Uniform random shares leave each component near the one Gaussian that fits all rows.
+
+    Their means scatter about its mean with a third of that mean's sampling variance.
+    """
+    rows, k = sweeper.rows, settings.n_components
+    whole = _from_nearest(sweeper, np.zeros((1, rows.n_features)), settings)
+    scatter = gaussians.draw(whole, k, rng)[0] - whole.means
+    shapes = whole.covariances, whole.factors
+    if whole.kind != "tied":
+        shapes = whole.covariances.repeat(k, axis=0), whole.factors.repeat(k, axis=0)
+    means = whole.means + scatter / math.sqrt(3 * rows.n_rows)
+    return Gaussians(whole.kind, np.full(k, 1 / k), means, *shapes)
+
+
+_ARRAYS = Gaussians._fields[1:]
+
+
+def _arrays(source: Gaussians | Settings) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in _ARRAYS}
+
+
+def _model(settings: Settings, arrays: dict[str, Any]) -> Gaussians:
+    return Gaussians(settings.covariance_type, *(arrays[name] for name in _ARRAYS))

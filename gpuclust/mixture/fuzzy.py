@@ -1,0 +1,157 @@
+"""The `FuzzyCMeans` estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust.backends.records import Array
+from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
+from gpuclust.mixture import cmeans
+from gpuclust.mixture.blueprint import Blueprint
+from gpuclust.mixture.model import TYPICAL_PASSES, SoftModel, checked_parameter, on_host
+from gpuclust.mixture.sweep import table_bytes
+from gpuclust.rows.data import open_data
+from gpuclust.rows.job import Job
+
+STARTS = ("kmeans", "k-means++", "random")
+
+
+class FuzzyCMeans(ClusterMixin, SoftModel):
+    """Fuzzy c-means, with the same result on every device.
+
+    A row's membership of a cluster is proportional to ``distance ** (-2 / (m - 1))``, and
+    `predict_proba` gives the memberships of any rows. Centres weigh rows by ``membership ** m``.
+
+    Parameters
+    ----------
+    n_clusters : int, default 8
+    m : float above 1, default 2
+        The fuzziness. Near 1 the result is that of k-means. With many features, centres merge
+        unless it is well below 2.
+    init : {"kmeans", "k-means++", "random"} or array of shape (n_clusters, n_features)
+        Given centres are used as they are, for one run.
+    n_init : int, default 1
+        Independent starts, of which the one with the lowest objective is kept.
+    max_iter : int, default 300
+    tol : float, default 1e-6
+        Stop when the centres' squared moves add up to this share of the features' mean variance.
+    verbose : bool, default False
+        Show the progress bar at once. Otherwise it appears on a terminal after two seconds.
+    random_state : int, RandomState, Generator or None
+    memory_limit : int or str, optional
+        Bytes, or a size such as ``"4GB"``. By default it follows from the free memory.
+    checkpoint : path, optional
+        A file from which an interrupted fit resumes.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+
+    Attributes
+    ----------
+    cluster_centers_ : float64 array of shape (n_clusters, n_features)
+    labels_ : int32 array of shape (n_samples,)
+        Equal to ``predict(X)``, and lazy for Dask input.
+    objective_ : float
+        The sum over rows and clusters of ``weight * membership ** m * distance ** 2``.
+    converged_ : bool
+    n_iter_ : int
+    device_ : str
+        Where the fit ran.
+
+    Examples
+    --------
+    >>> model = FuzzyCMeans(2, init=[[0], [9]]).fit([[0], [0], [12], [12]])
+    >>> model.cluster_centers_.ravel().round(3), model.predict_proba([[3], [6]]).round(3)
+    (array([ 0., 12.]), array([[0.9, 0.1],
+           [0.5, 0.5]]))
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        m: float = 2.0,
+        init: Any = "kmeans",
+        n_init: int = 1,
+        max_iter: int = 300,
+        tol: float = 1e-6,
+        verbose: bool | int = 0,
+        random_state: Any = None,
+        memory_limit: int | str | None = None,
+        checkpoint: Any = None,
+        device: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.m = m
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X`, which may take any form that `KMeans.fit` accepts."""
+        data = open_data(X)
+        settings = self._settings(data.n_rows, data.n_features)
+        k = settings.n_clusters
+
+        def fit(job: Job) -> tuple[cmeans.Fit, Array, Array, str]:
+            found = cmeans.fit_cmeans(job.rows, settings, job.rng, job.progress, job.checkpoint)
+            labels = None
+            if not data.lazy:
+                labels = job.deliver(cmeans.labels(job.rows, found.centres, settings.m))
+            return found, job.deliver(found.centres), labels, job.device
+
+        found, self.cluster_centers_, labels, self.device_ = self._fit_rows(
+            data,
+            fit,
+            sample_weight,
+            terms=TYPICAL_PASSES * data.size * k,
+            model_bytes=table_bytes(k, data.n_features, False),
+        )
+        self.objective_, self.n_iter_ = found.objective, found.n_iter
+        self.converged_ = found.converged
+        self._remember_columns(X, data)
+        self.labels_ = self.predict(data) if data.lazy else labels
+        if (distinct := len(np.unique(found.centres, axis=0))) < k:
+            message = (
+                f"only {distinct} of n_clusters={k} centres are distinct: X has fewer distinct "
+                "rows, or m is too large for it"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if not found.converged:
+            message = f"c-means did not converge in max_iter={self.max_iter}; raise max_iter or tol"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the objective of `X` under these centres."""
+        return -self._total_score(X, sample_weight)[0]
+
+    def _blueprint(self) -> Blueprint:
+        centres = on_host(self.cluster_centers_)
+        return cmeans.blueprint(centres, self._fuzziness(len(centres)))
+
+    def _fuzziness(self, k: int) -> float:
+        m, most = check_number("m", self.m, 1), cmeans.MOST_HALVINGS / cmeans.halvings(k, 1)
+        if not 1 < m <= most:
+            raise ValueError(f"m must be above 1, and at most {most:g} for {k} clusters, not {m:g}")
+        return m
+
+    def _settings(self, n_rows: int, d: int) -> cmeans.Settings:
+        k = check_cluster_count("n_clusters", self.n_clusters, n_rows)
+        return cmeans.Settings(
+            k,
+            self._fuzziness(k),
+            check_option("init", self.init, STARTS)
+            if isinstance(self.init, str)
+            else checked_parameter("init", self.init, (k, d)),
+            check_integer("n_init", self.n_init),
+            check_integer("max_iter", self.max_iter),
+            check_number("tol", self.tol),
+        )

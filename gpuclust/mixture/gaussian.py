@@ -1,0 +1,277 @@
+"""The `GaussianMixture` estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust.backends import cpu_backend, deliver
+from gpuclust.backends.records import Array
+from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
+from gpuclust.mixture import em, gaussians, per_row
+from gpuclust.mixture.blueprint import Blueprint
+from gpuclust.mixture.gaussians import Gaussians
+from gpuclust.mixture.model import TYPICAL_PASSES, SoftModel, checked_parameter, on_host
+from gpuclust.mixture.sweep import table_bytes
+from gpuclust.rows.data import open_data
+from gpuclust.rows.inputs import require_memory
+from gpuclust.rows.job import Job
+from gpuclust.rows.random import generator
+
+STARTS = ("kmeans", "k-means++", "random", "random_from_data")
+LARGEST_PRECISION = 1e300
+HOST_COPIES = 4  # the old and new models and the M-step's temporaries, in tables of moments
+
+
+class GaussianMixture(DensityMixin, SoftModel):
+    """A Gaussian mixture fitted by EM, with the same result on every device.
+
+    Parameters
+    ----------
+    n_components : int, default 1
+    covariance_type : {"full", "tied", "diag", "spherical"}, default "full"
+    tol : float, default 1e-3
+        Stop when the mean log-likelihood changes by less than this.
+    reg_covar : float, default 1e-6
+        Added to every variance.
+    max_iter : int, default 100
+    n_init : int, default 1
+        Independent starts, of which the most likely is kept.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default "kmeans"
+    weights_init, means_init, precisions_init : arrays, optional
+        In the shapes of the attributes. With `means_init` there is one run, and whatever is not
+        given comes from the rows nearest to each of those means.
+    random_state : int, RandomState, Generator or None
+    warm_start : bool, default False
+        Continue from the previous fit.
+    verbose : bool, default False
+        Show the progress bar at once. Otherwise it appears on a terminal after two seconds.
+    verbose_interval
+        Accepted for scikit-learn's sake, with no effect.
+    memory_limit : int or str, optional
+        Bytes, or a size such as ``"4GB"``. By default it follows from the free memory.
+    checkpoint : path, optional
+        A file from which an interrupted fit resumes.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+
+    Attributes
+    ----------
+    weights_ : array of shape (n_components,)
+    means_ : array of shape (n_components, n_features)
+    covariances_, precisions_, precisions_cholesky_ : arrays
+        Of shape (n_components, n_features, n_features) if full, (n_features, n_features) if tied,
+        (n_components, n_features) if diagonal, and (n_components,) if spherical. Like the weights
+        and means, they are float64 whatever the input.
+    converged_ : bool
+    n_iter_ : int
+    lower_bounds_ : list of float
+        The mean log-likelihood that each iteration of the kept run started from.
+    lower_bound_ : float
+        The last of those.
+    device_ : str
+        Where the fit ran.
+
+    Examples
+    --------
+    >>> model = GaussianMixture(2, means_init=[[0], [30]]).fit([[0], [2], [30], [34]])
+    >>> model.means_.ravel(), model.covariances_.ravel().round(3), model.predict([[7], [25]])
+    (array([ 1., 32.]), array([1., 4.]), array([0, 1], dtype=int32))
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float = 1e-6,
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool | int = 0,
+        verbose_interval: int = 10,
+        memory_limit: int | str | None = None,
+        checkpoint: Any = None,
+        device: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the mixture to the rows of `X`. A row of weight 2 counts as two rows.
+
+        `X` is an array, a data frame, a Dask collection, or a path, folder or glob of ``.npy`` or
+        Parquet files.
+        """
+        data = open_data(X)
+        settings, d = self._settings(data.n_rows, data.n_features), data.n_features
+        k, kind = settings.n_components, settings.covariance_type
+        model_bytes = table_bytes(k, d, gaussians.is_dense(kind))
+        what = f"a mixture of {k:,} components with {kind} covariance of {d:,} features"
+        advice = "use covariance_type='diag', or fewer features or components"
+        require_memory(cpu_backend(), HOST_COPIES * model_bytes, what, advice)
+
+        def fit(job: Job) -> tuple[em.Fit, list[Array], str]:
+            found = em.fit_mixture(job.rows, settings, job.rng, job.progress, job.checkpoint)
+            arrays = *found.model[1:], found.model.precisions
+            return found, [job.deliver(array) for array in arrays], job.device
+
+        terms = TYPICAL_PASSES * data.size * k * (1 + gaussians.is_dense(kind) * d // 2)
+        found, arrays, self.device_ = self._fit_rows(
+            data, fit, sample_weight, terms=terms, model_bytes=model_bytes
+        )
+        self.weights_, self.means_, self.covariances_, self.precisions_cholesky_ = arrays[:4]
+        self.precisions_, self.converged_, self.n_iter_ = arrays[4], found.converged, found.n_iter
+        self.lower_bound_, self.lower_bounds_ = found.lower_bound, found.lower_bounds
+        self._remember_columns(X, data)
+        if (used := np.count_nonzero(found.model.weights)) < k:
+            message = (
+                f"only {used} of n_components={k} are in use: X has fewer distinct rows, or the "
+                "others started too far from any row"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if settings.max_iter and not found.converged:
+            message = f"EM did not converge in max_iter={self.max_iter}; raise max_iter or tol"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """``fit(X).predict(X)``."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def score_samples(self, X: Any) -> Array:
+        """The log of the density at each row, as float64. The lowest are the outliers."""
+        return self._per_row(X, "scores")
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean of `score_samples`."""
+        total, weight = self._likelihood(X, sample_weight)
+        return total / weight
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion on `X`. Lower is better."""
+        return self._criteria(X, sample_weight).bic
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's information criterion on `X`. Lower is better."""
+        return self._criteria(X, sample_weight).aic
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Random rows from the mixture, grouped by component, and the component of each."""
+        check_is_fitted(self)
+        count, rng = check_integer("n_samples", n_samples), generator(self.random_state)
+        X, labels = gaussians.draw(self._gaussians(), count, rng)
+        return deliver(cpu_backend(), X, self.means_), deliver(cpu_backend(), labels, self.means_)
+
+    def _likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        """The log-likelihood, and the total weight, which is summed wherever the weights lie."""
+        total, n_rows = self._total_score(X, sample_weight)
+        if sample_weight is None:
+            return total, n_rows
+        return total, float(self._infer_total(X, per_row.ones, 1, sample_weight=sample_weight)[0])
+
+    def _criteria(self, X: Any, sample_weight: Any) -> em.Criteria:
+        total, weight = self._likelihood(X, sample_weight)
+        return em.Criteria.of(self._gaussians(), total, weight)
+
+    def _blueprint(self) -> Blueprint:
+        return self._gaussians().blueprint()
+
+    def _gaussians(self) -> Gaussians:
+        arrays = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
+        model = Gaussians(self.covariance_type, *map(on_host, arrays))
+        if model.factors.shape != self._shape(*model.means.shape):
+            raise ValueError(
+                f"the fitted parameters are not those of covariance_type={self.covariance_type!r}; "
+                "fit the model again"
+            )
+        if model.is_dense and np.tril(model.factors, -1).any():  # any factor may be set by hand
+            return model._replace(
+                factors=gaussians.from_precisions(model.kind, model.precisions)[1]
+            )
+        return model
+
+    def _shape(self, k: int, d: int) -> tuple[int, ...]:
+        shapes = dict(zip(gaussians.KINDS, [(k, d, d), (d, d), (k, d), (k,)], strict=True))
+        return shapes[check_option("covariance_type", self.covariance_type, gaussians.KINDS)]
+
+    def _settings(self, n_rows: int, d: int) -> em.Settings:
+        k = check_cluster_count("n_components", self.n_components, n_rows)
+        settings = em.Settings(
+            k,
+            check_option("covariance_type", self.covariance_type, gaussians.KINDS),
+            check_number("tol", self.tol),
+            check_number("reg_covar", self.reg_covar),
+            check_integer("max_iter", self.max_iter, 0),
+            check_integer("n_init", self.n_init),
+            check_option("init_params", self.init_params, STARTS),
+        )
+        if self.warm_start and hasattr(self, "converged_"):
+            if self.means_.shape != (k, d) or self.covariances_.shape != self._shape(k, d):
+                raise ValueError(
+                    "warm_start needs the n_components, covariance_type and number of features of "
+                    "the previous fit; set warm_start=False to start afresh"
+                )
+            _, weights, means, covariances, factors = self._gaussians()
+            settings = settings._replace(lower_bound=self.lower_bound_)
+        else:
+            weights = None if self.weights_init is None else self._given_weights(k)
+            means = self.means_init
+            means = None if means is None else checked_parameter("means_init", means, (k, d))
+            covariances, factors = self._given_shapes(k, d)
+        return settings._replace(
+            weights=weights, means=means, covariances=covariances, factors=factors
+        )
+
+    def _given_weights(self, k: int) -> np.ndarray:
+        weights = checked_parameter("weights_init", self.weights_init, (k,))
+        if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
+            raise ValueError(
+                "weights_init must not be negative and must add up to 1, but its least is "
+                f"{weights.min():g} and its sum is {weights.sum():g}"
+            )
+        return weights
+
+    def _given_shapes(self, k: int, d: int) -> tuple[Any, Any]:
+        """The covariances and factors of `precisions_init`, if there is one."""
+        if self.precisions_init is None:
+            return None, None
+        kind, name = self.covariance_type, "precisions_init"
+        given = checked_parameter(name, self.precisions_init, self._shape(k, d), LARGEST_PRECISION)
+        parts = []
+        for j, one in enumerate(given[None] if kind == "tied" else given):
+            place, dense = name if kind == "tied" else f"{name}[{j}]", gaussians.is_dense(kind)
+            diagonal = one.diagonal() if dense else one
+            if diagonal.min() < 1 / LARGEST_PRECISION:
+                raise ValueError(f"{place} must be positive, but has {diagonal.min():g}")
+            if dense and (abs(one - one.T) > 1e-4 * np.outer(*[np.sqrt(diagonal)] * 2)).any():
+                raise ValueError(f"{place} is not symmetric")
+            try:
+                parts.append(gaussians.from_precisions(kind, one))
+            except np.linalg.LinAlgError:
+                raise ValueError(f"{place} is not positive definite") from None
+        covariances, factors = (np.reshape(each, given.shape) for each in zip(*parts, strict=True))
+        return covariances, factors

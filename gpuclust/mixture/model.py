@@ -1,0 +1,76 @@
+"""What a fitted soft model can do with new rows."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.records import FLOAT64, Array
+from gpuclust.estimator import Estimator
+from gpuclust.mixture.blueprint import Blueprint
+from gpuclust.mixture.per_row import Field, evaluate
+from gpuclust.rows.inputs import LARGEST, as_array
+
+TYPICAL_PASSES = 20  # a fit does the work of about this many iterations
+
+
+class SoftModel(Estimator):
+    """The base of estimators that share each row among their clusters."""
+
+    def predict(self, X: Any) -> Array:
+        """The cluster with the largest share of each row, as int32; ties go to the lower index."""
+        return self._per_row(X, "labels")
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each cluster's share of each row: (n_samples, n_clusters). Each row's add up to 1."""
+        return self._per_row(X, "memberships")
+
+    def confidence(self, X: Any) -> Array:
+        """Each row's largest share, without the table of `predict_proba`."""
+        return self._per_row(X, "confidences")
+
+    def _blueprint(self) -> Blueprint:
+        raise NotImplementedError
+
+    def _function(self, field: Field) -> tuple[Callable[..., Array], int, int]:
+        """The function of a batch of rows, its terms for each row, and its number of clusters."""
+        check_is_fitted(self)
+        blueprint = self._blueprint()
+        terms = blueprint.centres.size
+        vars(self).setdefault("n_features_in_", blueprint.centres.shape[1])  # if built by hand
+        if blueprint.factors is not None:
+            terms += blueprint.factors.size // 2
+        return functools.partial(evaluate, blueprint, field), terms, len(blueprint.centres)
+
+    def _per_row(self, X: Any, field: Field) -> Array:
+        function, terms, k = self._function(field)
+        return self._infer(X, function, terms, width=k if field == "memberships" else 0)
+
+    def _total_score(self, X: Any, sample_weight: Any) -> tuple[float, int]:
+        """The weighted sum of the rows' scores, and the number of rows."""
+        function, terms, _ = self._function("scores")
+        total, n_rows = self._infer_total(X, function, terms, sample_weight=sample_weight)
+        return float(total), n_rows
+
+
+def on_host(array: Any) -> np.ndarray:
+    return np.ascontiguousarray(cpu_backend().to_device(array), FLOAT64)
+
+
+def checked_parameter(
+    name: str, value: Any, shape: tuple[int, ...], most: float = LARGEST
+) -> np.ndarray:
+    """A float64 copy on the host of an array that the user gave."""
+    array = np.array(cpu_backend().to_device(as_array(value, name)), FLOAT64, order="C")
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, but it should have shape {shape}")
+    usable = np.abs(array) <= most
+    if not usable.all():
+        place = [int(i) for i in np.argwhere(~usable)[0]]
+        raise ValueError(
+            f"{name}{place} is {array[*place]:g}; it must be finite, not NaN, and at most {most:g}"
+        )
+    return array

@@ -1,0 +1,146 @@
+"""One pass over all rows, which gives each component's moments and the rows' mean score."""
+
+import dataclasses
+import functools
+import math
+import operator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Magnitudes, Points, SumGrid
+from gpuclust.backends.soft import BLOCK, Components, MomentPlan, Rule
+from gpuclust.kmeans.sample import total_weight
+from gpuclust.mixture.blueprint import (
+    FIT_CUTOFF,
+    FULL_CUTOFF,
+    LONGEST,
+    SHORTEST,
+    Blueprint,
+    components,
+    padded_shape,
+)
+from gpuclust.rows.base import Rows, Shard
+
+FLOAT32_WEIGHTS = 2.0**-20  #: the least weight, beside the largest, that leaves room for a share
+FLOAT32_COLUMNS = 2.0**58  #: the longest vector of columns whose square stays below the cost limit
+#: The grid resolves a row that pulls this hard.
+LEAST_PULL = {FLOAT32: 2.0**-60, FLOAT64: 2.0**-100}
+
+
+class Moments(NamedTuple):
+    """Weighted by pulls, in float64. A component without pull keeps its origin as its mean."""
+
+    pulls: np.ndarray  #: (k,), in a unit in which the heaviest row weighs 1 or a little more
+    means: np.ndarray  #: (k, d)
+    drifts: np.ndarray  #: (k, d): the means less the origins that the sums were taken about
+    spreads: np.ndarray  #: about the means: covariances (k, d, d), or variances (k, d)
+    score: Fraction  #: the weighted sum of the rows' scores
+
+
+class Sweeper:
+    """Makes the passes of one fit."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self.total_weight: Fraction = rows.reduce(total_weight, operator.add)
+        lightest, heaviest = rows.reduce(_weight_range, Magnitudes.merge)
+        self._weight_scale = math.ldexp(1, 1 - math.frexp(heaviest)[1])  # the heaviest is below 2
+        self._lightest = lightest * self._weight_scale
+
+    def precision(self, blueprint: Blueprint) -> np.dtype[Any]:
+        """float32 if the rows are, and nothing in a pass can leave its range."""
+        largest = self.rows.magnitudes.largest
+        reach = largest + float(np.abs(blueprint.centres).max())
+        narrow = (
+            self.rows.dtype == blueprint.least == FLOAT32
+            and SHORTEST <= largest <= LONGEST
+            and reach * blueprint.largest_scale * self.rows.n_features**2 <= FLOAT32_COLUMNS
+            and self._lightest >= FLOAT32_WEIGHTS
+        )
+        return FLOAT32 if narrow else FLOAT64
+
+    def moments(
+        self,
+        blueprint: Blueprint,
+        origins: np.ndarray,
+        full: bool,
+        dtype: np.dtype[Any],
+        thorough: bool = False,
+    ) -> Moments:
+        """Sums are taken about `origins`. The nearer those are to the means, the less cancels.
+
+        A `thorough` pass counts every pull that the precision can hold.
+        """
+        backend, (k, d) = self.rows.backend, origins.shape
+        rounded = np.zeros(padded_shape(k, d), dtype)
+        rounded[:k, :d] = origins
+        grid = self._grid(blueprint, origins, dtype, 0.0 if thorough else LEAST_PULL[dtype])
+        plan = MomentPlan(backend.to_device(rounded), full, self._weight_scale, grid)
+        packed = components(
+            backend, blueprint, dtype, (FULL_CUTOFF if thorough else FIT_CUTOFF)[dtype]
+        )
+        table, score = self.rows.reduce(shard_moments, add_moments, packed, plan)
+        sums = _from_limbs(backend.to_host(table), grid)
+        pulls = sums[:, plan.n_moments(d)].copy()
+        sums /= np.where(pulls > 0, pulls, np.inf)[:, None]
+        drifts, products = sums[:, :d], sums[:, d : plan.n_moments(d)]
+        if full:
+            spreads = products.take(_triangle_places(d), axis=1)
+            spreads -= drifts[:, :, None] * drifts[:, None, :]
+        else:
+            spreads = products - drifts * drifts
+        means = np.where(pulls[:, None] > 0, rounded[:k, :d] + drifts, origins)
+        score += Fraction(blueprint.score_shift) * self.total_weight
+        return Moments(pulls, means, drifts, spreads, score)
+
+    def _grid(
+        self, blueprint: Blueprint, origins: np.ndarray, dtype: np.dtype[Any], least_pull: float
+    ) -> SumGrid:
+        """From the faintest pull on the smallest value, up to a whole block at the largest."""
+        smallest, largest = self.rows.magnitudes
+        reach = max(1.0, largest + float(np.abs(origins).max()))
+        faintest = least_pull * self._lightest * min(1.0, smallest) * min(1.0, smallest)
+        if blueprint.rule == Rule.FUZZY:  # a row's pulls may all be as low as k^-m
+            faintest = math.ldexp(faintest, -int(blueprint.fuzziness * len(origins).bit_length()))
+        sums = Magnitudes(max(faintest, math.ulp(0)), 4 * BLOCK * reach * reach)
+        return SumGrid.covering(self.rows.n_rows // BLOCK + 1, sums, dtype, None)
+
+
+def shard_moments(shard: Shard, packed: Components, plan: MomentPlan) -> tuple[Array, Fraction]:
+    if shard.first_row % BLOCK:
+        raise ValueError(f"a shard starts at row {shard.first_row}, inside a block of {BLOCK}")
+    points = dataclasses.replace(shard.points, dtype=packed.vectors.dtype)
+    table, scores = shard.backend.soft_moments(points, shard.weights, packed, plan)
+    return table, shard.backend.exact_total(scores, shard.weights)
+
+
+def add_moments(a: tuple[Array, Fraction], b: tuple[Array, Fraction]) -> tuple[Array, Fraction]:
+    return a[0] + b[0], a[1] + b[1]
+
+
+def table_bytes(n_components: int, n_features: int, full: bool) -> int:
+    """About the size of what a shard returns: five limbs serve ordinary data."""
+    return 8 * 5 * n_components * (n_features + 8) * (n_features // 2 + 2 if full else 2)
+
+
+def _weight_range(shard: Shard) -> Magnitudes:
+    if shard.weights is None:
+        return Magnitudes(1.0, 1.0)
+    return shard.backend.magnitudes(Points.of(shard.weights[:, None]))
+
+
+def _from_limbs(table: np.ndarray, grid: SumGrid) -> np.ndarray:
+    sums = np.zeros((len(table), table.shape[2]))
+    for limb in reversed(range(grid.limbs)):
+        sums += table[:, limb] * math.ldexp(1, grid.low + limb * grid.width)
+    return sums
+
+
+@functools.lru_cache(maxsize=1)
+def _triangle_places(d: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix lies in its lower triangle, listed row by row."""
+    index = np.arange(d)
+    row, column = np.maximum.outer(index, index), np.minimum.outer(index, index)
+    return row * (row + 1) // 2 + column

@@ -1,0 +1,133 @@
+"""The fused pass, against textbook formulas, and the CUDA kernels against the CPU's bits."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpuclust.backends.cpu import threads
+from gpuclust.backends.cpu.soft import sweep
+from gpuclust.backends.cuda import soft
+from gpuclust.backends.records import Points
+from gpuclust.backends.soft import BLOCK, Form, Rule
+from gpuclust.mixture import cmeans, gaussians
+from gpuclust.mixture.blueprint import FULL_CUTOFF, Blueprint, components
+from gpuclust.mixture.sweep import Sweeper
+from gpuclust.rows.base import BLOCK_ROWS
+from gpuclust.rows.memory import ArrayRows
+from tests.data import assert_same_bits, blobs
+from tests.mixture import oracles
+
+DTYPES = np.dtype(np.float32), np.dtype(np.float64)
+TOLERANCE = {DTYPES[0]: 1e-4, DTYPES[1]: 1e-12}
+#: Rows, features and components on either side of every tile's edge.
+CASES = [
+    ("full", 1100, 3, 5),
+    ("full", 300, 37, 3),
+    ("full", 1, 1, 1),
+    ("tied", 1025, 8, 4),
+    ("tied", 257, 19, 2),
+    ("diag", 2100, 17, 7),
+    ("spherical", 65, 2, 9),
+    (2.0, 1030, 5, 6),
+    (1.3, 200, 16, 3),
+    ("nearest", 500, 9, 5),
+]
+
+
+def problem(rule, n, d, k, dtype):
+    """Rows, a blueprint, and the scores, memberships and unweighted pulls that it should give."""
+    pool = blobs(max(n, 50), d, k, spread=2.5 * np.sqrt(d), dtype=dtype)[0]
+    X, start = pool[:n], oracles.random_start(pool, k, rule if rule in oracles.KINDS else "full")
+    weights, means = start["weights_init"], start["means_init"]
+    if rule in oracles.KINDS:
+        covariances, factors = gaussians.from_precisions(rule, start["precisions_init"])
+        scores, shares = oracles.posterior(X, rule, weights, means, covariances)
+        model = gaussians.Gaussians(rule, weights, means, covariances, factors)
+        return X, model.blueprint(), scores, shares, shares
+    if rule == "nearest":
+        squares = oracles.memberships(X, means, 2)[1]
+        shares = np.eye(k)[squares.argmin(axis=1)]
+        return X, Blueprint(Rule.NEAREST, means, dtype), squares.min(axis=1), shares, shares
+    shares, squares = oracles.memberships(X, means, rule)
+    return X, cmeans.blueprint(means, rule), (shares**rule * squares).sum(1), shares, shares**rule
+
+
+def soft_labels(backend, X, blueprint):
+    packed = components(backend, blueprint, X.dtype, FULL_CUTOFF[X.dtype])
+    found = backend.soft_labels(Points.of(backend.to_device(X)), packed, True)
+    return [backend.to_host(field) for field in found]
+
+
+def moments(backend, X, weights, blueprint, full, cuts=()):
+    rows = ArrayRows(backend, Points.of(backend.to_device(X)), weights=weights, cuts=cuts)
+    return Sweeper(rows).moments(blueprint, blueprint.centres, full, X.dtype)
+
+
+def row_weights(n):
+    """Some are zero, and the largest is 1, so that pulls keep their unit."""
+    return np.r_[1, np.random.default_rng(1).uniform(-0.2, 1, n - 1).clip(0)]
+
+
+def assert_same_moments(got, want):
+    for ours, theirs in zip(got[:-1], want[:-1], strict=True):
+        assert_same_bits(ours, theirs)
+    assert got.score == want.score
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(("rule", "n", "d", "k"), CASES)
+def test_the_pass_follows_the_textbook(cpu, rule, n, d, k, dtype):
+    X, blueprint, scores, shares, pulls = problem(rule, n, d, k, dtype)
+    close = {"rtol": TOLERANCE[dtype], "atol": TOLERANCE[dtype]}
+    labels, found_scores, confidences, memberships = soft_labels(cpu, X, blueprint)
+    assert_allclose(found_scores.astype(float) + blueprint.score_shift, scores, **close)
+    assert_allclose(memberships, shares, **close)
+    assert_same_bits(labels, shares.argmax(axis=1).astype(np.int32))
+    assert_same_bits(confidences, memberships.max(axis=1))
+    weights = row_weights(n)
+    totals, means, spreads = oracles.weighted_moments(X, pulls * weights[:, None])
+    for full in True, False:
+        found = moments(cpu, X, weights, blueprint, full)
+        assert_allclose(found.pulls, totals, **close)
+        assert_allclose(found.means, means, **close)
+        want = spreads if full else spreads.diagonal(0, 1, 2)
+        assert_allclose(found.spreads / 100, want / 100, **close)
+        assert_allclose(float(found.score), weights @ scores, **close)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(("rule", "n", "d", "k"), CASES)
+def test_the_gpu_gives_the_bits_of_the_cpu(cpu, gpu, rule, n, d, k, dtype, monkeypatch):
+    monkeypatch.setattr(soft, "WORKSPACE_BYTES", 1 if dtype == np.float32 else 2**28)
+    X, blueprint, *_ = problem(rule, n, d, k, dtype)
+    found = (soft_labels(backend, X, blueprint) for backend in (gpu, cpu))
+    for got, want in zip(*found, strict=True):
+        assert_same_bits(got, want)
+    for full, weights in (True, None), (False, row_weights(n)):
+        assert_same_moments(*(moments(each, X, weights, blueprint, full) for each in (gpu, cpu)))
+
+
+@pytest.mark.parametrize("full", [True, False])
+def test_threads_batches_and_cuts_do_not_show(cpu, full, monkeypatch):
+    X, blueprint, *_ = problem("full", 9 * BLOCK + 77, 6, 5, DTYPES[0])
+    weights = row_weights(len(X))
+    want = moments(cpu, X, weights, blueprint, full)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 100)
+    monkeypatch.setattr(sweep, "BATCH_BYTES", 1)
+    monkeypatch.setattr(sweep, "STRIPE_BYTES", 1)
+    cuts = BLOCK_ROWS, 7 * BLOCK_ROWS, 9 * BLOCK_ROWS
+    assert_same_moments(moments(cpu, X, weights, blueprint, full, cuts), want)
+
+
+def test_a_shard_cut_inside_a_block_is_refused(cpu):
+    X, blueprint, *_ = problem("diag", 100, 2, 2, DTYPES[1])
+    with pytest.raises(ValueError, match="inside a block"):
+        moments(cpu, X, None, blueprint, False, [50])
+
+
+def test_a_tied_model_whitens_once_only_while_its_means_are_near(cpu):
+    _, near, *_ = problem("tied", 100, 3, 3, DTYPES[0])
+    far = near._replace(centres=near.centres * [[1], [1], [1e6]])
+    forms = [components(cpu, each, DTYPES[0], 1.0).form for each in (near, far)]
+    assert forms == [Form.WHITENED, Form.TRIANGULAR]
