@@ -1,0 +1,178 @@
+"""From each kind of input to a symmetric affinity, with its row sums and its pieces."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import FLOAT64, Array, Graph, Points
+from gpuclust.graphs import sparse as graphs
+from gpuclust.graphs.precomputed import check_distances
+from gpuclust.jit import kernel
+from gpuclust.rows.inputs import LARGEST, as_matrix, require_memory
+from gpuclust.spectral.geometry import Geometry, symmetric_columns
+from gpuclust.spectral.slabs import Slabs
+
+#: Every step of the eigensolver computes n² similarities, which is minutes in all at this size.
+RBF_MOST_ROWS = 100_000
+#: Times the rest of its row. An outlier's eigenvalue is then 0.2, above those of real groups.
+HEAVIEST_LOOP = 4.0
+
+
+class Affinity(NamedTuple):
+    graph: Graph  #: the affinity if it is sparse; or else a sample that has the same pieces
+    slabs: Slabs | None  #: the affinity if it is dense
+    degrees: np.ndarray  #: row sums without the diagonal
+    loops: np.ndarray  #: the diagonal
+    n_pieces: int
+    pieces: Array  #: int32, numbered by their first rows
+
+    def with_capped_loops(self) -> "Affinity":
+        """A row that is far more like itself than like all others would be a cluster of its own."""
+        return self._replace(loops=np.minimum(self.loops, HEAVIEST_LOOP * self.degrees))
+
+
+def as_square(A: Any, name: str) -> Any:
+    """A sparse matrix as it is, and anything else as by `as_matrix`."""
+    matrix = A if graphs.is_sparse(A) else as_matrix(A, name)
+    if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
+        raise ValueError(
+            f"{name} must be a square matrix with a row and a column for each sample, but has "
+            f"shape {matrix.shape}"
+        )
+    return matrix
+
+
+def checked_graph(backend: Backend, A: Any, name: str, what: str = "affinity") -> Graph:
+    graph = graphs.as_graph(backend, A, name)
+    bad = backend.xp.flatnonzero(~((graph.weights >= 0) & (graph.weights <= LARGEST)))
+    if len(bad):
+        at = int(bad[0])
+        value, row = float(graph.weights[at]), int(graphs.edge_rows(backend, graph)[at])
+        found = "NaN" if math.isnan(value) else "infinity" if math.isinf(value) else f"{value:g}"
+        raise ValueError(
+            f"{name} has {found} at row {row}, column {int(graph.indices[at])}; every {what} must "
+            f"be finite, not negative and at most {LARGEST:g}"
+        )
+    return graph
+
+
+def checked_table(backend: Backend, A: Array, name: str, square: bool = True) -> Points:
+    return check_distances(
+        backend, A, name, square=square, symmetric=False, zero_diagonal=False, what="affinity"
+    )
+
+
+def given_affinity(backend: Backend, A: Any, name: str) -> Affinity:
+    """``(A + Aᵀ) / 2`` of an `as_square` matrix."""
+    if graphs.is_sparse(A):
+        graph = graphs.symmetrize(backend, checked_graph(backend, A, name), "mean")
+        if not (graph.weights > 0).all():
+            graph = graphs.keep_edges(backend, graph, graph.weights > 0)
+        return sparse_affinity(backend, graph)
+    columns = functools.partial(symmetric_columns, backend, checked_table(backend, A, name))
+    return _dense_affinity(Slabs(backend, len(A), columns))
+
+
+def neighbor_links(geometry: Geometry, n_neighbors: int) -> Graph:
+    """``(G + Gᵀ) / 2``, where G links each row to itself and to its nearest others."""
+    backend, n = geometry.backend, len(geometry.points)
+    what = f"a graph of {n_neighbors:,} neighbours for each of {n:,} rows"
+    require_memory(backend, 80 * n * n_neighbors, what, "lower n_neighbors")
+    return _links(backend, geometry.neighbors(n_neighbors - 1).indices)
+
+
+def stored_neighbor_links(backend: Backend, distances: Any, n_neighbors: int) -> Graph:
+    """`neighbor_links` among the stored entries of a sparse matrix of distances."""
+    graph = checked_graph(backend, distances, "X", "distance")
+    graph = graphs.keep_edges(backend, graph, graphs.edge_rows(backend, graph) != graph.indices)
+    return _links(backend, nearest_stored(backend, graph, n_neighbors - 1))
+
+
+def _links(backend: Backend, nearest: Array) -> Graph:
+    xp, n, n_neighbors = backend.xp, len(nearest), nearest.shape[1] + 1
+    rows = xp.arange(n, dtype=np.int32)[:, None]
+    columns = xp.sort(xp.concatenate([rows, nearest], axis=1), axis=1).reshape(-1)
+    indptr = xp.arange(n + 1, dtype=np.int64) * n_neighbors
+    return graphs.symmetrize(backend, Graph(indptr, columns, xp.ones(len(columns)), n), "mean")
+
+
+def nearest_stored(backend: Backend, graph: Graph, k: int) -> Array:
+    """The columns of the k smallest entries in each row."""
+    xp, counts = backend.xp, backend.xp.diff(graph.indptr)
+    if int(counts.min()) < k:
+        raise ValueError(
+            f"each row of X must store at least {k} distances to other rows, but row "
+            f"{int(counts.argmin())} has {int(counts.min())}"
+        )
+    order = xp.argsort(graph.weights, kind="stable")
+    order = order[xp.argsort(graphs.edge_rows(backend, graph)[order], kind="stable")]
+    return graph.indices[order[graph.indptr[:-1, None] + xp.arange(k)]]
+
+
+def gaussian_affinity(geometry: Geometry, gamma: float) -> Affinity:
+    n = len(geometry.points)
+    columns = functools.partial(geometry.similarities, gamma=gamma)
+    affinity = _dense_affinity(Slabs(geometry.backend, n, columns))
+    if n > 1 and affinity.degrees.max() < np.finfo(np.float64).tiny:
+        raise ValueError(
+            f"with gamma={gamma:g}, every similarity between two rows underflows; "
+            "lower gamma, or pass gamma='auto'"
+        )
+    return affinity
+
+
+def automatic_gamma(geometry: Geometry) -> float:
+    """``1 / (2 σ²)``, with σ the mean distance from a row to its ⌈ln n⌉-th neighbour."""
+    backend, n = geometry.backend, len(geometry.points)
+    if n == 1:
+        return 1.0
+    distances = geometry.neighbors(min(math.ceil(math.log(n)), n - 1)).distances
+    reach = backend.to_host(backend.read(Points(distances[:, -1:], FLOAT64)))[:, 0]
+    if not reach.any():  # every row has that many duplicates: measure to the other rows
+        everyone = backend.xp.arange(n, dtype=np.int32)
+        first = backend.xp.minimum(geometry.neighbors(1).indices[:, 0], everyone)
+        if not first.any():
+            return 1.0
+        distances = geometry.nearest_outside(everyone, first)[0]
+        reach = backend.to_host(backend.read(Points(distances[:, None], FLOAT64)))[:, 0]
+    sigma = max(math.fsum(reach) / max(np.count_nonzero(reach), 1), 1e-150)
+    return 0.5 / sigma / sigma
+
+
+def sparse_affinity(backend: Backend, graph: Graph) -> Affinity:
+    """Of a symmetric graph with positive weights."""
+    return Affinity(graph, None, *row_sums(backend, graph), *graphs.components(backend, graph))
+
+
+def row_sums(backend: Backend, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+    """On the host: each row's sum without the diagonal, and the diagonal."""
+    sums = np.zeros(graph.n_rows), np.zeros(graph.n_rows)
+    _row_sums(*(np.require(backend.to_host(part), requirements="W") for part in graph[:3]), *sums)
+    return sums
+
+
+@kernel
+def _row_sums(indptr: Any, indices: Any, weights: Any, degrees: Any, loops: Any) -> None:
+    for row in range(len(degrees)):
+        degree = loop = 0.0
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            degree += weights[entry] * (indices[entry] != row)
+            loop += weights[entry] * (indices[entry] == row)
+        degrees[row], loops[row] = degree, loop
+
+
+def _dense_affinity(slabs: Slabs) -> Affinity:
+    backend = slabs.backend
+    graph, degrees = slabs.sample(backend.xp.arange(slabs.n, dtype=np.int32))
+    n_pieces, pieces = graphs.components(backend, graph)
+    while 1 < n_pieces < slabs.n and len((bridges := slabs.sample(pieces)[0]).indices):
+        edges = [(graphs.edge_rows(backend, g), g.indices, g.weights) for g in (graph, bridges)]
+        joined = (backend.xp.concatenate(parts) for parts in zip(*edges, strict=True))
+        graph = graphs.from_edges(backend, *joined, (slabs.n, slabs.n))
+        n_pieces, pieces = graphs.components(backend, graph)
+    return Affinity(
+        graph, slabs, backend.to_host(degrees), backend.to_host(slabs.diagonal), n_pieces, pieces
+    )

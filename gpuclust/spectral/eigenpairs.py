@@ -1,0 +1,193 @@
+"""The smallest eigenpairs of an affinity's Laplacian."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+from threadpoolctl import ThreadpoolController
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Array, Graph
+from gpuclust.progress import silent
+from gpuclust.rows.inputs import require_memory
+from gpuclust.spectral.affinity import Affinity
+from gpuclust.spectral.chebyshev import chebyshev
+from gpuclust.spectral.lobpcg import Solution, block_width, lobpcg
+from gpuclust.spectral.multigrid import Multigrid
+from gpuclust.spectral.operators import (
+    SHIFT,
+    DenseOperator,
+    Operator,
+    SparseOperator,
+    scaled_laplacian,
+)
+from gpuclust.spectral.slabs import WORKSPACE
+
+LAPLACIANS = ("random_walk", "symmetric", "unnormalized")
+DIRECT_ROWS = 256  # up to which LAPACK is faster
+WARM_UP = 3  # multigrid steps that bring random vectors near enough to judge the spectrum
+#: The share of the mean eigenvalue above which a polynomial beats multigrid. A costly operator
+#: can afford only the first degree, so it changes later.
+POLYNOMIAL_FROM = {False: 0.02, True: 0.2}
+LIGHT = 1e-8  # of the mean mass; see `_settle_light_rows`
+
+_controller = functools.cache(ThreadpoolController)
+
+
+class Eigenpairs(NamedTuple):
+    values: np.ndarray  #: rising
+    vectors: Array  #: (n_rows, len(values)), on the back end
+    residuals: np.ndarray  #: ``|L v - λ v|`` for the unit vectors of the symmetric form
+    determined: bool = True  #: False if more eigenvalues than these are zero to rounding
+
+
+def one_blas_thread() -> Any:
+    """A context in which LAPACK's results do not depend on the number of threads."""
+    return _controller().limit(limits=1, user_api="blas")
+
+
+def solver_cost(n: int, n_entries: int, count: int, is_sparse: bool) -> tuple[float, int]:
+    """For `use_backend`: the work in distance terms, and the bytes."""
+    width = block_width(count)
+    if is_sparse:
+        return 200.0 * (n_entries + n * width) * width, 60 * n_entries + 8 * n * (5 * width + count)
+    return 50.0 * n_entries * width, min(8 * n_entries, WORKSPACE) + 8 * n * (12 * width + 500)
+
+
+def smallest_eigenpairs(
+    backend: Backend,
+    affinity: Affinity,
+    kind: str,
+    count: int,
+    tolerance: float,
+    seed: int,
+    progress: Callable[[str, float, float], None] = silent,
+) -> Eigenpairs:
+    """First a null vector for each piece, larger pieces first; then the rest."""
+    xp, mass = backend.xp, _masses(affinity.degrees + affinity.loops, kind)
+    n_null = min(affinity.n_pieces, count)
+    n_blocks = 1 if count == n_null else 7
+    what = f"finding {count:,} eigenvectors of {len(mass):,} rows"
+    require_memory(backend, 8 * len(mass) * count * n_blocks, what, "ask for fewer")
+    vectors = xp.zeros((len(mass), count), np.float64)
+    rows, columns, entries = _null_vectors(backend.to_host(affinity.pieces), mass, n_null)
+    vectors[backend.to_device(rows), backend.to_device(columns)] = backend.to_device(entries)
+    values, residuals, determined = np.zeros(count), np.zeros(count), True
+    if count > n_null:
+        with one_blas_thread():
+            operator, order, matrix = _operator(backend, affinity, mass)
+            places = backend.to_device(order)
+            null = xp.ascontiguousarray(vectors[:, :n_null][places])
+            if len(mass) <= max(DIRECT_ROWS, n_null + 5 * block_width(count - n_null)):
+                found = _solve_directly(operator, null, count - n_null)
+            else:
+                precondition = _Preconditioner(operator, *matrix, count - n_null)
+                found = lobpcg(
+                    operator, precondition, null, count - n_null, tolerance, seed, progress
+                )
+                del precondition
+        found = _settle_light_rows(operator, found, mass[order] < LIGHT * mass.mean())
+        vectors[places, n_null:] = _with_positive_peaks(xp, found.vectors[:, : count - n_null])
+        unit = mass[0] if kind == "unnormalized" else 1
+        values[n_null:] = np.maximum.accumulate(np.maximum(found.values - SHIFT, 0)) * unit
+        residuals[n_null:], determined = found.residuals * unit, found.following > 2 * SHIFT
+    if kind == "random_walk":
+        vectors /= backend.to_device(np.sqrt(mass)[:, None])
+    return Eigenpairs(values, vectors, residuals, bool(determined))
+
+
+def _masses(sums: np.ndarray, kind: str) -> np.ndarray:
+    """M. For ``D - A`` it is constant, which only scales the eigenvalues."""
+    largest = sums.max() or 1.0
+    if kind == "unnormalized":
+        return np.full(len(sums), largest)
+    return np.where(sums > 0, sums, min(largest, 1.0))
+
+
+def _null_vectors(pieces: np.ndarray, mass: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    """The rows, columns and values of the entries of the `count` largest pieces' unit vectors."""
+    ranks = np.argsort(np.argsort(-np.bincount(pieces), kind="stable"))[pieces]
+    rows = np.flatnonzero(ranks < count)
+    columns, mass = ranks[rows], mass[rows]
+    # Rounding in a long sum is corrected by a second one, of the remainders.
+    rough = np.bincount(columns, mass) / np.bincount(columns)
+    volumes = rough * np.bincount(columns) + np.bincount(columns, mass - rough[columns])
+    return rows, columns, np.sqrt(mass) / np.sqrt(volumes)[columns]
+
+
+def _operator(
+    backend: Backend, affinity: Affinity, mass: np.ndarray
+) -> tuple[Operator, np.ndarray, tuple[sparse.csr_array, np.ndarray]]:
+    """The operator and its rows' nodes; and for multigrid, a sparse matrix and its null vector."""
+    graph = Graph(*map(backend.to_host, affinity.graph[:3]), len(mass))
+    matrix, order = scaled_laplacian(graph, mass, reorder=affinity.slabs is None)
+    operator: Operator
+    if affinity.slabs is None:
+        operator = SparseOperator(backend, matrix)
+    else:
+        operator = DenseOperator(backend, affinity.slabs, affinity.degrees, mass)
+    return operator, order, (matrix, np.sqrt(mass / mass.max())[order])
+
+
+class _Preconditioner:
+    """Multigrid while the wanted eigenvalues are small, and a polynomial if they prove large."""
+
+    def __init__(
+        self, operator: Operator, matrix: sparse.csr_array, null: np.ndarray, count: int
+    ) -> None:
+        self.operator, self.count = operator, count
+        self.multigrid = Multigrid(operator.backend, matrix, null, block_width(count))
+        self.threshold = POLYNOMIAL_FROM[operator.costly] * operator.diagonal.mean()
+
+    def __call__(self, step: int, values: np.ndarray, residuals: Array, spare: list[Array]) -> None:
+        if step < WARM_UP or values[self.count - 1] < self.threshold:
+            self.multigrid(residuals, spare[0])
+        elif self.operator.costly:
+            spare[0][:] = residuals
+        else:
+            chebyshev(self.operator, values, residuals, spare)
+
+
+def _solve_directly(operator: Operator, null: Array, count: int) -> Solution:
+    backend, matrix, known = operator.backend, operator.to_dense(), operator.backend.to_host(null)
+    matrix += 4 * known @ known.T  # moves the null vectors above the spectrum
+    subset = (0, count) if 4 * count < len(matrix) else None
+    values, vectors = linalg.eigh(
+        matrix, subset_by_index=subset, driver="evr" if subset else "evd", check_finite=False
+    )
+    block = np.zeros((len(matrix), block_width(count)))
+    block[:, :count] = vectors = vectors[:, :count]
+    residuals = np.linalg.norm(matrix @ vectors - vectors * values[:count], axis=0)
+    return Solution(values[:count], backend.to_device(block), residuals, values[count])
+
+
+def _settle_light_rows(operator: Operator, found: Solution, light: np.ndarray) -> Solution:
+    """Recompute, from their neighbours, the entries of rows with almost no mass.
+
+    Such an entry is smaller than the solver's error, and the random-walk vector divides it by the
+    root of the mass, which would turn that error into a far outlier.
+    """
+    if not light.any():
+        return found
+    backend, vectors, rows = operator.backend, found.vectors, np.flatnonzero(light)
+    count, width = len(found.values), vectors.shape[1]
+    values, errors = (np.pad(a, (0, width - count)) for a in (found.values, found.residuals))
+    gaps = operator.diagonal[rows, None] - values
+    steps = backend.to_device(1 / np.where(gaps > np.maximum(values, 0.01), gaps, np.inf))
+    rows, shifts, noise = map(backend.to_device, (rows, -values, np.maximum(errors, SHIFT)))
+    vectors[rows] = backend.xp.where(abs(vectors[rows]) > noise, vectors[rows], 0.0)
+    residuals = backend.xp.empty_like(vectors)
+    operator.apply(vectors, residuals, vectors, shifts)
+    for _ in range(4):
+        vectors[rows] -= residuals[rows] * steps
+        operator.apply(vectors, residuals, vectors, shifts)
+    squares = backend.to_host(backend.block_gram([residuals], residuals))
+    return found._replace(residuals=np.sqrt(np.diag(squares))[:count])
+
+
+def _with_positive_peaks(xp: Any, vectors: Array) -> Array:
+    """The sign of an eigenvector is free: make its largest entry positive."""
+    vectors *= xp.where(xp.max(vectors, axis=0) < -xp.min(vectors, axis=0), -1.0, 1.0)
+    return vectors

@@ -1,0 +1,310 @@
+"""The `SpectralClustering` estimator."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust.backends import cpu_backend, deliver, use_backend
+from gpuclust.backends.records import Array
+from gpuclust.estimator import (
+    Estimator,
+    check_cluster_count,
+    check_integer,
+    check_number,
+    check_option,
+)
+from gpuclust.graphs.distances import parse_metric
+from gpuclust.graphs.neighbors import metric_or_table, search_terms
+from gpuclust.graphs.sparse import as_graph, device_witness, is_sparse, to_sparse
+from gpuclust.rows.inputs import as_matrix, require_memory
+from gpuclust.rows.random import draw_seed, generator
+from gpuclust.spectral import predict
+from gpuclust.spectral.affinity import RBF_MOST_ROWS, as_square
+from gpuclust.spectral.eigengap import eigengap_scores
+from gpuclust.spectral.eigenpairs import LAPLACIANS
+from gpuclust.spectral.embedding import check_solver
+from gpuclust.spectral.problem import Settings, geometry_of, neighbor_links, open_problem
+
+AFFINITIES = ("rbf", "nearest_neighbors", "precomputed", "precomputed_nearest_neighbors")
+TOLERANCE = 1e-4  # an eigenvalue's error is about the square of this
+
+
+class SpectralClustering(ClusterMixin, Estimator):
+    """Clustering by the eigenvectors of a graph's Laplacian, which finds groups of any shape.
+
+    The graph's pieces are found first. If there are `n_clusters` they are the clusters, and while
+    there are more, the smallest joins the piece that holds its nearest row.
+
+    Parameters
+    ----------
+    n_clusters : int or "auto", default 8
+        ``"auto"`` takes the largest relative jump in the eigenvalues, up to `max_clusters`.
+    n_components : int, default n_clusters
+        Eigenvectors to cluster, the first included.
+    random_state : int, RandomState, Generator or None
+    n_init : "auto" or int, default "auto"
+        As in `KMeans`.
+    gamma : float or "auto", default 1.0
+        For ``affinity="rbf"``. ``"auto"`` sets the width from the distances between neighbours.
+    affinity : {"rbf", "nearest_neighbors", "precomputed", "precomputed_nearest_neighbors"}
+        ``exp(-gamma · d²)``, for up to 100,000 rows; the neighbour graph G as ``(G + Gᵀ) / 2``; a
+        dense or sparse X as ``(X + Xᵀ) / 2``; or the neighbour graph of the distances in X.
+    n_neighbors : int, default 10
+        Counts the row itself.
+    eigen_tol : float, default 1e-4
+        The residual allowed, as a share of its eigenvalue.
+    assign_labels : {"kmeans", "cluster_qr"}, default "kmeans"
+    eigen_solver, degree, coef0, kernel_params, n_jobs
+        Accepted for scikit-learn's sake, with no effect.
+    verbose : bool, default False
+        Show the progress bar at once. Otherwise it appears on a terminal after two seconds.
+    metric : str, default "euclidean"
+        Any of `pairwise_distances`, or ``"precomputed"`` if X holds the distances.
+    p : float, default 2
+        Minkowski's exponent.
+    laplacian : {"random_walk", "symmetric", "unnormalized"}, default "random_walk"
+        The symmetric one's rows are scaled to unit length before k-means.
+    max_clusters : int, default 20
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+
+    Attributes
+    ----------
+    labels_ : int32 array of shape (n_samples,)
+    n_clusters_ : int
+    embedding_ : array of shape (n_samples, n_components)
+    eigenvalues_, residuals_ : arrays of shape (n_components,)
+        Under ``n_clusters="auto"``, of all ``max_clusters + 1`` eigenpairs that were compared.
+    n_connected_components_ : int
+        The graph's pieces.
+    gamma_ : float
+        With ``affinity="rbf"``.
+    affinity_matrix_ : array or sparse matrix of shape (n_samples, n_samples)
+        Computed whenever it is read.
+    device_ : str
+
+    Examples
+    --------
+    >>> model = SpectralClustering(2, affinity="nearest_neighbors", n_neighbors=3)
+    >>> model.fit_predict([[0], [1], [2], [10], [11], [12]]), model.predict([[9]])
+    (array([0, 0, 0, 1, 1, 1], dtype=int32), array([1], dtype=int32))
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | str = 8,
+        *,
+        eigen_solver: str | None = None,
+        n_components: int | None = None,
+        random_state: Any = None,
+        n_init: int | str = "auto",
+        gamma: float | str = 1.0,
+        affinity: str = "rbf",
+        n_neighbors: int = 10,
+        eigen_tol: float | str = "auto",
+        assign_labels: str = "kmeans",
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        metric: str = "euclidean",
+        p: float | None = None,
+        laplacian: str = "random_walk",
+        max_clusters: int = 20,
+        device: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.eigen_solver = eigen_solver
+        self.n_components = n_components
+        self.random_state = random_state
+        self.n_init = n_init
+        self.gamma = gamma
+        self.affinity = affinity
+        self.n_neighbors = n_neighbors
+        self.eigen_tol = eigen_tol
+        self.assign_labels = assign_labels
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.metric = metric
+        self.p = p
+        self.laplacian = laplacian
+        self.max_clusters = max_clusters
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of `X`. `y` is ignored."""
+        matrix = self._matrix(X)
+        n, witness = matrix.shape[0], device_witness(matrix)
+        if self.n_clusters == "auto":
+            k, count = None, min(check_integer("max_clusters", self.max_clusters, 2) + 1, n)
+        else:
+            k = count = check_cluster_count("n_clusters", self.n_clusters, n)
+        n_vectors = self._n_vectors(n)
+        count = max(count, n_vectors or 0) if k is None else n_vectors or k
+        settings, (solver_seed, label_seed) = self._settings(n), self._seeds()
+        with open_problem(matrix, settings, count, self.device, self.verbose) as problem:
+            backend, found = problem.backend, problem.solve(count, solver_seed)
+            k = k or _suggested(found.values[: self.max_clusters + 1], problem.affinity.n_pieces)
+            labels = problem.labels(found, k, n_vectors or k, label_seed)
+            embedding = backend.xp.ascontiguousarray(found.vectors[:, : n_vectors or k])
+            self.labels_ = deliver(backend, labels, witness)
+            self.embedding_ = deliver(backend, embedding, witness)
+        self.n_clusters_, self.n_connected_components_ = k, problem.affinity.n_pieces
+        self.eigenvalues_, self.residuals_, self.device_ = (
+            found.values,
+            found.residuals,
+            backend.name,
+        )
+        self.__dict__.pop("gamma_", None)
+        if settings.affinity == "rbf":
+            self.gamma_ = problem.gamma
+        self._fit_X = _kept(matrix, copy=settings.metric is not None)
+        self._remember_columns(X, matrix)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The label of each row's nearest row of the fit, as int32.
+
+        After a fit on a square matrix, `X` holds distances or affinities to the rows of the fit.
+        Affinities give the cluster for which they add up to the most.
+        """
+        check_is_fitted(self)
+        if self._is_square() and is_sparse(X):
+            matrix = X
+            if X.shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"X has {X.shape[1]} columns, but the fit had {self.n_features_in_} rows"
+                )
+        else:
+            matrix = self._new_input(X)
+        witness, (m, d) = device_witness(matrix), matrix.shape
+        terms = 0 if self._is_square() else search_terms(m, len(self.labels_), d)
+        with use_backend(self._inference_device(), witness, terms) as backend:
+            labels = backend.to_device(self.labels_)
+            if self.affinity == "precomputed":
+                found = predict.by_affinity(backend, matrix, labels)
+            elif self._is_square():
+                found = labels[predict.nearest_in_table(backend, matrix)]
+            else:
+                metric = parse_metric(self.metric, self.p)
+                found = labels[predict.nearest_rows(backend, matrix, self._fit_X, metric)]
+            return deliver(backend, found, witness)
+
+    @property
+    def affinity_matrix_(self) -> Any:
+        check_is_fitted(self)
+        matrix, n = self._fit_X, len(self.labels_)
+        if isinstance(matrix, dict):
+            matrix = sparse.csr_array((matrix["data"], matrix["indices"], matrix["indptr"]), (n, n))
+        if self.affinity == "precomputed":
+            return matrix
+        settings, witness = self._settings(n), device_witness(matrix)
+        with use_backend(self._inference_device(), witness) as backend:
+            geometry = geometry_of(backend, matrix, settings)
+            if geometry is None or settings.affinity != "rbf":
+                graph = neighbor_links(backend, matrix, geometry, settings.n_neighbors)
+                return to_sparse(backend, graph, witness)
+            require_memory(
+                backend, 8 * n * n, "affinity_matrix_", "use pairwise_distances in blocks"
+            )
+            return deliver(backend, geometry.similarities(slice(None), self.gamma_), witness)
+
+    def _is_square(self) -> bool:
+        return self.metric == "precomputed" or str(self.affinity).startswith("precomputed")
+
+    def _matrix(self, X: Any) -> Any:
+        check_option("affinity", self.affinity, AFFINITIES)
+        if not self._is_square():
+            return as_matrix(X)
+        return as_square(as_matrix(X) if self.affinity == "rbf" else X, "X")
+
+    def _n_vectors(self, n: int) -> int | None:
+        if self.n_components is None:
+            return None
+        return check_cluster_count("n_components", self.n_components, n)
+
+    def _seeds(self) -> tuple[int, int]:
+        rng = generator(self.random_state)
+        return draw_seed(rng), draw_seed(rng)
+
+    def _settings(self, n: int) -> Settings:
+        affinity, gamma = self.affinity.removeprefix("precomputed_"), None
+        if affinity == "rbf":
+            gamma = None if self.gamma == "auto" else check_number("gamma", self.gamma)
+            if n > RBF_MOST_ROWS:
+                raise ValueError(
+                    f"affinity='rbf' compares every pair of rows, so it takes at most "
+                    f"{RBF_MOST_ROWS:,}, but X has {n:,}; use affinity='nearest_neighbors'"
+                )
+        if (
+            affinity == "nearest_neighbors"
+            and check_integer("n_neighbors", self.n_neighbors, 2) > n
+        ):
+            raise ValueError(
+                f"n_neighbors={self.n_neighbors} asks for more neighbours than there are rows: "
+                f"n_samples={n}"
+            )
+        check_option("assign_labels", self.assign_labels, ("kmeans", "cluster_qr"))
+        if self.assign_labels == "cluster_qr" and self.n_components not in (None, self.n_clusters):
+            raise ValueError(
+                "assign_labels='cluster_qr' makes one cluster of each eigenvector, so n_components "
+                f"must be None or n_clusters, not {self.n_components!r}"
+            )
+        return Settings(
+            affinity,
+            None if self._is_square() else metric_or_table(self.metric, self.p),
+            gamma,
+            self.n_neighbors,
+            check_option("laplacian", self.laplacian, LAPLACIANS),
+            check_solver(self.eigen_solver, self.eigen_tol, TOLERANCE),
+            self.assign_labels,
+            "auto" if self.n_init == "auto" else check_integer("n_init", self.n_init),
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_square()
+        tags.input_tags.sparse = self._is_square() and self.affinity != "rbf"
+        return tags
+
+
+def _suggested(eigenvalues: np.ndarray, n_pieces: int) -> int:
+    if len(eigenvalues) < 3 or n_pieces >= len(eigenvalues):
+        return max(1, len(eigenvalues) - 1)
+    return int(eigengap_scores(eigenvalues).argmax()) + 1
+
+
+def _kept(matrix: Any, copy: bool) -> Any:
+    """The input in plain arrays. Features are copied, so that no later edit sways `predict`."""
+    if not is_sparse(matrix):
+        return matrix.copy() if copy else matrix
+    graph = as_graph(cpu_backend(), matrix)
+    return {"data": graph.weights, "indices": graph.indices, "indptr": graph.indptr}
+
+
+class Sweep(NamedTuple):
+    eigenvalues: np.ndarray  #: one more than the largest count, if there are that many rows
+    labels: list[Array]  #: for each count
+
+
+def sweep(model: SpectralClustering, X: Any, counts: Sequence[int]) -> Sweep:
+    """Labels for several numbers of clusters, from one graph and one eigensolve.
+
+    `model` gives every parameter but `n_clusters`, and is not changed.
+    """
+    matrix = model._matrix(X)
+    n, witness = matrix.shape[0], device_witness(matrix)
+    largest, n_vectors = max(check_cluster_count("k", k, n) for k in counts), model._n_vectors(n)
+    settings, (solver_seed, label_seed) = model._settings(n), model._seeds()
+    count = min(largest + 1, n)
+    with open_problem(matrix, settings, count, model.device, model.verbose) as problem:
+        found = problem.solve(max(count, n_vectors or 0), solver_seed)
+        labels = [problem.labels(found, k, n_vectors or k, label_seed) for k in counts]
+        return Sweep(found.values[:count], [deliver(problem.backend, a, witness) for a in labels])

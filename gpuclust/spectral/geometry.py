@@ -1,0 +1,90 @@
+"""What spectral clustering asks about distances, answered from features or from a table."""
+
+import dataclasses
+import functools
+from typing import Protocol
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import FLOAT64, Array, Metric, Points
+from gpuclust.backends.seam_graphs import Neighbors, SearchIndex
+from gpuclust.graphs.distances import EUCLIDEAN, gaussian_metric
+from gpuclust.graphs.least import table_neighbors
+from gpuclust.graphs.neighbors import find_neighbors
+
+TABLE_ENTRIES = 2**22  # read at a time
+
+
+class Geometry(Protocol):
+    backend: Backend
+    points: Points
+
+    def neighbors(self, k: int) -> Neighbors:
+        """Each row's k nearest other rows."""
+
+    def nearest_outside(self, rows: Array, labels: Array) -> tuple[Array, Array]:
+        """For each of `rows`, the distance to the nearest row with another label, and that row."""
+
+    def similarities(self, columns: slice, gamma: float) -> Array:
+        """Those columns of ``exp(-gamma · d²)``, in float64."""
+
+
+@dataclasses.dataclass
+class Features:
+    backend: Backend
+    points: Points
+    metric: Metric
+
+    @functools.cached_property
+    def _index(self) -> SearchIndex:
+        return self.backend.search_index(self.points, self.metric)
+
+    def neighbors(self, k: int) -> Neighbors:
+        return find_neighbors(self.backend, self.points, self.metric, k)
+
+    def nearest_outside(self, rows: Array, labels: Array) -> tuple[Array, Array]:
+        return self._index.nearest_other(rows=rows, labels=labels)
+
+    def similarities(self, columns: slice, gamma: float) -> Array:
+        wide = dataclasses.replace(self.points, dtype=FLOAT64)
+        if self.metric == EUCLIDEAN:
+            return self.backend.distances(wide, wide[columns], gaussian_metric(gamma))
+        distances = self.backend.distances(wide, wide[columns], self.metric)
+        return _gaussian(self.backend, distances, gamma)
+
+
+@dataclasses.dataclass
+class Table:
+    backend: Backend
+    points: Points
+
+    def neighbors(self, k: int) -> Neighbors:
+        return table_neighbors(self.backend, self.points, k, skip_self=True)
+
+    def nearest_outside(self, rows: Array, labels: Array) -> tuple[Array, Array]:
+        xp, step = self.backend.xp, max(1, TABLE_ENTRIES // len(labels))
+        distances, nearest = xp.empty(len(rows), np.float64), xp.empty(len(rows), np.int32)
+        for at in range(0, len(rows), step):
+            some = rows[at : at + step]
+            table = self.backend.read(Points(self.points.data[some], FLOAT64))
+            table = xp.where(labels[some][:, None] == labels, np.inf, table)
+            distances[at : at + step] = xp.min(table, axis=1)
+            nearest[at : at + step] = xp.argmin(table, axis=1)
+        return distances, nearest
+
+    def similarities(self, columns: slice, gamma: float) -> Array:
+        return _gaussian(self.backend, symmetric_columns(self.backend, self.points, columns), gamma)
+
+
+def symmetric_columns(backend: Backend, table: Points, columns: slice) -> Array:
+    """Those columns of ``(T + Tᵀ) / 2``, in float64."""
+    out = backend.read(Points(table.data[:, columns], FLOAT64))
+    out += backend.read(Points(table.data[columns].T, FLOAT64))
+    out *= 0.5
+    return out
+
+
+def _gaussian(backend: Backend, distances: Array, gamma: float) -> Array:
+    with np.errstate(over="ignore"):
+        return backend.elementary("exp", distances * -gamma * distances)

@@ -1,0 +1,148 @@
+"""A Laplacian in the form that the eigensolver sees.
+
+Every kind is the problem ``(D - A) x = λ M x`` for a diagonal mass M. With ``v = M^½ x`` that is an
+ordinary symmetric problem, and the masses are at least the degrees, so its eigenvalues lie in
+[0, 2]. A self-loop adds to D and to A alike, so it is left out of both and counts in M alone.
+"""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Array, Graph
+from gpuclust.jit import kernel
+from gpuclust.spectral.products import as_csr
+from gpuclust.spectral.slabs import Slabs
+
+#: Added to the diagonal. It outweighs rounding, so that multigrid sees a definite matrix.
+SHIFT = 2.0**-45
+LOOKAHEAD = 64  # rows
+
+
+class Operator(Protocol):
+    """``M^-½ (D - A) M^-½ + SHIFT``."""
+
+    backend: Backend
+    diagonal: np.ndarray
+    n_terms: int  #: in the longest row
+    costly: bool  #: a product takes far longer than a pass over a block
+
+    def apply(
+        self, block: Array, out: Array, base: Array | None = None, factors: Array | None = None
+    ) -> None:
+        """As `Backend.sparse_product`."""
+
+    def to_dense(self) -> np.ndarray: ...
+
+
+class SparseOperator:
+    costly = False
+
+    def __init__(self, backend: Backend, matrix: sparse.csr_array) -> None:
+        self.backend, self.graph, self.to_dense = backend, upload(backend, matrix), matrix.toarray
+        self.diagonal = matrix.data[matrix.indptr[:-1]]  # each row starts with it
+        self.n_terms = int(np.diff(matrix.indptr).max())
+
+    def apply(
+        self, block: Array, out: Array, base: Array | None = None, factors: Array | None = None
+    ) -> None:
+        self.backend.sparse_product(self.graph, block, out, base, factors)
+
+
+class DenseOperator:
+    costly = True
+
+    def __init__(
+        self, backend: Backend, slabs: Slabs, degrees: np.ndarray, mass: np.ndarray
+    ) -> None:
+        self.backend, self.slabs, self.n_terms = backend, slabs, len(mass)
+        self.diagonal = degrees / mass + SHIFT
+        self._diagonal = backend.to_device(self.diagonal[:, None])
+        self._scales = backend.to_device(1 / np.sqrt(mass)[:, None])
+
+    def apply(
+        self, block: Array, out: Array, base: Array | None = None, factors: Array | None = None
+    ) -> None:
+        scaled = block * self._scales
+        # The affinity is symmetric, so a slab of columns gives the same rows of the product.
+        rows = [self.backend.block_gram([slab], scaled) for _, slab in self.slabs]
+        product = block * self._diagonal - self.backend.xp.concatenate(rows) * self._scales
+        out[:] = product if base is None else product + base * (1.0 if factors is None else factors)
+
+    def to_dense(self) -> np.ndarray:
+        parts = [slab * self._scales for _, slab in self.slabs]
+        scaled = self.backend.xp.concatenate(parts, axis=1) * self._scales.T
+        return np.diag(self.diagonal) - self.backend.to_host(scaled)
+
+
+def upload(backend: Backend, matrix: sparse.csr_array) -> Graph:
+    parts = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
+    indptr, indices, weights = map(backend.to_device, parts)
+    return Graph(indptr, indices, weights, matrix.shape[1])
+
+
+def scaled_laplacian(
+    graph: Graph, mass: np.ndarray, reorder: bool
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """The operator of a symmetric graph on the host, and the node that each of its rows stands for.
+
+    `reorder` puts rows in breadth-first order, so that a row's neighbours are in the cache.
+    """
+    n, room = len(mass), len(graph.indices) + len(mass)
+    indptr, indices, values = np.zeros(n + 1, np.int64), np.empty(room, np.int32), np.empty(room)
+    order = np.arange(n, dtype=np.int32)
+    places = np.full(n, -1, np.int32) if reorder else order
+    _breadth_first(
+        *graph[:3], mass, 0 if reorder else n, order, places, indptr, indices, values, np.empty(n)
+    )
+    return as_csr(indptr, indices, values, n), order
+
+
+@kernel
+def _breadth_first(
+    starts: Any,
+    columns: Any,
+    weights: Any,
+    mass: Any,
+    n_placed: int,
+    order: Any,
+    places: Any,
+    indptr: Any,
+    indices: Any,
+    values: Any,
+    scales: Any,
+) -> None:
+    seed = at = fetched = 0
+    for row in range(len(order)):
+        if row == n_placed:  # a piece is complete
+            while places[seed] >= 0:
+                seed += 1
+            places[seed], order[row] = row, seed
+            n_placed += 1
+        if row == fetched:  # a loop without branches waits for many rows' memory at once
+            fetched = min(row + LOOKAHEAD, n_placed)
+            for ahead in range(row, fetched):
+                first, last = starts[order[ahead]], starts[order[ahead] + 1] - 1
+                if first <= last:
+                    scales[ahead] = weights[first] + weights[(first + last) // 2] + weights[last]
+                    scales[ahead] += columns[first] + columns[last] + mass[order[ahead]]
+        node, degree = order[row], 0.0
+        indices[at] = row
+        at += 1
+        for entry in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+            other = np.uint32(columns[entry])
+            if places[other] < 0:
+                places[other], order[n_placed] = n_placed, other
+                n_placed += 1
+            weight = weights[entry] if other != node else 0.0
+            indices[np.uint64(at)], values[np.uint64(at)] = places[other], weight
+            degree += weight
+            at += other != node
+        values[indptr[row]], indptr[row + 1] = degree / mass[node] + SHIFT, at
+        scales[row] = 1 / math.sqrt(mass[node])
+    for row in range(len(order)):
+        for entry in range(np.uint64(indptr[row] + 1), np.uint64(indptr[row + 1])):
+            values[entry] = -values[entry] * scales[row] * scales[np.uint32(indices[entry])]

@@ -1,0 +1,54 @@
+"""A dense affinity, seen a slab of columns at a time, so that no n × n array has to exist."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.blocks import LINK_SLOTS, Links
+from gpuclust.backends.records import Array, Graph
+from gpuclust.graphs.sparse import from_edges, symmetrize
+from gpuclust.rows.random import row_uniforms
+
+SLAB = 96  # columns: whole vectors, but no power of two, whose rows would share cache sets
+WORKSPACE = 384 * 2**20  # bytes of slabs that are kept; the rest are computed at every pass
+
+
+class Slabs:
+    """Yields each slab's first column and the slab, with zeros in place of the diagonal."""
+
+    def __init__(self, backend: Backend, n: int, columns: Callable[[slice], Array]) -> None:
+        self.backend, self.n, self._columns = backend, n, columns
+        self.diagonal = backend.xp.empty(n, np.float64)  #: complete after the first pass
+        self._kept: dict[int, Array] = {}
+
+    def __iter__(self) -> Iterator[tuple[int, Array]]:
+        for first in range(0, self.n, SLAB):
+            slab = self._kept.get(first)
+            if slab is None:
+                slab = self._columns(slice(first, first + SLAB))
+                width = slab.shape[1]
+                diagonal = slab[first : first + width].reshape(-1)[:: width + 1]
+                self.diagonal[first : first + width] = diagonal
+                diagonal[:] = 0
+                if 8 * self.n * (first + width) <= WORKSPACE:
+                    self._kept[first] = slab
+            yield first, slab
+
+    def sample(self, labels: Array) -> tuple[Graph, Array]:
+        """A sparse graph whose expectation is the edges between labels, and their row sums.
+
+        It has an edge at every row that has any, so sampling again between its pieces finds the
+        pieces of the whole in a few passes.
+        """
+        xp, shape = self.backend.xp, (self.n, LINK_SLOTS)
+        links = Links(xp.zeros(shape, np.int32), xp.zeros(shape, np.float64))
+        keys = (row_uniforms(xp, 0, 0, self.n) * 2.0**53).astype(np.uint64)
+        keys *= np.uint64(0x9E3779B97F4A7C15)  # odd numbers, with all 64 bits in use
+        for first, slab in self:
+            self.backend.sample_links(slab, first, labels, keys, links)
+        rows, slots = xp.nonzero(links.weights)
+        edges = rows.astype(np.int32), links.columns[rows, slots], links.weights[rows, slots]
+        graph = from_edges(self.backend, *edges, (self.n, self.n))
+        sums = sum(links.weights[:, slot] for slot in range(LINK_SLOTS))
+        return symmetrize(self.backend, graph, "mean"), sums
