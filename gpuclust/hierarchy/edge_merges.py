@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.graphs import heap
+from gpuclust.hierarchy.merges import _stable_order, find_root, unite
 from gpuclust.jit import helper, kernel
 
 WORK_PER_CALL = 2**21  # edges looked at between chances to see Ctrl-C
@@ -46,13 +47,13 @@ def merge_by_edges(
     progress: Callable[[str, float, float], None],
 ) -> np.ndarray:
     """The rows of a linkage matrix, until no edge is left. Ties go to the earlier edge."""
-    n, n_edges, order = len(sizes), len(lengths), _rising(lengths)
+    lengths = lengths.astype(np.float64) + 0.0  # a negative zero would sort by its sign
+    n, n_edges, order = len(sizes), len(lengths), _stable_order(lengths)
     merges, place = np.empty((n - 1, 4)), np.zeros(3, np.int64)
     ends = np.stack(edges, axis=1, dtype=np.int32).ravel()
     tree = np.arange(n, dtype=np.int32), sizes.astype(np.float64), merges
-    lengths = lengths.astype(np.float64)
     if method == "single":
-        return merges[: _kruskal(order, lengths, ends, np.arange(n, dtype=np.int32), tree)]
+        return merges[: _kruskal(order, lengths, ends, np.full(n, -1, np.int32), tree)]
     counts = 2 * n_edges, n, 2 << n_edges.bit_length(), n_edges
     links, heads, buckets, chains = (np.full(count, GONE, np.int32) for count in counts)
     adjacency = tuple(_Adjacency(ends, links, heads, np.zeros(n, np.int32), buckets, chains))
@@ -61,19 +62,6 @@ def merge_by_edges(
     while _merge(method == "average", lengths, adjacency, queue, tree, place):
         progress("merging", place[N_MERGES], n - 1)
     return merges[: place[N_MERGES]]
-
-
-def _rising(lengths: np.ndarray) -> np.ndarray:
-    """A stable argsort, by NumPy's far quicker plain sort of keys that end in the index.
-
-    Lengths order as their bits do. The few that share all the bits in the key are then nearly
-    sorted, which is the stable sort's best case.
-    """
-    wide, spare = lengths.astype(np.float64) + 0.0, len(lengths).bit_length()
-    keys = wide.view(np.int64) >> spare << spare | np.arange(len(wide))
-    keys.sort()
-    order = keys & ((1 << spare) - 1)
-    return order[np.argsort(wide[order], kind="stable")]
 
 
 @helper
@@ -85,24 +73,14 @@ def _record(tree: Any, step: int, kept: int, lost: int, height: float) -> None:
     nodes[kept] = len(nodes) + step
 
 
-@helper
-def find_root(parents: Any, node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
-
-
 @kernel
 def _kruskal(order: Any, lengths: Any, ends: Any, parents: Any, tree: Any) -> int:
-    sizes, step = tree[1], 0
+    step = 0
     for edge in order:
-        kept, lost = find_root(parents, ends[2 * edge]), find_root(parents, ends[2 * edge + 1])
-        if kept != lost:
-            if sizes[kept] < sizes[lost]:
-                kept, lost = lost, kept
-            parents[lost] = kept
-            _record(tree, step, kept, lost, lengths[edge])
+        a, b = find_root(parents, ends[2 * edge]), find_root(parents, ends[2 * edge + 1])
+        if a != b:
+            kept = unite(parents, a, b)
+            _record(tree, step, kept, a + b - kept, lengths[edge])
             step += 1
     return step
 

@@ -18,15 +18,15 @@ from gpuclust.hierarchy.edge_merges import (
     N_TAKEN,
     WORK_PER_CALL,
     Edges,
-    find_root,
 )
+from gpuclust.hierarchy.merges import find_root
 from gpuclust.jit import helper, kernel
 
 
 class _Clusters(NamedTuple):
     """By node of the tree."""
 
-    parents: np.ndarray  #: a union-find, in which the clusters that are left are roots
+    parents: np.ndarray  #: a union-find, in which the clusters that are left hold -1
     homes: np.ndarray  #: the lowest row, under which the mean is kept
     sizes: np.ndarray
     means: np.ndarray  #: by row
@@ -55,7 +55,9 @@ def merge_by_ward(
     nodes, room = np.arange(2 * n - 1, dtype=np.int32), n_halves + n_halves // 2 + 2 * n
     starts = np.zeros(2 * n, np.int64)
     starts[1 : n + 1] = np.cumsum(sum(np.bincount(end, minlength=n) for end in edges))
-    clusters = _Clusters(nodes, nodes.copy(), np.resize(sizes.astype(float), len(nodes)), means)
+    clusters = _Clusters(
+        np.full_like(nodes, -1), nodes, np.resize(sizes.astype(float), len(nodes)), means
+    )
     lists = _Lists(starts, np.empty(room, np.int32), np.empty(room), np.zeros_like(nodes))
     state = tuple(clusters), tuple(lists), np.empty(n), np.empty(n, np.int32)
     merges, place = np.empty((n - 1, 4)), np.zeros(3, np.int64)
@@ -82,7 +84,7 @@ def _cheapest(parents: Any, lists: Any, node: int) -> tuple[float, int]:
     least, partner = np.inf, -1
     for at in range(starts[node], starts[node + 1]):
         other = neighbours[at]
-        if heap.comes_before(costs[at], other, least, partner) and parents[other] == other:
+        if heap.comes_before(costs[at], other, least, partner) and parents[other] < 0:
             least, partner = costs[at], other
     return least, partner
 
@@ -94,7 +96,7 @@ def _compact(parents: Any, lists: Any, n_nodes: int) -> None:
     to = 0
     for node in range(n_nodes):
         start, starts[node] = starts[node], to
-        if parents[node] == node:
+        if parents[node] < 0:
             for at in range(start, starts[node + 1]):
                 neighbours[to], costs[to] = neighbours[at], costs[at]
                 to += 1
@@ -127,7 +129,7 @@ def _merge(clusters: Any, lists: Any, keys: Any, items: Any, merges: Any, place:
             size = heap.pop(keys, items, size)
         else:
             break
-        if parents[a] != a:
+        if parents[a] >= 0:
             continue
         least, b = _cheapest(parents, lists, a)
         work += 1 + starts[a + 1] - starts[a]

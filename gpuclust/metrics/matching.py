@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from gpuclust.graphs import heap
 from gpuclust.jit import kernel
@@ -30,12 +32,13 @@ def match_labels(labels_true: Any, labels_pred: Any, *, device: str = "auto") ->
     """
     table = contingency(labels_true, labels_pred, device)
     counts, true, pred = table
+    if not table.n_rows:
+        return Matching({}, 0, 1.0)
     starts = np.searchsorted(true.cells, np.arange(len(true.sizes) + 1))
     owners = _heaviest_matching(starts, pred.cells, counts, len(pred.sizes))
     n_matched, paired = int(counts[owners[pred.cells] == true.cells].sum()), owners >= 0
     names = pred.classes[paired].tolist(), true.classes[owners[paired]].tolist()
-    accuracy = n_matched / table.n_rows if table.n_rows else 1.0
-    return Matching(dict(zip(*names, strict=True)), n_matched, accuracy)
+    return Matching(dict(zip(*names, strict=True)), n_matched, n_matched / table.n_rows)
 
 
 class _Duals(NamedTuple):
@@ -63,13 +66,26 @@ def _heaviest_matching(
     This is the Hungarian method. A search costs only the cells that it reaches, where SciPy's
     solvers take a dense table or clear every column for every row.
     """
-    n_rows = len(starts) - 1
-    duals = _Duals(np.full(n_columns, -1), np.full(n_rows, -1), *map(_zeros, (n_rows, n_columns)))
+    n_rows, duals = len(starts) - 1, _first_duals(starts, columns, weights, n_columns)
     search = _Search(np.full(n_columns, _FAR), _zeros(n_columns), *map(_zeros, [len(columns)] * 3))
     row = 0
     while row < n_rows:
         row = _add_rows(row, starts, columns, weights, tuple(duals), tuple(search))
     return duals.owners
+
+
+def _first_duals(
+    starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, n_columns: int
+) -> _Duals:
+    """Match as many rows as can be by their heaviest cells, which would be slow one at a time."""
+    n_rows, owners = len(starts) - 1, np.full(n_columns, -1)
+    heaviest = np.maximum.reduceat(weights, starts[:-1])
+    is_heaviest = weights == np.repeat(heaviest, np.diff(starts))
+    best = sparse.csr_array((is_heaviest, columns, starts), (n_rows, n_columns), copy=True)
+    best.eliminate_zeros()
+    partners = maximum_bipartite_matching(best, "column").astype(np.int64)
+    owners[partners[partners >= 0]] = np.flatnonzero(partners >= 0)
+    return _Duals(owners, partners, np.where(partners >= 0, heaviest, 0), _zeros(n_columns))
 
 
 def _zeros(size: int) -> np.ndarray:
@@ -78,7 +94,7 @@ def _zeros(size: int) -> np.ndarray:
 
 @kernel
 def _add_rows(root: int, starts: Any, columns: Any, weights: Any, duals: Any, search: Any) -> int:
-    """Add rows from `root` on, each by its cheapest alternating path, and return the next.
+    """Add the single rows from `root` on, each by its cheapest alternating path; return the next.
 
     A path ends at a free column, or at a row that gives up its profit and stays single.
     """
@@ -86,6 +102,9 @@ def _add_rows(root: int, starts: Any, columns: Any, weights: Any, duals: Any, se
     slacks, sources, reached, keys, items = search
     work = 0
     while root < len(partners) and work < WORK_PER_CALL:
+        if partners[root] >= 0:
+            root += 1
+            continue
         for cell in range(starts[root], starts[root + 1]):
             profits[root] = max(profits[root], weights[cell] - prices[columns[cell]])
         row, length, size, n_reached = root, 0, 0, 0
