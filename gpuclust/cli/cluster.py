@@ -1,5 +1,6 @@
 """``gpuclust cluster``."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,14 @@ from typing import Any
 from gpuclust.cli.outputs import check_paths, labels_stream, write_report
 from gpuclust.cli.summary import print_summary, summarise
 from gpuclust.cli.terminal import open_console, print_json, print_notes
+from gpuclust.rows.files import find_files
 from gpuclust.storage.files import save
+from gpuclust.tables import streamed
 from gpuclust.tables.fit import cluster_table, split_options
 from gpuclust.tables.preparation import Prepared
-from gpuclust.tables.write import check_size, format_of, write_frame
+from gpuclust.tables.write import check_size, format_of, write_batches, write_frame
+
+ADDED_COLUMNS = 4  # an id, the cluster, a confidence and a distance
 
 
 def run(
@@ -35,26 +40,48 @@ def run(
     if out is None and (keep_columns or distance):
         raise ValueError("--keep-columns and --distance add columns to --out, which is not given")
     outputs = {"--out": out, "--model": model, "--report": report}
-    check_paths(outputs | {"--checkpoint": recipe.checkpoint}, [file])
+    choices.check()
+    recipe.check()
+    obstacles = streamed.obstacles(reading, choices, recipe, keep_columns, distance)
+    stream = streamed.must_stream(file, recipe.memory_limit, scheduler, obstacles)
+    check_paths(
+        outputs | {"--checkpoint": recipe.checkpoint}, find_files(file) if stream else [file]
+    )
     form = format_of(Path(out or "-"))
 
-    with open_console(stderr=True).status("Reading") as status:
+    def check_rows(n_rows: int, n_columns: int = 0) -> None:
+        check_size(form, n_rows, n_columns + ADDED_COLUMNS)
 
-        def before_fit(prepared: Prepared) -> None:
-            status.stop()
-            check_size(form, len(prepared.table), len(prepared.table.names) * keep_columns + 4)
+    notes: list[str] = []
+    with contextlib.ExitStack() as stack:
+        if stream:
+            found = stack.enter_context(
+                streamed.cluster_files(file, choices, recipe, scheduler, check_rows)
+            )
+            result, sizes = found.sample, found.sizes
+        else:
+            status = stack.enter_context(open_console(stderr=True).status("Reading"))
 
-        result = cluster_table(file, reading, choices, recipe, keep_columns, distance, before_fit)
-    notes = []
-    if out is not None:
-        with labels_stream(out) as stream:
-            notes = write_frame(result.table, result.ids.shape[1], stream, form)
+            def before_fit(prepared: Prepared) -> None:
+                status.stop()
+                check_rows(len(prepared.table), len(prepared.table.names) * keep_columns)
+
+            result = cluster_table(
+                file, reading, choices, recipe, keep_columns, distance, before_fit
+            )
+            sizes = result.sizes
+        if out is not None:
+            with labels_stream(out) as target:
+                if stream:
+                    notes = write_batches(found.batches, target, form)
+                else:
+                    notes = write_frame(result.table, result.labelled.untyped, target, form)
     if model is not None:
         save(result.model, model)
     if report is not None:
         write_report(result, report)
 
-    summary = summarise(result, result.sizes, as_json)
+    summary = summarise(result, sizes, as_json)
     written = {name[2:]: str(path) for name, path in outputs.items() if path not in (None, "-")}
     if as_json:
         print_json(summary | {"notes": summary["notes"] + notes, "written": written})

@@ -1,5 +1,7 @@
 """The commands, and the one place where an error becomes a message and an exit status."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -11,6 +13,10 @@ import typer
 
 import gpuclust
 from gpuclust.cli import options as o
+
+#: Imports make half a million lasting objects. Searching those for cycles, over and over and once
+#: more at exit, would take a fifth of a short run.
+COLLECT_AFTER = 100_000
 
 app = typer.Typer(
     add_completion=False,
@@ -174,6 +180,9 @@ def info(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0, with 1 for an error, 2 for a wrong command line, or 130 for Ctrl-C."""
+    if arguments is None:  # the process is ours
+        gc.set_threshold(COLLECT_AFTER)
+        atexit.register(gc.freeze)
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):  # a terminal that lacks a letter shows its code
             stream.reconfigure(errors="backslashreplace")

@@ -35,12 +35,14 @@ def has_id_name(name: str) -> bool:
 
 def kind_of(table: Table, name: str) -> str:
     column = table.frame[name]
-    if table.numeric and table.holds_numbers(name):
+    if (table.numeric or name.rpartition("[")[0] in table.lists) and table.holds_numbers(name):
         return NUMBER
     if isinstance(column.dtype, pd.CategoricalDtype):
         return TEXT
     if column.dtype.kind in "Mm":
         return DATE
+    if re.fullmatch("(.* )?(id|uuid)|key", _words(name)) and column.notna().any():
+        return CODE if table.mostly_numbers(name) else TEXT
     if table.holds_numbers(name):
         values = column.iloc[:: max(1, len(column) // SAMPLE_CELLS)].dropna()
         if values.empty and column.isna().all():
@@ -92,6 +94,12 @@ def choose_ids(table: Table, kinds: dict[str, str], features: Sequence[str]) -> 
 
 def choose_features(table: Table, kinds: dict[str, str], ids: Sequence[str]) -> list[str]:
     features = [name for name, kind in kinds.items() if kind == NUMBER and name not in ids]
+    if table.lists:  # what is stored beside an embedding describes it, and is no part of it
+        if len(lists := [name for name, parts in table.lists.items() if parts[0] in kinds]) > 1:
+            raise ValueError(f"choose the --columns among the lists {listed(lists)}")
+        if lists:
+            table.notes.append(f"The features are the lists in {lists[0]} alone.")
+            return [name for name in table.lists[lists[0]] if name in kinds]
     if not features:
         raise ValueError(
             f"{table.source} has no column of measurements, only {describe(kinds, list(kinds))}; "

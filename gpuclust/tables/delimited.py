@@ -14,7 +14,7 @@ import itertools
 import lzma
 import re
 import zipfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,7 +28,6 @@ import pyarrow.csv
 
 from gpuclust.tables import cells
 from gpuclust.tables.layout import HEAD_ROWS, Layout, Row, find_layout, text_column, text_frame
-from gpuclust.tables.margins import blank_rows
 from gpuclust.tables.table import Reading, Table, trimmed
 
 Opener = Callable[[], IO[bytes]]
@@ -39,9 +38,13 @@ SEPARATORS = (",", ";", "\t", "|", " ")
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 #: Detecting the separator takes about a millisecond for each 2,000 characters.
 SNIFF_CHARACTERS = 20_000
-#: Arrow reads up to 32 blocks ahead, so small ones save memory; each must hold many rows.
-BLOCK_BYTES = 2**19
-BLOCK_ROWS = 256
+#: Arrow parses a chunk's blocks on its threads. Chunks bound the memory that this takes.
+CHUNK_CHARACTERS = 2**22
+BLOCKS_PER_CHUNK = 8
+BLOCK_ROWS = 64
+#: Up to this many cells, in a short file, are read as text.
+SMALL_CELLS = 5000
+LONGEST_CELL = 2**24
 
 
 def _open_zip(path: Path) -> IO[bytes]:
@@ -79,30 +82,26 @@ def read_delimited(
     except LookupError:
         raise ValueError(f"--encoding: {encoding!r} is not a known encoding") from None
     n_head = HEAD_ROWS + (reading.header_row or 0)
+
+    def open_text() -> IO[str]:
+        return io.TextIOWrapper(open_bytes(), encoding, newline="")
+
     try:
-        with io.TextIOWrapper(open_bytes(), encoding, newline="") as text:
+        with open_text() as text:
             lines = list(itertools.islice(text, n_head))
         separator = _separator(lines, reading.separator)
-        rows = functools.partial(_rows, open_bytes, encoding, separator, source)
-        head = list(itertools.islice(rows(), n_head))
+        head = list(itertools.islice(_rows(open_text, separator, source), n_head))
         if lines and re.fullmatch(r"sep=.\s*", lines[0]):
             head[0] = []
         layout = find_layout(head, reading.header_row, source)
         frame, floats = None, []
-        one_line_each = all('"' not in line or line.count('"') % 2 == 0 for line in lines)
-        if len(head) == n_head and one_line_each:
+        is_large = len(head) == n_head or sum(map(len, head)) > SMALL_CELLS
+        if is_large and all(line.count('"') % 2 == 0 for line in lines):
             if reading.decimal != ",":
                 floats = _float_columns(head[layout.start :], layout, as_text)
-            block = max(BLOCK_BYTES, BLOCK_ROWS * len(lines[-1]))
-            frame = _parse_regular(open_bytes, encoding, separator, layout, floats, block)
-        if frame is not None and floats and (n_blank := blank_rows(frame).sum()):
-            # To Arrow a row of NA looks blank, but it is a row with missing values.
-            with io.TextIOWrapper(open_bytes(), encoding, newline="") as text:
-                body = itertools.islice(text, layout.start, None)
-                if n_blank != sum(not line.strip(f'{separator}"\r\n') for line in body):
-                    frame = None
+            frame = _parse_regular(open_text, separator, layout, floats, len(lines[-1]))
         if frame is None:
-            frame = text_frame(rows(), layout, source)
+            frame = text_frame(_rows(open_text, separator, source), layout, source)
     except UnicodeError:
         raise ValueError(f"{source} is not {encoding} text; name its --encoding") from None
     if not reading.encoding and not encoding.lower().startswith("utf"):
@@ -137,13 +136,19 @@ def _separator(lines: list[str], stated: str | None) -> str:
     lines = [line.rstrip("\r\n").replace("\0", "") for line in lines if line.strip()]
     sample = "\n".join(line[: SNIFF_CHARACTERS // 4] for line in lines)[-SNIFF_CHARACTERS:]
     dialect = clevercsv.Sniffer().sniff(sample, list(SEPARATORS)) if sample else None
-    return (dialect and dialect.delimiter) or ","
+    separator = (dialect and dialect.delimiter) or ","
+    # Under a heading, one column of ``1,5`` or ``1 500`` only looks like two.
+    if len(lines) > 1 and all(cells.is_number(line.strip()) for line in lines[1:]):
+        in_heading, in_body = separator in lines[0], any(separator in line for line in lines[1:])
+        return "\t" if in_heading != in_body and (in_body or separator == " ") else separator
+    return separator
 
 
-def _rows(open_bytes: Opener, encoding: str, separator: str, source: str) -> Iterator[Row]:
-    with io.TextIOWrapper(open_bytes(), encoding, newline="") as text:
+def _rows(open_text: Callable[[], IO[str]], separator: str, source: str) -> Iterator[Row]:
+    with open_text() as text:
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
         line = 0
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
         try:
             for row in reader:
                 yield row
@@ -173,45 +178,56 @@ def _float_columns(body: list[Row], layout: Layout, as_text: Callable[[str], boo
 
 
 def _parse_regular(
-    open_bytes: Opener,
-    encoding: str,
+    open_text: Callable[[], IO[str]],
     separator: str,
     layout: Layout,
-    floats: Collection[str],
-    block_bytes: int,
+    floats: list[str],
+    line_length: int,
 ) -> pd.DataFrame | None:
-    """The table through Arrow, or None if its rows are ragged or a float column has text."""
+    """The table through Arrow, or None where Python's parser would read it differently."""
     texts: dict[str, list[pa.Array]] = {name: [] for name in layout.names if name not in floats}
     types = dict.fromkeys(floats, pa.float64()) | dict.fromkeys(texts, pa.large_string())
+    block = max(CHUNK_CHARACTERS // BLOCKS_PER_CHUNK, BLOCK_ROWS * line_length)
     options = (
-        pyarrow.csv.ReadOptions(
-            block_size=block_bytes,
-            skip_rows=layout.start,
-            column_names=layout.names,
-            encoding=encoding,
-        ),
+        pyarrow.csv.ReadOptions(block_size=block, column_names=layout.names),
         pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(column_types=types, null_values=cells.MISSING),
     )
     # Row-major from the start, so that the fit can use these very bytes.
     numbers, n_rows = bytearray(), 0
-    try:
-        with open_bytes() as stream, pyarrow.csv.open_csv(stream, *options) as batches:
-            for batch in batches:
-                n_rows += len(batch)
-                if floats:
-                    numbers += memoryview(batch.select(floats).to_tensor(null_to_nan=True))
-                for name, parts in texts.items():
-                    parts.append(trimmed(batch[name]))
-    except pa.ArrowInvalid:
-        return None
+    with open_text() as text:
+        for _ in range(layout.start):
+            text.readline()
+        while chunk := text.read(block * BLOCKS_PER_CHUNK) + text.readline():
+            try:
+                part = pyarrow.csv.read_csv(pa.py_buffer(chunk.encode()), *options)
+            except pa.ArrowInvalid:  # ragged rows, or text among floats
+                return None
+            if _misread(part, chunk, separator):
+                return None
+            n_rows += len(part)
+            for batch in part.select(floats).to_batches() if floats else ():
+                numbers += memoryview(batch.to_tensor(null_to_nan=True))
+            for name, pieces in texts.items():
+                pieces += trimmed(part[name]).chunks
+    pa.default_memory_pool().release_unused()
     matrix = np.frombuffer(numbers).reshape(n_rows, len(floats))
     index = pd.RangeIndex(layout.start + 1, layout.start + 1 + n_rows)
-    columns = {name: text_column(parts) for name, parts in texts.items()}
-    for parts in texts.values():
-        # Arrow lets an unclosed quote swallow rows, and does not see a quote after a space.
-        text = pa.chunked_array(parts, pa.large_string())
-        if pc.any(pc.match_substring_regex(text, '^"|[\r\n]')).as_py():
-            return None
-    pieces = pd.DataFrame(matrix, index, floats, copy=False), pd.DataFrame(columns, index)
-    return pd.concat(pieces, axis=1)[layout.names]
+    columns = {name: text_column(pieces) for name, pieces in texts.items()}
+    frames = pd.DataFrame(matrix, index, floats, copy=False), pd.DataFrame(columns, index)
+    return pd.concat(frames, axis=1)[layout.names]
+
+
+def _misread(part: pa.Table, chunk: str, separator: str) -> bool:
+    texts = [column for column in part.columns if column.type != pa.float64()]
+    # Arrow lets an unclosed quote swallow rows, and does not see a quote after a space.
+    odd = (pc.match_substring_regex(column, '^ +"|[\r\n]') for column in texts)
+    if '"' in chunk and any(pc.any(found).as_py() for found in odd):
+        return True
+    # A row of NA would pass for a blank row, which is skipped.
+    gaps = [column for column in part.columns if column.null_count]
+    if len(gaps) + len(texts) < part.num_columns or not gaps:
+        return False
+    empty = [column.is_null() for column in gaps] + [trimmed(column).is_null() for column in texts]
+    n_blank = sum(not line.strip(f'{separator}" ') for line in chunk.splitlines())
+    return bool(pc.sum(functools.reduce(pc.and_, empty)).as_py() != n_blank)

@@ -37,7 +37,7 @@ def learn_feature(table: Table, name: str, kind: str) -> Feature:
     if kind in (NUMBER, CODE):
         return Feature(name)
     if kind == DATE:
-        table.notes.append(f"Turned the dates in {name} into days since 1970.")
+        table.notes.append(f"Turned {name} into a number of days.")
         return Feature(name, DATE, date_format=table.date_format(name))
     categories = table.text(name).drop_null().unique()
     if len(categories) > MOST_CATEGORIES:
@@ -57,9 +57,10 @@ def encode(table: Table, features: Sequence[Feature]) -> np.ndarray:
         isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes
     ):
         matrix = table.frame[names].to_numpy(np.result_type(*dtypes))
-        for _, block in blocks(matrix) if matrix.dtype.kind == "f" else ():
-            if (huge := abs(block) > LARGEST).any():
-                table.numbers(names[huge.any(axis=0).argmax()])  # raises, and names the cell
+        if matrix.dtype.kind == "f" and matrix.size:
+            low, high = np.fmin.reduce(matrix, None), np.fmax.reduce(matrix, None)
+            for name in names if max(-float(low), float(high)) > LARGEST else ():
+                table.numbers(name)  # one of them raises, and names the cell
         return matrix
     matrix = np.empty((len(table), sum(len(feature.names) for feature in features)), order="F")
     for feature, start in zip(features, starts(features), strict=True):

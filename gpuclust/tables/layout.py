@@ -23,6 +23,10 @@ HEAD_COLUMNS = 60
 #: Cells held as Python strings at a time.
 BLOCK_CELLS = 2**17
 YEARS = range(1800, 2201)
+#: Details such as ``Rows,150`` take at most this many rows above a table.
+PREAMBLE_ROWS = 12
+#: What a row of units has under a column of text.
+_NO_UNIT = re.compile(r"|-+|units?:?|text|[(\[].*[)\]]", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -50,10 +54,13 @@ def find_layout(head: Sequence[Row], header_row: int | None, source: str) -> Lay
     if header is not None:
         if header_row is None and any(map(cells.is_number, rows[header])):
             notes.append(f"Took the numbers in row {header + 1} for column names.")
-        return Layout(distinct_names(rows[header]), start, True, notes)
+        names = rows[header]
+        if names[0] == "#" and all(len(rows[n]) < len(names) for n in rows if n >= start):
+            names = names[1:]  # as NumPy's savetxt writes them
+        return Layout(distinct_names(names), start, True, notes)
     width = statistics.mode(len(row) for number, row in rows.items() if number >= start)
     if header_row is None:
-        notes.append(f"Found no header, so the columns are called x1 to x{width}.")
+        notes.append("Found no header, so the columns are called x1, x2 and so on.")
     return Layout(numbered_names(width), start, False, notes)
 
 
@@ -78,6 +85,11 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
         return list(filter(cells.is_number, found)), [c for c in found if not cells.is_number(c)]
 
     wide = [number for number, row in rows.items() if is_wide(row)] or list(rows)
+    # Above a narrow table, such details look like data; a blank row and words end them.
+    for number in wide[1:] if numeric and width <= 3 else ():
+        after_gap = number <= PREAMBLE_ROWS and number - 1 not in rows
+        if after_gap and len(figures(rows[number])[1]) == len(numeric) > 1:
+            return number, number + 1
     captions: list[int] = []
     for number in wide if numeric else ():
         numbers, words = figures(rows[number])
@@ -97,7 +109,9 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
     last = captions[-1]
     if last - 1 in captions and len({*rows[last - 1]} - {""}) >= len({*rows[last]} - {""}):
         numbers, words = figures(rows[last])
-        return last - 1, last + (len(numeric) > 1 and not numbers)
+        others = [cell for j, cell in enumerate(rows[last]) if j not in numeric]
+        is_units = len(numeric) > 1 and not numbers and all(map(_NO_UNIT.fullmatch, others))
+        return last - 1, last + is_units
     # Or dashes stand for "no unit", in a row that has not even an id.
     dashes = {*rows.get(last + 1, ())} - {""} == {"-"}
     return last, last + 1 + dashes
@@ -117,20 +131,28 @@ def _numbers_are_names(row: Row, numeric: list[int], below: list[list[str]], lat
     under = [other[j] for other in below for j in names if j < len(other)]
     if not below or len(set(names.values())) < len(names):
         return False
-    if not row[0] and all(other[0] for other in below) and not late:
+    corner = not late and not row[0] and all(other[0] for other in below)
+    if corner and 0 not in numeric:
         return True
     if not all(re.fullmatch("[0-9]{1,9}", name) for name in names.values()):
         return False
     values = [int(name) for name in names.values()]
+    steps = np.diff(values)
+    if corner and (steps > 0).all() and len({other[0] for other in below}) == len(below):
+        return True
+    decimals = sum(bool(re.search("[.,][0-9]", cell)) for cell in under) >= 0.9 * len(under)
     if all(value in YEARS for value in values):
-        near = sum(bool(re.fullmatch("[12][0-9]{3}", cell)) for cell in under)
-        close = len(values) > 1 and max(abs(np.diff(values))) <= 10
-        return (not near and (close or not late)) or (close and len(values) > 3 and not late)
-    steps = set(np.diff(values).tolist())
-    has_decimals = 2 * sum(bool(re.search("[.,][0-9]", cell)) for cell in under) > len(under)
-    counts_up = steps == {1} and values[0] in (0, 1)
-    regular = counts_up or (len(values) > 3 and len(steps) == 1)
-    return not late and regular and (has_decimals or (counts_up and len(values) >= 8))
+        near = any(re.fullmatch("[12][0-9]{3}", cell) for cell in under)
+        if len(values) > 1 and max(abs(steps)) <= 10:
+            return not near or (len(values) > 3 and (steps == steps[0]).all() and not late)
+        has_words = any(not cells.is_number(row[j]) for j in numeric if j < len(row))
+        return not late and not near and (decimals or has_words)
+    if late or len(set(steps.tolist())) != 1:
+        return False
+    if values == list(range(len(values))):
+        is_square = len(below) + 1 == len(values)  # the first row of a table of distances
+        return decimals or (len(values) > 2 and len(below) > 20 and not is_square)
+    return decimals and len(values) > 3
 
 
 def text_frame(rows: Iterable[Row], layout: Layout, source: str) -> pd.DataFrame:

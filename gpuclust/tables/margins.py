@@ -1,6 +1,8 @@
 """Rows that belong to the page, not to the data: blank rows, footnotes and totals."""
 
+import math
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -10,45 +12,57 @@ from gpuclust.tables import cells
 from gpuclust.tables.table import Table, as_text
 from gpuclust.tables.wording import counted
 
-_TOTAL = re.compile(
-    r"(grand |overall )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|insgesamt|average|mean"
-    r"|итого|всего|合计|合計|总计)( \(.*\))?:?",
+_SUMS = "totals?|totale|totaal|sum|summe|suma|somme|gesamt|insgesamt|итого|всего|合计|合計|总计"
+_LABEL = re.compile(
+    rf"(?:grand |overall )?(?:(?P<sum>{_SUMS})|average|mean)(?: \(.*\))?:?(?P<more> .+)?",
     re.IGNORECASE,
 )
+_SUBTOTAL = "^(sub-?total|sous-total|zwischensumme)"
 #: A note has a colon, opens with a sign, or is a sentence.
 _NOTE = re.compile(r"^[*#(©`]|: |:$|(\S+ ){5}")
 #: Rounded parts miss their total by about this share.
 TOTAL_TOLERANCE = 1e-3
+#: A row labelled as the average lies within this many standard deviations of it.
+MEAN_TOLERANCE = 0.1
 #: At most this many rows below the data are taken for notes.
 FOOT_ROWS = 30
 
 
 def trim_page(table: Table) -> Table:
     """A text file or sheet without blank rows and footnotes, its rows counted anew."""
-    table = without_totals(_without_footnotes(_without_blank_rows(table)))
-    table.row_ids = pd.RangeIndex(len(table))
+    table = _without_subtotals(without_totals(_without_footnotes(_without_blank_rows(table))))
+    table.row_ids, table.untyped = pd.RangeIndex(len(table)), True
     return table
 
 
 def without_totals(table: Table) -> Table:
+    refused = None
     for edge in -1, -1, 0:  # a total and an average may follow each other
-        if len(table) > 2 and _is_total(table, edge % len(table)):
+        if edge != refused and len(table) > 2 and _is_total(table, edge % len(table)):
             table.notes.append(f"Left out {table.row_name(edge)}, which holds totals.")
             table = table.take(slice(None, -1) if edge else slice(1, None))
+        else:
+            refused = edge
     return table
 
 
-def blank_rows(frame: pd.DataFrame) -> np.ndarray:
-    blank = np.ones(len(frame), bool)
-    for _, column in frame.items():
-        if not (blank := blank & column.isna().to_numpy()).any():
-            break
-    return blank
+def _without_subtotals(table: Table) -> Table:
+    for name in table.names[:2]:
+        if not table.mostly_numbers(name):
+            found = pc.match_substring_regex(table.text(name), _SUBTOTAL, ignore_case=True)
+            rows = found.fill_null(False).to_numpy(zero_copy_only=False)
+            if 0 < rows.sum() < len(table) / 2:
+                first = table.row_name(int(rows.argmax()))
+                table.notes.append(f"Left out {counted(rows.sum(), 'subtotal')}, from {first}.")
+                return table.take(~rows)
+    return table
 
 
 def _without_blank_rows(table: Table) -> Table:
-    if not (blank := blank_rows(table.frame)).any():
-        return table
+    blank = np.ones(len(table), bool)
+    for _, column in table.frame.items():
+        if not (blank := blank & column.isna().to_numpy()).any():
+            return table
     rows = np.flatnonzero(~blank)
     if len(rows) and (inside := rows[-1] + 1 - rows[0] - len(rows)):
         table.notes.append(f"Skipped {counted(inside, 'blank row')}.")
@@ -83,28 +97,43 @@ def _without_footnotes(table: Table) -> Table:
 
 
 def _is_total(table: Table, position: int) -> bool:
-    """Whether a row sums up the others: by its figures alone, or by its label and one figure."""
-    row = as_text(table.frame.iloc[position].astype(object)).to_pylist()
-    labelled = any(
-        cell and _TOTAL.fullmatch(cell) and pc.sum(pc.equal(table.text(name), cell)).as_py() == 1
-        for name, cell in zip(table.names, row, strict=True)
-    )
-    n_sums = n_above = n_figures = 0
-    for name, cell in zip(table.names, row, strict=True):
-        if not cell or not cells.is_number(cell) or not table.mostly_numbers(name):
+    """Whether a row sums up the others. A label lowers the evidence that its figures must give."""
+    texts = as_text(table.frame.iloc[position].astype(object)).to_pylist()
+    row = {name: cell for name, cell in zip(table.names, texts, strict=True) if cell}
+    label = None
+    for name, cell in row.items():
+        # A label that recurs is a category, such as the sex "Total".
+        if (found := _LABEL.fullmatch(cell)) and pc.sum(
+            pc.equal(table.text(name), cell)
+        ).as_py() == 1:
+            label = found
+    n_sums = n_figures = n_above = n_central = 0
+    for value, others in _figures(table, row, position):
+        is_sum = math.isclose(value, others.sum(), rel_tol=TOTAL_TOLERANCE)
+        if not (label or is_sum):
+            return False
+        n_sums += is_sum and np.count_nonzero(others) > (1 if label else 2)
+        n_figures, n_above = n_figures + 1, n_above + (value > others.max())
+        n_central += abs(value - others.mean()) <= MEAN_TOLERANCE * others.std()
+    if label is None:
+        return n_sums >= 2
+    if not label["sum"]:
+        return 0 < n_figures == n_central
+    return n_sums > 0 or (not label["more"] and 0 < n_figures == n_above)
+
+
+def _figures(
+    table: Table, row: dict[str, str], position: int
+) -> Iterator[tuple[float, np.ndarray]]:
+    """Each number in the first or last row, with the other numbers of its column."""
+    # Typed columns come first: they need no parsing, and one of them usually settles it.
+    for name in sorted(row, key=lambda name: not table.holds_numbers(name)):
+        if not cells.is_number(row[name]) or not table.mostly_numbers(name):
             continue
         try:
             values = table.parse(name).values
         except ValueError:  # ambiguous, which matters only if the column is used
             continue
-        value, others = values[position], values[:-1] if position else values[1:]
-        if not len(others := others[np.isfinite(others)]):
-            continue
-        is_sum, is_mean = np.isclose(value, [others.sum(), others.mean()], TOTAL_TOLERANCE, 0)
-        if labelled and (is_sum or is_mean):
-            return True
-        if not (labelled or is_sum):
-            return False
-        n_figures, n_above = n_figures + 1, n_above + (value > others.max())
-        n_sums += is_sum and np.count_nonzero(others) > 2
-    return 0 < n_figures == n_above if labelled else n_sums >= 2
+        others = values[:-1] if position else values[1:]
+        if len(others := others[np.isfinite(others)]):
+            yield values[position], others

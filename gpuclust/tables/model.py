@@ -9,6 +9,7 @@ import pandas as pd
 import gpuclust
 from gpuclust.estimator import Estimator, check_option
 from gpuclust.tables import reshape
+from gpuclust.tables.columns import has_id_name
 from gpuclust.tables.features import BLOCK_VALUES, Feature
 from gpuclust.tables.layout import numbered_names
 from gpuclust.tables.methods import ESTIMATORS, SOFT
@@ -17,10 +18,10 @@ from gpuclust.tables.read import open_table
 from gpuclust.tables.table import Reading, distinct_names
 
 
-class Prediction(NamedTuple):
+class Labelled(NamedTuple):
     table: pd.DataFrame  #: what ``--out`` writes
-    n_ids: int  #: how many of its first columns are ids
     notes: list[str]
+    untyped: list[str]  #: original columns of a text file, whose numbers are still text
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -80,7 +81,7 @@ class TableModel:
         distance: bool = False,
         device: str = "auto",
         **reading: Any,
-    ) -> Prediction:
+    ) -> Labelled:
         """Prepare a file, data frame or array as the training table was, and label its rows.
 
         `id`, `where` (empty for every row) and `missing` replace the model's own. The other
@@ -109,8 +110,7 @@ class TableModel:
         extras = {} if confidence is None else {"confidence": confidence}
         if distance and self.centres is not None:
             extras["distance"] = centre_distances(X, labels, self.centres, self.metric, self.p)
-        frame = labelled(Roster.of(prepared, keep_columns), labels, extras)
-        return Prediction(frame, prepared.ids.shape[1], prepared.table.notes)
+        return labelled(Roster.of(prepared, keep_columns), labels, extras, prepared.table.notes)
 
     def assign(self, X: np.ndarray, device: str) -> tuple[np.ndarray, np.ndarray | None]:
         """The clusters of prepared rows, and their confidence if the method has one."""
@@ -165,15 +165,20 @@ class Roster(NamedTuple):
     ids: pd.DataFrame
     kept: np.ndarray
     original: pd.DataFrame | None = None  #: the other columns, if they were asked for
+    untyped: bool = False
 
     @classmethod
     def of(cls, prepared: Prepared, keep_columns: bool) -> "Roster":
         frame, ids = prepared.table.frame, prepared.ids
         others = [name for name in frame if name not in ids or not frame[name].equals(ids[name])]
-        return cls(ids, prepared.kept, frame[others] if keep_columns else None)
+        return cls(
+            ids, prepared.kept, frame[others] if keep_columns else None, prepared.table.untyped
+        )
 
 
-def labelled(roster: Roster, labels: np.ndarray, extras: dict[str, np.ndarray]) -> pd.DataFrame:
+def labelled(
+    roster: Roster, labels: np.ndarray, extras: dict[str, np.ndarray], notes: list[str]
+) -> Labelled:
     """Ids, then ``cluster`` and `extras`, which are empty in dropped rows, then the rest."""
     clusters = np.zeros(len(roster.kept), np.int32)
     clusters[roster.kept] = labels
@@ -188,4 +193,5 @@ def labelled(roster: Roster, labels: np.ndarray, extras: dict[str, np.ndarray]) 
     names = distinct_names([*added, *roster.ids, *frame.columns[n_ids + len(added) :]])
     ours, theirs = names[: len(added)], names[len(added) :]
     frame.columns = [*theirs[:n_ids], *ours, *theirs[n_ids:]]
-    return frame.set_axis(roster.ids.index)
+    untyped = [name for name in theirs[n_ids:] if roster.untyped and not has_id_name(name)]
+    return Labelled(frame.set_axis(roster.ids.index), notes, untyped)

@@ -95,7 +95,7 @@ def learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparati
         return _learn_distances(table, choices, plan)
     if metric is None:
         distance_tables.refuse_undeclared(table, plan.ids)
-    plan.ids, plan.features = _choose_columns(table, choices, plan.ids)
+    plan.ids, plan.features = choose_columns(table, choices, plan.ids)
     plan.max_missing, plan.missing = choices.max_missing, choices.missing
     plan.decimal = table.reading.decimal or table.evident_mark
 
@@ -123,7 +123,7 @@ def apply(plan: Preparation, table: Table) -> Prepared:
     table = reshape.filter_rows(table, [c for c in plan.where if table.find(c.column)])
     if plan.pivot and all(map(table.find, plan.pivot)):
         table = reshape.pivot(table, plan.pivot)
-    features = _match_columns(table, plan)
+    features = match_columns(table, plan)
     id_names = [name for name in map(table.find, plan.ids) if name]
     if not id_names:
         used = {feature.column for feature in features}
@@ -160,7 +160,7 @@ def _learn_distances(
     return plan, Prepared(table, _id_frame(table, plan.ids), kept, matrix[:, :0], matrix)
 
 
-def _choose_columns(
+def choose_columns(
     table: Table, choices: Choices, ids: list[str]
 ) -> tuple[list[str], list[Feature]]:
     excluded = set(table.columns(choices.exclude, "--exclude"))
@@ -185,7 +185,7 @@ def _choose_columns(
     return ids, [learn_feature(table, name, kinds[name]) for name in names]
 
 
-def _match_columns(table: Table, plan: Preparation) -> list[Feature]:
+def match_columns(table: Table, plan: Preparation) -> list[Feature]:
     if not table.named and len(table.names) == len(plan.features):
         found: Sequence[str | None] = table.names
     elif plan.by_position and not all(table.find(name) for name in plan.names):
@@ -223,7 +223,7 @@ def _rows(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 def _gaps(values: np.ndarray, features: Sequence[Feature]) -> np.ndarray:
     """Whether each row lacks each feature. A complete table's has no columns."""
-    if values.dtype.kind != "f" or not np.isnan(values.min()):
+    if values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
         return np.empty((len(values), 0), bool)
     return np.isnan(values)[:, starts(features)]
 

@@ -1,5 +1,6 @@
 """From a file, a data frame or an array to a `Table`."""
 
+import dataclasses
 import functools
 import io
 import lzma
@@ -7,7 +8,7 @@ import os
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -19,9 +20,13 @@ import pyarrow.compute as pc
 
 from gpuclust.backends import cpu_backend
 from gpuclust.rows.inputs import as_array
+from gpuclust.rows.parquet import READ_BUFFER, ParquetPart
 from gpuclust.tables.layout import numbered_names
 from gpuclust.tables.margins import trim_page, without_totals
 from gpuclust.tables.table import Reading, Table, distinct_names
+
+#: A streamed file is read this many values at a time.
+PIECE_VALUES = 2**20
 
 _DAMAGE = (EOFError, ParseError, lzma.LZMAError, pa.ArrowException, zipfile.BadZipFile, zlib.error)
 _OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".npz", ".pkl", ".tar")
@@ -31,12 +36,14 @@ def open_table(data: Any, reading: Reading, as_text: Callable[[str], bool]) -> T
     """`as_text` says which columns of a text file must keep their spelling."""
     if reading.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be '.' or ',', not {reading.decimal!r}")
+    if isinstance(data, Table):
+        return data
     if isinstance(data, str | os.PathLike):
         table = _from_file(Path(data), reading, as_text)
     elif isinstance(data, pd.DataFrame | pd.Series | dict):
-        table = _from_frame(pd.DataFrame(data, copy=False), "the table", reading)
+        table = without_totals(_from_frame(pd.DataFrame(data, copy=False), "the table", reading))
     elif hasattr(data, "__arrow_c_stream__"):
-        table = _from_arrow(pa.table(data), "the table", reading)
+        table = without_totals(_from_arrow(pa.table(data), "the table", reading))
     else:
         table = _from_array(data, "the array", reading)
     if table.frame.empty:
@@ -61,7 +68,7 @@ def _from_file(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> 
             import pyarrow.parquet
 
             with pyarrow.parquet.ParquetFile(path) as file:
-                return _from_arrow(file.read(), path.name, reading)
+                return without_totals(_from_arrow(file.read(), path.name, reading))
         if suffix in (".xlsx", ".xlsm"):
             from gpuclust.tables.workbook import read_workbook
 
@@ -78,6 +85,32 @@ def _from_file(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> 
         raise ValueError(f"{path.name} is damaged, or is no {suffix} file: {error}") from error
 
 
+def read_pieces(path: Path) -> Generator[Table]:
+    """A Parquet or ``.npy`` file a few rows at a time, which errors call by their place in it."""
+    if path.suffix.lower() == ".npy":
+        array = _load_array(path)
+        step = max(1, PIECE_VALUES * len(array) // max(1, array.size))
+        parts = (array[start : start + step] for start in range(0, len(array), step))
+        tables = (_from_array(part, path.name, Reading()) for part in parts)
+    else:
+        tables = (_from_arrow(part, path.name, Reading()) for part in _parquet_pieces(path))
+    start = 0
+    for table in tables:
+        if isinstance(table.frame.index, pd.RangeIndex):
+            table.frame.index = pd.RangeIndex(start, start + len(table))
+        start += len(table)
+        yield table
+
+
+def _parquet_pieces(path: Path) -> Iterator[pa.Table]:
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(path, buffer_size=READ_BUFFER, pre_buffer=False) as file:
+        n_values = max(1, ParquetPart(path).decoded_bytes() // 8)
+        step = max(1, PIECE_VALUES * file.metadata.num_rows // n_values)
+        yield from (pa.table(batch) for batch in file.iter_batches(step, use_threads=False))
+
+
 def _load_array(path: Path) -> np.ndarray:
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
@@ -86,7 +119,7 @@ def _load_array(path: Path) -> np.ndarray:
 
 
 def _from_array(data: Any, source: str, reading: Reading) -> Table:
-    if isinstance(data, np.ndarray) and (data.dtype.names or data.dtype.kind == "U"):
+    if isinstance(data, np.ndarray) and (data.dtype.names or data.dtype.kind in "UO"):
         return _from_frame(pd.DataFrame(data), source, reading)
     array = cpu_backend().to_device(as_array(data, source))
     if array.ndim not in (1, 2):
@@ -104,7 +137,7 @@ def _from_arrow(columns: pa.Table, source: str, reading: Reading) -> Table:
     for name in whole:  # as floats, long ids with gaps would lose digits
         if columns[name].null_count and name in frame:
             frame[name] = pd.arrays.ArrowExtensionArray(columns[name])
-    pieces = [frame]
+    pieces, unpacked = [frame], {}
     for name in lists if len(columns) else ():
         lengths = pc.list_value_length(columns[name]).fill_null(0).to_numpy()
         if len(odd := np.flatnonzero(lengths != lengths[0])):
@@ -113,9 +146,10 @@ def _from_arrow(columns: pa.Table, source: str, reading: Reading) -> Table:
                 f"{lengths[0]}"
             )
         matrix = pc.list_flatten(columns[name]).to_numpy().reshape(len(columns), lengths[0])
-        names = [f"{name}[{j}]" for j in range(lengths[0])]
+        names = unpacked[name] = [f"{name}[{j}]" for j in range(lengths[0])]
         pieces.append(pd.DataFrame(matrix, frame.index, names, copy=False))
-    return _from_frame(pd.concat(pieces, axis=1), source, reading)
+    table = _from_frame(pd.concat(pieces, axis=1), source, reading)
+    return dataclasses.replace(table, lists=unpacked)
 
 
 def _is_number_list(kind: pa.DataType) -> bool:
@@ -131,11 +165,11 @@ def _from_frame(frame: pd.DataFrame, source: str, reading: Reading) -> Table:
     index, ids = frame.index, []
     if index.nlevels > 1 or index.name is not None or index.dtype.kind not in "iu":
         ids = distinct_names(["id" if name is None else name for name in index.names])
-        levels = index.to_frame(index=False, name=ids)
+        levels = pd.DataFrame({name: index.get_level_values(n) for n, name in enumerate(ids)})
         if None not in index.names:  # as after set_index(..., drop=False)
             levels = levels[[name for name in ids if name not in names]]
         frame = pd.concat([levels, frame.reset_index(drop=True)], axis=1).set_axis(index)
         names = [*levels, *names]
     frame = frame.set_axis(distinct_names(names), axis=1)
     row_ids = pd.RangeIndex(len(frame)) if ids else index
-    return without_totals(Table(frame, source, [], reading, row_ids, ids=ids))
+    return Table(frame, source, [], reading, row_ids, ids=ids)

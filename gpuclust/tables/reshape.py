@@ -48,7 +48,7 @@ def filter_rows(table: Table, conditions: Sequence[Condition]) -> Table:
     for condition in conditions:
         name = table.column(condition.column, "--where")
         matches = _matches(table, name, condition)
-        if condition.relation == "=" and not matches.any():
+        if condition.relation == "=" and not matches.any() and not table.partial:
             values = table.text(name).drop_null().unique()
             known = listed(values[:12].to_pylist(), len(values))
             raise ValueError(f"--where: no row has {condition}; {name} holds {known}")
@@ -56,6 +56,8 @@ def filter_rows(table: Table, conditions: Sequence[Condition]) -> Table:
         groups[key] = groups.get(key, False) | matches
     rows = np.flatnonzero(np.logical_and.reduce(list(groups.values())))
     wording = listed(conditions)
+    if table.partial:
+        return table.take(rows)
     if not len(rows):
         raise ValueError(f"--where: no row has {wording}")
     table.notes.append(f"Kept {len(rows):,} of {counted(len(table), 'row')}, where {wording}.")

@@ -13,9 +13,16 @@ from scipy import sparse
 
 import gpuclust
 from gpuclust.storage.atomic import replacing
-from gpuclust.tables.features import blocks, moments
+from gpuclust.tables.features import blocks
 from gpuclust.tables.methods import BY_NEAREST_ROW
-from gpuclust.tables.model import Roster, TableModel, centre_distances, labelled, members_of
+from gpuclust.tables.model import (
+    Labelled,
+    Roster,
+    TableModel,
+    centre_distances,
+    labelled,
+    members_of,
+)
 from gpuclust.tables.preparation import Preparation, id_names
 from gpuclust.tables.write import format_of, write_frame
 
@@ -26,6 +33,8 @@ PAIR_TERMS = 8
 SILHOUETTE_LEAST_ROWS = 1000
 #: A cluster's mean sets it apart when it lies this many standard deviations from the overall mean.
 TRAIT_DEVIATIONS = 0.5
+#: A spread below this share of the mean is the rounding error of a constant column's sum.
+ROUNDING = 1e-12
 
 
 class Silhouette(NamedTuple):
@@ -97,20 +106,24 @@ class Clustering:
     def members(self, cluster: int) -> list[str]:
         return self.names(self.labels == cluster)
 
-    @functools.cached_property
+    @property
     def table(self) -> pd.DataFrame:
         """What ``--out`` writes, on the index of the input. Dropped rows have no cluster."""
+        return self.labelled.table
+
+    @functools.cached_property
+    def labelled(self) -> Labelled:
         extras = {} if self.confidence is None else {"confidence": self.confidence}
         if self.with_distance:
             extras["distance"] = self.distances
         roster = self.roster or Roster(self.ids, np.ones(len(self.labels), bool))
-        return labelled(roster, self.labels, extras)
+        return labelled(roster, self.labels, extras, self.notes)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Save `table` as CSV, xlsx or Parquet, by the ending of `path`."""
         form = format_of(Path(path))
         with replacing(path) as stream:
-            write_frame(self.table, self.ids.shape[1], stream, form)
+            write_frame(self.table, self.labelled.untyped, stream, form)
 
     @functools.cached_property
     def model(self) -> TableModel:
@@ -142,7 +155,13 @@ class Clustering:
     @functools.cached_property
     def overall(self) -> pd.DataFrame:
         """The rows ``mean`` and ``std`` of `values`."""
-        figures = np.array(moments(self.values.to_numpy()))
+        matrix = self.values.to_numpy()
+        mean, squares = self.sizes @ self.profiles.to_numpy() / len(matrix), 0.0
+        for _, block in blocks(matrix):
+            block = block - mean
+            squares += np.einsum("ij,ij->j", block, block)
+        spread = np.sqrt(squares / len(matrix))
+        figures = np.array([mean, np.where(spread > ROUNDING * abs(mean), spread, 0)])
         return pd.DataFrame(figures, ["mean", "std"], self.values.columns)
 
     def traits(self, cluster: int, most: int = 3) -> list[Trait]:

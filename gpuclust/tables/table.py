@@ -44,6 +44,10 @@ class Table:
     #: The decimal marks to expect where no cell settles it. With both, ``1.234`` is ambiguous.
     expected_marks: str = ""
     ids: Sequence[str] = ()  #: columns known to name the rows: an index, or a pivot's key
+    #: For each column of lists, the columns that it became.
+    lists: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    partial: bool = False  #: a piece of a larger table, so a filter may leave nothing of it
+    untyped: bool = False  #: read as text, so that its numbers may still be text
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -83,7 +87,8 @@ class Table:
         found = []
         for item in as_list(names):
             parts = [item] if self.find(item) is not None else str(item).split(",")
-            found += [self.column(part, option) for part in parts]
+            for part in parts:
+                found += self.lists.get(part) or [self.column(part, option)]
         return list(dict.fromkeys(found))
 
     def row_name(self, position: int) -> str:
@@ -99,12 +104,19 @@ class Table:
 
     def sample(self, name: str) -> list[str]:
         """A few cells from all over a column, none of them missing."""
+        if name in self._samples:
+            return self._samples[name]
         column = self.frame[name]
         for part in column.iloc[:: max(1, len(column) // SAMPLE_CELLS)], column:
             present = cells.without_missing(as_text(part)).drop_null()
-            if len(present) >= SAMPLE_CELLS // 2:
+            if len(present) >= SAMPLE_CELLS // 2 or len(part) == len(column):
                 break
-        return present[:: max(1, len(present) // SAMPLE_CELLS)].to_pylist()
+        self._samples[name] = present[:: max(1, len(present) // SAMPLE_CELLS)].to_pylist()
+        return self._samples[name]
+
+    @functools.cached_property
+    def _samples(self) -> dict[str, list[str]]:
+        return {}
 
     def mostly_numbers(self, name: str) -> bool:
         if self.holds_numbers(name):
@@ -184,13 +196,19 @@ class Table:
         if len(positions):
             cell = as_text(self.frame[name].iloc[positions[:1]])[0].as_py() or ""
             more = f" ({counted(len(positions), 'such cell')} there)" * (len(positions) > 1)
+            header = "; if that row is the header, pass --header-row"
             raise ValueError(
                 f"{self.row_name(positions[0])}, column {name!r}: {cell[:80]!r} {problem}{more}; "
                 f"correct it in {self.source}, or leave the column out with --exclude"
+                + (header if self.untyped and positions[0] == 0 else "")
             )
 
 
 def as_text(column: pd.Series) -> pa.Array:
+    if column.dtype == object:
+        column = pd.Series(
+            [f"0x{c.hex()}" if isinstance(c, bytes) else c for c in column], dtype=object
+        )
     text = pa.chunked_array(pa.array(column.astype("string[pyarrow]"))).combine_chunks()
     return trimmed(text)
 

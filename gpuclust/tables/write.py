@@ -4,7 +4,7 @@ import contextlib
 import gzip
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -40,13 +40,10 @@ def check_size(form: str, n_rows: int, n_columns: int) -> None:
         )
 
 
-def write_frame(frame: pd.DataFrame, n_ids: int, stream: IO[bytes], form: str) -> list[str]:
-    """Write a table whose first `n_ids` columns are ids. Returns notes for the user."""
+def write_frame(frame: pd.DataFrame, untyped: list[str], stream: IO[bytes], form: str) -> list[str]:
+    """Returns notes for the user. The `untyped` columns become numbers where they can."""
     check_size(form, *frame.shape)
-    columns = [_as_arrow(column) for _, column in frame.items()]
-    if form in (".xlsx", ".parquet"):
-        columns[n_ids:] = map(_typed, columns[n_ids:])
-    table = pa.table(columns, list(frame.columns))
+    table = as_arrow(frame, untyped if form in (".xlsx", ".parquet") else [])
     step = len(table) if form == ".parquet" else max(1, BATCH_CELLS // frame.shape[1])
     return write_batches((table.slice(n, step) for n in range(0, len(table), step)), stream, form)
 
@@ -60,7 +57,7 @@ def write_batches(batches: Iterable[pa.Table], stream: IO[bytes], form: str) -> 
 
         with pyarrow.parquet.ParquetWriter(stream, first.schema) as writer:
             for batch in batches:
-                writer.write_table(batch)
+                writer.write_table(batch.cast(first.schema))
         return []
     if form == ".xlsx":
         _write_workbook(first.column_names, batches, stream)
@@ -79,6 +76,11 @@ def write_batches(batches: Iterable[pa.Table], stream: IO[bytes], form: str) -> 
         "xlsx and Parquet output needs no such mark."
     )
     return [note] if n_guarded else []
+
+
+def as_arrow(frame: pd.DataFrame, untyped: Collection[str] = ()) -> pa.Table:
+    columns = {name: _as_arrow(column) for name, column in frame.items()}
+    return pa.table(columns | {name: _typed(columns[name]) for name in untyped})
 
 
 def _as_arrow(column: pd.Series) -> Any:
@@ -104,12 +106,14 @@ def _typed(column: Any) -> Any:
 
 def _write_lines(batch: pa.Table, separator: str, stream: IO[bytes]) -> int:
     """Arrow's own writer would quote every text. Returns how many formulas were guarded."""
+    if not len(batch):
+        return 0
     fields, n_guarded = [], 0
     for column in batch.columns:
         if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
             column = as_text(column.to_pandas())
         text = column.cast(pa.string()).fill_null("")
-        if _is_text(column):
+        if _is_text(column) and not pc.all(pc.ascii_is_alnum(text)).as_py():
             formula = pc.match_substring_regex(text, _FORMULA)
             if pc.any(formula).as_py():
                 formula = pc.and_not(formula, pc.match_substring_regex(text, _HARMLESS))

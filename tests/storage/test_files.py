@@ -1,0 +1,158 @@
+import io
+import json
+import os
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+
+import gpuclust
+from gpuclust import backends, load, save
+from gpuclust.storage.atomic import replacing
+from gpuclust.tables.methods import ESTIMATORS
+from tests.tables.samples import FEATURES, shops
+
+X = shops(60)[FEATURES] / [1000, 10, 1000]
+
+
+@pytest.fixture
+def path(tmp_path):
+    save(gpuclust.KMeans(3, random_state=0).fit(X), tmp_path / "model")
+    return tmp_path / "model"
+
+
+def assert_same(first, second):
+    assert type(first) is type(second)
+    if sparse.issparse(first):
+        assert (first != second).nnz == 0
+    elif isinstance(first, dict):
+        assert first.keys() == second.keys()
+        for key in first:
+            assert_same(first[key], second[key])
+    elif isinstance(first, list | tuple):
+        for pair in zip(first, second, strict=True):
+            assert_same(*pair)
+    else:
+        assert_array_equal(first, second, strict=True)
+
+
+@pytest.mark.parametrize("name", sorted(set(ESTIMATORS.values())))
+def test_every_estimator_comes_back_whole(tmp_path, name):
+    model = getattr(gpuclust, name)(3).fit(X)
+    save(model, tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert type(loaded) is type(model)
+    assert_same(loaded.__getstate__(), model.__getstate__() | {"_restored": True})
+    if hasattr(model, "predict"):
+        assert_array_equal(loaded.predict(X + 0.1), model.predict(X + 0.1))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [np.inf, -np.inf, np.nan, 0.1, 2**70, np.float32(0.1), np.int64(3), (None, True, "é")],
+        {1: "a", "array": {"object": 2}},
+        sparse.csr_array(np.eye(3)),
+        np.array([["a", None]], object),
+    ],
+)
+def test_values_keep_their_types(tmp_path, value):
+    model = gpuclust.KMeans(2).fit(X)
+    model.extra_ = value
+    save(model, tmp_path / "model")
+    assert_same(load(tmp_path / "model").extra_, value)
+
+
+@pytest.mark.parametrize("make", [np.random.RandomState, np.random.default_rng])
+def test_a_generator_goes_on_where_it_was(tmp_path, make):
+    model = gpuclust.KMeans(2, random_state=make(5), init=pd.DataFrame(X[:2])).fit(X)
+    save(model, tmp_path / "model")
+    assert load(tmp_path / "model").random_state.random() == model.random_state.random()
+
+
+def test_a_function_is_left_out_with_a_warning(tmp_path):
+    model = gpuclust.KMeans(2, init=lambda X, k, random_state: X[:k]).fit(X)
+    with pytest.warns(UserWarning, match="init is a function"):
+        save(model, tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict(X), model.labels_)
+
+
+def test_a_model_from_a_gpu_predicts_without_one(tmp_path, gpu, monkeypatch):
+    model = gpuclust.KMeans(3, init=X[:3].to_numpy(), device=gpu.name)
+    save(model.fit(gpu.to_device(X.to_numpy())), tmp_path / "model")
+    expected = gpu.to_host(model.labels_)
+    monkeypatch.setattr(backends, "_probe", lambda process, index: "there is no card")
+    assert_array_equal(load(tmp_path / "model").predict(X.to_numpy()), expected)
+
+
+def test_what_cannot_be_saved_leaves_the_old_file(path):
+    before, odd = path.read_bytes(), gpuclust.KMeans(2).fit(X)
+    odd.extra_ = object()
+    for model, error in (gpuclust.KMeans(), NotFittedError), ({}, TypeError), (odd, TypeError):
+        with pytest.raises(error):
+            save(model, path)
+    assert path.read_bytes() == before
+    assert os.listdir(path.parent) == ["model"]
+
+
+def rewritten(path, name, change):
+    with zipfile.ZipFile(path) as archive:
+        entries = {entry: archive.read(entry) for entry in archive.namelist()}
+    entries[name] = change(entries[name])
+    with zipfile.ZipFile(path, "w") as archive:
+        for entry, content in entries.items():
+            archive.writestr(entry, content)
+    return path
+
+
+def test_a_newer_file_says_so(path):
+    rewritten(path, "model.json", lambda text: json.dumps(json.loads(text) | {"version": 2}))
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["collections.Counter", "save", "gpuclust.storage.atomic.Path", "gpuclust.progress.Progress"],
+)
+def test_only_our_models_may_be_named(path, name):
+    rewritten(path, "model.json", lambda text: text.replace(b"KMeans", name.encode()))
+    with pytest.raises(ValueError, match="which is no gpuclust model"):
+        load(path)
+
+
+def test_a_pickled_array_is_refused(path):
+    np.save(buffer := io.BytesIO(), np.array([{}], object))
+    with pytest.raises(ValueError, match="damaged"):
+        load(rewritten(path, "0.npy", lambda _: buffer.getvalue()))
+
+
+def test_damage_is_an_error_or_harmless(path):
+    whole, expected = path.read_bytes(), vars(load(path))
+    for position in range(0, len(whole), 11):
+        path.write_bytes(whole[:position])
+        with pytest.raises(ValueError, match="damaged"):
+            load(path)
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 0x11]) + whole[position + 1 :])
+        try:
+            outcome = vars(load(path))
+        except ValueError as error:
+            outcome = str(error)
+        if isinstance(outcome, str):
+            assert "damaged" in outcome
+        else:
+            assert_same(outcome, expected)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs links and modes")
+def test_replacing_keeps_a_link_and_the_mode(path):
+    path.chmod(0o600)
+    (link := path.with_name("link")).symlink_to(path)
+    with replacing(link) as stream:
+        stream.write(b"new")
+    assert link.is_symlink()
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"new", 0o600)

@@ -1,0 +1,42 @@
+"""A clean table of shops, which the tests save in many ways."""
+
+import numpy as np
+import pandas as pd
+
+from gpuclust.tables.fit import split_options
+from gpuclust.tables.preparation import learn
+from gpuclust.tables.read import open_table
+
+FEATURES = ["sales", "margin", "visits"]
+
+
+def shops(n_rows=12):
+    """Half of the rows are in group 0, a third in group 1 and a sixth in group 2."""
+    rng = np.random.default_rng(0)
+    group = groups(n_rows)
+    return pd.DataFrame(
+        {
+            "shop": [f"Café {n:03}" for n in range(n_rows)],
+            "sales": (np.array([1500, 4000, -2500])[group] + rng.normal(0, 90, n_rows)).round(2),
+            "margin": (np.array([10, 30, 60])[group] + rng.normal(0, 1, n_rows)).round(1),
+            "visits": np.array([20, 900, 2400])[group] + rng.integers(0, 9, n_rows),
+        }
+    )
+
+
+def groups(n_rows=12):
+    return np.resize([2, 0, 1, 0, 1, 0], n_rows)
+
+
+def saved(folder, content, name="table.csv", encoding="utf-8"):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
+    return path
+
+
+def prepared(data, **options):
+    """The ids, the features by name and the notes, without a fit."""
+    reading, choices, method = split_options({}, {"scale": "none"} | options)
+    plan, rows = learn(open_table(data, reading, choices.spells), choices, method.metric)
+    features = pd.DataFrame(rows.features, columns=plan.names)
+    return rows.ids[rows.kept].iloc[:, 0].tolist(), features, " ".join(rows.table.notes)

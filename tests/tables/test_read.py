@@ -1,0 +1,305 @@
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpuclust.tables import delimited
+from tests.tables.samples import FEATURES, prepared, saved, shops
+
+# Python's parser reads the first, and Arrow's the second.
+both_parsers = pytest.mark.parametrize("n_rows", [12, 150])
+
+
+def csv(frame, **options):
+    return frame.to_csv(**{"index": False, "lineterminator": "\n"} | options)
+
+
+def spelled(frame, **forms):
+    return frame.assign(**{name: frame[name].map(form) for name, form in forms.items()})
+
+
+def swapped(text):
+    return text.translate(str.maketrans(",.", ".,"))
+
+
+def with_line(text, position, line):
+    lines = text.splitlines(keepends=True)
+    return "".join([*lines[:position], line + "\n", *lines[position:]])
+
+
+def totals(frame, label):
+    return ",".join([label, *(str(round(frame[name].sum(), 2)) for name in FEATURES)])
+
+
+FORMS = {
+    "clean": csv,
+    "semicolons": lambda f: csv(f, sep=";"),
+    "tabs": lambda f: csv(f, sep="\t"),
+    "bars": lambda f: csv(f, sep="|"),
+    "spaces": lambda f: csv(f, sep=" "),
+    "space after separator": lambda f: csv(f, quoting=2).replace(",", ", "),
+    "separator hint": lambda f: "sep=;\n" + csv(f, sep=";"),
+    "all quoted": lambda f: csv(f, quoting=1),
+    "decimal commas": lambda f: csv(f, sep=";", decimal=","),
+    "quoted decimal commas": lambda f: csv(f, decimal=","),
+    "Windows line ends": lambda f: csv(f, lineterminator="\r\n"),
+    "old Mac line ends": lambda f: csv(f, lineterminator="\r"),
+    "byte-order mark": lambda f: csv(f).encode("utf-8-sig"),
+    "UTF-16": lambda f: csv(f, sep="\t").encode("utf-16"),
+    "Windows-1252": lambda f: csv(f).encode("cp1252"),
+    "title": lambda f: "Shops, by sales\n\n" + csv(f),
+    "padded title": lambda f: "Shops 2024,,,\nExported,2024-01-31,,\n,,,\n" + csv(f),
+    "group names": lambda f: ",money,money,people\n" + csv(f),
+    "units": lambda f: with_line(csv(f), 1, ",EUR,%,-"),
+    "blank rows": lambda f: with_line(with_line(csv(f), 4, ""), 8, ",,,") + "\n\n",
+    "line of spaces": lambda f: with_line(csv(f), 4, "  "),
+    "trailing separators": lambda f: csv(f).replace("\n", ",\n"),
+    "totals": lambda f: csv(f) + totals(f, "Total"),
+    "unlabelled totals": lambda f: csv(f) + totals(f, ""),
+    "averages": lambda f: csv(f) + "Average," + ",".join(f"{x:.1f}" for x in f[FEATURES].mean()),
+    "totals first": lambda f: with_line(csv(f), 1, totals(f, "All shops")),
+    "subtotals": lambda f: with_line(csv(f), 5, totals(f[:4], "Subtotal")) + totals(f, "Total"),
+    "footnotes": lambda f: csv(f) + totals(f, "Sum") + "\n\nPreliminary\nSource: our books\n",
+    "currency": lambda f: csv(spelled(f, sales="${:,.2f}".format, visits="{:,}".format)),
+    "per cent": lambda f: csv(spelled(f, margin="{} %".format)),
+    "euros": lambda f: swapped(
+        csv(spelled(f, sales="{:,.2f}\xa0€".format, visits="{:,}".format), sep=";")
+    ),
+    "accounting": lambda f: csv(spelled(f, sales=lambda x: f"({-x})" if x < 0 else x)),
+    "typeset": lambda f: csv(
+        spelled(f, sales=lambda x: f"{x:,}".replace(",", "\u202f").replace("-", "−"))
+    ),
+}
+
+
+@both_parsers
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, form, n_rows):
+    frame = shops(n_rows)
+    ids, features, _ = prepared(saved(tmp_path, FORMS[form](frame)))
+    assert ids == frame["shop"].tolist()
+    assert list(features) == FEATURES
+    assert_array_equal(features, frame[FEATURES])
+
+
+@pytest.mark.parametrize("form", ["clean", "blank rows", "old Mac line ends", "UTF-16"])
+def test_chunks_join_up(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 4096)
+    monkeypatch.setattr(delimited, "BLOCK_ROWS", 4)
+    monkeypatch.setattr(delimited, "text_frame", None)  # Arrow has to do it
+    frame = shops(600)
+    ids, features, _ = prepared(saved(tmp_path, FORMS[form](frame)))
+    assert ids == frame["shop"].tolist()
+    assert_array_equal(features, frame[FEATURES])
+
+
+def test_an_accent_far_into_a_file_is_decoded(tmp_path):
+    frame = shops(9000).assign(shop=[f"s{n}" for n in range(8999)] + ["Zoë"])
+    assert prepared(saved(tmp_path, csv(frame), encoding="cp1252"))[0][-1] == "Zoë"
+
+
+def test_other_encodings_can_be_named(tmp_path):
+    path = saved(tmp_path, "city,x\nМосква,1.5\nТверь,2.5\n", encoding="cp1251")
+    assert "--encoding" in prepared(path)[2]
+    assert prepared(path, encoding="cp1251")[0] == ["Москва", "Тверь"]
+    with pytest.raises(ValueError, match="is not utf-8 text"):
+        prepared(path, encoding="utf-8")
+
+
+@both_parsers
+@pytest.mark.parametrize("separator", [",", ";", " "])
+def test_without_a_header_the_first_row_is_data(tmp_path, n_rows, separator):
+    frame = shops(n_rows)[FEATURES]
+    decimal = "," if separator == ";" else "."
+    path = saved(tmp_path, csv(frame, header=False, sep=separator, decimal=decimal))
+    ids, features, notes = prepared(path)
+    assert_array_equal(features, frame)
+    assert ids == list(range(n_rows))
+    assert "no header" in notes
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("country,2010,2011", ["2010", "2011"]),
+        (",0,1", ["0", "1"]),
+        ("x,age,2020", ["age", "2020"]),
+    ],
+)
+def test_numbers_can_be_column_names(tmp_path, header, names):
+    ids, features, _ = prepared(saved(tmp_path, f"{header}\na,5,7\nb,6,9\nc,2,3\n"))
+    assert (ids, list(features)) == (["a", "b", "c"], names)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("price\n1,5\n2,25\n", {"price": [1.5, 2.25]}),
+        ("price\n1 500\n2 500\n", {"price": [1500, 2500]}),
+        ("unit price\n1.5\n2\n", {"unit price": [1.5, 2]}),
+        ("# x y\n1e0 2\n3 4.5\n", {"x": [1, 3], "y": [2, 4.5]}),
+        ("By,Ann\nRows,3\n\nx,y\n1,2\n3,4\n5,9\n", {"x": [1, 3, 5], "y": [2, 4, 9]}),
+        ("1,2\n1.5,1.8\n5.5,8.5\n", {"x1": [1, 1.5, 5.5], "x2": [2, 1.8, 8.5]}),
+        ("a,1950\nb,3500\nc,700\n", {"x2": [1950, 3500, 700]}),
+        (",2.5\n1,2\n4,5\n", {"x1": [2.5, 1, 4], "x2": [2.5, 2, 5]}),
+        ("0,1\n0.5,1.5\n2.5,3.5\n", {"0": [0.5, 2.5], "1": [1.5, 3.5]}),
+    ],
+)
+def test_narrow_tables_lose_no_row_and_gain_no_column(tmp_path, text, expected):
+    assert prepared(saved(tmp_path, text), missing="mean")[1].to_dict("list") == expected
+
+
+def test_the_header_row_can_be_stated(tmp_path):
+    path = saved(tmp_path, "3,9\n1,2\n4,4\n")
+    assert prepared(path)[1].shape == (3, 2)
+    assert prepared(path, header_row=1)[1].to_dict("list") == {"3": [1, 4], "9": [2, 4]}
+
+
+def zipped(content):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("shops.csv", content)
+    return buffer.getvalue()
+
+
+PACKERS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zip": zipped,
+    "zst": lambda content: pa.compress(content, "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize("ending", PACKERS)
+def test_compressed_files_are_read_and_truncated_ones_refused(tmp_path, ending):
+    frame = shops(150)
+    packed = PACKERS[ending](csv(frame).encode())
+    assert_array_equal(prepared(saved(tmp_path, packed, f"t.csv.{ending}"))[1], frame[FEATURES])
+    with pytest.raises(ValueError, match="damaged"):
+        prepared(saved(tmp_path, packed[:-40], f"t.csv.{ending}"))
+
+
+@both_parsers
+@pytest.mark.parametrize("cell", ["about 12", "1.2.3", "12,5", "inf", "1e999", "10²", "<5"])
+def test_a_bad_cell_is_named_and_never_drops_its_column(tmp_path, n_rows, cell):
+    frame = shops(n_rows).astype({"margin": object})
+    frame.loc[n_rows - 3, "margin"] = cell
+    with pytest.raises(ValueError, match=f"row {n_rows + 1}, column 'margin'"):
+        prepared(saved(tmp_path, "Title\n\n" + csv(frame)), missing="mean")
+
+
+def test_a_bad_cell_in_the_first_row_is_not_taken_for_a_header(tmp_path):
+    with pytest.raises(ValueError, match="row 2, column 'x'"):
+        prepared(saved(tmp_path, "name,x\na,oops\nb,2.5\nc,3.5\nd,1\n"))
+    with pytest.raises(ValueError, match="row 2, column 'x'"):
+        prepared(saved(tmp_path, "name,x,y\na,oops,\nb,2.5,1\nc,3.5,2\nd,1,7\n"))
+
+
+@pytest.mark.parametrize("cells", [("$5", "$6", "€7"), ("5%", "6%", "0.07")])
+def test_mixed_units_are_refused(cells):
+    with pytest.raises(ValueError, match="row 2, column 'x'"):
+        prepared(pd.DataFrame({"x": cells}))
+
+
+@both_parsers
+def test_a_row_of_missing_marks_is_not_a_blank_row(tmp_path, n_rows):
+    text = with_line(csv(shops(n_rows)[["sales", "margin"]]), n_rows - 1, "NA,NA")
+    with pytest.raises(ValueError, match=f"2 missing values.*row {n_rows},"):
+        prepared(saved(tmp_path, text))
+
+
+@both_parsers
+@pytest.mark.parametrize(
+    ("line", "message"), [("x,1,5,2,3", "has 5 cells"), ('"x,1.5,2,3', "unclosed quote")]
+)
+def test_a_broken_row_is_named(tmp_path, n_rows, line, message):
+    with pytest.raises(ValueError, match=f"row {n_rows - 1} of table.csv.*{message}"):
+        prepared(saved(tmp_path, with_line(csv(shops(n_rows)), n_rows - 2, line)))
+
+
+def test_an_ambiguous_mark_is_not_guessed(tmp_path):
+    path = saved(tmp_path, "name;x\na;1.234\nb;2.500\nc;17\n")
+    with pytest.raises(ValueError, match=r"row 2, column 'x'.*--decimal"):
+        prepared(path)
+    assert prepared(path, decimal=",")[1]["x"].tolist() == [1234, 2500, 17]
+    assert prepared(path, decimal=".")[1]["x"].tolist() == [1.234, 2.5, 17]
+
+
+def test_a_company_called_total_stays():
+    frame = pd.DataFrame({"firm": ["BP", "Eni", "Shell", "Total"], "x": [5.0, 3, 9, 7], "y": 2010})
+    assert prepared(frame)[0] == ["BP", "Eni", "Shell", "Total"]
+
+
+def test_a_last_row_with_no_figures_is_missing_not_a_footnote(tmp_path):
+    with pytest.raises(ValueError, match="3 missing values"):
+        prepared(saved(tmp_path, csv(shops()) + "New shop,,,\n"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", "", "is empty"),
+        ("t.csv", "a,b\n", "no rows"),
+        ("t.csv", "a,b\nx,y\nz,w\n", "no column of measurements"),
+        ("t.csv", bytes(range(256)) * 9, "not text"),
+        ("t.xls", "x", "save t.xls as"),
+        *[(f"t.{ending}", "x,y\n1,2\n", "damaged") for ending in ("xlsx", "parquet", "npy")],
+    ],
+)
+def test_what_is_no_table_is_refused(tmp_path, name, content, message):
+    with pytest.raises(ValueError, match=message):
+        prepared(saved(tmp_path, content, name))
+
+
+def test_a_table_is_found_on_another_sheet_and_away_from_the_corner(tmp_path):
+    frame, path = shops(), tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"About": ["Shops", "Version", 2]}).to_excel(
+            book, sheet_name="Cover", index=False
+        )
+        frame.to_excel(book, sheet_name="Data", index=False, startrow=3, startcol=2)
+        book.sheets["Data"]["A1"] = "Our shops"
+        frame[:7].to_excel(book, sheet_name="Older", index=False)
+    ids, features, notes = prepared(path)
+    assert ids == frame["shop"].tolist()
+    assert_array_equal(features, frame[FEATURES])
+    assert "Data" in notes
+    assert len(prepared(path, sheet="older")[0]) == len(prepared(path, sheet=3)[0]) == 7
+    with pytest.raises(ValueError, match="it has Cover, Data, Older"):
+        prepared(path, sheet="Newer")
+
+
+def test_a_sheets_padded_ids_keep_their_zeros(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ("agent", "x"), (7, 1.125), (12, 2.375), (9, 3.625):
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 1).number_format = "000"
+    book.save(tmp_path / "t.xlsx")
+    ids, features, _ = prepared(tmp_path / "t.xlsx")
+    assert (ids, features["x"].tolist()) == (["007", "012", "009"], [1.125, 2.375, 3.625])
+
+
+def test_parquet_keeps_its_index_and_unpacks_embeddings(tmp_path):
+    frame, path = shops(), tmp_path / "t.parquet"
+    frame.set_index("shop").to_parquet(path)
+    assert prepared(path)[0] == frame["shop"].tolist()
+    vectors = frame[FEATURES].to_numpy(np.float32)
+    pyarrow.parquet.write_table(pa.table({"id": range(5, 17), "v": list(vectors)}), path)
+    ids, features, _ = prepared(path)
+    assert ids == list(range(5, 17))
+    assert_array_equal(features.to_numpy(), vectors, strict=True)
+
+
+def test_every_column_of_an_array_is_a_feature(tmp_path):
+    X = np.column_stack([np.arange(40), np.arange(40) % 3]).astype(np.float16)
+    np.save(tmp_path / "x.npy", X)
+    assert_array_equal(prepared(tmp_path / "x.npy")[1].to_numpy(), X, strict=True)
