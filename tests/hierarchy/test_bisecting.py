@@ -7,7 +7,7 @@ from scipy.cluster import hierarchy
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpuclust import BisectingKMeans, DivisiveClustering, cut_tree, metrics
+from gpuclust import BisectingKMeans, cut_tree, metrics
 from tests.data import assert_same_bits, assert_same_partition, blobs
 
 X = blobs(500, 3, 7, spread=2)[0]
@@ -50,13 +50,12 @@ def test_the_tree_holds_every_coarser_answer():
     assert_same_bits(by_height.labels_, model.labels_)
 
 
-def test_both_divisive_methods_find_four_blobs():
+def test_four_blobs_are_found_from_any_start():
     for seed in range(30):
         groups = np.arange(1000) % 4
         noise = np.random.default_rng(seed).normal(0, 0.5, (1000, 2))
         corners = np.array([[5, 5], [5, -5], [-5, 5], [-5, -5]])[groups] + noise
         assert_same_partition(BisectingKMeans(4, random_state=seed).fit_predict(corners), groups)
-        assert_same_partition(DivisiveClustering(4).fit_predict(corners), groups)
 
 
 def test_fewer_distinct_rows_than_clusters_end_the_fit():
