@@ -19,11 +19,13 @@ DEVICE void store_quad(real* to, const Quad& values) { *reinterpret_cast<Quad*>(
 DEVICE int ceil_div(i64 count, int size) { return (int)((count + size - 1) / size); }
 
 // Features are padded with zeros to a multiple of COLUMNS, and rows to one of WARP_ROWS.
+// The members marked * are null unless moments follow.
 struct Batch {
-    real* by_feature;  // feature, row
-    real* by_row;      // row, feature; null unless moments follow
-    real* table;       // component, row: squares, then pulls
-    unsigned* masks;   // component, row / 32: the rows that pull; null unless moments follow
+    real* by_feature;   // feature, row
+    real* by_row;       // * row, feature
+    real* table;        // component, row: squares, then shares
+    unsigned* masks;    // * component, row / 32: the rows that pull
+    real* multipliers;  // * row: what turns its entries in the table into pulls
     i64 count, step, n_features, n_components, width;  // width: the length of a component's vectors
 
     DEVICE int padded() const { return ceil_div(n_features, COLUMNS) * COLUMNS; }
@@ -85,10 +87,10 @@ DEVICE void triangular_columns(const Batch& batch, i64 row, const real* vectors,
 }
 
 // A job is a component. Bound by arithmetic.
-KERNEL triangular_squares(Batch batch, const real* vectors, const real* factors) {
+KERNEL triangular_squares(Batch batch, const real* vectors, const real* factors, i64 n_factors) {
     const WarpJob job(batch, (int)batch.n_components);
     if (job.idle) return;
-    vectors += job.part * 3 * batch.width, factors += job.part * batch.n_features * batch.padded();
+    vectors += job.part * 3 * batch.width, factors += job.part % n_factors * batch.n_features * batch.padded();
     Quad total = {}, y[COLUMNS];
     for (int first = 0; first < batch.n_features; first += COLUMNS) {
         triangular_columns(batch, job.row, vectors, factors, first, y);
@@ -147,8 +149,8 @@ struct SoftLabels {
 
 DEVICE real cut_exp(real x, real cutoff) { return x > -cutoff ? our_exp(x) : 0; }
 
-// A thread per row, and three coalesced passes over its column of the table: for the least cost,
-// for the shares, and to scale those into pulls or memberships. Bound by memory.
+// A thread per row, and two coalesced passes over its column of the table: for the least cost, and
+// for the shares. Bound by memory.
 KERNEL shares(Batch batch, const real* constants, i64 rule, double m, double cutoff, double limit,
               const double* weights, double weight_scale, SoftLabels out) {
     if (thread_index() - lane() >= batch.count) return;
@@ -159,6 +161,7 @@ KERNEL shares(Batch batch, const real* constants, i64 rule, double m, double cut
     const real most = (real)limit, cut = (real)cutoff, power = rule == FUZZY ? (real)(1 / (m - 1)) : 0;
     const auto cost_of = [&](int j) { return smaller(column[j * step] + constants[j], most); };  // NaN too
 
+    const real weight = !real_row ? 0 : weights ? (real)(weights[row] * weight_scale) : 1;
     real best = most, total = 0;
     int label = 0;
 #pragma unroll 4
@@ -174,11 +177,17 @@ KERNEL shares(Batch batch, const real* constants, i64 rule, double m, double cut
             share = ratio = cost == best ? 1 : best / cost;
             if (!squared && ratio > 0) share = cut_exp(our_log(ratio) * power, cut);
         }
-        column[j * step] = summing ? share * ratio : share;
         total += share;
+        if (summing) {  // only the entries that the masks name are read again
+            const bool pulls = share > 0 && weight > 0;
+            const unsigned mask = __ballot_sync(WHOLE_WARP, pulls);
+            if (pulls) column[j * step] = share * ratio;
+            if (lane() == 0) batch.masks[(j * step + row) / 32] = mask;
+        } else if (out.memberships) {
+            column[j * step] = share;
+        }
     }
 
-    const real weight = !real_row ? 0 : weights ? (real)(weights[row] * weight_scale) : 1;
     real score = best, factor = weight / total;
     if (rule == GAUSSIAN) score = our_log(total) - best * real(0.5);
     if (rule == FUZZY) {
@@ -186,18 +195,14 @@ KERNEL shares(Batch batch, const real* constants, i64 rule, double m, double cut
         score = best * (shrink * total);
         if (summing) factor = shrink * weight;
     }
-    if (real_row) out.scores[row] = score;
+    if (!real_row) return;
+    out.scores[row] = score;
     if (summing) {
-        for (int j = 0; j < k; ++j) {
-            const real pull = column[j * step] * factor;
-            const unsigned pulling = __ballot_sync(WHOLE_WARP, pull > 0);
-            if (pull > 0) column[j * step] = pull;
-            if (lane() == 0) batch.masks[(j * step + row) / 32] = pulling;
-        }
-    } else if (real_row) {
-        out.labels[row] = label, out.confidences[row] = factor;
-        for (int j = 0; j < k && out.memberships; ++j) out.memberships[row * k + j] = column[j * step] * factor;
+        batch.multipliers[row] = factor;
+        return;
     }
+    out.labels[row] = label, out.confidences[row] = factor;
+    for (int j = 0; j < k && out.memberships; ++j) out.memberships[row * k + j] = column[j * step] * factor;
 }
 
 // A thread owns a few sums of one component over one block, since each sum runs in row order.
@@ -216,7 +221,7 @@ struct MomentJob {
     // that a warp takes as many turns as its busiest component has rows.
     template <class Visit>
     DEVICE void for_each_row(const Batch& batch, Visit visit) const {
-        const real* pulls = batch.table + component * batch.step + first;
+        const real *entries = batch.table + component * batch.step + first, *multipliers = batch.multipliers + first;
         const unsigned* masks = batch.masks + (component * batch.step + first) / 32;
         const int padded = batch.padded(), words = ceil_div(end - first, 32);
         const real* rows = batch.by_row + first * padded;
@@ -225,18 +230,18 @@ struct MomentJob {
             while (!mask && ++word < words) mask = masks[word];
             if (!mask) return;
             const int row = word * 32 + __ffs(mask) - 1;
-            visit(rows + (i64)row * padded, pulls[row]);
+            visit(rows + (i64)row * padded, entries[row] * multipliers[row]);
         }
     }
 };
 
 // Not inlined: a thread deposits up to 21 sums, once each.
-__device__ __noinline__ void add_sum(Sums sums, int component, i64 column, real value) {
-    sums.deposit(sums.table + column, value, -1, component);
+__device__ __noinline__ void add_sum(Sums sums, int segment, i64 column, real value) {
+    sums.deposit(sums.table + column, value, -1, segment);
 }
 
 // A tile is a Quad of features.
-KERNEL moments(Batch batch, const real* origins, Sums sums) {
+KERNEL square_moments(Batch batch, const real* origins, Sums firsts, Sums products, i64 n_segments) {
     const int d = (int)batch.n_features;
     const MomentJob job(batch, ceil_div(d, QUAD));
     if (job.first >= batch.count) return;
@@ -253,15 +258,16 @@ KERNEL moments(Batch batch, const real* origins, Sums sums) {
         }
     });
     if (total == 0) return;
+    const int segment = job.component % (int)n_segments;
 #pragma unroll
     for (int f = 0; f < QUAD; ++f)
         if (start + f < d)
-            add_sum(sums, job.component, start + f, first[f]), add_sum(sums, job.component, d + start + f, second[f]);
-    if (job.tile == 0) add_sum(sums, job.component, 2 * d, total);
+            add_sum(firsts, job.component, start + f, first[f]), add_sum(products, segment, start + f, second[f]);
+    if (job.tile == 0) add_sum(firsts, job.component, d, total);
 }
 
-// A tile is QUAD x QUAD products of the lower triangle: 33 operations for every 3 loads.
-KERNEL full_moments(Batch batch, const real* origins, Sums sums) {
+// A tile is QUAD x QUAD products of the lower triangle: 34 operations for every 4 loads.
+KERNEL pair_moments(Batch batch, const real* origins, Sums firsts, Sums products, i64 n_segments) {
     const i64 d = batch.n_features;
     const int quads = ceil_div(d, QUAD);
     const MomentJob job(batch, quads * (quads + 1) / 2);
@@ -284,14 +290,15 @@ KERNEL full_moments(Batch batch, const real* origins, Sums sums) {
         }
     });
     if (total == 0) return;
+    const int segment = job.component % (int)n_segments;
 #pragma unroll
     for (int f = 0; f < QUAD; ++f) {
         const i64 line = down + f;
         if (line >= d) break;
-        if (down == across) add_sum(sums, job.component, line, first[f]);
+        if (down == across) add_sum(firsts, job.component, line, first[f]);
 #pragma unroll
         for (int g = 0; g < QUAD; ++g)
-            if (across + g <= line) add_sum(sums, job.component, d + line * (line + 1) / 2 + across + g, second[f][g]);
+            if (across + g <= line) add_sum(products, segment, line * (line + 1) / 2 + across + g, second[f][g]);
     }
-    if (job.tile == 0) add_sum(sums, job.component, d + d * (d + 1) / 2, total);
+    if (job.tile == 0) add_sum(firsts, job.component, d, total);
 }

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from gpuclust.backends.records import Array, Points
-from gpuclust.backends.soft import Components, MomentPlan, SoftLabels
+from gpuclust.backends.soft import Components, MomentPlan, MomentTables, SoftLabels
 
 
 class MixtureSeam(Protocol):
@@ -12,8 +12,5 @@ class MixtureSeam(Protocol):
 
     def soft_moments(
         self, points: Points, weights: Array | None, components: Components, plan: MomentPlan
-    ) -> tuple[Array, Array]:
-        """Each component's moments, as int64 of ``grid.shape(k, n_moments)``, and each row's score.
-
-        Blocks count from the first row. Tables on one grid merge by addition.
-        """
+    ) -> tuple[MomentTables, Array]:
+        """Each component's moments, and each row's score. Blocks count from the first row."""

@@ -12,7 +12,9 @@ All of it is in the working precision, which is that of `Components.vectors`.
 """
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpuclust.backends.records import Array, SumGrid
 
@@ -53,19 +55,36 @@ class Components(NamedTuple):
     constants: Array  #: (k,)
     #: (padded k + 1, 3, padded d). The last entry belongs to the shared step of `Form.WHITENED`.
     vectors: Array
-    #: (k, 1 or 0 factors, ceil(d / COLUMNS), d, COLUMNS): upper triangles, by panels of columns
+    #: (k or 1 or 0, ceil(d / COLUMNS), d, COLUMNS): upper triangles, by panels of columns
     factors: Array
+
+
+class Products(IntEnum):
+    """Which second moments are summed."""
+
+    SQUARES = 0  #: of each feature with itself
+    PAIRS = 1  #: of all features f >= g: the lower triangle, row by row
+    POOLED = 2  #: PAIRS, with the blocks of all components added to one segment
+
+
+class MomentTables(NamedTuple):
+    """int64 on a `SumGrid`. Tables on one grid merge by addition."""
+
+    firsts: Array  #: a segment for each component: the d sums of u, and then the sum of r
+    products: Array
 
 
 class MomentPlan(NamedTuple):
     origins: Array  #: (padded k, padded d)
-    full: bool  #: products of all pairs f >= g, row by row; otherwise of each feature with itself
+    products: Products
     weight_scale: float  #: a row's w is its weight times this, rounded to the working precision
     grid: SumGrid
 
-    def n_moments(self, n_features: int) -> int:
-        """The table's columns are d first moments, then the products, then the sum of pulls."""
-        return n_features + (n_features * (n_features + 1) // 2 if self.full else n_features)
+    def empty_tables(self, xp: Any, k: int, d: int) -> MomentTables:
+        segments = 1 if self.products == Products.POOLED else k
+        columns = d if self.products == Products.SQUARES else d * (d + 1) // 2
+        shapes = self.grid.shape(k, d), self.grid.shape(segments, columns - 1)
+        return MomentTables(*(xp.zeros(shape, np.int64) for shape in shapes))
 
 
 class SoftLabels(NamedTuple):

@@ -94,7 +94,7 @@ def components(
         vectors[:k, SCALE, :d] = blueprint.scales
         vectors[:k, OFFSET, :d] = remainders * blueprint.scales
     else:
-        form, factors = Form.TRIANGULAR, np.broadcast_to(factors, (k, d, d))
+        form = Form.TRIANGULAR
         if dtype == FLOAT32:
             with one_blas_thread():
                 vectors[:k, OFFSET, :d] = (remainders[:, None] @ factors)[:, 0]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.records import FLOAT64, Array
-from gpuclust.backends.soft import Rule
+from gpuclust.backends.soft import Products, Rule
 from gpuclust.kmeans.fit import mean_variance
 from gpuclust.mixture import per_row
 from gpuclust.mixture.blueprint import Blueprint, precision_for
@@ -91,7 +91,7 @@ def labels(rows: Rows, centres: np.ndarray, m: float) -> Array:
 
 def _step(sweeper: Sweeper, centres: np.ndarray, m: float) -> np.ndarray:
     model = blueprint(centres, m)
-    moments = sweeper.moments(model, centres, False, sweeper.precision(model))
+    moments = sweeper.moments(model, centres, Products.SQUARES, sweeper.precision(model))
     if moments.pulls.min() < FAINT_PULL * 2.0 ** -math.ceil(halvings(len(centres), m)):
-        moments = sweeper.moments(model, centres, False, FLOAT64, thorough=True)
+        moments = sweeper.moments(model, centres, Products.SQUARES, FLOAT64, thorough=True)
     return moments.means

@@ -130,7 +130,7 @@ def _step(
     kind, smallest = settings.covariance_type, sweeper.rows.magnitudes.smallest
     origins, dtype = old.centres, sweeper.precision(old)
     for _ in range(MOST_PASSES):
-        moments = sweeper.moments(old, origins, gaussians.is_dense(kind), dtype)
+        moments = sweeper.moments(old, origins, gaussians.KINDS[kind], dtype)
         model = gaussians.estimate(moments, kind, settings.reg_covar, smallest)
         new, origins = model.blueprint(), model.means
         if dtype < new.least:

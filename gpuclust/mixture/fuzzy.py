@@ -8,6 +8,7 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends.records import Array
+from gpuclust.backends.soft import Products
 from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
 from gpuclust.mixture import cmeans
 from gpuclust.mixture.blueprint import Blueprint
@@ -112,7 +113,7 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
             fit,
             sample_weight,
             terms=TYPICAL_PASSES * data.size * k,
-            model_bytes=table_bytes(k, data.n_features, False),
+            model_bytes=table_bytes(k, data.n_features, Products.SQUARES),
         )
         self.objective_, self.n_iter_ = found.objective, found.n_iter
         self.converged_ = found.converged

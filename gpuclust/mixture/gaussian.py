@@ -129,7 +129,7 @@ class GaussianMixture(DensityMixin, SoftModel):
         data = open_data(X)
         settings, d = self._settings(data.n_rows, data.n_features), data.n_features
         k, kind = settings.n_components, settings.covariance_type
-        model_bytes = table_bytes(k, d, gaussians.is_dense(kind))
+        model_bytes = table_bytes(k, d, gaussians.KINDS[kind])
         what = f"a mixture of {k:,} components with {kind} covariance of {d:,} features"
         advice = "use covariance_type='diag', or fewer features or components"
         require_memory(cpu_backend(), HOST_COPIES * model_bytes, what, advice)
@@ -229,6 +229,8 @@ class GaussianMixture(DensityMixin, SoftModel):
             check_integer("n_init", self.n_init),
             check_option("init_params", self.init_params, STARTS),
         )
+        weights: np.ndarray | None
+        means: np.ndarray | None
         if self.warm_start and hasattr(self, "converged_"):
             if self.means_.shape != (k, d) or self.covariances_.shape != self._shape(k, d):
                 raise ValueError(

@@ -7,11 +7,17 @@ from scipy.linalg import lapack
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.records import FLOAT32, FLOAT64
-from gpuclust.backends.soft import Rule
+from gpuclust.backends.soft import Products, Rule
 from gpuclust.mixture.blueprint import LONGEST, SHORTEST, Blueprint, one_blas_thread
 from gpuclust.mixture.sweep import Moments
 
-KINDS = ("full", "tied", "diag", "spherical")
+#: The covariance types, and the second moments that each needs.
+KINDS = {
+    "full": Products.PAIRS,
+    "tied": Products.POOLED,
+    "diag": Products.SQUARES,
+    "spherical": Products.SQUARES,
+}
 LOG_TWO_PI = 1.8378770664093453
 EPSILON = 2.0**-52
 
@@ -85,7 +91,7 @@ class Gaussians(NamedTuple):
 
 
 def is_dense(kind: str) -> bool:
-    return kind in ("full", "tied")
+    return KINDS[kind] != Products.SQUARES
 
 
 def log(values: Any) -> np.ndarray:
@@ -102,12 +108,10 @@ def estimate(moments: Moments, kind: str, reg_covar: float, smallest: float) -> 
     if not reg_covar:  # then the spacing of float64 at the mean holds up a collapsing deviation
         sizes = np.maximum(np.abs(moments.means), min(smallest, 1.0))
         floors = np.maximum(np.square(EPSILON * sizes), floors)
-    if kind == "tied" or not weights.all():
-        pooled = (weights * spreads.T).T.sum(axis=0)
-        if kind == "tied":
-            spreads, floors = pooled[None], floors.min(axis=0)
-        else:
-            spreads[weights == 0] = pooled
+    if kind == "tied":
+        floors = floors.min(axis=0)
+    elif not weights.all():
+        spreads[weights == 0] = (weights * spreads.T).T.sum(axis=0)
     if not is_dense(kind):
         variances = np.maximum(np.maximum(spreads, 0) + reg_covar, floors)
         variances = variances.mean(axis=1) if kind == "spherical" else variances

@@ -40,7 +40,7 @@ class SoftModel(Estimator):
         check_is_fitted(self)
         blueprint = self._blueprint()
         terms = blueprint.centres.size
-        vars(self).setdefault("n_features_in_", blueprint.centres.shape[1])  # if built by hand
+        self.__dict__.setdefault("n_features_in_", blueprint.centres.shape[1])  # if built by hand
         if blueprint.factors is not None:
             terms += blueprint.factors.size // 2
         return functools.partial(evaluate, blueprint, field), terms, len(blueprint.centres)

@@ -45,7 +45,7 @@ def total_score(rows: Rows, blueprint: Blueprint) -> Fraction:
 
 def _packed(backend: Backend, blueprint: Blueprint, dtype: np.dtype) -> list[Components]:
     """In float32 if that is the precision to try first, and then in float64."""
-    dtypes = [FLOAT32, FLOAT64] if dtype == FLOAT32 else [FLOAT64]
+    dtypes: list[np.dtype] = [FLOAT32, FLOAT64] if dtype == FLOAT32 else [FLOAT64]
     return [components(backend, blueprint, each, FULL_CUTOFF[each]) for each in dtypes]
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Magnitudes, Points, SumGrid
-from gpuclust.backends.soft import BLOCK, Components, MomentPlan, Rule
+from gpuclust.backends.records import FLOAT32, FLOAT64, Magnitudes, Points, SumGrid
+from gpuclust.backends.soft import BLOCK, Components, MomentPlan, Products, Rule
 from gpuclust.kmeans.sample import total_weight
 from gpuclust.mixture.blueprint import (
     FIT_CUTOFF,
@@ -19,6 +19,7 @@ from gpuclust.mixture.blueprint import (
     SHORTEST,
     Blueprint,
     components,
+    one_blas_thread,
     padded_shape,
 )
 from gpuclust.rows.base import Rows, Shard
@@ -35,7 +36,8 @@ class Moments(NamedTuple):
     pulls: np.ndarray  #: (k,), in a unit in which the heaviest row weighs 1 or a little more
     means: np.ndarray  #: (k, d)
     drifts: np.ndarray  #: (k, d): the means less the origins that the sums were taken about
-    spreads: np.ndarray  #: about the means: covariances (k, d, d), or variances (k, d)
+    #: About the means, by `Products`: variances (k, d), or covariances (k, d, d) or (1, d, d).
+    spreads: np.ndarray
     score: Fraction  #: the weighted sum of the rows' scores
 
 
@@ -65,7 +67,7 @@ class Sweeper:
         self,
         blueprint: Blueprint,
         origins: np.ndarray,
-        full: bool,
+        products: Products,
         dtype: np.dtype[Any],
         thorough: bool = False,
     ) -> Moments:
@@ -76,53 +78,57 @@ class Sweeper:
         backend, (k, d) = self.rows.backend, origins.shape
         rounded = np.zeros(padded_shape(k, d), dtype)
         rounded[:k, :d] = origins
-        grid = self._grid(blueprint, origins, dtype, 0.0 if thorough else LEAST_PULL[dtype])
-        plan = MomentPlan(backend.to_device(rounded), full, self._weight_scale, grid)
-        packed = components(
-            backend, blueprint, dtype, (FULL_CUTOFF if thorough else FIT_CUTOFF)[dtype]
-        )
-        table, score = self.rows.reduce(shard_moments, add_moments, packed, plan)
-        sums = _from_limbs(backend.to_host(table), grid)
-        pulls = sums[:, plan.n_moments(d)].copy()
-        sums /= np.where(pulls > 0, pulls, np.inf)[:, None]
-        drifts, products = sums[:, :d], sums[:, d : plan.n_moments(d)]
-        if full:
-            spreads = products.take(_triangle_places(d), axis=1)
+        cutoff = (FULL_CUTOFF if thorough else FIT_CUTOFF)[dtype]
+        n_sums = (self.rows.n_rows // BLOCK + 1) * (k if products == Products.POOLED else 1)
+        extent = self._extent(blueprint, origins, 0.0 if thorough else LEAST_PULL[dtype])
+        grid = SumGrid.covering(n_sums, extent, dtype, None)
+        plan = MomentPlan(backend.to_device(rounded), products, self._weight_scale, grid)
+        packed = components(backend, blueprint, dtype, cutoff)
+        *tables, score = self.rows.reduce(_shard_moments, _add_each, packed, plan)
+        firsts, seconds = (_from_limbs(backend.to_host(table), grid) for table in tables)
+        pulls = firsts[:, d]
+        divisors = np.where(pulls > 0, pulls, np.inf)[:, None]
+        drifts = firsts[:, :d] / divisors
+        if products == Products.SQUARES:
+            spreads = seconds[:, :d] / divisors - drifts * drifts
+        elif products == Products.PAIRS:
+            spreads = (seconds / divisors).take(_triangle_places(d), axis=1)
             spreads -= drifts[:, :, None] * drifts[:, None, :]
         else:
-            spreads = products - drifts * drifts
+            spreads = (seconds / pulls.sum()).take(_triangle_places(d), axis=1)
+            weighed = drifts * np.sqrt(pulls / pulls.sum())[:, None]
+            with one_blas_thread():
+                spreads -= weighed.T @ weighed
         means = np.where(pulls[:, None] > 0, rounded[:k, :d] + drifts, origins)
         score += Fraction(blueprint.score_shift) * self.total_weight
         return Moments(pulls, means, drifts, spreads, score)
 
-    def _grid(
-        self, blueprint: Blueprint, origins: np.ndarray, dtype: np.dtype[Any], least_pull: float
-    ) -> SumGrid:
+    def _extent(self, blueprint: Blueprint, origins: np.ndarray, least_pull: float) -> Magnitudes:
         """From the faintest pull on the smallest value, up to a whole block at the largest."""
         smallest, largest = self.rows.magnitudes
         reach = max(1.0, largest + float(np.abs(origins).max()))
         faintest = least_pull * self._lightest * min(1.0, smallest) * min(1.0, smallest)
         if blueprint.rule == Rule.FUZZY:  # a row's pulls may all be as low as k^-m
             faintest = math.ldexp(faintest, -int(blueprint.fuzziness * len(origins).bit_length()))
-        sums = Magnitudes(max(faintest, math.ulp(0)), 4 * BLOCK * reach * reach)
-        return SumGrid.covering(self.rows.n_rows // BLOCK + 1, sums, dtype, None)
+        return Magnitudes(max(faintest, math.ulp(0)), 4 * BLOCK * reach * reach)
 
 
-def shard_moments(shard: Shard, packed: Components, plan: MomentPlan) -> tuple[Array, Fraction]:
+def table_bytes(k: int, d: int, products: Products) -> int:
+    """About the size of what a shard returns: five limbs serve ordinary data."""
+    return 8 * 5 * (k * d + (k * d, k * d * d // 2, d * d // 2)[products])
+
+
+def _shard_moments(shard: Shard, packed: Components, plan: MomentPlan) -> tuple[Any, ...]:
+    """The two `MomentTables`, and the weighted sum of the scores."""
     if shard.first_row % BLOCK:
         raise ValueError(f"a shard starts at row {shard.first_row}, inside a block of {BLOCK}")
     points = dataclasses.replace(shard.points, dtype=packed.vectors.dtype)
-    table, scores = shard.backend.soft_moments(points, shard.weights, packed, plan)
-    return table, shard.backend.exact_total(scores, shard.weights)
+    tables, scores = shard.backend.soft_moments(points, shard.weights, packed, plan)
+    return *tables, shard.backend.exact_total(scores, shard.weights)
 
 
-def add_moments(a: tuple[Array, Fraction], b: tuple[Array, Fraction]) -> tuple[Array, Fraction]:
-    return a[0] + b[0], a[1] + b[1]
-
-
-def table_bytes(n_components: int, n_features: int, full: bool) -> int:
-    """About the size of what a shard returns: five limbs serve ordinary data."""
-    return 8 * 5 * n_components * (n_features + 8) * (n_features // 2 + 2 if full else 2)
+def _add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(operator.add, a, b))
 
 
 def _weight_range(shard: Shard) -> Magnitudes:

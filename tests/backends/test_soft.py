@@ -8,7 +8,7 @@ from gpuclust.backends.cpu import threads
 from gpuclust.backends.cpu.soft import sweep
 from gpuclust.backends.cuda import soft
 from gpuclust.backends.records import Points
-from gpuclust.backends.soft import BLOCK, Form, Rule
+from gpuclust.backends.soft import BLOCK, Form, Products, Rule
 from gpuclust.mixture import cmeans, gaussians
 from gpuclust.mixture.blueprint import FULL_CUTOFF, Blueprint, components
 from gpuclust.mixture.sweep import Sweeper
@@ -58,9 +58,9 @@ def soft_labels(backend, X, blueprint):
     return [backend.to_host(field) for field in found]
 
 
-def moments(backend, X, weights, blueprint, full, cuts=()):
+def moments(backend, X, weights, blueprint, products, cuts=()):
     rows = ArrayRows(backend, Points.of(backend.to_device(X)), weights=weights, cuts=cuts)
-    return Sweeper(rows).moments(blueprint, blueprint.centres, full, X.dtype)
+    return Sweeper(rows).moments(blueprint, blueprint.centres, products, X.dtype)
 
 
 def row_weights(n):
@@ -86,11 +86,11 @@ def test_the_pass_follows_the_textbook(cpu, rule, n, d, k, dtype):
     assert_same_bits(confidences, memberships.max(axis=1))
     weights = row_weights(n)
     totals, means, spreads = oracles.weighted_moments(X, pulls * weights[:, None])
-    for full in True, False:
-        found = moments(cpu, X, weights, blueprint, full)
+    pooled = np.average(spreads, axis=0, weights=totals)[None]
+    for products, want in zip(Products, [spreads.diagonal(0, 1, 2), spreads, pooled], strict=True):
+        found = moments(cpu, X, weights, blueprint, products)
         assert_allclose(found.pulls, totals, **close)
         assert_allclose(found.means, means, **close)
-        want = spreads if full else spreads.diagonal(0, 1, 2)
         assert_allclose(found.spreads / 100, want / 100, **close)
         assert_allclose(float(found.score), weights @ scores, **close)
 
@@ -103,21 +103,24 @@ def test_the_gpu_gives_the_bits_of_the_cpu(cpu, gpu, rule, n, d, k, dtype, monke
     found = (soft_labels(backend, X, blueprint) for backend in (gpu, cpu))
     for got, want in zip(*found, strict=True):
         assert_same_bits(got, want)
-    for full, weights in (True, None), (False, row_weights(n)):
-        assert_same_moments(*(moments(each, X, weights, blueprint, full) for each in (gpu, cpu)))
+    for products in Products:
+        weights = None if (products + k) % 2 else row_weights(n)
+        assert_same_moments(
+            *(moments(each, X, weights, blueprint, products) for each in (gpu, cpu))
+        )
 
 
-@pytest.mark.parametrize("full", [True, False])
-def test_threads_batches_and_cuts_do_not_show(cpu, full, monkeypatch):
+@pytest.mark.parametrize("products", Products)
+@pytest.mark.parametrize("private_bytes", [0, 2**22])
+def test_threads_and_cuts_do_not_show(cpu, products, private_bytes, monkeypatch):
     X, blueprint, *_ = problem("full", 9 * BLOCK + 77, 6, 5, DTYPES[0])
     weights = row_weights(len(X))
-    want = moments(cpu, X, weights, blueprint, full)
+    want = moments(cpu, X, weights, blueprint, products)
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setattr(threads, "WORTH_A_THREAD", 100)
-    monkeypatch.setattr(sweep, "BATCH_BYTES", 1)
-    monkeypatch.setattr(sweep, "STRIPE_BYTES", 1)
+    monkeypatch.setattr(sweep, "PRIVATE_TABLE_BYTES", private_bytes)
     cuts = BLOCK_ROWS, 7 * BLOCK_ROWS, 9 * BLOCK_ROWS
-    assert_same_moments(moments(cpu, X, weights, blueprint, full, cuts), want)
+    assert_same_moments(moments(cpu, X, weights, blueprint, products, cuts), want)
 
 
 def test_a_shard_cut_inside_a_block_is_refused(cpu):

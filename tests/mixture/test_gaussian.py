@@ -1,6 +1,7 @@
 """`GaussianMixture`, against scikit-learn in float64 and against textbook formulas."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -304,3 +305,15 @@ def test_a_nan_is_refused_by_its_place():
 def test_a_model_too_large_for_memory_is_refused_at_once():
     with pytest.raises(MemoryError, match="covariance_type='diag'"):
         GaussianMixture(2).fit(np.zeros((2, 1_000_000), np.float32))
+
+
+def test_a_tied_fit_holds_no_matrix_for_each_component():
+    k, d = 200, 100
+    rows = np.random.default_rng(0).standard_normal((2 * k, d))
+    model = GaussianMixture(k, covariance_type="tied", means_init=rows[:k], max_iter=1).fit(rows)
+    tracemalloc.start()
+    try:
+        model.fit(rows)
+        assert tracemalloc.get_traced_memory()[1] < 8 * k * d * d / 2
+    finally:
+        tracemalloc.stop()

@@ -18,6 +18,8 @@ from gpuclust.backends.soft import (
     Components,
     Form,
     MomentPlan,
+    MomentTables,
+    Products,
     SoftLabels,
 )
 
@@ -35,6 +37,7 @@ class Batch(NamedTuple):
     by_row: Array | None
     table: Array
     masks: Array | None
+    multipliers: Array | None
     count_: int
     step: int
     n_features: int
@@ -58,19 +61,21 @@ def soft_labels(gpu: Gpu, points: Points, components: Components, memberships: b
 
 def soft_moments(
     gpu: Gpu, points: Points, weights: Array | None, components: Components, plan: MomentPlan
-) -> tuple[Array, Array]:
+) -> tuple[MomentTables, Array]:
     k, d = len(components.constants), points.n_features
-    table = gpu.xp.zeros(plan.grid.shape(k, plan.n_moments(d)), np.int64)
-    scores, sums = gpu.xp.empty(len(points), points.dtype), Sums.over(table, None, plan.grid)
-    quads = math.ceil(d / QUAD)
-    name, tiles = ("full_moments", quads * (quads + 1) // 2) if plan.full else ("moments", quads)
+    tables, scores = plan.empty_tables(gpu.xp, k, d), gpu.xp.empty(len(points), points.dtype)
+    sums = [Sums.over(table, None, plan.grid) for table in tables]
+    name, tiles = "square_moments", math.ceil(d / QUAD)
+    if plan.products != Products.SQUARES:
+        name, tiles = "pair_moments", tiles * (tiles + 1) // 2
     for rows, batch in _costed_batches(gpu, points, components, True):
         out = SoftLabels(None, scores[rows], None, None)
         part = None if weights is None else weights[rows]
         _find_shares(gpu, batch, components, part, plan.weight_scale, out)
         blocks = math.ceil(math.ceil(batch.count_ / BLOCK) * k * tiles / THREADS)
-        gpu.launch(SOFT.variant(scores.itemsize), name, blocks, batch, plan.origins, sums)
-    return table, scores
+        arguments = batch, plan.origins, *sums, len(tables.products)
+        gpu.launch(SOFT.variant(scores.itemsize), name, blocks, *arguments)
+    return tables, scores
 
 
 def _costed_batches(
@@ -91,6 +96,7 @@ def _costed_batches(
         gpu.xp.empty((step, padded), dtype) if summing else None,
         gpu.xp.empty((k, step), dtype),
         gpu.xp.empty((k, step // 32), np.uint32) if summing else None,
+        gpu.xp.empty(step, dtype) if summing else None,
         *(0, step, d, k, components.vectors.shape[2]),
     )
     columns = gpu.xp.empty((padded, step), dtype) if whitened else batch.by_feature
@@ -106,7 +112,7 @@ def _costed_batches(
         squares = math.ceil(batch.count_ / WARP_ROWS) * math.ceil(padded / SIDE)
         gpu.launch(variant, "stage_rows", squares, batch, points[rows])
         if components.form == Form.TRIANGULAR:
-            launch_warps("triangular_squares", k, vectors, factors)
+            launch_warps("triangular_squares", k, vectors, factors, len(factors))
         else:
             if whitened:
                 launch_warps("whiten", padded // COLUMNS, vectors[-1], factors, columns)

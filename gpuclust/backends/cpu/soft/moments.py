@@ -1,10 +1,11 @@
 """Adding a stretch of rows to the moments of their block, with a feature in each lane.
 
 Every sum runs in row order, so only the rows that pull on a component need be visited. While a
-block is open, a component's sums are lines of `width` elements: the pulls in every lane, the first
+block is open, a component's sums are lines of `width` elements: the sum of pulls, the first
 moments, and then the products: one line of squares, or one line for each feature.
 
-Rows are not padded. Lanes past the last feature hold the next row's values, and are never read out.
+Rows are not padded. Lanes past the last feature hold the next row's values, and are never read out;
+nor are the products above the diagonal, or past the last feature.
 """
 
 from typing import Any
@@ -17,6 +18,7 @@ from gpuclust.jit import helper
 
 PULLS, FIRST, SECOND = range(3)  #: the lines of a component's sums
 BAND = 8 if simd.AVX512 else 4  #: lines of products held in registers at once
+DEPTH = 256  #: rows multiplied at once: enough to pay for loading the sums
 
 _DIAGONAL_BYTES = simd.LINE if simd.AVX512 else 32  # eight vectors of sums must fit in registers
 _load, _lanes = simd._loader(_DIAGONAL_BYTES), simd._counter(_DIAGONAL_BYTES)
@@ -53,7 +55,7 @@ def _add_row(values: Any, t: Any, pull: float) -> Any:
 
 
 @helper
-def add_diagonal(
+def add_squares(
     x: Any,
     d: int,
     listed: Any,
@@ -132,7 +134,7 @@ def staging_step(like: Any, d: int) -> int:
 
 
 @helper
-def add_full(
+def add_pairs(
     x: Any,
     d: int,
     listed: Any,
@@ -143,7 +145,7 @@ def add_full(
     width: int,
     staged: Any,
 ) -> None:
-    """One component: stage t and u for the listed rows, then multiply them as matrices."""
+    """One component and up to `DEPTH` rows: stage t and u, then multiply them as matrices."""
     lanes, step = simd.line_lanes(x), staging_step(x, d)
     t, u = staged, simd.advance(staged, count * step)
     total = before = sums[PULLS]
@@ -168,15 +170,13 @@ def add_full(
 
 
 @helper
-def close_block(sums: Any, size: int, width: int, d: int, full: bool, out: Any) -> None:
-    """Move one component's sums to `out`, in the order of the table's columns."""
-    at = 0
-    for line in range(FIRST, SECOND + (d if full else 1)):
-        length = line - SECOND + 1 if full and line >= SECOND else d
-        for f in range(0, length, simd.line_lanes(sums)):  # each line overwrites the last's excess
-            simd.store(out, at + f, simd.load_line(sums, line * width + f))
+def take_lines(lines: Any, count: int, width: int, d: int, out: Any) -> None:
+    """Move one whole line, or a lower triangle of d lines, to `out`, and follow it with zeros."""
+    at, zero = 0, simd.fill(simd.load_line(lines, 0), 0)
+    for line in range(count):
+        length = d - count + line + 1
+        for f in range(0, length, simd.line_lanes(lines)):  # a line overwrites the last's excess
+            simd.store(out, at + f, simd.load_line(lines, line * width + f))
+            simd.store(lines, line * width + f, zero)
         at += length
-    simd.store(out, at, simd.fill(simd.load_line(sums, 0), 0))
-    out[at] = sums[PULLS]
-    for f in range(size):
-        sums[f] = 0
+    simd.store(out, at, zero)

@@ -1,0 +1,115 @@
+"""A thread's sums over one block of rows, and their rounding into the integer tables."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import types
+from numba.extending import intrinsic
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.soft import moments
+from gpuclust.backends.cpu.soft.moments import BAND, DEPTH, FIRST, PULLS, SECOND
+from gpuclust.backends.cpu.sums import _deposit, _rounders
+from gpuclust.backends.cpu.threads import round_up, scratch
+from gpuclust.backends.records import SumGrid
+from gpuclust.backends.soft import BLOCK, PAD_COMPONENTS, MomentPlan, MomentTables, Products
+from gpuclust.jit import helper
+
+
+class Sums(NamedTuple):
+    pairs: bool  #: or only squares
+    origins: np.ndarray
+    listed: np.ndarray  #: the rows that pull
+    staged: np.ndarray
+    running: np.ndarray  #: the open sums: one component's if `pairs`, or else all of them
+    closed: np.ndarray  #: some of those, in the order of a table's columns
+    rounders: np.ndarray
+    firsts: np.ndarray
+    products: np.ndarray
+    locks: np.ndarray  #: one for each component, since threads may share large tables
+
+
+def open_sums(plan: MomentPlan, d: int, tables: MomentTables, locks: np.ndarray) -> Sums:
+    (height, width), pairs = plan.origins.shape, plan.products != Products.SQUARES
+    sizes = (
+        2 * DEPTH * (width + 16) * pairs,
+        (SECOND + round_up(d, BAND)) * width if pairs else height * (SECOND + 1) * width,
+        tables.products.shape[2] + 32,
+    )
+    staged, running, closed = carve(sizes, plan.origins.dtype)
+    listed, rounders = np.empty(BLOCK + 16, np.int64), _rounders(plan.grid)
+    return Sums(pairs, plan.origins, listed, staged, running, closed, rounders, *tables, locks)
+
+
+@functools.cache
+def no_sums(dtype: np.dtype[Any]) -> Sums:
+    """For no component, so that one compiled kernel serves with and without moments."""
+    plan = MomentPlan(np.empty((0, 0), dtype), Products.SQUARES, 1.0, SumGrid(0, 1, 1))
+    return open_sums(plan, 1, plan.empty_tables(np, 0, 1), np.empty(0, np.int64))
+
+
+def carve(sizes: tuple[int, ...], dtype: np.dtype[Any]) -> list[np.ndarray]:
+    """Zeroed vectors that start on cache lines, from one allocation."""
+    whole, parts = scratch(sum(sizes) + 16 * len(sizes), dtype), []
+    for size in sizes:
+        parts.append(whole[:size])
+        whole = whole[round_up(size, 16) :]
+    return parts
+
+
+@helper
+def add_stretch(
+    sums: Any, x: Any, count: int, d: int, table: Any, step: int, ends_block: bool
+) -> None:
+    """Add `count` rows, whose pulls on component j start at ``table[j * step]``."""
+    k, width, listed = len(sums.locks), sums.origins.shape[1], simd.pointer(sums.listed)
+    together, size = (1, 0) if sums.pairs else (PAD_COMPONENTS, (SECOND + 1) * width)
+    for j in range(0, k, together):
+        pulls = simd.advance(table, j * step)
+        origin = simd.advance(simd.pointer(sums.origins), j * width)
+        running = simd.advance(simd.pointer(sums.running), j * size)
+        found = moments.list_pulling(pulls, step, together, count, listed)
+        if sums.pairs:
+            for at in range(0, found, DEPTH):
+                rows, depth = simd.advance(listed, at), min(DEPTH, found - at)
+                staged = simd.pointer(sums.staged)
+                moments.add_pairs(x, d, rows, depth, pulls, origin, running, width, staged)
+        elif found:
+            moments.add_squares(x, d, listed, found, pulls, step, origin, running, width)
+        for i in range(min(together, k - j) if ends_block else 0):
+            _close(sums, simd.advance(running, i * size), j + i, d)
+
+
+@intrinsic
+def _exchange(_: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("xchg", values[0], values[1], "acq_rel")
+
+    return types.int64(address, types.int64), emit
+
+
+@helper
+def _close(sums: Any, running: Any, j: int, d: int) -> None:
+    """Move component j's sums to the tables."""
+    if running[PULLS] == 0:
+        return
+    width, closed = sums.origins.shape[1], simd.pointer(sums.closed)
+    lock = simd.advance(simd.pointer(sums.locks), j)
+    while _exchange(lock, 1):
+        continue
+    moments.take_lines(simd.advance(running, FIRST * width), 1, width, d, closed)
+    closed[d], running[PULLS] = running[PULLS], 0
+    _round_into(sums.firsts, j, closed, sums.rounders)
+    n_lines = d if sums.pairs else 1
+    moments.take_lines(simd.advance(running, SECOND * width), n_lines, width, d, closed)
+    _round_into(sums.products, j % len(sums.products), closed, sums.rounders)
+    _exchange(lock, 0)
+
+
+@helper
+def _round_into(array: Any, segment: int, values: Any, rounders: Any) -> None:
+    (_, limbs, columns), table = array.shape, simd.pointer(array)
+    for f in range(0, columns, 8):
+        wide = simd.convert(simd.load_like(values, f, simd.load_line(table, 0)), np.float64)
+        _deposit(wide, rounders, table, columns, segment * limbs * columns + f, -1)
