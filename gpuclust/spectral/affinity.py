@@ -1,8 +1,9 @@
 """From each kind of input to a symmetric affinity, with its row sums and its pieces."""
 
+import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,17 +22,24 @@ RBF_MOST_ROWS = 100_000
 HEAVIEST_LOOP = 4.0
 
 
-class Affinity(NamedTuple):
-    graph: Graph  #: the affinity if it is sparse; or else a sample that has the same pieces
+@dataclasses.dataclass
+class Affinity:
+    _graph: Graph  #: the affinity if it is sparse; or else a sample that has the same pieces
     slabs: Slabs | None  #: the affinity if it is dense
     degrees: np.ndarray  #: row sums without the diagonal
     loops: np.ndarray  #: the diagonal
     n_pieces: int
     pieces: Array  #: int32, numbered by their first rows
 
-    def with_capped_loops(self) -> "Affinity":
+    def take_graph(self) -> Graph:
+        """Once only, so that its memory is free again before the eigensolver needs it."""
+        graph = self._graph
+        del self._graph
+        return graph
+
+    def cap_loops(self) -> None:
         """A row that is far more like itself than like all others would be a cluster of its own."""
-        return self._replace(loops=np.minimum(self.loops, HEAVIEST_LOOP * self.degrees))
+        self.loops = np.minimum(self.loops, HEAVIEST_LOOP * self.degrees)
 
 
 def as_square(A: Any, name: str) -> Any:
@@ -147,10 +155,15 @@ def sparse_affinity(backend: Backend, graph: Graph) -> Affinity:
     return Affinity(graph, None, *row_sums(backend, graph), *graphs.components(backend, graph))
 
 
+def host_arrays(backend: Backend, graph: Graph) -> list[np.ndarray]:
+    """Writable, since Numba would compile its kernels again for read-only ones."""
+    return [np.require(backend.to_host(part), requirements="W") for part in graph[:3]]
+
+
 def row_sums(backend: Backend, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
     """On the host: each row's sum without the diagonal, and the diagonal."""
     sums = np.zeros(graph.n_rows), np.zeros(graph.n_rows)
-    _row_sums(*(np.require(backend.to_host(part), requirements="W") for part in graph[:3]), *sums)
+    _row_sums(*host_arrays(backend, graph), *sums)
     return sums
 
 

@@ -9,10 +9,10 @@ from scipy import linalg, sparse
 from threadpoolctl import ThreadpoolController
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Array, Graph
+from gpuclust.backends.records import Array
 from gpuclust.progress import silent
 from gpuclust.rows.inputs import require_memory
-from gpuclust.spectral.affinity import Affinity
+from gpuclust.spectral.affinity import Affinity, host_arrays
 from gpuclust.spectral.chebyshev import chebyshev
 from gpuclust.spectral.lobpcg import Solution, block_width, lobpcg
 from gpuclust.spectral.multigrid import Multigrid
@@ -67,29 +67,19 @@ def smallest_eigenpairs(
 ) -> Eigenpairs:
     """First a null vector for each piece, larger pieces first; then the rest."""
     xp, mass = backend.xp, _masses(affinity.degrees + affinity.loops, kind)
-    n_null = min(affinity.n_pieces, count)
-    n_blocks = 1 if count == n_null else 7
-    what = f"finding {count:,} eigenvectors of {len(mass):,} rows"
-    require_memory(backend, 8 * len(mass) * count * n_blocks, what, "ask for fewer")
-    vectors = xp.zeros((len(mass), count), np.float64)
-    rows, columns, entries = _null_vectors(backend.to_host(affinity.pieces), mass, n_null)
-    vectors[backend.to_device(rows), backend.to_device(columns)] = backend.to_device(entries)
+    n, n_null = len(mass), min(affinity.n_pieces, count)
+    n_bytes = 8 * n * (count + n_null + (5 * block_width(count - n_null) if count > n_null else 0))
+    require_memory(
+        backend, n_bytes, f"finding {count:,} eigenvectors of {n:,} rows", "ask for fewer"
+    )
+    vectors = _null_vectors(backend, backend.to_host(affinity.pieces), mass, n_null)
     values, residuals, determined = np.zeros(count), np.zeros(count), True
     if count > n_null:
         with one_blas_thread():
-            operator, order, matrix = _operator(backend, affinity, mass)
-            places = backend.to_device(order)
-            null = xp.ascontiguousarray(vectors[:, :n_null][places])
-            if len(mass) <= max(DIRECT_ROWS, n_null + 5 * block_width(count - n_null)):
-                found = _solve_directly(operator, null, count - n_null)
-            else:
-                precondition = _Preconditioner(operator, *matrix, count - n_null)
-                found = lobpcg(
-                    operator, precondition, null, count - n_null, tolerance, seed, progress
-                )
-                del precondition
-        found = _settle_light_rows(operator, found, mass[order] < LIGHT * mass.mean())
-        vectors[places, n_null:] = _with_positive_peaks(xp, found.vectors[:, : count - n_null])
+            found = _solve(
+                backend, affinity, mass, vectors, count - n_null, tolerance, seed, progress
+            )
+        vectors = xp.concatenate([vectors, _with_positive_peaks(xp, found.vectors)], axis=1)
         unit = mass[0] if kind == "unnormalized" else 1
         values[n_null:] = np.maximum.accumulate(np.maximum(found.values - SHIFT, 0)) * unit
         residuals[n_null:], determined = found.residuals * unit, found.following > 2 * SHIFT
@@ -106,29 +96,48 @@ def _masses(sums: np.ndarray, kind: str) -> np.ndarray:
     return np.where(sums > 0, sums, min(largest, 1.0))
 
 
-def _null_vectors(pieces: np.ndarray, mass: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
-    """The rows, columns and values of the entries of the `count` largest pieces' unit vectors."""
-    ranks = np.argsort(np.argsort(-np.bincount(pieces), kind="stable"))[pieces]
-    rows = np.flatnonzero(ranks < count)
-    columns, mass = ranks[rows], mass[rows]
+def _null_vectors(backend: Backend, pieces: np.ndarray, mass: np.ndarray, count: int) -> Array:
+    """The unit vectors of the `count` largest pieces."""
+    sizes = np.bincount(pieces)
     # Rounding in a long sum is corrected by a second one, of the remainders.
-    rough = np.bincount(columns, mass) / np.bincount(columns)
-    volumes = rough * np.bincount(columns) + np.bincount(columns, mass - rough[columns])
-    return rows, columns, np.sqrt(mass) / np.sqrt(volumes)[columns]
+    rough = np.bincount(pieces, mass) / sizes
+    volumes = rough * sizes + np.bincount(pieces, mass - rough[pieces])
+    entries = np.sqrt(mass) / np.sqrt(volumes)[pieces]
+    largest = np.argsort(-sizes, kind="stable")[:count]
+    inside = backend.to_device(pieces[:, None]) == backend.to_device(largest)
+    return inside * backend.to_device(entries[:, None])
 
 
-def _operator(
-    backend: Backend, affinity: Affinity, mass: np.ndarray
-) -> tuple[Operator, np.ndarray, tuple[sparse.csr_array, np.ndarray]]:
-    """The operator and its rows' nodes; and for multigrid, a sparse matrix and its null vector."""
-    graph = Graph(*map(backend.to_host, affinity.graph[:3]), len(mass))
+def _solve(
+    backend: Backend,
+    affinity: Affinity,
+    mass: np.ndarray,
+    null: Array,
+    count: int,
+    tolerance: float,
+    seed: int,
+    progress: Callable[[str, float, float], None],
+) -> Solution:
+    """The `count` smallest eigenpairs beside `null`, without spare columns."""
+    graph = host_arrays(backend, affinity.take_graph())
     matrix, order = scaled_laplacian(graph, mass, reorder=affinity.slabs is None)
+    del graph
     operator: Operator
     if affinity.slabs is None:
         operator = SparseOperator(backend, matrix)
     else:
         operator = DenseOperator(backend, affinity.slabs, affinity.degrees, mass)
-    return operator, order, (matrix, np.sqrt(mass / mass.max())[order])
+    places, mass = backend.to_device(order), mass[order]
+    null = null[places]
+    if len(mass) <= max(DIRECT_ROWS, null.shape[1] + 5 * block_width(count)):
+        found = _solve_directly(operator, null, count)
+    else:
+        precondition = _Preconditioner(operator, matrix, np.sqrt(mass / mass.max()), count)
+        found = lobpcg(operator, precondition, null, count, tolerance, seed, progress)
+    found = _settle_light_rows(operator, found, mass < LIGHT * mass.mean())
+    vectors = backend.xp.empty((len(mass), count), np.float64)
+    vectors[places] = found.vectors[:, :count]
+    return found._replace(vectors=vectors)
 
 
 class _Preconditioner:

@@ -85,18 +85,18 @@ def upload(backend: Backend, matrix: sparse.csr_array) -> Graph:
 
 
 def scaled_laplacian(
-    graph: Graph, mass: np.ndarray, reorder: bool
+    graph: list[np.ndarray], mass: np.ndarray, reorder: bool
 ) -> tuple[sparse.csr_array, np.ndarray]:
-    """The operator of a symmetric graph on the host, and the node that each of its rows stands for.
+    """The operator of a symmetric graph's `host_arrays`, and the node that each of its rows stands for.
 
     `reorder` puts rows in breadth-first order, so that a row's neighbours are in the cache.
     """
-    n, room = len(mass), len(graph.indices) + len(mass)
+    n, room = len(mass), len(graph[1]) + len(mass)
     indptr, indices, values = np.zeros(n + 1, np.int64), np.empty(room, np.int32), np.empty(room)
     order = np.arange(n, dtype=np.int32)
     places = np.full(n, -1, np.int32) if reorder else order
     _breadth_first(
-        *graph[:3], mass, 0 if reorder else n, order, places, indptr, indices, values, np.empty(n)
+        *graph, mass, 0 if reorder else n, order, places, indptr, indices, values, np.empty(n)
     )
     return as_csr(indptr, indices, values, n), order
 

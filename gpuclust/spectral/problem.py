@@ -51,10 +51,11 @@ class Problem:
             if self.gamma is None:
                 self.gamma = affinities.automatic_gamma(self.geometry)
             self.affinity = affinities.gaussian_affinity(self.geometry, self.gamma)
+        self.affinity.cap_loops()
 
     def solve(self, count: int, seed: int) -> Eigenpairs:
         how = self.settings.laplacian, count, self.settings.tolerance, seed, self.progress
-        return smallest_eigenpairs(self.backend, self.affinity.with_capped_loops(), *how)
+        return smallest_eigenpairs(self.backend, self.affinity, *how)
 
     def labels(self, found: Eigenpairs, k: int, n_vectors: int, seed: int) -> Array:
         backend, settings = self.backend, self.settings

@@ -19,8 +19,7 @@ from gpuclust.backends.records import Graph
 from gpuclust.jit import helper, kernel
 
 WIDEST = 16 if simd.AVX512 else 8  # lanes that leave registers for four running sums
-GRAM_ROWS = 32  # of every block stay in the first-level cache while their columns are paired
-LOOKAHEAD = 24  # entries between asking for a row of the block and using it
+BATCH = 32  # rows that stay in the first-level cache while their columns take turns
 
 _ABSENT = np.empty((0, 0))
 
@@ -34,7 +33,7 @@ def _zeros(lanes: int) -> Any:
     return zeros
 
 
-_widest, _eight, _four = _zeros(WIDEST), _zeros(8), _zeros(4)
+_widest, _sixteen, _eight, _four = map(_zeros, (WIDEST, 16, 8, 4))
 
 
 def _padded(blocks: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, ...]:
@@ -71,48 +70,50 @@ def _sparse_product(
     factors: Any,
     out: Any,
 ) -> None:
-    matrix = simd.pointer(indptr), simd.pointer(indices), simd.pointer(weights), len(indices) - 1
+    matrix = simd.pointer(indptr), simd.pointer(indices), simd.pointer(weights)
     dense = simd.pointer(block), simd.pointer(base), simd.pointer(factors), simd.pointer(out)
     width, has_base = block.shape[1], len(base) > 0
-    for first in range(start, stop, GRAM_ROWS):
-        last, column = min(first + GRAM_ROWS, stop), 0
-        while column + WIDEST <= width:
-            column += _sparse_rows(_widest(), first, last, column, width, matrix, dense, has_base)
-        if column + 8 <= width:
-            column += _sparse_rows(_eight(), first, last, column, width, matrix, dense, has_base)
-        if column < width:
-            _sparse_rows(_four(), first, last, column, width, matrix, dense, has_base)
-
-
-@intrinsic
-def _lanes(_: Any, vector: Any) -> Any:
-    return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
+    for first in range(start, stop, BATCH):
+        rows, column = (first, min(first + BATCH, stop)), 0
+        while column + 16 <= width:
+            _sparse_rows(_sixteen(), False, rows, column, width, matrix, dense, has_base)
+            column += 16
+        if width - column == 12:
+            _sparse_rows(_eight(), True, rows, column, width, matrix, dense, has_base)
+        elif width - column == 8:
+            _sparse_rows(_eight(), False, rows, column, width, matrix, dense, has_base)
+        elif width - column == 4:
+            _sparse_rows(_four(), False, rows, column, width, matrix, dense, has_base)
 
 
 @helper
 def _sparse_rows(
     zero: Any,
-    first: int,
-    last: int,
+    has_tail: bool,
+    rows: Any,
     column: int,
     width: int,
     matrix: Any,
     dense: Any,
     has_base: bool,
-) -> int:
-    indptr, indices, weights, final = matrix
+) -> None:
+    """A tail is four more columns after eight, since LLVM lowers twelve lanes badly."""
+    indptr, indices, weights = matrix
     block, base, factors, out = dense
     block, scale = simd.advance(block, column), simd.load_like(factors, column, zero)
-    for row in range(first, last):
-        at = row * width + column
+    for row in range(rows[0], rows[1]):
+        at, tail = row * width + column, _four()
         total = simd.load_like(base, at, zero) * scale if has_base else zero
+        if has_tail and has_base:
+            tail = simd.load_like(base, at + 8, tail) * simd.load_like(factors, column + 8, tail)
         for entry in range(indptr[row], indptr[row + 1]):
-            simd.prefetch(block, indices[min(entry + LOOKAHEAD, final)] * width)
-            total = simd.fma(
-                simd.load_like(block, indices[entry] * width, zero), weights[entry], total
-            )
+            values, weight = simd.advance(block, indices[entry] * width), weights[entry]
+            total = simd.fma(simd.load_like(values, 0, zero), weight, total)
+            if has_tail:
+                tail = simd.fma(simd.load_like(values, 8, tail), weight, tail)
         simd.store(out, at, total)
-    return _lanes(zero)
+        if has_tail:
+            simd.store(out, at + 8, tail)
 
 
 def block_gram(lefts: Sequence[np.ndarray], right: np.ndarray) -> np.ndarray:
@@ -130,16 +131,18 @@ def _block_gram(start: int, stop: int, run: int, lefts: Any, right: Any, partial
     n, width = right.shape
     for part in range(start, stop):
         end = min(n, (part + 1) * run)
-        for first in range(part * run, end, GRAM_ROWS):
-            count, y = min(GRAM_ROWS, end - first), simd.advance(simd.pointer(right), first * width)
+        for first in range(part * run, end, BATCH):
+            count, y = min(BATCH, end - first), simd.advance(simd.pointer(right), first * width)
             out = simd.advance(simd.pointer(partial), part * partial.shape[1] * width)
             for left in lefts:
                 across, column = left.shape[1], 0
                 x = simd.advance(simd.pointer(left), first * across)
                 while column + WIDEST <= width:
-                    column += _gram_rows(_widest(), count, x, across, y, column, width, out)
+                    _gram_rows(_widest(), count, x, across, y, column, width, out)
+                    column += WIDEST
                 if column + 8 <= width:
-                    column += _gram_rows(_eight(), count, x, across, y, column, width, out)
+                    _gram_rows(_eight(), count, x, across, y, column, width, out)
+                    column += 8
                 if column < width:
                     _gram_rows(_four(), count, x, across, y, column, width, out)
                 out = simd.advance(out, across * width)
@@ -148,7 +151,7 @@ def _block_gram(start: int, stop: int, run: int, lefts: Any, right: Any, partial
 @helper
 def _gram_rows(
     zero: Any, count: int, x: Any, across: int, y: Any, column: int, width: int, out: Any
-) -> int:
+) -> None:
     y, out = simd.advance(y, column), simd.advance(out, column)
     for i in range(0, across, 4):
         i0, i1, i2, i3 = panel_offsets(i, across, 1)
@@ -156,14 +159,13 @@ def _gram_rows(
         s2, s3 = simd.load_like(out, i2 * width, zero), simd.load_like(out, i3 * width, zero)
         for row in range(count):
             values, own = simd.load_like(y, row * width, zero), simd.advance(x, row * across)
-            simd.prefetch(own, GRAM_ROWS * across + i)
+            simd.prefetch(own, BATCH * across + i)
             s0, s1 = simd.fma(values, own[i0], s0), simd.fma(values, own[i1], s1)
             s2, s3 = simd.fma(values, own[i2], s2), simd.fma(values, own[i3], s3)
         simd.store(out, i0 * width, s0)
         simd.store(out, i1 * width, s1)
         simd.store(out, i2 * width, s2)
         simd.store(out, i3 * width, s3)
-    return _lanes(zero)
 
 
 def block_update(
@@ -185,14 +187,16 @@ def _block_update(start: int, stop: int, blocks: Any, coefficients: Any, outs: A
         (simd.pointer(d), d.shape[1]),
     )
     step = coefficients.shape[1]
-    for first in range(start, stop, GRAM_ROWS):
-        rows, factors = (first, min(first + GRAM_ROWS, stop)), simd.pointer(coefficients)
+    for first in range(start, stop, BATCH):
+        rows, factors = (first, min(first + BATCH, stop)), simd.pointer(coefficients)
         for result in outs:
             out, width, column = simd.pointer(result), result.shape[1], 0
             while column + WIDEST <= width:
-                column += _update_rows(_widest(), rows, inputs, factors, step, column, width, out)
+                _update_rows(_widest(), rows, inputs, factors, step, column, width, out)
+                column += WIDEST
             if column + 8 <= width:
-                column += _update_rows(_eight(), rows, inputs, factors, step, column, width, out)
+                _update_rows(_eight(), rows, inputs, factors, step, column, width, out)
+                column += 8
             if column < width:
                 _update_rows(_four(), rows, inputs, factors, step, column, width, out)
             factors = simd.advance(factors, width)
@@ -201,7 +205,7 @@ def _block_update(start: int, stop: int, blocks: Any, coefficients: Any, outs: A
 @helper
 def _update_rows(
     zero: Any, rows: Any, inputs: Any, factors: Any, step: int, column: int, width: int, out: Any
-) -> int:
+) -> None:
     for row in range(rows[0], rows[1], 4):
         r0, r1, r2, r3 = panel_offsets(row, rows[1], 1)
         s0 = s1 = s2 = s3 = zero
@@ -211,7 +215,6 @@ def _update_rows(
             x2, x3 = simd.advance(x, r2 * across), simd.advance(x, r3 * across)
             for i in range(across):
                 values = simd.load_like(factors, at, zero)
-                simd.prefetch(x0, GRAM_ROWS * across + 4 * i)
                 s0, s1 = simd.fma(values, x0[i], s0), simd.fma(values, x1[i], s1)
                 s2, s3 = simd.fma(values, x2[i], s2), simd.fma(values, x3[i], s3)
                 at += step
@@ -219,7 +222,6 @@ def _update_rows(
         simd.store(out, r1 * width + column, s1)
         simd.store(out, r2 * width + column, s2)
         simd.store(out, r3 * width + column, s3)
-    return _lanes(zero)
 
 
 def sample_links(
