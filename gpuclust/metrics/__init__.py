@@ -19,6 +19,12 @@ from gpuclust.metrics.dispersion import (
     mean_squared_error,
 )
 from gpuclust.metrics.matching import Matching, match_labels
+from gpuclust.metrics.silhouette import (
+    silhouette_by_cluster,
+    silhouette_estimate,
+    silhouette_samples,
+    silhouette_score,
+)
 
 __all__ = [
     "Matching",
@@ -36,5 +42,9 @@ __all__ = [
     "normalized_mutual_info_score",
     "pair_confusion_matrix",
     "rand_score",
+    "silhouette_by_cluster",
+    "silhouette_estimate",
+    "silhouette_samples",
+    "silhouette_score",
     "v_measure_score",
 ]

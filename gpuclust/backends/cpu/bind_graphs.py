@@ -1,6 +1,6 @@
 """Binds one area's primitives to the back end."""
 
-from gpuclust.backends.cpu import edges, search
+from gpuclust.backends.cpu import edges, mean_distances, search
 
 
 class GraphsPrimitives:
@@ -8,3 +8,4 @@ class GraphsPrimitives:
     transposed = staticmethod(edges.transposed)
     merged = staticmethod(edges.merged)
     component_roots = staticmethod(edges.component_roots)
+    least_mean_distances = staticmethod(mean_distances.least_mean_distances)

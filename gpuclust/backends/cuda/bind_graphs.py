@@ -1,6 +1,6 @@
 """Binds one area's primitives to the back end."""
 
-from gpuclust.backends.cuda import edges, search
+from gpuclust.backends.cuda import edges, mean_distances, search
 
 
 class GraphsPrimitives:
@@ -8,3 +8,4 @@ class GraphsPrimitives:
     transposed = edges.transposed
     merged = edges.merged
     component_roots = edges.component_roots
+    least_mean_distances = mean_distances.least_mean_distances

@@ -1,0 +1,130 @@
+"""Mean distances from rows to clusters. The visiting rows are in lanes, so each adds its own sums.
+
+With few features the square roots are the limit, and with many, the defining kernel.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
+from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
+from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
+from gpuclust.backends.records import Finish, Metric, Norm, Points
+from gpuclust.backends.seam_graphs import RUN, SLOTS, Clusters, Visits
+from gpuclust.jit import helper, kernel
+
+BATCH = 512  # visiting rows that share one reading of the members
+MEMBER_BYTES = 64 * 1024  # of members read at once
+
+
+def least_mean_distances(
+    points: Points, metric: Metric, clusters: Clusters, visits: Visits
+) -> np.ndarray:
+    out, d = np.full(len(visits.rows), np.inf), points.n_features
+    lanes, row_bytes = simd.WIDE // points.dtype.itemsize, d * points.dtype.itemsize
+    batch = lanes * max(1, min(BATCH, 8 * MEMBER_BYTES // row_bytes) // lanes)
+    held = PANEL * max(4, min(RUN, MEMBER_BYTES // row_bytes) // PANEL)
+    skipped = np.empty(0, np.int32) if visits.skipped is None else visits.skipped
+    how = int(metric.norm), int(metric.finish), float(metric.parameter)
+    arguments = source_of(points), *how, *clusters, *visits[:3], skipped
+
+    def worker(chunks: Chunks) -> None:
+        sizes = batch * d, held * d, batch * SLOTS, PANEL * lanes
+        buffers = [scratch(size, points.dtype) for size in sizes]
+        for start, stop in chunks:
+            _least_means(start, stop, *arguments, *buffers, np.zeros(batch), out)
+
+    sizes = np.diff(clusters.starts[:: visits.span])
+    members = float(np.diff(visits.starts) @ sizes) / max(len(out), 1)
+    pair_cost = 0.3 + d * (30 if metric.norm == Norm.MINKOWSKI else 1) / 32
+    parallel(worker, len(out), members * pair_cost + d, multiple=min(batch, 256))
+    return out
+
+
+@helper
+def _add_members(
+    tile: Any, rows: Any, count: int, done: int, d: int, how: Any, panel: Any, slots: Any
+) -> None:
+    """Add the distances to `count` members to the slots, after `done` others of the same run."""
+    (norm, finish, p), lanes = how, simd.wide_lanes(tile)
+    for i in range(0, count, PANEL):
+        panel_norms(tile, rows, panel_offsets(i, count, d), d, norm, p, panel)
+        four = simd.fill(simd.load_wide(panel, 0), 0)
+        for j in range(min(PANEL, count - i)):
+            norms = simd.load_wide(panel, j * lanes)
+            four = four + (simd.sqrt(norms) if finish == Finish.ROOT else norms)
+        number = (done + i) // PANEL
+        at = (number & (SLOTS - 1)) * lanes
+        simd.store(slots, at, four if number < SLOTS else simd.load_wide(slots, at) + four)
+
+
+@helper
+def _add_run(slots: Any, count: int, totals: Any) -> None:
+    """Slots that a short run has not reached stand for zeros, which change no sum."""
+    lanes, used, half = simd.wide_lanes(slots), min(SLOTS, (count + PANEL - 1) // PANEL), SLOTS // 2
+    while half:
+        for at in range(0, (used - half) * lanes, lanes):
+            simd.store(
+                slots, at, simd.load_wide(slots, at) + simd.load_wide(slots, at + half * lanes)
+            )
+        used, half = min(used, half), half // 2
+    run = simd.convert(simd.load_wide(slots, 0), np.float64)
+    simd.store(totals, 0, simd.load_like(totals, 0, run) + run)
+
+
+@kernel
+def _least_means(
+    start: int,
+    stop: int,
+    source: Any,
+    norm: int,
+    finish: int,
+    p: float,
+    members: Any,
+    starts: Any,
+    visitors: Any,
+    group_starts: Any,
+    span: int,
+    skipped: Any,
+    tile_buffer: Any,
+    row_buffer: Any,
+    slot_buffer: Any,
+    panel_buffer: Any,
+    totals: Any,
+    out: Any,
+) -> None:
+    d, tiles, rows = source[N_FEATURES], simd.pointer(tile_buffer), simd.pointer(row_buffer)
+    slots, panel, sums = simd.pointer(slot_buffer), simd.pointer(panel_buffer), simd.pointer(totals)
+    lanes, held, how, group = simd.wide_lanes(tiles), len(row_buffer) // d, (norm, finish, p), 0
+    while start < stop:
+        while group_starts[group + 1] <= start:
+            group += 1
+        count = min(len(totals), stop - start, group_starts[group + 1] - start)
+        for at in range(0, count, lanes):
+            listed = simd.advance(simd.pointer(visitors), start + at)
+            read_listed(
+                source, listed, min(lanes, count - at), simd.advance(tiles, at * d), 1, lanes
+            )
+        for cluster in range(group * span, (group + 1) * span):
+            for i in range(len(totals)):
+                sums[i] = 0
+            for run in range(starts[cluster], starts[cluster + 1], RUN):
+                length = min(RUN, starts[cluster + 1] - run)
+                for done in range(0, length, held):
+                    size = min(held, length - done)
+                    listed = simd.advance(simd.pointer(members), run + done)
+                    read_listed(source, listed, size, rows, d, 1)
+                    for at in range(0, count, lanes):
+                        tile, own = simd.advance(tiles, at * d), simd.advance(slots, at * SLOTS)
+                        _add_members(tile, rows, size, done, d, how, panel, own)
+                for at in range(0, count, lanes):
+                    _add_run(simd.advance(slots, at * SLOTS), length, simd.advance(sums, at))
+            n_members = np.float64(starts[cluster + 1] - starts[cluster])
+            least, skips = simd.advance(simd.pointer(out), start), simd.pointer(skipped)
+            for i in range(count):
+                is_skipped = len(skipped) > 0 and skips[start + i] == cluster
+                mean = np.inf if is_skipped else sums[i] / n_members
+                least[i] = simd.minimum(least[i], mean)
+        start += count

@@ -1,0 +1,32 @@
+"""Mean distances from rows to clusters."""
+
+import numpy as np
+
+from gpuclust.backends.cuda.compiler import KernelFile
+from gpuclust.backends.cuda.distances import TILE
+from gpuclust.backends.cuda.launch import Gpu
+from gpuclust.backends.records import Array, Metric, Norm, Points
+from gpuclust.backends.seam_graphs import Clusters, Visits
+
+MEAN_DISTANCES = KernelFile("mean_distances", NORM=tuple(norm.name for norm in Norm))
+
+
+def least_mean_distances(
+    gpu: Gpu, points: Points, metric: Metric, clusters: Clusters, visits: Visits
+) -> Array:
+    xp, n, n_groups = gpu.xp, len(visits.rows), len(visits.starts) - 1
+    out = xp.empty(n, np.float64)
+    tile_ends = xp.cumsum((xp.diff(visits.starts) + (TILE - 1)) // TILE)
+    most_tiles = min(n, n // TILE + n_groups)  # spare blocks leave at once, which saves a sync
+    variant = MEAN_DISTANCES.variant(points.dtype.itemsize, metric.norm.name)
+    arguments = (
+        points,
+        metric.finish,
+        float(metric.parameter),
+        clusters,
+        visits,
+        tile_ends,
+        n_groups,
+    )
+    gpu.launch(variant, "least_mean_distances", most_tiles, *arguments, out)
+    return out

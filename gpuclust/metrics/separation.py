@@ -1,0 +1,168 @@
+"""Each row's mean distance to its own cluster and to the nearest other: a silhouette's two halves.
+
+There are four routes. A table is summed as it is. Squared distances have a closed form. Under a
+norm, small clusters are all measured, and large ones only where a bound cannot rule them out.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.bounds import FLOOR, margins
+from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
+from gpuclust.backends.seam_graphs import Clusters, Visits
+from gpuclust.graphs.distances import SQUARED
+from gpuclust.metrics.dispersion import cluster_means, scatter
+from gpuclust.metrics.labels import Encoded
+from gpuclust.rows.memory import ArrayRows
+
+TABLE_CELLS = 2**23  # rows times clusters, held at once
+MOST_ROWS = 2**16  # in a block: enough to fill a GPU, and few enough to show progress
+#: A bound costs about as much as this many terms of the distances that it may save.
+BOUND_TERMS = 2000
+
+
+class Separation(NamedTuple):
+    own: Array  #: float64; the row itself counts, at distance zero
+    other: Array
+
+
+class Route(Protocol):
+    block: int  #: rows to measure at once
+
+    def __call__(self, rows: Array) -> Separation:
+        """For int64 `rows` that are listed cluster by cluster."""
+
+
+def choose_route(backend: Backend, points: Points, metric: Metric | None, labels: Encoded) -> Route:
+    """Without a metric, `points` is a symmetric table."""
+    if metric is None:
+        return _FromTable(backend, points, labels)
+    if metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
+        return _ClosedForm(backend, points, labels)
+    n, k = len(points), len(labels.counts)
+    bounds_pay = k > 2 and n * (points.n_features + 8) > BOUND_TERMS * max(k, 32)
+    return (_Bounded if bounds_pay else _Measured)(backend, points, metric, labels)
+
+
+def _block(n_clusters: int, cells: int = TABLE_CELLS) -> int:
+    return min(MOST_ROWS, max(1, cells // n_clusters))
+
+
+def _split(backend: Backend, means: Array, codes: Array) -> Separation:
+    """From a table of clusters by rows, which is spoilt."""
+    cells = codes, backend.xp.arange(len(codes))
+    own = means[cells]
+    means[cells] = math.inf
+    return Separation(own, backend.xp.min(means, axis=0))
+
+
+def _widened(points: Points) -> Points:
+    return dataclasses.replace(points, dtype=FLOAT64)
+
+
+class _FromTable:
+    """A row's mean distances are the means, over each cluster's rows, of the row's column."""
+
+    def __init__(self, backend: Backend, table: Points, labels: Encoded) -> None:
+        self._backend, self._table, self._labels = backend, table, labels
+        self.block = _block(len(table), TABLE_CELLS // 8)
+
+    def __call__(self, rows: Array) -> Separation:
+        backend, (codes, _, counts) = self._backend, self._labels
+        columns = ArrayRows(backend, Points(self._table.data[rows].T, self._table.dtype))
+        return _split(backend, cluster_means(columns, codes, len(counts)), codes[rows])
+
+
+class _ClosedForm:
+    """The mean of |x - y|² over a cluster is |x - μ|² plus the mean of |y - μ|².
+
+    Cosine and correlation distances are half of that on unit rows, and a silhouette is a ratio.
+    """
+
+    def __init__(self, backend: Backend, points: Points, labels: Encoded) -> None:
+        self._backend, self._points, self._codes = backend, _widened(points), labels.codes
+        self._means, self._variances = _moments(ArrayRows(backend, self._points), labels)
+        self.block = _block(len(labels.counts), TABLE_CELLS // 8)
+
+    def __call__(self, rows: Array) -> Separation:
+        table = self._backend.distances(self._means, self._points[rows], SQUARED)
+        table += self._variances
+        return _split(self._backend, table, self._codes[rows])
+
+
+def _moments(rows: ArrayRows, labels: Encoded) -> tuple[Points, Array]:
+    """Each cluster's mean, and a column of their rows' mean squared distances from it."""
+    k = len(labels.counts)
+    means, squares, _ = scatter(rows, labels.codes, k)
+    squares = ArrayRows(rows.backend, Points.of(squares[:, None]))
+    return Points.of(means), cluster_means(squares, labels.codes, k)
+
+
+class _Measured:
+    block = MOST_ROWS
+
+    def __init__(self, backend: Backend, points: Points, metric: Metric, labels: Encoded) -> None:
+        self._backend, self._points, self._metric = backend, points, metric
+        self._codes, self._k = labels.codes, len(labels.counts)
+        members = backend.xp.argsort(labels.codes, kind="stable").astype(np.int64, copy=False)
+        starts = np.concatenate([[0], np.cumsum(labels.counts)])
+        self._clusters = Clusters(members, backend.to_device(starts))
+
+    def __call__(self, rows: Array) -> Separation:
+        codes, ends = self._codes[rows], self._backend.to_device(np.array([0, len(rows)], np.int64))
+        return Separation(self._to(rows, codes), self._least(Visits(rows, ends, self._k, codes)))
+
+    def _least(self, visits: Visits) -> Array:
+        return self._backend.least_mean_distances(
+            self._points, self._metric, self._clusters, visits
+        )
+
+    def _to(self, rows: Array, clusters: Array) -> Array:
+        """Each row's mean distance to the cluster beside it; those must not fall."""
+        xp = self._backend.xp
+        starts = xp.searchsorted(clusters, xp.arange(self._k + 1, dtype=clusters.dtype))
+        return self._least(Visits(rows, starts.astype(np.int64, copy=False)))
+
+
+class _Bounded(_Measured):
+    """A norm is convex, so a row's mean distance to a cluster is at least that to its mean.
+
+    The most promising other cluster is measured first, and then those that could still beat it.
+    """
+
+    def __init__(self, backend: Backend, points: Points, metric: Metric, labels: Encoded) -> None:
+        super().__init__(backend, points, metric, labels)
+        self._means, self._variances = _moments(ArrayRows(backend, points), labels)
+        self.block, d = _block(self._k), points.n_features
+        # A computed mean falls short of the true one by less than the factor, and the floor for
+        # underflow. The rounding of a cluster's mean moves it by less than the slack in any norm.
+        self._factor = 1 + 4 * (d + 64) * float(np.finfo(points.dtype).eps)
+        self._floor = float(margins(points.dtype, d)[FLOOR])
+        self._slack = backend.xp.max(backend.xp.abs(self._means.data), axis=1)[:, None] * (
+            d * 2.0**-51
+        )
+
+    def __call__(self, rows: Array) -> Separation:
+        backend, xp, m = self._backend, self._backend.xp, len(rows)
+        codes, places = self._codes[rows], xp.arange(m)
+        bounds = backend.distances(self._means, _widened(self._points)[rows], self._metric)
+        bounds -= self._slack
+        bounds[codes, places] = math.inf
+        promise = bounds * bounds
+        promise += self._variances
+        promising = xp.argmin(promise, axis=0)
+        del promise
+        order, other = xp.argsort(promising, kind="stable"), xp.empty(m, FLOAT64)
+        other[order] = self._to(rows[order], promising[order])
+
+        bounds[promising, places] = math.inf
+        cells = xp.flatnonzero(bounds <= (other * self._factor + self._floor)[None, :])
+        if len(cells):
+            bounds.fill(math.inf)
+            bounds.reshape(-1)[cells] = self._to(rows[cells % m], cells // m)
+            other = xp.minimum(other, xp.min(bounds, axis=0))
+        return Separation(self._to(rows, codes), other)

@@ -1,0 +1,212 @@
+"""The silhouette: how much nearer each row is to its own cluster than to the next."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+from sklearn.utils import check_random_state
+
+from gpuclust.backends import deliver, use_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import FLOAT64, Array, Metric, Points
+from gpuclust.graphs.distances import prepare_pair
+from gpuclust.graphs.neighbors import metric_or_table
+from gpuclust.graphs.precomputed import check_distances
+from gpuclust.metrics.dispersion import cluster_means
+from gpuclust.metrics.labels import Encoded, check_label_count, encode
+from gpuclust.metrics.separation import choose_route
+from gpuclust.progress import Progress
+from gpuclust.rows.inputs import as_matrix
+from gpuclust.rows.memory import ArrayRows
+from gpuclust.rows.random import generator
+
+
+class ClusterSilhouettes(NamedTuple):
+    labels: np.ndarray  #: sorted
+    sizes: np.ndarray
+    means: np.ndarray
+
+
+class SilhouetteEstimate(NamedTuple):
+    score: float
+    low: float
+    high: float
+    n_sampled: int
+
+
+def silhouettes(
+    backend: Backend,
+    points: Points,
+    metric: Metric | None,
+    labels: Encoded,
+    rows: Array | None = None,
+) -> Array:
+    """The silhouette of each of `rows`, by default all, among all rows: float64.
+
+    Without a metric, `points` is a checked table of distances.
+    """
+    xp, route = backend.xp, choose_route(backend, points, metric, labels)
+    codes = labels.codes if rows is None else labels.codes[rows]
+    order = xp.argsort(codes, kind="stable").astype(np.int64, copy=False)
+    sizes, scores = backend.to_device(labels.counts.astype(FLOAT64)), xp.empty(len(order), FLOAT64)
+    with Progress() as progress:
+        for start in range(0, len(order), route.block):
+            places = order[start : start + route.block]
+            own, b = route(places if rows is None else rows[places].astype(np.int64, copy=False))
+            size = sizes[codes[places]]
+            a = own * (size / xp.maximum(size - 1, 1.0))
+            greater = xp.maximum(a, b)
+            scores[places] = xp.where(size > 1, (b - a) / xp.where(greater > 0, greater, 1.0), 0.0)
+            progress("Silhouette", start + len(places), len(order))
+    return scores
+
+
+class _Problem(NamedTuple):
+    backend: Backend
+    points: Points
+    metric: Metric | None
+    labels: Encoded
+
+
+@contextlib.contextmanager
+def _checked(
+    X: Array, labels: Any, metric: str, p: float | None, device: str, pairs: float | None = None
+) -> Iterator[_Problem]:
+    parsed = metric_or_table(metric, p)
+    pairs = float(len(X)) ** 2 if pairs is None else pairs
+    with use_backend(device, X, 0 if parsed is None else pairs * X.shape[1]) as backend:
+        encoded = encode(backend, labels, n_rows=len(X))
+        check_label_count(len(encoded.classes), len(X), "a silhouette")
+        if parsed is None:
+            points = check_distances(backend, X)
+        else:
+            points, _ = prepare_pair(backend, X, None, parsed)
+        yield _Problem(backend, points, parsed, encoded)
+
+
+def _mean(backend: Backend, values: Array) -> float:
+    return float(backend.exact_total(values, None) / len(values))
+
+
+def _check_sample_size(size: Any, n_rows: int) -> int:
+    if not isinstance(size, Integral) or size < 2:
+        raise ValueError(f"sample_size must be a whole number of at least 2, not {size!r}")
+    return min(int(size), n_rows)
+
+
+def silhouette_samples(
+    X: Any, labels: Any, *, metric: str = "euclidean", p: float | None = None, device: str = "auto"
+) -> Array:
+    """Each row's exact silhouette, ``(b - a) / max(a, b)``, from -1 to 1.
+
+    `a` is its mean distance to the other rows of its cluster, and `b` the least of its mean
+    distances to other clusters. A row alone in its cluster scores 0. No n x n array is made.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features), or (n_samples, n_samples) if precomputed
+    labels : array of shape (n_samples,)
+        Integers or strings. There must be from 2 to n_samples - 1 clusters.
+    metric : str
+        A distance that `pairwise_distances` knows, or ``precomputed``.
+    p : float, default 2
+        Minkowski's exponent.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+
+    Examples
+    --------
+    >>> silhouette_samples([[0], [1], [5]], ["a", "a", "b"])
+    array([0.8 , 0.75, 0.  ])
+    """
+    X = as_matrix(X)
+    with _checked(X, labels, metric, p, device) as problem:
+        return deliver(problem.backend, silhouettes(*problem), X)
+
+
+def silhouette_score(
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    sample_size: int | None = None,
+    random_state: Any = None,
+    p: float | None = None,
+    device: str = "auto",
+) -> float:
+    """The mean of `silhouette_samples`.
+
+    With `sample_size`, it is the score of that many random rows among themselves, drawn as
+    scikit-learn draws them. `silhouette_estimate` has no such bias, and gives an interval.
+
+    >>> silhouette_score([[0], [0], [5], [5]], [0, 0, 1, 1])
+    1.0
+    """
+    X = as_matrix(X)
+    size = len(X) if sample_size is None else _check_sample_size(sample_size, len(X))
+    with _checked(X, labels, metric, p, device, float(size) ** 2) as problem:
+        if size < len(X):
+            is_generator = isinstance(random_state, np.random.Generator)
+            rng = random_state if is_generator else check_random_state(random_state)
+            problem = _among(problem, problem.backend.to_device(rng.permutation(len(X))[:size]))
+        return _mean(problem.backend, silhouettes(*problem))
+
+
+def _among(problem: _Problem, rows: Array) -> _Problem:
+    backend, points, metric, labels = problem
+    labels = encode(backend, labels.codes[rows])
+    check_label_count(len(labels.classes), len(rows), "the silhouette of this sample")
+    if metric is None:
+        table = points.data[rows[:, None], rows[None, :]]
+        return _Problem(backend, Points(table, points.dtype), None, labels)
+    return _Problem(backend, points[rows], metric, labels)
+
+
+def silhouette_by_cluster(
+    X: Any, labels: Any, *, metric: str = "euclidean", p: float | None = None, device: str = "auto"
+) -> ClusterSilhouettes:
+    """Each cluster's label, size and mean of `silhouette_samples`, as host arrays.
+
+    >>> silhouette_by_cluster([[0], [1], [5]], ["a", "a", "b"]).means
+    array([0.775, 0.   ])
+    """
+    with _checked(as_matrix(X), labels, metric, p, device) as problem:
+        backend, (codes, classes, counts) = problem.backend, problem.labels
+        scores = ArrayRows(backend, Points.of(silhouettes(*problem)[:, None]))
+        means = backend.to_host(cluster_means(scores, codes, len(counts)))
+        return ClusterSilhouettes(classes, counts, means[:, 0])
+
+
+def silhouette_estimate(
+    X: Any,
+    labels: Any,
+    *,
+    sample_size: int = 2000,
+    confidence: float = 0.95,
+    random_state: Any = 0,
+    metric: str = "euclidean",
+    p: float | None = None,
+    device: str = "auto",
+) -> SilhouetteEstimate:
+    """An unbiased estimate of `silhouette_score`, with a confidence interval.
+
+    The sampled rows are scored exactly, against all rows, so the time is linear in the rows. The
+    interval is Student's, for drawing without replacement; it closes when every row is drawn.
+
+    >>> silhouette_estimate([[0], [0], [5], [5]], [0, 0, 1, 1])
+    SilhouetteEstimate(score=1.0, low=1.0, high=1.0, n_sampled=4)
+    """
+    if not (isinstance(confidence, Real) and 0 < confidence < 1):
+        raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}")
+    X = as_matrix(X)
+    n, size = len(X), _check_sample_size(sample_size, len(X))
+    with _checked(X, labels, metric, p, device, float(size) * n) as problem:
+        backend, rows = problem.backend, generator(random_state).choice(n, size, replace=False)
+        scores = silhouettes(*problem, backend.to_device(np.sort(rows)))
+        score = _mean(backend, scores)
+        variance = _mean(backend, (scores - score) * (scores - score)) / (size - 1) * (1 - size / n)
+    reach = float(stdtrit(size - 1, (1 + confidence) / 2)) * math.sqrt(variance)
+    return SilhouetteEstimate(score, max(score - reach, -1.0), min(score + reach, 1.0), size)
