@@ -44,7 +44,8 @@ def run(report: Path | None, n_rows: int, device: str) -> None:
 
     colours.source = "The pixels of china.jpg"
     write_report(colours, report)
-    console.print(printable(f"\nWrote a report on the photograph: {report}"), soft_wrap=True)
+    console.print()
+    console.print(printable(f"Wrote a report on the photograph: {report}"), soft_wrap=True)
 
 
 def _cluster(console: Console, data: pd.DataFrame | np.ndarray, k: int, device: str) -> Clustering:

@@ -74,4 +74,4 @@ def write_report(result: Any, path: Path) -> None:
 
         page = render(result)
     with replacing(path) as stream:
-        stream.write(page.encode())
+        stream.write(page.encode(errors="replace"))

@@ -112,7 +112,7 @@ def _is_total(table: Table, position: int) -> bool:
         is_sum = math.isclose(value, others.sum(), rel_tol=TOTAL_TOLERANCE)
         if not (label or is_sum):
             return False
-        n_sums += is_sum and np.count_nonzero(others) > (1 if label else 2)
+        n_sums += bool(is_sum and np.count_nonzero(others) > (1 if label else 2))
         n_figures, n_above = n_figures + 1, n_above + (value > others.max())
         n_central += abs(value - others.mean()) <= MEAN_TOLERANCE * others.std()
     if label is None:

@@ -1,6 +1,8 @@
 """A fitted estimator together with the preparation of its table and its numbering."""
 
 import dataclasses
+import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,9 +98,11 @@ class TableModel:
             raise ValueError("--distance needs centres, and a table of distances has none")
         spelled = Choices(id or plan.ids, None, None, list(map(str, plan.where)), plan.pivot)
         categories = [feature.column for feature in plan.features if feature.categories]
+        stated = {name: value for name, value in reading.items() if value is not None}
+        is_same = isinstance(data, str | os.PathLike) and Path(data).name == plan.source
         table = open_table(
             data,
-            Reading(**reading),
+            (plan.reading if is_same else Reading())._replace(**stated),
             lambda name: keep_columns or name in categories or spelled.spells(name),
         )
         for condition in plan.where if where else ():
@@ -129,7 +133,7 @@ class TableModel:
 
     def on_device(self, device: str) -> Any:
         """The estimator, set to run on `device`."""
-        estimator = object.__new__(type(self.estimator))
+        estimator: Any = object.__new__(type(self.estimator))
         vars(estimator).update(vars(self.estimator), device=device)
         vars(estimator).pop("feature_names_in_", None)  # the preparation has matched them
         return estimator

@@ -11,7 +11,7 @@ from gpuclust.estimator import check_integer, check_option
 from gpuclust.rows.inputs import natural_dtype
 from gpuclust.tables import columns, distance_tables, reshape
 from gpuclust.tables.features import Feature, blocks, encode, learn_feature, moments, starts
-from gpuclust.tables.table import Table, as_list, plain_name
+from gpuclust.tables.table import Reading, Table, as_list, plain_name
 from gpuclust.tables.wording import counted, listed
 
 MISSING_POLICIES = ("error", "mean", "drop-rows", "drop-columns")
@@ -68,6 +68,9 @@ class Preparation:
     divisor: np.ndarray | None = None
     dtype: str = "float32"  #: the least precision of the matrix
     decimal: str | None = None
+    #: The training file's name, and how it was read. A file of that name is read so again.
+    source: str = ""
+    reading: Reading = dataclasses.field(default_factory=Reading)
     unnamed_width: int | None = None  #: of a training table that had no header
     by_position: bool = False  #: the features have no names, so any columns of numbers will do
 
@@ -90,6 +93,7 @@ def learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparati
     pivot = table.columns(choices.pivot, "--pivot")
     table = reshape.pivot(table, pivot) if pivot else table
     plan = Preparation([], table.columns(choices.id, "--id"), where, pivot)
+    plan.source, plan.reading = table.source, table.reading
     plan.unnamed_width = None if table.named else len(table.names)
     if metric == "precomputed":
         return _learn_distances(table, choices, plan)
@@ -256,7 +260,7 @@ def _drop_columns(
     table: Table, values: np.ndarray, gaps: np.ndarray, plan: Preparation
 ) -> tuple[np.ndarray, np.ndarray]:
     """Drop the features with any gap, or, where gaps are filled, those that have no mean."""
-    drop = gaps.all(axis=0) if plan.missing == "mean" else gaps.any(axis=0)
+    drop = gaps.sum(axis=0) >= (len(gaps) if plan.missing == "mean" else 1)
     if drop.all():
         raise ValueError(
             "every column has missing values; try --max-missing, or --missing mean or drop-rows"
@@ -293,9 +297,9 @@ def _fill(
             else "drop-rows to leave such rows without a cluster"
         )
         raise ValueError(
-            f"{table.source} has {total}, in {listed(places, most=40)}. The first is in "
+            f"{table.source} has {total}, the first in "
             f"{table.row_name(np.flatnonzero(kept)[row])}, column {first!r}. Choose --missing "
-            f"{advice}"
+            f"{advice}. By column: {listed(places, most=40)}"
         )
     table.notes.append(f"Filled {total} with the column's mean, in {listed(places)}.")
     return np.where(np.isnan(values), plan.means.astype(values.dtype), values)

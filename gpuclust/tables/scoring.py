@@ -114,7 +114,7 @@ def _note_blanks(present: np.ndarray, notes: list[str]) -> None:
     if not present.any():
         raise ValueError("no row has a label")
     if not present.all():
-        notes.append(f"Left out {counted(np.count_nonzero(~present), 'row')} without a label.")
+        notes.append(f"Left out {counted((~present).sum(), 'row')} without a label.")
 
 
 def _compare(first: pa.Array, second: pa.Array, notes: list[str], device: str) -> dict[str, Any]:

@@ -200,7 +200,8 @@ def _sample_rows(files: Files) -> np.ndarray:
     """Seeded, and from a few files only, since a Parquet file has to be decoded to be sampled."""
     spans = [span for span in itertools.pairwise(files.edges) if span[0] < span[1]]
     count = min(SAMPLE_ROWS, max(SAMPLE_VALUES // files.n_features, 100))
-    rng, chosen, n_rows = np.random.default_rng(0), [], 0
+    rng, n_rows = np.random.default_rng(0), 0
+    chosen: list[tuple[int, int]] = []
     for number in rng.permutation(len(spans)):
         if len(chosen) < SAMPLE_FILES or n_rows < count:
             chosen.append(spans[number])

@@ -170,7 +170,8 @@ class Table:
         if self.reading.date_format:
             return self.reading.date_format
         distinct = self.text(name).unique()
-        formats = cells.date_formats(self.sample(name)[:10]) or [expected or "ISO8601"]
+        guesses = cells.date_formats(self.sample(name)[:10])
+        formats = [*filter(None, [expected]), *guesses] or ["ISO8601"]
         tried = {form: cells.parse_dates(distinct, form) for form in formats}
         best, *rivals = sorted(tried, key=lambda form: (len(tried[form].bad), form != expected))
         for rival in rivals if best != expected else ():

@@ -94,6 +94,37 @@ def test_new_rows_get_the_training_means_and_categories():
     assert "not seen these values of kind" in notes[0]
 
 
+def test_the_training_file_is_read_again_as_it_was(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        shops(18).to_excel(book, sheet_name="old", index=False)
+        shops(12).to_excel(book, sheet_name="new", index=False)
+    model = cluster(path, 3, sheet="new", scale="standard").model
+    assert_array_equal(model.predict(path), groups(12))
+    assert_array_equal(model.predict(path, sheet="old"), groups(18))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "spectral", "neighbors": 5},
+        {"method": "ward", "neighbors": 5},
+        {"method": "average", "metric": "minkowski", "p": 3, "neighbors": 5},
+        {"method": "gmm", "covariance": "diag"},
+        {"method": "fuzzy", "fuzziness": 1.5},
+        {"method": "bisecting", "metric": "cosine"},
+    ],
+)
+def test_a_methods_options_reach_its_estimator(options):
+    result = cluster(shops(60), 3, scale="standard", **options)
+    assert_array_equal(result.labels, groups(60))
+    assert_array_equal(result.model.predict(shops(60)), groups(60))
+    given = result.estimator.get_params()
+    for option, name in ("p", "p"), ("covariance", "covariance_type"), ("fuzziness", "m"):
+        assert given.get(name) == options.get(option)
+    if "neighbors" in options:
+        assert given.get("n_neighbors") == 5 or given["connectivity"].nnz == 5 * 60
+
+
 def test_new_rows_must_have_the_models_columns():
     model = cluster(shops(), 3, scale="standard").model
     with pytest.raises(ValueError, match="lacks 1 column that the model needs: margin"):

@@ -18,9 +18,7 @@ LONG = pd.DataFrame(
 
 
 def test_missing_values_are_an_error_with_counts():
-    with pytest.raises(
-        ValueError, match=r"3 missing values, in x \(1\), y \(2\).*row 1, column 'x'"
-    ):
+    with pytest.raises(ValueError, match=r"3 missing values.*row 1, column 'x'.*x \(1\), y \(2\)"):
         prepared(GAPS)
 
 
