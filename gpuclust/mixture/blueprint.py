@@ -24,12 +24,6 @@ from gpuclust.backends.soft import (
     Rule,
 )
 
-#: While fitting, a share below 2^-60 of the row's largest is zero (2^-100 in float64). That is far
-#: below the rounding of the sums, and it lets the pass skip most pairs of row and component.
-FIT_CUTOFF = {FLOAT32: 41.5, FLOAT64: 69.3}
-#: Otherwise shares reach down to the least normal number.
-FULL_CUTOFF = {FLOAT32: 87.0, FLOAT64: 708.0}
-
 #: Lengths between these have squares that float32 can weigh by a share and add up.
 SHORTEST, LONGEST = 2.0**-30, 2.0**50
 
@@ -59,6 +53,11 @@ class Blueprint(NamedTuple):
     constants: np.ndarray | float = 0.0
     fuzziness: float = 2.0
     score_shift: float = 0.0  #: added to each row's score, in float64
+
+    @property
+    def inverse_deviations(self) -> np.ndarray | float:
+        """Of each feature, given those before it. It broadcasts to (k, d)."""
+        return self.scales if self.factors is None else self.factors.diagonal(0, -2, -1)
 
     @property
     def largest_scale(self) -> float:

@@ -21,7 +21,7 @@ from gpuclust.rows.checkpoint import Checkpoint, State
 FLOAT32_HALVINGS, MOST_HALVINGS = 24, 512
 FLOAT32_FUZZINESS = 1.01  # nearer to 1, the power 1 / (m - 1) magnifies rounding a hundredfold
 #: A centre far from every row still moves, by pulls that an ordinary pass leaves out.
-FAINT_PULL = 2.0**-20
+FAINT_PULL, FAINT_DEPTH = 2.0**-20, 1000
 
 
 class Settings(NamedTuple):
@@ -93,5 +93,5 @@ def _step(sweeper: Sweeper, centres: np.ndarray, m: float) -> np.ndarray:
     model = blueprint(centres, m)
     moments = sweeper.moments(model, centres, Products.SQUARES, sweeper.precision(model))
     if moments.pulls.min() < FAINT_PULL * 2.0 ** -math.ceil(halvings(len(centres), m)):
-        moments = sweeper.moments(model, centres, Products.SQUARES, FLOAT64, thorough=True)
+        moments = sweeper.moments(model, centres, Products.SQUARES, FLOAT64, FAINT_DEPTH)
     return moments.means

@@ -21,6 +21,9 @@ from gpuclust.rows.checkpoint import Checkpoint
 #: A variance is a difference of sums taken about the previous mean. If the mean moves by more than
 #: the root of this many deviations, too many digits cancel, and the pass is made again about it.
 MOST_DRIFT = {FLOAT32: 2.0**6, FLOAT64: 2.0**12}
+#: Shares too faint to count beside the old variance may outweigh a much smaller new one. If a
+#: deviation shrinks by more than this factor, the pass is made again, to a greater depth.
+MOST_SHRINKAGE, GREATER_DEPTH = 2.0**12, 240
 MOST_PASSES = 24  # each gains a mean at least 12 digits, so this spans the range of float64
 
 
@@ -128,16 +131,23 @@ def _step(
     It is nearly always one pass. Another follows if the result shows that the first lost digits.
     """
     kind, smallest = settings.covariance_type, sweeper.rows.magnitudes.smallest
-    origins, dtype = old.centres, sweeper.precision(old)
+    origins, dtype, depth = old.centres, sweeper.precision(old), 0
     for _ in range(MOST_PASSES):
-        moments = sweeper.moments(old, origins, gaussians.KINDS[kind], dtype)
+        moments = sweeper.moments(old, origins, gaussians.KINDS[kind], dtype, depth)
         model = gaussians.estimate(moments, kind, settings.reg_covar, smallest)
         new, origins = model.blueprint(), model.means
-        if dtype < new.least:
+        if not depth and _has_collapsed(old, new):
+            dtype, depth = FLOAT64, GREATER_DEPTH
+        elif dtype < new.least:
             dtype = new.least
         elif (moments.drifts**2 <= MOST_DRIFT[dtype] * model.by_feature(model.covariances)).all():
             break
     return model, new, float(moments.score / sweeper.total_weight)
+
+
+def _has_collapsed(old: Blueprint, new: Blueprint) -> bool:
+    limits = MOST_SHRINKAGE * old.inverse_deviations
+    return old.rule == Rule.GAUSSIAN and bool(np.any(new.inverse_deviations > limits))
 
 
 def _start(

@@ -10,12 +10,13 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
 from gpuclust.backends.soft import Components, SoftLabels
-from gpuclust.mixture.blueprint import FULL_CUTOFF, Blueprint, components
+from gpuclust.mixture.blueprint import Blueprint, components
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.inputs import Prepared, natural_dtype
 
 Field = Literal["labels", "scores", "confidences", "memberships"]
 
+CUTOFF = {FLOAT32: 87.0, FLOAT64: 708.0}  #: shares reach down to the least normal number
 FLOAT32_SCORE = 2.0**60  #: a row that scores beyond this may have overflowed, and is done again
 
 
@@ -46,7 +47,7 @@ def total_score(rows: Rows, blueprint: Blueprint) -> Fraction:
 def _packed(backend: Backend, blueprint: Blueprint, dtype: np.dtype) -> list[Components]:
     """In float32 if that is the precision to try first, and then in float64."""
     dtypes: list[np.dtype] = [FLOAT32, FLOAT64] if dtype == FLOAT32 else [FLOAT64]
-    return [components(backend, blueprint, each, FULL_CUTOFF[each]) for each in dtypes]
+    return [components(backend, blueprint, each, CUTOFF[each]) for each in dtypes]
 
 
 def _packed_for_any(rows: Rows, blueprint: Blueprint) -> list[Components]:

@@ -13,8 +13,6 @@ from gpuclust.backends.records import FLOAT32, FLOAT64, Magnitudes, Points, SumG
 from gpuclust.backends.soft import BLOCK, Components, MomentPlan, Products, Rule
 from gpuclust.kmeans.sample import total_weight
 from gpuclust.mixture.blueprint import (
-    FIT_CUTOFF,
-    FULL_CUTOFF,
     LONGEST,
     SHORTEST,
     Blueprint,
@@ -26,8 +24,10 @@ from gpuclust.rows.base import Rows, Shard
 
 FLOAT32_WEIGHTS = 2.0**-20  #: the least weight, beside the largest, that leaves room for a share
 FLOAT32_COLUMNS = 2.0**58  #: the longest vector of columns whose square stays below the cost limit
-#: The grid resolves a row that pulls this hard.
-LEAST_PULL = {FLOAT32: 2.0**-60, FLOAT64: 2.0**-100}
+#: A share below 2^-depth of the row's largest is zero. That is far below the rounding of the sums,
+#: and it lets a pass skip most pairs of row and component.
+DEPTH = {FLOAT32: 60, FLOAT64: 100}
+LOG_TWO = 0.6931471805599453
 
 
 class Moments(NamedTuple):
@@ -69,21 +69,21 @@ class Sweeper:
         origins: np.ndarray,
         products: Products,
         dtype: np.dtype[Any],
-        thorough: bool = False,
+        depth: int = 0,
     ) -> Moments:
         """Sums are taken about `origins`. The nearer those are to the means, the less cancels.
 
-        A `thorough` pass counts every pull that the precision can hold.
+        A `depth` beyond the usual `DEPTH` counts fainter pulls, in a table with more limbs.
         """
         backend, (k, d) = self.rows.backend, origins.shape
         rounded = np.zeros(padded_shape(k, d), dtype)
         rounded[:k, :d] = origins
-        cutoff = (FULL_CUTOFF if thorough else FIT_CUTOFF)[dtype]
+        depth = depth or DEPTH[dtype]
         n_sums = (self.rows.n_rows // BLOCK + 1) * (k if products == Products.POOLED else 1)
-        extent = self._extent(blueprint, origins, 0.0 if thorough else LEAST_PULL[dtype])
+        extent = self._extent(blueprint, origins, math.ldexp(1, -depth))
         grid = SumGrid.covering(n_sums, extent, dtype, None)
         plan = MomentPlan(backend.to_device(rounded), products, self._weight_scale, grid)
-        packed = components(backend, blueprint, dtype, cutoff)
+        packed = components(backend, blueprint, dtype, depth * LOG_TWO)
         *tables, score = self.rows.reduce(_shard_moments, _add_each, packed, plan)
         firsts, seconds = (_from_limbs(backend.to_host(table), grid) for table in tables)
         pulls = firsts[:, d]

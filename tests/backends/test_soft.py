@@ -10,7 +10,8 @@ from gpuclust.backends.cuda import soft
 from gpuclust.backends.records import Points
 from gpuclust.backends.soft import BLOCK, Form, Products, Rule
 from gpuclust.mixture import cmeans, gaussians
-from gpuclust.mixture.blueprint import FULL_CUTOFF, Blueprint, components
+from gpuclust.mixture.blueprint import Blueprint, components
+from gpuclust.mixture.per_row import CUTOFF
 from gpuclust.mixture.sweep import Sweeper
 from gpuclust.rows.base import BLOCK_ROWS
 from gpuclust.rows.memory import ArrayRows
@@ -53,7 +54,7 @@ def problem(rule, n, d, k, dtype):
 
 
 def soft_labels(backend, X, blueprint):
-    packed = components(backend, blueprint, X.dtype, FULL_CUTOFF[X.dtype])
+    packed = components(backend, blueprint, X.dtype, CUTOFF[X.dtype])
     found = backend.soft_labels(Points.of(backend.to_device(X)), packed, True)
     return [backend.to_host(field) for field in found]
 

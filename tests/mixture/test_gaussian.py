@@ -107,6 +107,18 @@ def test_a_start_far_from_the_rows_loses_no_digits_of_the_variance(kind, dtype):
     assert_same_model(GaussianMixture(**start).fit(rows), want, 1e-5)
 
 
+@each_dtype
+def test_a_faint_share_of_a_remote_row_counts_in_a_variance_that_collapses(dtype):
+    rows = np.array([[-1], [0], [1], [1e13]], dtype)
+    start = {"means_init": [[0], [1e13]], "precisions_init": [[[1e-24]], [[1e-12]]], "max_iter": 1}
+    want = mixture.GaussianMixture(2, weights_init=[0.9999, 0.0001], **start).fit(
+        rows.astype(float)
+    )
+    got = GaussianMixture(2, weights_init=[0.9999, 0.0001], **start).fit(rows)
+    assert want.covariances_[0] > 10  # the first three rows alone have variance 2 / 3
+    assert_allclose(got.covariances_[0], want.covariances_[0], rtol=1e-6)
+
+
 @each_kind
 @pytest.mark.parametrize("scale", [1e-90, 1.0, 1e90])
 def test_weights_count_as_repeats_in_any_unit(kind, scale):
