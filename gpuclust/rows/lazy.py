@@ -10,6 +10,9 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias
 
 from gpuclust.backends import cpu_backend
 from gpuclust.rows.arrays import ArrayPart
@@ -53,7 +56,7 @@ class LazyData(Data):
         names, self._lengths = None, None
         if hasattr(X, "columns"):
             names, self.n_features, self.header = list(X.columns), len(X.columns), X._meta
-            blocks = X.to_delayed()
+            blocks = _partitions(X)
         else:
             if math.isnan(X.shape[1]):
                 raise ValueError("the width of X is unknown; call X.compute_chunk_sizes() first")
@@ -143,6 +146,18 @@ class LazyFiles(LazyData):
         ]
         self.matrices = [dask.delayed(_read)(*span, files.dtype) for span in spans]
         self._lengths = tuple(stop - start for _, start, stop in spans)
+
+
+def _partitions(frame: Any) -> list[Delayed]:
+    """As `to_delayed`. `from_delayed` misnames its aliases, which breaks an array built on them."""
+    frame = frame.optimize()
+    tasks = {
+        key: Alias(key, task.target) if isinstance(task, Alias) else task
+        for key, task in frame.__dask_graph__().items()
+    }
+    layer = f"partitions-{frame._name}"
+    graph = HighLevelGraph.from_collections(layer, tasks, dependencies=())
+    return [Delayed(key, graph, layer=layer) for key in frame.__dask_keys__()]
 
 
 def _read(part: Any, start: int, stop: int, dtype: np.dtype[Any]) -> np.ndarray:

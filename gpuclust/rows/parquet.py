@@ -94,7 +94,9 @@ class ParquetPart:
             self.dtype = functools.reduce(np.promote_types, dtypes)
             if lists := [name for name in columns if self.kinds[name] == "list"]:
                 (first,) = self._read(lists, 0, 1, 1)
-                self._widths |= {name: len(first[name][0].as_py() or ()) for name in lists}
+                for name in lists:
+                    self._widths[name] = len(first[name][0].as_py() or ())
+                    self._values(first[name], name, 0)  # refuses a first list that is missing
         self.n_features = sum(self._widths.values())
 
     def decoded_bytes(self) -> int:

@@ -61,6 +61,7 @@ class Host:
         """For about `n_rows`, on a machine that runs `neighbours` workers in all."""
         worker, self._task = get_worker(), task
         self._limit = worker.memory_manager.memory_limit
+        self._check_room(n_rows)
         self._budget = Budget.plan(task.memory_limit, task.needs, host_room(None) // neighbours)
         self._budget.workspace.threads = worker.state.nthreads
         self._shares: dict[Span, _Share] = {}
@@ -71,17 +72,19 @@ class Host:
         self._fallback = Fallback(task.device, backend)
         _hosts[task.token, worker.address] = self
 
+    def _check_room(self, n_rows: int) -> None:
+        n_bytes = n_rows * self._task.n_features * self._task.stored.itemsize
+        if self._limit and n_bytes > WORKER_SHARE * self._limit:
+            raise MemoryError(
+                f"a worker is to hold {n_bytes / 1e9:,.1f} GB of rows, but Dask stops it at "
+                f"{self._limit / 1e9:,.1f} GB, mapped files included; add workers, or start "
+                "them with --memory-limit 0 and let gpuclust's memory_limit bound them"
+            )
+
     def _share(self, span: Span) -> _Share:
         if span not in self._shares:
             task, n_rows = self._task, span[1] - span[0]
-            held = n_rows + sum(stop - start for start, stop in self._shares)
-            n_bytes = held * task.n_features * task.stored.itemsize
-            if self._limit and n_bytes > WORKER_SHARE * self._limit:
-                raise MemoryError(
-                    f"a worker is to hold {n_bytes / 1e9:,.1f} GB of rows, but Dask stops it at "
-                    f"{self._limit / 1e9:,.1f} GB, mapped files included; add workers, or start "
-                    "them with --memory-limit 0 and let gpuclust's memory_limit bound them"
-                )
+            self._check_room(n_rows + sum(stop - start for start, stop in self._shares))
             share = self._shares[span] = _Share(n_rows, n_rows * task.weighted)
             share.weights = workspace.zeros(n_rows, np.float64) if task.weighted else None
         return self._shares[span]

@@ -1,0 +1,187 @@
+"""Dask input, on a real cluster of two worker processes."""
+
+import operator
+import pickle
+import socket
+import time
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import gpuclust
+from gpuclust import KMeans, estimator
+from gpuclust.kmeans import lloyd
+from gpuclust.progress import Progress
+from gpuclust.rows import cluster, job
+from gpuclust.rows.budget import Needs
+from gpuclust.rows.data import open_data
+from gpuclust.rows.files import open_files, with_ids
+from tests.data import assert_same_bits, blobs
+from tests.rows.support import assert_same_fit
+
+distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+
+X = blobs(13_000, 3, 6, spread=3, dtype=np.float32)[0]
+CHUNKS = (0, 1, 4999, 0, 300, 7700)
+NAMES = ["a", "b", "c"]
+
+
+def model(**options):
+    return KMeans(6, n_init=1, max_iter=8, random_state=0, **options)
+
+
+def lazy(array=X):
+    return da.from_array(array, chunks=(CHUNKS, (2, 1)))
+
+
+def frame(parts):
+    meta = pd.DataFrame(X[:0], columns=NAMES)
+    return dd.from_delayed([dask.delayed(part) for part in parts], meta, verify_meta=False)
+
+
+def frames(array=X):
+    return [pd.DataFrame(part, columns=NAMES) for part in np.split(array, np.cumsum(CHUNKS)[:-1])]
+
+
+@pytest.fixture(scope="module")
+def in_memory():
+    return model().fit(X)
+
+
+@pytest.fixture(scope="module")
+def local_cluster(in_memory):
+    options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "2GB", "silence_logs": 50}
+    with distributed.LocalCluster(host="127.0.0.1", dashboard_address=None, **options) as started:
+        yield started
+
+
+@pytest.fixture
+def client(local_cluster):
+    with distributed.Client(local_cluster) as connected:
+        yield connected
+
+
+def hosts(client):
+    return sum(client.run(lambda dask_worker: len(dask_worker.state.actors)).values())
+
+
+def test_without_a_client_partitions_are_streamed(in_memory):
+    assert_same_fit(model(memory_limit="2MB").fit(lazy()), in_memory)
+
+
+def test_an_array_with_uneven_and_empty_partitions_gives_the_same_bits(client, in_memory):
+    fitted = model().fit(lazy().persist())
+    assert fitted.device_ == "dask: 2 x cpu"
+    assert isinstance(fitted.labels_, da.Array)
+    assert_same_fit(fitted, in_memory)
+    assert_same_bits(fitted.transform(lazy()).compute(), in_memory.transform(X))
+    assert fitted.score(lazy()) == -in_memory.inertia_
+    assert not hasattr(pickle.loads(pickle.dumps(fitted)), "labels_")
+    deadline = time.monotonic() + 10
+    while hosts(client) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert hosts(client) == 0
+
+
+def test_a_weighted_data_frame_gives_the_same_bits(client):
+    weights = np.where(np.arange(len(X)) < 7000, 0, np.arange(len(X)) % 5)  # none on one worker
+    want = model(metric="cosine").fit(X, sample_weight=weights)
+    got = model(metric="cosine", memory_limit="2MB")
+    got.fit(frame(frames()), sample_weight=da.from_array(weights, chunks=4000))
+    assert_same_fit(got, want)
+    assert list(got.feature_names_in_) == NAMES
+    assert got.score(frame(frames()), sample_weight=weights) == -want.inertia_
+
+
+def test_minibatch_gives_the_same_bits(client):
+    got, want = (gpuclust.MiniBatchKMeans(6, random_state=0).fit(data) for data in (lazy(), X))
+    assert_same_fit(got, want)
+
+
+def test_predict_computes_nothing_until_it_is_asked_to(client, in_memory):
+    failing = da.from_delayed(dask.delayed(operator.truediv)(1, 0), (5, 3), np.float32)
+    labels = in_memory.predict(failing)
+    assert (labels.shape, labels.dtype) == ((5,), np.int32)
+    with pytest.raises(ZeroDivisionError):
+        labels.compute()
+
+
+def test_workers_keep_their_bounds_between_steps(client):
+    def use(rows):
+        lloyd.inertia(rows, X[:6])
+        assert_same_bits(lloyd.labels(rows, X[:6]), KMeans(6, init=X[:6]).fit(X[:6]).predict(X))
+        return rows.reduce(lloyd._release, operator.add)
+
+    assert job.with_rows(open_data(lazy()), None, job.Place(), Needs(), use) == 2
+
+
+def test_files_are_read_by_the_workers_and_their_ids_stream_through(
+    local_cluster, tmp_path, in_memory
+):
+    for number, part in enumerate(frames()):
+        part.assign(id=f"file {number}").to_parquet(tmp_path / f"{number}.parquet")
+    files = open_files(tmp_path)
+    with cluster.on_cluster(local_cluster.scheduler_address, files) as data:
+        fitted = model().fit(data)
+        ids, labels = zip(*with_ids(files, fitted.labels_), strict=True)
+    assert_same_bits(fitted.cluster_centers_, in_memory.cluster_centers_)
+    assert_same_bits(np.concatenate(labels), in_memory.labels_)
+    assert np.concatenate(ids).tolist() == [f"file {i}" for i in np.repeat(range(6), CHUNKS)]
+
+
+def test_bad_partitions_are_named(client, in_memory):
+    bad, renamed, wider = X.copy(), frames(), frames()
+    bad[12_345, 2] = np.nan
+    renamed[4], wider[4] = renamed[4].rename(columns={"b": "z"}), wider[4].astype(np.float64)
+    with pytest.raises(ValueError, match="NaN at row 12345, column 2"):
+        model().fit(lazy(bad))
+    with pytest.raises(ValueError, match="NaN at row 12345, column 2"):
+        in_memory.predict(lazy(bad)).compute()
+    with pytest.raises(ValueError, match=r"partition 4 of X has the columns \['a', 'z', 'c'\]"):
+        model().fit(frame(renamed))
+    with pytest.raises(ValueError, match="partition 4 of X holds float64"):
+        model().fit(frame(wider))
+    with pytest.raises(ValueError, match="sample_weight has -1 at row 9000"):
+        model().fit(lazy(), sample_weight=np.where(np.arange(len(X)) == 9000, -1, 1))
+
+
+def test_rows_that_would_stall_a_worker_are_refused(client):
+    with pytest.raises(MemoryError, match="--memory-limit 0"):
+        model().fit(da.broadcast_to(da.ones(1000), (10**6, 1000), chunks=(10**6, 1000)))
+
+
+def test_a_method_that_needs_all_rows_says_so():
+    for data in lazy(), frame(frames()):
+        with pytest.raises(TypeError, match="needs all rows in one place"):
+            gpuclust.pairwise_distances(data)
+
+
+def test_an_unreachable_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as reserved:  # bound, but not listening
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        with (
+            pytest.raises(ConnectionError, match=f"no Dask scheduler answers at {address}"),
+            cluster.on_cluster(address, None),
+        ):
+            pytest.fail("connected")
+
+
+def test_a_worker_killed_mid_fit_changes_nothing(client, local_cluster, in_memory, monkeypatch):
+    victims = [psutil.Process(next(iter(local_cluster.workers.values())).pid)]
+
+    class Killing(Progress):
+        def __call__(self, stage, done, total):
+            if (stage, done) == ("iterating", 3):
+                victims.pop().kill()
+
+    monkeypatch.setattr(estimator, "Progress", Killing)
+    fitted = model().fit(lazy())
+    assert not victims
+    assert_same_fit(fitted, in_memory)

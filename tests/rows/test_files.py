@@ -1,0 +1,187 @@
+"""Files, folders and globs give the bits of the same rows in memory."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from gpuclust import KMeans, pairwise_distances
+from gpuclust.rows import files, streamed
+from gpuclust.rows.base import BLOCK_ROWS
+from gpuclust.rows.budget import Budget, Needs
+from gpuclust.rows.files import column_kinds, is_large, open_files, with_ids
+from tests.data import assert_same_bits, blobs
+from tests.rows.support import assert_same_fit
+
+X = blobs(14_000, 3, 6, spread=3, dtype=np.float32)[0]
+CUTS = [1, 1, 2500, 2600, 9000]  # a single row, an empty file, and no edge on a block's
+NAMES = ["a", "b", "c"]
+
+
+def model(**options):
+    return KMeans(6, n_init=1, max_iter=8, random_state=0, **options)
+
+
+@pytest.fixture(scope="module")
+def in_memory():
+    return model().fit(X)
+
+
+def save_npy(folder, array=X):
+    for number, part in enumerate(np.split(array, CUTS), 8):  # so that 10 must follow 9
+        np.save(folder / f"part-{number}.npy", part)
+    return folder
+
+
+def as_lists(array):
+    return pa.FixedSizeListArray.from_arrays(array.ravel(), array.shape[1])
+
+
+@pytest.mark.parametrize("memory_limit", [None, "2MB"])
+@pytest.mark.parametrize("form", ["memmap", "big-endian memmap", "file", "folder", "glob", "list"])
+def test_npy_input_gives_the_bits_of_an_array(tmp_path, in_memory, form, memory_limit):
+    path = tmp_path / "whole.npy"
+    if form in ("folder", "glob", "list"):
+        save_npy(tmp_path)
+        listed = [tmp_path / f"part-{number}.npy" for number in range(8, 14)]
+        source = {"folder": tmp_path, "glob": f"{tmp_path}/part-*.npy", "list": listed}[form]
+    else:
+        np.save(path, X.astype(">f4") if "big" in form else X)
+        source = str(path) if form == "file" else np.load(path, mmap_mode="r")
+    fitted = model(memory_limit=memory_limit).fit(source)
+    assert_same_fit(fitted, in_memory)
+    assert_same_bits(fitted.predict(source), in_memory.labels_)
+    assert_same_bits(fitted.transform(source), in_memory.transform(X))
+    assert fitted.score(source) == -in_memory.inertia_
+
+
+def test_large_files_are_used_in_place_and_cut_at_block_edges(tmp_path, monkeypatch):
+    monkeypatch.setattr(streamed, "WORTH_MAPPING", 10_000)
+    arrays = streamed.gather(open_files(save_npy(tmp_path)), 0, len(X), Budget.plan(None, Needs()))
+    assert_same_bits(np.concatenate(arrays), X)
+    assert all(len(array) % BLOCK_ROWS == 0 for array in arrays[:-1])
+    copied = sum(len(array) for array in arrays if array.flags.writeable)
+    assert copied == 3 * BLOCK_ROWS
+
+
+def test_parquet_columns_give_the_bits_of_a_data_frame(tmp_path, in_memory):
+    frame = pd.DataFrame(X, columns=NAMES).assign(id=np.arange(len(X)) * 7, note="text")
+    for number, rows in enumerate(np.split(np.arange(len(X)), CUTS)):
+        frame.iloc[rows].to_parquet(tmp_path / f"{number}.parquet", row_group_size=999, index=False)
+    (tmp_path / "_SUCCESS").touch()
+    fitted = model(memory_limit="2MB").fit(tmp_path)
+    assert_same_fit(fitted, in_memory)
+    assert list(fitted.feature_names_in_) == NAMES
+    frame[["c", "id", "b", "a"]].assign(extra=1.0).to_parquet(tmp_path / "new.pq")
+    assert_same_bits(fitted.predict(tmp_path / "new.pq"), in_memory.labels_)
+
+
+def test_a_list_column_of_float16_stays_narrow_and_ids_stream_through(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PIECE_ROWS", 3000)
+    half, ids = X.astype(np.float16), [f"{number:06}" for number in range(len(X))]
+    table = pa.table({"ID": ids, "year": np.arange(len(X)), "embedding": as_lists(half)})
+    pq.write_table(table[:5000], tmp_path / "0.parquet", row_group_size=1200)
+    pq.write_table(table[5000:], tmp_path / "1.parquet")
+    assert column_kinds(tmp_path) == {"ID": "other", "year": "number", "embedding": "list"}
+    opened = open_files(tmp_path)
+    assert (opened.dtype, opened.n_features, opened.id_column) == (np.float16, 3, "ID")
+    fitted = model(metric="cosine", memory_limit="2MB").fit(opened)
+    assert_same_fit(fitted, model(metric="cosine").fit(half))
+    pieces = list(with_ids(opened, fitted.labels_))
+    assert max(len(labels) for _, labels in pieces) == 3000
+    assert [each for some, _ in pieces for each in some.to_pylist()] == ids
+    assert_same_bits(np.concatenate([labels for _, labels in pieces]), fitted.labels_)
+
+
+def test_rows_without_ids_are_numbered(tmp_path):
+    ((ids, labels),) = with_ids(open_files(save_npy(tmp_path)), np.arange(len(X)))
+    assert ids.to_pylist() == labels.tolist() == list(range(len(X)))
+
+
+def test_a_stored_index_is_the_id_and_never_a_feature(tmp_path):
+    frame = pd.DataFrame(X[:4], columns=NAMES, index=pd.Index([9, 3, 5, 4], name="key"))
+    frame.to_parquet(tmp_path / "x.parquet")
+    opened = open_files(tmp_path / "x.parquet")
+    assert (opened.columns, opened.id_column) == (NAMES, "key")
+
+
+def test_files_of_different_types_meet_in_the_wider(tmp_path):
+    np.save(tmp_path / "0.npy", X[:50].astype(np.int8))
+    np.save(tmp_path / "1.npy", X[50:99])
+    assert_same_fit(model().fit(tmp_path), model().fit(np.r_[X[:50].astype(np.int8), X[50:99]]))
+
+
+@pytest.mark.parametrize("suffix", ["npy", "parquet"])
+def test_a_deep_nan_names_its_row(tmp_path, in_memory, suffix):
+    bad = X.copy()
+    bad[12_345, 1] = np.nan
+    if suffix == "npy":
+        save_npy(tmp_path, bad)
+    else:
+        for number, part in enumerate(np.split(bad, [9000])):
+            pd.DataFrame(part, columns=NAMES).to_parquet(tmp_path / f"{number}.parquet")
+    with pytest.raises(ValueError, match=r"NaN.*row 12345"):
+        model(memory_limit="2MB").fit(tmp_path)
+    with pytest.raises(ValueError, match=r"NaN.*row 12345"):
+        in_memory.predict(tmp_path)
+
+
+@pytest.mark.parametrize("keep", [0, 0.0001, 0.5])
+@pytest.mark.parametrize("name", ["x.npy", "x.parquet"])
+def test_a_truncated_file_is_named(tmp_path, name, keep):
+    path = tmp_path / name
+    np.save(path, X) if name == "x.npy" else pq.write_table(pa.table({"v": as_lists(X)}), path)
+    path.write_bytes(path.read_bytes()[: int(keep * path.stat().st_size)])
+    with pytest.raises(ValueError, match=f"{name} is truncated"):
+        model().fit(path)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ({"a": [1.0], "b": [2.0]}, {"a": [1.0], "c": [2.0]}, "1.parquet has no column 'b'"),
+        ({"a": [1.0]}, {"a": [1.0], "c": [2.0]}, "different columns: only one has 'c'"),
+        ({"a": [1.0]}, {"a": ["x"]}, "column 'a' of .*1.parquet holds string"),
+        ({"v": [[1.0, 2]]}, {"v": [[1.0, 2, 3]]}, "1.parquet has 3 features"),
+        ({"v": [[1.0, 2]]}, {"v": [[1.0, 2], [3.0]]}, "list of 1 values at row 1"),
+        ({"v": [[1.0, 2]]}, {"v": [[1.0, 2], None]}, "missing value at row 1"),
+        ({"v": [[1.0, 2]]}, {"v": [None, [1.0, 2]]}, "missing value at row 0"),
+        ({"v": [[1, 2]]}, {"v": [[1, 2], [3, None]]}, r"missing value at row 1 \(row 2 of all"),
+        ({"v": [[1.0]], "w": [[1.0]]}, {"v": [[1.0]]}, "several list columns"),
+        ({"t": ["x"]}, {"t": ["x"]}, "no numeric column"),
+    ],
+)
+def test_parquet_that_is_not_one_table_is_refused(tmp_path, first, second, message):
+    for number, columns in enumerate([first, second]):
+        pq.write_table(pa.table(columns), tmp_path / f"{number}.parquet")
+    with pytest.raises(ValueError, match=message):
+        KMeans(1).fit(tmp_path)
+
+
+def test_paths_that_hold_no_matrix_are_refused(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"no \.npy or Parquet file"):
+        model().fit(tmp_path / "*.npy")
+    (tmp_path / "x.csv").write_text("1,2")
+    with pytest.raises(ValueError, match=r"gpuclust\.tables"):
+        model().fit(tmp_path / "x.csv")
+    np.save(tmp_path / "0.npy", X[0])
+    with pytest.raises(ValueError, match="two axes"):
+        model().fit(tmp_path)
+
+
+def test_a_method_that_needs_all_rows_says_so(tmp_path):
+    for source in save_npy(tmp_path), str(tmp_path), open_files(tmp_path):
+        with pytest.raises(TypeError, match="needs all rows in one place"):
+            pairwise_distances(source)
+
+
+def test_only_several_files_or_a_big_one_count_as_large(tmp_path):
+    path = save_npy(tmp_path) / "part-13.npy"
+    pq.write_table(pa.table({"zeros": np.zeros(10**5)}), packed := tmp_path / "z.pq")
+    assert is_large(tmp_path / "*.npy")
+    assert is_large(path, "100kB")
+    assert is_large(packed, "1MB")
+    assert not is_large(path)
+    assert not is_large(packed)
+    assert not is_large(tmp_path / "absent.csv")
