@@ -13,18 +13,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+
+
+def cache_folder() -> Path:
+    folder = Path.home() / ".cache" / "gpuclust-bench"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _cached(make: Callable[[], np.ndarray]) -> Callable[[], np.ndarray]:
     @functools.wraps(make)
     def load() -> np.ndarray:
-        path = (
-            platformdirs.user_cache_path("gpuclust-bench", ensure_exists=True)
-            / f"{make.__name__}.npy"
-        )
+        path = cache_folder() / f"{make.__name__}.npy"
         if not path.exists():
             np.save(path, np.ascontiguousarray(make(), np.float32))
         return np.load(path)

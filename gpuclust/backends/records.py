@@ -34,7 +34,11 @@ class Points:
         return int(self.data.shape[0])
 
     def __getitem__(self, rows: slice | Array) -> "Points":
-        return Points(self.data[rows], self.dtype, None if self.norms is None else self.norms[rows])
+        whole_rows = not isinstance(rows, slice) and self.data.flags.c_contiguous
+        data = (
+            self.data.take(rows, axis=0) if whole_rows and rows.dtype != bool else self.data[rows]
+        )
+        return Points(data, self.dtype, None if self.norms is None else self.norms[rows])
 
     @property
     def n_features(self) -> int:

@@ -13,6 +13,7 @@ TRIAL_ITERATIONS = 5  # a good exchange has nearly always shown its gain by then
 PATIENCE = 30  # exchanges that fail in a row before the search ends
 BATCH, BATCH_DISTANCES = 4, 20_000  # exchanges priced in one pass: this many, or what fills that
 TINY_PATIENCE, TINY_ROWS = 60, 64  # small tables have many close optima, and cheap trials
+MANY_FEATURES = 16  # from here, every other exchange splits a cluster instead
 
 # The budget counts operations, in units of about one CPU cycle, and depends on the shape alone.
 ITERATION_OVERHEAD = 100_000
@@ -87,6 +88,7 @@ def _exchanges(
         return backend.to_host(backend.capped_sums(table, caps, lottery.scales, labels, k))
 
     now, batch = by_cluster(best[None], best), max(BATCH, BATCH_DISTANCES // (trials * len(best)))
+    losses, splits = (by_cluster(second[None], second) - now)[0], centres.shape[1] >= MANY_FEATURES
     for first in range(0, count, batch):
         candidates = lottery.draw(min(batch, count - first) * trials, rng)
         table = sample.squares_from(candidates)
@@ -97,12 +99,39 @@ def _exchanges(
         idle = (gains == gains.sum(axis=1, keepdims=True)) & (lost == by_cluster(table, endless))
         orders = costs.reshape(-1, trials * k).argsort(axis=1, kind="stable")[:, : count + 1]
         for at, order in zip(range(0, len(candidates), trials), orders.tolist(), strict=True):
+            if splits and at // trials % 2 == 0:
+                yield _split(sample, centres, candidates[at : at + trials], labels, now[0], losses)
+                continue
             for choice in order:
                 trial, centre = at + choice // k, choice % k
                 if (exchange := (int(candidates[trial]), centre)) not in seen:
                     seen.add(exchange)
                     yield None if idle[trial, centre] else _with_row(centres, sample, *exchange)
                     break
+
+
+def _split(
+    sample: Sample,
+    centres: Array,
+    rows: np.ndarray,
+    labels: Array,
+    costs: np.ndarray,
+    losses: np.ndarray,
+) -> Array:
+    """Halve the costliest of the rows' clusters, with the centre that would be missed least.
+
+    With many features a row is far from all others, so as a centre it would win only itself. A
+    centre just off the old one, towards that row, wins everything on its side.
+    """
+    backend = sample.backend
+    owners = backend.to_host(labels[backend.to_device(rows)])
+    trial = int(costs[owners].argmax())
+    owner = int(owners[trial])
+    spare = next(j for j in losses.argsort(kind="stable").tolist() if j != owner)
+    old, row = backend.to_host(centres[owner]), backend.to_host(sample.data[int(rows[trial])])
+    changed = centres.copy()
+    changed[spare] = backend.to_device(old + (row - old) / 64)
+    return changed
 
 
 def _with_row(centres: Array, sample: Sample, row: int, centre: int) -> Array:

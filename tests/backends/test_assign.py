@@ -155,3 +155,11 @@ def test_an_integer_screen_with_too_tight_a_bound_is_caught(cpu, monkeypatch):
     X[2:] += np.random.default_rng(0).standard_normal((256, 320)) * 1e-4
     with pytest.raises(AssertionError):
         follow_moving_centres(cpu, cpu, X, 2, steps=1)
+
+
+@pytest.mark.parametrize("kind", HARD_KINDS)
+def test_a_single_screened_pass_equals_a_full_scan(cpu, kind):
+    X = hard(kind, 2200, 129)
+    assert_same_bits(
+        cpu.nearest(Points.of(X), X[:130]), cpu.nearest_two(Points.of(X), X[:130]).labels
+    )

@@ -130,7 +130,7 @@ class DeviceArray:
             return getattr(self.host, name)
         if name in ("reshape", "ravel", "view", "copy", "transpose"):
             return lambda *arguments: _wrap(getattr(self.host, name)(*arguments), [self.host])
-        if name in ("all", "any", "argmax", "argmin", "cumsum", "max", "min", "sum"):
+        if name in ("all", "any", "argmax", "argmin", "cumsum", "max", "min", "sum", "take"):
             return lambda *arguments, **options: getattr(xp, name)(self, *arguments, **options)
         raise AttributeError(f"device arrays do not offer {name}")
 

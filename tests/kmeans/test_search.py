@@ -74,3 +74,9 @@ def test_an_outlier_does_not_end_the_iterations_early():
     model = KMeans(9, random_state=0).fit(X)
     converged = KMeans(9, init=model.cluster_centers_, tol=0).fit(X)
     assert model.inertia_ < 1.001 * converged.inertia_
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_merged_groups_are_split_when_noise_outweighs_their_gaps(seed):
+    X, y = blobs(4000, 128, 30, seed, spread=6, dtype=np.float32)
+    assert_same_partition(KMeans(30, random_state=seed).fit_predict(X), y)

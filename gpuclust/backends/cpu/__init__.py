@@ -59,7 +59,7 @@ class CpuBackend(
     own_distances = staticmethod(distances.own_distances)
     distances = staticmethod(distances.distances)
     nearest_two = staticmethod(nearest.nearest_two)
-    nearest = staticmethod(nearest.nearest)
+    nearest = staticmethod(assign.nearest)
     assigner = staticmethod(assign.assigner)
     exact_sums = staticmethod(sums.exact_sums)
     exact_means = staticmethod(sums.exact_means)

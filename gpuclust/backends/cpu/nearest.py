@@ -19,7 +19,7 @@ ALL_ROWS = np.empty(0, np.int64)  #: in place of a list of rows
 
 def row_cost(n_features: int, n_clusters: int) -> float:
     """Cycles to compare one row with every centre."""
-    return 4 + n_features + n_clusters * (n_features + 3) / 32
+    return 4 + n_features / 2 + n_clusters * (n_features + 3) / 32
 
 
 def nearest_two(points: Points, centres: np.ndarray) -> NearestTwo:
@@ -33,10 +33,6 @@ def nearest_two(points: Points, centres: np.ndarray) -> NearestTwo:
 
     parallel(worker, n, row_cost(points.n_features, len(centres)))
     return found
-
-
-def nearest(points: Points, centres: np.ndarray) -> np.ndarray:
-    return nearest_two(points, centres).labels
 
 
 def tile_buffers(points: Points) -> tuple[np.ndarray, np.ndarray]:

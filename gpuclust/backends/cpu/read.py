@@ -26,6 +26,7 @@ READER, DATA, ROW_STEP, FEATURE_STEP, N_FEATURES, NORMS, IS_HALF, IN_VECTORS = r
 
 BUFFER = 4096  # elements in a working buffer that stays in the first-level cache
 _EIGHT = (0,) * 8
+_LONG_ROW = 32  # from here, eight rows read side by side defeat the hardware prefetcher
 _AHEAD = 12  # listed rows are prefetched this far ahead
 
 
@@ -113,6 +114,10 @@ def _read(
             for i in range(8):
                 row = rows[band + i] if listed else start + band + i
                 firsts = tuple_setitem(firsts, i, row * stride)
+            for i in range(band + 8, min(band + 16, count) if d >= _LONG_ROW else 0):
+                first = (rows[i] if listed else start + i) * stride
+                for f in range(0, min(d, 256), simd.line_lanes(data)):
+                    simd.prefetch(data, first + f)
             transpose_eight(data, firsts, d, half, simd.advance(out, band), step)
     for i in range(0 if source[NORMS] else done, count):
         row, to = rows[i] if listed else start + i, simd.advance(out, i * row_step)

@@ -13,8 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
-
 from gpuclust.notice import announce_compiling
 
 SOURCES = Path(str(importlib.resources.files("gpuclust") / "cuda_kernels"))
@@ -91,8 +89,9 @@ def _fingerprint() -> str:
 @functools.cache
 def _cache_folder() -> Path:
     try:
-        folder = platformdirs.user_cache_path("gpuclust", ensure_exists=True)
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpuclust")
+        folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    except OSError:  # a read-only home
+    except (OSError, RuntimeError):  # a read-only home, or none
         return Path(tempfile.mkdtemp(prefix="gpuclust-"))
     return folder

@@ -9,18 +9,23 @@ looked at again. What pays depends on how much one distance costs:
 - `grouped`: one lower bound per group of centres; only the groups that fail are compared.
 """
 
+import operator
+
 import numpy as np
 
 from gpuclust.backends.base import Assigner
+from gpuclust.backends.cpu.assign import screen
+from gpuclust.backends.cpu.assign.group_kernels import PANEL
 from gpuclust.backends.cpu.assign.grouped import GroupedAssigner
 from gpuclust.backends.cpu.assign.nearby import NearbyAssigner
 from gpuclust.backends.cpu.assign.whole import WholeAssigner
-from gpuclust.backends.cpu.nearest import row_cost
+from gpuclust.backends.cpu.nearest import nearest_two, row_cost
 from gpuclust.backends.records import Points, SumGrid
 
 FEW_FEATURES = 4  # beyond this, a centre has too many neighbours to list
 WORTH_NEIGHBOURS = 128  # centres
 WORTH_GROUPS = 250  # cycles for a whole scan of one row: about what group bookkeeping costs
+WORTH_PACKING = 128, 128, 16  # features, centres, and rows per centre, for a single screened pass
 
 
 def assigner(
@@ -30,6 +35,19 @@ def assigner(
     if points.n_features <= FEW_FEATURES:
         if n_clusters >= WORTH_NEIGHBOURS:
             route = NearbyAssigner
-    elif row_cost(points.n_features, n_clusters) * points.dtype.itemsize / 4 > WORTH_GROUPS:
+    elif (
+        n_clusters > PANEL
+        and row_cost(points.n_features, n_clusters) * points.dtype.itemsize / 4 > WORTH_GROUPS
+    ):
         route = GroupedAssigner
     return route(points, weights, n_clusters, grid)
+
+
+def nearest(points: Points, centres: np.ndarray) -> np.ndarray:
+    sizes = points.n_features, len(centres), len(points) / len(centres)
+    if screen.AVAILABLE and all(map(operator.ge, sizes, WORTH_PACKING)):
+        once = GroupedAssigner(points, None, len(centres), None)
+        if once.screening:
+            once.assign(centres)
+            return once.labels
+    return nearest_two(points, centres).labels

@@ -39,7 +39,7 @@ WORTH_SCREENING = 48  # features: with fewer, the bookkeeping outweighs the prod
 
 class GroupedAssigner(WholeAssigner):
     def __init__(
-        self, points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
+        self, points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid | None
     ) -> None:
         super().__init__(points, weights, n_clusters, grid)
         (n, d), dtype, k = points.data.shape, points.dtype, n_clusters

@@ -21,8 +21,9 @@ WORTH_BOUNDS = 10_000  # cycles for a scan of all rows: below this, a call costs
 
 class WholeAssigner:
     def __init__(
-        self, points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
+        self, points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid | None
     ) -> None:
+        """Without a grid there are labels, but no sums."""
         self.points, self.source = points, source_of(points)
         self.margins = margins(points.dtype, points.n_features)
         padded = round_up(len(points), 16)  # whole vectors
@@ -33,9 +34,9 @@ class WholeAssigner:
         self.largest_drift = points.dtype.type(0)
         self.has_bounds = False
         self.cost = row_cost(points.n_features, n_clusters)
-        self._running = RunningSums(points, weights, n_clusters, grid)
+        self._running = RunningSums(points, weights, n_clusters, grid) if grid else None
         self._spare: list[Any] = []
-        self.sums = self._running.table
+        self.sums = self._running.table if self._running else None
 
     def assign(self, centres: np.ndarray) -> None:
         n = len(self.labels)
@@ -56,14 +57,16 @@ class WholeAssigner:
                 for first in range(start, stop, STRETCH):
                     last = min(first + STRETCH, stop)
                     self.relabel(first, last, buffers)
-                    self._running.update(first, last, self.labels, alone)
+                    if self._running:
+                        self._running.update(first, last, self.labels, alone)
             self._spare.append(buffers)
 
         parallel(worker, n, cost)
         self.has_bounds = True
         if workspace.current().is_limited:  # every shard would hold scratch for every thread
             self._spare.clear()
-            self._running.spare.clear()
+            if self._running:
+                self._running.spare.clear()
 
     def prepare(self) -> None:
         """Derive what a route needs from the new centres."""
