@@ -19,6 +19,9 @@ _ID_NAME = re.compile(
 )
 #: Whole numbers under these names are labels or coded dates, not measurements.
 _CODE_NAME = re.compile(r"cluster|label|class|target|(.* )?(date|timestamp)")
+#: Under these names, numbers in this range are a spreadsheet's dates, from 1954 to 2064.
+_EVENT_NAME = re.compile(r".* (at|on)|day|dob|born|since|joined|created|updated")
+SERIAL_DATES = 20_000, 60_000
 #: Fewer rows than this count up by chance too often to call them ids.
 LEAST_COUNTED_ROWS = 8
 LEAST_SHUFFLED_ROWS = 30
@@ -68,6 +71,10 @@ def _is_code(table: Table, name: str) -> bool:
     """Whether whole numbers only tell rows or groups apart, by their name or by counting up."""
     if has_id_name(name) or _CODE_NAME.fullmatch(_words(name)):
         return True
+    if _EVENT_NAME.fullmatch(_words(name)):
+        days = pd.Series(table.parse(name).values).dropna()
+        if days.between(*SERIAL_DATES).all():
+            return True
     column = table.frame[name]
     if len(table) < LEAST_COUNTED_ROWS or not column.iloc[:SAMPLE_CELLS].is_unique:
         return False

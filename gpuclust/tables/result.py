@@ -205,8 +205,6 @@ class Clustering:
         if n_rows > most:
             rows = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
         labels = self.labels[rows]
-        if not hasattr(gpuclust.metrics, "silhouette_samples"):
-            return None
         if not 1 < len(np.unique(labels)) < len(rows):
             return None
         X = self.features[np.ix_(rows, rows) if precomputed else rows]

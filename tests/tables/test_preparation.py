@@ -58,6 +58,7 @@ def test_missing_values_are_treated_as_asked_and_noted(options, ids, values, not
         ("cluster", np.arange(40) % 3),
         ("joined", ["2024-01-31", "2023-05-02"] * 20),
         ("joined", pd.date_range("2024", periods=40)),
+        ("joined", [45352, 44306] * 20),
         ("colour", ["red", "blue"] * 20),
     ],
 )
