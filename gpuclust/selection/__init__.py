@@ -1,0 +1,1 @@
+"""Choosing k: `choose` drives, `methods` fit, `gap` compares with noise and `pick` concludes."""

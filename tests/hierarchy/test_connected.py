@@ -1,0 +1,132 @@
+import itertools
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import pdist, squareform
+from sklearn.cluster import AgglomerativeClustering as Peer
+from sklearn.datasets import make_circles, make_moons
+from sklearn.feature_extraction import grid_to_graph
+from sklearn.neighbors import kneighbors_graph
+
+from gpuclust import AgglomerativeClustering, cut_tree, linkage
+from gpuclust.hierarchy import connected
+from tests.data import assert_same_bits, assert_same_partition, blobs
+
+METHODS = ["ward", "average", "complete", "single"]
+POINTS = np.random.default_rng(0).random((600, 3))
+GRAPHS = {
+    "grid": grid_to_graph(20, 30),
+    "knn": kneighbors_graph(POINTS, 6),
+    "star": sparse.coo_array((np.ones(600), (np.full(600, 7), np.arange(600))), (600, 600)),
+}
+
+
+def assert_same_tree(got, want):
+    np.testing.assert_array_equal(got[:, :2], np.sort(want[:, :2], axis=1))
+    np.testing.assert_allclose(got[:, 2], want[:, 2], 1e-9)
+    assert hierarchy.to_tree(got).count == len(got) + 1
+
+
+def peer_tree(X, method, graph, **options):
+    model = Peer(1, linkage=method, connectivity=graph, compute_distances=True, **options).fit(X)
+    return np.column_stack([model.children_, model.distances_])
+
+
+@pytest.mark.parametrize(("method", "graph"), list(itertools.product(METHODS, GRAPHS)))
+def test_the_tree_is_scikit_learns(method, graph):
+    got = linkage(POINTS, method, connectivity=GRAPHS[graph])
+    assert_same_tree(got, peer_tree(POINTS, method, GRAPHS[graph]))
+
+
+@pytest.mark.parametrize("metric", ["cityblock", "cosine"])
+def test_features_and_both_forms_of_matrix_give_one_tree(metric):
+    want, condensed = (
+        peer_tree(POINTS, "average", GRAPHS["knn"], metric=metric),
+        pdist(POINTS, metric),
+    )
+    for X, name in (POINTS, metric), (condensed, None), (squareform(condensed), "precomputed"):
+        assert_same_tree(linkage(X, "average", name, connectivity=GRAPHS["knn"]), want)
+
+
+def test_a_graph_may_be_dense_directed_or_a_callable():
+    grid = GRAPHS["grid"]
+    want = linkage(POINTS, "ward", connectivity=grid)
+    for graph in grid.toarray() > 0, -sparse.tril(grid).tolil(), lambda X: grid_to_graph(20, 30):
+        assert_same_bits(linkage(POINTS, "ward", connectivity=graph), want)
+
+
+def test_a_threshold_counts_falling_heights_as_scikit_learn_does():
+    options = {"n_clusters": None, "distance_threshold": 1.0, "connectivity": GRAPHS["grid"]}
+    model = AgglomerativeClustering(**options).fit(POINTS)
+    assert not hierarchy.is_monotonic(model.linkage_matrix_)
+    assert_same_partition(model.labels_, Peer(**options).fit_predict(POINTS))
+
+
+def test_with_ties_ward_merges_a_closest_linked_pair():
+    X, linked = np.random.default_rng(1).integers(0, 3, (30, 1)), grid_to_graph(5, 6).toarray()
+    live = {row: [row] for row in range(30)}
+
+    def height(a, b):
+        size = 2 * len(a) * len(b) / (len(a) + len(b))
+        return size**0.5 * abs(X[a].mean() - X[b].mean()) if linked[np.ix_(a, b)].any() else np.inf
+
+    for node, (i, j, found, _) in enumerate(linkage(X, "ward", connectivity=linked), 30):
+        least = min(itertools.starmap(height, itertools.combinations(live.values(), 2)))
+        a, b = live.pop(int(i)), live.pop(int(j))
+        np.testing.assert_allclose([found, height(a, b)], least, atol=1e-12)
+        live[node] = a + b
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_pieces_are_joined_last_however_near(method):
+    road = np.repeat([0, 1], 8)
+    X = np.column_stack([np.tile(np.arange(8) ** 1.1, 2), 0.01 * road])
+    Z = linkage(X, method, connectivity=np.kron(np.eye(2), np.eye(8, k=1)))
+    assert_same_partition(cut_tree(Z, 2), road)
+    assert_same_partition(cut_tree(Z, height=Z[-1, 2]), road)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_pieces_are_joined_by_the_same_linkage(method, monkeypatch):
+    X, groups = blobs(93, 2, 9, spread=0.05)
+    want, graph = hierarchy.linkage(X, method), groups[:, None] == groups
+    assert_same_tree(linkage(X, method, connectivity=graph), want)
+    monkeypatch.setattr(connected, "PIECE_ROWS", 30)
+    assert_same_partition(cut_tree(linkage(X, method, connectivity=graph), 4), cut_tree(want, 4))
+    monkeypatch.undo()
+    for most in 1024, 5:
+        monkeypatch.setattr(connected, "MOST_PIECES", most)
+        assert_same_tree(linkage(X, method, connectivity=sparse.csr_array((93, 93))), want)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_flat_image_with_a_square_in_it(method):
+    image = np.zeros((400, 400))
+    image[50:200, 90:300] = 1
+    Z = linkage(image.reshape(-1, 1), method, connectivity=grid_to_graph(400, 400))
+    assert_same_partition(cut_tree(Z, 2), image.ravel())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_average_linkage_follows_moons_and_circles():
+    moons = make_moons(1000, noise=0.04, random_state=0)
+    for X, shapes in moons, make_circles(1000, noise=0.04, factor=0.5, random_state=0):
+        model = AgglomerativeClustering(linkage="average", connectivity=kneighbors_graph(X, 10))
+        assert_same_partition(model.fit_predict(X), shapes)
+
+
+@pytest.mark.parametrize("method", ["ward", "average"])
+def test_the_gpu_gives_the_same_bits(gpu, method):
+    X = blobs(80, 3, 3, dtype=np.float32)[0]
+    graph = kneighbors_graph(X, 4)
+    got = linkage(gpu.to_device(X), method, connectivity=graph)
+    assert_same_bits(gpu.to_host(got), linkage(X, method, connectivity=graph, device="cpu"))
+
+
+def test_a_bad_graph_is_named():
+    with pytest.raises(ValueError, match="16 x 16, but X has 600 rows"):
+        linkage(POINTS, connectivity=grid_to_graph(4, 4))
+    with pytest.raises(ValueError, match="NaN at row 0, column 1"):
+        linkage(POINTS[:2], connectivity=[[0, np.nan], [1, 0]])
