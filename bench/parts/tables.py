@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import io
 import subprocess
 import sys
@@ -74,6 +75,10 @@ def ours(source: Path, k: int, whole: bool, device: str, report: bool = False) -
 
 
 def script(source: Path, k: int, whole: bool) -> Callable[[], Any]:
+    if not whole:  # a slow peer is timed on its first run
+        importlib.import_module("pandas")
+        importlib.import_module("sklearn.cluster")
+
     def run(out: Path) -> None:
         if whole:
             code = f"import sys; source, k, out = sys.argv[1:]{SCRIPT}"
