@@ -17,7 +17,7 @@ from gpuclust.mixture.gaussians import Gaussians
 from gpuclust.mixture.model import TYPICAL_PASSES, SoftModel, checked_parameter, on_host
 from gpuclust.mixture.sweep import table_bytes
 from gpuclust.rows.data import open_data
-from gpuclust.rows.inputs import require_memory
+from gpuclust.rows.inputs import LARGEST, require_memory
 from gpuclust.rows.job import Job
 from gpuclust.rows.random import generator
 
@@ -229,6 +229,8 @@ class GaussianMixture(DensityMixin, SoftModel):
             check_integer("n_init", self.n_init),
             check_option("init_params", self.init_params, STARTS),
         )
+        if settings.reg_covar > LARGEST**2:
+            raise ValueError(f"reg_covar must be at most {LARGEST**2:g}, not {self.reg_covar!r}")
         weights: np.ndarray | None
         means: np.ndarray | None
         if self.warm_start and hasattr(self, "converged_"):

@@ -125,7 +125,10 @@ def estimate(moments: Moments, kind: str, reg_covar: float, smallest: float) -> 
 
 
 def _factor_covariances(covariances: np.ndarray) -> np.ndarray:
-    """The precisions' factors. A matrix that is singular to rounding gets a ridge, in place."""
+    """The precisions' factors. A matrix that is singular to rounding gets a ridge, in place.
+
+    Entries must be finite and diagonals positive: at worst a matrix then ends as its diagonal.
+    """
     factors, ridge = np.empty_like(covariances), FIRST_RIDGE
     pending = np.arange(len(covariances))
     with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
@@ -162,10 +165,8 @@ def from_precisions(kind: str, precisions: np.ndarray) -> tuple[np.ndarray, np.n
 
 def draw(model: Gaussians, n_samples: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """Random rows, grouped by component, and the component of each."""
-    (k, d), counts = (
-        model.means.shape,
-        rng.multinomial(n_samples, model.weights / model.weights.sum()),
-    )
+    k, d = model.means.shape
+    counts = rng.multinomial(n_samples, model.weights / model.weights.sum())
     X = rng.standard_normal((n_samples, d))
     with one_blas_thread():
         for j, part in enumerate(np.split(X, np.cumsum(counts)[:-1])):

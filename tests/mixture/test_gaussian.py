@@ -290,6 +290,7 @@ INDEFINITE = np.array([np.eye(4), np.eye(4) + 2 * np.eye(4)[::-1]])
         ({"covariance_type": "round"}, "covariance_type must be one of"),
         ({"init_params": "none"}, "init_params must be one of"),
         ({"reg_covar": -1}, "reg_covar must be"),
+        ({"reg_covar": 1e308}, "reg_covar must be at most"),
         ({"weights_init": [0.5, 0.6]}, "sum is 1.1"),
         ({"weights_init": [1.5, -0.5]}, "least is -0.5"),
         ({"weights_init": [1]}, r"weights_init has shape \(1,\)"),

@@ -94,10 +94,10 @@ def soft_moments(
     source, model, pairs = source_of(points), _model(components), plan.products != Products.SQUARES
     total, locks = plan.empty_tables(np, k, d), np.zeros(k, np.int64)
     private = plan.products == Products.POOLED or total.products.nbytes <= PRIVATE_TABLE_BYTES
-    unclaimed = {0: total}
+    unclaimed = iter([total])  # the first thread needs no tables of its own
 
     def worker(chunks: Chunks) -> MomentTables:
-        tables = (unclaimed.pop(0, None) or plan.empty_tables(np, k, d)) if private else total
+        tables = (next(unclaimed, None) or plan.empty_tables(np, k, d)) if private else total
         work = _workspace(points, k, BLOCK if pairs else STRETCH)
         sums = blocks.open_sums(plan, d, tables, np.zeros_like(locks) if private else locks)
         for start, stop in chunks:
