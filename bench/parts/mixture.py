@@ -101,6 +101,11 @@ def _job(name: str, load: Any, k: int, kind: str, contestants: Any, **goals: Any
     return Job(f"{name}, k={k}, {kind}", problem, contestants, mean_log_likelihood, **goals)
 
 
+def _same(ours: float, peer: float) -> bool:
+    """A log-likelihood's zero depends on the data's unit, so the tolerance is absolute."""
+    return abs(ours - peer) <= 1e-3
+
+
 def _as_likely(ours: float, peer: float) -> bool:
     """For fits from different starts."""
     return ours >= peer - 0.02 * abs(peer)
@@ -142,7 +147,7 @@ def jobs(device: str) -> list[Job]:
     large = {OURS: functools.partial(default_fit, module="gpuclust", device="cpu", max_iter=3)}
     return [
         *(
-            _job(name, load, k, kind, _pair(iterations), target=target)
+            _job(name, load, k, kind, _pair(iterations), target=target, agrees=_same)
             for name, load, k, target in sets
             for kind in KINDS
         ),
