@@ -114,7 +114,8 @@ def choose_k(
             if has_clusters and method == "single":  # by luck, its chains can halve noise too
                 second = _stand_in(setup, scored)
                 has_clusters = _gaps(second, scored, counts, None, rng, progress).has_clusters
-    if "eigengap" in scores and (is_affinity or not has_clusters):
+    has_shapes = X.shape[1] > 1  # on a line, chance spacings make eigengaps
+    if "eigengap" in scores and (is_affinity or (has_shapes and not has_clusters)):
         clear = (scores["eigengap"] > CLEAR_EIGENGAP) & (
             smallest * counts >= LEAST_SHARE * n_fitted
         )

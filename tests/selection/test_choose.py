@@ -75,6 +75,10 @@ def test_rings_are_clusters_to_the_spectral_method():
     assert choose_k(graph + graph.T, KS, method="spectral", affinity="precomputed").best_k == 2
 
 
+def test_chance_spacings_on_a_line_are_no_clusters():
+    assert choose_k(unclustered("uniform", 400, 1), KS, method="spectral").best_k == 1
+
+
 def test_distances_other_metrics_and_graphs_are_taken():
     for X, want in (separated(), 4), (unclustered("uniform"), 1):
         assert choose_k(cdist(X, X), KS, method="average", metric="precomputed").best_k == want
