@@ -10,11 +10,14 @@ from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Poin
 from gpuclust.hierarchy.duplicates import distinct_rows
 from gpuclust.hierarchy.merges import Report, clamp, joined, renamed
 from gpuclust.hierarchy.rounds import merge_clusters
+from gpuclust.hierarchy.single import spanning_merges
 
 
 def feature_merges(
     backend: Backend, points: Points, link: Link, metric: Metric, progress: Report
 ) -> Merges:
+    if link == Link.SINGLE:
+        return spanning_merges(backend, points, metric, progress)
     if link == Link.AVERAGE and metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
         link = Link.MEAN_SQUARE  # squared Euclidean, cosine and correlation have a closed form
     points = dataclasses.replace(points, dtype=FLOAT64)

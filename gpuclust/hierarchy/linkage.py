@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends import cpu_backend, deliver, select_backend, use_backend
+from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link
 from gpuclust.backends.records import Array, Metric
 from gpuclust.estimator import check_option
 from gpuclust.graphs.distances import EUCLIDEAN, METRIC_NAMES, parse_metric
 from gpuclust.graphs.precomputed import looks_like_distances
+from gpuclust.hierarchy.connected import connected_linkage
 from gpuclust.hierarchy.features import feature_merges
 from gpuclust.hierarchy.leaves import check_leaf_count, order_leaves
 from gpuclust.hierarchy.matrix import check_matrix, matrix_merges, matrix_rows
-from gpuclust.hierarchy.merges import linkage_matrix
+from gpuclust.hierarchy.merges import Report, linkage_matrix
+from gpuclust.hierarchy.pairs import pairs_of
 from gpuclust.progress import Progress
 from gpuclust.rows.inputs import as_array, as_matrix, check_scale, prepare
 
@@ -130,13 +133,25 @@ def build_tree(
         else:
             checked, magnitudes = prepare(backend, data, metric)
             check_scale(magnitudes)
-        if connectivity is not None:
-            from gpuclust.hierarchy.connected import connected_linkage
 
-            tree = connected_linkage(backend, checked, method, metric, connectivity, data)
-        elif metric is None:
-            table = cpu_backend().to_device(data)
-            tree = linkage_matrix(matrix_merges(table, LINKS[method], progress))
+        def unconstrained(rows: np.ndarray) -> np.ndarray:
+            if metric is not None:
+                return _free_tree(backend, checked[backend.to_device(rows)], method, metric, progress)
+            table = pairs_of(backend, checked, None).table(rows, rows)
+            return _free_tree(backend, table, method, None, progress)
+
+        if connectivity is None:
+            tree = _free_tree(backend, checked, method, metric, progress)
         else:
-            tree = linkage_matrix(feature_merges(backend, checked, LINKS[method], metric, progress))
+            given = connectivity, data, unconstrained
+            tree = connected_linkage(backend, checked, method, metric, *given)
     return tree, backend.name
+
+
+def _free_tree(
+    backend: Backend, checked: Any, method: str, metric: Metric | None, progress: Report
+) -> np.ndarray:
+    """From `Points` and their metric; or with None, from a matrix of distances."""
+    if metric is None:
+        return linkage_matrix(matrix_merges(backend.to_host(checked), LINKS[method], progress))
+    return linkage_matrix(feature_merges(backend, checked, LINKS[method], metric, progress))

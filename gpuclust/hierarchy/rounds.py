@@ -60,8 +60,6 @@ def merge_clusters(
 
 def _ending(n: int, d: int, link: int) -> tuple[int, bool]:
     """How many clusters rounds leave, and whether a table finishes those."""
-    if link == Link.SINGLE:
-        return n, True
     if d > FEW_FEATURES:
         return TABULATED, True
     if link == Link.AVERAGE or (link == Link.COMPLETE and n < PRUNED_COMPLETE):
