@@ -16,25 +16,34 @@ from gpuclust.hierarchy.single import spanning_merges
 def feature_merges(
     backend: Backend, points: Points, link: Link, metric: Metric, progress: Report
 ) -> Merges:
-    if link == Link.SINGLE:
-        return spanning_merges(backend, points, metric, progress)
-    if link == Link.AVERAGE and metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
-        link = Link.MEAN_SQUARE  # squared Euclidean, cosine and correlation have a closed form
-    points = dataclasses.replace(points, dtype=FLOAT64)
-    distinct = distinct_rows(backend, points)
+    wide = dataclasses.replace(points, dtype=FLOAT64)
+    distinct, points = distinct_rows(backend, wide), points if link == Link.SINGLE else wide
     if len(distinct.rows) == 1:
         return distinct.merges
-    rows = backend.read(points if len(distinct.rows) == len(points) else points[distinct.rows])
+    if len(distinct.rows) < len(points):
+        points = points[distinct.rows]
+    if link == Link.SINGLE:
+        merges = spanning_merges(backend, points, metric, progress)
+    else:
+        merges = _reducible_merges(backend, points, distinct.weights, link, metric, progress)
+    names = backend.to_host(distinct.rows).astype(np.int32)
+    return joined([distinct.merges, renamed(merges, names)])
+
+
+def _reducible_merges(
+    backend: Backend, points: Points, weights: Array, link: Link, metric: Metric, progress: Report
+) -> Merges:
+    if link == Link.AVERAGE and metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
+        link = Link.MEAN_SQUARE  # squared Euclidean, cosine and correlation have a closed form
+    rows, rule = backend.read(points), Rule(int(link), int(metric.norm), float(metric.parameter))
     _shift_to_origin(backend, rows)
-    rule = Rule(int(link), int(metric.norm), float(metric.parameter))
-    merges = merge_clusters(backend, rows, distinct.weights, rule, progress)
+    merges = merge_clusters(backend, rows, weights, rule, progress)
     clamp(merges, len(rows))
     if metric.finish == Finish.HALF:
         merges.values[:] *= 0.5
     elif metric.finish == Finish.ROOT and link != Link.AVERAGE:
         np.sqrt(merges.values, out=merges.values)
-    names = backend.to_host(distinct.rows).astype(np.int32)
-    return joined([distinct.merges, renamed(merges, names)])
+    return merges
 
 
 def _shift_to_origin(backend: Backend, rows: Array) -> None:

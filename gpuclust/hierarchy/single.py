@@ -13,7 +13,6 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Merges
 from gpuclust.backends.records import Metric, Points
-from gpuclust.graphs.neighbors import FEW_FEATURES, find_neighbors
 from gpuclust.hierarchy.merges import Report, find_root, unite
 from gpuclust.jit import kernel
 
@@ -36,7 +35,7 @@ def spanning_merges(backend: Backend, points: Points, metric: Metric, progress: 
     n, index = len(points), backend.search_index(points, metric)
     progress("linking", 0, n - 1)
     k = min(_list_length(points.n_features), n - 1)
-    listed = index.neighbors(None, k) if points.n_features <= FEW_FEATURES else find_neighbors(backend, points, metric, k)
+    listed = index.neighbors(None, k)
     lengths, neighbors = map(backend.to_host, listed)
     pieces = np.arange(n, dtype=np.int32)
     rows = _Rows(pieces, neighbors[:, 0].copy(), lengths[:, 0].copy(), np.ones(n, np.int8))
@@ -68,8 +67,8 @@ def _survey(
     for i in range(len(pieces)):
         piece, partner = np.uint32(pieces[i]), partners[i]
         while partner >= 0 and pieces[np.uint32(partner)] == piece:
-            partner = -1
-            if (at := used[i]) < neighbors.shape[1]:
+            partner, at = -1, used[i]
+            if at < neighbors.shape[1]:
                 partner, floors[i], used[i] = neighbors[i, at], lengths[i, at], at + 1
         partners[i], doubtful[count] = partner, i
         count += partner < 0
