@@ -1,4 +1,4 @@
-// The value of every pair of clusters, a band of the table's rows at a time.
+// Rows of the table of all pairs of clusters.
 //
 // Members are listed cluster by cluster, and `ends` holds where each cluster's run stops.
 // `member_totals` does the arithmetic, which is the limit; `pair_values` adds up its results.
@@ -12,13 +12,13 @@ KERNEL list_members(Clusters clusters, Members members, const i64* ends, i64 m, 
     }
 }
 
-// totals[i - first, x]: member x against the members of cluster i, for the members of later clusters.
+// totals[r, x - skipped]: member x against the members of cluster chosen[r].
 // A block takes one cluster and 256 members, which it reads by feature; the cluster's are broadcast.
 KERNEL member_totals(const double* rows, const double* by_feature, const double* weights, const i64* ends, i64 n,
-                     i64 d, i64 first, i64 link, double p, double* totals) {
-    const i64 across = (n + THREADS - 1) / THREADS, i = first + blockIdx.x / across;
-    const i64 x = blockIdx.x % across * THREADS + threadIdx.x, end = ends[i];
-    if (x < end || x >= n) return;
+                     i64 d, const i64* chosen, i64 skipped, i64 link, double p, double* totals) {
+    const i64 across = (n - skipped + THREADS - 1) / THREADS, r = blockIdx.x / across, i = chosen[r];
+    const i64 x = skipped + blockIdx.x % across * THREADS + threadIdx.x, end = ends[i];
+    if (x >= n) return;
     double total = 0;
     for (i64 y = i ? ends[i - 1] : 0; y < end; y += SHARE) {
         double norms[SHARE] = {};
@@ -36,23 +36,23 @@ KERNEL member_totals(const double* rows, const double* by_feature, const double*
             total = link == AVERAGE ? fma(NORM == SQUARED ? sqrt(norm) : norm, weights[y + j], total) : fmax(total, norm);
         }
     }
-    totals[(i - first) * n + x] = link == AVERAGE ? total * weights[x] : total;
+    totals[r * (n - skipped) + x - skipped] = link == AVERAGE ? total * weights[x] : total;
 }
 
-// One thread for each pair. `out` starts at the band's first entry of the condensed matrix.
-KERNEL pair_values(Clusters clusters, const double* totals, const i64* ends, i64 n, i64 m, i64 first, i64 count,
-                   i64 link, double* out) {
-    for (i64 at = thread_index(); at < count * m; at += thread_count()) {
-        const i64 i = first + at / m, j = at % m;
-        if (j <= i) continue;
+// One thread for each entry of `out`, whose columns are the clusters from `first` on.
+KERNEL pair_values(Clusters clusters, const double* totals, const i64* ends, i64 m, const i64* chosen, i64 count,
+                   i64 first, i64 link, double* out) {
+    const i64 skipped = first ? ends[first - 1] : 0, width = ends[m - 1] - skipped;
+    for (i64 at = thread_index(); at < count * (m - first); at += thread_count()) {
+        const i64 r = at / (m - first), i = chosen[r], j = first + at % (m - first);
         double value = 0;
-        for (i64 x = ends[j - 1]; x < ends[j]; ++x) {
-            const double term = totals[(i - first) * n + x];
+        for (i64 x = j ? ends[j - 1] : 0; x < ends[j]; ++x) {
+            const double term = totals[r * width + x - skipped];
             value = link == AVERAGE ? value + term : fmax(value, term);
         }
         if (link == AVERAGE) value /= clusters.sizes[i] * clusters.sizes[j];
         if (link == WARD) value *= ward_factor(clusters.sizes[i], clusters.sizes[j]);
         if (link == MEAN_SQUARE) value += clusters.spreads[j] + clusters.spreads[i];
-        out[(i * (2 * m - i - 1) - first * (2 * m - first - 1)) / 2 + j - i - 1] = value;
+        out[at] = value;
     }
 }

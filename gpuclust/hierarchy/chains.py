@@ -5,65 +5,85 @@ brought up to date when it is next needed, by replaying the merges that it has m
 only read. Merged clusters, of which there are at most half as many as rows, keep rows in a pool.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.clusters import Link, Merges
+from gpuclust.hierarchy.merges import Report
 from gpuclust.jit import helper, kernel
 
+DONE, LENGTH, N_FREE = range(3)  #: the counts of merges, of links, and of unused rows
 KEPT_LINKS = 8  # unmerged clusters further down the chain give their rows back
 ENTRIES_PER_CALL = 20_000_000  # Ctrl-C is seen between calls
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     pool: np.ndarray
     free: np.ndarray  #: a stack of the pool's unused rows
     slots: np.ndarray  #: each cluster's row of the pool, or -1
     seen: np.ndarray  #: how many merges that row reflects
     sizes: np.ndarray
     is_merged: np.ndarray
-    sides: np.ndarray  #: the two sizes in each merge
+    sides: np.ndarray  #: the two sides' `_weights` in each merge
 
 
-def pool_bytes(m: int) -> int:
-    return 8 * m * (m // 2 + KEPT_LINKS + 2)
+class Chain:
+    """The state of the algorithm between calls of its kernel."""
+
+    def __init__(self, sizes: np.ndarray, link: int, n_pooled: int) -> None:
+        m, self._link = len(sizes), int(link)
+        per_cluster = np.full(m, -1), np.zeros(m, int), sizes.copy(), np.zeros(m, bool)
+        free = np.arange(n_pooled)[::-1].copy()
+        self.rows = Rows(np.empty((n_pooled, m)), free, *per_cluster, np.empty((m, 2)))
+        self.merges, self.counts = Merges.empty(m - 1), np.array([0, 0, n_pooled])
+        self._path = np.empty(m, int), np.empty(m), np.zeros(m, bool)
+
+    @property
+    def ends(self) -> np.ndarray:
+        """The last two clusters on the chain, whose rows are needed to go on."""
+        return self._path[0][max(self.counts[LENGTH] - 2, 0) : self.counts[LENGTH]]
+
+    def advance(self, table: np.ndarray, squaring: bool = False) -> None:
+        """Go on for a while. With an empty table, stop where a row is missing from the pool."""
+        flat = table.reshape(-1).view()
+        flat.flags.writeable = False  # so that one compilation serves both kinds of array
+        steps = ENTRIES_PER_CALL // len(self.rows.sizes) + 1
+        state = self.rows, *self._path, self.counts
+        _follow(flat, table.ndim == 2, squaring, self._link, *state, steps, self.merges)
+
+
+def pooled_rows(m: int) -> int:
+    return m // 2 + KEPT_LINKS + 2
 
 
 def chain_merges(
-    table: np.ndarray,
-    sizes: np.ndarray,
-    link: Link,
-    report: Callable[[float], None],
-    squaring: bool = False,
+    table: np.ndarray, sizes: np.ndarray, link: int, progress: Report, squaring: bool = False
 ) -> Merges:
     """All merges for a square or condensed table of values, or of their roots if `squaring`."""
-    m, is_square = len(sizes), table.ndim == 2
-    flat = table.reshape(-1).view()
-    flat.flags.writeable = False  # so that one compilation serves both kinds of array
-    pool = np.empty((pool_bytes(m) // (8 * m), m))
-    per_cluster = np.full(m, -1), np.zeros(m, int), sizes.copy(), np.zeros(m, bool)
-    rows = _Rows(pool, np.arange(len(pool))[::-1].copy(), *per_cluster, np.empty((m, 2)))
-    chain = np.empty(m, int), np.empty(m), np.zeros(m, bool)
-    merges, state = Merges.empty(m - 1), np.array([0, 0, len(pool)])
-    steps = ENTRIES_PER_CALL // m + 1
-    while state[0] < m - 1:
-        _follow(flat, is_square, squaring, int(link), rows, *chain, state, steps, merges)
-        report(state[0] / (m - 1))
-    return merges
+    chain = Chain(sizes, link, pooled_rows(len(sizes)))
+    while chain.counts[DONE] < len(sizes) - 1:
+        chain.advance(table, squaring)
+        progress("merging", int(chain.counts[DONE]), len(sizes) - 1)
+    return chain.merges
+
+
+@helper
+def _weights(link: int, a: float, b: float) -> tuple[float, float]:
+    """Two sizes as `_updated` takes them."""
+    return (a, b) if link == Link.WARD else (a / (a + b), b / (a + b))
 
 
 @helper
 def _updated(link: int, x: float, y: float, between: float, a: float, b: float, c: float) -> float:
-    """From a cluster of size c to the union of two, of sizes a and b, at values x and y from it."""
+    """From a cluster of size c to the union of two, of weights a and b, at values x and y from it."""
     if link == Link.WARD:
         return ((a + c) * x + (b + c) * y - c * between) / (a + b + c)
     if link == Link.COMPLETE:
         return max(x, y)
     if link == Link.SINGLE:
         return min(x, y)
-    return x * (a / (a + b)) + y * (b / (a + b))
+    return x * a + y * b
 
 
 @helper
@@ -114,13 +134,15 @@ def _follow(
 
     A step back onto the chain can seem shorter only by rounding, so it counts as a tie.
     """
-    done, length, n_free = state[0], state[1], state[2]
+    done, length, n_free = state[DONE], state[LENGTH], state[N_FREE]
     pool, free, slots, seen, sizes, is_merged, sides = rows
     for _ in range(steps):
         if done == len(merges.values):
             break
         if not length:  # one cluster grows for as long as it can, which keeps the pool small
             chain[0], links[0], on_chain[0], length = 0, np.inf, True, 1
+        if not len(table) and min(slots[chain[max(length - 2, 0)]], slots[chain[length - 1]]) < 0:
+            break
         for at in range(max(length - 2, 0), length):
             cluster = chain[at]
             if slots[cluster] < 0:
@@ -144,17 +166,18 @@ def _follow(
             chain[length], links[length], on_chain[partner] = partner, row[partner], True
             length += 1
             old = chain[max(length - KEPT_LINKS, 0)]
-            if length >= KEPT_LINKS and slots[old] >= 0 and not is_merged[old]:
+            if len(table) and length >= KEPT_LINKS and slots[old] >= 0 and not is_merged[old]:
                 free[n_free], slots[old], n_free = slots[old], -1, n_free + 1
             continue
         length -= 2
         kept, gone, value = min(tip, chain[length]), max(tip, chain[length]), links[length + 1]
-        row, other, a_size, b_size = pool[slots[kept]], pool[slots[gone]], sizes[kept], sizes[gone]
+        row, other = pool[slots[kept]], pool[slots[gone]]
+        stays, moves = _weights(link, sizes[kept], sizes[gone])
         for j in range(len(row)):
-            row[j] = _updated(link, row[j], other[j], value, a_size, b_size, sizes[j])
+            row[j] = _updated(link, row[j], other[j], value, stays, moves, sizes[j])
         row[kept] = row[gone] = np.inf
         merges.kept[done], merges.gone[done], merges.values[done] = kept, gone, value
-        sides[done, 0], sides[done, 1], sizes[kept] = a_size, b_size, a_size + b_size
-        free[n_free], n_free, done = slots[gone], n_free + 1, done + 1
+        sides[done, 0], sides[done, 1], sizes[kept] = stays, moves, sizes[kept] + sizes[gone]
+        free[n_free], slots[gone], n_free, done = slots[gone], -1, n_free + 1, done + 1
         seen[kept], is_merged[kept], on_chain[kept], on_chain[gone] = done, True, False, False
-    state[0], state[1], state[2] = done, length, n_free
+    state[DONE], state[LENGTH], state[N_FREE] = done, length, n_free

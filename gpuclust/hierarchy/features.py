@@ -1,6 +1,7 @@
 """Linkage of features: which rule a method and a metric come to, and the steps around it."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from gpuclust.backends.clusters import Link, Merges, Rule
 from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
 from gpuclust.hierarchy.duplicates import distinct_rows
 from gpuclust.hierarchy.merges import Report, clamp, joined, renamed
-from gpuclust.hierarchy.rounds import merge_clusters
+from gpuclust.hierarchy.rounds import FEW_FEATURES, is_quadratic, merge_clusters
 from gpuclust.hierarchy.single import spanning_merges
+
+MOST_TERMS = 1e13  #: rows² · features of a quadratic job: some minutes on one core, or an hour
 
 
 def feature_merges(
@@ -35,6 +38,14 @@ def _reducible_merges(
 ) -> Merges:
     if link == Link.AVERAGE and metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
         link = Link.MEAN_SQUARE  # squared Euclidean, cosine and correlation have a closed form
+    n, d = len(points), points.n_features
+    if is_quadratic(link, d) and n * n * d > MOST_TERMS:
+        raise ValueError(
+            f"this linkage compares all pairs of rows, so with {d} features it takes at most "
+            f"{math.isqrt(int(MOST_TERMS / d)):,} distinct rows, but X has {n:,}; use Ward's or "
+            f"single linkage, complete linkage on at most {FEW_FEATURES} features, a connectivity "
+            "graph from kneighbors_graph, or BisectingKMeans"
+        )
     rows, rule = backend.read(points), Rule(int(link), int(metric.norm), float(metric.parameter))
     _shift_to_origin(backend, rows)
     merges = merge_clusters(backend, rows, weights, rule, progress)

@@ -9,8 +9,8 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link, Merges
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
 from gpuclust.graphs.precomputed import check_distances
-from gpuclust.hierarchy.chains import chain_merges, pool_bytes
-from gpuclust.hierarchy.merges import Report, clamp, share_reporter
+from gpuclust.hierarchy.chains import chain_merges, pooled_rows
+from gpuclust.hierarchy.merges import Report, clamp
 from gpuclust.rows.inputs import LARGEST, check_scale, require_memory
 
 
@@ -52,10 +52,10 @@ def matrix_merges(table: np.ndarray, link: Link, progress: Report) -> Merges:
     table = table.T if table.flags.f_contiguous else table
     copied = table.size * dtype.itemsize * (table.dtype != dtype or not table.flags.c_contiguous)
     advice = "pass features, which need no matrix"
-    require_memory(cpu_backend(), pool_bytes(n) + copied, f"linkage of {n:,} rows", advice)
+    require_memory(cpu_backend(), 8 * n * pooled_rows(n) + copied, f"linkage of {n:,} rows", advice)
     table = np.ascontiguousarray(table, dtype)
     if is_ward:
         check_scale(cpu_backend().magnitudes(Points.of(table.reshape(-1, 1))))
-    merges = chain_merges(table, np.ones(n), link, share_reporter(progress, "merging"), is_ward)
+    merges = chain_merges(table, np.ones(n), link, progress, is_ward)
     clamp(merges, n)
     return merges._replace(values=np.sqrt(merges.values)) if is_ward else merges

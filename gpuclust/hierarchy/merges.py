@@ -12,10 +12,6 @@ from gpuclust.jit import helper, kernel
 Report = Callable[[str, float, float], None]
 
 
-def share_reporter(progress: Report, stage: str) -> Callable[[float], None]:
-    return lambda share: progress(stage, int(100 * share), 100)
-
-
 def joined(parts: Iterable[Merges]) -> Merges:
     return Merges(*map(np.concatenate, zip(Merges.empty(0), *parts, strict=True)))
 

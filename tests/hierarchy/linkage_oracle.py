@@ -4,16 +4,17 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist, squareform
 
-from gpuclust.hierarchy import rounds
+from gpuclust.hierarchy import rounds, tabulated
 
 METHODS = ("ward", "average", "complete", "single")
 
 
 def shrink_thresholds(monkeypatch, stall=100):
     """Rounds run down to a dozen clusters. With ``stall=1`` they all give way to chains."""
-    for name, value in {"CHAINED": 12, "TABULATED": 24, "PRUNED_COMPLETE": 100}.items():
+    for name, value in {"CHAINED": 12, "TABULATED": 24, "PRUNED_COMPLETE": 25}.items():
         monkeypatch.setattr(rounds, name, value)
     monkeypatch.setattr(rounds, "STALL", stall)
+    monkeypatch.setattr(tabulated, "POOL_BYTES", 0)
 
 
 def assert_same_tree(got, want, rtol=1e-10):

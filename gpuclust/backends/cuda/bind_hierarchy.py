@@ -4,6 +4,7 @@ from gpuclust.backends.cuda import linkage
 
 
 class HierarchyPrimitives:
-    cluster_index = linkage.cluster_index
+    nearest_clusters = linkage.nearest_clusters
+    join_clusters = linkage.join_clusters
     merge_chains = linkage.merge_chains
     cluster_table = linkage.cluster_table

@@ -11,6 +11,7 @@ from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
 from gpuclust.backends.records import Norm
 from gpuclust.jit import helper
 
+HOLD_WORK = 12  # copying a member takes as long as so many pairs
 POWER_SLACK = 1 + 1e-9  # far above the error of our exp and log
 
 
@@ -21,11 +22,13 @@ class Held(NamedTuple):
     boxes: Boxes
     sums: Any  #: one for each held member
     pending: Any  #: a stack of nodes
+    work: Any  #: one number: the pairs of rows that a table could have compared meanwhile
 
     @classmethod
     def with_room(cls, members: Members) -> "Held":
         n, d = members.points.shape
-        return cls(members, Boxes.with_room(n, d), np.empty(n + FAN), np.empty(boxes.STACK, int))
+        counters = np.empty(boxes.STACK, np.int64), np.zeros(1, np.int64)
+        return cls(members, Boxes.with_room(n, d), np.empty(n + FAN), *counters)
 
 
 @helper
@@ -33,6 +36,7 @@ def hold(held: Any, first: int, count: int, link: int) -> None:
     """Members follow the order of the dendrogram, so runs of them have small boxes."""
     members, d, member = held.members, held.boxes.d, first
     points, following = simd.pointer(members.points), simd.pointer(members.following)
+    held.work[0] += HOLD_WORK * count
     for position in range(count):
         weight = simd.pointer(members.weights)[member]
         boxes.put(held.boxes, position, simd.advance(points, member * d), weight)
@@ -56,6 +60,7 @@ def total_to_point(held: Any, count: int, point: Any, norm: int) -> float:
         found = boxes.plain_norms(leaf, point, d, norm)
         found = (simd.sqrt(found) if norm == Norm.SQUARED else found) * boxes.load(leaf, d)
         total = total + simd.where(simd.lane_numbers(found) < count - node * FAN, found, 0)
+    held.work[0] += count + FAN
     return simd.lane_sum(total)
 
 
@@ -72,6 +77,7 @@ def total_to_cluster(held: Any, count: int, first: int, rule: Any) -> float:
         for node in range(n_leaves):
             found = _distances(held, node, point, rule)
             simd.store(sums, node * FAN, simd.fma(found, weight, boxes.load(sums, node)))
+        held.work[0] += n_leaves * FAN
         other = simd.pointer(members.following)[other]
     total = 0.0
     for i in range(count):
@@ -93,6 +99,7 @@ def farthest(held: Any, count: int, first: int, rule: Any, limit: float) -> floa
             depth -= 1
             node, level = pending[depth] >> BITS, pending[depth] & (FAN - 1)
             cells = boxes.node_at(held.boxes, level, node)
+            held.work[0] += FAN
             if level == 0:
                 found = boxes.norms(cells, point, d, rule.norm, rule.p)
                 found = simd.where(simd.lane_numbers(found) < count - node * FAN, found, 0)

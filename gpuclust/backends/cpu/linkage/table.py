@@ -1,11 +1,9 @@
-"""The value of every pair of clusters, in one pass over the pairs of their members.
+"""Rows of the table of all pairs of clusters, from the pairs of their members.
 
-Members are listed cluster by cluster. A block of whole clusters is broadcast against each later
-tile of members, and a cluster's sums stay in registers until its last member has passed.
+Members are listed cluster by cluster, and stored in tiles. A block of whole clusters is broadcast
+against each tile, and a cluster's sums stay in registers until its last member has passed.
 """
 
-import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,36 +19,45 @@ LANES = simd.WIDE // 8
 BLOCK = 64  # members that meet a tile while it is in the cache
 
 
-def cluster_table(
-    clusters: Clusters, members: Members, rule: Rule, report: Callable[[float], None]
-) -> np.ndarray:
-    m, d = clusters.centres.shape
-    if rule.link >= Link.AVERAGE:
-        listed = np.empty(len(members.weights), np.int64)
-        _list_members(clusters.first, members.following, listed)
-        rows, weights, counts = members.points[listed], members.weights[listed], clusters.counts
-    else:
-        rows, weights, counts = clusters.centres, np.ones(m), np.ones(m, np.int32)
-    n, ends = len(rows), np.cumsum(counts, dtype=np.int64)
-    tiles = scratch(round_up(n, LANES) * d, np.float64)
-    by_lane = tiles.reshape(-1, d, LANES).transpose(0, 2, 1)
-    by_lane[: n // LANES] = rows[: n - n % LANES].reshape(-1, LANES, d)
-    by_lane[-1, : n % LANES] = rows[n - n % LANES :]
-    weights = np.concatenate([weights, np.zeros(LANES)])
-    owners, table = np.repeat(np.arange(m), counts), np.zeros(m * (m - 1) // 2)
-    caller = threading.get_ident()
+class TiledTable:
+    def __init__(self, clusters: Clusters, members: Members, rule: Rule) -> None:
+        m, d = clusters.centres.shape
+        if rule.link < Link.AVERAGE:  # each cluster's centre stands for its members
+            rows, following = np.arange(m, dtype=np.int32), np.full(m, -1, np.int32)
+            clusters = clusters._replace(first=rows, counts=np.ones(m, np.int32))
+            members = Members(clusters.centres, np.ones(m), following)
+        self._clusters, self._members, self._rule = clusters, members, rule
+        listed, ends, owners = self._list(np.arange(m))
+        tiles = scratch(round_up(len(listed), LANES) * d, np.float64)
+        _pack(members.points, listed, tiles)
+        weights = np.concatenate([members.weights[listed], np.zeros(LANES)])
+        self._columns = tiles, weights, ends, owners
 
-    def worker(chunks: Chunks) -> None:
-        panel = scratch((PANEL + 1) * LANES, np.float64)
-        for start, stop in chunks:
-            first, last = np.searchsorted(ends, (start, stop), "right")
-            arrays = rows, tiles, weights, ends, owners, panel
-            _tabulate(first, last, clusters.sizes, clusters.spreads, rule, *arrays, table)
-            if threading.get_ident() == caller:
-                report(1 - (1 - stop / n) ** 2)
+    def _list(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The members of some clusters, where each one's run ends, and each member's run."""
+        counts = self._clusters.counts[chosen]
+        ends = np.cumsum(counts, dtype=np.int64)
+        listed = np.empty(ends[-1], np.int64)
+        _list_members(self._clusters.first[chosen], self._members.following, listed)
+        return listed, ends, np.repeat(np.arange(len(chosen)), counts)
 
-    parallel(worker, n, n * (1 + d * (30 if rule.norm == Norm.MINKOWSKI else 1) / 8) / 2, BLOCK)
-    return table
+    def rows(self, listed: np.ndarray, first_column: int = 0) -> np.ndarray:
+        (m, d), column_ends = self._clusters.centres.shape, self._columns[2]
+        out = np.zeros((len(listed), m - first_column))
+        chosen, ends, owners = self._list(listed)
+        rows = self._members.points[chosen], self._members.weights[chosen], ends, owners
+        skipped = column_ends[first_column - 1] if first_column else 0
+
+        def worker(chunks: Chunks) -> None:
+            buffer = scratch((PANEL + 1) * LANES, np.float64)
+            for chunk in chunks:
+                span = *np.searchsorted(column_ends, np.add(chunk, skipped), "right"), first_column
+                _tabulate(*span, self._rule, *rows, *self._columns, buffer, out)
+                _finish(*span, self._rule.link, listed, *self._clusters[1:3], out)
+
+        pair_cost = 1 + d * (30 if self._rule.norm == Norm.MINKOWSKI else 1) / 8
+        parallel(worker, column_ends[-1] - skipped, len(chosen) * pair_cost, 4 * LANES)
+        return out
 
 
 @kernel
@@ -62,70 +69,90 @@ def _list_members(first: Any, following: Any, listed: Any) -> None:
             count += 1
 
 
+@kernel
+def _pack(points: Any, listed: Any, tiles: Any) -> None:
+    d = points.shape[1]
+    for i, member in enumerate(listed):
+        lane = simd.advance(simd.pointer(tiles), i // LANES * LANES * d + i % LANES)
+        for f in range(d):
+            lane[f * LANES] = points[member, f]
+
+
 @helper
-def _table_row(table: Any, m: int, i: int) -> Any:
-    """Entry j of the result is the pair (i, j), for j above i."""
-    return simd.advance(simd.pointer(table), i * (2 * m - i - 3) // 2 - 1)
+def _fold(sums: Any, at: int, stop: int, ends: Any, owners: Any, is_sum: bool, out: Any) -> None:
+    """Take members `at` to `stop` into their clusters' entries, in order."""
+    while at < stop:
+        j = owners[at]
+        value, until = out[j], min(ends[j], stop)
+        while at < until:
+            value, at = value + sums[at] if is_sum else simd.maximum(value, sums[at]), at + 1
+        out[j] = value
 
 
 @kernel
 def _tabulate(
     first: int,
     last: int,
-    sizes: Any,
-    spreads: Any,
+    first_column: int,
     rule: Any,
     rows: Any,
+    row_weights: Any,
+    row_ends: Any,
+    row_owners: Any,
     tiles: Any,
-    all_weights: Any,
-    all_ends: Any,
-    all_owners: Any,
+    weights: Any,
+    ends: Any,
+    owners: Any,
     buffer: Any,
-    table: Any,
+    out: Any,
 ) -> None:
-    """Rows `first` to `last` of the table."""
-    (n, d), m, is_average = rows.shape, len(sizes), rule.link == Link.AVERAGE
-    weights, ends = simd.pointer(all_weights), simd.pointer(all_ends)
-    owners, panel = simd.pointer(all_owners), simd.pointer(buffer)
-    sums, block = simd.advance(panel, PANEL * LANES), first
-    while block < last:
-        begin = ends[block - 1] if block else 0
-        beyond = min(owners[min(begin + BLOCK, n) - 1] + 1, last)
-        end = ends[beyond - 1]
-        for column in range(ends[block] // LANES * LANES, n, LANES):
-            tile, stop = simd.advance(simd.pointer(tiles), column * d), min(column + LANES, n)
+    """The sums, or the maxima, for clusters `first` to `last`."""
+    (n_rows, d), is_sum, panel = rows.shape, rule.link == Link.AVERAGE, simd.pointer(buffer)
+    sums, runs = simd.advance(panel, PANEL * LANES), (simd.pointer(ends), simd.pointer(owners))
+    start, stop, begin = ends[first - 1] if first else 0, ends[last - 1] if last else 0, 0
+    while begin < n_rows:
+        end = row_ends[row_owners[min(begin + BLOCK, n_rows) - 1]]
+        for column in range(start // LANES * LANES, stop, LANES):
+            tile = simd.advance(simd.pointer(tiles), column * d)
+            low, high = max(column, start), min(column + LANES, stop)
+            are_alone = high - low == LANES and len(owners) == len(ends)
             total = simd.fill(simd.load_wide(panel, 0), 0)
             for row in range(begin, end):
                 if (row - begin) % PANEL == 0:
                     offsets = panel_offsets(row, end, d)
                     panel_norms(tile, simd.pointer(rows), offsets, d, rule.norm, rule.p, panel)
                 found = simd.load_wide(panel, (row - begin) % PANEL * LANES)
-                if is_average:
+                if is_sum:
                     found = simd.sqrt(found) if rule.norm == Norm.SQUARED else found
-                    total = simd.fma(found, weights[row], total)
+                    total = simd.fma(found, simd.pointer(row_weights)[row], total)
                 else:
                     total = simd.maximum(found, total)
-                i = owners[row]
-                if row + 1 < ends[i]:
-                    continue
-                simd.store(
-                    sums, 0, total * simd.load_wide(weights, column) if is_average else total
-                )
-                total, out, at = simd.fill(total, 0), _table_row(table, m, i), max(column, row + 1)
-                while at < stop:
-                    j = owners[at]
-                    value, until = out[j], min(ends[j], stop)
-                    while at < until:
-                        term = sums[at - column]
-                        value, at = value + term if is_average else max(value, term), at + 1
-                    out[j] = value
-        block = beyond
-    for i in range(first, last):
-        out = _table_row(table, m, i)
-        for j in range(i + 1, m):
-            if is_average:
-                out[j] /= sizes[i] * sizes[j]
-            elif rule.link == Link.WARD:
-                out[j] *= sizes[j] * (2 * sizes[i]) / (sizes[j] + sizes[i])
-            elif rule.link == Link.MEAN_SQUARE:
-                out[j] += spreads[j] + spreads[i]
+                i = simd.pointer(row_owners)[row]
+                if row + 1 == simd.pointer(row_ends)[i]:
+                    entries = simd.advance(simd.pointer(out), i * out.shape[1] - first_column)
+                    if is_sum:
+                        total = total * simd.load_wide(simd.pointer(weights), column)
+                    if are_alone:
+                        simd.store(entries, column, total)
+                    else:
+                        simd.store(sums, 0, total)
+                        _fold(simd.advance(sums, -column), low, high, runs[0], runs[1], is_sum, entries)
+                    total = simd.fill(total, 0)
+        begin = end
+
+
+@kernel
+def _finish(
+    first: int, last: int, first_column: int, link: int, listed: Any, all_sizes: Any, all_spreads: Any, out: Any
+) -> None:
+    sizes, spreads = simd.pointer(all_sizes), simd.pointer(all_spreads)
+    for row, i in enumerate(listed):
+        entries = simd.advance(simd.pointer(out), row * out.shape[1] - first_column)
+        size, spread = sizes[i], spreads[i]
+        for j in range(first, last):
+            if link == Link.AVERAGE:
+                entries[j] /= size * sizes[j]
+            elif link == Link.WARD:
+                entries[j] *= sizes[j] * (2 * size) / (sizes[j] + size)
+            elif link == Link.MEAN_SQUARE:
+                entries[j] += spreads[j] + spread

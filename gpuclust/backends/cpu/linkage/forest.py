@@ -1,5 +1,6 @@
 """Clusters in a tree of boxes: searched in parallel for a round, or one at a time for a chain."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,80 +11,102 @@ from gpuclust.backends.cpu.linkage import boxes, search
 from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
 from gpuclust.backends.cpu.linkage.members import Held
 from gpuclust.backends.cpu.linkage.search import Forest, centre_of, extra_of
-from gpuclust.backends.cpu.threads import LONGEST_CHUNK, Chunks, parallel
+from gpuclust.backends.cpu.threads import Chunks, parallel
 from gpuclust.jit import helper, kernel
 
 
-class ClusterTree:
-    def __init__(self, clusters: Clusters, members: Members, rule: Rule) -> None:
-        m, d = clusters.centres.shape
-        slack = Slack.of(rule, len(members.weights), d)
-        self.forest, self._members = Forest(clusters, Boxes.with_room(m, d), rule, slack), members
-        self._spare: list[Held | None] = []
-        _plant(self.forest)
-        # Rough cycles for a search: the leaves visited double with each feature.
-        self.cost = 200.0 + d * min(m, FAN << min(d, 20)) / 4
-        if rule.link >= Link.AVERAGE:
-            self.cost *= 1 + len(members.weights) / m
-
-    def borrow(self) -> Held | None:
-        """Room for one thread's members, if the rule compares members."""
-        try:
-            return self._spare.pop()
-        except IndexError:
-            return Held.with_room(self._members) if self.forest.rule.link >= Link.AVERAGE else None
-
-    def nearest(self, queries: np.ndarray, partners: np.ndarray, values: np.ndarray) -> None:
-        def worker(chunks: Chunks) -> None:
-            held, stack = self.borrow(), _stack()
-            for start, stop in chunks:
-                _nearest(self.forest, held, queries[start:stop], *stack, partners, values)
-            self._spare.append(held)
-
-        parallel(worker, len(queries), self.cost, multiple=4)
-
-    def merge(self, kept: np.ndarray, gone: np.ndarray) -> None:
-        _merge(self.forest, self._members.following, kept, gone)
+CHAIN_CYCLES, CHAIN_STEPS = 50_000_000, 512  # the most for one call
+# Work on members is counted in pairs of rows, at the speed of a table.
+ENTRY_WORK = 8  # an entry of a table's row, with its share of replayed merges
+ROWS_PER_MERGE = 2
+HEAD_START = 0.25  # of the work of a whole table, before a chain may give up
 
 
-def _stack() -> tuple[np.ndarray, np.ndarray]:
-    return np.empty(boxes.STACK, np.int64), np.empty(boxes.STACK + FAN)
+def nearest_clusters(
+    clusters: Clusters, members: Members, rule: Rule, queries: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    forest = _planted(clusters, members, rule)
+    partners, values = np.empty(len(queries), np.int64), np.empty(len(queries))
+
+    def worker(chunks: Chunks) -> None:
+        room = _room(members, rule)
+        for chunk in itertools.starmap(slice, chunks):
+            _nearest(forest, *room, queries[chunk], partners[chunk], values[chunk])
+
+    parallel(worker, len(queries), _search_cost(clusters, members, rule), multiple=4)
+    return partners, values
+
+
+def join_clusters(clusters: Clusters, members: Members, kept: np.ndarray, gone: np.ndarray) -> None:
+    _join_all(clusters, members.following, kept, gone)
 
 
 def merge_chains(clusters: Clusters, members: Members, rule: Rule, count: int) -> Merges:
-    tree, merges, m = ClusterTree(clusters, members, rule), Merges.empty(count), len(clusters.sizes)
+    forest, merges, room = _planted(clusters, members, rule), Merges.empty(count), _room(members, rule)
+    n, m, held = len(members.weights), len(clusters.sizes), room[0]
     chain, state = (np.empty(m, np.int64), np.empty(m), np.zeros(m, bool)), np.zeros(3, np.int64)
-    held, stack, steps = tree.borrow(), _stack(), int(LONGEST_CHUNK / tree.cost) + 1
+    steps = min(int(CHAIN_CYCLES / _search_cost(clusters, members, rule)) + 1, CHAIN_STEPS)
     while state[0] < count:  # Ctrl-C is seen between calls
-        _follow(tree.forest, held, members.following, *stack, *chain, state, steps, merges)
-    return merges
+        _follow(forest, *room, members.following, *chain, state, steps, merges)
+        by_table = n * n / 2 * HEAD_START + state[0] * ROWS_PER_MERGE * (n * n / m + ENTRY_WORK * m)
+        if held is not None and held.work[0] > by_table:
+            break
+    return Merges(*(field[: state[0]] for field in merges))
+
+
+def _planted(clusters: Clusters, members: Members, rule: Rule) -> Forest:
+    m, d = clusters.centres.shape
+    forest = Forest(clusters, Boxes.with_room(m, d), rule, Slack.of(rule, len(members.weights), d))
+    _plant(forest)
+    return forest
+
+
+def _search_cost(clusters: Clusters, members: Members, rule: Rule) -> float:
+    """Rough cycles. The leaves that are visited double with each feature."""
+    m, d = clusters.centres.shape
+    cost = 200 + d * min(m, FAN << min(d, 20)) / 4
+    return cost * (1 + len(members.weights) / m) if rule.link >= Link.AVERAGE else cost
+
+
+def _room(members: Members, rule: Rule) -> tuple[Held | None, np.ndarray, np.ndarray]:
+    """One thread's scratch for `search.nearest`."""
+    held = Held.with_room(members) if rule.link >= Link.AVERAGE else None
+    return held, np.empty(boxes.STACK, np.int64), np.empty(boxes.STACK + FAN)
+
+
+@helper
+def _place(forest: Any, cluster: int) -> None:
+    if simd.pointer(forest.clusters.sizes)[cluster]:
+        boxes.put(forest.boxes, cluster, centre_of(forest, cluster), extra_of(forest, cluster))
+    else:
+        boxes.clear(forest.boxes, np.int64(0), cluster)
 
 
 @kernel
 def _plant(forest: Any) -> None:
     m = len(forest.clusters.sizes)
     for cluster in range(m):
-        boxes.put(forest.boxes, cluster, centre_of(forest, cluster), extra_of(forest, cluster))
+        _place(forest, cluster)
     boxes.enclose_all(forest.boxes, m)
 
 
 @kernel
 def _nearest(
-    forest: Any, held: Any, queries: Any, pending: Any, keys: Any, partners: Any, values: Any
+    forest: Any, held: Any, pending: Any, keys: Any, queries: Any, partners: Any, values: Any
 ) -> None:
-    for query in queries:
+    for at, query in enumerate(queries):
         found = search.nearest(forest, held, query, simd.pointer(pending), simd.pointer(keys))
-        partners[query], values[query] = found
+        partners[at], values[at] = found
 
 
 @helper
-def _join(forest: Any, following: Any, kept: int, gone: int) -> None:
-    clusters = forest.clusters
+def _join(clusters: Any, following: Any, kept: int, gone: int) -> None:
+    d, centres = clusters.centres.shape[1], simd.pointer(clusters.centres)
     sizes, spreads = simd.pointer(clusters.sizes), simd.pointer(clusters.spreads)
     size, square = sizes[kept] + sizes[gone], 0.0
     stays, moves = sizes[kept] / size, sizes[gone] / size
-    centre, other = centre_of(forest, kept), centre_of(forest, gone)
-    for f in range(forest.boxes.d):
+    centre, other = simd.advance(centres, kept * d), simd.advance(centres, gone * d)
+    for f in range(d):
         step = other[f] - centre[f]
         square = simd.fma(step, step, square)
         centre[f] = simd.fma(moves, step, centre[f])
@@ -92,24 +115,21 @@ def _join(forest: Any, following: Any, kept: int, gone: int) -> None:
     following[clusters.last[kept]] = clusters.first[gone]
     clusters.last[kept] = clusters.last[gone]
     clusters.counts[kept] += clusters.counts[gone]
-    boxes.put(forest.boxes, kept, centre, extra_of(forest, kept))
-    boxes.clear(forest.boxes, np.int64(0), gone)
 
 
 @kernel
-def _merge(forest: Any, following: Any, kept: Any, gone: Any) -> None:
+def _join_all(clusters: Any, following: Any, kept: Any, gone: Any) -> None:
     for i in range(len(kept)):
-        _join(forest, following, kept[i], gone[i])
-    boxes.enclose_all(forest.boxes, len(forest.clusters.sizes))
+        _join(clusters, following, kept[i], gone[i])
 
 
 @kernel
 def _follow(
     forest: Any,
     held: Any,
-    following: Any,
     pending: Any,
     keys: Any,
+    following: Any,
     chain: Any,
     links: Any,
     on_chain: Any,
@@ -144,8 +164,9 @@ def _follow(
         kept, gone = min(tip, chain[length]), max(tip, chain[length])
         merges.kept[done], merges.gone[done], merges.values[done] = kept, gone, links[length + 1]
         on_chain[kept] = on_chain[gone] = False
-        _join(forest, following, kept, gone)
+        _join(forest.clusters, following, kept, gone)
         for position in (kept, gone):
+            _place(forest, position)
             for level in range(top):
                 if not boxes.enclose(forest.boxes, level, position >> (BITS * (level + 1))):
                     break

@@ -1,9 +1,9 @@
-"""`cluster_index`, `merge_chains` and `cluster_table`, on clusters with many members."""
+"""The primitives of agglomerative clustering, on clusters with many members."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.spatial.distance import cdist, squareform
+from scipy.spatial.distance import cdist
 
 from gpuclust.backends.clusters import Clusters, Link, Members, Rule
 from gpuclust.backends.records import Norm
@@ -35,12 +35,11 @@ def value(points, weights, a, b, rule):
 
 def searched_and_tabulated(backend, points, weights, rule, count):
     xp, (clusters, members) = backend.xp, singletons(backend, points, weights)
-    merges = backend.merge_chains(clusters, members, rule, len(points) - count)
+    merges = backend.merge_chains(clusters, members, RULES[0], len(points) - count)
     alive = xp.flatnonzero(clusters.sizes > 0)
     clusters = Clusters(*(field[alive] for field in clusters))
-    found = xp.empty(count, np.int64), xp.empty(count)
-    backend.cluster_index(clusters, members, rule).nearest(xp.arange(count), *found)
-    table = backend.cluster_table(clusters, members, rule, lambda share: None)
+    found = backend.nearest_clusters(clusters, members, rule, xp.arange(count))
+    table = backend.cluster_table(clusters, members, rule).rows(np.arange(count)[::-1].copy(), 2)
     return merges, *map(backend.to_host, found), table
 
 
@@ -54,7 +53,7 @@ def test_values_follow_the_definition_with_the_same_bits(backend, cpu, rule):
         groups[kept] += groups.pop(gone)
     lists = list(groups.values())
     want = np.array([[value(points, weights, a, b, rule) for b in lists] for a in lists])
-    assert_allclose(table, squareform(want, checks=False), rtol=1e-12)
+    assert_allclose(table, want[::-1, 2:], rtol=1e-12)
     np.fill_diagonal(want, np.inf)
     assert_same_bits(partners, want.argmin(axis=1))
     assert_allclose(values, want.min(axis=1), rtol=1e-12)
@@ -67,13 +66,11 @@ def test_a_deep_tree_finds_the_nearest_after_merges(backend):
     points = np.random.default_rng(1).standard_normal((1100, 2))
     points = points[spatial_order(np, points)]
     xp, (clusters, members) = backend.xp, singletons(backend, points, np.ones(1100))
-    index = backend.cluster_index(clusters, members, RULES[0])
-    index.merge(xp.arange(0, 600, 2), xp.arange(1, 600, 2))
-    partners, values = xp.zeros(1100, np.int64), xp.zeros(1100)
-    index.nearest(xp.arange(0, 1100, 14), partners, values)
+    backend.join_clusters(clusters, members, xp.arange(0, 600, 2), xp.arange(1, 600, 2))
+    partners, _ = backend.nearest_clusters(clusters, members, RULES[0], xp.arange(0, 1100, 14))
     centres, sizes = backend.to_host(clusters.centres), backend.to_host(clusters.sizes)
     assert_allclose(centres[:600:2], (points[:600:2] + points[1:600:2]) / 2)
     for query in range(0, 1100, 14):
         want = ((centres - centres[query]) ** 2).sum(axis=1) * sizes / (sizes + sizes[query])
         want[sizes == 0] = want[query] = np.inf
-        assert int(partners[query]) == want.argmin()
+        assert int(partners[query // 14]) == want.argmin()
