@@ -112,8 +112,8 @@ def enclose(boxes: Any, level: int, node: int) -> bool:
 
 
 @helper
-def enclose_all(boxes: Any, n_points: int) -> None:
-    """Make the boxes over points that have been `put`."""
+def enclose_from(boxes: Any, start: int, n_points: int) -> None:
+    """Make the boxes over points that have been `put`. Those before `start` had theirs already."""
     level, count = 0, n_points
     while True:
         n_nodes = (count + FAN - 1) >> BITS
@@ -121,7 +121,8 @@ def enclose_all(boxes: Any, n_points: int) -> None:
             clear(boxes, level, position)
         if n_nodes == 1:
             return
-        for node in range(n_nodes):
+        start = (start - 1) >> BITS if start > 0 else 0  # a former root had no box
+        for node in range(start, n_nodes):
             enclose(boxes, level, node)
         level, count = level + 1, n_nodes
 

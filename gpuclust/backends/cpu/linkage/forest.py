@@ -9,15 +9,16 @@ from gpuclust.backends.clusters import Clusters, Link, Members, Merges, Rule, Sl
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.linkage import boxes, search
 from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
-from gpuclust.backends.cpu.linkage.members import Held
+from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT, WORK, Held, append
 from gpuclust.backends.cpu.linkage.search import Forest, centre_of, extra_of
 from gpuclust.backends.cpu.threads import Chunks, parallel
 from gpuclust.jit import helper, kernel
 
 
 CHAIN_CYCLES, CHAIN_STEPS = 50_000_000, 512  # the most for one call
+HUB_RATIO = 16  # a hub has this many times the members of the mean cluster
 # Work on members is counted in pairs of rows, at the speed of a table.
-ENTRY_WORK = 8  # an entry of a table's row, with its share of replayed merges
+ENTRY_WORK = 4  # an entry of a table's row, with its share of replayed merges
 ROWS_PER_MERGE = 2
 HEAD_START = 0.25  # of the work of a whole table, before a chain may give up
 
@@ -43,13 +44,13 @@ def join_clusters(clusters: Clusters, members: Members, kept: np.ndarray, gone: 
 
 def merge_chains(clusters: Clusters, members: Members, rule: Rule, count: int) -> Merges:
     forest, merges, room = _planted(clusters, members, rule), Merges.empty(count), _room(members, rule)
-    n, m, held = len(members.weights), len(clusters.sizes), room[0]
+    n, m = len(members.weights), len(clusters.sizes)
     chain, state = (np.empty(m, np.int64), np.empty(m), np.zeros(m, bool)), np.zeros(3, np.int64)
     steps = min(int(CHAIN_CYCLES / _search_cost(clusters, members, rule)) + 1, CHAIN_STEPS)
     while state[0] < count:  # Ctrl-C is seen between calls
         _follow(forest, *room, members.following, *chain, state, steps, merges)
         by_table = n * n / 2 * HEAD_START + state[0] * ROWS_PER_MERGE * (n * n / m + ENTRY_WORK * m)
-        if held is not None and held.work[0] > by_table:
+        if sum(held.state[WORK] for held in room[:2] if held is not None) > by_table:
             break
     return Merges(*(field[: state[0]] for field in merges))
 
@@ -68,10 +69,10 @@ def _search_cost(clusters: Clusters, members: Members, rule: Rule) -> float:
     return cost * (1 + len(members.weights) / m) if rule.link >= Link.AVERAGE else cost
 
 
-def _room(members: Members, rule: Rule) -> tuple[Held | None, np.ndarray, np.ndarray]:
+def _room(members: Members, rule: Rule) -> tuple[Any, ...]:
     """One thread's scratch for `search.nearest`."""
-    held = Held.with_room(members) if rule.link >= Link.AVERAGE else None
-    return held, np.empty(boxes.STACK, np.int64), np.empty(boxes.STACK + FAN)
+    held = [Held.with_room(members) if rule.link >= Link.AVERAGE else None for _ in range(2)]
+    return *held, np.empty(boxes.STACK, np.int64), np.empty(boxes.STACK + FAN)
 
 
 @helper
@@ -87,15 +88,15 @@ def _plant(forest: Any) -> None:
     m = len(forest.clusters.sizes)
     for cluster in range(m):
         _place(forest, cluster)
-    boxes.enclose_all(forest.boxes, m)
+    boxes.enclose_from(forest.boxes, np.int64(0), m)
 
 
 @kernel
 def _nearest(
-    forest: Any, held: Any, pending: Any, keys: Any, queries: Any, partners: Any, values: Any
+    forest: Any, held: Any, hub: Any, pending: Any, keys: Any, queries: Any, partners: Any, values: Any
 ) -> None:
     for at, query in enumerate(queries):
-        found = search.nearest(forest, held, query, simd.pointer(pending), simd.pointer(keys))
+        found = search.nearest(forest, held, hub, simd.pointer(pending), simd.pointer(keys), query)
         partners[at], values[at] = found
 
 
@@ -123,10 +124,28 @@ def _join_all(clusters: Any, following: Any, kept: Any, gone: Any) -> None:
         _join(clusters, following, kept[i], gone[i])
 
 
+@helper
+def _feed_hub(forest: Any, hub: Any, kept: int, gone: int, n_clusters: int) -> None:
+    """Before a merge. A cluster that has far outgrown the hub, and most others, takes its place."""
+    clusters, former = forest.clusters, hub.state[CLUSTER]
+    if former != kept and former != gone:
+        count, n = clusters.counts[kept] + clusters.counts[gone], len(hub.seen)
+        if count < max(2 * hub.state[COUNT], HUB_RATIO * n // n_clusters):
+            return
+        hub.state[COUNT] = 0
+        for row in range(n):
+            hub.sums[row], hub.seen[row] = 0.0, 0
+    for cluster in (kept, gone):
+        if cluster != former:
+            append(hub, np.int64(clusters.first[cluster]), forest.rule.link)
+    hub.state[CLUSTER] = kept
+
+
 @kernel
 def _follow(
     forest: Any,
     held: Any,
+    hub: Any,
     pending: Any,
     keys: Any,
     following: Any,
@@ -154,7 +173,7 @@ def _follow(
             start = start + 1 if start + 1 < len(chain) else 0
         tip = chain[length - 1]
         partner, value = search.nearest(
-            forest, held, tip, simd.pointer(pending), simd.pointer(keys)
+            forest, held, hub, simd.pointer(pending), simd.pointer(keys), tip
         )
         if value < links[length - 1] and not on_chain[partner]:
             chain[length], links[length], on_chain[partner] = partner, value, True
@@ -164,6 +183,8 @@ def _follow(
         kept, gone = min(tip, chain[length]), max(tip, chain[length])
         merges.kept[done], merges.gone[done], merges.values[done] = kept, gone, links[length + 1]
         on_chain[kept] = on_chain[gone] = False
+        if hub is not None:
+            _feed_hub(forest, hub, kept, gone, len(chain) - done)
         _join(forest.clusters, following, kept, gone)
         for position in (kept, gone):
             _place(forest, position)

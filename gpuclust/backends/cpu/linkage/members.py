@@ -1,4 +1,8 @@
-"""Average and complete linkage between one cluster, held in lanes, and the members of another."""
+"""Average and complete linkage between one cluster, held in lanes, and the members of another.
+
+Usually the query is held. A chain also holds its hub, a cluster far larger than the rest, for good:
+new members are appended, and each outside row remembers its sum over those that it has seen.
+"""
 
 from typing import Any, NamedTuple
 
@@ -11,6 +15,8 @@ from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
 from gpuclust.backends.records import Norm
 from gpuclust.jit import helper
 
+#: Which cluster a hub is, the members held, and the pairs that a table could have done meanwhile.
+CLUSTER, COUNT, WORK = range(3)
 HOLD_WORK = 12  # copying a member takes as long as so many pairs
 POWER_SLACK = 1 + 1e-9  # far above the error of our exp and log
 
@@ -20,54 +26,73 @@ class Held(NamedTuple):
 
     members: Members
     boxes: Boxes
-    sums: Any  #: one for each held member
+    sums: Any  #: one for each held member; in a hub, one for each row
+    seen: Any  #: in a hub: how many of its members each of those sums covers
     pending: Any  #: a stack of nodes
-    work: Any  #: one number: the pairs of rows that a table could have compared meanwhile
+    state: Any  #: see `CLUSTER`
 
     @classmethod
     def with_room(cls, members: Members) -> "Held":
         n, d = members.points.shape
-        counters = np.empty(boxes.STACK, np.int64), np.zeros(1, np.int64)
+        counters = np.empty(n, np.int32), np.empty(boxes.STACK, np.int64), np.array([-1, 0, 0])
         return cls(members, Boxes.with_room(n, d), np.empty(n + FAN), *counters)
 
 
 @helper
-def hold(held: Any, first: int, count: int, link: int) -> None:
-    """Members follow the order of the dendrogram, so runs of them have small boxes."""
-    members, d, member = held.members, held.boxes.d, first
-    points, following = simd.pointer(members.points), simd.pointer(members.following)
-    held.work[0] += HOLD_WORK * count
-    for position in range(count):
+def append(held: Any, first: int, link: int) -> None:
+    """Lists follow the order of the dendrogram, so runs of members have small boxes."""
+    members, d, member, start = held.members, held.boxes.d, first, held.state[COUNT]
+    points, following, count = simd.pointer(members.points), simd.pointer(members.following), start
+    while member >= 0:
         weight = simd.pointer(members.weights)[member]
-        boxes.put(held.boxes, position, simd.advance(points, member * d), weight)
-        member = following[member]
+        boxes.put(held.boxes, count, simd.advance(points, member * d), weight)
+        member, count = following[member], count + 1
+    held.state[COUNT] = count
+    held.state[WORK] += HOLD_WORK * (count - start)
     if link == Link.COMPLETE and count > FAN:
-        boxes.enclose_all(held.boxes, count)
+        boxes.enclose_from(held.boxes, start, count)
 
 
 @helper
-def _distances(held: Any, node: int, point: Any, rule: Any) -> Any:
-    found = boxes.norms(boxes.node_at(held.boxes, 0, node), point, held.boxes.d, rule.norm, rule.p)
-    return simd.sqrt(found) if rule.norm == Norm.SQUARED else found
+def _distances(held: Any, node: int, point: Any, norm: int, p: float) -> Any:
+    found = boxes.norms(boxes.node_at(held.boxes, 0, node), point, held.boxes.d, norm, p)
+    return simd.sqrt(found) if norm == Norm.SQUARED else found
 
 
 @helper
-def total_to_point(held: Any, count: int, point: Any, norm: int) -> float:
-    """The weighted sum of the held members' distances to a point, in any order."""
-    d, total = held.boxes.d, simd.fill(boxes.load(simd.pointer(held.sums), 0), 0)
-    for node in range((count + FAN - 1) >> BITS):
-        leaf = boxes.node_at(held.boxes, 0, node)
-        found = boxes.plain_norms(leaf, point, d, norm)
-        found = (simd.sqrt(found) if norm == Norm.SQUARED else found) * boxes.load(leaf, d)
-        total = total + simd.where(simd.lane_numbers(found) < count - node * FAN, found, 0)
-    held.work[0] += count + FAN
+def total_to_point(held: Any, start: int, point: Any, norm: int, p: float) -> float:
+    """The weighted sum of distances to a point, over the held members from `start` on."""
+    count, total = held.state[COUNT], simd.fill(boxes.load(simd.pointer(held.sums), 0), 0)
+    for node in range(start >> BITS, (count + FAN - 1) >> BITS):
+        weights = boxes.load(boxes.node_at(held.boxes, 0, node), held.boxes.d)
+        found, lanes = _distances(held, node, point, norm, p) * weights, simd.lane_numbers(total)
+        is_wanted = (lanes >= start - node * FAN) & (lanes < count - node * FAN)
+        total = total + simd.where(is_wanted, found, 0)
+    held.state[WORK] += count - start + 2 * FAN
     return simd.lane_sum(total)
 
 
 @helper
-def total_to_cluster(held: Any, count: int, first: int, rule: Any) -> float:
+def total_to_hub(hub: Any, first: int, rule: Any) -> float:
+    """The total of `Link.AVERAGE`, up to rounding. No pair of rows is compared twice."""
+    members, sums, seen = hub.members, simd.pointer(hub.sums), simd.pointer(hub.seen)
+    total, other = 0.0, first
+    while other >= 0:
+        if seen[other] < hub.state[COUNT]:
+            point = simd.advance(simd.pointer(members.points), other * hub.boxes.d)
+            sums[other] += total_to_point(hub, np.int64(seen[other]), point, rule.norm, rule.p)
+            seen[other] = hub.state[COUNT]
+        total += simd.pointer(members.weights)[other] * sums[other]
+        hub.state[WORK] += FAN
+        other = simd.pointer(members.following)[other]
+    return total
+
+
+@helper
+def total_to_cluster(held: Any, first: int, rule: Any) -> float:
     """The total of `Link.AVERAGE`, with the held members as the outer sum."""
     members, d, sums, other = held.members, held.boxes.d, simd.pointer(held.sums), first
+    count = held.state[COUNT]
     n_leaves = (count + FAN - 1) >> BITS
     for node in range(n_leaves):
         simd.store(sums, node * FAN, simd.fill(boxes.load(sums, 0), 0))
@@ -75,9 +100,9 @@ def total_to_cluster(held: Any, count: int, first: int, rule: Any) -> float:
         point = simd.advance(simd.pointer(members.points), other * d)
         weight = simd.pointer(members.weights)[other]
         for node in range(n_leaves):
-            found = _distances(held, node, point, rule)
+            found = _distances(held, node, point, rule.norm, rule.p)
             simd.store(sums, node * FAN, simd.fma(found, weight, boxes.load(sums, node)))
-        held.work[0] += n_leaves * FAN
+        held.state[WORK] += n_leaves * FAN
         other = simd.pointer(members.following)[other]
     total = 0.0
     for i in range(count):
@@ -86,8 +111,9 @@ def total_to_cluster(held: Any, count: int, first: int, rule: Any) -> float:
 
 
 @helper
-def farthest(held: Any, count: int, first: int, rule: Any, limit: float) -> float:
+def farthest(held: Any, first: int, rule: Any, limit: float) -> float:
     """The greatest norm to a cluster's members, or any of those norms that exceeds `limit`."""
+    count = held.state[COUNT]
     d, pending, top = held.boxes.d, simd.pointer(held.pending), boxes.top_level(count)
     is_power = rule.norm == Norm.MINKOWSKI  # which is at most Manhattan's
     box_norm, slack = (Norm.MANHATTAN.value, POWER_SLACK) if is_power else (rule.norm, 1.0)
@@ -99,7 +125,7 @@ def farthest(held: Any, count: int, first: int, rule: Any, limit: float) -> floa
             depth -= 1
             node, level = pending[depth] >> BITS, pending[depth] & (FAN - 1)
             cells = boxes.node_at(held.boxes, level, node)
-            held.work[0] += FAN
+            held.state[WORK] += FAN
             if level == 0:
                 found = boxes.norms(cells, point, d, rule.norm, rule.p)
                 found = simd.where(simd.lane_numbers(found) < count - node * FAN, found, 0)

@@ -12,6 +12,7 @@ from gpuclust.backends.clusters import FLOOR, Clusters, Link, Rule, Slack
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.linkage import boxes, members
 from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
+from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT
 from gpuclust.backends.records import Norm
 from gpuclust.jit import helper
 
@@ -81,27 +82,33 @@ def _radius(forest: Any, query: int, best: float) -> float:
 
 @helper
 def _member_value(
-    forest: Any, held: Any, query: int, other: int, best: float, radius: float
+    forest: Any, held: Any, hub: Any, query: int, other: int, best: float, radius: float
 ) -> float:
     """The pair's value, or anything above `best` if it is."""
     clusters, rule = forest.clusters, forest.rule
     counts, sizes = simd.pointer(clusters.counts), simd.pointer(clusters.sizes)
-    count, first = np.int64(counts[query]), np.int64(simd.pointer(clusters.first)[other])
+    has_hub = hub.state[CLUSTER] == query or hub.state[CLUSTER] == other
+    first = np.int64(simd.pointer(clusters.first)[query if hub.state[CLUSTER] == other else other])
     if rule.link == Link.COMPLETE:
-        return members.farthest(held, count, first, rule, best)
-    if count > 1 and counts[other] > 1:  # by convexity again, one side may stand in its centre
-        total = members.total_to_point(held, count, centre_of(forest, other), _bound_norm(rule))
-        if total > radius * sizes[query]:
+        return members.farthest(hub if has_hub else held, first, rule, best)
+    if has_hub:
+        return members.total_to_hub(hub, first, rule) / (sizes[query] * sizes[other])
+    if counts[query] > 1 and counts[other] > 1:  # by convexity, one side may stand in its centre
+        centre, norm = centre_of(forest, other), _bound_norm(rule)
+        if members.total_to_point(held, np.int64(0), centre, norm, 0.0) > radius * sizes[query]:
             return np.inf
-    return members.total_to_cluster(held, count, first, rule) / (sizes[query] * sizes[other])
+    return members.total_to_cluster(held, first, rule) / (sizes[query] * sizes[other])
 
 
 @helper
-def nearest(forest: Any, held: Any, query: int, pending: Any, keys: Any) -> tuple[int, float]:
-    """`held` is None where centres suffice. `pending` and `keys` are room for a stack."""
-    if held is not None:
-        first, count = forest.clusters.first[query], forest.clusters.counts[query]
-        members.hold(held, np.int64(first), np.int64(count), forest.rule.link)
+def nearest(
+    forest: Any, held: Any, hub: Any, pending: Any, keys: Any, query: int
+) -> tuple[int, float]:
+    """`held` and `hub` are None where centres suffice. `pending` and `keys` are a stack's room."""
+    if held is not None:  # noqa: SIM102 (Numba drops this branch only if it stands alone)
+        if hub.state[CLUSTER] != query:
+            held.state[COUNT] = 0
+            members.append(held, np.int64(forest.clusters.first[query]), forest.rule.link)
     depth = 0
     for level in range(boxes.top_level(len(forest.clusters.sizes)), -1, -1):
         pending[depth], keys[depth] = (query >> (BITS * (level + 1))) * FAN + level, 0.0
@@ -128,7 +135,7 @@ def nearest(forest: Any, held: Any, query: int, pending: Any, keys: Any) -> tupl
             lane = simd.first_bit(simd.mask_bits(bounds == value))
             other = node * FAN + lane
             if held is not None:
-                value = _member_value(forest, held, query, other, best, radius)
+                value = _member_value(forest, held, hub, query, other, best, radius)
             if value < best or (value == best and tag ^ scramble(other) < tag ^ scramble(partner)):
                 partner, best, reach = other, value, value * FACTOR_SLACK
                 if held is not None:
