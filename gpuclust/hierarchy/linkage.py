@@ -136,7 +136,9 @@ def build_tree(
 
         def unconstrained(rows: np.ndarray) -> np.ndarray:
             if metric is not None:
-                return _free_tree(backend, checked[backend.to_device(rows)], method, metric, progress)
+                return _free_tree(
+                    backend, checked[backend.to_device(rows)], method, metric, progress
+                )
             table = pairs_of(backend, checked, None).table(rows, rows)
             return _free_tree(backend, table, method, None, progress)
 

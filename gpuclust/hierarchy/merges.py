@@ -36,14 +36,14 @@ def _clamp(kept: Any, gone: Any, values: Any, heights: Any) -> None:
 
 def linkage_matrix(merges: Merges) -> np.ndarray:
     """For merges that name each side by any of its rows. Equal heights keep their order."""
-    order, n = _stable_order(merges.values), len(merges.values) + 1
+    order, n = stable_order(merges.values), len(merges.values) + 1
     matrix, sets = np.empty((n - 1, 4)), np.full((n, 2), -1, np.int32)
     sets[:, 1] = np.arange(n)
     _number_nodes(merges.kept[order], merges.gone[order], merges.values[order], sets, matrix)
     return matrix
 
 
-def _stable_order(heights: np.ndarray) -> np.ndarray:
+def stable_order(heights: np.ndarray) -> np.ndarray:
     """A vectorised sort of the leading bits leaves NumPy's slower stable sort little to do."""
     low_bits = (1 << len(heights).bit_length()) - 1
     keys = heights.view(np.int64) & ~low_bits | np.arange(len(heights))

@@ -68,8 +68,13 @@ def merge_clusters(
         clusters = _survivors(backend, clusters, False)
     if m > 1:
         finish = whole_table_merges if m <= TABULATED else pooled_merges
-        table, sizes = backend.cluster_table(clusters, members, rule), backend.to_host(clusters.sizes)
-        parts.append(renamed(finish(table, sizes, rule.link, progress), backend.to_host(clusters.first)))
+        table, sizes = (
+            backend.cluster_table(clusters, members, rule),
+            backend.to_host(clusters.sizes),
+        )
+        parts.append(
+            renamed(finish(table, sizes, rule.link, progress), backend.to_host(clusters.first))
+        )
     return renamed(joined(parts), backend.to_host(order).astype(np.int32))
 
 

@@ -41,7 +41,10 @@ def spanning_merges(backend: Backend, points: Points, metric: Metric, progress: 
     rows = _Rows(pieces, neighbors[:, 0].copy(), lengths[:, 0].copy(), np.ones(n, np.int8))
     merges, sizes, doubtful = Merges.empty(n - 1), np.ones(n, np.int32), np.empty(n, np.int64)
     while len(sizes) > 1:
-        best, holders = np.full(len(sizes), np.inf, lengths.dtype), np.full(len(sizes), -1, np.int32)
+        best, holders = (
+            np.full(len(sizes), np.inf, lengths.dtype),
+            np.full(len(sizes), -1, np.int32),
+        )
         largest = int(sizes.argmax())  # it would search most, and the others will come to it
         asking = doubtful[: _survey(rows, lengths, neighbors, largest, best, holders, doubtful)]
         scouts = asking[np.isinf(best[pieces[asking]])][::SCOUTS]

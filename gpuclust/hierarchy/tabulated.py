@@ -18,7 +18,9 @@ POOL_BYTES = 400_000_000
 LEAST_POOLED = 4 * BATCH
 
 
-def whole_table_merges(table: ClusterTable, sizes: np.ndarray, link: int, progress: Report) -> Merges:
+def whole_table_merges(
+    table: ClusterTable, sizes: np.ndarray, link: int, progress: Report
+) -> Merges:
     m, filled = len(sizes), 0
     condensed = np.empty(m * (m - 1) // 2)
     for first in range(0, m - 1, BAND):

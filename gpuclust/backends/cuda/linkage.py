@@ -61,7 +61,16 @@ class DeviceTable:
         self._members: tuple[Array, ...] = ()
         if rule.link >= Link.AVERAGE and n > m:
             self._ends, listed = xp.cumsum(clusters.counts.astype(np.int64)), xp.empty(n, np.int64)
-            gpu.launch(self._variant, "list_members", gpu.blocks(m), clusters, members, self._ends, m, listed)
+            gpu.launch(
+                self._variant,
+                "list_members",
+                gpu.blocks(m),
+                clusters,
+                members,
+                self._ends,
+                m,
+                listed,
+            )
             rows = members.points[listed]
             self._members = rows, xp.ascontiguousarray(rows.T), members.weights[listed]
         self._starts = np.concatenate([[0], gpu.driver.to_host(self._ends)])
@@ -69,7 +78,10 @@ class DeviceTable:
     def rows(self, listed: np.ndarray, first_column: int = 0) -> np.ndarray:
         gpu, m = self._gpu, len(self._clusters.sizes)
         out, step = gpu.xp.empty((len(listed), m - first_column)), max(BAND // self._starts[-1], 1)
-        on_device, totals_of = gpu.driver.to_device(listed), self._member_totals if self._members else self._lone_totals
+        on_device, totals_of = (
+            gpu.driver.to_device(listed),
+            self._member_totals if self._members else self._lone_totals,
+        )
         for at in range(0, len(listed), step):
             chosen, band = on_device[at : at + step], out[at : at + step]
             given = self._clusters, totals_of(chosen, first_column), self._ends, m

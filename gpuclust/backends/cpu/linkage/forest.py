@@ -43,7 +43,11 @@ def join_clusters(clusters: Clusters, members: Members, kept: np.ndarray, gone: 
 
 
 def merge_chains(clusters: Clusters, members: Members, rule: Rule, count: int) -> Merges:
-    forest, merges, room = _planted(clusters, members, rule), Merges.empty(count), _room(members, rule)
+    forest, merges, room = (
+        _planted(clusters, members, rule),
+        Merges.empty(count),
+        _room(members, rule),
+    )
     n, m = len(members.weights), len(clusters.sizes)
     chain, state = (np.empty(m, np.int64), np.empty(m), np.zeros(m, bool)), np.zeros(3, np.int64)
     steps = min(int(CHAIN_CYCLES / _search_cost(clusters, members, rule)) + 1, CHAIN_STEPS)
@@ -93,7 +97,14 @@ def _plant(forest: Any) -> None:
 
 @kernel
 def _nearest(
-    forest: Any, held: Any, hub: Any, pending: Any, keys: Any, queries: Any, partners: Any, values: Any
+    forest: Any,
+    held: Any,
+    hub: Any,
+    pending: Any,
+    keys: Any,
+    queries: Any,
+    partners: Any,
+    values: Any,
 ) -> None:
     for at, query in enumerate(queries):
         found = search.nearest(forest, held, hub, simd.pointer(pending), simd.pointer(keys), query)

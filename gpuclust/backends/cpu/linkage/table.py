@@ -136,14 +136,29 @@ def _tabulate(
                         simd.store(entries, column, total)
                     else:
                         simd.store(sums, 0, total)
-                        _fold(simd.advance(sums, -column), low, high, runs[0], runs[1], is_sum, entries)
+                        _fold(
+                            simd.advance(sums, -column),
+                            low,
+                            high,
+                            runs[0],
+                            runs[1],
+                            is_sum,
+                            entries,
+                        )
                     total = simd.fill(total, 0)
         begin = end
 
 
 @kernel
 def _finish(
-    first: int, last: int, first_column: int, link: int, listed: Any, all_sizes: Any, all_spreads: Any, out: Any
+    first: int,
+    last: int,
+    first_column: int,
+    link: int,
+    listed: Any,
+    all_sizes: Any,
+    all_spreads: Any,
+    out: Any,
 ) -> None:
     sizes, spreads = simd.pointer(all_sizes), simd.pointer(all_spreads)
     for row, i in enumerate(listed):
