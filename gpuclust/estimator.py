@@ -131,7 +131,7 @@ class Estimator(BaseEstimator):
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
         if hasattr(X, "columns") and not isinstance(X, Data):
-            validate_data(self, getattr(X, "_meta", X), reset=False, skip_check_array=True)
+            validate_data(self, X._meta if is_dask(X) else X, reset=False, skip_check_array=True)
             return open_data(X)
         data = open_data(X, None if names is None else list(names))
         if data.n_features != self.n_features_in_ or names is not None:

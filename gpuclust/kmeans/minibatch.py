@@ -163,8 +163,10 @@ class MiniBatchKMeans(CentreModel):
                 state = RunningCentres(
                     backend, means, self._counts, rows.dtype, self._metric().unit
                 )
-            whole = isinstance(rows, ArrayRows)
-            batch = rows.points if whole else Points.of(rows.take(np.arange(rows.n_rows)))
+            if isinstance(rows, ArrayRows):
+                batch = rows.points
+            else:
+                batch = Points.of(rows.take(np.arange(rows.n_rows)))
             own = None if weights is None else backend.to_device(weights)
             if not is_first:
                 state.move_starved(batch, own, self.reassignment_ratio)

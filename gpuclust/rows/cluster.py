@@ -12,6 +12,7 @@ import pickle
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -211,7 +212,7 @@ class ClusterRows:
         from distributed import wait
 
         while True:
-            with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError, CancelledError):
                 wait(futures, POLL_SECONDS)
             if not needed <= self._client.nthreads().keys():
                 self._client.cancel(
@@ -221,6 +222,11 @@ class ClusterRows:
             for future in futures:
                 if future.status == "error":
                     future.result()
+                if future.cancelled():
+                    raise RuntimeError(
+                        "a partition of X is gone and Dask cannot compute it again; rows that were "
+                        "scattered are lost with their worker, unlike rows read from files"
+                    )
             if all(future.done() for future in futures):
                 return True
 
@@ -233,7 +239,8 @@ def share_out(
     >>> share_out([(0, 5000)], ["a", "b"])
     [((0, 2048), 'a'), ((2048, 5000), 'b')]
     """
-    pieces, count = [], max(len(workers) // len(spans), 1)
+    pieces: list[tuple[int, int]] = []
+    count = max(len(workers) // len(spans), 1)
     for start, stop in spans:
         cuts = {
             start + round((stop - start) * i / count / BLOCK_ROWS) * BLOCK_ROWS

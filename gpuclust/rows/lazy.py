@@ -61,7 +61,9 @@ class LazyData(Data):
             if math.isnan(X.shape[1]):
                 raise ValueError("the width of X is unknown; call X.compute_chunk_sizes() first")
             self.n_features, self.header = X.shape[1], np.empty((0, X.shape[1]))
-            blocks = list((X if X.numblocks[1] == 1 else X.rechunk({1: -1})).to_delayed()[:, 0])
+            # Optimising would drop the futures that keep a persisted array alive.
+            wide = X if X.numblocks[1] == 1 else X.rechunk({1: -1})
+            blocks = list(wide.to_delayed(optimize_graph=False)[:, 0])
             self._lengths = None if math.isnan(X.shape[0]) else X.chunks[0]
         as_matrix(np.empty((1, self.n_features)))
         self.dtype = as_array(X._meta).dtype
@@ -95,7 +97,8 @@ class LazyData(Data):
             raise ValueError(
                 f"sample_weight has shape {weights.shape}, but X has {self.n_rows} rows"
             )
-        blocks = weights.rechunk((tuple(part.n_rows for part in self.parts),)).to_delayed()
+        lengths = tuple(part.n_rows for part in self.parts)
+        blocks = weights.rechunk((lengths,)).to_delayed(optimize_graph=False)
         return list(map(dask.delayed(_as_weights, pure=True), blocks, self.edges))
 
     def map_rows(self, function: Callable[..., np.ndarray], width: int, dtype: Any) -> da.Array:

@@ -1,5 +1,6 @@
 """Dask input, on a real cluster of two worker processes."""
 
+import gc
 import operator
 import pickle
 import socket
@@ -101,6 +102,15 @@ def test_a_weighted_data_frame_gives_the_same_bits(client):
 def test_minibatch_gives_the_same_bits(client):
     got, want = (gpuclust.MiniBatchKMeans(6, random_state=0).fit(data) for data in (lazy(), X))
     assert_same_fit(got, want)
+
+
+def test_lazy_labels_keep_persisted_rows_alive(client, in_memory):
+    table = dd.from_pandas(pd.DataFrame(X), npartitions=2)
+    results = [in_memory.predict((data + 0).persist()) for data in (lazy(), table)]
+    gc.collect()
+    client.submit(abs, 1).result()  # the scheduler has now seen what was released
+    for labels in results:
+        assert_same_bits(labels.compute(), in_memory.labels_)
 
 
 def test_predict_computes_nothing_until_it_is_asked_to(client, in_memory):
