@@ -76,7 +76,7 @@ def _weights(link: int, a: float, b: float) -> tuple[float, float]:
 
 @helper
 def _updated(link: int, x: float, y: float, between: float, a: float, b: float, c: float) -> float:
-    """From a cluster of size c to the union of two, of weights a and b, at values x and y from it."""
+    """From a cluster of size c to the union of two, of weights a and b, at x and y from it."""
     if link == Link.WARD:
         return ((a + c) * x + (b + c) * y - c * between) / (a + b + c)
     if link == Link.COMPLETE:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.graphs import heap
-from gpuclust.hierarchy.merges import _stable_order, find_root, unite
+from gpuclust.hierarchy.merges import find_root, stable_order, unite
 from gpuclust.jit import helper, kernel
 
 WORK_PER_CALL = 2**21  # edges looked at between chances to see Ctrl-C
@@ -48,7 +48,7 @@ def merge_by_edges(
 ) -> np.ndarray:
     """The rows of a linkage matrix, until no edge is left. Ties go to the earlier edge."""
     lengths = lengths.astype(np.float64) + 0.0  # a negative zero would sort by its sign
-    n, n_edges, order = len(sizes), len(lengths), _stable_order(lengths)
+    n, n_edges, order = len(sizes), len(lengths), stable_order(lengths)
     merges, place = np.empty((n - 1, 4)), np.zeros(3, np.int64)
     ends = np.stack(edges, axis=1, dtype=np.int32).ravel()
     tree = np.arange(n, dtype=np.int32), sizes.astype(np.float64), merges

@@ -14,7 +14,6 @@ from gpuclust.backends.cpu.linkage.search import Forest, centre_of, extra_of
 from gpuclust.backends.cpu.threads import Chunks, parallel
 from gpuclust.jit import helper, kernel
 
-
 CHAIN_CYCLES, CHAIN_STEPS = 50_000_000, 512  # the most for one call
 HUB_RATIO = 16  # a hub has this many times the members of the mean cluster
 # Work on members is counted in pairs of rows, at the speed of a table.
