@@ -3,9 +3,9 @@
 // Node 1 is the root, node i has the children 2i and 2i + 1, and tile t is node `n_leaves + t`.
 // Rows fill the slots from the left. Nodes past the last row are empty: their first row is NO_ROW.
 #pragma once
-#include "common.cuh"
+#include "ranking.cuh"
 
-constexpr int LEAF = 32, NO_ROW = 0x7fffffff, MIXED = -1;
+constexpr int LEAF = 32, MIXED = -1;
 
 struct Tree {
     int* order;       // the row in each slot
@@ -15,20 +15,8 @@ struct Tree {
     i64 n_rows, n_features, n_leaves;
 };
 
-// The arguments of nearest_other, by row. Each may be null.
-struct Rules {
-    const int *labels, *tags;
-    const double* sizes;
-};
-
-// What they come to under each node.
+// What the rules come to under each node.
 struct Summary {
     int* labels;          // the one label, or MIXED
     double* least_sizes;  // of those that are not zero; infinity if there is none
 };
-
-DEVICE real ward_weight(real a, real b) { return (a * b * 2) / (a + b); }
-
-DEVICE bool before(real value, int rank, real other_value, int other_rank) {
-    return value < other_value || (value == other_value && rank < other_rank);
-}

@@ -3,7 +3,6 @@
 // A warp takes a packet of 32 nearby queries, one in each lane, and enters a node if any lane wants
 // it. So its branches are uniform, and boxes and rows are broadcast from the first-level cache.
 // With few features the insertions into the lanes' lists are the limit, and with many, arithmetic.
-#include "tiles.cuh"
 #include "tree.cuh"
 
 constexpr int BATCH = 8;  // rows of a tile that a lane measures at once
@@ -29,14 +28,6 @@ DEVICE real minkowski(const real* x, const real* y, int d, real reach, real p) {
         if (t != 0) powers += our_exp(our_log(fabs(t) / reach) * p);
     }
     return reach > 0 ? reach * our_exp(our_log(powers) / p) : 0;
-}
-
-DEVICE real finished(real norm, int finish) { return finish == ROOT ? sqrt(norm) : finish == HALF ? norm * real(0.5) : norm; }
-
-// No norm above this finishes at `value` or below.
-DEVICE real norm_reach(real value, int finish) {
-    const real tiny = sizeof(real) == 4 ? 1.2e-38 : 2.3e-308;
-    return finish == NONE ? value : fma(finish == ROOT ? value * value : value * 2, real(1.000001), tiny);
 }
 
 // One lane's sorted list. Its entries are THREADS apart, so a warp's are side by side.

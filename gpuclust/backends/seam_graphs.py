@@ -1,10 +1,14 @@
 """The primitives of one area of `Backend`: neighbours, graphs and sums of distances."""
 
+import itertools
+import math
 from abc import ABC, abstractmethod
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from gpuclust.backends.records import Array, Graph, Metric, Points
+
+FEW_FEATURES = 12  #: up to here a search always uses the tree, to which equal rows cost nothing
 
 
 class Merge(IntEnum):
@@ -30,6 +34,14 @@ class Question(NamedTuple):
     sizes: Array | None = None
     tags: Array | None = None  #: only with k = 1
     limits: Array | None = None  #: one per answer
+
+
+def scattering_stride(n: int) -> int:
+    """A step that visits all of `n` places, with every stretch of visits spread evenly.
+
+    A screen meets its candidates so, or rows in sorted order could each beat all before them.
+    """
+    return next(s for s in itertools.count(int(0.6180339887 * n)) if math.gcd(s, n) == 1)
 
 
 class SearchIndex(ABC):

@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust.backends import deliver, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Graph, Metric, Norm, Points
-from gpuclust.backends.seam_graphs import Neighbors
+from gpuclust.backends.seam_graphs import FEW_FEATURES, Neighbors
 from gpuclust.graphs.distances import gaussian_metric, parse_metric, prepare_pair
 from gpuclust.graphs.duplicates import stand_ins
 from gpuclust.graphs.least import blockwise_neighbors, table_neighbors
@@ -22,7 +22,6 @@ from gpuclust.rows.inputs import as_matrix, require_memory
 MODES = ("connectivity", "distance", "gaussian")
 SYMMETRIES = ("directed", "symmetric", "mutual")
 
-FEW_FEATURES = 12  # up to here every back end uses its tree, to which equal rows cost nothing
 FEW_QUERIES = 256  # up to here, measuring equal rows is cheaper than finding them
 LIST_COST = 30  # a search's sorted lists cost k² a query, which passes a table's row at k² = 30 n
 

@@ -1,10 +1,15 @@
 """Searches against a stable sort of the whole table of distances."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from gpuclust.backends import cpu_backend
+from gpuclust.backends.cpu import search, simd
 from gpuclust.backends.records import Points
 from gpuclust.graphs.distances import EUCLIDEAN, SQUARED, parse_metric
 from tests import oracles
@@ -94,3 +99,68 @@ def test_a_borrowed_tiling_is_refitted(backend):
     old = index_of(backend, hard("blobs", 300, 2, np.float64, seed=1), SQUARED)
     old.nearest_other()
     check_nearest_other(backend, hard("blobs", 300, 2, np.float64), ("sizes",), like=old)
+
+
+@pytest.fixture
+def screened(monkeypatch):
+    """Make the CPU use its screen, which small inputs do not repay."""
+
+    def route(index, question, out):
+        return search.Sweep(index, index._screen, question, out), 1
+
+    monkeypatch.setattr(search.CpuIndex, "_route", route)
+
+
+@pytest.mark.parametrize("kind", HARD_KINDS)
+@pytest.mark.parametrize(("d", "k", "dtype"), [(20, 5, "f4"), (37, 34, "f8")])
+def test_the_screen_discards_no_neighbour(backend, screened, kind, d, k, dtype):
+    X, queries = np.split(hard(kind, 330, d, np.dtype(dtype)), [300])
+    index = index_of(backend, X)
+    if k < 10:
+        table = without_self(np.sqrt(oracles.squared_distances(X, X)))
+        assert_least(backend, index.neighbors(None, k), table, k)
+    queries[0] *= 1e4
+    found = index.neighbors(Points.of(backend.to_device(queries)), k)
+    assert_least(backend, found, np.sqrt(oracles.squared_distances(queries, X)), k)
+
+
+@pytest.mark.parametrize("scale", [1e-120, 1e120])
+def test_the_screen_holds_at_any_scale(backend, screened, scale):
+    X = hard("outliers", 260, 16, np.float64) * scale
+    table = without_self(cpu_backend().distances(Points.of(X), Points.of(X), EUCLIDEAN))
+    assert_least(backend, index_of(backend, X).neighbors(None, 2), table, 2)
+
+
+@pytest.mark.parametrize("kind", ["blobs", "ties"])
+@pytest.mark.parametrize("uses", RULES, ids="-".join)
+def test_the_screen_follows_the_rules(backend, screened, kind, uses):
+    check_nearest_other(backend, hard(kind, 280, 14, np.float64), uses)
+
+
+def test_rows_that_the_screen_cannot_tell_apart_go_to_the_tree(emulated):
+    X = hard("blobs", 400, 14, np.float64)
+    X[::2] += 1e7
+    walks = emulated.driver.counts["walk"]
+    check_nearest_other(emulated, hard("blobs", 400, 14, np.float64), ("limits",))
+    assert emulated.driver.counts["walk"] == walks
+    check_nearest_other(emulated, X, ("limits",))
+    assert emulated.driver.counts["walk"] == walks + 1
+
+
+def test_the_cpu_takes_the_route_that_prunes():
+    rng = np.random.default_rng(0)
+    noise = rng.random((8000, 64), np.float32)
+    apart = noise + 1e4 * noise[np.arange(8000) % 4]  # far beyond what short integers resolve
+    for X, wanted in (noise, search.Sweep), (apart, search.Walk):
+        out = search.Neighbors(np.empty((8000, 5), np.float32), np.empty((8000, 5), np.int32))
+        assert type(index_of(cpu_backend(), X)._route(search.Question(5), out)[0]) is wanted
+
+
+@pytest.mark.large
+@pytest.mark.skipif("+avx2" not in simd.FEATURES, reason="needs a host that can play the others")
+@pytest.mark.parametrize("features", ["+avx2,+fma", "+sse4.2"])
+def test_narrower_hosts_search_alike(features):
+    env = {**os.environ, "NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "cpu and not prunes"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

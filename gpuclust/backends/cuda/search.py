@@ -5,9 +5,13 @@ import functools
 import numpy as np
 
 from gpuclust.backends.cuda.launch import Gpu
+from gpuclust.backends.cuda.screen import screen_is_sound
+from gpuclust.backends.cuda.sweep import Screen, sweep
 from gpuclust.backends.cuda.tree import Tree, tile_order, walk
-from gpuclust.backends.records import Array, Metric, Points
-from gpuclust.backends.seam_graphs import Neighbors, Question, SearchIndex
+from gpuclust.backends.records import Array, Metric, Norm, Points
+from gpuclust.backends.seam_graphs import FEW_FEATURES, Neighbors, Question, SearchIndex
+
+LEAST_SCREENED = 256  # rows: fewer would mostly be measured anyway
 
 
 class CudaIndex(SearchIndex):
@@ -22,12 +26,32 @@ class CudaIndex(SearchIndex):
             self._order = tile_order(self._gpu, self.points)
         return Tree.fit(self._gpu, self.points, self._order)
 
+    @functools.cached_property
+    def _screen(self) -> Screen:
+        return Screen.of(self._gpu, self.points)
+
     def search(self, question: Question) -> Neighbors:
         xp, shape = self._gpu.xp, (self.n_answers(question), question.k)
         out = Neighbors(xp.empty(shape, self.points.dtype), xp.empty(shape, np.int32))
-        if shape[0]:
-            walk(self._gpu, self, self._tree, self._as_kernels_take(question), out)
+        if not shape[0]:
+            return out
+        question = self._as_kernels_take(question)
+        if not self._is_screened():
+            walk(self._gpu, self, self._tree, question, out)
+        elif len(failed := sweep(self._gpu, self, self._screen, question, out)):
+            rest = Neighbors(*(part[failed] for part in out))
+            question = question._replace(
+                rows=failed if question.rows is None else question.rows[failed],
+                limits=None if question.limits is None else question.limits[failed],
+            )
+            walk(self._gpu, self, self._tree, question, rest)
+            out.distances[failed], out.indices[failed] = rest
         return out
+
+    def _is_screened(self) -> bool:
+        n, d = self.points.data.shape
+        suits = self.metric.norm == Norm.SQUARED and d > FEW_FEATURES
+        return suits and n >= LEAST_SCREENED and screen_is_sound(self._gpu)
 
     def _as_kernels_take(self, question: Question) -> Question:
         dtypes = {"labels": np.int32, "tags": np.int32, "sizes": np.float64}

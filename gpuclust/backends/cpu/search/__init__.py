@@ -4,25 +4,59 @@ import functools
 
 import numpy as np
 
-from gpuclust.backends.cpu.search.tree import Tree, tile_order
-from gpuclust.backends.cpu.search.walk import Walk
-from gpuclust.backends.records import Metric, Points
-from gpuclust.backends.seam_graphs import Neighbors, Question, SearchIndex
+from gpuclust.backends.cpu.search.screen import Screen, Sweep, query_cost
+from gpuclust.backends.cpu.search.tree import Tiling, Tree, tile_order
+from gpuclust.backends.cpu.search.walk import Walk, pair_cost
+from gpuclust.backends.records import Metric, Norm, Points
+from gpuclust.backends.seam_graphs import FEW_FEATURES, Neighbors, Question, SearchIndex
+
+PROBES = 6  # packets or panels of queries that try a route
+PROBE_SHARE = 0.05  # of a screened search's time that trying the tree may add
+MARGIN = 1.5  # a screen this much dearer than usual has failed to discard
 
 
 class CpuIndex(SearchIndex):
     def __init__(self, points: Points, metric: Metric, like: SearchIndex | None = None) -> None:
         super().__init__(points, metric)
-        self._tiling = like._tiling if isinstance(like, CpuIndex) else None
+        self._tiling: Tiling | None = like._tiling if isinstance(like, CpuIndex) else None
 
     @functools.cached_property
     def _tree(self) -> Tree:
         self._tiling = self._tiling or tile_order(self.points)
         return Tree.fit(self.points, self._tiling)
 
+    @functools.cached_property
+    def _screen(self) -> Screen:
+        return Screen.of(self.points)
+
     def search(self, question: Question) -> Neighbors:
         shape = self.n_answers(question), question.k
         out = Neighbors(np.empty(shape, self.points.dtype), np.empty(shape, np.int32))
         if shape[0]:
-            Walk(self, self._tree, question, out).run()
+            route, cost = self._route(question, out)
+            route.run(cost)
         return out
+
+    def _route(self, question: Question, out: Neighbors) -> tuple[Walk | Sweep, float]:
+        """The cheaper route, and its cycles per query. Both give the same answer.
+
+        Whether either prunes depends on the data, so a long search tries them on a few queries.
+        """
+        (n, d), m = self.points.data.shape, len(out.indices)
+        walk = functools.cache(lambda: Walk(self, self._tree, question, out))
+        walk_cost = functools.cache(lambda: walk().probe(PROBES))
+        unpruned, usual = n * pair_cost(self.points), query_cost(n, d, question.k)
+        building = n * (300 + 6 * d)
+        if (
+            d <= FEW_FEATURES
+            or self.metric.norm != Norm.SQUARED
+            or building + m * unpruned < m * usual
+        ):
+            return walk(), min(40 * 1.7 ** min(d, 40), unpruned) + question.k * (30 + question.k)
+        if building + 16 * PROBES * unpruned < PROBE_SHARE * m * usual and walk_cost() < usual:
+            return walk(), walk_cost()
+        sweep = Sweep(self, self._screen, question, out)
+        cost = sweep.probe(PROBES) if m > 64 * PROBES else usual
+        if cost > MARGIN * usual and walk_cost() < cost:
+            return walk(), walk_cost()
+        return sweep, cost

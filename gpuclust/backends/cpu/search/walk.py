@@ -15,9 +15,10 @@ from numba.extending import intrinsic
 from gpuclust.backends.cpu import simd, tiles
 from gpuclust.backends.cpu.elementary import exp, log
 from gpuclust.backends.cpu.read import read_listed, source_of
+from gpuclust.backends.cpu.search.ranking import finished, given, norm_reach, rules_of, ward_weight
 from gpuclust.backends.cpu.search.tree import LEAF, MOST_DEPTH, Tree, right_child, tile_order
 from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
-from gpuclust.backends.records import Finish, Norm
+from gpuclust.backends.records import Norm, Points
 from gpuclust.backends.seam_graphs import Neighbors, Question, SearchIndex
 from gpuclust.jit import Compiled, helper, kernel
 
@@ -26,16 +27,13 @@ MIXED, FOREIGN = -1, -2  # the label of a node with several, and of a query that
 SHORT_LIST = 24  # up to here, passing over a whole list is cheaper than a branch to leave early
 
 simd._register(operator.xor, "", "xor")
-_LINE_NORMS = {
-    Norm.SQUARED: tiles.line_squares,
-    Norm.MANHATTAN: tiles.tile_function(tiles._add_absolute, simd.LINE),
-    Norm.CHEBYSHEV: tiles.tile_function(tiles._max_absolute, simd.LINE),
-}
+_line_manhattan = tiles.tile_function(tiles._add_absolute, simd.LINE)
+_line_chebyshev = tiles.tile_function(tiles._max_absolute, simd.LINE)
 
 
-def given(array: np.ndarray | None, dtype: Any) -> np.ndarray:
-    """An optional array as kernels take it: empty if it is absent."""
-    return np.empty(0, dtype) if array is None else np.require(array, dtype, ["C", "W"])
+def pair_cost(points: Points) -> float:
+    """Cycles to measure one query against one row, with its share of the boxes."""
+    return (2 + 1.2 * points.n_features) * points.dtype.itemsize / simd.LINE
 
 
 class Walk:
@@ -47,8 +45,7 @@ class Walk:
         self._lanes = simd.LINE // tree.rows.itemsize
         self._limits = given(question.limits, tree.rows.dtype)
         self._places, self._listed = self._arrange(question)
-        rules = (question.labels, np.int32), (question.tags, np.int32), (question.sizes, np.float64)
-        self._by_row = tuple(given(*rule) for rule in rules)
+        self._by_row = rules_of(question)
         self._by_slot = tuple(rule[tree.order] if len(rule) else rule for rule in self._by_row)
         labels, _, sizes = self._by_slot
         self._by_node = tuple(
@@ -68,18 +65,15 @@ class Walk:
         wanted = np.flatnonzero(places >= 0)
         return places[wanted].astype(np.int64), order[wanted]
 
-    def run(self, cost: float = 0) -> None:
-        """`cost` is the cycles that a query is known to take."""
-        d = self._asking.n_features
-        guess = min(40 * 1.7 ** min(d, 40), len(self._tree.order) * d / 8) + 30 * self._k
-        parallel(self._work, len(self._places), cost or guess + self._k**2)
+    def run(self, cost: float) -> None:
+        parallel(self._work, len(self._places), cost)
 
     def probe(self, n_packets: int) -> float:
         """The cycles that a query takes, from packets spread over all queries."""
         n, lanes = len(self._places), self._lanes
         starts = range(0, n, lanes * max(1, n // lanes // n_packets))
         visits = self._work((start, min(start + lanes, n)) for start in starts)
-        return visits * LEAF * (2 + self._asking.n_features * 0.6) / (len(starts) * lanes)
+        return visits * LEAF * pair_cost(self._asking) / len(starts)
 
     def _work(self, chunks: Chunks) -> int:
         lanes, dtype, metric = self._lanes, self._tree.rows.dtype, self._metric
@@ -128,35 +122,6 @@ def _summarise(
 @intrinsic
 def _count_bits(_: Any, bits: Any) -> Any:
     return bits(bits), lambda context, builder, signature, values: builder.ctpop(values[0])
-
-
-@helper
-def ward_weight(a: Any, b: Any) -> Any:
-    return (a * b * 2.0) / (a + b)
-
-
-@helper
-def finished(norms: Any, finish: int) -> Any:
-    """`tiles.finished`, without the code for a Gaussian."""
-    if finish == Finish.ROOT:
-        return simd.sqrt(norms)
-    return norms * 0.5 if finish == Finish.HALF else norms
-
-
-@helper
-def norm_reach(value: Any, finish: int) -> Any:
-    """No norm above this finishes at `value` or below."""
-    if finish == Finish.NONE:
-        return value
-    norm = value * value if finish == Finish.ROOT else value * 2.0
-    return simd.fma(norm, 1.000001, _least_normal(norm))
-
-
-@intrinsic
-def _least_normal(_: Any, like: Any) -> Any:
-    kind = getattr(like, "dtype", like)
-    value = float(np.finfo(kind.name).tiny)
-    return kind(like), lambda context, *_: context.get_constant(kind, value)
 
 
 @helper
@@ -351,9 +316,6 @@ def _walker(norm: int) -> Compiled:
     return kernel(walk)
 
 
-_line_squares, _line_manhattan, _line_chebyshev = _LINE_NORMS.values()
-
-
 @helper
 def _scan_tile(packet: Any, rows: Any, d: int, norm: int, reach: Any, norms: Any) -> int:
     """Store the norms to a tile's rows, and set a bit for each that is within some lane's reach."""
@@ -364,7 +326,7 @@ def _scan_tile(packet: Any, rows: Any, d: int, norm: int, reach: Any, norms: Any
             simd.advance(rows, first * d),
         )
         if norm == Norm.SQUARED:
-            totals = _line_squares(packet, part, offsets, d)
+            totals = tiles.line_squares(packet, part, offsets, d)
         elif norm == Norm.MANHATTAN:
             totals = _line_manhattan(packet, part, offsets, d)
         else:
