@@ -36,6 +36,7 @@ def connected_linkage(
     connectivity: Any,
     X: Any,
     unconstrained: Subtree,
+    verbose: bool = False,
 ) -> np.ndarray:
     """The linkage matrix, in the order of the merges, whose heights may fall under Ward.
 
@@ -47,7 +48,7 @@ def connected_linkage(
     pairs = pairs_of(backend, data, metric)
     graph = connectivity(X) if callable(connectivity) else connectivity
     edges, sizes = allowed_edges(graph, pairs.n_rows), np.ones(pairs.n_rows)
-    with Progress() as progress:
+    with Progress(verbose) as progress:
         if method == "ward":
             means = backend.to_host(backend.read(Points(data.data, FLOAT64, data.norms)))
             made = merge_by_ward(edges, sizes, means, progress)

@@ -69,8 +69,8 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> Array:
     else:
         labels = np.empty((n_rows, len(given)), np.int32)
         for column, value in enumerate(given):
-            pair = (None, value) if n_clusters is None else (value, None)
-            labels[:, column] = cut(tree, check_stop(*pair, n_rows, "height"))
+            count, level = (None, value) if n_clusters is None else (value, None)
+            labels[:, column] = cut(tree, check_stop(count, level, n_rows, "height"))
     return deliver(cpu_backend(), labels, Z)
 
 

@@ -86,7 +86,7 @@ def _kruskal(order: Any, lengths: Any, ends: Any, parents: Any, tree: Any) -> in
 
 
 @helper
-def _bucket(buckets: Any, a: int, b: int) -> int:
+def _bucket(buckets: Any, a: int, b: int) -> Any:
     mixed = (np.int64(min(a, b)) << 32 | max(a, b)) * -0x61C8864680B583EB
     return ((mixed ^ (mixed >> 32)) * -0x61C8864680B583EB >> 32) & (len(buckets) - 1)
 

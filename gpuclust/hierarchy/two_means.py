@@ -1,5 +1,7 @@
 """Bisecting k-means' split: 2-means on one cluster's rows."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust.backends.records import Array, Metric, Points
@@ -32,7 +34,7 @@ class Bisector:
             return None
         members, settings = self._members(part.rows), self.settings
         if callable(settings.init):
-            settings = settings._replace(init=self._given_start(members))
+            settings = settings._replace(init=self._given_start(settings.init, members))
         fit = fit_kmeans(members, settings, self.rng)
         if fit.n_occupied < 2:
             return None
@@ -61,10 +63,10 @@ class Bisector:
             )
         return parts
 
-    def _given_start(self, members: ArrayRows) -> Array:
+    def _given_start(self, init: Any, members: ArrayRows) -> Array:
         seeded = np.random.RandomState(self.rng.integers(2**32))
         rows = self.backend.to_host(self.backend.read(members.points))
-        given = as_matrix(self.settings.init(rows, 2, random_state=seeded), "init")
+        given = as_matrix(init(rows, 2, random_state=seeded), "init")
         if given.shape != (2, members.n_features):
             raise ValueError(f"init returned shape {given.shape}, not {(2, members.n_features)}")
         start = prepare(self.backend, given, Metric(unit=self.settings.unit), "init").points

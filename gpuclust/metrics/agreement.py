@@ -102,6 +102,10 @@ def _entropies(table: Contingency) -> _Entropies:
     return _Entropies(entropy(true.sizes, n), entropy(pred.sizes, n), given(pred), given(true))
 
 
+def _explained(left: Fraction, whole: Fraction) -> Fraction:
+    return 1 - min(left, whole) / whole if whole else Fraction(1)
+
+
 def homogeneity_completeness_v_measure(
     labels_true: Any, labels_pred: Any, *, beta: float = 1.0, device: str = "auto"
 ) -> tuple[float, float, float]:
@@ -112,8 +116,8 @@ def homogeneity_completeness_v_measure(
     """
     weight = Fraction(check_number("beta", beta))
     found = _entropies(contingency(labels_true, labels_pred, device))
-    homogeneity = max(1 - found.true_given_pred / found.true, 0) if found.true else 1
-    completeness = max(1 - found.pred_given_true / found.pred, 0) if found.pred else 1
+    homogeneity = _explained(found.true_given_pred, found.true)
+    completeness = _explained(found.pred_given_true, found.pred)
     total = weight * homogeneity + completeness
     v_measure = (1 + weight) * homogeneity * completeness / total if total else 0
     return float(homogeneity), float(completeness), float(v_measure)

@@ -121,7 +121,7 @@ def choose_k(
         )
         has_clusters = bool(clear.any())
     if criterion == "bic" and counts[0] == 1:
-        lowest = scores["bic"].argmin()
+        lowest = int(scores["bic"].argmin())
         fewest = width + 1 if params.get("covariance_type", "full") == "full" else 2
         if not is_auto:
             has_clusters = has_clusters and lowest > 0
