@@ -12,6 +12,7 @@ import numpy as np
 import gpuclust
 from gpuclust.rows.random import row_uniforms
 
+Check = Callable[[int, str], list[Any]]  #: from a number of rows and a device to results
 CHECK_ROWS = 20_011  # past the size at which fits sample, and no multiple of any tile
 
 
@@ -23,10 +24,15 @@ def _rows(n: int, d: int, dtype: type = np.float32) -> np.ndarray:
     return (steps / 7 + 1000).astype(dtype)
 
 
-def _fit(name: str, d: int, kept: str, dtype: type = np.float32, **options: Any) -> Any:
+def _fit(
+    name: str, d: int, kept: str, dtype: type = np.float32, thinning: int = 1, **options: Any
+) -> Check:
+    """`thinning` takes fewer rows, for the methods whose cost grows faster than they do."""
+
     def run(n: int, device: str) -> list[Any]:
-        model = getattr(gpuclust, name)(device=device, **options).fit(_rows(n, d, dtype))
-        return [getattr(model, attribute) for attribute in kept.split()]
+        X = _rows(max(n // thinning, min(n, 300)), d, dtype)
+        model = getattr(gpuclust, name)(device=device, **options)
+        return [model.fit_predict(X), *(getattr(model, attribute) for attribute in kept.split())]
 
     return run
 
@@ -38,19 +44,54 @@ def _distances(n: int, device: str) -> list[Any]:
     return [*tables, gpuclust.pairwise_distances(X, X[:9], "minkowski", p=3, device=device)]
 
 
-_CENTRES = "labels_ cluster_centers_ inertia_"
-_SEEDED: dict[str, Any] = {"random_state": 0, "max_iter": 6}
+def _neighbors(d: int) -> Check:
+    return lambda n, device: list(gpuclust.nearest_neighbors(_rows(n, d), 7, device=device))
 
-CHECKS: dict[str, Callable[[int, str], list[Any]]] = {
+
+def _scores(n: int, device: str) -> list[Any]:
+    X, labels, scores = _rows(n, 4), np.arange(n) % 5, gpuclust.metrics
+    return [
+        scores.silhouette_samples(X, labels, device=device),
+        scores.davies_bouldin_score(X, labels, device=device),
+        scores.v_measure_score(labels, np.arange(n) % 15, device=device),
+    ]
+
+
+_CENTRES = "cluster_centers_ inertia_"
+_SEEDED: dict[str, Any] = {"random_state": 0, "max_iter": 6}
+_MIXTURE: dict[str, Any] = {"n_components": 5, "random_state": 0, "tol": 0.01}
+_NEIGHBORS: dict[str, Any] = {"affinity": "nearest_neighbors", "random_state": 0, "n_init": 1}
+
+#: A fit's first result is its labels. In `USES_LAPACK`, only those are equal between machines.
+CHECKS: dict[str, Check] = {
     "pairwise_distances": _distances,
     "KMeans, few features": _fit("KMeans", 3, _CENTRES, n_clusters=7, **_SEEDED),
     "KMeans, many features": _fit("KMeans", 50, _CENTRES, n_clusters=20, n_init=1, **_SEEDED),
     "KMeans, cosine, float64": _fit(
         "KMeans", 5, _CENTRES, np.float64, n_clusters=4, n_init=2, metric="cosine", **_SEEDED
     ),
+    "MiniBatchKMeans": _fit("MiniBatchKMeans", 3, _CENTRES, n_clusters=4, n_init=1, **_SEEDED),
+    "BisectingKMeans": _fit("BisectingKMeans", 3, _CENTRES, n_clusters=4, **_SEEDED),
+    "FuzzyCMeans": _fit("FuzzyCMeans", 4, "cluster_centers_", n_clusters=5, random_state=0),
+    "GaussianMixture": _fit("GaussianMixture", 4, "means_ covariances_", **_MIXTURE),
+    "SpectralClustering": _fit("SpectralClustering", 2, "embedding_", n_clusters=4, **_NEIGHBORS),
+    **{
+        f"{method} linkage": _fit(
+            "AgglomerativeClustering", 3, "linkage_matrix_", n_clusters=5, linkage=method
+        )
+        for method in ("ward", "single", "average", "complete")
+    },
+    "DivisiveClustering": _fit(
+        "DivisiveClustering", 3, "linkage_matrix_", thinning=8, n_clusters=4
+    ),
+    "neighbours, few features": _neighbors(3),
+    "neighbours, many features": _neighbors(70),
+    "scores": _scores,
 }
+USES_LAPACK = ("GaussianMixture", "SpectralClustering")
 
 
-def fingerprint(name: str, device: str, n_rows: int) -> str:
-    results = CHECKS[name](n_rows, device)
+def fingerprint(name: str, device: str, n_rows: int, portable: bool = False) -> str:
+    """A hash of a check's results. A `portable` one is also equal between machines."""
+    results = CHECKS[name](n_rows, device)[: 1 if portable and name in USES_LAPACK else None]
     return hashlib.sha256(b"".join(np.asarray(r).tobytes() for r in results)).hexdigest()[:16]
