@@ -21,6 +21,10 @@ class Links(NamedTuple):
     weights: Array  #: float64: the total of the entries that each one stands for
 
 
+def padded_width(n_columns: int) -> int:
+    return math.ceil(n_columns / WIDTH_STEP) * WIDTH_STEP
+
+
 def gram_run(n_rows: int, n_entries: int) -> int:
     """How many rows `block_gram` adds in one chain, for a result of `n_entries`."""
     n_runs = min(_MOST_RUNS, math.ceil(_MOST_PARTIAL_SUMS / n_entries))

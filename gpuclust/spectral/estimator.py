@@ -57,7 +57,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         Counts the row itself.
     eigen_tol : float, default 1e-4
         The residual allowed, as a share of its eigenvalue.
-    assign_labels : {"kmeans", "cluster_qr"}, default "kmeans"
+    assign_labels : {"kmeans", "cluster_qr", "discretize"}, default "kmeans"
     eigen_solver, degree, coef0, kernel_params, n_jobs
         Accepted for scikit-learn's sake, with no effect.
     verbose : bool, default False
@@ -251,11 +251,11 @@ class SpectralClustering(ClusterMixin, Estimator):
                 f"n_neighbors={self.n_neighbors} asks for more neighbours than there are rows: "
                 f"n_samples={n}"
             )
-        check_option("assign_labels", self.assign_labels, ("kmeans", "cluster_qr"))
-        if self.assign_labels == "cluster_qr" and self.n_components not in (None, self.n_clusters):
+        check_option("assign_labels", self.assign_labels, ("kmeans", "cluster_qr", "discretize"))
+        if self.assign_labels != "kmeans" and self.n_components not in (None, self.n_clusters):
             raise ValueError(
-                "assign_labels='cluster_qr' makes one cluster of each eigenvector, so n_components "
-                f"must be None or n_clusters, not {self.n_components!r}"
+                f"assign_labels={self.assign_labels!r} makes one cluster of each eigenvector, so "
+                f"n_components must be None or n_clusters, not {self.n_components!r}"
             )
         return Settings(
             affinity,

@@ -7,12 +7,14 @@ import numpy as np
 from scipy import linalg
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.blocks import WIDTH_STEP
+from gpuclust.backends.blocks import padded_width
 from gpuclust.backends.records import FLOAT64, Array, Points
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.fit import Settings, fit_kmeans
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.spectral.eigenpairs import one_blas_thread
+
+MOST_TURNS = 100
 
 
 def unit_rows(backend: Backend, vectors: Array) -> Array:
@@ -33,12 +35,50 @@ def kmeans_labels(
 
 def qr_labels(backend: Backend, vectors: Array) -> Array:
     """Damle, Minden and Ying's: turn the most independent rows onto the axes; take the nearest."""
-    host, (n, k) = backend.to_host(vectors), vectors.shape
-    rotation = np.zeros((k, math.ceil(k / WIDTH_STEP) * WIDTH_STEP))
+    host = backend.to_host(vectors)
     with one_blas_thread():
-        pivots = linalg.qr(host.T, mode="r", pivoting=True, check_finite=False)[1][:k]
+        pivots = linalg.qr(host.T, mode="r", pivoting=True, check_finite=False)[1][: host.shape[1]]
         left, _, right = linalg.svd(host[pivots].T)
-        rotation[:, :k] = left @ right
-    turned = backend.xp.empty((n, rotation.shape[1]), np.float64)
-    backend.block_update([vectors], backend.to_device(rotation), [turned])
+        turned = _times(backend, vectors, left @ right)
     return backend.xp.argmax(abs(turned), axis=1).astype(np.int32)
+
+
+def discretized_labels(backend: Backend, vectors: Array, seed: int) -> Array:
+    """Yu and Shi's: in turn, give each row its nearest axis, and turn the axes to fit their rows."""
+    xp, (n, k), rows = backend.xp, vectors.shape, unit_rows(backend, vectors)
+    axes, likeness, row = (
+        np.empty((k, k)),
+        xp.zeros(n),
+        int(np.random.default_rng(seed).integers(n)),
+    )
+    for axis in range(k):  # start from rows that are as near to orthogonal as can be
+        axes[:, axis] = backend.to_host(rows[row])
+        likeness += abs(_times(backend, rows, axes[:, axis, None])[:, 0])
+        row = int(likeness.argmin())
+    labels = xp.full(n, -1, np.int32)
+    with one_blas_thread():
+        for _ in range(MOST_TURNS):
+            previous, labels = (
+                labels,
+                xp.argmax(_times(backend, rows, axes), axis=1).astype(np.int32),
+            )
+            if (labels == previous).all():
+                break
+            sums = backend.to_host(backend.block_gram([rows], indicators(backend, labels, k)))
+            left, _, right = linalg.svd(sums[:, :k])
+            axes = left @ right
+    return labels
+
+
+def indicators(backend: Backend, labels: Array, k: int) -> Array:
+    """A block with a column for each label, and perhaps spare ones."""
+    return (labels[:, None] == backend.xp.arange(padded_width(k))).astype(np.float64)
+
+
+def _times(backend: Backend, vectors: Array, matrix: np.ndarray) -> Array:
+    width = matrix.shape[1]
+    padded = np.zeros((len(matrix), padded_width(width)))
+    padded[:, :width] = matrix
+    out = backend.xp.empty((len(vectors), padded.shape[1]), np.float64)
+    backend.block_update([vectors], backend.to_device(padded), [out])
+    return out[:, :width]

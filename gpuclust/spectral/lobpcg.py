@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.blocks import WIDTH_STEP
+from gpuclust.backends.blocks import padded_width
 from gpuclust.backends.records import Array
 from gpuclust.rows.random import row_uniforms
 from gpuclust.spectral.operators import SHIFT, Operator
@@ -40,7 +40,7 @@ class Solution(NamedTuple):
 
 def block_width(count: int) -> int:
     """Room for guard vectors too, without which the last pair converges as slowly as its gap."""
-    return math.ceil((count + max(2, count // 5)) / WIDTH_STEP) * WIDTH_STEP
+    return padded_width(count + max(2, count // 5))
 
 
 def lobpcg(
@@ -57,6 +57,7 @@ def lobpcg(
     mean = math.fsum(operator.diagonal) / (len(null) - null.shape[1])
     floor = EPSILON * max(128, 4 * math.sqrt(operator.n_terms))
     history = collections.deque[tuple[np.ndarray, np.ndarray]](maxlen=PATIENCE)
+    stalled = np.zeros(count, bool)
     for step in range(MOST_STEPS):
         norms, values = search.residuals()[:count], search.values[:count]
         # Any vector is nearly an eigenvector if the spectrum crowds round its mean.
@@ -65,7 +66,7 @@ def lobpcg(
             # An error e adds e to the residual but only e² to the energy, which guides the search.
             # Among eigenvalues that are equal to rounding, it is lost once e² is.
             old_values, old_norms = history[0]
-            stalled = (abs(old_values - values) <= floor) & (norms > old_norms / 2)
+            stalled = (abs(old_values - values) <= floor) & (stalled | (norms > old_norms / 2))
             allowed[stalled] = np.maximum(allowed[stalled], math.sqrt(EPSILON))
         history.append((values, norms))
         converged = norms <= allowed

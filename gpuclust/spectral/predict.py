@@ -1,13 +1,11 @@
 """Clusters for rows that the fit did not see."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.blocks import WIDTH_STEP
 from gpuclust.backends.records import FLOAT64, Array, Metric
 from gpuclust.graphs.distances import prepare_pair
 from gpuclust.graphs.least import table_neighbors
@@ -16,6 +14,7 @@ from gpuclust.graphs.precomputed import check_distances
 from gpuclust.graphs.sparse import is_sparse
 from gpuclust.spectral.affinity import checked_graph, checked_table, nearest_stored
 from gpuclust.spectral.geometry import TABLE_ENTRIES
+from gpuclust.spectral.labels import indicators
 
 
 def nearest_rows(backend: Backend, queries: Array, known: Array, metric: Metric) -> Array:
@@ -35,9 +34,8 @@ def nearest_in_table(backend: Backend, distances: Any) -> Array:
 def by_affinity(backend: Backend, affinities: Any, labels: Array) -> Array:
     """The cluster with which each row has the largest total affinity."""
     xp, m = backend.xp, affinities.shape[0]
-    width = math.ceil((int(labels.max()) + 1) / WIDTH_STEP) * WIDTH_STEP
-    members = (labels[:, None] == xp.arange(width)).astype(np.float64)
-    totals = xp.empty((m, width), np.float64)
+    members = indicators(backend, labels, int(labels.max()) + 1)
+    totals = xp.empty((m, members.shape[1]), np.float64)
     if is_sparse(affinities):
         backend.sparse_product(checked_graph(backend, affinities, "X"), members, totals)
     else:

@@ -19,7 +19,7 @@ from gpuclust.rows.inputs import check_scale, prepare
 from gpuclust.spectral import affinity as affinities
 from gpuclust.spectral.eigenpairs import Eigenpairs, smallest_eigenpairs, solver_cost
 from gpuclust.spectral.geometry import Features, Geometry, Table
-from gpuclust.spectral.labels import kmeans_labels, qr_labels, unit_rows
+from gpuclust.spectral.labels import discretized_labels, kmeans_labels, qr_labels, unit_rows
 from gpuclust.spectral.pieces import join_pieces
 
 
@@ -74,6 +74,8 @@ class Problem:
         vectors = backend.xp.ascontiguousarray(found.vectors[:, :n_vectors])
         if settings.assign_labels == "cluster_qr":
             return qr_labels(backend, vectors)
+        if settings.assign_labels == "discretize":
+            return discretized_labels(backend, vectors, seed)
         if settings.laplacian == "symmetric":
             vectors = unit_rows(backend, vectors)
         return kmeans_labels(backend, vectors, k, settings.n_init, seed)

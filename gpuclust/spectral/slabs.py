@@ -11,6 +11,7 @@ from gpuclust.graphs.sparse import from_edges, symmetrize
 from gpuclust.rows.random import row_uniforms
 
 SLAB = 96  # columns: whole vectors, but no power of two, whose rows would share cache sets
+SMALL = 1024  # rows up to which one slab saves calls
 WORKSPACE = 384 * 2**20  # bytes of slabs that are kept; the rest are computed at every pass
 
 
@@ -23,10 +24,11 @@ class Slabs:
         self._kept: dict[int, Array] = {}
 
     def __iter__(self) -> Iterator[tuple[int, Array]]:
-        for first in range(0, self.n, SLAB):
+        step = SLAB if self.n > SMALL else self.n
+        for first in range(0, self.n, step):
             slab = self._kept.get(first)
             if slab is None:
-                slab = self._columns(slice(first, first + SLAB))
+                slab = self._columns(slice(first, first + step))
                 width = slab.shape[1]
                 diagonal = slab[first : first + width].reshape(-1)[:: width + 1]
                 self.diagonal[first : first + width] = diagonal

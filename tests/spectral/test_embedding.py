@@ -74,7 +74,8 @@ def test_tiny_and_repeated_eigenvalues_match_their_closed_forms(monkeypatch, sha
     ("name", "form"),
     [("pieces", sparse.csr_array), ("many features", sparse.csr_array), ("kernel", np.asarray)],
 )
-def test_the_gpu_gives_the_same_bits(gpu, name, form):
+def test_the_gpu_gives_the_same_bits(gpu, monkeypatch, name, form):
+    monkeypatch.setattr(slabs, "SMALL", 0)
     A = form(example(name, 270))
     for got, want in zip(
         *(solve(A, 7, device=d, eigen_tol=1e-2) for d in (gpu.name, "cpu")), strict=True
@@ -83,9 +84,9 @@ def test_the_gpu_gives_the_same_bits(gpu, name, form):
 
 
 def test_the_workspace_does_not_change_the_bits(monkeypatch):
-    A = example("kernel", 400)
+    A = example("kernel", 1100)
     want = solve(A, 4)
-    monkeypatch.setattr(slabs, "WORKSPACE", 8 * 400 * 100)
+    monkeypatch.setattr(slabs, "WORKSPACE", 8 * 1100 * 400)
     assert_same_bits(solve(A, 4).embedding, want.embedding)
 
 

@@ -65,7 +65,7 @@ def test_circles_that_touch_are_recovered(n, noise):
 
 
 @pytest.mark.parametrize("kind", oracles.KINDS)
-@pytest.mark.parametrize("assign_labels", ["kmeans", "cluster_qr"])
+@pytest.mark.parametrize("assign_labels", ["kmeans", "cluster_qr", "discretize"])
 def test_every_laplacian_and_labelling_finds_four_blobs(kind, assign_labels):
     X, truth = groups(CORNERS, [100] * 4, 0.5)
     model = rbf(4, gamma=0.05, laplacian=kind, assign_labels=assign_labels).fit(X)
@@ -95,7 +95,7 @@ def test_features_and_their_distance_matrix_give_the_defined_affinity(metric):
         knn(3),
         knn(2, n_neighbors=3),
         rbf(3, gamma="auto", assign_labels="cluster_qr"),
-        rbf(3, laplacian="symmetric"),
+        rbf(3, laplacian="symmetric", assign_labels="discretize"),
     ],
 )
 def test_the_gpu_gives_the_same_bits(gpu, model):
