@@ -146,7 +146,7 @@ def automatic_gamma(geometry: Geometry) -> float:
             return 1.0
         distances = geometry.nearest_outside(everyone, first)[0]
         reach = backend.to_host(backend.read(Points(distances[:, None], FLOAT64)))[:, 0]
-    sigma = max(math.fsum(reach) / max(np.count_nonzero(reach), 1), 1e-150)
+    sigma = max(math.fsum(reach) / max(int(np.count_nonzero(reach)), 1), 1e-150)
     return 0.5 / sigma / sigma
 
 
@@ -183,8 +183,8 @@ def _dense_affinity(slabs: Slabs) -> Affinity:
     n_pieces, pieces = graphs.components(backend, graph)
     while 1 < n_pieces < slabs.n and len((bridges := slabs.sample(pieces)[0]).indices):
         edges = [(graphs.edge_rows(backend, g), g.indices, g.weights) for g in (graph, bridges)]
-        joined = (backend.xp.concatenate(parts) for parts in zip(*edges, strict=True))
-        graph = graphs.from_edges(backend, *joined, (slabs.n, slabs.n))
+        rows, columns, weights = map(backend.xp.concatenate, zip(*edges, strict=True))
+        graph = graphs.from_edges(backend, rows, columns, weights, (slabs.n, slabs.n))
         n_pieces, pieces = graphs.components(backend, graph)
     return Affinity(
         graph, slabs, backend.to_host(degrees), backend.to_host(slabs.diagonal), n_pieces, pieces

@@ -163,7 +163,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             backend.name,
         )
         self.__dict__.pop("gamma_", None)
-        if settings.affinity == "rbf":
+        if problem.gamma is not None:
             self.gamma_ = problem.gamma
         self._fit_X = _kept(matrix, copy=settings.metric is not None)
         self._remember_columns(X, matrix)

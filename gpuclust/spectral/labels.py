@@ -44,7 +44,7 @@ def qr_labels(backend: Backend, vectors: Array) -> Array:
 
 
 def discretized_labels(backend: Backend, vectors: Array, seed: int) -> Array:
-    """Yu and Shi's: in turn, give each row its nearest axis, and turn the axes to fit their rows."""
+    """Yu and Shi's: in turn, give each row its nearest axis, and turn the axes to fit the rows."""
     xp, (n, k), rows = backend.xp, vectors.shape, unit_rows(backend, vectors)
     axes, likeness, row = (
         np.empty((k, k)),

@@ -37,7 +37,8 @@ class Multigrid:
     def __init__(
         self, backend: Backend, matrix: sparse.csr_array, null: np.ndarray, width: int
     ) -> None:
-        self.backend, self.levels, budget = backend, [], MOST_FILL * matrix.nnz
+        self.backend, budget = backend, MOST_FILL * matrix.nnz
+        self.levels: list[_Level] = []
         smoother = smoother_of(matrix, null)
         self.first_step = upload(backend, sparse.diags_array(smoother.steps, format="csr"))
         while len(null) > COARSEST:

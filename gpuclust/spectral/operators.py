@@ -87,7 +87,7 @@ def upload(backend: Backend, matrix: sparse.csr_array) -> Graph:
 def scaled_laplacian(
     graph: list[np.ndarray], mass: np.ndarray, reorder: bool
 ) -> tuple[sparse.csr_array, np.ndarray]:
-    """The operator of a symmetric graph's `host_arrays`, and the node that each of its rows stands for.
+    """The operator of a symmetric graph's `host_arrays`, and the node of each of its rows.
 
     `reorder` puts rows in breadth-first order, so that a row's neighbours are in the cache.
     """
