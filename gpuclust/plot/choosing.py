@@ -10,6 +10,7 @@ from gpuclust.estimator import check_integer
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import fitted, host_array, sampling_note
 from gpuclust.plot.palette import FAINT, INK, MUTED
+from gpuclust.spectral.eigengap import eigengap_scores
 
 #: The curves of a sweep, in the order of their panels.
 TITLES = {
@@ -32,7 +33,7 @@ def elbow(sweep: Any, *, ax: canvas.Target = None) -> Axes:
     ax = canvas.open_axes(ax, height=3.4, width=5.5)
     _curve(ax, sweep.ks, sweep.scores["inertia"], sweep.elbow, "elbow")
     ax.set(ylabel="inertia", ylim=(0, None))
-    canvas.note(ax, sampling_note(sweep.n_scored, sweep.n_samples))
+    canvas.note(ax, sampling_note(sweep.n_fitted, sweep.n_samples))
     return ax
 
 
@@ -60,8 +61,9 @@ def scores(sweep: Any, *, ax: Any = None) -> np.ndarray:
             panel.fill_between(
                 sweep.ks, values - error, values + error, color=MUTED, alpha=0.2, lw=0
             )
+        n_rows = sweep.n_scored if name in ("silhouette", "gap") else sweep.n_fitted
+        canvas.note(panel, sampling_note(n_rows, sweep.n_samples))
         panel.set_title(TITLES[name], loc="left", color=INK, fontsize=canvas.SMALL)
-    canvas.note(panels[-shape[1]], sampling_note(sweep.n_scored, sweep.n_samples))
     return panels
 
 
@@ -72,7 +74,8 @@ def eigengap(eigenvalues: Any, n_clusters: int | None = None, *, ax: canvas.Targ
     ----------
     eigenvalues : array, or a fitted `SpectralClustering`
     n_clusters : int, optional
-        The gap to mark. Defaults to the model's number of clusters, or else to the widest gap.
+        The gap to mark. Defaults to the model's number of clusters, or else to the largest jump
+        by ratio, as ``n_clusters="auto"`` does.
     """
     if hasattr(eigenvalues, "fit"):
         model, eigenvalues = eigenvalues, fitted(eigenvalues, "eigenvalues_", "SpectralClustering")
@@ -83,7 +86,7 @@ def eigengap(eigenvalues: Any, n_clusters: int | None = None, *, ax: canvas.Targ
         raise ValueError("eigenvalues must be a list of two or more finite numbers")
     values = np.sort(values)
     if n_clusters is None:
-        n_clusters = int(np.diff(values[:MOST_EIGENVALUES]).argmax()) + 1
+        n_clusters = int(eigengap_scores(values[:MOST_EIGENVALUES]).argmax()) + 1
     shown = values[: max(MOST_EIGENVALUES, 2 * check_integer("n_clusters", n_clusters))]
     ax = canvas.open_axes(ax, height=3.4, width=5.5)
     _curve(ax, np.arange(1, len(shown) + 1), shown, None, "")

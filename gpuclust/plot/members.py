@@ -39,6 +39,7 @@ def silhouettes(
     labels: Any,
     *,
     metric: str = "euclidean",
+    p: float | None = None,
     names: Sequence[Any] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
@@ -51,6 +52,7 @@ def silhouettes(
         result of `metrics.silhouette_samples` gives the exact picture at any size.
     labels : array of shape (n_samples,)
     metric : str
+    p : float, optional
         As in `metrics.silhouette_samples`.
     names : sequence of length n_samples, optional
         Shown for up to 60 rows. Defaults to a frame's index.
@@ -66,7 +68,7 @@ def silhouettes(
         terms = data.shape[1] + PAIR_TERMS
         rows = groups.sample(max(int(round((SILHOUETTE_TERMS / terms) ** 0.5, -3)), MOST_LINES))
         values = metrics.silhouette_samples(
-            _take(data, rows, metric), groups.codes[rows], metric=metric
+            _take(data, rows, metric), groups.codes[rows], metric=metric, p=p
         )
     codes = groups.codes[rows]
     # The sample holds more than its share of a small cluster.
@@ -101,6 +103,7 @@ def distances(
     centers: Any,
     *,
     metric: str = "euclidean",
+    p: float | None = None,
     names: Sequence[Any] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
@@ -113,7 +116,7 @@ def distances(
     groups, names = Groups.of(labels, len(matrix)), row_names(names, X, len(matrix))
     rows, note = _sample(groups, MOST_LINES)
     centres = groups.centres(centers, matrix.shape[1])
-    table = pairwise_distances(matrix[rows], centres, metric, device="cpu")
+    table = pairwise_distances(matrix[rows], centres, metric, p=p, device="cpu")
     own = table[np.arange(len(rows)), groups.codes[rows]]
     order = np.lexsort((own, groups.codes[rows]))
     rows, table, own = rows[order], table[order], own[order]
@@ -150,6 +153,7 @@ def similarity(
     labels: Any,
     *,
     metric: str = "euclidean",
+    p: float | None = None,
     names: Sequence[Any] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
@@ -166,7 +170,7 @@ def similarity(
     if metric == "affinity":
         rows, image, note = _block_means(data, groups)
     else:
-        rows, image, note = _similarities(data, groups, metric)
+        rows, image, note = _similarities(data, groups, metric, p)
 
     ax = _open_lines(ax, groups, rows, names, square=True)
     strongest = np.quantile(image[image > 0], 0.99) if metric == "affinity" and image.any() else 1
@@ -190,13 +194,13 @@ def similarity(
 
 
 def _similarities(
-    data: np.ndarray, groups: Groups, metric: str
+    data: np.ndarray, groups: Groups, metric: str, p: float | None
 ) -> tuple[np.ndarray, np.ndarray, str]:
     """Sampled rows, the most central of each cluster first; their similarities; and a note."""
     rows, note = _sample(groups, MATRIX_SIDE)
     table = _take(data, rows, metric)
     if metric != "precomputed":
-        table = pairwise_distances(table, metric=metric, device="cpu")
+        table = pairwise_distances(table, metric=metric, p=p, device="cpu")
     codes = groups.codes[rows]
     together = codes[:, None] == codes
     within = table[together & (table > 0)]

@@ -47,15 +47,15 @@ def doubt(result: Clustering) -> Doubt | None:
 
 
 def examples(result: Clustering, found: Doubt | None, cluster: int) -> Examples:
-    """Typical and borderline rows. No row is both."""
+    """Typical and borderline rows. A row that would be both is borderline."""
     members = np.flatnonzero(result.labels == cluster)
     count = min(MOST_EXAMPLES, max(len(members) // 3, 1))
-    typical = members[_lowest(result.distances[members], count)]
-    if found is None:
-        return Examples(typical, members[:0], members[:0])
-    own = np.flatnonzero(result.labels[found.rows] == cluster)
-    weakest = found.rows[own[_lowest(found.firmness[own], 2 * count)]]
-    borderline = weakest[~np.isin(weakest, typical)][:count]
+    borderline = members[:0]
+    if found is not None and len(members) > 1:
+        own = np.flatnonzero(result.labels[found.rows] == cluster)
+        borderline = found.rows[own[_lowest(found.firmness[own], count)]]
+    nearest = members[_lowest(result.distances[members], 2 * count)]
+    typical = nearest[~np.isin(nearest, borderline)][:count]
     if not len(borderline):
         return Examples(typical, borderline, borderline)
     remoteness = _remoteness(result, borderline)
@@ -72,7 +72,15 @@ def _lowest(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _to_centres(result: Clustering, rows: np.ndarray) -> np.ndarray:
-    return pairwise_distances(result.features[rows], result.centres, result.metric, device="cpu")
+    """Leaves out the centres without rows, which come last."""
+    assert result.centres is not None
+    return _table(result, rows, result.centres[: result.n_clusters])
+
+
+def _table(result: Clustering, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return pairwise_distances(
+        result.features[rows], others, result.metric, p=result.p, device="cpu"
+    )
 
 
 def _by_centres(result: Clustering) -> Doubt:
@@ -103,8 +111,7 @@ def _remoteness(result: Clustering, rows: np.ndarray) -> np.ndarray:
     if result.metric == "precomputed":
         table = result.features[np.ix_(rows, scored)]
     else:
-        pair = result.features[rows], result.features[scored]
-        table = pairwise_distances(*pair, result.metric, device="cpu")
+        table = _table(result, rows, result.features[scored])
     labels = result.labels[scored]
     counts = np.bincount(labels, minlength=result.n_clusters)
     sums = np.array([np.bincount(labels, line, result.n_clusters) for line in table])

@@ -96,7 +96,11 @@ def _map(result: Clustering) -> Callable[..., Any]:
         features, centres = result.values.to_numpy(), result.profiles.to_numpy()
     elif result.metric in ("cosine", "correlation"):
         features, centres = (_directions(rows, result.metric) for rows in (features, centres))
-    centres = None if result.method in SHAPE_METHODS else centres
+    if (
+        result.method in SHAPE_METHODS
+        or getattr(result.estimator, "connectivity", None) is not None
+    ):
+        centres = None
     return partial(plot.clusters, features, result.labels, centers=centres, feature_names=columns)
 
 
@@ -111,7 +115,7 @@ def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
         yield Plan(
             "method",
             "Scores for each number of clusters",
-            " ".join(["The dashed lines mark the elbow and the pick.", *result.sweep.notes]),
+            "Dashed lines mark the bend in the inertia, and the number that was picked.",
             partial(plot.scores, result.sweep),
         )
     if len(getattr(model, "linkage_matrix_", ())):
@@ -133,6 +137,7 @@ def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
 
 def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     X, labels = result.features, result.labels
+    options: dict[str, Any] = {"metric": result.metric, "p": result.p, "names": names}
     if (silhouette := result.silhouette) is not None:
         caption = "A row near 1 lies well inside its cluster; below 0 it is nearer to another."
         if silhouette.sampled:
@@ -146,7 +151,7 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             "separation",
             "Distances to the centres",
             "The wider the gap between a row's first two dots, the surer its cluster.",
-            partial(plot.distances, X, labels, result.centres, metric=result.metric, names=names),
+            partial(plot.distances, X, labels, result.centres, **options),
         )
     if len(labels) > 1:
         yield Plan(
@@ -154,5 +159,5 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             "Similarity of the rows",
             "Each pair of rows, sorted by cluster. Tight clusters are dark squares on the diagonal;"
             " a dark patch off it shows two clusters that are alike.",
-            partial(plot.similarity, X, labels, metric=result.metric, names=names),
+            partial(plot.similarity, X, labels, **options),
         )
