@@ -144,12 +144,6 @@ class Method(NamedTuple):
             **parameters,
         )
         criterion = {"gap": "gap statistic", "bic": "BIC"}.get(sweep.criterion, sweep.criterion)
-        if sweep.best_k == 1:
-            notes.append(
-                f"By the {criterion}, the data is one cluster. The best split is "
-                f"-k {sweep.best_k_above_one}."
-            )
-        else:
-            notes.append(f"Chose k = {sweep.best_k} from 1 to {ks[-1]} by the {criterion}.")
+        notes.append(f"Chose k = {sweep.best_k} from 1 to {ks[-1]} by the {criterion}.")
         notes.extend(sweep.notes)
         return sweep

@@ -142,7 +142,8 @@ class Table:
         if len(self.expected_marks) == 1:
             return self.expected_marks
         example = marked[0].as_py()
-        if not self.expected_marks and "," not in example:
+        # Who writes $1,200 or £1,200 groups with commas.
+        if not self.expected_marks and ("," not in example or example.lstrip("-(")[0] in "$£"):
             return "."
         position = pc.index(self.text(name), example).as_py()
         raise ValueError(

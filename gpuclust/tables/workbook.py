@@ -25,16 +25,15 @@ def read_workbook(path: Path, reading: Reading) -> Table:
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
         with contextlib.closing(book):
             sheet = _choose_sheet(book.worksheets, reading.sheet, path.name)
-            head = list(itertools.islice(_rows(sheet), HEAD_ROWS + (reading.header_row or 0)))
+            mark = reading.decimal or "."
+            head = list(itertools.islice(_rows(sheet, mark), HEAD_ROWS + (reading.header_row or 0)))
             filled = [j for row in head for j, cell in enumerate(row) if cell.strip()]
             left, right = min(filled, default=0), max(filled, default=0) + 1
             head = [[*row, *[""] * right][left:right] for row in head]
             layout = find_layout(head, reading.header_row, path.name)
-            frame = text_frame((row[left:] for row in _rows(sheet)), layout, path.name)
+            frame = text_frame((row[left:] for row in _rows(sheet, mark)), layout, path.name)
             if len(book.worksheets) > 1:
                 layout.notes.insert(0, f"Read the sheet “{sheet.title}”.")
-    # Stored numbers have a decimal point, whatever the workbook's language.
-    reading = reading._replace(decimal=None)
     row_ids = pd.RangeIndex(len(frame))
     return Table(frame, path.name, layout.notes, reading, row_ids, layout.named)
 
@@ -60,12 +59,13 @@ def _choose_sheet(sheets: list[Any], wanted: str | None, source: str) -> Any:
     return sheets[first]
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: Any, mark: str = ".") -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs write wrong ones, which would cut the table short
-    return ([_text(cell) for cell in row] for row in sheet.iter_rows())
+    return ([_text(cell, mark) for cell in row] for row in sheet.iter_rows())
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, mark: str) -> str:
+    """Stored numbers get the decimal `mark` of those that were typed as text."""
     value = cell.value
     if value is None or isinstance(value, str):
         return unescape(value or "")
@@ -75,4 +75,7 @@ def _text(cell: Any) -> str:
         value = int(value)
     if type(value) is int and re.fullmatch("0+", cell.number_format or ""):
         return str(value).zfill(len(cell.number_format))
+    if isinstance(value, float):
+        # A fourth decimal shows that the mark does not group thousands.
+        return re.sub(r"^-?[1-9]\d{0,2}\.\d{3}$", r"\g<0>0", str(value)).replace(".", mark)
     return str(value)

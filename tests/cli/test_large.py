@@ -109,7 +109,8 @@ def test_workers_give_the_same_labels(run):
     distributed = pytest.importorskip("distributed")
     options = "-k 4 --scale none --method gmm"
     assert run(f"cluster parts {options} --out a.csv").status == 0
-    place = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    place = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    place["scheduler_kwargs"] = {"dashboard": False}
     with distributed.LocalCluster(
         n_workers=1, threads_per_worker=1, processes=False, **place
     ) as ours:

@@ -147,7 +147,7 @@ def test_k_auto_finds_groups_or_says_that_there_are_none():
     assert_array_equal(cluster(shops(60), "auto", scale="standard", max_k=5).labels, groups(60))
     result = cluster(np.random.default_rng(0).random((200, 2)), "auto", max_k=4)
     assert result.n_clusters == 1
-    assert f"best split is -k {result.sweep.best_k_above_one}" in " ".join(result.notes)
+    assert f"best k above 1 is {result.sweep.best_k_above_one}" in " ".join(result.notes)
 
 
 def test_the_silhouette_of_many_rows_is_sampled(monkeypatch):

@@ -288,6 +288,18 @@ def test_a_sheets_padded_ids_keep_their_zeros(tmp_path):
     assert (ids, features["x"].tolist()) == (["007", "012", "009"], [1.125, 2.375, 3.625])
 
 
+def test_a_sheet_may_mix_stored_numbers_with_typed_ones(tmp_path):
+    path = tmp_path / "t.xlsx"
+    pd.DataFrame({"stored": [1.125, 2.375], "typed": ["1,5", "2,25"]}).to_excel(path, index=False)
+    assert prepared(path)[1].to_numpy().tolist() == [[1.125, 1.5], [2.375, 2.25]]
+    pd.DataFrame({"stored": [1.5, 2.375], "typed": ["1,500", "2,250"]}).to_excel(path, index=False)
+    assert prepared(path, decimal=",")[1].to_numpy().tolist() == [[1.5, 1.5], [2.375, 2.25]]
+
+
+def test_dollars_are_grouped_by_commas():
+    assert prepared(pd.DataFrame({"x": ["$1,200", "$9,100"]}))[1]["x"].tolist() == [1200, 9100]
+
+
 def test_parquet_keeps_its_index_and_unpacks_embeddings(tmp_path):
     frame, path = shops(), tmp_path / "t.parquet"
     frame.set_index("shop").to_parquet(path)
