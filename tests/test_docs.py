@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -31,3 +32,8 @@ def test_links_resolve():
         for target in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", page.read_text("utf-8"))
     )
     assert [str(link) for link in links if not link.exists()] == []
+
+
+def test_the_reference_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "run python docs/make_api.py"
