@@ -74,13 +74,13 @@ def pictures() -> dict[str, Callable[..., Any]]:
     names = [f"wine {row}" for row in wine.index[few]]
     million, small = clouds(1_000_000, 7, seed=1), clouds(900, 4, seed=3)
     sweep = gpuclust.choose_k(small)
-    graph = gpuclust.SpectralClustering("auto", affinity="nearest_neighbors", random_state=0)
+    graph = gpuclust.SpectralClustering("auto", gamma=0.3, max_clusters=11, random_state=0)
     tree = gpuclust.linkage(scaled[few], "ward")
     return {
         "overview": overview,
         "clusters": partial(plot.clusters, scaled, labels, centers=centres),
         "regions": partial(plot.regions, gpuclust.KMeans(7, random_state=0).fit(million), million),
-        "steps": partial(plot.steps, small, [[-7, 5], [-6, 5], [-7, 4], [-6, 4]]),
+        "steps": partial(plot.steps, small, [[-3, 1], [-1, 2], [-3, -1], [-1, 0]]),
         "ellipses": partial(
             plot.ellipses, gpuclust.GaussianMixture(4, random_state=0).fit(small), small
         ),
@@ -103,9 +103,10 @@ def main(folder: Path) -> None:
         draw(ax=figure)
         figure.savefig(png, dpi=DOTS_PER_INCH * (1.3 if name == "overview" else 1))
         image = Image.open(png).convert("RGB")
-        if name not in ("overview", "regions"):  # whose smooth shades a palette would band
-            image = image.quantize(COLOURS, Image.Quantize.MAXCOVERAGE, 2)
-        image.save(folder / f"{name}.png", optimize=True)
+        indexed = image.quantize(COLOURS, Image.Quantize.MAXCOVERAGE, 2)
+        if name in ("overview", "regions"):  # whose smooth shades need dithering
+            indexed = image.quantize(palette=indexed)
+        indexed.save(folder / f"{name}.png", optimize=True)
 
 
 if __name__ == "__main__":

@@ -94,6 +94,8 @@ def eigengap(eigenvalues: Any, n_clusters: int | None = None, *, ax: canvas.Targ
     if n_clusters < len(shown):
         ax.axvspan(n_clusters, n_clusters + 1, color=FAINT, linewidth=0, zorder=0)
         _flag(ax, n_clusters + 0.5, f"gap after {n_clusters}")
+    else:
+        canvas.note(ax, 'The gap lies beyond these eigenvalues; n_clusters="auto" computes more.')
     if len(shown) < len(values):
         canvas.note(ax, f"The smallest {len(shown)} of {len(values):,} eigenvalues.")
     return ax

@@ -95,9 +95,9 @@ def renumbering(numbering: Any, n_clusters: int) -> np.ndarray:
     if numbering is None:
         return np.arange(n_clusters)
     numbers = host_array(numbering, "numbering")
-    if numbers.shape != (n_clusters,) or numbers.dtype.kind not in "iu":
+    if numbers.ndim != 1 or len(numbers) < n_clusters or numbers.dtype.kind not in "iu":
         raise ValueError(f"numbering must hold one integer for each of {n_clusters} clusters")
-    return numbers
+    return numbers[:n_clusters]  # a model may have found fewer clusters than were asked for
 
 
 def fitted(model: Any, attribute: str, example: str) -> np.ndarray:

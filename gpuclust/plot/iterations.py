@@ -68,7 +68,7 @@ def steps(
     plane = Plane.of(sample, column_names(None, None, sample.shape[1]))
     points = plane.project(sample)
     paths = np.stack([plane.project(step.centres) for step in run])
-    view = View.of(np.vstack([points, paths[0]])).widened(0.8, 0.8)
+    view = View.of(np.vstack([points, *paths])).widened(0.8, 0.8)
     across = next(n for n in (*PANELS_ACROSS, n_panels) if n_panels % n == 0)
     down = n_panels // across
     height = down * (0.8 * canvas.WIDTH / across + 0.3) + 0.3

@@ -189,5 +189,6 @@ def _draw_map(
         draw_centres(ax, centres, groups.colours, list(map(groups.name, range(groups.n_clusters))))
     if names is not None and named:
         ax.add_artist(NameTags(ax, points, names, centres))
+        note += " Rows are named where there is room."
     groups.add_legend(ax)
     return Map(ax, plane, view, note.strip())

@@ -42,7 +42,7 @@ class NameTags(Artist):
         pixels = renderer.points_to_pixels(1)
         dots = self._ax.transData.transform(np.vstack([self._points, self._centres]))
         taken = np.hstack([dots - CLEARANCE * pixels, dots + CLEARANCE * pixels])
-        waiting = {}
+        waiting, names_taken = {}, np.empty((0, 4))
         for index, tag in enumerate(self._tags):
             tag.set_visible(True)
             if self._ax.bbox.contains(*dots[index]):
@@ -55,15 +55,24 @@ class NameTags(Artist):
                 anchors = dots[index] + pixels * offsets
                 corners = anchors + (SIDES - 1) * size / 2
                 boxes = np.hstack([corners, corners + size])
-                if not len(free := np.flatnonzero(self._are_free(boxes, taken))):
+                # A line is a row of boxes without size, and may cross dots but no name.
+                lines = np.tile(
+                    np.linspace(dots[index], anchors, int(reach) // 3, endpoint=False), 2
+                )
+                clear = self._are_free(lines.reshape(-1, 4), names_taken).reshape(-1, len(SIDES))
+                if not len(
+                    free := np.flatnonzero(self._are_free(boxes, taken) & clear.all(axis=0))
+                ):
                     continue
                 side, (right, up) = free[0], SIDES[free[0]]
                 self._tags[index].set(
                     visible=True, position=offsets[side], ha=ACROSS[right], va=UP[up]
                 )
                 taken = np.vstack([taken, boxes[side]])
+                names_taken = np.vstack([names_taken, boxes[side]])
                 del waiting[index]
                 if reach > REACHES[0]:
+                    taken = np.vstack([taken, lines[:, side]])
                     line = Line2D(*np.transpose([dots[index], anchors[side]]), color=MUTED)
                     line.set(linewidth=0.5, transform=IdentityTransform())
                     line.draw(renderer)

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
+from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
 from gpuclust import plot
+from gpuclust.plot.choosing import MOST_EIGENVALUES
+from gpuclust.plot.groups import sample_rows, sampling_note
 from gpuclust.plot.text import MOST_NAMED
 from gpuclust.report.members import CENTRE_METHODS
 from gpuclust.tables.result import Clustering
@@ -24,6 +27,9 @@ DOTS_PER_INCH = 160
 PIXELS_PER_INCH = 112
 #: The table above the picture of profiles holds the rest.
 PROFILE_FEATURES = 8
+#: The graph of this many rows is solved within a second or so, under each affinity.
+SPECTRUM_ROWS = {"rbf": 1500, "nearest_neighbors": 20_000}
+EXTRA_EIGENVALUES = 6
 #: The mean of a curved cluster may lie outside it, or inside another.
 SHAPE_METHODS = ("spectral", "single")
 
@@ -126,13 +132,26 @@ def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             " a join is a good place to cut.",
             partial(plot.dendrogram, model, names=names, numbering=result.numbering),
         )
-    if len(getattr(model, "eigenvalues_", ())) > 1:
+    if result.method == "spectral" and result.n_clusters < min(
+        MOST_EIGENVALUES, len(result.labels)
+    ):
+        eigenvalues, note = _spectrum(result)
         yield Plan(
             "method",
             "Eigenvalues of the graph",
-            "A graph with k clear clusters has k eigenvalues near zero, and then a jump.",
-            partial(plot.eigengap, model),
+            f"A graph with k clear clusters has k eigenvalues near zero, and then a jump. {note}",
+            partial(plot.eigengap, eigenvalues, result.n_clusters),
         )
+
+
+def _spectrum(result: Clustering) -> tuple[np.ndarray, str]:
+    """The eigenvalues beyond the last cluster's, which the fit did not need, and a note."""
+    model, n_rows = clone(result.estimator), len(result.labels)
+    rows = sample_rows(n_rows, max(SPECTRUM_ROWS[model.affinity], model.n_neighbors))
+    X = result.features[np.ix_(rows, rows) if result.metric == "precomputed" else rows]
+    model.set_params(n_clusters="auto", max_clusters=result.n_clusters + EXTRA_EIGENVALUES)
+    with warnings.catch_warnings(action="ignore"):  # about labels that are not used
+        return model.fit(X).eigenvalues_, sampling_note(len(rows), n_rows)
 
 
 def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:

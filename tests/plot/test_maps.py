@@ -62,7 +62,7 @@ def test_names_come_from_the_index_and_never_overlap(figure):
     ax = plot.clusters(frame, labels, ax=figure)
     figure.draw_without_rendering()
     tags = [text for text in ax.texts if text.get_visible()]
-    assert len(tags) >= 30
+    assert 20 < len(tags) < 40
     for tag in tags:
         assert tuple(tag.xy) == tuple(frame.loc[tag.get_text()])
     boxes = [tag.get_window_extent().padded(-0.5) for tag in tags]

@@ -91,18 +91,21 @@ def test_the_page_fetches_nothing_and_repeats(result, html):
     [
         ({"k": "auto"}, {"Distances to the centres", "Scores for each number of clusters"}),
         ({"k": 3, "metric": "cosine"}, {"Distances to the centres"}),
+        ({"k": 3, "method": "average", "metric": "minkowski", "p": 3}, {"Dendrogram"}),
         ({"k": 3, "method": "gmm"}, set()),
         ({"k": 3, "method": "spectral"}, {"Eigenvalues of the graph"}),
         ({"threshold": 12, "method": "ward"}, {"Dendrogram"}),
         ({"k": 3, "method": "bisecting"}, {"Dendrogram", "Distances to the centres"}),
     ],
-    ids=["auto", "cosine", "gmm", "spectral", "ward", "bisecting"],
+    ids=["auto", "cosine", "minkowski", "gmm", "spectral", "ward", "bisecting"],
 )
 def test_the_pictures_suit_the_method_and_share_the_clusters_colours(options, extra):
     result = tables.cluster(shops(), **options)
     drawn = pictures(parse(render(result)))
     assert set(drawn) == COMMON | extra
     assert ("Ellipses" in drawn["Map of the clusters"]) == (result.method == "gmm")
+    if result.method == "spectral":
+        assert "gap after 3" in drawn["Eigenvalues of the graph"]
     for title in {"Map of the clusters", "Silhouettes", "Dendrogram"} & set(drawn):
         assert all(plot.color(cluster) in drawn[title] for cluster in range(result.n_clusters))
 
