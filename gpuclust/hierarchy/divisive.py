@@ -1,6 +1,7 @@
 """The `DivisiveClustering` estimator."""
 
 import functools
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpuclust.graphs.distances import parse_metric, prepare_pair
 from gpuclust.graphs.precomputed import check_distances
 from gpuclust.hierarchy import splinter
 from gpuclust.hierarchy.cut import check_stop
+from gpuclust.hierarchy.linkage import is_distance_table
 from gpuclust.hierarchy.pairs import pairs_of
 from gpuclust.hierarchy.topdown import divide
 from gpuclust.progress import Progress
@@ -91,6 +93,9 @@ class DivisiveClustering(ClusterMixin, Estimator):
                 f"pairs of rows (its limits are {MOST_ROWS:,} rows and {MOST_TERMS:g} distance "
                 "terms); use BisectingKMeans, or cluster a sample"
             )
+        if metric is not None and is_distance_table(matrix):
+            message = "X looks like a matrix of distances; if it is one, pass metric='precomputed'"
+            warnings.warn(message, stacklevel=2)
         with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose) as progress:
             if metric is None:
                 points = check_distances(backend, matrix)

@@ -41,27 +41,27 @@ class Setup(NamedTuple):
         return model.set_params(**{name: shared[name] for name in shared if name in known})
 
 
-def _fit(model: Any, X: Array) -> Any:
+def _quietly(fit: Callable[..., Any], *arguments: Any) -> Any:
     """A sweep passes the number of distinct rows on purpose, and its table shows that."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*distinct rows", ConvergenceWarning)
-        return model.fit(X)
+        return fit(*arguments)
 
 
 def _kmeans(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
     for k in ks:
-        model = _fit(setup.estimator(gpuclust.KMeans, k), X)
+        model = _quietly(setup.estimator(gpuclust.KMeans, k).fit, X)
         yield Trial(model.labels_, {"inertia": model.inertia_})
 
 
 def _fuzzy(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
     for k in ks:
-        yield Trial(_fit(setup.estimator(gpuclust.FuzzyCMeans, k), X).labels_, {})
+        yield Trial(_quietly(setup.estimator(gpuclust.FuzzyCMeans, k).fit, X).labels_, {})
 
 
 def _mixture(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
     for k in ks:
-        model = _fit(setup.estimator(gpuclust.GaussianMixture, k), X)
+        model = _quietly(setup.estimator(gpuclust.GaussianMixture, k).fit, X)
         yield Trial(model.predict(X), {"bic": model.bic(X)})
 
 
@@ -70,7 +70,7 @@ def _spectral(setup: Setup, X: Any, ks: list[int]) -> Iterator[Trial]:
     from gpuclust.spectral.estimator import sweep
 
     setup = setup._replace(params={"gamma": "auto", **setup.params})  # no fixed one suits all data
-    found = sweep(setup.estimator(gpuclust.SpectralClustering, ks[-1]), X, ks)
+    found = _quietly(sweep, setup.estimator(gpuclust.SpectralClustering, ks[-1]), X, ks)
     gaps = np.append(eigengap_scores(found.eigenvalues), np.nan)
     for k, labels in zip(ks, found.labels, strict=True):
         yield Trial(setup.backend.to_device(labels), {"eigengap": float(gaps[k - 1])})
@@ -90,7 +90,7 @@ def _linkage(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
 
 def _divisive(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
     kind = gpuclust.BisectingKMeans if setup.method == "bisecting" else gpuclust.DivisiveClustering
-    model = _fit(setup.estimator(kind, ks[-1]), X)
+    model = _quietly(setup.estimator(kind, ks[-1]).fit, X)
     for groups in _cuts(setup.backend, model.linkage_matrix_, ks):
         yield Trial(groups[model.labels_], {})
 

@@ -53,13 +53,10 @@ def _elbow(ks: np.ndarray, inertias: np.ndarray) -> int | None:
 def _sampling_notes(n_rows: int, n_fitted: int, n_scored: int) -> list[str]:
     notes = []
     if n_fitted < n_rows:
-        notes.append(
-            f"Clustered a seeded sample of {n_fitted:,} of the {n_rows:,} rows; "
-            "budget=None uses them all."
-        )
+        notes.append(f"Clustered a seeded sample of {n_fitted:,} of the {n_rows:,} rows.")
     if n_scored < n_fitted:
         notes.append(
             f"The silhouette and the gap come from a seeded sample of {n_scored:,} of the "
-            f"{n_rows:,} rows; budget=None uses them all."
+            f"{n_rows:,} rows."
         )
     return notes

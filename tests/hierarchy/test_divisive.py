@@ -110,6 +110,11 @@ def test_bad_input_is_named(X, options, message):
         DivisiveClustering(**options).fit(X)
 
 
+def test_a_distance_matrix_is_not_silently_read_as_features():
+    with pytest.warns(UserWarning, match="precomputed"):
+        DivisiveClustering().fit(1 - np.eye(4))
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_passes_scikit_learns_checks():
     check_estimator(DivisiveClustering())
