@@ -10,7 +10,7 @@ def info(check: bool) -> bool:
     from gpuclust.backends import DeviceError, cpu_backend, cuda_backend
 
     print(f"gpuclust {__version__}\ncpu     {cpu_backend().describe()}")
-    cards = []
+    cards: list[str] = []
     for index in itertools.count():
         try:
             backend = cuda_backend(index)

@@ -159,7 +159,7 @@ def test_an_integer_screen_with_too_tight_a_bound_is_caught(cpu, monkeypatch):
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
 def test_a_single_screened_pass_equals_a_full_scan(cpu, kind):
-    X = hard(kind, 2200, 129)
+    X = hard(kind, 2200, 257)
     assert_same_bits(
         cpu.nearest(Points.of(X), X[:130]), cpu.nearest_two(Points.of(X), X[:130]).labels
     )

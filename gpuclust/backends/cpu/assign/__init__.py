@@ -25,7 +25,7 @@ from gpuclust.backends.records import Points, SumGrid
 FEW_FEATURES = 4  # beyond this, a centre has too many neighbours to list
 WORTH_NEIGHBOURS = 128  # centres
 WORTH_GROUPS = 250  # cycles for a whole scan of one row: about what group bookkeeping costs
-WORTH_PACKING = 128, 128, 16  # features, centres, and rows per centre, for a single screened pass
+WORTH_PACKING = 256, 128, 16  # features, centres, and rows per centre, for a single screened pass
 
 
 def assigner(
