@@ -22,7 +22,7 @@ KERNEL merge_rows(i64 n_rows, Graph first, Graph second, i64 how, Graph out) {
             if (kept && out.indices) {
                 const double x = i <= j ? first.weights[a] : 0, y = j <= i ? second.weights[b] : 0;
                 out.indices[at] = smaller(i, j);
-                out.weights[at] = how == MEAN ? (x + y) / 2 : how == UNION ? larger(y, x) : smaller(y, x);
+                out.weights[at] = how == MEAN ? (x + y) / 2 : (how == UNION ? larger(x, y) : smaller(x, y)) + 0.0;  // never -0
             }
             a += i <= j, b += j <= i, at += kept;
         }

@@ -22,7 +22,9 @@ def stand_ins(backend: Backend, points: Points, copies: int) -> Array | None:
     wide = Points(points.data, FLOAT64, points.norms)
     examples = backend.to_host(backend.read(wide[:: max(1, n // 16)]))
     noise = np.random.default_rng(PROBE_SEED).standard_normal(points.n_features)
-    probe = examples[0] + noise * np.ptp(examples, axis=0).max()
+    middle = np.median(examples, axis=0)
+    offsets = np.abs(examples - middle)
+    probe = middle + noise * (np.median(offsets[offsets > 0]) if offsets.any() else 1)
     marks = backend.distances(wide, Points.of(backend.to_device(probe[None])), Metric())[:, 0]
     order = xp.argsort(marks, kind="stable")
     marks = marks[order]

@@ -10,7 +10,7 @@ from gpuclust.backends import use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Graph, Points
-from gpuclust.graphs.distances import gaussian_metric
+from gpuclust.graphs.distances import SQUARED, gaussian_metric
 from gpuclust.graphs.sparse import check_node_count, edge_rows, to_sparse
 from gpuclust.rows.inputs import LARGEST, as_array, require_memory
 
@@ -171,11 +171,9 @@ def _pixels(backend: Backend, colours: Array, mask: Array | None) -> Array:
 
 
 def _colour_weights(backend: Backend, graph: Graph, pixels: Array, gamma: float | None) -> Array:
-    xp, rows = backend.xp, edge_rows(backend, graph)
-    squares, is_loop = xp.zeros(len(rows), np.float64), rows == graph.indices
-    for channel in range(pixels.shape[1]):
-        step = pixels[:, channel][rows] - pixels[:, channel][graph.indices]
-        squares += step * step
+    xp, rows = backend.xp, edge_rows(backend, graph).astype(np.int64)
+    is_loop, columns = rows == graph.indices, graph.indices.astype(np.int64)
+    squares = backend.paired_distances(Points.of(pixels), rows, columns, SQUARED)
     if gamma is None:
         weights = xp.sqrt(squares)
         if pixels.shape[1] == 1:

@@ -22,6 +22,7 @@ from gpuclust.rows.inputs import as_matrix, require_memory
 MODES = ("connectivity", "distance", "gaussian")
 SYMMETRIES = ("directed", "symmetric", "mutual")
 
+TREELESS_QUERIES = 8  # up to here, a row of distances each is cheaper than building a tree
 FEW_QUERIES = 256  # up to here, measuring equal rows is cheaper than finding them
 LIST_COST = 30  # a search's sorted lists cost k² a query, which passes a table's row at k² = 30 n
 
@@ -34,9 +35,10 @@ def search_terms(n_queries: int, n_rows: int, n_features: int) -> float:
 def find_neighbors(
     backend: Backend, points: Points, metric: Metric, k: int, queries: Points | None = None
 ) -> Neighbors:
-    """`SearchIndex.neighbors`, and the routes for the two kinds of input that it is slow on."""
+    """`SearchIndex.neighbors`, and other routes for the kinds of input that it is slow on."""
     xp, n, asking = backend.xp, len(points), points if queries is None else queries
-    if k > 32 and k * k > LIST_COST * n:
+    is_narrow = points.n_features <= FEW_FEATURES
+    if (k > 32 and k * k > LIST_COST * n) or (is_narrow and len(asking) <= TREELESS_QUERIES < n):
         return blockwise_neighbors(
             backend,
             lambda rows: backend.distances(asking[rows], points, metric),
@@ -45,7 +47,7 @@ def find_neighbors(
             k,
             skip_self=queries is None,
         )
-    tree_suffices = points.n_features <= FEW_FEATURES and metric.norm != Norm.MINKOWSKI
+    tree_suffices = is_narrow and metric.norm != Norm.MINKOWSKI
     if tree_suffices or len(asking) <= FEW_QUERIES:
         return backend.search_index(points, metric).neighbors(queries, k)
     # The last copy that is kept has k others before it, so its answer suits the later ones too.
@@ -275,7 +277,7 @@ def _check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
 
 def _weights(
     backend: Backend, found: Neighbors, mode: str, gamma: float | str, has_self: bool
-) -> Array:
+) -> Array | None:
     xp = backend.xp
     if mode != "gaussian":
         return xp.ones(found.indices.shape, np.float64) if mode == "connectivity" else None

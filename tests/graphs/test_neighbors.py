@@ -36,6 +36,7 @@ def test_features_and_their_table_give_the_same_neighbours(backend, k):
     tied = hard("near_ties", 300, 3)
     table = pairwise_distances(tied)
     assert_sorted_table(nearest_neighbors(tied, k, device=backend.name), table)
+    assert_sorted_table(nearest_neighbors(tied, k, tied[:2], device=backend.name), table[:2], False)
     options = {"metric": "precomputed", "device": backend.name}
     assert_sorted_table(nearest_neighbors(table, k, **options), table)
     assert_sorted_table(nearest_neighbors(table, k, table[:9], **options), table[:9], False)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.threads import parallel_for
 from gpuclust.backends.records import Graph
 from gpuclust.backends.seam_graphs import Merge
@@ -48,20 +49,36 @@ def _merge_rows(
     weights: Any,
 ) -> None:
     """Without room in `indices`, only count each row's edges, into ``indptr[row + 1]``."""
-    counting, past = len(indices) == 0, 2**31 - 1
+    firsts, seconds = simd.pointer(a_indices), simd.pointer(b_indices)
+    xs, ys = simd.pointer(a_weights), simd.pointer(b_weights)
+    columns, out, counting = simd.pointer(indices), simd.pointer(weights), len(indices) == 0
     for row in range(start, stop):
         a, a_end, b, b_end = a_indptr[row], a_indptr[row + 1], b_indptr[row], b_indptr[row + 1]
-        at = 0 if counting else indptr[row]
-        while a < a_end or b < b_end:
-            i, j = a_indices[a] if a < a_end else past, b_indices[b] if b < b_end else past
-            kept = how != Merge.MUTUAL or i == j
-            if kept and not counting:
-                x, y = a_weights[a] if i <= j else 0.0, b_weights[b] if j <= i else 0.0
-                extreme = max(x, y) if how == Merge.UNION else min(x, y)
-                indices[at], weights[at] = min(i, j), (x + y) / 2 if how == Merge.MEAN else extreme
-            a, b, at = a + (i <= j), b + (j <= i), at + kept
         if counting:
-            indptr[row + 1] = at
+            shared, total = 0, a_end - a + b_end - b
+            while a < a_end and b < b_end:
+                i, j = firsts[a], seconds[b]
+                a, b, shared = a + (i <= j), b + (j <= i), shared + (i == j)
+            indptr[row + 1] = shared if how == Merge.MUTUAL else total - shared
+            continue
+        # Selections rather than branches, since nothing predicts which side comes next.
+        at, end = indptr[row], indptr[row + 1]
+        while at < end and a < a_end and b < b_end:
+            i, j = firsts[a], seconds[b]
+            x, y = simd.where(i <= j, xs[a], 0.0), simd.where(j <= i, ys[b], 0.0)
+            columns[at], out[at] = min(i, j), _merged_weight(x, y, how)
+            a, b, at = a + (i <= j), b + (j <= i), at + ((how != Merge.MUTUAL) | (i == j))
+        rest, values, first = (firsts, xs, a) if a < a_end else (seconds, ys, b)
+        for more in range(end - at):
+            columns[at + more] = rest[first + more]
+            out[at + more] = _merged_weight(values[first + more], 0.0, how)
+
+
+@helper
+def _merged_weight(x: float, y: float, how: int) -> float:
+    if how == Merge.MEAN:
+        return (x + y) / 2
+    return (simd.maximum(x, y) if how == Merge.UNION else simd.minimum(x, y)) + 0.0  # never -0
 
 
 def component_roots(graph: Graph) -> np.ndarray:
