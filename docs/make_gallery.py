@@ -104,7 +104,7 @@ def main(folder: Path) -> None:
         figure.savefig(png, dpi=DOTS_PER_INCH * (1.3 if name == "overview" else 1))
         image = Image.open(png).convert("RGB")
         indexed = image.quantize(COLOURS, Image.Quantize.MAXCOVERAGE, 2)
-        if name in ("overview", "regions"):  # whose smooth shades need dithering
+        if name == "overview":  # whose smooth shades need dithering
             indexed = image.quantize(palette=indexed)
         indexed.save(folder / f"{name}.png", optimize=True)
 

@@ -106,7 +106,7 @@ def _curve(ax: Axes, ks: np.ndarray, values: np.ndarray, marked: int | None, wor
     ax.plot(ks, values, color=CURVE, linewidth=1.4, marker=marker, markersize=4, clip_on=False)
     ax.set(xlabel="number of clusters", xlim=(ks[0] - 0.5, ks[-1] + 0.5), ymargin=0.15)
     ax.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     ax.grid(axis="y", color=FAINT)
     ax.set_axisbelow(True)
     if marked is None:

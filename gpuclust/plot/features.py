@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gpuclust.estimator import check_integer
 from gpuclust.plot import canvas
+from gpuclust.plot.dots import MOST_VECTOR_DOTS
 from gpuclust.plot.groups import Groups, host_matrix
 from gpuclust.plot.palette import FAINT, INK, MUTED
 from gpuclust.plot.plane import SAMPLE_VALUES
@@ -79,8 +80,9 @@ def profiles(
         ax.text(0, top - 0.04, title, va="bottom", color=INK, fontsize=canvas.SMALL, **LITERAL)
         low, width = _draw_scale(ax, np.r_[means, halves.ravel()], top, top + band)
         ax.vlines((overall - low) / width, top, top + band, color=MUTED, linewidth=0.9)
-        starts, ends = (halves.T - low) / width
-        ax.hlines(top + lanes, starts, ends, color=groups.colours, linewidth=3, alpha=0.45)
+        if in_lanes:
+            starts, ends = (halves.T - low) / width
+            ax.hlines(top + lanes, starts, ends, color=groups.colours, linewidth=3, alpha=0.45)
         ax.scatter(
             (means - low) / width,
             top + lanes,
@@ -88,6 +90,7 @@ def profiles(
             c=groups.colours,
             edgecolors="white",
             linewidths=0.5,
+            rasterized=groups.n_clusters * len(shown) > MOST_VECTOR_DOTS,
             zorder=3,
         )
     groups.add_legend(ax)

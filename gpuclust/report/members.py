@@ -32,6 +32,12 @@ class Doubt(NamedTuple):
     rule: str  #: in words, to follow "Borderline members"
 
 
+def follows_shapes(result: Clustering) -> bool:
+    """Whether the method links neighbours, so that its clusters need not be compact."""
+    linked = getattr(result.estimator, "connectivity", None) is not None
+    return linked or result.method in ("spectral", "single")
+
+
 def doubt(result: Clustering) -> Doubt | None:
     """By the measure that suits the method. None where there is no other cluster to join."""
     if result.n_clusters == 1:

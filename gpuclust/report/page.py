@@ -36,7 +36,7 @@ METHODS = {
     "single": "single linkage",
     "divisive": "divisive clustering",
 }
-#: The usual reading of a mean silhouette, from the lowest score that earns it.
+#: The usual reading of compact clusters' mean silhouette, from the lowest score that earns it.
 VERDICTS = (
     (0.7, "well separated"),
     (0.5, "fairly well separated"),
@@ -119,7 +119,7 @@ def _share(part: float) -> str:
 
 
 def _verdict(result: Clustering) -> str:
-    if result.silhouette is None:
+    if result.silhouette is None or members.follows_shapes(result):
         return ""
     return next(words for least, words in VERDICTS if result.silhouette.score >= least)
 

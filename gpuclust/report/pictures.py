@@ -17,7 +17,7 @@ from gpuclust import plot
 from gpuclust.plot.choosing import MOST_EIGENVALUES
 from gpuclust.plot.groups import sample_rows, sampling_note
 from gpuclust.plot.text import MOST_NAMED
-from gpuclust.report.members import CENTRE_METHODS
+from gpuclust.report.members import CENTRE_METHODS, follows_shapes
 from gpuclust.tables.result import Clustering
 
 #: Text stays text in the image, so that the browser's fonts show any script.
@@ -30,8 +30,6 @@ PROFILE_FEATURES = 8
 #: The graph of this many rows is solved within a second or so, under each affinity.
 SPECTRUM_ROWS = {"rbf": 1500, "nearest_neighbors": 20_000}
 EXTRA_EIGENVALUES = 6
-#: The mean of a curved cluster may lie outside it, or inside another.
-SHAPE_METHODS = ("spectral", "single")
 
 
 class Plan(NamedTuple):
@@ -80,7 +78,7 @@ def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     yield Plan(
         "profiles",
         "Centres and spreads",
-        "Where the bars of two clusters do not overlap, the feature tells them apart.",
+        "The further apart the clusters lie on a feature, the better it tells them apart.",
         partial(plot.profiles, result.values, result.labels, max_features=PROFILE_FEATURES),
     )
 
@@ -102,10 +100,7 @@ def _map(result: Clustering) -> Callable[..., Any]:
         features, centres = result.values.to_numpy(), result.profiles.to_numpy()
     elif result.metric in ("cosine", "correlation"):
         features, centres = (_directions(rows, result.metric) for rows in (features, centres))
-    if (
-        result.method in SHAPE_METHODS
-        or getattr(result.estimator, "connectivity", None) is not None
-    ):
+    if follows_shapes(result):  # a curved cluster's mean may lie inside another
         centres = None
     return partial(plot.clusters, features, result.labels, centers=centres, feature_names=columns)
 
@@ -159,6 +154,8 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     options: dict[str, Any] = {"metric": result.metric, "p": result.p, "names": names}
     if (silhouette := result.silhouette) is not None:
         caption = "A row near 1 lies well inside its cluster; below 0 it is nearer to another."
+        if follows_shapes(result):
+            caption += " Long or curved clusters score low even when they are well apart."
         if silhouette.sampled:
             caption += f" Scored on a sample of {len(silhouette.rows):,} rows."
         scored = silhouette.values, labels[silhouette.rows]

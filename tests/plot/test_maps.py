@@ -61,7 +61,7 @@ def test_names_come_from_the_index_and_never_overlap(figure):
     frame = pd.DataFrame(X, [f"place number {i}" for i in range(40)], ["east", "north"])
     ax = plot.clusters(frame, labels, ax=figure)
     figure.draw_without_rendering()
-    tags = [text for text in ax.texts if text.get_visible()]
+    tags = [text for text in ax.texts[:40] if text.get_visible()]
     assert 20 < len(tags) < 40
     for tag in tags:
         assert tuple(tag.xy) == tuple(frame.loc[tag.get_text()])

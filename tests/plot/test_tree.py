@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.cluster import hierarchy
 
-from gpuclust import plot
+from gpuclust import BisectingKMeans, plot
 from tests.data import assert_same_partition, blobs
 from tests.plot.drawn import hexes, prose, row_labels
 
@@ -75,6 +75,14 @@ def test_a_model_brings_its_labels_and_threshold_under_a_numbering(figure):
     shown = dict(zip(row_labels(ax), leaf_colours(ax), strict=True))
     assert shown == {"a": plot.color(5), "b": plot.color(5), "c": plot.color(3)}
     assert "cut at 4" in prose(ax)
+
+
+def test_the_leaves_of_a_divisive_tree_are_its_clusters(figure):
+    model = BisectingKMeans(3, random_state=0).fit(blobs(90, 2, 3)[0])
+    ax = plot.dendrogram(model, numbering=[2, 0, 1], ax=figure)
+    sizes = np.bincount(model.labels_)
+    want = {f"cluster {n} ({sizes[j]})": plot.color(n) for j, n in enumerate([2, 0, 1])}
+    assert dict(zip(row_labels(ax), leaf_colours(ax), strict=True)) == want
 
 
 @pytest.mark.parametrize(

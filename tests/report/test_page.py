@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn.datasets import make_circles
 from sklearn.metrics import silhouette_samples
 
 from gpuclust import plot, tables
@@ -108,6 +109,13 @@ def test_the_pictures_suit_the_method_and_share_the_clusters_colours(options, ex
         assert "gap after 3" in drawn["Eigenvalues of the graph"]
     for title in {"Map of the clusters", "Silhouettes", "Dendrogram"} & set(drawn):
         assert all(plot.color(cluster) in drawn[title] for cluster in range(result.n_clusters))
+
+
+def test_separate_rings_are_not_said_to_overlap():
+    X, _ = make_circles(200, noise=0.01, factor=0.5, random_state=0)
+    page = parse(render(tables.cluster(X, k=2, method="single")))
+    assert "overlap" not in text(page.find("header"))
+    assert "curved clusters score low" in text(page)
 
 
 def test_a_distance_matrix_has_no_map_and_no_profiles():
