@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 import gpuclust
 from bench import data
@@ -36,6 +37,7 @@ def _on_disk(n: int, d: int, dtype: type = np.float32) -> np.ndarray:
 def from_file(X: np.ndarray, k: int, in_memory: bool, **options: Any) -> Call:
     X = np.array(X) if in_memory else X
     model = gpuclust.KMeans(k, max_iter=10, tol=0, random_state=0, **options)
+    model.fit(X[:50_000])  # a slow contestant gets no other warm-up
     return lambda: model.fit(X).cluster_centers_
 
 
@@ -95,6 +97,7 @@ def _cluster(X: np.ndarray, n_workers: int) -> Any:
 def on_workers(X: np.ndarray, k: int, n_workers: int, module: str = "gpuclust") -> Call:
     spread = _cluster(X, n_workers)
     model = importlib.import_module(module).KMeans(k, init=X[:k].copy(), max_iter=30, tol=0)
+    clone(model).set_params(max_iter=1).fit(spread)  # workers import and load their code
     return lambda: model.fit(spread).cluster_centers_
 
 
@@ -151,8 +154,8 @@ def jobs(device: str) -> list[Job]:
 
     def workers(name: str, target: float, peer: Any) -> Job:
         contestants = {OURS: partial(on_workers, k=256, n_workers=2), name: partial(peer, k=256)}
-        title = f"two workers against {name}: noise 1M x 32, k=256"
-        return Job(title, partial(data.noise, 1_000_000, 32), contestants, inertia, target)
+        title = f"two workers against {name}: noise 500,000 x 32, k=256"
+        return Job(title, partial(data.noise, 500_000, 32), contestants, inertia, target)
 
     found = [
         *streamed(32, 100),

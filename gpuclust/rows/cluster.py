@@ -2,6 +2,8 @@
 
 A step is one broadcast, not a task graph. If no worker answers for a span, that span is computed
 again from its partitions and shared among the workers that are left, and the step is repeated.
+Many workers merge in a tree instead, so that the scheduler carries one result; should anything go
+wrong in the tree, the broadcast finds out what.
 """
 
 import collections
@@ -28,6 +30,7 @@ CONNECT_SECONDS = 10
 WORKER_SECONDS = 120  # to wait for a worker, when the cluster has none
 MOST_LOSSES = 5  # within one step: beyond that, the step itself is what kills the workers
 POLL_SECONDS = 0.5
+FAN_OUT = 4  # with more spans than this, workers merge their results in a tree
 
 
 def current_client() -> Any:
@@ -80,6 +83,7 @@ class ClusterRows:
         )
         self._hosts: dict[str, Any] = {}  # by address: the futures that keep the actors alive
         self._spans = [(0, self.n_rows)]
+        self._homes: dict[tuple[int, int], str] = {}  # who last answered for each span
         try:
             self._load(self._spans, busy=set())
             survey = functools.reduce(Survey.merge, self._ask("survey"))
@@ -109,7 +113,20 @@ class ClusterRows:
         merge: Callable[[Result, Result], Result],
         *arguments: Any,
     ) -> Result:
-        return functools.reduce(merge, self._ask("reduce", self.dtype, step, merge, *arguments))
+        request = self.dtype, step, merge, *arguments
+        if len(self._spans) > FAN_OUT and (reply := self._through_tree(request)) is not None:
+            return pickle.loads(reply)
+        return functools.reduce(merge, self._ask("reduce", *request))
+
+    def _through_tree(self, request: tuple[Any, ...]) -> bytes | None:
+        if not set(self._homes.values()) <= self._client.nthreads().keys():
+            return None
+        route = [(span, self._homes[span]) for span in self._spans]
+        message = self._task.token, route, FAN_OUT, pickle.dumps(request)
+        replies = self._client.run(
+            self._worker.relay, *message, workers=[route[0][1]], on_error="ignore"
+        )
+        return replies.get(route[0][1])
 
     def collect(self, step: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
         return np.concatenate(self._ask("collect", self.dtype, step, *arguments))
@@ -141,6 +158,7 @@ class ClusterRows:
             if lost := [span for span in self._spans if span not in answers]:
                 self._load(lost, busy={address for address, reply in replies.items() if reply})
                 continue
+            self._homes = {span: home for home, reply in replies.items() for span in reply or ()}
             for span in self._spans:
                 if isinstance(answers[span], Exception):
                     raise answers[span]

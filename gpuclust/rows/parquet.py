@@ -4,15 +4,27 @@ import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from gpuclust.backends import workspace
+
 READ_BUFFER = 2**16  # bytes for each column; without it, a row group is read whole
 DECODING_COPIES = 4  # levels and values, in the decoder and in its result
+PAGES_BYTES = 3 * 2**20  # that an open column holds: a dictionary, and a page packed and unpacked
+
+
+class _Group(NamedTuple):
+    """A row group, which begins at row `first`, and the rows that are wanted of it."""
+
+    number: int
+    first: int
+    start: int
+    stop: int
 
 
 @contextlib.contextmanager
@@ -93,7 +105,8 @@ class ParquetPart:
             dtypes = (_dtype(schema.field(name).type) for name in columns)
             self.dtype = functools.reduce(np.promote_types, dtypes)
             if lists := [name for name in columns if self.kinds[name] == "list"]:
-                (first,) = self._read(lists, 0, 1, 1)
+                with _opened(path) as file:
+                    ((_, first),) = self._read(file, next(self._groups(file, 0, 1)), lists, 1)
                 for name in lists:
                     self._widths[name] = len(first[name][0].as_py() or ())
                     self._values(first[name], name, 0)  # refuses a first list that is missing
@@ -109,29 +122,71 @@ class ParquetPart:
         return None
 
     def batches(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
-        for batch in self._read(list(self._widths), start, stop, max(size // DECODING_COPIES, 1)):
-            columns = [self._values(batch[name], name, start) for name in self._widths]
-            yield columns[0] if len(columns) == 1 else np.concatenate(columns, 1, dtype=self.dtype)
-            start += len(batch)
+        names = list(self._widths)
+        with _opened(self.path) as file:
+            groups = list(self._groups(file, start, stop))
+            if len(names) == 1:
+                for group in groups:
+                    for row, batch in self._read(file, group, names, size // DECODING_COPIES + 1):
+                        yield self._values(batch[0], names[0], row)
+            else:
+                # Padded, since columns a power of two apart would evict each other from the cache.
+                longest = max(group.stop - group.start for group in groups) + 80
+                buffer = workspace.zeros((self.n_features, longest), self.dtype).T
+                for group in groups:
+                    rows = buffer[: group.stop - group.start]
+                    self._by_columns(file, group, rows, size * rows[0].nbytes)
+                    yield from (rows[at : at + size].copy() for at in range(0, len(rows), size))
         pa.default_memory_pool().release_unused()
 
-    def ids(self, start: int, stop: int, size: int) -> Iterator[pa.Array]:
-        return (batch[0] for batch in self._read([self._id_column], start, stop, size))
+    def _by_columns(
+        self, file: pq.ParquetFile, group: _Group, out: np.ndarray, n_bytes: int
+    ) -> None:
+        """Decode a row group a few columns at a time, since each open column holds its pages."""
+        names = list(self._widths)
+        firsts = dict(zip(names, np.cumsum([0, *self._widths.values()]).tolist(), strict=False))
+        held = min(
+            8 * DECODING_COPIES * file.metadata.row_group(group.number).num_rows, PAGES_BYTES
+        )
+        count = max(n_bytes // held, 1)
+        for some in (names[at : at + count] for at in range(0, len(names), count)):
+            step = max(
+                n_bytes // (8 * DECODING_COPIES * sum(map(self._widths.__getitem__, some))), 1
+            )
+            for row, batch in self._read(file, group, some, step):
+                places = slice(row - group.start, row - group.start + len(batch))
+                for name in some:
+                    columns = slice(firsts[name], firsts[name] + self._widths[name])
+                    out[places, columns] = self._values(batch[name], name, row)
 
-    def _read(self, names: list[Any], start: int, stop: int, size: int) -> Iterator[pa.RecordBatch]:
+    def ids(self, start: int, stop: int, size: int) -> Iterator[pa.Array]:
         with _opened(self.path) as file:
-            if file.metadata.num_rows != self.n_rows:
-                raise ValueError(f"{self.path} has changed since it was opened")
-            sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
-            edges = np.cumsum([0, *sizes])
-            groups = np.flatnonzero((edges[:-1] < stop) & (edges[1:] > start)).tolist()
-            at = int(edges[groups[0]])
-            for batch in file.iter_batches(size, groups, names, use_threads=False):
-                if at + len(batch) > start:
-                    yield batch[max(start - at, 0) : stop - at]
-                if (at := at + len(batch)) >= stop:
-                    return
-        raise ValueError(f"{self.path} is damaged: it ends at row {at} of {self.n_rows}")
+            for group in self._groups(file, start, stop):
+                yield from (
+                    batch[0] for _, batch in self._read(file, group, [self._id_column], size)
+                )
+
+    def _groups(self, file: pq.ParquetFile, start: int, stop: int) -> Iterator[_Group]:
+        if file.metadata.num_rows != self.n_rows:
+            raise ValueError(f"{self.path} has changed since it was opened")
+        first = 0
+        for number in range(file.num_row_groups):
+            last = first + file.metadata.row_group(number).num_rows
+            if max(first, start) < min(last, stop):
+                yield _Group(number, first, max(first, start), min(last, stop))
+            first = last
+
+    def _read(
+        self, file: pq.ParquetFile, group: _Group, names: list[Any], size: int
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """The wanted rows of `group` in batches, each with the number of its first row."""
+        at = group.first
+        for batch in file.iter_batches(size, [group.number], names, use_threads=False):
+            if at + len(batch) > group.start:
+                yield max(at, group.start), batch[max(group.start - at, 0) : group.stop - at]
+            if (at := at + len(batch)) >= group.stop:
+                return
+        raise ValueError(f"{self.path} is damaged: a row group ends early, at row {at}")
 
     def _values(self, column: pa.Array, name: str, start: int) -> np.ndarray:
         width, n_rows = self._widths[name], len(column)

@@ -7,6 +7,7 @@ spans of rows that it has received in full, so a restarted worker's loss cannot 
 import asyncio
 import dataclasses
 import functools
+import math
 import pickle
 import threading
 import weakref
@@ -208,3 +209,31 @@ async def serve(token: str, method: str, message: bytes, dask_worker: Any) -> by
         return pickle.dumps(host and getattr(host, method)(*pickle.loads(message)))
 
     return await asyncio.to_thread(call)
+
+
+async def relay(
+    token: str, route: list[tuple[Span, str]], fan_out: int, message: bytes, dask_worker: Any
+) -> bytes:
+    """A step merged over `route`: spans in row order, each with its worker. The first is here.
+
+    The rest are handed on in `fan_out` runs, so no link carries more than that many results.
+    """
+    (span, _), *rest = route
+    host, size = _hosts[token, dask_worker.address], max(math.ceil(len(rest) / fan_out), 1)
+    dtype, step, merge, *arguments = pickle.loads(message)
+
+    async def hand_on(run: list[tuple[Span, str]]) -> bytes:
+        call = {"function": relay, "args": (token, run, fan_out, message), "kwargs": {}}
+        pickled = {name: pickle.dumps(value) for name, value in call.items()}
+        return (await dask_worker.rpc(run[0][1]).run(**pickled))["result"]
+
+    def merged(own: Any, others: list[bytes]) -> bytes:
+        if isinstance(own, Exception):
+            raise own
+        return pickle.dumps(functools.reduce(merge, map(pickle.loads, others), own))
+
+    answers, *others = await asyncio.gather(
+        asyncio.to_thread(host.answer, [span], "reduce", dtype, step, merge, *arguments),
+        *(hand_on(rest[at : at + size]) for at in range(0, len(rest), size)),
+    )
+    return await asyncio.to_thread(merged, answers[span], others)

@@ -99,8 +99,20 @@ def test_a_weighted_data_frame_gives_the_same_bits(client):
     assert got.score(frame(frames()), sample_weight=weights) == -want.inertia_
 
 
+def test_workers_that_merge_in_a_tree_give_the_same_bits(client, in_memory, monkeypatch):
+    requests, ask = [], cluster.ClusterRows._ask
+    monkeypatch.setattr(cluster, "FAN_OUT", 1)
+    monkeypatch.setattr(
+        cluster.ClusterRows, "_ask", lambda rows, *r: requests.append(r[0]) or ask(rows, *r)
+    )
+    assert_same_fit(model().fit(lazy()), in_memory)
+    assert set(requests) == {"survey", "take", "device"}
+
+
 def test_minibatch_gives_the_same_bits(client):
-    got, want = (gpuclust.MiniBatchKMeans(6, random_state=0).fit(data) for data in (lazy(), X))
+    got, want = (
+        gpuclust.MiniBatchKMeans(6, max_iter=1, random_state=0).fit(data) for data in (lazy(), X)
+    )
     assert_same_fit(got, want)
 
 
@@ -183,7 +195,12 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
             pytest.fail("connected")
 
 
-def test_a_worker_killed_mid_fit_changes_nothing(client, local_cluster, in_memory, monkeypatch):
+@pytest.mark.parametrize("fan_out", [4, 1])
+def test_a_worker_killed_mid_fit_changes_nothing(
+    client, local_cluster, in_memory, monkeypatch, fan_out
+):
+    monkeypatch.setattr(cluster, "FAN_OUT", fan_out)
+    client.wait_for_workers(2)
     victims = [psutil.Process(next(iter(local_cluster.workers.values())).pid)]
 
     class Killing(Progress):

@@ -137,6 +137,15 @@ def test_a_truncated_file_is_named(tmp_path, name, keep):
         model().fit(path)
 
 
+def test_damage_inside_a_parquet_file_is_named(tmp_path):
+    pd.DataFrame(X, columns=NAMES).to_parquet(path := tmp_path / "x.parquet")
+    with path.open("r+b") as file:
+        file.seek(4)
+        file.write(b"\xff" * 5000)
+    with pytest.raises(ValueError, match=r"x\.parquet is truncated or damaged"):
+        model().fit(path)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "message"),
     [
