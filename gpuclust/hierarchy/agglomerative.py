@@ -8,7 +8,7 @@ from sklearn.base import ClusterMixin
 
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.estimator import Estimator, check_option
-from gpuclust.graphs.sparse import as_graph, components
+from gpuclust.graphs.sparse import as_graph, components, keep_edges
 from gpuclust.hierarchy.cut import check_stop, cut
 from gpuclust.hierarchy.linkage import LINKS, build_tree, check_metric, is_distance_table
 from gpuclust.rows.inputs import as_matrix
@@ -106,7 +106,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         )
         self.n_clusters_, self.n_leaves_ = int(labels.max()) + 1, len(labels)
         self.n_connected_components_ = (
-            1 if graph is None else components(host, as_graph(host, graph, "connectivity"))[0]
+            1 if graph is None else _count_pieces(graph)
         )
         self._remember_columns(X, matrix)
         return self
@@ -115,3 +115,9 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
+
+
+def _count_pieces(connectivity: Any) -> int:
+    host = cpu_backend()
+    graph = as_graph(host, connectivity, "connectivity")
+    return components(host, keep_edges(host, graph, graph.weights != 0))[0]

@@ -9,10 +9,12 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link, Merges, Rule
 from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
 from gpuclust.hierarchy.duplicates import distinct_rows
+from gpuclust.hierarchy.matrix import matrix_merges
 from gpuclust.hierarchy.merges import Report, clamp, joined, renamed
 from gpuclust.hierarchy.rounds import FEW_FEATURES, is_quadratic, merge_clusters
 from gpuclust.hierarchy.single import spanning_merges
 
+FEW_ROWS = 256  # their table is merged sooner than a search is set up
 MOST_TERMS = 1e13  #: rows² · features of a quadratic job: some minutes on one core, or an hour
 
 
@@ -20,17 +22,29 @@ def feature_merges(
     backend: Backend, points: Points, link: Link, metric: Metric, progress: Report
 ) -> Merges:
     wide = dataclasses.replace(points, dtype=FLOAT64)
+    if len(points) <= FEW_ROWS:
+        return matrix_merges(backend.to_host(backend.distances(wide, wide, metric)), link, progress)
     distinct, points = distinct_rows(backend, wide), points if link == Link.SINGLE else wide
     if len(distinct.rows) == 1:
         return distinct.merges
     if len(distinct.rows) < len(points):
         points = points[distinct.rows]
     if link == Link.SINGLE:
-        merges = spanning_merges(backend, points, metric, progress)
+        merges = _single_merges(backend, points, metric, progress)
     else:
         merges = _reducible_merges(backend, points, distinct.weights, link, metric, progress)
     names = backend.to_host(distinct.rows).astype(np.int32)
     return joined([distinct.merges, renamed(merges, names)])
+
+
+def _single_merges(backend: Backend, points: Points, metric: Metric, progress: Report) -> Merges:
+    """Edges are measured again in float64, since in float32 many heights would tie."""
+    merges = spanning_merges(backend, points, metric, progress)
+    if points.dtype == FLOAT64:
+        return merges
+    first, second = (backend.to_device(side.astype(np.int64)) for side in merges[:2])
+    lengths = backend.paired_distances(dataclasses.replace(points, dtype=FLOAT64), first, second, metric)
+    return merges._replace(values=backend.to_host(lengths))
 
 
 def _reducible_merges(

@@ -55,11 +55,9 @@ def stable_order(heights: np.ndarray) -> np.ndarray:
 @helper
 def find_root(parents: Any, item: int) -> int:
     """In a union-find forest whose roots hold minus their size."""
-    while parents[item] >= 0:
-        above = parents[item]
-        if parents[above] >= 0:
-            parents[item] = parents[above]
-        item = parents[item]
+    while (above := parents[np.uint64(item)]) >= 0:
+        top = parents[np.uint64(above)]
+        parents[np.uint64(item)] = item = top if top >= 0 else above
     return item
 
 

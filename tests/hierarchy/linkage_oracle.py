@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist, squareform
 
-from gpuclust.hierarchy import rounds, tabulated
+from gpuclust.hierarchy import features, rounds, tabulated
 
 METHODS = ("ward", "average", "complete", "single")
 
@@ -14,6 +14,7 @@ def shrink_thresholds(monkeypatch, stall=100):
     for name, value in {"CHAINED": 12, "TABULATED": 24, "PRUNED_COMPLETE": 25}.items():
         monkeypatch.setattr(rounds, name, value)
     monkeypatch.setattr(rounds, "STALL", stall)
+    monkeypatch.setattr(features, "FEW_ROWS", 1)
     monkeypatch.setattr(tabulated, "POOL_BYTES", 0)
 
 

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 from sklearn import cluster
 from sklearn.datasets import make_circles, make_moons
@@ -46,6 +47,16 @@ def test_ward_does_not_follow_shapes():
     moons = make_moons(1000, noise=0.04, random_state=0)
     for X, shapes in moons, make_circles(1000, noise=0.04, factor=0.5, random_state=0):
         assert adjusted_rand_score(shapes, AgglomerativeClustering().fit_predict(X)) < 0.8
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_graph_in_very_many_pieces_ends_like_no_graph(method):
+    X, groups = blobs(1100, 2, 3, spread=0.1)
+    model = AgglomerativeClustering(3, linkage=method, connectivity=lambda X: sparse.eye(len(X)))
+    assert_same_partition(model.fit_predict(X), groups)
+    assert model.n_connected_components_ == 1100
+    if method != "ward":
+        assert_same_partition(model.set_params(metric="precomputed").fit_predict(squareform(pdist(X))), groups)
 
 
 def test_a_matrix_of_distances_needs_precomputed():

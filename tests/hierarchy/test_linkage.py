@@ -6,8 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
-from gpuclust import linkage
-from tests.data import HARD_KINDS, assert_same_bits, blobs, hard
+from gpuclust import cut_tree, linkage
+from gpuclust.backends.cpu.linkage import forest
+from gpuclust.hierarchy import features
+from tests.data import HARD_KINDS, assert_same_bits, assert_same_partition, blobs, hard
 from tests.hierarchy.linkage_oracle import (
     METHODS,
     assert_closest_pairs,
@@ -55,7 +57,7 @@ def test_a_matrix_whose_chain_is_as_long_as_the_data(method):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.uint8, np.int64])
 def test_narrow_input_is_merged_in_double_precision(dtype):
-    X = (np.random.default_rng(0).random((150, 20)) * 200).astype(dtype)
+    X = (np.random.default_rng(0).random((300, 20)) * 200).astype(dtype)
     assert_same_bits(linkage(X, "ward"), linkage(X.astype(float), "ward"))
     table = pdist(X / 4).astype(dtype)
     assert_same_bits(linkage(table, "average"), linkage(table.astype(float), "average"))
@@ -74,8 +76,61 @@ def test_every_merge_joins_a_closest_pair_on_hard_input(method, stall, monkeypat
         assert_closest_pairs(linkage(X, method, "cityblock"), X, method, "cityblock")
 
 
+def star(n, d, growth):
+    """Random directions at growing radii, so that one cluster swallows the others."""
+    X = np.random.default_rng(0).standard_normal((n, d))
+    return X * (growth ** np.arange(n) / np.linalg.norm(X, axis=1))[:, None]
+
+
 @pytest.mark.parametrize("method", METHODS)
-def test_equal_rows_merge_at_height_zero(method):
+@pytest.mark.parametrize("patience", [1e9, -1e9])
+def test_chains_and_hubs_give_scipys_tree(method, patience, monkeypatch):
+    shrink_thresholds(monkeypatch, stall=10)
+    monkeypatch.setattr(forest, "HEAD_START", patience)  # whether a chain hands over to a table
+    monkeypatch.setattr(forest, "CHAIN_STEPS", 50)
+    monkeypatch.setattr(forest, "HUB_RATIO", 4)
+    line = np.cumsum(np.arange(1, 500) ** 1.1)[:, None]
+    for X in star(900, 6, 1.02), np.vstack([star(300, 3, 1.05) + 1e7, star(500, 3, 1.03)]), line:
+        assert_same_tree(linkage(X, method), hierarchy.linkage(X, method), rtol=1e-7)
+
+
+def test_single_linkage_of_float32_has_scipys_heights():
+    X = blobs(3000, 3, 30, spread=0.2, dtype=np.float32)[0]
+    assert_same_tree(linkage(X), hierarchy.linkage(X))
+
+
+def test_ward_keeps_its_digits_far_from_the_origin():
+    X = np.random.default_rng(0).random((400, 3)) + np.array([4e9, -3e8, 0])
+    assert_same_tree(linkage(X, "ward"), hierarchy.linkage(X, "ward"), rtol=1e-13)
+
+
+def test_a_quadratic_job_past_the_limit_is_refused_with_an_alternative(monkeypatch):
+    monkeypatch.setattr(features, "MOST_TERMS", 20 * 280**2)
+    X = blobs(300, 20, 3)[0]
+    for method in "average", "complete":
+        with pytest.raises(ValueError, match="at most 280 distinct rows, but X has 300; use Ward"):
+            linkage(X, method)
+    assert len(linkage(X, "ward")) == len(linkage(X[np.arange(300) % 280], "average")) == 299
+
+
+def test_progress_is_shown_on_request(capsys):
+    linkage(blobs(300, 20, 3)[0], "average", verbose=True)
+    assert "merging" in capsys.readouterr().err
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("method", "n"), [*zip(METHODS, [10**6, 10**5, 10**6, 10**6], strict=True)])
+def test_the_top_of_a_large_tree_follows_the_definition(method, n):
+    X, groups = blobs(n, 3, 2, spread=0.5)
+    Z = linkage(X, method)
+    assert_same_partition(cut_tree(Z, 2), groups)
+    if method == "ward":  # the squared heights add up to twice the total sum of squares
+        assert_allclose((Z[:, 2] ** 2).sum(), 2 * n * X.var(axis=0).sum(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_equal_rows_merge_at_height_zero(method, monkeypatch):
+    shrink_thresholds(monkeypatch)
     assert_array_equal(linkage(np.ones((5, 2)), method)[:, 2], 0)
     X = np.repeat([[0.0, 1], [-0.0, 1], [3, 5]], [2, 1, 3], axis=0)
     top = 5 * np.sqrt(3) if method == "ward" else 5

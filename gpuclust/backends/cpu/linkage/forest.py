@@ -53,7 +53,7 @@ def merge_chains(clusters: Clusters, members: Members, rule: Rule, count: int) -
     while state[0] < count:  # Ctrl-C is seen between calls
         _follow(forest, *room, members.following, *chain, state, steps, merges)
         by_table = n * n / 2 * HEAD_START + state[0] * ROWS_PER_MERGE * (n * n / m + ENTRY_WORK * m)
-        if sum(held.state[WORK] for held in room[:2] if held is not None) > by_table:
+        if rule.link >= Link.AVERAGE and sum(held.state[WORK] for held in room[:2]) > by_table:
             break
     return Merges(*(field[: state[0]] for field in merges))
 
