@@ -15,7 +15,9 @@ METHODS = ("ward", "average", "complete", "single")
 HARD_ROWS = 200_000
 
 
-def ours(X: np.ndarray, method: str, device: str, resident: bool = False, **options: Any) -> Callable[[], Any]:
+def ours(
+    X: np.ndarray, method: str, device: str, resident: bool = False, **options: Any
+) -> Callable[[], Any]:
     from gpuclust import linkage
 
     if resident:
@@ -25,7 +27,9 @@ def ours(X: np.ndarray, method: str, device: str, resident: bool = False, **opti
     return lambda: linkage(X, method, device=device, **options)[:, 2]
 
 
-def peer(X: np.ndarray, module: str, function: str, method: str, **options: Any) -> Callable[[], Any]:
+def peer(
+    X: np.ndarray, module: str, function: str, method: str, **options: Any
+) -> Callable[[], Any]:
     call = getattr(importlib.import_module(module), function)
     return lambda: call(X, method, **options)[:, 2]
 
@@ -80,7 +84,9 @@ def _total_height(_: Any, heights: Any) -> float:
 
 
 def jobs(device: str) -> list[Job]:
-    def job(name: str, load: Any, method: str, peers: Any = (), options: Any = (), **targets: Any) -> Job:
+    def job(
+        name: str, load: Any, method: str, peers: Any = (), options: Any = (), **targets: Any
+    ) -> Job:
         own = functools.partial(ours, method=method, device=device, **dict(options))
         return Job(f"{method}, {name}", load, {OURS: own, **dict(peers)}, _total_height, **targets)
 
@@ -102,24 +108,59 @@ def jobs(device: str) -> list[Job]:
             job("1M x 3, resident", million, "complete", options=resident),
             job("200,000 x 8, resident", wide, "average", options=resident),
         ]
-    vector = {"fastcluster": fastcluster("ward", True)["fastcluster linkage_vector"]}  # the matrix is 10 GB
+    vector = {
+        "fastcluster": fastcluster("ward", True)["fastcluster linkage_vector"]
+    }  # the matrix is 10 GB
     mst, cosine = {"quitefastmst": spanning_tree}, {"metric": "cosine"}
-    hard = {"lattice": _lattice, "growing gaps": _growing_gaps, "duplicates": _mostly_duplicates, "hub": _hub}
+    hard = {
+        "lattice": _lattice,
+        "growing gaps": _growing_gaps,
+        "duplicates": _mostly_duplicates,
+        "hub": _hub,
+    }
     return [
         job("50,000 places", sample(data.places, 50_000), "ward", vector, target=30),
         job("50,000 flights", sample(data.flights, 50_000), "ward", vector, target=30),
-        job("10,000 fashion", sample(data.fashion, 10_000), "ward", fastcluster("ward", True), target=5),
+        job(
+            "10,000 fashion",
+            sample(data.fashion, 10_000),
+            "ward",
+            fastcluster("ward", True),
+            target=5,
+        ),
         *(
-            job("20,000 flights", sample(data.flights, 20_000), method, fastcluster(method), target=10)
+            job(
+                "20,000 flights",
+                sample(data.flights, 20_000),
+                method,
+                fastcluster(method),
+                target=10,
+            )
             for method in ("average", "complete")
         ),
         job("places", data.places, "single", mst, target=2),
         job("flights", data.flights, "single", mst, target=2),
-        job("16,000 tokens, cosine", sample(data.tokens, 16_000), "average", fastcluster("average", **cosine), cosine),
+        job(
+            "16,000 tokens, cosine",
+            sample(data.tokens, 16_000),
+            "average",
+            fastcluster("average", **cosine),
+            cosine,
+        ),
         job("16,000 tokens", sample(data.tokens, 16_000), "complete", fastcluster("complete")),
-        job("matrix of 10,000 flights", lambda: _condensed(10_000), "average", fastcluster("average")),
-        job("scaling: 100,000 x 3", lambda: data.noise(100_000, 3), "ward"),  # 1M may take 20 times this
-        *(job("memory: 1M x 3", million, method, memory_target=1) for method in ("ward", "complete", "single")),
+        job(
+            "matrix of 10,000 flights",
+            lambda: _condensed(10_000),
+            "average",
+            fastcluster("average"),
+        ),
+        job(
+            "scaling: 100,000 x 3", lambda: data.noise(100_000, 3), "ward"
+        ),  # 1M may take 20 times this
+        *(
+            job("memory: 1M x 3", million, method, memory_target=1)
+            for method in ("ward", "complete", "single")
+        ),
         job("memory: 200,000 x 8", wide, "average", memory_target=1),
         *(
             job(

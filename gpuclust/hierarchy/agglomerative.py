@@ -105,9 +105,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
             deliver(host, result, matrix) for result in results
         )
         self.n_clusters_, self.n_leaves_ = int(labels.max()) + 1, len(labels)
-        self.n_connected_components_ = (
-            1 if graph is None else _count_pieces(graph)
-        )
+        self.n_connected_components_ = 1 if graph is None else _count_pieces(graph)
         self._remember_columns(X, matrix)
         return self
 

@@ -38,8 +38,8 @@ def distinct_rows(backend: Backend, points: Points) -> Distinct:
     originals = order[starts[xp.searchsorted(starts, copies) - 1]]
     weights = xp.bincount(xp.concatenate([order[starts], originals]))
     rows = xp.flatnonzero(weights)
-    sides = (backend.to_host(side).astype(np.int32) for side in (originals, order[copies]))
-    return Distinct(rows, weights[rows].astype(np.float64), Merges(*sides, np.zeros(len(copies))))
+    kept, gone = (backend.to_host(side).astype(np.int32) for side in (originals, order[copies]))
+    return Distinct(rows, weights[rows].astype(np.float64), Merges(kept, gone, np.zeros(len(gone))))
 
 
 def _hash(backend: Backend, points: Points) -> Array:

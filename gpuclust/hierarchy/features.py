@@ -24,6 +24,8 @@ def feature_merges(
     wide = dataclasses.replace(points, dtype=FLOAT64)
     if len(points) <= FEW_ROWS:
         return matrix_merges(backend.to_host(backend.distances(wide, wide, metric)), link, progress)
+    if link == Link.SINGLE and points.n_features <= FEW_FEATURES and metric.norm != Norm.MINKOWSKI:
+        return _single_merges(backend, points, metric, progress)  # its tree skips equal rows
     distinct, points = distinct_rows(backend, wide), points if link == Link.SINGLE else wide
     if len(distinct.rows) == 1:
         return distinct.merges
@@ -43,7 +45,9 @@ def _single_merges(backend: Backend, points: Points, metric: Metric, progress: R
     if points.dtype == FLOAT64:
         return merges
     first, second = (backend.to_device(side.astype(np.int64)) for side in merges[:2])
-    lengths = backend.paired_distances(dataclasses.replace(points, dtype=FLOAT64), first, second, metric)
+    lengths = backend.paired_distances(
+        dataclasses.replace(points, dtype=FLOAT64), first, second, metric
+    )
     return merges._replace(values=backend.to_host(lengths))
 
 

@@ -126,7 +126,7 @@ def build_tree(
         raise ValueError(f"X has {n} sample(s), but a tree needs at least 2")
     is_sequential = metric is None or connectivity is not None
     terms = 0 if is_sequential else data.size * min(n, TERMS_PER_ROW)
-    backend = select_backend(device, data, terms, extra_bytes=32 * data.size + 128 * n)
+    backend = select_backend(device, data, terms, extra_bytes=32 * data.size + 128 * n + 2**28)
     with backend.active(), Progress(verbose) as progress:
         if metric is None:
             checked = check_matrix(backend, data)

@@ -55,9 +55,13 @@ def stable_order(heights: np.ndarray) -> np.ndarray:
 @helper
 def find_root(parents: Any, item: int) -> int:
     """In a union-find forest whose roots hold minus their size."""
-    while (above := parents[np.uint64(item)]) >= 0:
+    above = parents[np.uint64(item)]
+    while above >= 0:
         top = parents[np.uint64(above)]
-        parents[np.uint64(item)] = item = top if top >= 0 else above
+        if top < 0:
+            return above
+        parents[np.uint64(item)] = top
+        item, above = top, parents[np.uint64(top)]
     return item
 
 

@@ -28,7 +28,7 @@ class _Rows(NamedTuple):
 
 def _list_length(n_features: int) -> int:
     """Searches cost more with more features, so longer lists pay."""
-    return min(2 + n_features, 16)
+    return min(3 + n_features, 16)
 
 
 def spanning_merges(backend: Backend, points: Points, metric: Metric, progress: Report) -> Merges:

@@ -13,7 +13,8 @@ from gpuclust.hierarchy.chains import DONE, N_FREE, Chain, chain_merges, pooled_
 from gpuclust.hierarchy.merges import Report
 
 BAND = 128  # rows asked for at once when all are needed
-BATCH = 16  # and when one is: the rest are a guess, but come far cheaper than they would alone
+BAND_SHARE = 1 / 8  # and the most weight among them
+BATCH = 16  # rows asked for when one is needed: the rest are a guess, but come cheap
 POOL_BYTES = 400_000_000
 LEAST_POOLED = 4 * BATCH
 
@@ -21,13 +22,17 @@ LEAST_POOLED = 4 * BATCH
 def whole_table_merges(
     table: ClusterTable, sizes: np.ndarray, link: int, progress: Report
 ) -> Merges:
-    m, filled = len(sizes), 0
+    m, first, filled, ends = len(sizes), 0, 0, np.cumsum(sizes)
     condensed = np.empty(m * (m - 1) // 2)
-    for first in range(0, m - 1, BAND):
+    while first < m - 1:
         progress("comparing", filled, len(condensed))
-        for i, row in enumerate(table.rows(np.arange(first, min(first + BAND, m)), first), 1):
+        # A band's rows also meet each other and themselves, so a huge cluster goes alone.
+        fitting = int(np.searchsorted(ends, ends[first] + ends[-1] * BAND_SHARE - sizes[first]))
+        stop = min(max(fitting, first + 1), first + BAND, m - 1)
+        for i, row in enumerate(table.rows(np.arange(first, stop), first + 1)):
             condensed[filled : filled + len(row) - i] = row[i:]
             filled += len(row) - i
+        first = stop
     return chain_merges(condensed, sizes, link, progress)
 
 

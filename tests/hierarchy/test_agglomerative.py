@@ -56,7 +56,9 @@ def test_a_graph_in_very_many_pieces_ends_like_no_graph(method):
     assert_same_partition(model.fit_predict(X), groups)
     assert model.n_connected_components_ == 1100
     if method != "ward":
-        assert_same_partition(model.set_params(metric="precomputed").fit_predict(squareform(pdist(X))), groups)
+        assert_same_partition(
+            model.set_params(metric="precomputed").fit_predict(squareform(pdist(X))), groups
+        )
 
 
 def test_a_matrix_of_distances_needs_precomputed():

@@ -119,7 +119,9 @@ def test_progress_is_shown_on_request(capsys):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize(("method", "n"), [*zip(METHODS, [10**6, 10**5, 10**6, 10**6], strict=True)])
+@pytest.mark.parametrize(
+    ("method", "n"), [*zip(METHODS, [10**6, 10**5, 10**6, 10**6], strict=True)]
+)
 def test_the_top_of_a_large_tree_follows_the_definition(method, n):
     X, groups = blobs(n, 3, 2, spread=0.5)
     Z = linkage(X, method)
