@@ -145,7 +145,7 @@ def build_tree(
         if connectivity is None:
             tree = _free_tree(backend, checked, method, metric, progress)
         else:
-            given = connectivity, data, unconstrained
+            given = connectivity, data, unconstrained, verbose
             tree = connected_linkage(backend, checked, method, metric, *given)
     return tree, backend.name
 
