@@ -112,7 +112,7 @@ def _own_neighbors(
 def check_neighbor_count(n_neighbors: Any, n_rows: int, skip_self: bool) -> int:
     if not isinstance(n_neighbors, Integral) or isinstance(n_neighbors, bool) or n_neighbors < 1:
         raise ValueError(f"n_neighbors must be a whole number of at least 1, not {n_neighbors!r}")
-    if n_neighbors > n_rows - skip_self:
+    if int(n_neighbors) > n_rows - skip_self:
         others = f", so each has only {n_rows - 1} others" if skip_self else ""
         raise ValueError(f"n_neighbors is {n_neighbors}, but X has {n_rows} rows{others}")
     return int(n_neighbors)

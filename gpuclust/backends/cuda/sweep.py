@@ -71,6 +71,7 @@ def sweep(
     bounds = gpu.driver.to_device(margins(points.dtype, points.n_features))
     how = screen.rows, shares, screen.ratio, bounds
     rules = question.labels, question.tags, question.sizes
+    scales = index.metric.finish, screen.frame.scale, most_share
 
     out.indices.fill(-1)
     out.distances[:] = math.inf if question.limits is None else question.limits[:, None]
@@ -81,17 +82,8 @@ def sweep(
     for first in range(0, m, size):
         part, count = slice(first, first + size), min(size, m - first)
         batch = rows[part], packed_rows[part], tests, counts[part], candidates, count, capacity, own
-        ranking = (
-            asking,
-            points,
-            queries,
-            how,
-            batch,
-            rules,
-            index.metric.finish,
-            screen.frame.scale,
-        )
-        ranking += most_share, out.distances[part], out.indices[part], k
+        lists = out.distances[part], out.indices[part], k
+        ranking = asking, points, queries, how, batch, rules, *scales, *lists
         gpu.launch(variant, "rank_candidates", gpu.blocks(32 * count), *ranking)
         down = math.ceil(count / SIDE)
         for start, stop in _ranges(len(points), k):

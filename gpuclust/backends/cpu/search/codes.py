@@ -24,7 +24,7 @@ from gpuclust.backends.records import Points
 from gpuclust.jit import kernel
 
 _BYTES = bool({"+avx512vnni", "+avxvnni"} & set(simd.FEATURES.split(",")))
-CODE = np.dtype(np.int8 if _BYTES else np.int16 if pairs.AVAILABLE else np.int32)
+CODE: np.dtype[Any] = np.dtype(np.int8 if _BYTES else np.int16 if pairs.AVAILABLE else np.int32)
 BIAS = (
     128 * _BYTES
 )  #: added to a tile's coordinates, since one factor of a byte product is unsigned
@@ -55,7 +55,9 @@ def _add_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     ]
     while len(pieces) > 1:
         size *= 2
-        pieces = [_lanes(builder, *pieces[i : i + 2], 0, size) for i in range(0, len(pieces), 2)]
+        pieces = [
+            _lanes(builder, a, b, 0, size) for a, b in zip(pieces[::2], pieces[1::2], strict=True)
+        ]
     return pieces[0]
 
 

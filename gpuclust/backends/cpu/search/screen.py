@@ -86,16 +86,15 @@ class Sweep:
         self, index: SearchIndex, screen: Screen, question: Question, out: Neighbors
     ) -> None:
         self._index, self._screen, self._question, self._out = index, screen, question, out
-        self._asking, self._shape = index.asking(question), index.points.data.shape
+        self._asking = index.asking(question)
         listed = np.arange(len(self._asking)) if question.rows is None else question.rows
         self._listed = given(listed, np.int64)
         self._limits = given(question.limits, index.points.dtype)
         self._rules = rules_of(question)
         self._terms, self._most_share = screen.terms, 0.0
         if question.sizes is not None:
-            sizes = np.zeros(len(screen.terms) * TILE)
-            sizes[: len(question.sizes)] = question.sizes
-            sizes, self._terms = sizes.reshape(-1, TILE), screen.terms.copy()
+            sizes, self._terms = np.zeros((len(screen.terms), TILE)), screen.terms.copy()
+            sizes.reshape(-1)[: len(question.sizes)] = question.sizes
             self._terms[:, _SHARE] = shares = 0.5 / np.where(sizes > 0, sizes, np.inf)
             self._terms[:, _BASE][sizes == 0] = np.inf
             self._most_share = float(shares.max())
@@ -108,7 +107,8 @@ class Sweep:
         n = len(self._listed)
         starts = range(0, n, max(PANEL, n // n_panels))
         rechecks = self._work((start, min(start + PANEL, n)) for start in starts)
-        return query_cost(*self._shape, self._question.k, rechecks / (PANEL * len(starts)))
+        n_rows, d = self._index.points.data.shape
+        return query_cost(n_rows, d, self._question.k, rechecks / (PANEL * len(starts)))
 
     def _work(self, chunks: Chunks) -> int:
         points, (frame, tiles, _), rechecks = self._index.points, self._screen, 0

@@ -115,7 +115,7 @@ def _split(rows: Any, d: int, keys: Any, count: int, n_tiles: int, sums: Any) ->
     rows stay in order, which lets a search for the lowest of them end early.
     """
     feature, mean, scale = _widest(rows, d, keys, count, sums)
-    below = 0
+    below: Any = 0
     for i in range(count):
         row = keys[i]
         bits = np.int64(simd.as_bits(np.float32((rows[row * d + feature] - mean) * scale)))

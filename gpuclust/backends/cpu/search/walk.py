@@ -276,7 +276,7 @@ def _walker(norm: int) -> Compiled:
                 if len(sizes):
                     reach = reach / ward_weight(size, least_sizes[node]) * (1 + 1e-14) + 1e-300
                 hopeful = _scan_tile(packet, rows, d, norm, reach, norms)
-                hopeful &= (1 << min(LEAF, len(order) - slot)) - 1
+                hopeful &= (1 << min(LEAF, len(order) - int(slot))) - 1
                 while hopeful:
                     j = simd.first_bit(hopeful)
                     hopeful &= hopeful - 1
