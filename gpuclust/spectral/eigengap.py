@@ -2,8 +2,9 @@
 
 import numpy as np
 
-#: Eigenvalues far below this share of the largest one given all count as zero.
-NEGLIGIBLE = 0.001
+#: In judging k clusters, eigenvalues far below this share of the one after 2k count as zero. So one
+#: group that happens to be a piece does not outweigh others that barely touch.
+NEGLIGIBLE = 0.05
 
 
 def eigengap_scores(eigenvalues: np.ndarray) -> np.ndarray:
@@ -15,7 +16,8 @@ def eigengap_scores(eigenvalues: np.ndarray) -> np.ndarray:
     >>> int(eigengap_scores(np.array([0, 0.001, 0.002, 0.3, 0.4, 0.8])).argmax()) + 1
     3
     """
-    raised = eigenvalues + (NEGLIGIBLE * eigenvalues[-1] or 1)
-    scores = 1 - raised[:-1] / raised[1:]
+    later = eigenvalues[np.minimum(2 * np.arange(1, len(eigenvalues)), len(eigenvalues) - 1)]
+    zero = NEGLIGIBLE * later + (1e-9 * eigenvalues[-1] or 1)
+    scores = 1 - (eigenvalues[:-1] + zero) / (eigenvalues[1:] + zero)
     scores[:1] = 0
     return scores

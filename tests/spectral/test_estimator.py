@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from gpuclust import SpectralClustering
 from gpuclust.spectral import slabs
 from gpuclust.spectral.affinity import RBF_MOST_ROWS
+from gpuclust.spectral.eigengap import eigengap_scores
 from gpuclust.spectral.estimator import sweep
 from tests.data import assert_same_bits, assert_same_partition, blobs
 from tests.spectral import oracles
@@ -204,6 +205,11 @@ def test_the_eigengap_finds_the_number_of_clusters(make):
         assert model.n_clusters_ == model.embedding_.shape[1] == truth.max() + 1
         assert len(model.eigenvalues_) == 21
         assert adjusted_rand_score(truth, model.labels_) > 0.97
+
+
+def test_one_piece_does_not_hide_groups_that_barely_touch():
+    eigenvalues = np.array([0, 0, 0.0006, 0.002, 0.0097, 0.012, 0.016, 0.02, 0.03, 0.034])
+    assert eigengap_scores(eigenvalues).argmax() + 1 == 4
 
 
 def test_automatic_gamma_follows_the_scale_even_with_duplicates():
