@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuclust.backends import deliver, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Array, Finish, Metric, Norm, Points
+from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
 from gpuclust.rows.inputs import as_matrix, check_scale, prepare, require_memory
 
 EUCLIDEAN = Metric(finish=Finish.ROOT)
@@ -54,6 +54,8 @@ def prepare_pair(
     second = first if Y is None else prepare(backend, Y, metric, name)
     check_scale(first.magnitudes.merge(second.magnitudes))
     dtype = max(first.points.dtype, second.points.dtype)
+    if metric.parameter > 1e38:  # infinite in float32
+        dtype = FLOAT64
     return dataclasses.replace(first.points, dtype=dtype), dataclasses.replace(
         second.points, dtype=dtype
     )

@@ -37,7 +37,7 @@ class Lottery:
         #: For `capped_sums`: they bring the cost to half the limit of one term.
         self.scales = sample.backend.to_device(
             sample.weights
-            * min(TERM_LIMIT / 2 / max(self.cost, 1e-290), 1e300 / sample.weights.max())
+            * min(TERM_LIMIT / 2 / max(self.cost, 1e-290), 1e300 / float(sample.weights.max()))
         )
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:

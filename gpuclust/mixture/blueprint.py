@@ -1,13 +1,8 @@
 """A model's components in float64, and their rounding to a working precision."""
 
-import contextlib
-import functools
-import threading
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT32, FLOAT64
@@ -30,18 +25,6 @@ SHORTEST, LONGEST = 2.0**-30, 2.0**50
 #: Whitening rows once, about one point, costs as many digits as a centre lies deviations from it.
 #: Beyond this, each component whitens its own differences.
 WHITENING_REACH = {FLOAT32: 2.0**8, FLOAT64: 2.0**14}
-
-_blas_lock = threading.RLock()
-_blas = functools.cache(lambda: ThreadpoolController().select(user_api="blas"))
-
-
-@contextlib.contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """The limit holds for the whole process, so concurrent fits take turns."""
-    with _blas_lock:
-        threaded = any(library.num_threads != 1 for library in _blas().lib_controllers)
-        with _blas().limit(limits=1) if threaded else contextlib.nullcontext():
-            yield
 
 
 class Blueprint(NamedTuple):

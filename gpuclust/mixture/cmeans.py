@@ -12,7 +12,7 @@ from gpuclust.kmeans.fit import mean_variance
 from gpuclust.mixture import per_row
 from gpuclust.mixture.blueprint import Blueprint, precision_for
 from gpuclust.mixture.starts import first_centres
-from gpuclust.mixture.sweep import Sweeper
+from gpuclust.mixture.sweep import Moments, Sweeper
 from gpuclust.progress import silent
 from gpuclust.rows.base import Rows
 from gpuclust.rows.checkpoint import Checkpoint, State
@@ -60,7 +60,7 @@ def fit_cmeans(
 ) -> Fit:
     """The run with the lowest objective."""
     sweeper, init, kept = Sweeper(rows), settings.init, checkpoint or Checkpoint(rng)
-    least_shift = settings.tol and settings.tol * mean_variance(rows)
+    variance = mean_variance(rows)
 
     def start(number: int) -> State:
         k = settings.n_clusters
@@ -73,13 +73,16 @@ def fit_cmeans(
         stage = f"c-means {number}"
         state = kept.latest(stage) or first
         centres, n_iter, shift = state["centres"], int(state["n_iter"]), float(state["shift"])
-        while n_iter < settings.max_iter and shift > least_shift:
+        while n_iter < settings.max_iter and shift > settings.tol:
             progress("iterating", n_iter, settings.max_iter)
-            previous, centres = centres, _step(sweeper, centres, settings.m)
-            n_iter, shift = n_iter + 1, float(np.square(centres - previous).sum())
+            moments = _step(sweeper, centres, settings.m)
+            # An outlier would make up the variance, but it has a centre and adds no objective.
+            scale = min(variance, float(moments.score / sweeper.total_weight) / rows.n_features)
+            moved, centres = float(np.square(moments.means - centres).sum()), moments.means
+            n_iter, shift = n_iter + 1, moved / scale if scale else 0.0
             kept.keep(stage, centres=centres, n_iter=n_iter, shift=shift)
         objective = per_row.total_score(rows, blueprint(centres, settings.m))
-        return Fit(centres, float(objective), n_iter, shift <= least_shift)
+        return Fit(centres, float(objective), n_iter, shift <= settings.tol)
 
     n_runs = settings.n_init if isinstance(init, str) else 1
     return min(map(run, range(n_runs)), key=lambda fit: fit.objective)
@@ -89,9 +92,9 @@ def labels(rows: Rows, centres: np.ndarray, m: float) -> Array:
     return per_row.labels(rows, blueprint(centres, m))
 
 
-def _step(sweeper: Sweeper, centres: np.ndarray, m: float) -> np.ndarray:
+def _step(sweeper: Sweeper, centres: np.ndarray, m: float) -> Moments:
     model = blueprint(centres, m)
     moments = sweeper.moments(model, centres, Products.SQUARES, sweeper.precision(model))
     if moments.pulls.min() < FAINT_PULL * 2.0 ** -math.ceil(halvings(len(centres), m)):
         moments = sweeper.moments(model, centres, Products.SQUARES, FLOAT64, FAINT_DEPTH)
-    return moments.means
+    return moments

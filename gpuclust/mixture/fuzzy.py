@@ -38,7 +38,8 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
         Independent starts, of which the one with the lowest objective is kept.
     max_iter : int, default 300
     tol : float, default 1e-6
-        Stop when the centres' squared moves add up to this share of the features' mean variance.
+        Stop when the centres' squared moves add up to this share of the features' mean variance,
+        or of the mean objective per feature if that is less.
     verbose : bool, default False
         Show the progress bar at once. Otherwise it appears on a terminal after two seconds.
     random_state : int, RandomState, Generator or None

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gpuclust.backends import cpu_backend
+from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT32, FLOAT64
 from gpuclust.backends.soft import Products, Rule
-from gpuclust.mixture.blueprint import LONGEST, SHORTEST, Blueprint, one_blas_thread
+from gpuclust.mixture.blueprint import LONGEST, SHORTEST, Blueprint
 from gpuclust.mixture.sweep import Moments
 
 #: The covariance types, and the second moments that each needs.

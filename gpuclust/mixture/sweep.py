@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT32, FLOAT64, Magnitudes, Points, SumGrid
 from gpuclust.backends.soft import BLOCK, Components, MomentPlan, Products, Rule
 from gpuclust.kmeans.sample import total_weight
@@ -17,7 +18,6 @@ from gpuclust.mixture.blueprint import (
     SHORTEST,
     Blueprint,
     components,
-    one_blas_thread,
     padded_shape,
 )
 from gpuclust.rows.base import Rows, Shard

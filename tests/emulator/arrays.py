@@ -55,6 +55,8 @@ def check_guards(addresses):
 
 def upload(host):
     host = np.asarray(host)
+    if host.flags.f_contiguous and not host.flags.c_contiguous:  # CuPy keeps that order too
+        return upload(host.T).T
     array = allocate(host.shape, host.dtype)
     array.host[...] = host
     return array

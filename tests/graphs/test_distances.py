@@ -74,3 +74,8 @@ def test_bad_input_is_named(arguments, options, message):
 def test_a_table_too_large_for_memory_is_refused():
     with pytest.raises(MemoryError, match="3,000,000 x 3,000,000 distances needs 36,000"):
         pairwise_distances(np.zeros((3_000_000, 1), np.float32))
+
+
+def test_a_gamma_beyond_float32_still_gives_ones_on_the_diagonal():
+    table = pairwise_distances(np.float32([[0], [1]]), metric="gaussian", gamma=1e39)
+    assert table.tolist() == [[1, 0], [0, 1]]

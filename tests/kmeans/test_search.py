@@ -80,3 +80,12 @@ def test_an_outlier_does_not_end_the_iterations_early():
 def test_merged_groups_are_split_when_noise_outweighs_their_gaps(seed):
     X, y = blobs(4000, 128, 30, seed, spread=6, dtype=np.float32)
     assert_same_partition(KMeans(30, random_state=seed).fit_predict(X), y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("weight", [1e-30, 1e30])
+def test_the_scale_of_the_weights_does_not_matter(weight):
+    X, y = blobs(300, 2, 3, spread=0.1)
+    model = KMeans(3, random_state=0).fit(X, sample_weight=np.full(300, weight))
+    assert_same_partition(model.labels_, y)
+    assert model.inertia_ / weight == pytest.approx(KMeans(3).fit(X).inertia_)

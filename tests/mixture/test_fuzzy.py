@@ -117,3 +117,10 @@ def test_fewer_distinct_rows_than_clusters_warns():
 def test_invalid_parameters_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         FuzzyCMeans(**{"n_clusters": 2} | options).fit(X)
+
+
+def test_an_outlier_does_not_end_the_iterations_early():
+    rows = np.vstack([X, [[1e6, 0, 0]]])
+    model = FuzzyCMeans(5, random_state=0).fit(rows)
+    converged = FuzzyCMeans(5, init=model.cluster_centers_, tol=1e-14).fit(rows)
+    assert model.objective_ == pytest.approx(converged.objective_, rel=1e-5)

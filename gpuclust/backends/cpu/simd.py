@@ -145,7 +145,7 @@ def advance(_: Any, base: Any, offset: Any) -> Any:
     return base(base, types.intp), lambda c, builder, s, values: builder.gep(values[0], values[1:])
 
 
-def _loader(n_bytes: int = 0, lanes: int = 0) -> Any:
+def loader(n_bytes: int = 0, lanes: int = 0) -> Any:
     @intrinsic
     def load(_: Any, base: Any, offset: Any) -> Any:
         vector = Vector(base.dtype, lanes) if lanes else vector_of(base.dtype, n_bytes)
@@ -158,7 +158,7 @@ def _loader(n_bytes: int = 0, lanes: int = 0) -> Any:
     return load
 
 
-load_line, load_wide, load_sixteen = _loader(LINE), _loader(WIDE), _loader(lanes=16)
+load_line, load_wide, load_sixteen = loader(LINE), loader(WIDE), loader(lanes=16)
 
 
 @intrinsic
@@ -209,7 +209,7 @@ def prefetch(_: Any, base: Any, offset: Any) -> Any:
     return types.none(base, types.intp), emit
 
 
-def _counter(n_bytes: int) -> Any:
+def lane_counter(n_bytes: int) -> Any:
     @intrinsic
     def count(_: Any, base: Any) -> Any:
         return types.intp(base), lambda *_: _I64(vector_of(base.dtype, n_bytes).lanes)
@@ -218,7 +218,7 @@ def _counter(n_bytes: int) -> Any:
 
 
 #: The lanes in a vector of a pointer's or an array's elements, as a compile-time constant.
-line_lanes, wide_lanes = _counter(LINE), _counter(WIDE)
+line_lanes, wide_lanes = lane_counter(LINE), lane_counter(WIDE)
 
 
 # Making and converting.

@@ -32,7 +32,7 @@ class RunningSums:
         self._weights = NO_WEIGHTS if weights is None else weights
         self._counted = workspace.zeros(len(points), np.int32)  # the label each row was added under
         self._counted[:] = -1
-        self._rounders = _rounders(grid)
+        self._rounders = rounders_of(grid)
         self._lock = threading.Lock()
         self.spare: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -56,7 +56,7 @@ class RunningSums:
 
 
 @functools.lru_cache(maxsize=64)
-def _rounders(grid: SumGrid) -> np.ndarray:
+def rounders_of(grid: SumGrid) -> np.ndarray:
     """Adding one to a value rounds it to a limb's unit, and leaves the digit in the low bits."""
     return np.array([math.ldexp(1.5, grid.low + i * grid.width + 52) for i in range(grid.limbs)])
 
@@ -70,7 +70,7 @@ def exact_sums(
 
 
 @helper
-def _deposit(values: Any, rounders: Any, table: Any, columns: int, new: int, old: int) -> None:
+def deposit(values: Any, rounders: Any, table: Any, columns: int, new: int, old: int) -> None:
     """Split eight values into digits; add those at offset `new` and take them from `old`."""
     for limb in range(len(rounders) - 1, -1, -1):
         rounder = simd.fill(values, simd.pointer(rounders)[limb])
@@ -126,9 +126,9 @@ def _move_rows(
                 if len(weights):  # the rounded product and its error are the exact product
                     weight = simd.pointer(weights)[row]
                     error = simd.fma(values, weight, values * -weight)
-                    _deposit(error, rounders, table, columns, new + f, old + f)
+                    deposit(error, rounders, table, columns, new + f, old + f)
                     values = values * weight
-                _deposit(values, rounders, table, columns, new + f, old + f)
+                deposit(values, rounders, table, columns, new + f, old + f)
 
 
 def exact_means(

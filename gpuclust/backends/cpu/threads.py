@@ -5,7 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import joblib
@@ -75,7 +75,8 @@ def parallel(
         results = [worker(chunks())]
         return results + [other.result() for other in others if not other.cancel()]
     except BaseException:
-        failed.set()
+        failed.set()  # workers hold bare addresses, so they must end before the arrays are freed
+        wait([other for other in others if not other.cancel()])
         raise
 
 

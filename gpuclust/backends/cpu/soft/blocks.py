@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.soft import moments
 from gpuclust.backends.cpu.soft.moments import BAND, DEPTH, FIRST, PULLS, SECOND
-from gpuclust.backends.cpu.sums import _deposit, _rounders
+from gpuclust.backends.cpu.sums import deposit, rounders_of
 from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.records import SumGrid
 from gpuclust.backends.soft import BLOCK, PAD_COMPONENTS, MomentPlan, MomentTables, Products
@@ -38,7 +38,7 @@ def open_sums(plan: MomentPlan, d: int, tables: MomentTables, locks: np.ndarray)
         tables.products.shape[2] + 32,
     )
     staged, running, closed = carve(sizes, plan.origins.dtype)
-    listed, rounders = np.empty(BLOCK + 16, np.int64), _rounders(plan.grid)
+    listed, rounders = np.empty(BLOCK + 16, np.int64), rounders_of(plan.grid)
     return Sums(pairs, plan.origins, listed, staged, running, closed, rounders, *tables, locks)
 
 
@@ -112,4 +112,4 @@ def _round_into(array: Any, segment: int, values: Any, rounders: Any) -> None:
     (_, limbs, columns), table = array.shape, simd.pointer(array)
     for f in range(0, columns, 8):
         wide = simd.convert(simd.load_like(values, f, simd.load_line(table, 0)), np.float64)
-        _deposit(wide, rounders, table, columns, segment * limbs * columns + f, -1)
+        deposit(wide, rounders, table, columns, segment * limbs * columns + f, -1)

@@ -21,7 +21,7 @@ BAND = 8 if simd.AVX512 else 4  #: lines of products held in registers at once
 DEPTH = 256  #: rows multiplied at once: enough to pay for loading the sums
 
 _DIAGONAL_BYTES = simd.LINE if simd.AVX512 else 32  # eight vectors of sums must fit in registers
-_load, _lanes = simd._loader(_DIAGONAL_BYTES), simd._counter(_DIAGONAL_BYTES)
+_load, _lanes = simd.loader(_DIAGONAL_BYTES), simd.lane_counter(_DIAGONAL_BYTES)
 
 
 @helper
