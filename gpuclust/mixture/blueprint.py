@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT32, FLOAT64
 from gpuclust.backends.soft import (
     CENTRE,

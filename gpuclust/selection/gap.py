@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-from threadpoolctl import threadpool_limits
 
 from gpuclust.backends import cpu_backend
+from gpuclust.backends.lapack import one_blas_thread
 
 TOLERANCE = 0.1  #: gaps this close count as equal: noise that is no box drifts by nearly as much
 SIGNIFICANCE = 3  #: standard errors by which a gap must beat that of one cluster
@@ -60,11 +60,11 @@ def gap_statistic(
 
 def _references(rows: np.ndarray, rng: np.random.Generator, centred: bool) -> Iterator[np.ndarray]:
     mean = rows.mean(axis=0, dtype=np.float64)
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         left, spreads, axes = scipy.linalg.svd(rows - mean, full_matrices=False)
     low, high = left.min(axis=0) * spreads, left.max(axis=0) * spreads
     for _ in range(reference_count(len(rows))):
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             drawn = (low + (high - low) * rng.random(left.shape)) @ axes
         yield (drawn if centred else drawn + mean).astype(rows.dtype)
 
@@ -75,7 +75,7 @@ def embed(distances: np.ndarray) -> np.ndarray:
     products -= products.mean(axis=0)
     products -= products.mean(axis=1, keepdims=True)
     last = len(products) - 1
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         values, vectors = scipy.linalg.eigh(
             products, subset_by_index=(max(0, last + 1 - MOST_AXES), last)
         )

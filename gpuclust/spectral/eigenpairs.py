@@ -1,14 +1,13 @@
 """The smallest eigenpairs of an affinity's Laplacian."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
-from threadpoolctl import ThreadpoolController
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import Array
 from gpuclust.progress import silent
 from gpuclust.rows.inputs import require_memory
@@ -33,19 +32,12 @@ WARM_UP = 3  # multigrid steps that bring random vectors near enough to judge th
 POLYNOMIAL_FROM = {False: 0.02, True: 0.2}
 LIGHT = 1e-8  # of the mean mass; see `_settle_light_rows`
 
-_controller = functools.cache(ThreadpoolController)
-
 
 class Eigenpairs(NamedTuple):
     values: np.ndarray  #: rising
     vectors: Array  #: (n_rows, len(values)), on the back end
     residuals: np.ndarray  #: ``|L v - λ v|`` for the unit vectors of the symmetric form
     determined: bool = True  #: False if more eigenvalues than these are zero to rounding
-
-
-def one_blas_thread() -> Any:
-    """A context in which LAPACK's results do not depend on the number of threads."""
-    return _controller().limit(limits=1, user_api="blas")
 
 
 def solver_cost(n: int, n_entries: int, count: int, is_sparse: bool) -> tuple[float, int]:

@@ -8,11 +8,11 @@ from scipy import linalg
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.blocks import padded_width
+from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT64, Array, Points
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.fit import Settings, fit_kmeans
 from gpuclust.rows.memory import ArrayRows
-from gpuclust.spectral.eigenpairs import one_blas_thread
 
 MOST_TURNS = 100
 
