@@ -154,8 +154,8 @@ def jobs(device: str) -> list[Job]:
 
     def workers(name: str, target: float, peer: Any) -> Job:
         contestants = {OURS: partial(on_workers, k=256, n_workers=2), name: partial(peer, k=256)}
-        title = f"two workers against {name}: noise 500,000 x 32, k=256"
-        return Job(title, partial(data.noise, 500_000, 32), contestants, inertia, target)
+        title = f"two workers against {name}: noise 1M x 32, k=256"
+        return Job(title, partial(data.noise, 1_000_000, 32), contestants, inertia, target)
 
     found = [
         *streamed(32, 100),
