@@ -1,5 +1,6 @@
 """Bisecting k-means' split: 2-means on one cluster's rows."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from gpuclust.backends.records import Array, Metric, Points
 from gpuclust.hierarchy.topdown import Part
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.fit import Settings, fit_kmeans
+from gpuclust.kmeans.sample import total_weight
 from gpuclust.metrics.dispersion import cluster_means
 from gpuclust.rows.inputs import as_matrix, prepare
 from gpuclust.rows.memory import ArrayRows
@@ -32,7 +34,9 @@ class Bisector:
     def split(self, part: Part) -> tuple[Part, Part] | None:
         if part.height == 0:
             return None
-        members, settings = self._members(part.rows), self.settings
+        members = self._members(part.rows)
+        weight = float(members.reduce(total_weight, operator.add))
+        settings = self.settings._replace(variance=part.height / weight / members.n_features)
         if callable(settings.init):
             settings = settings._replace(init=self._given_start(settings.init, members))
         fit = fit_kmeans(members, settings, self.rng)

@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     tol: float = 1e-4  #: relative to the features' mean variance
     unit: bool = False  #: keep the centres at unit length
     history: bool = False
+    variance: float | None = None  #: the features' mean variance, if the caller knows it
 
 
 class Fit(NamedTuple):
@@ -70,7 +71,7 @@ def _starts(
         return
     k = settings.n_clusters
     sample = draw_sample(rows, k, rng)
-    sampled = as_rows(sample)
+    sampled = rows if len(sample.data) == rows.n_rows and isinstance(rows, ArrayRows) else as_rows(sample)
     stopping = _stopping(sampled, settings)
     for _ in range(1 if settings.n_init == "auto" else settings.n_init):
         if settings.init == "random":
@@ -125,7 +126,8 @@ def _run(
 
 
 def _stopping(rows: Rows, settings: Settings) -> lloyd.Stopping:
-    return lloyd.Stopping(settings.max_iter, settings.tol and settings.tol * mean_variance(rows))
+    shift = settings.tol and settings.tol * (settings.variance or mean_variance(rows))
+    return lloyd.Stopping(settings.max_iter, shift)
 
 
 def mean_variance(rows: Rows) -> float:
