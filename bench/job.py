@@ -20,3 +20,5 @@ class Job(NamedTuple):
     agrees: Callable[[float, float], bool] = lambda ours, peer: abs(ours - peer) <= 1e-3 * abs(peer)
     memory_target: float | None = None  #: our process's peak, in GB
     seconds_target: float | None = None
+    #: The peak in GB, from a result, where the work is done in another process than the caller's.
+    peak_gb: Callable[[Any], float] | None = None

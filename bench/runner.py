@@ -65,7 +65,8 @@ def _serve(pipe: Connection, part: str, device: str, index: int, name: str) -> N
             if device != "cpu":
                 _wait_for_gpu()
             pipe.send(time.perf_counter() - start)
-        pipe.send((_peak_gb(), float(job.quality(data, result))))
+        peak = job.peak_gb(result) if job.peak_gb else _peak_gb()
+        pipe.send((peak, float(job.quality(data, result))))
     except Exception as error:
         pipe.send(f"{type(error).__name__}: {error}"[:200])
 

@@ -4,15 +4,16 @@ import contextlib
 import functools
 import importlib
 import io
+import math
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import platformdirs
 
 from bench import data
 from bench.job import OURS, Job
@@ -41,35 +42,51 @@ def _write_table(path: str, n_groups: int) -> None:
 
 def table(n_groups: int) -> Path:
     """Written by another process, so that it adds nothing to a contestant's peak memory."""
-    folder = platformdirs.user_cache_path("gpuclust-bench", ensure_exists=True)
-    path = folder / f"table-{n_groups}.csv"
+    path = data.cache_folder() / f"table-{n_groups}.csv"
     if not path.exists():
         code = f"from {__name__} import _write_table; _write_table({str(path)!r}, {n_groups})"
         subprocess.run([sys.executable, "-c", code], check=True)
     return path
 
 
-def _with_output(run: Callable[[Path], Any]) -> Callable[[], Any]:
-    def call() -> bytes:
+class Written(NamedTuple):
+    labels: bytes
+    peak_gb: float | None  #: of the command, if one ran
+
+
+def _with_output(run: Callable[[Path], float | None]) -> Callable[[], Written]:
+    def call() -> Written:
         with tempfile.TemporaryDirectory() as folder:
-            run(Path(folder, "labels.csv"))
-            return Path(folder, "labels.csv").read_bytes()
+            peak_gb = run(Path(folder, "labels.csv"))
+            return Written(Path(folder, "labels.csv").read_bytes(), peak_gb)
 
     return call
 
 
+def _run_python(*arguments: Any) -> float:
+    """The peak memory of the process in GB, or NaN on Windows, which does not keep it."""
+    command = [sys.executable, *map(str, arguments)]
+    if sys.platform == "win32":
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return math.nan
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
 def ours(source: Path, k: int, whole: bool, device: str, report: bool = False) -> Callable[[], Any]:
-    def run(out: Path) -> None:
+    def run(out: Path) -> float | None:
         arguments = ["cluster", str(source), "-k", str(k), "--out", str(out), "--device", device]
         arguments += ["--report", str(out.with_suffix(".html"))] * report
         if whole:
-            command = [sys.executable, "-m", "gpuclust", *arguments]
-            subprocess.run(command, check=True, capture_output=True)
-            return
+            return _run_python("-m", "gpuclust", *arguments)
         from gpuclust.cli.main import app
 
         with contextlib.redirect_stdout(io.StringIO()):
             app(arguments, standalone_mode=False)
+        return None
 
     return _with_output(run)
 
@@ -79,21 +96,21 @@ def script(source: Path, k: int, whole: bool) -> Callable[[], Any]:
         importlib.import_module("pandas")
         importlib.import_module("sklearn.cluster")
 
-    def run(out: Path) -> None:
+    def run(out: Path) -> float | None:
         if whole:
             code = f"import sys; source, k, out = sys.argv[1:]{SCRIPT}"
-            subprocess.run([sys.executable, "-c", code, source, str(k), out], check=True)
-        else:
-            exec(SCRIPT, {"source": source, "k": k, "out": out})
+            return _run_python("-c", code, source, k, out)
+        exec(SCRIPT, {"source": source, "k": k, "out": out})
+        return None
 
     return _with_output(run)
 
 
-def inertia(source: Path, written: bytes) -> float:
+def inertia(source: Path, written: Written) -> float:
     import pandas as pd
 
     frame = pd.read_csv(source, index_col="id", engine="pyarrow")
-    labels = pd.read_csv(io.BytesIO(written), index_col="id")["cluster"]
+    labels = pd.read_csv(io.BytesIO(written.labels), index_col="id")["cluster"]
     return float(np.square(frame - frame.groupby(labels).transform("mean")).to_numpy().sum())
 
 
@@ -110,9 +127,9 @@ def jobs(device: str) -> list[Job]:
             inertia,
             2.0,
             agrees=lambda ours, peer: ours <= 1.001 * peer,
+            peak_gb=(lambda written: written.peak_gb) if whole else None,
         )
         for k in (8, 50)
-        # Peak memory is that of the contestant's own process, so only the first kind shows it.
         for whole in (False, True)
     ]
     with_report = {OURS: functools.partial(ours, k=8, whole=False, device=device, report=True)}

@@ -2,20 +2,26 @@
 
 import contextlib
 import re
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
+import gpuclust
 from gpuclust.cli.outputs import check_paths, labels_stream, write_report
 from gpuclust.cli.summary import print_summary, summarise
 from gpuclust.cli.terminal import open_console, print_json, print_notes
 from gpuclust.rows.files import find_files
 from gpuclust.storage.files import save
-from gpuclust.tables import streamed
+from gpuclust.tables import route, streamed
 from gpuclust.tables.fit import cluster_table, split_options
 from gpuclust.tables.preparation import Prepared
 from gpuclust.tables.write import check_size, format_of, write_batches, write_frame
 
 ADDED_COLUMNS = 4  # an id, the cluster, a confidence and a distance
+#: A file of this size takes long enough to read that other work can hide behind it.
+SLOW_BYTES = 2**24
 
 
 def run(
@@ -42,8 +48,8 @@ def run(
     outputs = {"--out": out, "--model": model, "--report": report}
     choices.check()
     recipe.check()
-    obstacles = streamed.obstacles(reading, choices, recipe, keep_columns, distance)
-    stream = streamed.must_stream(file, recipe.memory_limit, scheduler, obstacles)
+    obstacles = route.obstacles(reading, choices, recipe, keep_columns, distance)
+    stream = route.must_stream(file, recipe.memory_limit, scheduler, obstacles)
     check_paths(
         outputs | {"--checkpoint": recipe.checkpoint}, find_files(file) if stream else [file]
     )
@@ -61,8 +67,10 @@ def run(
             result, sizes = found.sample, found.sizes
         else:
             status = stack.enter_context(open_console(stderr=True).status("Reading"))
+            loading = _load_kernels_meanwhile(file, stack)
 
             def before_fit(prepared: Prepared) -> None:
+                wait(loading)
                 status.stop()
                 check_rows(len(prepared.table), len(prepared.table.names) * keep_columns)
 
@@ -91,3 +99,11 @@ def run(
     if notes := notes + [f"Wrote {', '.join(written.values())}."] * bool(written):
         console.print()
         print_notes(console, notes)
+
+
+def _load_kernels_meanwhile(file: str, stack: contextlib.ExitStack) -> list[Future[Any]]:
+    """Numba takes half a second to start, and Arrow reads without holding the interpreter."""
+    if pa.cpu_count() < 2 or not Path(file).is_file() or Path(file).stat().st_size < SLOW_BYTES:
+        return []
+    pool = stack.enter_context(ThreadPoolExecutor(1))
+    return [pool.submit(gpuclust.pairwise_distances, [[0.0]], device="cpu")]

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import importlib
 import os
 import sys
 import warnings
@@ -15,7 +16,7 @@ import gpuclust
 from gpuclust.cli import options as o
 
 #: Imports make half a million lasting objects. Searching those for cycles, over and over and once
-#: more at exit, would take a fifth of a short run.
+#: more at exit, would take a fifth of a short run. So they are frozen, and searches are rare.
 COLLECT_AFTER = 100_000
 
 app = typer.Typer(
@@ -25,6 +26,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _load(command: str) -> Any:
+    module = importlib.import_module(f"gpuclust.cli.{command}")
+    if gc.get_threshold()[0] == 0:  # as `main` left it
+        gc.freeze()
+        gc.set_threshold(COLLECT_AFTER)
+    return module
 
 
 def _show_version(wanted: bool) -> None:
@@ -81,10 +90,7 @@ def cluster(
     scheduler: o.Scheduler = None,
 ) -> None:
     """Cluster the rows of a table, and describe the clusters."""
-    arguments = dict(locals())
-    from gpuclust.cli.cluster import run
-
-    run(**arguments)
+    _load("cluster").run(**locals())
 
 
 @app.command()
@@ -109,10 +115,7 @@ def predict(
     scheduler: o.Scheduler = None,
 ) -> None:
     """Label new rows with a saved model. Prints CSV unless --out names a file."""
-    arguments = dict(locals())
-    from gpuclust.cli.predict import run
-
-    run(**arguments)
+    _load("predict").run(**locals())
 
 
 @app.command()
@@ -145,10 +148,7 @@ def score(
     device: o.Device = "auto",
 ) -> None:
     """Judge a labelling by the features of a table, or compare two labellings."""
-    arguments = dict(locals())
-    from gpuclust.cli.score import run
-
-    run(**arguments)
+    _load("score").run(**locals())
 
 
 @app.command()
@@ -161,9 +161,7 @@ def demo(
     device: o.Device = "auto",
 ) -> None:
     """Cluster a photograph's pixels and a few million points, and write a report."""
-    from gpuclust.cli.demo import run
-
-    run(report, rows, device)
+    _load("demo").run(report, rows, device)
 
 
 @app.command()
@@ -173,15 +171,13 @@ def info(
     ] = False,
 ) -> None:
     """Show the versions and the devices that gpuclust can use."""
-    from gpuclust.cli.info import info as show
-
-    raise typer.Exit(0 if show(check) else 1)
+    raise typer.Exit(0 if _load("info").info(check) else 1)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0, with 1 for an error, 2 for a wrong command line, or 130 for Ctrl-C."""
     if arguments is None:  # the process is ours
-        gc.set_threshold(COLLECT_AFTER)
+        gc.set_threshold(0)
         atexit.register(gc.freeze)
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):  # a terminal that lacks a letter shows its code
@@ -199,8 +195,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename and error.strerror:
-        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, ValueError | OSError | MemoryError | RuntimeError | ImportError):
         return str(error) or type(error).__name__
     return f"{type(error).__name__}: {error} (GPUCLUST_TRACEBACK=1 shows where)"

@@ -12,7 +12,7 @@ from gpuclust.cli.outputs import check_paths, labels_stream
 from gpuclust.cli.terminal import open_console, print_json, print_notes
 from gpuclust.rows.files import find_files
 from gpuclust.storage.files import load
-from gpuclust.tables import TableModel, streamed
+from gpuclust.tables import TableModel, route, streamed
 from gpuclust.tables.wording import counted, listed
 from gpuclust.tables.write import check_size, format_of, write_batches, write_frame
 
@@ -33,7 +33,7 @@ def run(
     if not isinstance(loaded, TableModel):
         loaded = TableModel.around(loaded)
     options["where"] = [condition for condition in where if condition] if where else None
-    stream = streamed.must_stream(file, memory_limit, scheduler, [])
+    stream = route.must_stream(file, memory_limit, scheduler, [])
     check_paths({"--out": out}, [model, *(find_files(file) if stream else [file])])
     sizes = np.zeros(len(loaded.numbering), int)
     notes: list[str] = []

@@ -72,7 +72,8 @@ def print_summary(console: Console, summary: dict[str, Any]) -> None:
     if summary["features"]:
         shape += f" x {counted(len(summary['features']), 'feature')}"
     console.print(printable(f"{summary['source']}: {shape}"), style="bold", soft_wrap=True)
-    print_notes(console, summary["notes"])
+    used = [f"Features: {listed(summary['features'])}."] * bool(summary["features"])
+    print_notes(console, used + summary["notes"])
     facts = [f"on {summary['device']} in {summary['seconds']:.2f} s"]
     if summary["inertia"] is not None:
         facts.append(f"inertia {figure(summary['inertia'], 5)}")

@@ -6,7 +6,7 @@ import json
 import os
 import zipfile
 import zlib
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -40,11 +40,6 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ...     load(f"{folder}/two.gpuclust").predict([[1], [11]])
     array([0, 1], dtype=int32)
     """
-    with replacing(path) as stream:
-        write_model(model, stream)
-
-
-def write_model(model: Any, stream: IO[bytes]) -> None:
     model = model.model if hasattr(type(model), "model") else model
     if not _is_model(model):
         raise TypeError(f"only gpuclust's own models can be saved, not a {type(model).__name__}")
@@ -54,7 +49,7 @@ def write_model(model: Any, stream: IO[bytes]) -> None:
     content = {"format": FORMAT, "version": VERSION, "written_by": gpuclust.__version__}
     content["model"] = encoder.encode(model, type(model).__name__)
     # Entries carry no date, so equal models give equal files.
-    with zipfile.ZipFile(stream, "w") as archive:
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(content, allow_nan=False))
         for number, array in enumerate(encoder.arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as entry:

@@ -5,7 +5,6 @@ names its kind. Decoding runs no code from the file, and builds no class but our
 """
 
 import dataclasses
-import enum
 import importlib
 import math
 import os
@@ -32,7 +31,7 @@ def is_ours(kind: Any) -> bool:
         isinstance(kind, type)
         and kind.__module__.startswith("gpuclust.")
         and (
-            issubclass(kind, Estimator | enum.Enum)
+            issubclass(kind, Estimator)
             or dataclasses.is_dataclass(kind)
             or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
         )
@@ -107,8 +106,6 @@ class Encoder:
         return len(self.arrays) - 1
 
     def _state(self, value: Any, where: str) -> Any:
-        if isinstance(value, enum.Enum):
-            return value.name
         if isinstance(value, tuple):
             state = value._asdict()  # type: ignore[attr-defined]
         elif isinstance(value, Estimator):
@@ -139,8 +136,7 @@ def decode(value: Any, array: Callable[[int], np.ndarray]) -> Any:
     ((kind, content),) = value.items()
     if kind == "object":
         name, state = content
-        if isinstance(state, dict):
-            state = {sys.intern(key): decode(item, array) for key, item in state.items()}
+        state = {sys.intern(key): decode(item, array) for key, item in state.items()}
         return _build(_named_class(name), state)
     content = decode(content, array)
     match kind:
@@ -175,8 +171,6 @@ def decode(value: Any, array: Callable[[int], np.ndarray]) -> Any:
 
 
 def _build(kind: Any, state: Any) -> Any:
-    if issubclass(kind, enum.Enum):
-        return kind[state]
     if not issubclass(kind, Estimator):
         return kind(**state)
     model = kind()  # so that parameters added since the file was written have their defaults

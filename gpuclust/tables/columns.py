@@ -15,16 +15,22 @@ NUMBER, TEXT, DATE, CODE, EMPTY = "number", "text", "date", "id-like numbers", "
 
 _ID_NAME = re.compile(
     r"(.* )?(id|uuid|key|code|no|nr|number|zip|zipcode|postcode|phone|sku|isbn|ean)|id .*"
+    r"|postal|plz|cep|fips|tel|telephone|telefon|mobile|fax|ssn|iban|account|invoice|upc|barcode"
     r"|index|idx|row|#|unnamed:? 0|column 1"
 )
 #: Whole numbers under these names are labels or coded dates, not measurements.
-_CODE_NAME = re.compile(r"cluster|label|class|target|(.* )?(date|timestamp)")
+_CODE_NAME = re.compile(r"cluster|label|class|target|(.* )?(date|datum|timestamp)|ts")
+#: Under these names, ``2024``, ``202401`` and ``20240131`` are dates.
+_PERIOD_NAME = re.compile(r"year|jahr|month|monat|quarter|period|day|time")
+_CODED_DATE = re.compile(r"(19|20)\d\d((0\d|1[012])([0-3]\d)?)?")
 #: Under these names, numbers in this range are a spreadsheet's dates, from 1954 to 2064.
 _EVENT_NAME = re.compile(r".* (at|on)|day|dob|born|since|joined|created|updated")
 SERIAL_DATES = 20_000, 60_000
 #: Fewer rows than this count up by chance too often to call them ids.
 LEAST_COUNTED_ROWS = 8
 LEAST_SHUFFLED_ROWS = 30
+#: Whole numbers that all have the same number of digits, and this many, are serials or clocks.
+SERIAL_DIGITS = 10
 
 
 def _words(name: str) -> str:
@@ -71,10 +77,16 @@ def _is_code(table: Table, name: str) -> bool:
     """Whether whole numbers only tell rows or groups apart, by their name or by counting up."""
     if has_id_name(name) or _CODE_NAME.fullmatch(_words(name)):
         return True
+    sample = [cell.removesuffix(".0") for cell in table.sample(name)]
+    if _PERIOD_NAME.fullmatch(_words(name)) and all(map(_CODED_DATE.fullmatch, sample)):
+        return True
     if _EVENT_NAME.fullmatch(_words(name)):
         days = pd.Series(table.parse(name).values).dropna()
         if days.between(*SERIAL_DATES).all():
             return True
+    lengths = {len(cell) if cell.isdigit() else 0 for cell in sample}
+    if len(sample) >= LEAST_COUNTED_ROWS and len(lengths) == 1 and min(lengths) >= SERIAL_DIGITS:
+        return True
     column = table.frame[name]
     if len(table) < LEAST_COUNTED_ROWS or not column.iloc[:SAMPLE_CELLS].is_unique:
         return False

@@ -1,14 +1,14 @@
 """`cluster`: read, prepare, fit and number."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpuclust.tables.methods import SOFT, Method
-from gpuclust.tables.model import Roster, number_by_size
+from gpuclust.tables.labelled import Roster
+from gpuclust.tables.methods import BY_NEAREST_ROW, SOFT, Method
+from gpuclust.tables.model import centres_of, number_by_size
 from gpuclust.tables.preparation import Choices, Prepared, learn
 from gpuclust.tables.read import open_table
 from gpuclust.tables.result import Clustering
@@ -101,42 +101,51 @@ def cluster_table(
         _check_angles(prepared, method.distance)
     del table, prepared  # the text of a large file need not outlive this
 
-    start = time.perf_counter()
-    k, sweep, parameters = method.k, None, method.parameters(X, notes)
-    if isinstance(k, str):
-        sweep = method.choose_k(X, parameters, notes)
-        k = sweep.best_k
-    if k is not None and k > len(X):
-        raise ValueError(f"-k {k} is more than the {counted(len(X), 'row')} to cluster")
-    estimator = method.estimator(None if k is None else int(k), parameters)
-    found = estimator.fit_predict(X)
-    confidence = estimator.confidence(X) if method.name in SOFT else None
-    seconds = time.perf_counter() - start
-
-    sizes = np.bincount(found, minlength=int(k or 0))
-    first_rows = np.full(len(sizes), len(found))
+    method.check_rows(len(X))
+    estimator, found, sweep, seconds = method.fit(X, X, notes)
+    centres = centres_of(estimator)
+    n_labels = found.max() + 1 if centres is None else len(centres)
+    if method.name in BY_NEAREST_ROW:
+        found = _equal_rows_together(X, found, notes)
+    first_rows = np.full(n_labels, len(found))
     np.minimum.at(first_rows, found, np.arange(len(found)))
-    numbering = number_by_size(sizes, first_rows)
+    numbering = number_by_size(np.bincount(found, minlength=n_labels), first_rows)
     return Clustering(
-        numbering[found],
-        X,
-        values,
-        roster.ids if roster.kept.all() else roster.ids[roster.kept],
-        estimator,
-        numbering,
-        method.name,
-        method.distance,
-        plan.scale,
-        notes,
-        source,
-        seconds,
-        confidence,
-        sweep,
-        method.p,
-        plan,
-        roster,
-        distance,
+        labels=numbering[found],
+        features=X,
+        values=values,
+        ids=roster.ids if roster.kept.all() else roster.ids[roster.kept],
+        estimator=estimator,
+        numbering=numbering,
+        method=method.name,
+        metric=method.distance,
+        scale=plan.scale,
+        notes=notes,
+        source=source,
+        seconds=seconds,
+        confidence=estimator.confidence(X) if method.name in SOFT else None,
+        sweep=sweep,
+        p=method.p,
+        preparation=plan,
+        roster=roster,
+        with_distance=distance,
     )
+
+
+def _equal_rows_together(X: np.ndarray, labels: np.ndarray, notes: list[str]) -> np.ndarray:
+    """A tree or a graph may part equal rows, but no model could: each joins the first of them."""
+    hashes = np.zeros(len(X), np.uint64)
+    for column in X.T:  # adding 0 turns -0 into 0
+        hashes = pd.util.hash_array(hashes) ^ pd.util.hash_array(column + 0.0)
+    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+    twins = firsts[kinds]
+    moved = np.flatnonzero(labels != labels[twins])
+    moved = moved[(X[moved] == X[twins[moved]]).all(axis=1)]
+    if len(moved):
+        notes.append(f"Moved {counted(len(moved), 'row')} to the cluster of an identical row.")
+        labels = labels.copy()
+        labels[moved] = labels[twins[moved]]
+    return labels
 
 
 def _check_angles(prepared: Prepared, metric: str) -> None:

@@ -55,13 +55,26 @@ def find_layout(head: Sequence[Row], header_row: int | None, source: str) -> Lay
         if header_row is None and any(map(cells.is_number, rows[header])):
             notes.append(f"Took the numbers in row {header + 1} for column names.")
         names = rows[header]
-        if names[0] == "#" and all(len(rows[n]) < len(names) for n in rows if n >= start):
+        lengths = {len(row) for number, row in rows.items() if number >= start}
+        if names[0] == "#" and lengths <= {len(names) - 1}:
             names = names[1:]  # as NumPy's savetxt writes them
+        elif lengths == {len(names) + 1} and _has_row_names(rows, start):
+            names = ["", *names]  # as R's write.table writes them
         return Layout(distinct_names(names), start, True, notes)
     width = statistics.mode(len(row) for number, row in rows.items() if number >= start)
     if header_row is None:
         notes.append("Found no header, so the columns are called x1, x2 and so on.")
     return Layout(numbered_names(width), start, False, notes)
+
+
+def _has_row_names(rows: dict[int, list[str]], start: int) -> bool:
+    """Whether a cell more than the header has is a name, not a decimal comma or a blank."""
+    body = [row for number, row in rows.items() if number >= start]
+    names = {row[0] for row in body if not cells.is_number(row[0])}
+    counted_up = [row[0] for row in body] == [str(n + 1) for n in range(len(body))]
+    # Under an id and a number with a decimal comma, the last two cells are digits alone.
+    split = all(row[-1].isdigit() and row[-2].lstrip("-").isdigit() for row in body)
+    return (counted_up or len(names) == len(body)) and any(row[-1] for row in body) and not split
 
 
 def numbered_names(width: int) -> list[str]:
@@ -89,7 +102,9 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
     for number in wide[1:] if numeric and width <= 3 else ():
         after_gap = number <= PREAMBLE_ROWS and number - 1 not in rows
         if after_gap and len(figures(rows[number])[1]) == len(numeric) > 1:
-            return number, number + 1
+            above = [row for other, row in rows.items() if other < number]
+            if not any(any(row[2:]) or cells.is_number(row[0]) for row in above):
+                return number, number + 1
     captions: list[int] = []
     for number in wide if numeric else ():
         numbers, words = figures(rows[number])
@@ -104,6 +119,17 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
         return wide[0], wide[0] + 1
     if not captions:
         return None, next(n for n, row in rows.items() if n == wide[0] or figures(row)[0])
+
+    # Words below a name for every column are units or bad cells, and must not displace the names.
+    def names_all(row: Row) -> bool:
+        return len({*row} - {""}) >= len(columns)
+
+    captions = [n for n in captions if not rows[n][0].startswith("# ")] or captions
+    if full := [number for number in captions if names_all(rows[number])]:
+        # Of full rows, the first of the last block: a blank row ends a title or details.
+        gap = max((n for n in range(full[-1]) if n not in rows), default=-1)
+        first = next(number for number in full if number > gap)
+        captions = [number for number in captions if number <= first + 1]
 
     # Of two rows of words, the fuller holds the names; the other holds groups, or units.
     last = captions[-1]

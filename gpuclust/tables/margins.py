@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuclust.tables import cells
@@ -18,6 +19,8 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _SUBTOTAL = "^(sub-?total|sous-total|zwischensumme)"
+#: What a spreadsheet calls the total of a group, such as ``North Total``.
+_GROUP_TOTAL = rf"(^|\s)({_SUMS}|ergebnis)($|[\s:])"
 #: A note has a colon, opens with a sign, or is a sentence.
 _NOTE = re.compile(r"^[*#(©`]|: |:$|(\S+ ){5}")
 #: Rounded parts miss their total by about this share.
@@ -48,14 +51,50 @@ def without_totals(table: Table) -> Table:
 
 def _without_subtotals(table: Table) -> Table:
     for name in table.names[:2]:
-        if not table.mostly_numbers(name):
-            found = pc.match_substring_regex(table.text(name), _SUBTOTAL, ignore_case=True)
-            rows = found.fill_null(False).to_numpy(zero_copy_only=False)
-            if 0 < rows.sum() < len(table) / 2:
-                first = table.row_name(int(rows.argmax()))
-                table.notes.append(f"Left out {counted(rows.sum(), 'subtotal')}, from {first}.")
-                return table.take(~rows)
+        if table.mostly_numbers(name):
+            continue
+        text = table.text(name)
+        rows, maybe = _matching(text, _SUBTOTAL), _matching(text, _GROUP_TOTAL)
+        if maybe.any() and _close_groups(table, text, maybe):
+            rows = rows | maybe
+        if 0 < rows.sum() < len(table) / 2:
+            first = table.row_name(int(rows.argmax()))
+            table.notes.append(f"Left out {counted(rows.sum(), 'subtotal')}, from {first}.")
+            return table.take(~rows)
     return table
+
+
+def _matching(text: pa.Array, pattern: str) -> np.ndarray:
+    found = pc.match_substring_regex(text, pattern, ignore_case=True)
+    return found.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _close_groups(table: Table, text: pa.Array, marked: np.ndarray) -> bool:
+    """Whether, in some column, each marked row adds up the rows since the one before it."""
+    ends = np.flatnonzero(marked)
+    starts = np.append(0, ends[:-1] + 1)
+    # A label that recurs is a category, such as the sex "Total", which --where may ask for.
+    if len(ends) < 2 or len(text.filter(marked).unique()) < len(ends):
+        return False
+    for values in _figures(table, table.names):
+        running = np.append(0, np.nancumsum(values))
+        sums = running[ends] - running[starts]
+        if sums.any() and np.allclose(values[ends], sums, TOTAL_TOLERANCE, 0):
+            return True
+    return False
+
+
+def note_remaining_totals(table: Table, ids: list[str]) -> None:
+    """Rows named like totals that could not be shown to be any are clustered, but not silently."""
+    for name in ids:
+        if not table.mostly_numbers(name):
+            rows = np.flatnonzero(_matching(table.text(name), rf"(^|\s)({_SUMS}):?$"))
+            if 0 < len(rows) < len(table) / 2:
+                label = table.text(name)[rows[0]].as_py()
+                table.notes.append(
+                    f"{counted(len(rows), 'row')} named like “{label}” may hold totals; "
+                    f"--where '{name}!={label}' leaves out those of that name."
+                )
 
 
 def _without_blank_rows(table: Table) -> Table:
@@ -100,40 +139,39 @@ def _is_total(table: Table, position: int) -> bool:
     """Whether a row sums up the others. A label lowers the evidence that its figures must give."""
     texts = as_text(table.frame.iloc[position].astype(object)).to_pylist()
     row = {name: cell for name, cell in zip(table.names, texts, strict=True) if cell}
-    label = None
-    for name, cell in row.items():
-        # A label that recurs is a category, such as the sex "Total".
-        if (found := _LABEL.fullmatch(cell)) and pc.sum(
-            pc.equal(table.text(name), cell)
-        ).as_py() == 1:
-            label = found
-    n_sums = n_figures = n_above = n_central = 0
-    for value, others in _figures(table, row, position):
+    # A label that recurs is a category, such as the sex "Total".
+    labels = [
+        found
+        for name, cell in row.items()
+        if (found := _LABEL.fullmatch(cell)) and pc.equal(table.text(name), cell).true_count == 1
+    ]
+    label = labels[-1] if labels else None
+    n_sums = n_figures = n_above = n_towering = n_central = 0
+    for values in _figures(table, [name for name in row if cells.is_number(row[name])]):
+        value, others = values[position], np.delete(values, position)
+        if not len(others := others[np.isfinite(others)]):
+            continue
         is_sum = math.isclose(value, others.sum(), rel_tol=TOTAL_TOLERANCE)
         if not (label or is_sum):
             return False
         n_sums += bool(is_sum and np.count_nonzero(others) > (1 if label else 2))
         n_figures, n_above = n_figures + 1, n_above + (value > others.max())
+        n_towering += value > max(others.sum(), 2 * others.max(), 0)
         n_central += abs(value - others.mean()) <= MEAN_TOLERANCE * others.std()
     if label is None:
         return n_sums >= 2
     if not label["sum"]:
         return 0 < n_figures == n_central
-    return n_sums > 0 or (not label["more"] and 0 < n_figures == n_above)
+    # Formulas that were never computed leave no figures, and filters a sum of more than is there.
+    return n_sums > 0 or (not label["more"] and (n_figures == n_above or n_towering > 0))
 
 
-def _figures(
-    table: Table, row: dict[str, str], position: int
-) -> Iterator[tuple[float, np.ndarray]]:
-    """Each number in the first or last row, with the other numbers of its column."""
+def _figures(table: Table, names: list[str]) -> Iterator[np.ndarray]:
+    """Those of these columns that hold numbers."""
     # Typed columns come first: they need no parsing, and one of them usually settles it.
-    for name in sorted(row, key=lambda name: not table.holds_numbers(name)):
-        if not cells.is_number(row[name]) or not table.mostly_numbers(name):
-            continue
-        try:
-            values = table.parse(name).values
-        except ValueError:  # ambiguous, which matters only if the column is used
-            continue
-        others = values[:-1] if position else values[1:]
-        if len(others := others[np.isfinite(others)]):
-            yield values[position], others
+    for name in sorted(names, key=lambda name: not table.holds_numbers(name)):
+        if table.mostly_numbers(name):
+            try:
+                yield table.parse(name).values
+            except ValueError:  # ambiguous, which matters only if the column is used
+                continue

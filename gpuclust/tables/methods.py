@@ -1,5 +1,6 @@
 """The methods by name, and the estimator that each set of options stands for."""
 
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 import gpuclust
 from gpuclust.estimator import check_integer, check_number, check_option
 from gpuclust.graphs.distances import METRIC_NAMES
+from gpuclust.tables.wording import counted
 
 LINKAGES = ("ward", "average", "complete", "single")
 ESTIMATORS = {
@@ -36,6 +38,13 @@ _APPLIES_TO = {
     "memory_limit": STREAMED,
     "checkpoint": STREAMED,
 }
+
+
+class Fitted(NamedTuple):
+    estimator: Any
+    labels: Any  #: in the estimator's own numbering
+    sweep: Any  #: what `choose_k` returned, or None
+    seconds: float
 
 
 class Method(NamedTuple):
@@ -77,6 +86,10 @@ class Method(NamedTuple):
         check_integer("--seed", self.seed, 0)
         if self.neighbors is not None:
             check_integer("--neighbors", self.neighbors)
+        if self.covariance is not None:
+            check_option("--covariance", self.covariance, ("full", "tied", "diag", "spherical"))
+        if self.fuzziness is not None and not self.fuzziness > 1:
+            raise ValueError(f"--fuzziness must be above 1, not {self.fuzziness}")
         self._check_metric()
 
     def _check_metric(self) -> None:
@@ -93,12 +106,25 @@ class Method(NamedTuple):
     def distance(self) -> str:
         return self.metric or "euclidean"
 
-    def parameters(self, X: np.ndarray | None, notes: list[str]) -> dict[str, Any]:
+    def fit(self, X: Any, sample: np.ndarray, notes: list[str]) -> Fitted:
+        """`sample` is `X` itself, or rows that stand for it where it is streamed."""
+        start = time.perf_counter()
+        k, sweep, parameters = self.k, None, self._parameters(sample, notes)
+        if isinstance(k, str):
+            sweep = self._choose_k(sample, parameters, notes)
+            k = sweep.best_k
+        estimator = self._estimator(None if k is None else int(k), parameters)
+        labels = estimator.fit_predict(X)
+        return Fitted(estimator, labels, sweep, time.perf_counter() - start)
+
+    def check_rows(self, n_rows: int) -> None:
+        if not isinstance(self.k, str | None) and self.k > n_rows:
+            raise ValueError(f"-k {self.k} is more than the {counted(n_rows, 'row')} to cluster")
+
+    def _parameters(self, X: np.ndarray, notes: list[str]) -> dict[str, Any]:
         """The estimator's parameters that are particular to this method and data."""
         given = {"p": self.p, "covariance_type": self.covariance, "m": self.fuzziness}
         found: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        if X is None:
-            return found
         neighbors = self.neighbors
         if self.name == "spectral":
             if neighbors is None and len(X) > MOST_GAUSSIAN_ROWS:
@@ -113,7 +139,7 @@ class Method(NamedTuple):
             )
         return found
 
-    def estimator(self, k: int | None, parameters: dict[str, Any]) -> Any:
+    def _estimator(self, k: int | None, parameters: dict[str, Any]) -> Any:
         kind = getattr(gpuclust, ESTIMATORS[self.name])
         shared = {
             "n_clusters": k,
@@ -129,7 +155,7 @@ class Method(NamedTuple):
         accepted = kind().get_params()
         return kind(**{name: shared[name] for name in shared if name in accepted}, **parameters)
 
-    def choose_k(self, X: np.ndarray, parameters: dict[str, Any], notes: list[str]) -> Any:
+    def _choose_k(self, X: np.ndarray, parameters: dict[str, Any], notes: list[str]) -> Any:
         """Sweep the number of clusters, and note the outcome."""
         if len(X) < 3:
             raise ValueError("-k auto needs at least three rows")

@@ -3,27 +3,21 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import gpuclust
 from gpuclust.estimator import Estimator, check_option
 from gpuclust.tables import reshape
-from gpuclust.tables.columns import has_id_name
 from gpuclust.tables.features import BLOCK_VALUES, Feature
+from gpuclust.tables.labelled import Labelled, Roster, labelled
 from gpuclust.tables.layout import numbered_names
 from gpuclust.tables.methods import ESTIMATORS, SOFT
-from gpuclust.tables.preparation import Choices, Preparation, Prepared, apply
+from gpuclust.tables.plan import Preparation
+from gpuclust.tables.preparation import Choices, apply
 from gpuclust.tables.read import open_table
-from gpuclust.tables.table import Reading, distinct_names
-
-
-class Labelled(NamedTuple):
-    table: pd.DataFrame  #: what ``--out`` writes
-    notes: list[str]
-    untyped: list[str]  #: original columns of a text file, whose numbers are still text
+from gpuclust.tables.table import Reading
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -59,13 +53,10 @@ class TableModel:
         plan = Preparation([Feature(str(name)) for name in names])
         plan.by_position = not hasattr(estimator, "feature_names_in_")
         methods = {name: method for method, name in ESTIMATORS.items()}
-        centres = getattr(estimator, "cluster_centers_", getattr(estimator, "means_", None))
-        numbering = np.arange(estimator.n_clusters_ if centres is None else len(centres))
-        method, metric = (
-            methods[type(estimator).__name__],
-            getattr(estimator, "metric", "euclidean"),
-        )
-        return cls(plan, estimator, numbering.astype(np.int32), method, metric, centres=centres)
+        method = methods[type(estimator).__name__]
+        metric, centres = getattr(estimator, "metric", "euclidean"), centres_of(estimator)
+        count = estimator.n_clusters_ if centres is None else len(centres)
+        return cls(plan, estimator, np.arange(count, dtype=np.int32), method, metric, None, centres)
 
     def predict(self, data: Any, **options: Any) -> np.ndarray:
         """Each row's cluster, or -1 if it is dropped for missing values. See `label`."""
@@ -95,7 +86,7 @@ class TableModel:
         if where is not None:
             plan.where = reshape.parse_conditions(where or None)
         if distance and self.centres is None:
-            raise ValueError("--distance needs centres, and a table of distances has none")
+            raise ValueError("--distance needs centres, and this model has none")
         spelled = Choices(id or plan.ids, None, None, list(map(str, plan.where)), plan.pivot)
         categories = [feature.column for feature in plan.features if feature.categories]
         stated = {name: value for name, value in reading.items() if value is not None}
@@ -139,6 +130,10 @@ class TableModel:
         return estimator
 
 
+def centres_of(estimator: Any) -> np.ndarray | None:
+    return getattr(estimator, "cluster_centers_", getattr(estimator, "means_", None))
+
+
 def number_by_size(sizes: np.ndarray, first_rows: np.ndarray) -> np.ndarray:
     """Each label's rank by falling size. Equal sizes go by first row, so seeds do not matter."""
     return np.argsort(np.lexsort((first_rows, -sizes))).astype(np.int32)
@@ -161,41 +156,3 @@ def centre_distances(
 def members_of(labels: np.ndarray) -> list[np.ndarray]:
     """The rows of each cluster, ascending."""
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
-
-
-class Roster(NamedTuple):
-    """Every row of a table, the dropped ones too."""
-
-    ids: pd.DataFrame
-    kept: np.ndarray
-    original: pd.DataFrame | None = None  #: the other columns, if they were asked for
-    untyped: bool = False
-
-    @classmethod
-    def of(cls, prepared: Prepared, keep_columns: bool) -> "Roster":
-        frame, ids = prepared.table.frame, prepared.ids
-        others = [name for name in frame if name not in ids or not frame[name].equals(ids[name])]
-        return cls(
-            ids, prepared.kept, frame[others] if keep_columns else None, prepared.table.untyped
-        )
-
-
-def labelled(
-    roster: Roster, labels: np.ndarray, extras: dict[str, np.ndarray], notes: list[str]
-) -> Labelled:
-    """Ids, then ``cluster`` and `extras`, which are empty in dropped rows, then the rest."""
-    clusters = np.zeros(len(roster.kept), np.int32)
-    clusters[roster.kept] = labels
-    added: dict[str, Any] = {"cluster": pd.arrays.IntegerArray(clusters, ~roster.kept)}
-    for name, values in extras.items():
-        added[name] = np.full(len(clusters), np.nan)
-        added[name][roster.kept] = values
-    pieces = [roster.ids, pd.DataFrame(added, copy=False), roster.original]
-    frame = pd.concat([x.reset_index(drop=True) for x in pieces if x is not None], axis=1)
-    # Where a name is taken twice, ours keeps it.
-    n_ids = roster.ids.shape[1]
-    names = distinct_names([*added, *roster.ids, *frame.columns[n_ids + len(added) :]])
-    ours, theirs = names[: len(added)], names[len(added) :]
-    frame.columns = [*theirs[:n_ids], *ours, *theirs[n_ids:]]
-    untyped = [name for name in theirs[n_ids:] if roster.untyped and not has_id_name(name)]
-    return Labelled(frame.set_axis(roster.ids.index), notes, untyped)

@@ -1,6 +1,5 @@
 """From a table to the matrix that is clustered: learned once, then applied to new rows alike."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,18 +9,13 @@ import pandas as pd
 from gpuclust.estimator import check_integer, check_option
 from gpuclust.rows.inputs import natural_dtype
 from gpuclust.tables import columns, distance_tables, reshape
-from gpuclust.tables.features import Feature, blocks, encode, learn_feature, moments, starts
-from gpuclust.tables.table import Reading, Table, as_list, plain_name
+from gpuclust.tables.features import Feature, blocks, encode, learn_feature
+from gpuclust.tables.margins import note_remaining_totals
+from gpuclust.tables.missing import MISSING_POLICIES, drop_columns, fill, find_gaps, rows_to_keep
+from gpuclust.tables.plan import Preparation
+from gpuclust.tables.scaling import SCALES, learn_scale, scaled
+from gpuclust.tables.table import Table, as_list, plain_name
 from gpuclust.tables.wording import counted, listed
-
-MISSING_POLICIES = ("error", "mean", "drop-rows", "drop-columns")
-SCALES = ("none", "standard", "minmax")
-#: A column drowns the others when its variance is this many times theirs together.
-DROWNING_RATIO = 50
-#: So do this many columns, if each does and they are the minority.
-MOST_DROWNING = 3
-#: Rows enough to compare the spreads of columns.
-SPREAD_ROWS = 20_000
 
 
 class Choices(NamedTuple):
@@ -50,35 +44,6 @@ class Choices(NamedTuple):
         return plain_name(name) in parts or columns.has_id_name(name)
 
 
-@dataclasses.dataclass(eq=False)
-class Preparation:
-    """Everything needed to treat new rows as the training rows were treated."""
-
-    features: list[Feature]
-    ids: list[str] = dataclasses.field(default_factory=list)
-    where: list[reshape.Condition] = dataclasses.field(default_factory=list)
-    pivot: list[str] = dataclasses.field(default_factory=list)
-    max_missing: int | None = None
-    missing: str = "error"
-    #: Dropped for their gaps, which still count towards `max_missing`.
-    dropped: list[Feature] = dataclasses.field(default_factory=list)
-    means: np.ndarray | None = None  #: what fills gaps
-    scale: str = "none"
-    shift: np.ndarray | None = None
-    divisor: np.ndarray | None = None
-    dtype: str = "float32"  #: the least precision of the matrix
-    decimal: str | None = None
-    #: The training file's name, and how it was read. A file of that name is read so again.
-    source: str = ""
-    reading: Reading = dataclasses.field(default_factory=Reading)
-    unnamed_width: int | None = None  #: of a training table that had no header
-    by_position: bool = False  #: the features have no names, so any columns of numbers will do
-
-    @property
-    def names(self) -> list[str]:
-        return [name for feature in self.features for name in feature.names]
-
-
 class Prepared(NamedTuple):
     table: Table  #: after `where` and `pivot`
     ids: pd.DataFrame  #: of every row of `table`
@@ -100,24 +65,25 @@ def learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparati
     if metric is None:
         distance_tables.refuse_undeclared(table, plan.ids)
     plan.ids, plan.features = choose_columns(table, choices, plan.ids)
+    note_remaining_totals(table, plan.ids)
     plan.max_missing, plan.missing = choices.max_missing, choices.missing
     plan.decimal = table.reading.decimal or table.evident_mark
 
     ids, values = _id_frame(table, plan.ids), encode(table, plan.features)
     plan.dtype = natural_dtype(values.dtype).name
-    gaps = _gaps(values, plan.features)
-    kept = _rows_to_keep(table, ids, gaps, plan)
+    gaps = find_gaps(values, plan.features)
+    kept = rows_to_keep(table, ids, gaps, plan)
     values, gaps = _rows(values, kept), _rows(gaps, kept)
     if not len(values):
         raise ValueError("every row has too many missing values; try --missing mean")
     if plan.missing in ("mean", "drop-columns") and gaps.any():
-        values, gaps = _drop_columns(table, values, gaps, plan)
+        values, gaps = drop_columns(table, values, gaps, plan)
     if plan.missing == "mean":
         present = (~np.isnan(values)).sum(axis=0)
         plan.means = np.sum([np.nansum(block, axis=0) for _, block in blocks(values)], 0) / present
-    values = _fill(table, values, gaps, kept, plan, learning=True)
-    _learn_scale(table, values, choices.scale, plan)
-    return plan, Prepared(table, ids, kept, values, _scaled(values, plan))
+    values = fill(table, values, gaps, kept, plan, learning=True)
+    learn_scale(table, values, choices.scale, plan)
+    return plan, Prepared(table, ids, kept, values, scaled(values, plan))
 
 
 def apply(plan: Preparation, table: Table) -> Prepared:
@@ -140,14 +106,14 @@ def apply(plan: Preparation, table: Table) -> Prepared:
     ids, values = _id_frame(table, id_names), encode(table, features)
     if natural_dtype(values.dtype) < plan.dtype:
         values = values.astype(plan.dtype)
-    gaps = _gaps(values, features)
+    gaps = find_gaps(values, features)
     dropped = [f._replace(column=name) for f in plan.dropped if (name := table.find(f.column))]
     other_gaps = None
     if dropped and plan.max_missing is not None:
-        other_gaps = _gaps(encode(table, dropped), dropped).sum(axis=1)
-    kept = _rows_to_keep(table, ids, gaps, plan, other_gaps)
-    values = _fill(table, _rows(values, kept), _rows(gaps, kept), kept, plan)
-    return Prepared(table, ids, kept, values, _scaled(values, plan))
+        other_gaps = find_gaps(encode(table, dropped), dropped).sum(axis=1)
+    kept = rows_to_keep(table, ids, gaps, plan, other_gaps)
+    values = fill(table, _rows(values, kept), _rows(gaps, kept), kept, plan)
+    return Prepared(table, ids, kept, values, scaled(values, plan))
 
 
 def _learn_distances(
@@ -223,123 +189,3 @@ def _id_frame(table: Table, names: list[str]) -> pd.DataFrame:
 
 def _rows(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return matrix if kept.all() else matrix[kept]
-
-
-def _gaps(values: np.ndarray, features: Sequence[Feature]) -> np.ndarray:
-    """Whether each row lacks each feature. A complete table's has no columns."""
-    if values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
-        return np.empty((len(values), 0), bool)
-    return np.isnan(values)[:, starts(features)]
-
-
-def _rows_to_keep(
-    table: Table, ids: pd.DataFrame, gaps: np.ndarray, plan: Preparation, other_gaps: Any = None
-) -> np.ndarray:
-    kept = np.ones(len(table), bool)
-    if plan.max_missing is None and plan.missing != "drop-rows":
-        return kept
-    counts = gaps.sum(axis=1)
-    reason = "missing values"
-    if plan.max_missing is not None:
-        kept = counts + (0 if other_gaps is None else other_gaps) <= plan.max_missing
-    if plan.missing == "drop-rows":
-        kept &= counts == 0
-    elif plan.max_missing:
-        reason = f"more than {counted(plan.max_missing, 'missing value')}"
-    if len(dropped := np.flatnonzero(~kept)):
-        names = listed(id_names(ids.iloc[dropped[:12]]), len(dropped))
-        table.notes.append(f"Dropped {counted(len(dropped), 'row')} with {reason}: {names}.")
-    return kept
-
-
-def id_names(ids: pd.DataFrame) -> list[str]:
-    return [", ".join("" if pd.isna(x) else str(x) for x in row) for row in ids.to_numpy(object)]
-
-
-def _drop_columns(
-    table: Table, values: np.ndarray, gaps: np.ndarray, plan: Preparation
-) -> tuple[np.ndarray, np.ndarray]:
-    """Drop the features with any gap, or, where gaps are filled, those that have no mean."""
-    drop = gaps.sum(axis=0) >= (len(gaps) if plan.missing == "mean" else 1)
-    if drop.all():
-        raise ValueError(
-            "every column has missing values; try --max-missing, or --missing mean or drop-rows"
-        )
-    if not drop.any():
-        return values, gaps
-    widths = [len(feature.names) for feature in plan.features]
-    plan.dropped = [f for f, out in zip(plan.features, drop, strict=True) if out]
-    plan.features = [f for f, out in zip(plan.features, drop, strict=True) if not out]
-    names = listed(feature.column for feature in plan.dropped)
-    table.notes.append(f"Dropped {counted(drop.sum(), 'column')} with missing values: {names}.")
-    return values[:, np.repeat(~drop, widths)], gaps[:, ~drop]
-
-
-def _fill(
-    table: Table,
-    values: np.ndarray,
-    gaps: np.ndarray,
-    kept: np.ndarray,
-    plan: Preparation,
-    learning: bool = False,
-) -> np.ndarray:
-    if not gaps.any():
-        return values
-    counts = gaps.sum(axis=0)
-    total = counted(counts.sum(), "missing value")
-    places = [f"{f.column} ({n:,})" for f, n in zip(plan.features, counts, strict=True) if n]
-    if plan.means is None or plan.missing != "mean":
-        row = gaps.any(axis=1).argmax()
-        first = plan.features[gaps[row].argmax()].column
-        advice = (
-            "mean, drop-rows or drop-columns, or --max-missing N to drop rows that lack more than N"
-            if learning
-            else "drop-rows to leave such rows without a cluster"
-        )
-        raise ValueError(
-            f"{table.source} has {total}, the first in "
-            f"{table.row_name(np.flatnonzero(kept)[row])}, column {first!r}. Choose --missing "
-            f"{advice}. By column: {listed(places, most=40)}"
-        )
-    table.notes.append(f"Filled {total} with the column's mean, in {listed(places)}.")
-    return np.where(np.isnan(values), plan.means.astype(values.dtype), values)
-
-
-def _learn_scale(table: Table, values: np.ndarray, scale: str | None, plan: Preparation) -> None:
-    plan.scale = scale or "none"
-    plan.shift, spread = np.zeros(values.shape[1]), np.ones(values.shape[1])
-    if scale is None:
-        check_drowning(values[:: max(1, len(values) // SPREAD_ROWS)], plan.names)
-    elif scale == "standard":
-        plan.shift, spread = moments(values)
-        table.notes.append("Scaled each column to mean 0 and standard deviation 1.")
-    elif scale == "minmax":
-        plan.shift = values.min(axis=0).astype(np.float64)
-        spread = values.max(axis=0) - plan.shift
-        table.notes.append("Scaled each column to run from 0 to 1.")
-    plan.divisor = np.where(spread > 0, spread, 1.0)
-
-
-def check_drowning(values: np.ndarray, names: Sequence[str]) -> None:
-    """Refuse data whose distances would ignore most of its columns."""
-    spread = moments(values)[1]
-    order = np.argsort(-spread, kind="stable")[: np.count_nonzero(spread)]
-    variance = np.square(spread[order])
-    for count in range(1, min(MOST_DROWNING, len(order) // 2) + 1):
-        if variance[count - 1] > DROWNING_RATIO * variance[count:].sum():
-            loud, runner_up = listed(repr(names[j]) for j in order[:count]), order[count]
-            raise ValueError(
-                f"{loud} would drown the other columns, with a standard deviation of "
-                f"{spread[order[count - 1]]:.4g} against {spread[runner_up]:.4g} for "
-                f"{names[runner_up]!r}. Choose --scale standard or --scale minmax to give each "
-                "column a say, or --scale none to keep the units"
-            )
-
-
-def _scaled(values: np.ndarray, plan: Preparation) -> np.ndarray:
-    if plan.scale == "none":
-        return values
-    scaled = np.empty(values.shape, natural_dtype(values.dtype))
-    for rows, block in blocks(values):
-        scaled[rows] = (block - plan.shift) / plan.divisor
-    return scaled

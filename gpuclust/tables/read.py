@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuclust.backends import cpu_backend
+from gpuclust.estimator import check_integer
 from gpuclust.rows.inputs import as_array
 from gpuclust.rows.parquet import READ_BUFFER, ParquetPart
 from gpuclust.tables.layout import numbered_names
@@ -36,6 +37,8 @@ def open_table(data: Any, reading: Reading, as_text: Callable[[str], bool]) -> T
     """`as_text` says which columns of a text file must keep their spelling."""
     if reading.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be '.' or ',', not {reading.decimal!r}")
+    if reading.header_row is not None:
+        check_integer("--header-row", reading.header_row, 0)
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike):
@@ -126,7 +129,7 @@ def _from_array(data: Any, source: str, reading: Reading) -> Table:
         raise ValueError(f"{source} has shape {array.shape}, but a table has rows and columns")
     array = array[:, None] if array.ndim == 1 else array
     frame = pd.DataFrame(array, columns=numbered_names(array.shape[1]), copy=False)
-    return Table(frame, source, [], reading, frame.index, named=False, numeric=True)
+    return Table(frame, source, [], reading, named=False, numeric=True)
 
 
 def _from_arrow(columns: pa.Table, source: str, reading: Reading) -> Table:
@@ -171,5 +174,4 @@ def _from_frame(frame: pd.DataFrame, source: str, reading: Reading) -> Table:
         frame = pd.concat([levels, frame.reset_index(drop=True)], axis=1).set_axis(index)
         names = [*levels, *names]
     frame = frame.set_axis(distinct_names(names), axis=1)
-    row_ids = pd.RangeIndex(len(frame)) if ids else index
-    return Table(frame, source, [], reading, row_ids, ids=ids)
+    return Table(frame, source, [], reading, None if ids else index, ids=ids)

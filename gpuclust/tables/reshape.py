@@ -120,5 +120,4 @@ def pivot(table: Table, names: Any) -> Table:
         f"Pivoted {value} to {counted(shape[0], 'row')} ({listed(keys)}) by "
         f"{counted(shape[1], 'column')} ({heading})."
     )
-    row_ids = pd.RangeIndex(len(frame))
-    return Table(frame, table.source, table.notes, table.reading, row_ids, numeric=True, ids=keys)
+    return Table(frame, table.source, table.notes, table.reading, numeric=True, ids=keys)

@@ -14,16 +14,11 @@ from scipy import sparse
 import gpuclust
 from gpuclust.storage.atomic import replacing
 from gpuclust.tables.features import blocks
+from gpuclust.tables.labelled import Labelled, Roster, labelled
 from gpuclust.tables.methods import BY_NEAREST_ROW
-from gpuclust.tables.model import (
-    Labelled,
-    Roster,
-    TableModel,
-    centre_distances,
-    labelled,
-    members_of,
-)
-from gpuclust.tables.preparation import Preparation, id_names
+from gpuclust.tables.model import TableModel, centre_distances, centres_of, members_of
+from gpuclust.tables.plan import Preparation
+from gpuclust.tables.table import id_names
 from gpuclust.tables.write import format_of, write_frame
 
 #: A silhouette is quadratic. This many distance terms take a few hundredths of a second.
@@ -179,10 +174,8 @@ class Clustering:
         """Centres among `features`: the estimator's, or else the means. None if precomputed."""
         if self.metric == "precomputed":
             return None
-        for name in "cluster_centers_", "means_":
-            if hasattr(self.estimator, name):
-                return getattr(self.estimator, name)[np.argsort(self.numbering)]
-        return self._means(self.features)
+        own = centres_of(self.estimator)
+        return self._means(self.features) if own is None else own[np.argsort(self.numbering)]
 
     @functools.cached_property
     def distances(self) -> np.ndarray:

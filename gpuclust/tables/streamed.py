@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,30 +11,23 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gpuclust.rows.budget import host_room
 from gpuclust.rows.cluster import on_cluster
-from gpuclust.rows.files import Files, column_kinds, find_files, is_large, open_files, with_ids
+from gpuclust.rows.files import Files, column_kinds, find_files, open_files, with_ids
 from gpuclust.tables.columns import NUMBER
 from gpuclust.tables.methods import SOFT, STREAMED, Method
-from gpuclust.tables.model import TableModel, number_by_size
-from gpuclust.tables.preparation import (
-    Choices,
-    Preparation,
-    check_drowning,
-    choose_columns,
-    match_columns,
-)
+from gpuclust.tables.model import TableModel, centres_of, number_by_size
+from gpuclust.tables.plan import Preparation
+from gpuclust.tables.preparation import Choices, choose_columns, match_columns
 from gpuclust.tables.read import read_pieces
 from gpuclust.tables.result import Clustering
-from gpuclust.tables.table import Reading, Table
+from gpuclust.tables.scaling import check_drowning
+from gpuclust.tables.table import Table
 from gpuclust.tables.wording import counted, listed
 from gpuclust.tables.write import as_arrow
 
 #: The sample that describes the clusters: at most this many rows and values, from this many files.
 SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_FILES = 20_000, 2**21, 16
 BATCH_BYTES = 2**22
-#: A table is loaded, prepared and fitted within about this many times its size.
-LEAST_COPIES = 4
 MOST_NOTES = 5
 
 
@@ -43,50 +35,6 @@ class StreamedClusters(NamedTuple):
     sample: Clustering  #: with a row of every cluster, numbered by `sizes`
     sizes: np.ndarray
     batches: Iterator[pa.Table]  #: every row's id and label
-
-
-def obstacles(
-    reading: Reading, choices: Choices, method: Method, keep_columns: bool, distance: bool
-) -> list[str]:
-    """The options given that need the whole table in memory."""
-    given = {
-        f"method {method.name}": method.name not in STREAMED,
-        "where": choices.where,
-        "pivot": choices.pivot,
-        "max-missing": choices.max_missing is not None,
-        f"missing {choices.missing}": choices.missing != "error",
-        f"scale {choices.scale}": choices.scale not in (None, "none"),
-        "keep-columns": keep_columns,
-        "distance": distance,
-    } | {name.replace("_", "-"): value is not None for name, value in reading._asdict().items()}
-    return [f"--{name}" for name, value in given.items() if value]
-
-
-def must_stream(source: str, memory_limit: Any, scheduler: str | None, against: list[str]) -> bool:
-    """Whether to stream `source`. Where it must be, the options `against` that are refused."""
-    if scheduler is None and not is_large(source, memory_limit):
-        return False
-    find_files(source)
-    if not against:
-        return True
-    why = "--scheduler leaves them on the workers"
-    if scheduler is None:
-        why = f"{source} is not one file, so they are streamed"
-        if Path(source).is_file():
-            why = f"{source} is too large for that"
-            with contextlib.suppress(ValueError):  # the table's reader may cope, or says why not
-                if LEAST_COPIES * open_files(source).nbytes > host_room(memory_limit):
-                    raise MemoryError(_refusal(against, why))
-            return False
-    raise ValueError(_refusal(against, why))
-
-
-def _refusal(against: list[str], why: str) -> str:
-    return (
-        f"{listed(against)} would need all rows in memory, but {why}. Streamed rows are clustered "
-        f"as they are stored, by --method {'|'.join(STREAMED)}; or fit a sample with --model, and "
-        "label the rest with gpuclust predict"
-    )
 
 
 def _first_piece(source: str) -> Table:
@@ -143,23 +91,18 @@ def cluster_files(
     plan = Preparation(features, ids, unnamed_width=None if head.named else len(head.names))
     files, notes = _open(source, head, plan), head.notes
     before_fit(files.n_rows)
+    method.check_rows(files.n_rows)
     with _placed(files, scheduler) as X:
         rows = _sample_rows(files)
         sample = _take(files, rows)
         if choices.scale is None and np.isfinite(sample).all():  # the fit names a bad value
             check_drowning(sample, plan.names)
-        start = time.perf_counter()
-        k, sweep, parameters = method.k, None, method.parameters(None, notes)
-        if isinstance(k, str):
-            sweep = method.choose_k(sample, parameters, notes)
-            k = sweep.best_k
-        assert k is not None
-        estimator = method.estimator(k, parameters)
-        found = estimator.fit_predict(X)
-        seconds = time.perf_counter() - start
+        estimator, found, sweep, seconds = method.fit(X, sample, notes)
         vars(estimator).pop("labels_", None)  # so that the saved model does not grow with the rows
 
-        sizes, first_rows, members = _census(files, found, k, rows)
+        centres = centres_of(estimator)
+        assert centres is not None
+        sizes, first_rows, members = _census(files, found, len(centres), rows)
         numbering = number_by_size(sizes, first_rows)
         extra = np.setdiff1d(members.index, rows)
         if len(extra):

@@ -38,7 +38,7 @@ class Table:
     source: str
     notes: list[str]
     reading: Reading
-    row_ids: Any  #: a number for each row, for want of an id column
+    row_ids: Any = None  #: a number for each row, for want of an id column; by default from 0
     named: bool = True  #: whether the column names are the user's
     numeric: bool = False  #: an array or a pivot: what its numbers mean is not guessed
     #: The decimal marks to expect where no cell settles it. With both, ``1.234`` is ambiguous.
@@ -48,6 +48,10 @@ class Table:
     lists: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     partial: bool = False  #: a piece of a larger table, so a filter may leave nothing of it
     untyped: bool = False  #: read as text, so that its numbers may still be text
+
+    def __post_init__(self) -> None:
+        if self.row_ids is None:
+            self.row_ids = pd.RangeIndex(len(self))
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -224,6 +228,10 @@ def as_list(items: Any) -> list[Any]:
     if items is None:
         return []
     return [items] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
+
+
+def id_names(ids: pd.DataFrame) -> list[str]:
+    return [", ".join("" if pd.isna(x) else str(x) for x in row) for row in ids.to_numpy(object)]
 
 
 def plain_name(name: str) -> str:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
-import pandas as pd
 from openpyxl.utils.escape import unescape
 
 from gpuclust.tables import cells
@@ -34,8 +33,7 @@ def read_workbook(path: Path, reading: Reading) -> Table:
             frame = text_frame((row[left:] for row in _rows(sheet, mark)), layout, path.name)
             if len(book.worksheets) > 1:
                 layout.notes.insert(0, f"Read the sheet “{sheet.title}”.")
-    row_ids = pd.RangeIndex(len(frame))
-    return Table(frame, path.name, layout.notes, reading, row_ids, layout.named)
+    return Table(frame, path.name, layout.notes, reading, named=layout.named)
 
 
 def _choose_sheet(sheets: list[Any], wanted: str | None, source: str) -> Any:

@@ -1,6 +1,8 @@
+import gzip
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -137,7 +139,7 @@ def test_an_error_is_one_message(run, line, message):
 
 def test_too_many_rows_for_a_sheet_are_refused_before_the_fit(run, monkeypatch):
     monkeypatch.setattr(write, "SHEET_ROWS", 10)
-    monkeypatch.setattr(methods.Method, "estimator", None)
+    monkeypatch.setattr(methods.Method, "fit", None)
     assert "write CSV or Parquet" in run(f"{SHOPS} --out a.xlsx").err
 
 
@@ -201,3 +203,62 @@ def test_help_names_every_method_and_imports_nothing_heavy():
     assert "--max-missing" in done.stdout
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert not imported & {"numpy", "pandas", "numba", "sklearn", "pyarrow"}
+
+
+@pytest.mark.parametrize("method", ["kmeans", "bisecting", "ward", "divisive"])
+def test_with_too_few_distinct_rows_predict_still_gives_the_labels_back(run, method):
+    Path("two.csv").write_text("a,b\n" + "0.0,2\n3,5\n-0.0,2\n" * 4)
+    line = f"cluster two.csv -k 3 --method {method} --model m --out o.csv --distance --json"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert run(line).json["sizes"] == [8, 4]
+    assert run("predict m two.csv --distance").out == Path("o.csv").read_text()
+
+
+def test_the_summary_names_the_features(run):
+    assert "Features: sales, margin, visits." in run("cluster shops.csv -k 3 --scale none").out
+
+
+def test_compressed_standard_input_is_refused_by_name(run):
+    status, _, err = run("cluster - -k 3", gzip.compress(Path("shops.csv").read_bytes()))
+    assert (status, "gzip; unpack it" in err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--encoding hex",
+        "--header-row -1",
+        "--covariance x --method gmm",
+        "--fuzziness 1 --method fuzzy",
+    ],
+)
+def test_a_bad_value_is_blamed_on_its_option(run, option):
+    assert run(f"cluster shops.csv -k 3 {option}").err.startswith(f"Error: {option.split()[0]}")
+
+
+def test_loading_kernels_meanwhile_changes_nothing(run, monkeypatch):
+    line = "cluster shops.csv -k 3 --scale none --out -"
+    expected = run(line).out
+    monkeypatch.setattr("gpuclust.cli.cluster.SLOW_BYTES", 0)
+    monkeypatch.setattr("pyarrow.cpu_count", lambda: 2)
+    assert run(line).out == expected
+
+
+@pytest.mark.parametrize("method", ["kmeans", "gmm", "fuzzy"])
+def test_an_interrupted_run_resumes_from_its_checkpoint(run, monkeypatch, method):
+    line = f"cluster shops.csv -k 3 --scale standard --method {method} --distance"
+    assert run(f"{line} --out whole.csv").status == 0
+    line += " --checkpoint state --out resumed.csv"
+
+    def interrupt(*arguments, **state):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("gpuclust.rows.checkpoint.Checkpoint.remove", interrupt)
+        assert run(line).status == 130
+    assert not Path("resumed.csv").exists()
+    assert "other data or parameters" in run(f"{line} --seed 1").err
+    assert run(line).status == 0
+    assert Path("resumed.csv").read_bytes() == Path("whole.csv").read_bytes()
+    assert not Path("state").exists()

@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuclust.tables import delimited
+from gpuclust.tables import delimited, regular
 from tests.tables.samples import FEATURES, prepared, saved, shops
 
 # Python's parser reads the first, and Arrow's the second.
@@ -68,6 +68,14 @@ FORMS = {
     "averages": lambda f: csv(f) + "Average," + ",".join(f"{x:.1f}" for x in f[FEATURES].mean()),
     "totals first": lambda f: with_line(csv(f), 1, totals(f, "All shops")),
     "subtotals": lambda f: with_line(csv(f), 5, totals(f[:4], "Subtotal")) + totals(f, "Total"),
+    "group totals": lambda f: (
+        with_line(csv(f), 5, totals(f[:4], "North Total"))
+        + f"{totals(f[4:], 'South Total')}\n{totals(f, 'Grand Total')}"
+    ),
+    "totals never computed": lambda f: csv(f) + "Total,,,",
+    "totals of more rows": lambda f: csv(f) + "TOTAL,9e9,30,900",
+    "no name for the ids, as in R": lambda f: csv(f, sep="\t").removeprefix("shop\t"),
+    "comments": lambda f: "# a, b, c, d\n" + csv(f),
     "footnotes": lambda f: csv(f) + totals(f, "Sum") + "\n\nPreliminary\nSource: our books\n",
     "currency": lambda f: csv(spelled(f, sales="${:,.2f}".format, visits="{:,}".format)),
     "per cent": lambda f: csv(spelled(f, margin="{} %".format)),
@@ -93,8 +101,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, form, n_rows)
 
 @pytest.mark.parametrize("form", ["clean", "blank rows", "old Mac line ends", "UTF-16"])
 def test_chunks_join_up(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 4096)
-    monkeypatch.setattr(delimited, "BLOCK_ROWS", 4)
+    monkeypatch.setattr(regular, "CHUNK_CHARACTERS", 4096)
+    monkeypatch.setattr(regular, "BLOCK_ROWS", 4)
     monkeypatch.setattr(delimited, "text_frame", None)  # Arrow has to do it
     frame = shops(600)
     ids, features, _ = prepared(saved(tmp_path, FORMS[form](frame)))
@@ -232,6 +240,52 @@ def test_an_ambiguous_mark_is_not_guessed(tmp_path):
         prepared(path)
     assert prepared(path, decimal=",")[1]["x"].tolist() == [1234, 2500, 17]
     assert prepared(path, decimal=".")[1]["x"].tolist() == [1.234, 2.5, 17]
+
+
+@both_parsers
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_late_point_among_whole_numbers_groups_thousands(tmp_path, n_rows, separator):
+    rows = [f"s{n};{n % 5};{n % 7},5" for n in range(n_rows)]
+    text = "\n".join(["shop;visits;margin", *rows, "z;1.234;2,5"]).replace(";", separator)
+    assert prepared(saved(tmp_path, text))[1]["visits"].iloc[-1] == 1234
+
+
+def test_a_late_unit_is_still_read_by_arrow(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "text_frame", None)
+    features = prepared(saved(tmp_path, csv(shops(150)) + "z,$5,1.5,2"))[1]
+    assert features["sales"].tolist() == [*shops(150)["sales"], 5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("n,x\na,\nb,tbd\n" + "c,1.5\n" * 6, "row 3, column 'x'"),
+        ("n,x,y\n" + "a,1.5,2\n" * 9 + "\nn,u,v\nb,1,2\n", "row 12, column 'x'"),
+        ("n,x\na,1,5\nb,2,5\nc,3,25\n", "row 2 of table.csv has 3 cells"),
+    ],
+)
+def test_what_follows_the_header_does_not_displace_it(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        prepared(saved(tmp_path, text), missing="mean", separator=",")
+
+
+def test_a_category_called_total_stays_with_a_note(tmp_path):
+    path = saved(tmp_path, "sex,x\n" + "F,1.5\nM,2.5\nTotal,4\n" * 3)
+    ids, _, notes = prepared(path, id="sex")
+    assert (len(ids), "--where 'sex!=Total'" in notes) == (9, True)
+    assert prepared(path, where="sex=Total")[1]["x"].tolist() == [4, 4, 4]
+
+
+@both_parsers
+def test_codes_and_coded_dates_are_not_measurements(tmp_path, n_rows):
+    noise = np.random.default_rng(0).integers(0, 9000, n_rows)
+    codes = {"PLZ": 10115 + noise, "Mobile": 1510000 + noise, "serial": 7 * 10**11 + noise}
+    codes |= {"Year": 2019 + noise % 5, "month": 202301 + noise % 12}
+    frame = shops(n_rows).assign(**codes, time=noise % 90)
+    for data in frame, saved(tmp_path, csv(frame)):
+        _, features, notes = prepared(data)
+        assert list(features) == [*FEATURES, "time"]
+        assert all(name in notes for name in codes)
 
 
 def test_a_company_called_total_stays():

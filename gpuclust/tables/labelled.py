@@ -1,0 +1,54 @@
+"""The table that ``--out`` writes: ids, clusters and what else was asked for."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuclust.tables.columns import has_id_name
+from gpuclust.tables.preparation import Prepared
+from gpuclust.tables.table import distinct_names
+
+
+class Labelled(NamedTuple):
+    table: pd.DataFrame  #: what ``--out`` writes
+    notes: list[str]
+    untyped: list[str]  #: original columns of a text file, whose numbers are still text
+
+
+class Roster(NamedTuple):
+    """Every row of a table, the dropped ones too."""
+
+    ids: pd.DataFrame
+    kept: np.ndarray
+    original: pd.DataFrame | None = None  #: the other columns, if they were asked for
+    untyped: bool = False
+
+    @classmethod
+    def of(cls, prepared: Prepared, keep_columns: bool) -> "Roster":
+        frame, ids = prepared.table.frame, prepared.ids
+        others = [name for name in frame if name not in ids or not frame[name].equals(ids[name])]
+        return cls(
+            ids, prepared.kept, frame[others] if keep_columns else None, prepared.table.untyped
+        )
+
+
+def labelled(
+    roster: Roster, labels: np.ndarray, extras: dict[str, np.ndarray], notes: list[str]
+) -> Labelled:
+    """Ids, then ``cluster`` and `extras`, which are empty in dropped rows, then the rest."""
+    clusters = np.zeros(len(roster.kept), np.int32)
+    clusters[roster.kept] = labels
+    added: dict[str, Any] = {"cluster": pd.arrays.IntegerArray(clusters, ~roster.kept)}
+    for name, values in extras.items():
+        added[name] = np.full(len(clusters), np.nan)
+        added[name][roster.kept] = values
+    pieces = [roster.ids, pd.DataFrame(added, copy=False), roster.original]
+    frame = pd.concat([x.reset_index(drop=True) for x in pieces if x is not None], axis=1)
+    # Where a name is taken twice, ours keeps it.
+    n_ids = roster.ids.shape[1]
+    names = distinct_names([*added, *roster.ids, *frame.columns[n_ids + len(added) :]])
+    ours, theirs = names[: len(added)], names[len(added) :]
+    frame.columns = [*theirs[:n_ids], *ours, *theirs[n_ids:]]
+    untyped = [name for name in theirs[n_ids:] if roster.untyped and not has_id_name(name)]
+    return Labelled(frame.set_axis(roster.ids.index), notes, untyped)

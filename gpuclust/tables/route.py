@@ -1,0 +1,59 @@
+"""Whether files are loaded as one table or streamed, and which options streaming rules out."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from gpuclust.rows.budget import host_room
+from gpuclust.rows.files import find_files, is_large, open_files
+from gpuclust.tables.methods import STREAMED, Method
+from gpuclust.tables.preparation import Choices
+from gpuclust.tables.table import Reading
+from gpuclust.tables.wording import listed
+
+#: A table is loaded, prepared and fitted within about this many times its size.
+LEAST_COPIES = 4
+
+
+def obstacles(
+    reading: Reading, choices: Choices, method: Method, keep_columns: bool, distance: bool
+) -> list[str]:
+    """The options given that need the whole table in memory."""
+    given = {
+        f"method {method.name}": method.name not in STREAMED,
+        "where": choices.where,
+        "pivot": choices.pivot,
+        "max-missing": choices.max_missing is not None,
+        f"missing {choices.missing}": choices.missing != "error",
+        f"scale {choices.scale}": choices.scale not in (None, "none"),
+        "keep-columns": keep_columns,
+        "distance": distance,
+    } | {name.replace("_", "-"): value is not None for name, value in reading._asdict().items()}
+    return [f"--{name}" for name, value in given.items() if value]
+
+
+def must_stream(source: str, memory_limit: Any, scheduler: str | None, against: list[str]) -> bool:
+    """Whether to stream `source`. Where it must be, the options `against` that are refused."""
+    if scheduler is None and not is_large(source, memory_limit):
+        return False
+    find_files(source)
+    if not against:
+        return True
+    why = "--scheduler leaves them on the workers"
+    if scheduler is None:
+        why = f"{source} is not one file, so they are streamed"
+        if Path(source).is_file():
+            why = f"{source} is too large for that"
+            with contextlib.suppress(ValueError):  # the table's reader may cope, or says why not
+                if LEAST_COPIES * open_files(source).nbytes > host_room(memory_limit):
+                    raise MemoryError(_refusal(against, why))
+            return False
+    raise ValueError(_refusal(against, why))
+
+
+def _refusal(against: list[str], why: str) -> str:
+    return (
+        f"{listed(against)} would need all rows in memory, but {why}. Streamed rows are clustered "
+        f"as they are stored, by --method {'|'.join(STREAMED)}; or fit a sample with --model, and "
+        "label the rest with gpuclust predict"
+    )
