@@ -17,6 +17,7 @@ from gpuclust.hierarchy.merges import Report, find_root, unite
 from gpuclust.jit import kernel
 
 SCOUTS = 64  # if a piece knows no edge, one row in this many searches first, to set a limit
+FEW_LOST = 4000  # fewer rows without a limit cost less than a second search
 
 
 class _Rows(NamedTuple):
@@ -47,11 +48,13 @@ def spanning_merges(backend: Backend, points: Points, metric: Metric, progress: 
         )
         largest = int(sizes.argmax())  # it would search most, and the others will come to it
         asking = doubtful[: _survey(rows, lengths, neighbors, largest, best, holders, doubtful)]
-        scouts = asking[np.isinf(best[pieces[asking]])][::SCOUTS]
-        for some in scouts, asking:
-            some = some[rows.floors[some] < best[pieces[some]]]
-            if len(some):
-                question = map(backend.to_device, (some, pieces, best[pieces[some]]))
+        scouts = asking[::SCOUTS]
+        scouts = scouts[np.isinf(best[pieces[scouts]])]
+        for some in (scouts, asking) if len(scouts) * SCOUTS > FEW_LOST else (asking,):
+            limits = best[pieces[some]]
+            is_open = rows.floors[some] < limits
+            if len(some := some[is_open]):
+                question = map(backend.to_device, (some, pieces, limits[is_open]))
                 found = index.nearest_other(next(question), next(question), limits=next(question))
                 _record(rows, some, *map(backend.to_host, found), best, holders)
         holders[largest] = -1
@@ -73,14 +76,14 @@ def _survey(
             partner, at = -1, used[i]
             if at < neighbors.shape[1]:
                 partner, floors[i], used[i] = neighbors[i, at], lengths[i, at], at + 1
-        partners[i], doubtful[count] = partner, i
-        count += partner < 0
-        if partner >= 0 and floors[i] < best[piece]:
+        partners[i], doubtful[count], is_shorter = partner, i, floors[i] < best[piece]
+        count += (partner < 0) & is_shorter & (piece != skipped)
+        if is_shorter & (partner >= 0):
             best[piece], holders[piece] = floors[i], i
     n_left = 0
     for i in doubtful[:count]:
         doubtful[n_left] = i
-        n_left += (floors[i] < best[pieces[i]]) & (pieces[i] != skipped)
+        n_left += floors[i] < best[pieces[i]]
     return n_left
 
 
