@@ -51,7 +51,7 @@ def as_array(X: Any, name: str = "X") -> Array:
         )
     if sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
         raise TypeError(f"{name} is sparse, but dense data is required; pass {name}.toarray()")
-    if hasattr(type(X), "detach"):  # a torch tensor, which may be tracking gradients
+    if not isinstance(X, np.ndarray) and hasattr(type(X), "detach"):  # a torch tensor
         X = X.detach()
         X = X.float() if str(X.dtype) == "torch.bfloat16" else X
     if (index := gpu_index(X)) is not None:

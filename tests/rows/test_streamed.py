@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from gpuclust import KMeans
@@ -35,6 +36,11 @@ def test_a_memory_limit_changes_no_bit(kind):
     )
     assert_same_fit(limited, free)
     assert_same_bits(limited.inertia_history_, free.inertia_history_)
+
+
+def test_columns_may_be_named_like_attributes():
+    frame = pd.DataFrame(X, columns=["detach", "_meta", "lazy"])
+    assert_same_bits(model().fit(frame).predict(frame), model().fit(X).labels_)
 
 
 def test_one_late_row_sets_the_precision_of_every_shard():
