@@ -53,8 +53,19 @@ def _wait_for_gpu() -> None:
         cupy.cuda.Device().synchronize()
 
 
+def _share_blas_core() -> None:
+    """faiss bundles an old OpenBLAS, which takes slow kernels on a processor new to it."""
+    import numpy  # noqa: F401
+    from threadpoolctl import threadpool_info
+
+    for library in threadpool_info():
+        if library["internal_api"] == "openblas":
+            os.environ["OPENBLAS_CORETYPE"] = library["architecture"]
+
+
 def _serve(pipe: Connection, part: str, device: str, index: int, name: str) -> None:
     warnings.simplefilter("ignore")
+    _share_blas_core()
     try:
         job = load_jobs(part, device)[index]
         data, result = job.data(), None

@@ -10,7 +10,8 @@ from sklearn.base import ClusterMixin
 from gpuclust.backends import deliver, use_backend
 from gpuclust.backends.records import Norm
 from gpuclust.estimator import Estimator
-from gpuclust.graphs.distances import parse_metric, prepare_pair
+from gpuclust.graphs.distances import prepare_pair
+from gpuclust.graphs.neighbors import metric_or_table
 from gpuclust.graphs.precomputed import check_distances
 from gpuclust.hierarchy import splinter
 from gpuclust.hierarchy.cut import check_stop
@@ -84,7 +85,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
         matrix = as_matrix(X)
         n_rows = len(matrix)
         stop = check_stop(self.n_clusters, self.distance_threshold, n_rows)
-        metric = None if self.metric == "precomputed" else parse_metric(self.metric, self.p)
+        metric = metric_or_table(self.metric, self.p)
         terms = n_rows**2 * (1 if metric is None else matrix.shape[1])
         terms *= POWER_COST if metric and metric.norm == Norm.MINKOWSKI else 1
         if n_rows > MOST_ROWS or terms > MOST_TERMS:

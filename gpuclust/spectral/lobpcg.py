@@ -18,6 +18,7 @@ from gpuclust.rows.random import row_uniforms
 from gpuclust.spectral.operators import SHIFT, Operator
 
 MOST_STEPS = 2000
+STRICT_STEPS = 500  # for which the search aims beyond the tolerance, where eigenvalues crowd
 MOST_DRIFT = 1e-9  # the error that the carried inner products may have before a refresh
 INDEPENDENT = 1e-5  # the least squared sine between new directions and the rest
 EPSILON = np.finfo(np.float64).eps
@@ -61,7 +62,8 @@ def lobpcg(
     for step in range(MOST_STEPS):
         norms, values = search.residuals()[:count], search.values[:count]
         # Any vector is nearly an eigenvector if the spectrum crowds round its mean.
-        allowed = np.maximum(tolerance * np.minimum(values, abs(mean - values)), floor)
+        scales = np.minimum(values, abs(mean - values)) if step < STRICT_STEPS else values
+        allowed = np.maximum(tolerance * scales, floor)
         if len(history) == PATIENCE:
             # An error e adds e to the residual but only e² to the energy, which guides the search.
             # Among eigenvalues that are equal to rounding, it is lost once e² is.
@@ -80,8 +82,9 @@ def lobpcg(
             search.extend()
     worst = int(np.argmax(norms / allowed))
     raise RuntimeError(
-        f"the eigensolver did not converge in {MOST_STEPS} steps: eigenvalue {values[worst]:.3g} "
-        f"has a residual of {norms[worst]:.3g}; raise eigen_tol, or use a better connected graph"
+        f"the eigensolver did not converge in {MOST_STEPS} steps: a residual is "
+        f"{norms[worst] / allowed[worst]:.3g} times its limit; "
+        "raise eigen_tol, or use a better connected graph"
     )
 
 

@@ -135,3 +135,13 @@ def test_an_unconverged_answer_is_never_returned(monkeypatch):
     monkeypatch.setattr(lobpcg, "MOST_STEPS", 4)
     with pytest.raises(RuntimeError, match="did not converge"):
         solve(oracles.grid(900)[0], 3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_eigenvalues_that_crowd_near_the_mean_still_converge(seed, monkeypatch):
+    monkeypatch.setattr(lobpcg, "STRICT_STEPS", 20)
+    monkeypatch.setattr(lobpcg, "MOST_STEPS", 200)
+    X = blobs(600, 1, 4, seed, spread=1e-3)[0] / 10
+    A = np.exp(-cdist(X, X, "sqeuclidean"))
+    want = linalg.eigvalsh(np.diag(A.sum(axis=1)) - A)[:15]
+    np.testing.assert_allclose(solve(A, 15, "unnormalized").eigenvalues, want, rtol=1e-5, atol=1e-9)

@@ -53,6 +53,19 @@ def emit_load(builder: Any, base: Any, offset: Any, vector: Any) -> Any:
     return builder.load(builder.bitcast(builder.gep(base, [offset]), vector.as_pointer()), align=1)
 
 
+def emit_transpose(builder: Any, rows: list[Any]) -> list[Any]:
+    """Of n vectors of n lanes, by swapping ever larger blocks across the diagonal."""
+    n = len(rows)
+    for size in (1 << bit for bit in range(n.bit_length() - 1)):
+        low = [lane + n - size if lane & size else lane for lane in range(n)]
+        masks = [ir.VectorType(_I32, n)([lane + more for lane in low]) for more in (0, size)]
+        rows = [
+            builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)])
+            for i in range(n)
+        ]
+    return rows
+
+
 def emit_call(builder: Any, name: str, arguments: list[Any], result: Any = None) -> Any:
     """Call the LLVM intrinsic that is overloaded on the type of the first argument."""
     kind = arguments[0].type
@@ -118,6 +131,7 @@ _register(operator.mul, "fmul", "mul")
 _register(operator.truediv, "fdiv", "sdiv")
 _register(operator.and_, "", "and_")
 _register(operator.or_, "", "or_")
+_register(operator.xor, "", "xor")
 _register(operator.lt, "<")
 _register(operator.le, "<=")
 _register(operator.gt, ">")
@@ -219,6 +233,11 @@ def lane_counter(n_bytes: int) -> Any:
 
 #: The lanes in a vector of a pointer's or an array's elements, as a compile-time constant.
 line_lanes, wide_lanes = lane_counter(LINE), lane_counter(WIDE)
+
+
+@intrinsic
+def lanes_of(_: Any, vector: Any) -> Any:
+    return types.intp(vector), lambda *_: _I64(vector.lanes)
 
 
 # Making and converting.

@@ -68,13 +68,16 @@ line_squares = tile_function(_square, simd.LINE)
 sixteen_squares = tile_function(_square, lanes=16)
 wide_manhattan = tile_function(_add_absolute, simd.WIDE)
 wide_chebyshev = tile_function(_max_absolute, simd.WIDE)
+line_manhattan = tile_function(_add_absolute, simd.LINE)
+line_chebyshev = tile_function(_max_absolute, simd.LINE)
 
 
 @helper
-def _minkowski(tile: Any, row: Any, d: int, reach: Any, p: float) -> Any:
+def minkowski(tile: Any, row: Any, d: int, reach: Any, p: float) -> Any:
+    """From the Chebyshev norms `reach`, for a tile of as many lanes."""
     total = simd.fill(reach, 0)
     for f in range(d):
-        size = simd.absolute(simd.load_wide(tile, f * simd.wide_lanes(tile)) - row[f])
+        size = simd.absolute(simd.load_like(tile, f * simd.lanes_of(reach), reach) - row[f])
         total = total + simd.where(size > 0, exp(log(size / reach) * p), 0)
     return simd.where(reach > 0, reach * exp(log(total) / p), 0)
 
@@ -96,9 +99,7 @@ def panel_norms(tile: Any, rows: Any, offsets: Any, d: int, norm: int, p: float,
     if norm == Norm.MINKOWSKI:
         for j in range(PANEL):
             reach = simd.load_wide(out, j * lanes)
-            simd.store(
-                out, j * lanes, _minkowski(tile, simd.advance(rows, offsets[j]), d, reach, p)
-            )
+            simd.store(out, j * lanes, minkowski(tile, simd.advance(rows, offsets[j]), d, reach, p))
 
 
 @helper

@@ -77,18 +77,6 @@ def widen_eight(_: Any, data: Any, offset: Any, half: Any, like: Any) -> Any:
     return simd.Vector(like.dtype, 8)(data, types.intp, types.boolean, like), emit
 
 
-def _emit_transpose(builder: Any, rows: list[Any]) -> list[Any]:
-    """Swap ever larger blocks across the diagonal: 24 shuffles for 8 x 8."""
-    for size in 1, 2, 4:
-        low = [lane + 8 - size if lane & size else lane for lane in range(8)]
-        masks = [ir.VectorType(_I32, 8)([lane + more for lane in low]) for more in (0, size)]
-        rows = [
-            builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)])
-            for i in range(8)
-        ]
-    return rows
-
-
 @intrinsic
 def transpose_eight(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any, step: Any) -> Any:
     """Write feature f of the row at ``firsts[i]`` to ``out[f * step + i]``."""
@@ -102,7 +90,7 @@ def transpose_eight(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any,
             rows = [
                 _emit_widen(context, builder, kinds, (base, at, is_half), 8, mask) for at in offsets
             ]
-            for f, column in enumerate(_emit_transpose(builder, rows)):
+            for f, column in enumerate(simd.emit_transpose(builder, rows)):
                 feature = builder.add(block, index(f))
                 wanted = builder.icmp_signed("<", feature, length) if mask else cgutils.true_bit
                 with builder.if_then(wanted):

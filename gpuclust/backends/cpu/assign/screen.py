@@ -70,7 +70,7 @@ def error_terms(dtype: np.dtype[Any], n_features: int) -> np.ndarray:
     return np.array([kappa, 4 * _least_square(dtype) / kappa], dtype)
 
 
-def _add_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
+def emit_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     if not AVAILABLE:  # never run, but it has to compile
         return total
     lanes, name = (16, "avx512.pmaddw.d.512") if _WHOLE_LINE else (8, "avx2.pmadd.wd")
@@ -87,12 +87,12 @@ def _add_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     )
 
 
-panel_products = tile_function(_add_pair_products, lanes=16)
+panel_products = tile_function(emit_pair_products, lanes=16)
 
 
 @intrinsic
 def add_pair_products(_: Any, total: Any, x: Any, y: Any) -> Any:
-    return total(total, x, y), lambda c, builder, s, values: _add_pair_products(builder, *values)
+    return total(total, x, y), lambda c, builder, s, values: emit_pair_products(builder, *values)
 
 
 @kernel

@@ -47,7 +47,7 @@ def _add_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     """The instructions take one register at a time."""
     if np.int32 == CODE:
         return builder.add(total, builder.mul(x, y))
-    add = _add_byte_products if _BYTES else pairs._add_pair_products
+    add = _add_byte_products if _BYTES else pairs.emit_pair_products
     size = 8 if _BYTES and not simd.AVX512 else 16
     pieces = [
         add(builder, *(_lanes(builder, v, v, first, size) for v in (total, x, y)))

@@ -14,7 +14,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
@@ -157,24 +156,11 @@ def _pair_squares(_: Any, queries: Any, offsets: Any, rows: Any, length: Any) ->
                 )
                 for x, y in zip(xs, ys, strict=True)
             ]
-            for t in _emit_transpose(builder, steps):
+            for t in simd.emit_transpose(builder, steps):
                 builder.store(simd.emit_call(builder, "fma", [t, t, builder.load(total)]), total)
         return builder.load(total)
 
     return vector(queries, offsets, rows, types.intp), emit
-
-
-def _emit_transpose(builder: Any, rows: list[Any]) -> list[Any]:
-    """Swap ever larger blocks across the diagonal."""
-    n = len(rows)
-    for size in (1 << bit for bit in range(n.bit_length() - 1)):
-        low = [lane + n - size if lane & size else lane for lane in range(n)]
-        masks = [ir.VectorType(ir.IntType(32), n)([at + more for at in low]) for more in (0, size)]
-        rows = [
-            builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)])
-            for i in range(n)
-        ]
-    return rows
 
 
 @helper

@@ -6,14 +6,12 @@ bound and its lowest row together rank before the lane's k-th best; equal rows t
 """
 
 import functools
-import operator
 from typing import Any
 
 import numpy as np
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd, tiles
-from gpuclust.backends.cpu.elementary import exp, log
 from gpuclust.backends.cpu.read import read_listed, source_of
 from gpuclust.backends.cpu.search.ranking import finished, given, norm_reach, rules_of, ward_weight
 from gpuclust.backends.cpu.search.tree import LEAF, MOST_DEPTH, Tree, right_child, tile_order
@@ -25,10 +23,6 @@ from gpuclust.jit import Compiled, helper, kernel
 LAST_RANK = 2**31 - 1  #: of an empty place in a list
 MIXED, FOREIGN = -1, -2  # the label of a node with several, and of a query that is not indexed
 SHORT_LIST = 24  # up to here, passing over a whole list is cheaper than a branch to leave early
-
-simd._register(operator.xor, "", "xor")
-_line_manhattan = tiles.tile_function(tiles._add_absolute, simd.LINE)
-_line_chebyshev = tiles.tile_function(tiles._max_absolute, simd.LINE)
 
 
 def pair_cost(points: Points) -> float:
@@ -153,15 +147,6 @@ def _insert(values: Any, ranks: Any, k: int, value: Any, rank: Any) -> None:
 
 
 @helper
-def _minkowski(packet: Any, row: Any, d: int, reach: Any, p: float) -> Any:
-    total = simd.fill(reach, 0)
-    for f in range(d):
-        size = simd.absolute(simd.load_line(packet, f * simd.line_lanes(packet)) - row[f])
-        total = total + simd.where(size > 0, exp(log(size / reach) * p), 0)
-    return simd.where(reach > 0, reach * exp(log(total) / p), 0)
-
-
-@helper
 def _add_gap(total: Any, x: Any, box: Any, f: int, norm: int) -> Any:
     gap = x - simd.minimum(simd.maximum(x, box[2 * f]), box[2 * f + 1])
     if norm == Norm.SQUARED:
@@ -282,7 +267,7 @@ def _walker(norm: int) -> Compiled:
                     hopeful &= hopeful - 1
                     value, row = simd.load_line(norms, j * lanes), slots[slot + j]
                     if norm == Norm.MINKOWSKI:
-                        value = _minkowski(packet, simd.advance(rows, j * d), d, value, p)
+                        value = tiles.minkowski(packet, simd.advance(rows, j * d), d, value, p)
                     value = finished(value, finish)
                     if len(sizes):
                         if sizes[slot + j] == 0:
@@ -328,9 +313,9 @@ def _scan_tile(packet: Any, rows: Any, d: int, norm: int, reach: Any, norms: Any
         if norm == Norm.SQUARED:
             totals = tiles.line_squares(packet, part, offsets, d)
         elif norm == Norm.MANHATTAN:
-            totals = _line_manhattan(packet, part, offsets, d)
+            totals = tiles.line_manhattan(packet, part, offsets, d)
         else:
-            totals = _line_chebyshev(packet, part, offsets, d)
+            totals = tiles.line_chebyshev(packet, part, offsets, d)
         for j in range(8):
             simd.store(norms, (first + j) * lanes, totals[j])
             hopeful |= (simd.mask_bits(totals[j] <= reach) != 0) << (first + j)
