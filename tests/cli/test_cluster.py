@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
-from gpuclust.cli import cluster, options
+from gpuclust.cli import cluster, demo, options
 from gpuclust.tables import methods, write
 from tests.tables.samples import FEATURES, groups, shops
 
@@ -183,12 +183,14 @@ def test_k_auto_puts_its_sweep_in_the_json(run):
 
 def test_the_demo_shows_device_and_result_and_overwrites_nothing(run, monkeypatch):
     monkeypatch.setattr("gpuclust.report.render", lambda result: f"{len(result.labels)} pixels")
+    thumbnail = demo.load_sample_image("china.jpg")[::16, ::16].astype(float)  # fewer kernels
+    monkeypatch.setattr(demo, "load_sample_image", lambda name: thumbnail)
     Path("gpuclust-demo.html").write_text("mine")
     status, out, _ = run("demo --rows 2000 --device cpu")
     assert (status, out.count("by k-means on cpu in")) == (0, 2)
     assert float(out.split("% of the points")[0].split()[-1]) > 99
     assert Path("gpuclust-demo.html").read_text() == "mine"
-    assert Path("gpuclust-demo-2.html").read_text() == "273280 pixels"
+    assert Path("gpuclust-demo-2.html").read_text() == "1080 pixels"
 
 
 def test_the_report_is_written(run):

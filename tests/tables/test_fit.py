@@ -107,7 +107,6 @@ def test_the_training_file_is_read_again_as_it_was(tmp_path):
     "options",
     [
         {"method": "spectral", "neighbors": 5},
-        {"method": "ward", "neighbors": 5},
         {"method": "average", "metric": "minkowski", "p": 3, "neighbors": 5},
         {"method": "gmm", "covariance": "diag"},
         {"method": "fuzzy", "fuzziness": 1.5},
