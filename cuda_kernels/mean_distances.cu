@@ -1,7 +1,7 @@
 // Mean distances from rows to clusters, under the compile-time NORM.
 //
 // A block takes 64 visiting rows of one group through its clusters' members (see tiles.cuh). The
-// order of the sums is that of seam_graphs.py: the 16 threads across a tile are its slots. So
+// order of the sums is that of backends/neighbors.py: the 16 threads across a tile are its slots. So
 // float64 enters once per 512 members, and arithmetic in the working precision is the limit.
 #include "tiles.cuh"
 

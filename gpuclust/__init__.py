@@ -33,9 +33,30 @@ _MODULES = ("metrics", "plot", "tables")
 __all__ = [*_HOMES, *_MODULES]
 
 if TYPE_CHECKING:
+    from gpuclust import metrics as metrics
+    from gpuclust import plot as plot
+    from gpuclust import tables as tables
     from gpuclust.backends import DeviceError as DeviceError
     from gpuclust.graphs.distances import pairwise_distances as pairwise_distances
+    from gpuclust.graphs.grid import grid_to_graph as grid_to_graph
+    from gpuclust.graphs.grid import img_to_graph as img_to_graph
+    from gpuclust.graphs.neighbors import kneighbors_graph as kneighbors_graph
+    from gpuclust.graphs.neighbors import nearest_neighbors as nearest_neighbors
+    from gpuclust.hierarchy.agglomerative import AgglomerativeClustering as AgglomerativeClustering
+    from gpuclust.hierarchy.bisecting import BisectingKMeans as BisectingKMeans
+    from gpuclust.hierarchy.cut import cut_tree as cut_tree
+    from gpuclust.hierarchy.divisive import DivisiveClustering as DivisiveClustering
+    from gpuclust.hierarchy.linkage import linkage as linkage
     from gpuclust.kmeans.estimator import KMeans as KMeans
+    from gpuclust.kmeans.minibatch import MiniBatchKMeans as MiniBatchKMeans
+    from gpuclust.mixture.fuzzy import FuzzyCMeans as FuzzyCMeans
+    from gpuclust.mixture.gaussian import GaussianMixture as GaussianMixture
+    from gpuclust.selection.choose import choose_k as choose_k
+    from gpuclust.spectral.embedding import spectral_embedding as spectral_embedding
+    from gpuclust.spectral.estimator import SpectralClustering as SpectralClustering
+    from gpuclust.spectral.laplacian import laplacian as laplacian
+    from gpuclust.storage.files import load as load
+    from gpuclust.storage.files import save as save
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,12 @@
 """Choosing a back end. Each is imported on first use."""
 
 import contextlib
+import contextvars
 import functools
 import os
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
@@ -17,9 +18,17 @@ GPU_LEAST_TERMS = 2e9
 #: The same for rows that do not fit on the card, and so cross the bus on every pass.
 GPU_TERMS_PER_STREAMED_BYTE = 256
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_card_is_full = contextvars.ContextVar("card_is_full", default=False)
+
 
 class DeviceError(RuntimeError):
     """The GPU that was asked for cannot be used."""
+
+
+class _RanShortError(MemoryError):
+    pass
 
 
 @functools.cache
@@ -61,7 +70,7 @@ def select_backend(
         setting, device = "GPUCLUST_DEVICE", os.environ["GPUCLUST_DEVICE"].strip().lower()
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise ValueError(f"{setting} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
-    if device == "cpu":
+    if device == "cpu" or (device == "auto" and _card_is_full.get()):
         return cpu_backend()
     resident = gpu_index(X)
     if device != "auto":
@@ -86,8 +95,35 @@ def use_backend(
 ) -> Iterator[Backend]:
     """`select_backend`, with its device made current."""
     backend = select_backend(device, X, terms, extra_bytes)
-    with backend.active():
-        yield backend
+    try:
+        with backend.active():
+            yield backend
+    except Exception as error:
+        if not backend.ran_short(error):
+            raise
+        raise (_RanShortError if device == "auto" else MemoryError)(
+            f"{backend.name} has too little free memory for this job ({error}); "
+            "with device='auto' it would move to the CPU"
+        ) from None
+
+
+def moves_to_cpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run a call that holds all its rows again if the card fills up; ``"auto"`` then means the CPU.
+
+    Fits that can stream shrink their share of the card first; see `fallback`.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with contextlib.suppress(_RanShortError):
+            return function(*arguments, **options)
+        token = _card_is_full.set(True)
+        try:
+            return function(*arguments, **options)
+        finally:
+            _card_is_full.reset(token)
+
+    return call
 
 
 def deliver(backend: Backend, result: Any, X: Any) -> Any:

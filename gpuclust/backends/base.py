@@ -5,19 +5,18 @@ Each primitive returns the same bits on every back end. It has one name here, in
 and, but for `Points.data`, are C-contiguous. Labels are int32 and weights float64.
 """
 
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from fractions import Fraction
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from gpuclust.backends.records import Array, Magnitudes, Metric, NearestTwo, Points, SumGrid
-from gpuclust.backends.seam_extra import ExtraSeam
-from gpuclust.backends.seam_graphs import GraphsSeam
-from gpuclust.backends.seam_hierarchy import HierarchySeam
-from gpuclust.backends.seam_mixture import MixtureSeam
-from gpuclust.backends.seam_scale import ScaleSeam
-from gpuclust.backends.seam_spectral import SpectralSeam
+from gpuclust.backends.blocks import Links
+from gpuclust.backends.clusters import Clusters, ClusterTable, Members, Merges, Rule
+from gpuclust.backends.neighbors import Membership, Merge, SearchIndex, Visits
+from gpuclust.backends.records import Array, Graph, Magnitudes, Metric, NearestTwo, Points, SumGrid
+from gpuclust.backends.soft import Components, MomentPlan, MomentTables, SoftLabels
 
 #: The functions of `Backend.xp` whose results are exact, and so equal, everywhere. Indexing and
 #: operators are too. Arithmetic, comparisons and sorts are exact on integers and float64 only,
@@ -48,9 +47,10 @@ class Assigner(Protocol):
         """Bring `labels` and `sums` up to date, in place."""
 
 
-class Backend(GraphsSeam, SpectralSeam, HierarchySeam, MixtureSeam, ExtraSeam, ScaleSeam, Protocol):
+class Backend(Protocol):
     name: str  #: "cpu" or "cuda:N"
     xp: Any  #: the array module; see `EXACT_FUNCTIONS`
+    on_host: bool  #: whether `to_device` uses a host array where it lies
 
     def active(self) -> AbstractContextManager[Any]:
         """A context in which `xp` allocates on this back end's device."""
@@ -65,6 +65,8 @@ class Backend(GraphsSeam, SpectralSeam, HierarchySeam, MixtureSeam, ExtraSeam, S
         """A host or GPU array as this back end's own, without a copy if it is already there."""
 
     def to_host(self, array: Array) -> np.ndarray: ...
+
+    # Reading rows, and distances.
 
     def read(self, points: Points) -> Array:
         """The rows as kernels see them, in a new C-contiguous array of `points.dtype`."""
@@ -88,6 +90,8 @@ class Backend(GraphsSeam, SpectralSeam, HierarchySeam, MixtureSeam, ExtraSeam, S
 
     def nearest(self, points: Points, centres: Array) -> Array:
         """The labels of `nearest_two`, by the fastest route."""
+
+    # k-means and exact sums.
 
     def assigner(
         self, points: Points, weights: Array | None, n_clusters: int, grid: SumGrid
@@ -121,3 +125,125 @@ class Backend(GraphsSeam, SpectralSeam, HierarchySeam, MixtureSeam, ExtraSeam, S
         The product is in float64, not negative, and saturates at `totals.TERM_LIMIT`. Returns
         int64 of shape (len(table), n_segments). Without labels there is one segment.
         """
+
+    # Neighbours and graphs.
+
+    def search_index(
+        self, points: Points, metric: Metric, like: SearchIndex | None = None
+    ) -> SearchIndex:
+        """`like`, an index of the same rows before they moved a little, lends its tiling."""
+
+    def transposed(self, graph: Graph) -> Graph: ...
+
+    def merged(self, first: Graph, second: Graph, how: Merge) -> Graph:
+        """Two graphs of one shape as one. An edge of weight zero stays an edge."""
+
+    def component_roots(self, graph: Graph) -> Array:
+        """The lowest row that each row is linked to, by edges in either direction: int32."""
+
+    def least_mean_distances(
+        self, points: Points, metric: Metric, clusters: Membership, visits: Visits
+    ) -> Array:
+        """For each visit, the row's least mean distance to a cluster of its group: float64.
+
+        The metric finishes with a root or not at all.
+        """
+
+    # Distances along edges, and divisive splits.
+
+    def paired_distances(
+        self, points: Points, first: Array, second: Array, metric: Metric
+    ) -> Array:
+        """The distance from row ``first[i]`` to row ``second[i]``, for int64 row numbers."""
+
+    def fold_rows(self, table: Array, sums: Array, largest: Array) -> None:
+        """Add the rows of `table` to float64 `sums` in order, and raise `largest` to each."""
+
+    def first_upset(self, table: Array, sums: Array, totals: Array, plan: Array) -> int:
+        """The first step of a plan at which some column beats the planned one, or ``len(table)``.
+
+        Row t of the float64 `plan` is (a, b, gain, column). With s a column's entry in `sums` plus
+        its first t entries in `table`, its own gain is ``(total - s) · a - s · b``. A tie goes to
+        the lower column.
+        """
+
+    # Linkage. Clusters are known by their position in `Clusters`; lists of them are int64.
+
+    def nearest_clusters(
+        self, clusters: Clusters, members: Members, rule: Rule, queries: Array
+    ) -> tuple[Array, Array]:
+        """Each listed cluster's nearest other, and the pair's value.
+
+        It is fastest if each aligned run of 2^k positions is compact in space. Ties go to the
+        lower ``scramble(query) ^ scramble(partner)``, which both sides agree on. Under
+        `Link.AVERAGE` the query's members are the outer sum.
+        """
+
+    def join_clusters(self, clusters: Clusters, members: Members, kept: Array, gone: Array) -> None:
+        """Merge each of `gone` into its entry of `kept`, in place. All are distinct."""
+
+    def merge_chains(self, clusters: Clusters, members: Members, rule: Rule, count: int) -> Merges:
+        """Make `count` merges in place, one at a time, by following chains of nearest neighbours.
+
+        That is sequential, so every back end does it on the host, where the result is. It stops
+        early once it has compared more members than rows of a `ClusterTable` would have.
+        """
+
+    def cluster_table(self, clusters: Clusters, members: Members, rule: Rule) -> ClusterTable: ...
+
+    # Block algebra for the eigensolver; see `blocks`.
+
+    def block_memory(self, size: int) -> Array:
+        """Room for `size` float64 that starts on a cache line."""
+
+    def sparse_product(
+        self,
+        matrix: Graph,
+        block: Array,
+        out: Array,
+        base: Array | None = None,
+        factors: Array | None = None,
+    ) -> None:
+        """``out = base · factors + matrix @ block``, with a factor for each column (default 1).
+
+        Entries count in stored order, whether or not columns rise. `out` may be `base`.
+        """
+
+    def block_gram(self, lefts: Sequence[Array], right: Array) -> Array:
+        """``hstack(lefts).T @ right``, over runs of `blocks.gram_run` rows, added in order."""
+
+    def block_update(
+        self, blocks: Sequence[Array], coefficients: Array, outs: Sequence[Array]
+    ) -> None:
+        """``hstack(outs) = hstack(blocks) @ coefficients``. No output may be an input."""
+
+    def sample_links(
+        self, table: Array, first: int, labels: Array, keys: Array, links: Links
+    ) -> None:
+        """Offer each row of a float64 `table` its entries, which are columns `first` on.
+
+        Column j goes to slot ``j % LINK_SLOTS``, unless it has the row's label. It adds its weight
+        to the slot's, and takes the slot with a probability that is its share of the new total.
+        The draw is the top 53 bits of the product of the two uint64 `keys`.
+        """
+
+    # Soft clustering, whose arithmetic `soft` defines.
+
+    def soft_labels(self, points: Points, components: Components, memberships: bool) -> SoftLabels:
+        """What the components make of each row. The table of `memberships` is built if asked."""
+
+    def soft_moments(
+        self, points: Points, weights: Array | None, components: Components, plan: MomentPlan
+    ) -> tuple[MomentTables, Array]:
+        """Each component's moments, and each row's score. Blocks count from the first row."""
+
+    # Data that the back end cannot hold whole.
+
+    def stream(self, pieces: Iterable[np.ndarray]) -> Iterator[Array]:
+        """Each host array on the back end, valid until the next is asked for.
+
+        The next piece is read and copied while the caller works on this one.
+        """
+
+    def ran_short(self, error: Exception) -> bool:
+        """Whether `error` says that the device's memory is full. If so, its caches are emptied."""

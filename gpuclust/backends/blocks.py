@@ -1,4 +1,10 @@
-"""The shapes that both back ends give to block algebra, since its rounding depends on them."""
+"""The shapes that both back ends give to block algebra, since its rounding depends on them.
+
+A block is a float64 array of shape (n_rows, width): a few long vectors, side by side.
+
+Blocks that are written, or are the right factor of a product, have a width that is a multiple
+of `WIDTH_STEP`. Every sum is a chain of FMAs in index order.
+"""
 
 import math
 from typing import NamedTuple

@@ -1,7 +1,7 @@
 """The records of agglomerative clustering that cross the seam. All reals are float64."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -79,3 +79,13 @@ class Slack(NamedTuple):
 
 
 FLOOR = 1e-150  #: distances below this lose digits when they are squared
+
+
+class ClusterTable(Protocol):
+    """The values of all pairs of clusters, computed when they are asked for."""
+
+    def rows(self, listed: np.ndarray, first_column: int = 0) -> np.ndarray:
+        """From each listed cluster to every cluster from `first_column` on. Both are on the host.
+
+        Under `Link.AVERAGE` the column's members are the outer sum.
+        """

@@ -34,10 +34,10 @@ class Points:
         return int(self.data.shape[0])
 
     def __getitem__(self, rows: slice | Array) -> "Points":
-        whole_rows = not isinstance(rows, slice) and self.data.flags.c_contiguous
-        data = (
-            self.data.take(rows, axis=0) if whole_rows and rows.dtype != bool else self.data[rows]
-        )
+        if isinstance(rows, slice) or rows.dtype == bool or not self.data.flags.c_contiguous:
+            data = self.data[rows]
+        else:
+            data = self.data.take(rows, axis=0)  # three times as fast as indexing
         return Points(data, self.dtype, None if self.norms is None else self.norms[rows])
 
     @property

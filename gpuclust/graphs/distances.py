@@ -5,7 +5,7 @@ import math
 from numbers import Real
 from typing import Any
 
-from gpuclust.backends import deliver, use_backend
+from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
 from gpuclust.rows.inputs import as_matrix, check_scale, prepare, require_memory
@@ -69,6 +69,7 @@ def distance_table(backend: Backend, rows: Points, columns: Points, metric: Metr
     return backend.distances(rows, columns, metric)
 
 
+@moves_to_cpu
 def pairwise_distances(
     X: Any,
     Y: Any = None,

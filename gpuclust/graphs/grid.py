@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import use_backend
+from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Graph, Points
@@ -17,6 +17,7 @@ from gpuclust.rows.inputs import LARGEST, as_array, require_memory
 NODE_BYTES = 200  # at the peak, for seven entries a node
 
 
+@moves_to_cpu
 def grid_to_graph(
     n_x: int,
     n_y: int,
@@ -57,6 +58,7 @@ def grid_to_graph(
         return _returned(backend, _grid(backend, shape, mask), mask, return_as, dtype)
 
 
+@moves_to_cpu
 def img_to_graph(
     img: Any,
     *,

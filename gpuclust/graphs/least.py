@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import FLOAT64, Array, Points
-from gpuclust.backends.seam_graphs import Neighbors
 
 BLOCK_CELLS = 2**21
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import deliver, use_backend
+from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
+from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors
 from gpuclust.backends.records import FLOAT64, Array, Graph, Metric, Norm, Points
-from gpuclust.backends.seam_graphs import FEW_FEATURES, Neighbors
 from gpuclust.graphs.distances import gaussian_metric, parse_metric, prepare_pair
 from gpuclust.graphs.duplicates import stand_ins
 from gpuclust.graphs.least import blockwise_neighbors, table_neighbors
@@ -140,6 +140,7 @@ def _searching(
         yield backend
 
 
+@moves_to_cpu
 def nearest_neighbors(
     X: Any,
     n_neighbors: int = 5,
@@ -196,6 +197,7 @@ def nearest_neighbors(
         return Neighbors(*(deliver(backend, part, X) for part in found))
 
 
+@moves_to_cpu
 def kneighbors_graph(
     X: Any,
     n_neighbors: int,

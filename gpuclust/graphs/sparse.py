@@ -8,8 +8,8 @@ from scipy import sparse
 from gpuclust.backends import DeviceError, cuda_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
-from gpuclust.backends.seam_graphs import Merge
 from gpuclust.rows.inputs import as_matrix
 
 MOST_NODES = 2**31 - 2  #: columns are int32

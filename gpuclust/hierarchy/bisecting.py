@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.backends import deliver, use_backend
+from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Points
 from gpuclust.estimator import check_integer, check_number, check_option
@@ -99,6 +99,7 @@ class BisectingKMeans(CentreModel):
         self.metric = metric
         self.device = device
 
+    @moves_to_cpu
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         matrix, settings = as_matrix(X), self._settings()
@@ -127,7 +128,7 @@ class BisectingKMeans(CentreModel):
                 f"only {self.n_clusters_} of n_clusters={self.n_clusters} were found: "
                 "X has fewer distinct rows"
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
     def predict(self, X: Any) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from gpuclust.backends import deliver, use_backend
+from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.records import Norm
 from gpuclust.estimator import Estimator
 from gpuclust.graphs.distances import prepare_pair
@@ -80,6 +80,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
         self.verbose = verbose
         self.device = device
 
+    @moves_to_cpu
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         matrix = as_matrix(X)
@@ -96,7 +97,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
             )
         if metric is not None and is_distance_table(matrix):
             message = "X looks like a matrix of distances; if it is one, pass metric='precomputed'"
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(message, stacklevel=3)
         with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose) as progress:
             if metric is None:
                 points = check_distances(backend, matrix)

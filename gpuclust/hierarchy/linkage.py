@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import cpu_backend, deliver, select_backend, use_backend
+from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link
 from gpuclust.backends.records import Array, Metric
@@ -117,6 +117,7 @@ def is_distance_table(matrix: Array) -> bool:
         return looks_like_distances(backend, backend.xp.abs(backend.to_device(matrix)))
 
 
+@moves_to_cpu
 def build_tree(
     data: Array, method: str, metric: Metric | None, connectivity: Any, verbose: bool, device: str
 ) -> tuple[np.ndarray, str]:
@@ -126,8 +127,8 @@ def build_tree(
         raise ValueError(f"X has {n} sample(s), but a tree needs at least 2")
     is_sequential = metric is None or connectivity is not None
     terms = 0 if is_sequential else data.size * min(n, TERMS_PER_ROW)
-    backend = select_backend(device, data, terms, extra_bytes=32 * data.size + 128 * n + 2**28)
-    with backend.active(), Progress(verbose) as progress:
+    n_bytes = 32 * data.size + 128 * n + 2**28
+    with use_backend(device, data, terms, n_bytes) as backend, Progress(verbose) as progress:
         if metric is None:
             checked = check_matrix(backend, data)
         else:

@@ -7,8 +7,7 @@ keeps its row, so the time stays quadratic where a search over members would tak
 
 import numpy as np
 
-from gpuclust.backends.clusters import Link, Merges
-from gpuclust.backends.seam_hierarchy import ClusterTable
+from gpuclust.backends.clusters import ClusterTable, Link, Merges
 from gpuclust.hierarchy.chains import DONE, N_FREE, Chain, chain_merges, pooled_rows
 from gpuclust.hierarchy.merges import Report
 

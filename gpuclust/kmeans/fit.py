@@ -71,7 +71,9 @@ def _starts(
         return
     k = settings.n_clusters
     sample = draw_sample(rows, k, rng)
-    sampled = rows if len(sample.data) == rows.n_rows and isinstance(rows, ArrayRows) else as_rows(sample)
+    sampled = (
+        rows if len(sample.data) == rows.n_rows and isinstance(rows, ArrayRows) else as_rows(sample)
+    )
     stopping = _stopping(sampled, settings)
     for _ in range(1 if settings.n_init == "auto" else settings.n_init):
         if settings.init == "random":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends import use_backend
+from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.records import FLOAT64, Array, Points
 from gpuclust.estimator import check_option
 from gpuclust.graphs.distances import EUCLIDEAN, parse_metric
@@ -56,6 +56,7 @@ def _labelled(
         yield rows, encoded, scatter(rows, encoded.codes, len(encoded.classes), parsed.unit)
 
 
+@moves_to_cpu
 def inertia(
     X: Any,
     labels: Any,
@@ -75,6 +76,7 @@ def inertia(
         return float(found.inertia)
 
 
+@moves_to_cpu
 def mean_squared_error(
     X: Any,
     labels: Any,
@@ -94,6 +96,7 @@ def mean_squared_error(
         return float(found.inertia / rows.backend.exact_total(rows.weights, None))
 
 
+@moves_to_cpu
 def calinski_harabasz_score(X: Any, labels: Any, *, device: str = "auto") -> float:
     """The variance between clusters over that within them. Higher is better.
 
@@ -112,6 +115,7 @@ def calinski_harabasz_score(X: Any, labels: Any, *, device: str = "auto") -> flo
     return float(between / (k - 1)) / float(found.inertia) * (n - k)
 
 
+@moves_to_cpu
 def davies_bouldin_score(X: Any, labels: Any, *, device: str = "auto") -> float:
     """The mean over clusters of the worst ``(radius + other radius) / distance``. Lower is better.
 

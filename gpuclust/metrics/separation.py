@@ -12,8 +12,8 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.bounds import FLOOR, margins
+from gpuclust.backends.neighbors import Membership, Visits
 from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
-from gpuclust.backends.seam_graphs import Clusters, Visits
 from gpuclust.graphs.distances import SQUARED
 from gpuclust.metrics.dispersion import cluster_means, scatter
 from gpuclust.metrics.labels import Encoded
@@ -110,7 +110,7 @@ class _Measured:
         self._codes, self._k = labels.codes, len(labels.counts)
         members = backend.xp.argsort(labels.codes, kind="stable").astype(np.int64, copy=False)
         starts = np.concatenate([[0], np.cumsum(labels.counts)])
-        self._clusters = Clusters(members, backend.to_device(starts))
+        self._clusters = Membership(members, backend.to_device(starts))
 
     def __call__(self, rows: Array) -> Separation:
         codes, ends = self._codes[rows], self._backend.to_device(np.array([0, len(rows)], np.int64))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 from sklearn.utils import check_random_state
 
-from gpuclust.backends import deliver, use_backend
+from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Metric, Points
 from gpuclust.graphs.distances import prepare_pair
@@ -98,6 +98,7 @@ def _check_sample_size(size: Any, n_rows: int) -> int:
     return min(int(size), n_rows)
 
 
+@moves_to_cpu
 def silhouette_samples(
     X: Any, labels: Any, *, metric: str = "euclidean", p: float | None = None, device: str = "auto"
 ) -> Array:
@@ -127,6 +128,7 @@ def silhouette_samples(
         return deliver(problem.backend, silhouettes(*problem), X)
 
 
+@moves_to_cpu
 def silhouette_score(
     X: Any,
     labels: Any,
@@ -165,6 +167,7 @@ def _among(problem: _Problem, rows: Array) -> _Problem:
     return _Problem(backend, points[rows], metric, labels)
 
 
+@moves_to_cpu
 def silhouette_by_cluster(
     X: Any, labels: Any, *, metric: str = "euclidean", p: float | None = None, device: str = "auto"
 ) -> ClusterSilhouettes:
@@ -180,6 +183,7 @@ def silhouette_by_cluster(
         return ClusterSilhouettes(classes, counts, means[:, 0])
 
 
+@moves_to_cpu
 def silhouette_estimate(
     X: Any,
     labels: Any,

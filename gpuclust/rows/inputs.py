@@ -14,8 +14,8 @@ from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Magnitudes, Metri
 from gpuclust.rows.source import Data
 
 #: Magnitudes beyond these cannot be squared, summed over features and weighted in float64.
-LARGEST, SMALLEST = 1e140, 1e-140
-WEIGHT_RANGE = 1e100
+LARGEST, SMALLEST = 1e120, 1e-140
+HEAVIEST, LIGHTEST = 1e40, 1e-100  # for the heaviest weight
 WEIGHT_STRETCH = 2**18  # weights checked at once, so that temporaries stay small
 
 
@@ -192,17 +192,17 @@ def checked_weights(given: np.ndarray, first_row: int = 0) -> np.ndarray:
     weights[:] = given
     for start in range(0, len(weights), WEIGHT_STRETCH):
         some = weights[start : start + WEIGHT_STRETCH]
-        if not (usable := (some >= 0) & (some <= WEIGHT_RANGE)).all():
+        if not (usable := (some >= 0) & (some <= HEAVIEST)).all():
             row = start + int(usable.argmin())
             raise ValueError(
                 f"sample_weight has {weights[row]:g} at row {first_row + row}; weights must be "
-                f"finite, not negative and at most {WEIGHT_RANGE:g}"
+                f"finite, not negative and at most {HEAVIEST:g}"
             )
     return weights
 
 
 def check_heaviest(weight: float) -> None:
-    if weight < 1 / WEIGHT_RANGE:
+    if weight < LIGHTEST:
         raise ValueError(
             "sample_weight is zero for every row; at least one weight must be above zero"
         )

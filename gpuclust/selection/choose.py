@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import use_backend
+from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.estimator import check_cluster_count, check_number, check_option
 from gpuclust.graphs.sparse import device_witness, is_sparse
 from gpuclust.progress import Progress
@@ -35,6 +35,7 @@ MOST_EMBEDDED = 1500  # rows of a distance matrix whose dense eigensolve takes u
 CLEAR_EIGENGAP, LEAST_SHARE = 0.7, 0.1
 
 
+@moves_to_cpu
 def choose_k(
     X: Any,
     ks: Iterable[int] | None = None,

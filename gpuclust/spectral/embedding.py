@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends import deliver, use_backend
+from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.records import Array
 from gpuclust.estimator import check_integer, check_number, check_option
 from gpuclust.graphs.sparse import device_witness, is_sparse
@@ -31,6 +31,7 @@ def check_solver(eigen_solver: Any, eigen_tol: Any, default: float) -> float:
     return min(check_number("eigen_tol", eigen_tol), 0.1)
 
 
+@moves_to_cpu
 def spectral_embedding(
     adjacency: Any,
     *,

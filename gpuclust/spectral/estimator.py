@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.backends import cpu_backend, deliver, use_backend
+from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.records import Array
 from gpuclust.estimator import (
     Estimator,
@@ -138,6 +138,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.max_clusters = max_clusters
         self.device = device
 
+    @moves_to_cpu
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         matrix = self._matrix(X)
@@ -169,6 +170,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         self._remember_columns(X, matrix)
         return self
 
+    @moves_to_cpu
     def predict(self, X: Any) -> Array:
         """The label of each row's nearest row of the fit, as int32.
 

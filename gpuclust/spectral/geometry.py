@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.neighbors import Neighbors, SearchIndex
 from gpuclust.backends.records import FLOAT64, Array, Metric, Points
-from gpuclust.backends.seam_graphs import Neighbors, SearchIndex
 from gpuclust.graphs.distances import EUCLIDEAN, gaussian_metric
 from gpuclust.graphs.least import table_neighbors
 from gpuclust.graphs.neighbors import find_neighbors

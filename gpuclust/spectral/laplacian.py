@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import deliver, use_backend
+from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
 from gpuclust.estimator import check_option
@@ -14,6 +14,7 @@ from gpuclust.spectral.affinity import as_square, checked_graph, checked_table, 
 from gpuclust.spectral.eigenpairs import LAPLACIANS
 
 
+@moves_to_cpu
 def laplacian(
     csgraph: Any,
     kind: str | None = None,

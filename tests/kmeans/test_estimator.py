@@ -115,7 +115,8 @@ def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(backend):
     rows = (X * 1e15).astype(np.float32)
     model = KMeans(3, n_init=1, random_state=0, device=backend.name).fit(rows)
     batch = np.vstack([rows, rows[:9] * np.float32(1e6), np.float32([[1e-30, 0, 0]])])
-    assert_same_bits(model.transform(batch)[:90], model.transform(rows))
+    assert model.transform(batch)[:90].tolist() == model.transform(rows).tolist()
+    assert np.isfinite(model.transform(np.full((1, 3), 3e38, np.float32))).all()
     exact = ((batch[:, None].astype(float) - model.cluster_centers_) ** 2).sum(axis=2)
     assert model.predict(batch).tolist() == exact.argmin(axis=1).tolist()
 
@@ -141,6 +142,7 @@ def with_value(value):
         (pd.DataFrame({"x": X[:, 0], "when": pd.Timestamp(0)}), {}, None, "not numeric: 'when'"),
         (X[:2], {}, None, "n_samples=2 should be >= n_clusters=3"),
         (X, {}, -np.ones(90), "-1 at row 0"),
+        (X, {}, np.full(90, 1e90), r"at most 1e\+40"),
         (X, {}, np.zeros(90), "zero for every row"),
         (X, {}, np.ones(5), r"shape \(5,\)"),
         (X * (np.arange(90) != 6)[:, None], {"metric": "cosine"}, None, "row 6 of X is all zero"),

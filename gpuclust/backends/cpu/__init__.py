@@ -1,6 +1,7 @@
 """The CPU back end: NumPy arrays, and SIMD Numba kernels on a thread pool."""
 
 import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import llvmlite.binding
@@ -8,27 +9,31 @@ import numpy as np
 import psutil
 
 from gpuclust.backends import cuda_backend
-from gpuclust.backends.cpu import assign, distances, elementary, nearest, read, simd, sums
-from gpuclust.backends.cpu.bind_extra import ExtraPrimitives
-from gpuclust.backends.cpu.bind_graphs import GraphsPrimitives
-from gpuclust.backends.cpu.bind_hierarchy import HierarchyPrimitives
-from gpuclust.backends.cpu.bind_mixture import MixturePrimitives
-from gpuclust.backends.cpu.bind_scale import ScalePrimitives
-from gpuclust.backends.cpu.bind_spectral import SpectralPrimitives
+from gpuclust.backends.cpu import (
+    assign,
+    blocks,
+    columns,
+    distances,
+    edges,
+    elementary,
+    mean_distances,
+    nearest,
+    paired,
+    read,
+    search,
+    simd,
+    soft,
+    sums,
+)
+from gpuclust.backends.cpu.linkage import forest, table
 from gpuclust.backends.cpu.threads import thread_count
 from gpuclust.backends.interchange import gpu_index
 
 
-class CpuBackend(
-    GraphsPrimitives,
-    SpectralPrimitives,
-    HierarchyPrimitives,
-    MixturePrimitives,
-    ExtraPrimitives,
-    ScalePrimitives,
-):
+class CpuBackend:
     name = "cpu"
     xp: Any = np
+    on_host = True
 
     def active(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -65,3 +70,33 @@ class CpuBackend(
     exact_means = staticmethod(sums.exact_means)
     exact_total = staticmethod(sums.exact_total)
     capped_sums = staticmethod(sums.capped_sums)
+
+    search_index = staticmethod(search.CpuIndex)
+    transposed = staticmethod(edges.transposed)
+    merged = staticmethod(edges.merged)
+    component_roots = staticmethod(edges.component_roots)
+    least_mean_distances = staticmethod(mean_distances.least_mean_distances)
+
+    paired_distances = staticmethod(paired.paired_distances)
+    fold_rows = staticmethod(columns.fold_rows)
+    first_upset = staticmethod(columns.first_upset)
+
+    nearest_clusters = staticmethod(forest.nearest_clusters)
+    join_clusters = staticmethod(forest.join_clusters)
+    merge_chains = staticmethod(forest.merge_chains)
+    cluster_table = staticmethod(table.TiledTable)
+
+    block_memory = staticmethod(blocks.block_memory)
+    sparse_product = staticmethod(blocks.sparse_product)
+    block_gram = staticmethod(blocks.block_gram)
+    block_update = staticmethod(blocks.block_update)
+    sample_links = staticmethod(blocks.sample_links)
+
+    soft_labels = staticmethod(soft.soft_labels)
+    soft_moments = staticmethod(soft.soft_moments)
+
+    def stream(self, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        return iter(pieces)
+
+    def ran_short(self, error: Exception) -> bool:
+        return False

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.threads import parallel_for
+from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Graph
-from gpuclust.backends.seam_graphs import Merge
 from gpuclust.jit import helper, kernel
 
 

@@ -11,8 +11,8 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
 from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
+from gpuclust.backends.neighbors import RUN, SLOTS, Membership, Visits
 from gpuclust.backends.records import Finish, Metric, Norm, Points
-from gpuclust.backends.seam_graphs import RUN, SLOTS, Clusters, Visits
 from gpuclust.jit import helper, kernel
 
 BATCH = 512  # visiting rows that share one reading of the members
@@ -20,7 +20,7 @@ MEMBER_BYTES = 64 * 1024  # of members read at once
 
 
 def least_mean_distances(
-    points: Points, metric: Metric, clusters: Clusters, visits: Visits
+    points: Points, metric: Metric, clusters: Membership, visits: Visits
 ) -> np.ndarray:
     out, d = np.full(len(visits.rows), np.inf), points.n_features
     lanes, row_bytes = simd.WIDE // points.dtype.itemsize, d * points.dtype.itemsize

@@ -6,27 +6,30 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends import DeviceError
-from gpuclust.backends.cuda import assign, distances, elementary, read, sums
-from gpuclust.backends.cuda.bind_extra import ExtraPrimitives
-from gpuclust.backends.cuda.bind_graphs import GraphsPrimitives
-from gpuclust.backends.cuda.bind_hierarchy import HierarchyPrimitives
-from gpuclust.backends.cuda.bind_mixture import MixturePrimitives
-from gpuclust.backends.cuda.bind_scale import ScalePrimitives
-from gpuclust.backends.cuda.bind_spectral import SpectralPrimitives
+from gpuclust.backends.cuda import (
+    assign,
+    blocks,
+    columns,
+    distances,
+    edges,
+    elementary,
+    linkage,
+    mean_distances,
+    paired,
+    read,
+    search,
+    soft,
+    stream,
+    sums,
+)
 from gpuclust.backends.cuda.driver import INSTALL, Driver
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.records import Array, Points
 
 
-class CudaBackend(
-    Gpu,
-    GraphsPrimitives,
-    SpectralPrimitives,
-    HierarchyPrimitives,
-    MixturePrimitives,
-    ExtraPrimitives,
-    ScalePrimitives,
-):
+class CudaBackend(Gpu):
+    on_host = False
+
     def __init__(self, driver: Driver) -> None:
         """Runs one of CuPy's kernels and one of ours, since either compiler may be missing."""
         super().__init__(driver)
@@ -68,3 +71,30 @@ class CudaBackend(
     exact_means = sums.exact_means
     exact_total = sums.exact_total
     capped_sums = sums.capped_sums
+
+    search_index = search.search_index
+    transposed = edges.transposed
+    merged = edges.merged
+    component_roots = edges.component_roots
+    least_mean_distances = mean_distances.least_mean_distances
+
+    paired_distances = paired.paired_distances
+    fold_rows = columns.fold_rows
+    first_upset = columns.first_upset
+
+    nearest_clusters = linkage.nearest_clusters
+    join_clusters = linkage.join_clusters
+    merge_chains = linkage.merge_chains
+    cluster_table = linkage.cluster_table
+
+    block_memory = blocks.block_memory
+    sparse_product = blocks.sparse_product
+    block_gram = blocks.block_gram
+    block_update = blocks.block_update
+    sample_links = blocks.sample_links
+
+    soft_labels = soft.soft_labels
+    soft_moments = soft.soft_moments
+
+    ran_short = stream.ran_short
+    stream = stream.stream

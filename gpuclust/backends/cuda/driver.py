@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from gpuclust.backends import DeviceError
+from gpuclust.backends.base import EXACT_FUNCTIONS
 from gpuclust.backends.cuda.compiler import Variant, cached_cubin
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import Array
 
 OLDEST_ARCHITECTURE = 75
+FEW_BINS = 2**14
+STAGED_BYTES = 2**24  # `cupy.asarray` keeps a pinned copy of what it uploads; larger arrays skip it
 INSTALL = (
     'in the gpuclust checkout, run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows '
     "CUDA 12"
@@ -77,7 +81,8 @@ def open_driver(index: int) -> Driver:
 
 class CupyDriver:
     def __init__(self, cupy: Any, index: int) -> None:
-        self.xp = cupy
+        exact = {name: getattr(cupy, name) for name in EXACT_FUNCTIONS}
+        self.cupy, self.xp = cupy, SimpleNamespace(**exact | {"bincount": self._bincount})
         facts = cupy.cuda.runtime.getDeviceProperties(index)
         architecture = 10 * facts["major"] + facts["minor"]
         self.card = Card(index, facts["name"].decode(), architecture, facts["multiProcessorCount"])
@@ -85,27 +90,41 @@ class CupyDriver:
         if architecture < OLDEST_ARCHITECTURE:
             raise DeviceError(f"{self.card.model} is too old: compute capability 7.5 is the least")
 
+    def _bincount(self, values: Array, minlength: int = 0) -> Array:
+        """CuPy counts with a table per block, which takes gigabytes for a million bins.
+
+        With weights it adds to one table instead, and sums of ones are exact in any order.
+        """
+        if not len(values) or max(minlength, int(values.max())) <= FEW_BINS:
+            return self.cupy.bincount(values, minlength=minlength)
+        return self.cupy.bincount(values, self.cupy.ones(len(values)), minlength).astype(np.int64)
+
     def active(self) -> Any:
-        return self.xp.cuda.Device(self.card.index_)
+        return self.cupy.cuda.Device(self.card.index_)
 
     def free_memory(self) -> int:
         with self.active():
-            pooled = self.xp.get_default_memory_pool().free_bytes()
-            return int(self.xp.cuda.runtime.memGetInfo()[0] + pooled)
+            pooled = self.cupy.get_default_memory_pool().free_bytes()
+            return int(self.cupy.cuda.runtime.memGetInfo()[0] + pooled)
 
     def to_device(self, array: Any) -> Array:
-        if gpu_index(array) is not None and not isinstance(array, self.xp.ndarray):
-            with self.xp.cuda.Device(gpu_index(array)):
-                array = self.xp.from_dlpack(array)
-        return self.xp.asarray(array)
+        if gpu_index(array) is not None and not isinstance(array, self.cupy.ndarray):
+            with self.cupy.cuda.Device(gpu_index(array)):
+                array = self.cupy.from_dlpack(array)
+        elif isinstance(array, np.ndarray) and array.nbytes > STAGED_BYTES:
+            order: Literal["C", "F"] = "F" if array.flags.f_contiguous else "C"
+            target = self.cupy.empty(array.shape, array.dtype, order)
+            target.set(np.asarray(array, order=order))
+            return target
+        return self.cupy.asarray(array)
 
     def to_host(self, array: Array) -> np.ndarray:
-        return self.xp.asnumpy(array)
+        return self.cupy.asnumpy(array)
 
     def kernel(self, variant: Variant, name: str) -> Kernel:
         if variant not in self._modules:
             path = cached_cubin(variant, self.card.architecture)
-            self._modules[variant] = self.xp.RawModule(path=str(path))
+            self._modules[variant] = self.cupy.RawModule(path=str(path))
         function = self._modules[variant].get_function(name)
         return lambda blocks, threads, arguments, shared: function(
             (blocks,), (threads,), arguments, shared_mem=shared
@@ -116,14 +135,15 @@ class CupyDriver:
 
     def empty_caches(self) -> None:
         with self.active():
-            self.xp.get_default_memory_pool().free_all_blocks()
+            self.cupy.get_default_memory_pool().free_all_blocks()
+            self.cupy.get_default_pinned_memory_pool().free_all_blocks()
 
 
 class CupyLane:
     """Copies from pinned memory on a stream of its own, which lets them overlap with kernels."""
 
     def __init__(self, driver: CupyDriver) -> None:
-        self._driver, self._cuda = driver, driver.xp.cuda
+        self._driver, self._cuda = driver, driver.cupy.cuda
         self._stream = self._cuda.Stream(non_blocking=True)
         self._free = self._cuda.Event(disable_timing=True)
         self._buffer, self._pinned = driver.xp.empty(0, np.uint8), np.empty(0, np.uint8)

@@ -4,8 +4,8 @@ import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu
+from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Array, Graph
-from gpuclust.backends.seam_graphs import Merge
 
 EDGES = KernelFile("edges", REAL=("double",))
 

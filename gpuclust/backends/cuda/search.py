@@ -8,8 +8,8 @@ from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.cuda.screen import screen_is_sound
 from gpuclust.backends.cuda.sweep import Screen, sweep
 from gpuclust.backends.cuda.tree import Tree, tile_order, walk
+from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Question, SearchIndex
 from gpuclust.backends.records import Array, Metric, Norm, Points
-from gpuclust.backends.seam_graphs import FEW_FEATURES, Neighbors, Question, SearchIndex
 
 LEAST_SCREENED = 256  # rows: fewer would mostly be measured anyway
 

@@ -11,8 +11,8 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import BLOCKS_PER_PROCESSOR, Gpu
 from gpuclust.backends.cuda.read import read
 from gpuclust.backends.cuda.screen import SIDE, Frame, Packed
+from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex, scattering_stride
 from gpuclust.backends.records import Array, Points
-from gpuclust.backends.seam_graphs import Neighbors, Question, SearchIndex, scattering_stride
 
 SWEEP = KernelFile("sweep")
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import THREADS, Gpu
+from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex
 from gpuclust.backends.records import Array, Norm, Points
-from gpuclust.backends.seam_graphs import Neighbors, Question, SearchIndex
 
 TREE = KernelFile("tree")
 WALK = KernelFile("walk", NORM=tuple(norm.name for norm in Norm))

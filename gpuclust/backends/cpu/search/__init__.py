@@ -7,8 +7,8 @@ import numpy as np
 from gpuclust.backends.cpu.search.screen import Screen, Sweep, query_cost
 from gpuclust.backends.cpu.search.tree import Tiling, Tree, tile_order
 from gpuclust.backends.cpu.search.walk import Walk, pair_cost
+from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Question, SearchIndex
 from gpuclust.backends.records import Metric, Norm, Points
-from gpuclust.backends.seam_graphs import FEW_FEATURES, Neighbors, Question, SearchIndex
 
 PROBES = 6  # packets or panels of queries that try a route
 PROBE_SHARE = 0.05  # of a screened search's time that trying the tree may add

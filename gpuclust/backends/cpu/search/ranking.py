@@ -6,8 +6,8 @@ import numpy as np
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.neighbors import Question
 from gpuclust.backends.records import Finish
-from gpuclust.backends.seam_graphs import Question
 from gpuclust.jit import helper
 
 

@@ -25,8 +25,8 @@ from gpuclust.backends.cpu.search.codes import BIAS, ERROR, SQUARE, STEP, TILE, 
 from gpuclust.backends.cpu.search.ranking import finished, given, norm_reach, rules_of, ward_weight
 from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.cpu.tiles import PANEL, panel_offsets
+from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex, scattering_stride
 from gpuclust.backends.records import Points
-from gpuclust.backends.seam_graphs import Neighbors, Question, SearchIndex, scattering_stride
 from gpuclust.jit import helper, kernel
 
 SLACK = 2.0**-19

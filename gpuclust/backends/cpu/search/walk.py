@@ -16,8 +16,8 @@ from gpuclust.backends.cpu.read import read_listed, source_of
 from gpuclust.backends.cpu.search.ranking import finished, given, norm_reach, rules_of, ward_weight
 from gpuclust.backends.cpu.search.tree import LEAF, MOST_DEPTH, Tree, right_child, tile_order
 from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
+from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex
 from gpuclust.backends.records import Norm, Points
-from gpuclust.backends.seam_graphs import Neighbors, Question, SearchIndex
 from gpuclust.jit import Compiled, helper, kernel
 
 LAST_RANK = 2**31 - 1  #: of an empty place in a list

@@ -1,12 +1,12 @@
-"""The primitives of one area of `Backend`: neighbours, graphs and sums of distances."""
+"""What crosses the seam for neighbours, graphs and sums of distances."""
 
 import itertools
 import math
 from abc import ABC, abstractmethod
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from gpuclust.backends.records import Array, Graph, Metric, Points
+from gpuclust.backends.records import Array, Metric, Points
 
 FEW_FEATURES = 12  #: up to here a search always uses the tree, to which equal rows cost nothing
 
@@ -101,7 +101,7 @@ class SearchIndex(ABC):
 RUN, SLOTS = 512, 16
 
 
-class Clusters(NamedTuple):
+class Membership(NamedTuple):
     members: Array  #: int64: the rows, cluster by cluster
     starts: Array  #: int64: where each cluster starts in `members`, and the end; none is empty
 
@@ -113,26 +113,3 @@ class Visits(NamedTuple):
     starts: Array  #: int64: where each group starts in `rows`, and the end
     span: int = 1
     skipped: Array | None = None  #: int32: for each entry of `rows`, a cluster to leave out
-
-
-class GraphsSeam(Protocol):
-    def search_index(
-        self, points: Points, metric: Metric, like: SearchIndex | None = None
-    ) -> SearchIndex:
-        """`like`, an index of the same rows before they moved a little, lends its tiling."""
-
-    def transposed(self, graph: Graph) -> Graph: ...
-
-    def merged(self, first: Graph, second: Graph, how: Merge) -> Graph:
-        """Two graphs of one shape as one. An edge of weight zero stays an edge."""
-
-    def component_roots(self, graph: Graph) -> Array:
-        """The lowest row that each row is linked to, by edges in either direction: int32."""
-
-    def least_mean_distances(
-        self, points: Points, metric: Metric, clusters: Clusters, visits: Visits
-    ) -> Array:
-        """For each visit, the row's least mean distance to a cluster of its group: float64.
-
-        The metric finishes with a root or not at all.
-        """
