@@ -183,7 +183,7 @@ def test_k_auto_puts_its_sweep_in_the_json(run):
 
 def test_the_demo_shows_device_and_result_and_overwrites_nothing(run, monkeypatch):
     monkeypatch.setattr("gpuclust.report.render", lambda result: f"{len(result.labels)} pixels")
-    thumbnail = demo.load_sample_image("china.jpg")[::16, ::16].astype(float)  # fewer kernels
+    thumbnail = demo.load_sample_image("china.jpg")[::16, ::16]
     monkeypatch.setattr(demo, "load_sample_image", lambda name: thumbnail)
     Path("gpuclust-demo.html").write_text("mine")
     status, out, _ = run("demo --rows 2000 --device cpu")
