@@ -146,9 +146,14 @@ class _Preconditioner:
         if step < WARM_UP or values[self.count - 1] < self.threshold:
             self.multigrid(residuals, spare[0])
         elif self.operator.costly:
-            spare[0][:] = residuals
+            spare[0][:] = residuals / self.operator.backend.to_device(self._gaps(values))
         else:
             chebyshev(self.operator, values, residuals, spare)
+
+    def _gaps(self, values: np.ndarray) -> np.ndarray:
+        """Davidson's shifted diagonal, kept positive. It parts eigenvalues that follow degrees."""
+        floors = np.maximum(values[-1] - np.minimum(values, values[self.count - 1]), 1e-9)
+        return np.maximum(self.operator.diagonal[:, None] - values, 0) + floors
 
 
 def _solve_directly(operator: Operator, null: Array, count: int) -> Solution:

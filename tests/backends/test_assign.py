@@ -150,11 +150,11 @@ def test_the_integer_screen_changes_nothing(cpu, d, k, dtype, kind):
 @pytest.mark.skipif(not screen.AVAILABLE, reason="the integer screen needs AVX2")
 def test_an_integer_screen_with_too_tight_a_bound_is_caught(cpu, monkeypatch):
     X = np.tile(between_two_centres(), 10)
-    follow_moving_centres(cpu, cpu, X, 2, steps=1)
+    X = np.vstack([X[:2], X[2:20] + 100, X[2:]])  # more centres than one panel, far away
+    follow_moving_centres(cpu, cpu, X, 20, steps=1)
     monkeypatch.setattr(screen, "error_terms", lambda dtype, d: np.zeros(2, dtype))
-    X[2:] += np.random.default_rng(0).standard_normal((256, 320)) * 1e-4
     with pytest.raises(AssertionError):
-        follow_moving_centres(cpu, cpu, X, 2, steps=1)
+        follow_moving_centres(cpu, cpu, X, 20, steps=1)
 
 
 @pytest.mark.parametrize("kind", HARD_KINDS)

@@ -45,8 +45,8 @@ def test_splits_are_the_textbooks(metric):
     X, options = blobs(150, 4, 5, spread=5)[0], {"p": 3} if metric == "minkowski" else {}
     D = cdist(X, X, metric, **options)
     labels, heights = diana(D, 12)
-    for data, name in (X, metric), (D, "precomputed"):
-        model = DivisiveClustering(12, metric=name, **options).fit(data)
+    for data, name, given in (X, metric, options), (D, "precomputed", {}):
+        model = DivisiveClustering(12, metric=name, **given).fit(data)
         assert_same_partition(model.labels_, labels)
         np.testing.assert_allclose(model.linkage_matrix_[:, 2], heights)
 

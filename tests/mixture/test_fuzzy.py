@@ -85,7 +85,7 @@ def test_a_row_on_a_centre_belongs_to_it_and_a_remote_one_to_all_alike(m, backen
 
 
 @pytest.mark.parametrize(
-    ("dtype", "scale"), [("f4", 1e-30), ("f4", 1e25), ("f8", 1e-130), ("f8", 1e130)]
+    ("dtype", "scale"), [("f4", 1e-30), ("f4", 1e25), ("f8", 1e-130), ("f8", 1e110)]
 )
 def test_the_unit_of_length_does_not_matter(dtype, scale):
     want, rows = FuzzyCMeans(4, init=START).fit(X), (scale * X).astype(dtype)

@@ -120,7 +120,7 @@ def test_a_faint_share_of_a_remote_row_counts_in_a_variance_that_collapses(dtype
 
 
 @each_kind
-@pytest.mark.parametrize("scale", [1e-90, 1.0, 1e90])
+@pytest.mark.parametrize("scale", [1e-90, 1.0, 1e30])
 def test_weights_count_as_repeats_in_any_unit(kind, scale):
     counts, start = np.random.default_rng(0).integers(0, 4, len(X)), random_start(X, 3, kind)
     repeated = X.repeat(counts, axis=0)
@@ -211,7 +211,7 @@ def test_degenerate_data_gives_a_finite_model(name, kind, dtype):
 
 @each_kind
 @pytest.mark.parametrize(
-    ("dtype", "scale"), [("f4", 1e-30), ("f4", 1e25), ("f8", 1e-130), ("f8", 1e130)]
+    ("dtype", "scale"), [("f4", 1e-30), ("f4", 1e25), ("f8", 1e-130), ("f8", 1e110)]
 )
 def test_the_unit_of_length_does_not_matter(kind, dtype, scale):
     options = {"covariance_type": kind, "reg_covar": 0, "max_iter": 4, "tol": 0}

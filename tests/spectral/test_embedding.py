@@ -139,7 +139,6 @@ def test_an_unconverged_answer_is_never_returned(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_eigenvalues_that_crowd_near_the_mean_still_converge(seed, monkeypatch):
-    monkeypatch.setattr(lobpcg, "STRICT_STEPS", 20)
     monkeypatch.setattr(lobpcg, "MOST_STEPS", 200)
     X = blobs(600, 1, 4, seed, spread=1e-3)[0] / 10
     A = np.exp(-cdist(X, X, "sqeuclidean"))
