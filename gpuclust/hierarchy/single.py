@@ -72,12 +72,14 @@ def _survey(
     count = 0
     for i in range(len(pieces)):
         piece, partner = np.uint32(pieces[i]), partners[i]
+        if piece == skipped or floors[i] >= best[piece]:  # a stale floor is still a floor
+            continue
         while partner >= 0 and pieces[np.uint32(partner)] == piece:
             partner, at = -1, used[i]
             if at < neighbors.shape[1]:
                 partner, floors[i], used[i] = neighbors[i, at], lengths[i, at], at + 1
         partners[i], doubtful[count], is_shorter = partner, i, floors[i] < best[piece]
-        count += (partner < 0) & is_shorter & (piece != skipped)
+        count += (partner < 0) & is_shorter
         if is_shorter & (partner >= 0):
             best[piece], holders[piece] = floors[i], i
     n_left = 0
