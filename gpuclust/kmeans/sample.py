@@ -7,6 +7,7 @@ data's for any centres, and a few far-away rows are kept where a uniform sample 
 
 import operator
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,15 @@ ROUGH_TRIALS = 2  # the rough solution need only leave no large group uncovered
 STRETCH = 2**16  # rows per pass of array operations, so that temporaries stay small
 
 Drawn = tuple[np.ndarray, np.ndarray]  # row numbers and weights
+
+
+class Rates(NamedTuple):
+    """The three parts of a row's chance."""
+
+    per_cost: float
+    per_weight: float
+    #: By rough cluster. A small one that has a rough centre adds no cost, and would be lost.
+    per_member: Array
 
 
 def sample_size(n_rows: int, n_clusters: int) -> int:
@@ -38,11 +48,13 @@ def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Sample
         uniform = np.sort((rng.random(size // 2) * rows.n_rows).astype(np.int64))
         pilot = Sample(rows.backend, rows.take(uniform), np.ones(len(uniform)))
         rough = kmeans_plus_plus(pilot, n_clusters, rng, ROUGH_TRIALS)
-        cost, weight = map(float, rows.reduce(_cost_and_weight, operator.add, rough))
-        per_cost = size / 2 / cost if cost > 1e-290 else 0.0
-        indices, weights = rows.reduce(
-            _draw, _join, rough, per_cost, size / 2 / weight, draw_seed(rng)
+        cost, weight, *counts = map(float, rows.reduce(_totals, operator.add, rough))
+        rates = Rates(
+            size / 2 / cost if cost > 1e-290 else 0.0,
+            size * 3 / 8 / weight,
+            rows.backend.to_device(size / 8 / n_clusters / np.maximum(counts, 1)),
         )
+        indices, weights = rows.reduce(_draw, _join, rough, *rates, draw_seed(rng))
     return Sample(rows.backend, rows.take(indices), weights)
 
 
@@ -62,34 +74,41 @@ def _every_row(shard: Shard) -> Drawn:
     return shard.first_row + kept, weights[kept]
 
 
-def _squares(shard: Shard, centres: Array) -> Array:
-    return shard.backend.own_distances(
-        shard.points, centres, shard.backend.nearest(shard.points, centres)
-    )
+def _nearest(shard: Shard, centres: Array) -> tuple[Array, Array]:
+    labels = shard.backend.nearest(shard.points, centres)
+    return labels, shard.backend.own_distances(shard.points, centres, labels)
 
 
-def _cost_and_weight(shard: Shard, rough: Array) -> np.ndarray:
-    squares = shard.state["rough squares"] = _squares(shard, rough)
-    return np.array(
-        [shard.backend.exact_total(squares, shard.weights), total_weight(shard)], object
-    )
+def _totals(shard: Shard, rough: Array) -> np.ndarray:
+    """The cost, the weight, and the rows in each cluster."""
+    backend = shard.backend
+    labels, squares = _nearest(shard, rough)
+    shard.state["rough labels"], shard.state["rough squares"] = labels, squares
+    parts = (labels[start : start + STRETCH] for start in range(0, len(labels), STRETCH))
+    counts = backend.to_host(sum(backend.xp.bincount(p, minlength=len(rough)) for p in parts))
+    cost = backend.exact_total(squares, shard.weights)
+    return np.array([cost, total_weight(shard), *counts.tolist()], object)
 
 
-def _draw(shard: Shard, rough: Array, per_cost: float, per_weight: float, seed: int) -> Drawn:
-    backend, xp, squares = shard.backend, shard.backend.xp, shard.state.pop("rough squares", None)
-    squares = _squares(shard, rough) if squares is None else squares
-    parts = []
+def _draw(
+    shard: Shard, rough: Array, per_cost: float, per_weight: float, per_member: Array, seed: int
+) -> Drawn:
+    backend, xp, parts = shard.backend, shard.backend.xp, []
+    labels, squares = (shard.state.pop(f"rough {name}", None) for name in ("labels", "squares"))
+    if labels is None or squares is None:
+        labels, squares = _nearest(shard, rough)
     stretch = max(STRETCH, len(squares) // 64)
     for start in range(0, len(squares), stretch):
-        stop = min(start + stretch, len(squares))
-        rate = (
-            backend.read(Points(squares[start:stop, None], FLOAT64))[:, 0] * per_cost + per_weight
-        )
-        chance = rate if shard.weights is None else rate * shard.weights[start:stop]
+        part = slice(start, min(start + stretch, len(squares)))
+        chance = backend.read(Points(squares[part, None], FLOAT64))[:, 0] * per_cost + per_weight
+        weights = None if shard.weights is None else shard.weights[part]
+        if weights is None:
+            chance += per_member.take(labels[part])
+        else:
+            chance = chance * weights + per_member.take(labels[part]) * (weights > 0)
         first = shard.first_row + start
-        kept = xp.flatnonzero(row_uniforms(xp, seed, first, shard.first_row + stop) < chance)
-        weights = 1.0 if shard.weights is None else shard.weights[start:stop][kept]
-        weights = weights / xp.minimum(chance[kept], 1.0)
+        kept = xp.flatnonzero(row_uniforms(xp, seed, first, first + len(chance)) < chance)
+        weights = (1.0 if weights is None else weights[kept]) / xp.minimum(chance[kept], 1.0)
         parts.append((first + backend.to_host(kept), backend.to_host(weights)))
     return _join(*parts)
 

@@ -89,3 +89,11 @@ def test_the_scale_of_the_weights_does_not_matter(weight):
     model = KMeans(3, random_state=0).fit(X, sample_weight=np.full(300, weight))
     assert_same_partition(model.labels_, y)
     assert model.inertia_ / weight == pytest.approx(KMeans(3).fit(X).inertia_)
+
+
+def test_far_rows_stay_in_the_sample_when_the_rough_solution_finds_them(cpu):
+    X = np.random.default_rng(1).standard_normal((500_000, 2))
+    first_of_pilot = int(np.random.default_rng(0).random() * len(X))
+    X[first_of_pilot : first_of_pilot + 3] += 1000
+    sample = draw_sample(ArrayRows(cpu, Points.of(X)), 4, np.random.default_rng(0))
+    assert sample.weights[sample.data[:, 0] > 500].tolist() == [1, 1, 1]
