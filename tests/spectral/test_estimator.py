@@ -232,8 +232,8 @@ def test_a_sweep_agrees_with_single_fits():
 
 def test_rbf_needs_no_square_array(monkeypatch):
     X, truth = groups([[0, 0], [9, 0]], [1200] * 2, 0.5)
-    rbf(2, gamma=0.1).fit(X[:300])  # compiles
     monkeypatch.setattr(slabs, "WORKSPACE", 2**20)
+    rbf(2, gamma=0.1).fit(X)  # by the same route, so that no compilation is counted
     tracemalloc.start()
     labels = rbf(2, gamma=0.1).fit_predict(X)
     peak = tracemalloc.get_traced_memory()[1]
