@@ -51,7 +51,7 @@ class Estimator(BaseEstimator):
         `fit` is called again if a card runs short of memory, so it must have no side effects.
         """
         path = getattr(self, "checkpoint", None)
-        if not isinstance(path, str | os.PathLike | None):
+        if path is not None and not isinstance(path, str | os.PathLike):
             raise ValueError(f"checkpoint must be the path of a file, not {path!r}")
         rng = generator(getattr(self, "random_state", None))
         first_draw, checkpoint = rng.bit_generator.state, Checkpoint(rng, path)
@@ -124,23 +124,34 @@ class Estimator(BaseEstimator):
         """Record the width and the column names, once a fit has succeeded."""
         if isinstance(matrix, Data):
             X = matrix = matrix.header
-        validate_data(self, X if hasattr(X, "columns") else matrix, skip_check_array=True)
+        if hasattr(X, "columns"):
+            validate_data(self, X, skip_check_array=True)
+        else:
+            self.n_features_in_ = matrix.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+
+    def _check_fitted(self) -> None:
+        """scikit-learn's check is a quarter of a small prediction, so it only words the error."""
+        if "n_features_in_" not in self.__dict__:
+            check_is_fitted(self)
 
     def _new_data(self, X: Any) -> Data:
         """`open_data` of an `X` that must have the columns of the fit."""
-        check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", None)
+        self._check_fitted()
+        names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
         if hasattr(X, "columns") and not isinstance(X, Data):
-            validate_data(self, X._meta if is_dask(X) else X, reset=False, skip_check_array=True)
+            if list(X.columns) != names:
+                header = X._meta if is_dask(X) else X
+                validate_data(self, header, reset=False, skip_check_array=True)
             return open_data(X)
-        data = open_data(X, None if names is None else list(names))
+        data = open_data(X, names)
         if data.n_features != self.n_features_in_ or names is not None:
             validate_data(self, data.header, reset=False, skip_check_array=True)
         return data
 
     def _new_input(self, X: Any) -> Array:
         """`X` as a matrix, which must have the columns of the fit."""
-        check_is_fitted(self)
+        self._check_fitted()
         if hasattr(X, "columns") and not (is_dask(X) or isinstance(X, Data)):
             return self._new_data(X).matrix
         return self._new_data(as_matrix(X)).matrix
@@ -168,7 +179,7 @@ class Estimator(BaseEstimator):
 
 
 def check_integer(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
 
@@ -176,7 +187,7 @@ def check_integer(name: str, value: Any, least: int = 1) -> int:
 def check_number(name: str, value: Any, least: float = 0) -> float:
     if (
         isinstance(value, bool)
-        or not isinstance(value, Real)
+        or not isinstance(value, (float, int, Real))
         or not least <= float(value) < math.inf
     ):
         raise ValueError(f"{name} must be a finite number of at least {least}, not {value!r}")

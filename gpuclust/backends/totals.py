@@ -13,7 +13,7 @@ TERM_LIMIT = 2.0**36
 
 
 def total_from_limbs(limbs: np.ndarray) -> Fraction:
-    used = np.flatnonzero(limbs).tolist()
+    used = limbs.nonzero()[0].tolist()
     if not used:
         return Fraction(0)
     digits = limbs.tolist()

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
@@ -46,7 +45,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return parse_metric(check_option("metric", self.metric, METRICS))
 
     def _against_centres(self, function: CentreFunction) -> tuple[RowFunction, int, Metric]:
-        check_is_fitted(self)
+        self._check_fitted()
         centres = self.cluster_centers_
         return functools.partial(per_row, function, centres), centres.size, self._metric()
 
@@ -62,16 +61,15 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
 def per_row(function: CentreFunction, fitted: Array, backend: Backend, rows: Prepared) -> Array:
     """``function(backend, points, centres)``, each row in a precision that no other row sways."""
-    points, centres = rows.points, Points.of(backend.to_device(fitted))
+    points, centres = rows.points, backend.to_device(fitted)
 
     def in_precision(part: Points, dtype: np.dtype[Any]) -> Array:
-        widened = backend.read(dataclasses.replace(centres, dtype=dtype))
-        return function(backend, dataclasses.replace(part, dtype=dtype), widened)
+        ready = centres.dtype == dtype and centres.flags.c_contiguous
+        widened = centres if ready else backend.read(Points(centres, dtype))
+        return function(backend, Points(part.data, dtype, part.norms), widened)
 
-    dtype, limit = (
-        max(natural_dtype(points.data.dtype), centres.dtype),
-        float32_limit(points.n_features),
-    )
+    dtype = FLOAT64 if centres.dtype == FLOAT64 else natural_dtype(points.data.dtype)
+    limit = float32_limit(points.n_features)
     result = in_precision(points, dtype)
     if dtype == FLOAT32 and rows.magnitudes.largest > limit:
         huge = backend.xp.flatnonzero(backend.xp.max(abs(points.data), axis=1) > limit)

@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gpuclust.rows.arrays import ArrayData
 from gpuclust.rows.inputs import is_dask, is_path
 from gpuclust.rows.source import Data
@@ -14,6 +16,8 @@ def open_data(X: Any, columns: Sequence[str] | None = None) -> Data:
 
     `columns` chooses the features of Parquet files.
     """
+    if isinstance(X, np.ndarray):
+        return ArrayData(X)
     if isinstance(X, Data):
         return X
     if is_path(X):

@@ -39,7 +39,31 @@ def is_path(X: Any) -> bool:
 
 def as_array(X: Any, name: str = "X") -> Array:
     """A real NumPy or CuPy array. One that is already such an array is not copied."""
-    if not isinstance(X, np.ndarray) and (is_dask(X) or is_path(X) or isinstance(X, Data)):
+    array = X if type(X) is np.ndarray else _unwrapped(X, name)
+    kind = array.dtype.kind
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers")
+    if kind in "USMmV":
+        raise ValueError(f"{name} must be numeric, but holds {array.dtype}; see gpuclust.tables")
+    if kind == "O" or array.itemsize > 8:
+        try:
+            return array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name} must be numeric: {error}") from error
+    if isinstance(array, np.ndarray) and not _is_addressable(array):
+        return array.astype(array.dtype.newbyteorder("="))
+    return array.view(np.uint8) if kind == "b" else array
+
+
+def _is_addressable(array: np.ndarray) -> bool:
+    """Whether a kernel can step through it in whole elements."""
+    whole_steps = math.gcd(*array.strides) % array.itemsize == 0
+    return whole_steps and array.dtype.isnative and array.flags.aligned
+
+
+def _unwrapped(X: Any, name: str) -> Array:
+    """The NumPy or CuPy array behind a frame, a tensor, a list or the like."""
+    if is_dask(X) or is_path(X) or isinstance(X, Data):
         what, advice = (
             ("is a Dask collection", f"pass {name}.compute() if it fits in memory")
             if is_dask(X)
@@ -49,42 +73,30 @@ def as_array(X: Any, name: str = "X") -> Array:
             f"{name} {what}, but this needs all rows in one place; {advice}. KMeans, "
             "MiniBatchKMeans, GaussianMixture and FuzzyCMeans fit data where it lies"
         )
+    if hasattr(X, "select_dtypes"):
+        return _frame_values(X, name)
     if sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
         raise TypeError(f"{name} is sparse, but dense data is required; pass {name}.toarray()")
-    if not isinstance(X, np.ndarray) and hasattr(type(X), "detach"):  # a torch tensor
+    if hasattr(type(X), "detach"):  # a torch tensor
         X = X.detach()
         X = X.float() if str(X.dtype) == "torch.bfloat16" else X
     if (index := gpu_index(X)) is not None:
         with cuda_backend(index).active():
-            array = cuda_backend(index).to_device(X)
-    else:
-        array = _host_array(X, name)
-    if array.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: {name} must hold real numbers")
-    return array.view(np.uint8) if array.dtype.kind == "b" else array
-
-
-def _host_array(X: Any, name: str) -> np.ndarray:
+            return cuda_backend(index).to_device(X)
     if np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values; fill or drop them")
-    if hasattr(X, "select_dtypes"):  # a pandas data frame
-        if len(others := X.select_dtypes(exclude=["number", "bool", "object"]).columns):
+    return np.asarray(X)
+
+
+def _frame_values(frame: Any, name: str) -> np.ndarray:
+    """Of a pandas data frame."""
+    dtypes = set(frame.dtypes.tolist())
+    plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
+    if not (plain and all(dtype.kind in "biuf" for dtype in dtypes)):
+        others = frame.select_dtypes(exclude=["number", "bool", "object"]).columns
+        if len(others):
             raise ValueError(f"{name} has a column that is not numeric: {others[0]!r}")
-        if not all(isinstance(dtype, np.dtype) for dtype in X.dtypes):
-            X = X.to_numpy(np.float64, na_value=np.nan)
-    array = np.asarray(X)
-    if array.dtype.kind in "USMmV":
-        raise ValueError(f"{name} must be numeric, but holds {array.dtype}; see gpuclust.tables")
-    if array.dtype.kind == "O" or (array.dtype.kind == "f" and array.itemsize > 8):
-        try:
-            return array.astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name} must be numeric: {error}") from error
-    if not (array.dtype.isnative and array.flags.aligned) or any(
-        stride % array.itemsize for stride in array.strides
-    ):
-        return array.astype(array.dtype.newbyteorder("="))
-    return array
+    return frame.to_numpy() if plain else frame.to_numpy(np.float64, na_value=np.nan)
 
 
 def as_matrix(X: Any, name: str = "X") -> Array:
@@ -96,12 +108,11 @@ def as_matrix(X: Any, name: str = "X") -> Array:
             "Reshape your data with reshape(-1, 1) if it has a single feature, or reshape(1, -1) "
             "if it is a single sample."
         )
-    for count, what in zip(array.shape, ("sample", "feature"), strict=True):
-        if not count:
-            raise ValueError(
-                f"{name} is empty: 0 {what}(s) (shape={array.shape}) "
-                "while a minimum of 1 is required."
-            )
+    if not array.size:
+        raise ValueError(
+            f"{name} is empty: 0 {'feature' if len(array) else 'sample'}(s) (shape={array.shape}) "
+            "while a minimum of 1 is required."
+        )
     return array
 
 
@@ -137,7 +148,7 @@ def prepare(
     if metric.unit:
         points = Points(data, points.dtype, _unit_norms(backend, data, metric, name, first_row))
         return Prepared(points, backend.magnitudes(points))
-    return Prepared(Points(data, working_dtype(data.dtype, found, points.n_features)), found)
+    return Prepared(Points(data, working_dtype(data.dtype, found, data.shape[1])), found)
 
 
 def check_scale(found: Magnitudes, name: str = "X") -> None:

@@ -1,6 +1,5 @@
 """Rows that one back end holds whole."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -45,7 +44,10 @@ class ArrayRows:
         merge: Callable[[Result, Result], Result],
         *arguments: Any,
     ) -> Result:
-        return functools.reduce(merge, (step(shard, *arguments) for shard in self.shards))
+        result = step(self.shards[0], *arguments)
+        for shard in self.shards[1:]:
+            result = merge(result, step(shard, *arguments))
+        return result
 
     def collect(self, step: Callable[..., Array], *arguments: Any) -> Array:
         parts = [step(shard, *arguments) for shard in self.shards]

@@ -33,13 +33,20 @@ _AHEAD = 12  # listed rows are prefetched this far ahead
 def source_of(points: Points) -> np.ndarray:
     """Describe `points` to a kernel. The caller must keep `points` alive."""
     data, size = points.data, points.data.itemsize
-    d, is_half = data.shape[1], data.dtype.char == "e"
-    reader = _reader(np.dtype(np.uint16) if is_half else data.dtype, points.dtype)
-    row_step, step = data.strides[0] // size, data.strides[1] // size if d > 1 else 1
+    reader, is_half, lossless = _format(data.dtype, points.dtype)
+    d, (row_stride, stride) = data.shape[1], data.strides
     norms = 0 if points.norms is None else points.norms.ctypes.data
-    in_vectors = not norms or np.can_cast(data.dtype, points.dtype)
-    layout = data.ctypes.data, row_step, step, d, norms, is_half, in_vectors
-    return np.array((reader.address, *layout), np.int64)
+    steps = row_stride // size, stride // size if d > 1 else 1
+    entries = reader, data.ctypes.data, *steps, d, norms, is_half, lossless if norms else 1
+    return np.array(entries, np.int64)
+
+
+@functools.cache
+def _format(stored: np.dtype[Any], working: np.dtype[Any]) -> tuple[int, int, int]:
+    """The reader's address, whether the data is float16, and whether widening loses nothing."""
+    is_half = stored.char == "e"
+    reader = _reader(np.dtype(np.uint16) if is_half else stored, working)
+    return reader.address, int(is_half), int(np.can_cast(stored, working))
 
 
 @helper
@@ -152,17 +159,17 @@ def _read_chunk(start: int, stop: int, source: Any, out: Any) -> None:
 
 
 def magnitudes(points: Points) -> Magnitudes:
-    source, d = source_of(points), points.n_features
-    if points.data.flags.f_contiguous and points.norms is None and d > 1:
-        return magnitudes(Points(points.data.T.reshape(-1, 1), points.dtype))
+    if points.data.flags.f_contiguous and points.norms is None:
+        points = Points(points.data.T.reshape(-1, 1), points.dtype)
+    source, (n, d), found = source_of(points), points.data.shape, []
 
-    def worker(chunks: Chunks) -> Magnitudes:
-        buffer, found = scratch(max(BUFFER, d) + 16, points.dtype), Magnitudes(np.inf, 0.0)
+    def worker(chunks: Chunks) -> None:
+        buffer = scratch(max(min(BUFFER, n * d), d) + 16, points.dtype)
         for start, stop in chunks:
-            found = found.merge(Magnitudes(*_magnitudes(start, stop, source, buffer)))
-        return found
+            found.append(Magnitudes(*_magnitudes(start, stop, source, buffer)))
 
-    return functools.reduce(Magnitudes.merge, parallel(worker, len(points), d))
+    parallel(worker, n, d)
+    return functools.reduce(Magnitudes.merge, found)
 
 
 @kernel

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ import numpy as np
 from gpuclust.backends import workspace
 
 Result = TypeVar("Result")
-Chunks = Iterator[tuple[int, int]]
+Chunks = Iterable[tuple[int, int]]
 
 # Costs are rough CPU cycles. They steer the split alone, never a result.
 WORTH_A_THREAD = 250_000  # waking one takes about as long
@@ -52,13 +52,20 @@ def parallel(
     A worker sets up its scratch, then draws (start, stop) ranges until none is left. `cost` is the
     cycles that one item takes, and ranges start at multiples of `multiple`.
     """
-    total = n_items * cost
-    if total < 2 * WORTH_A_THREAD:
-        return [worker(iter([(0, n_items)]))]
+    if n_items * cost < 2 * WORTH_A_THREAD:
+        return [worker(((0, n_items),))]
+    return _in_chunks(worker, n_items, n_items * cost, multiple)
+
+
+def _in_chunks(
+    worker: Callable[[Chunks], Result], n_items: int, total: float, multiple: int
+) -> list[Result]:
     available = thread_count()
     n_threads = min(available, int(total / WORTH_A_THREAD))
     wanted = min(n_threads * CHUNKS_PER_THREAD, total / WORTH_A_THREAD) if n_threads > 1 else 1
     size = math.ceil(n_items / max(wanted, total / LONGEST_CHUNK) / multiple) * multiple
+    if n_threads == 1:
+        return [worker([(at, min(at + size, n_items)) for at in range(0, n_items, size)])]
     starts, lock, failed = iter(range(0, n_items, size)), threading.Lock(), threading.Event()
 
     def chunks() -> Chunks:
@@ -84,6 +91,9 @@ def parallel_for(
     kernel: Callable[..., Any], n_items: int, cost: float, *arguments: Any, multiple: int = 64
 ) -> None:
     """Call ``kernel(start, stop, *arguments)`` over all items."""
+    if n_items * cost < 2 * WORTH_A_THREAD:
+        kernel(0, n_items, *arguments)
+        return
 
     def worker(chunks: Chunks) -> None:
         for start, stop in chunks:
@@ -95,7 +105,7 @@ def parallel_for(
 def scratch(size: int, dtype: Any) -> np.ndarray:
     """A zeroed vector that starts on a cache line. A long one counts against `memory_limit`."""
     padded = (np.zeros if size < LONG_SCRATCH else workspace.zeros)(size + 64, dtype)
-    start = -padded.__array_interface__["data"][0] % 64 // padded.itemsize
+    start = -padded.ctypes.data % 64 // padded.itemsize
     return padded[start : start + size]
 
 
