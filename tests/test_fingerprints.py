@@ -4,15 +4,14 @@ To accept such a change, run ``python -m tests.test_fingerprints``.
 """
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from gpuclust.cli.checks import CHECK_ROWS, CHECKS, fingerprint
-from tests.test_startup import narrower_vectors
+from gpuclust.estimator import Estimator
+from tests.conftest import CUDA
+from tests.promise.cases import ESTIMATORS
 
 PINNED = Path(__file__).with_name("fingerprints.json")
 EMULATED_ROWS = 131
@@ -28,21 +27,18 @@ def test_small_results_are_pinned_on_every_back_end(backend, name):
     assert found == pinned(name, EMULATED_ROWS)
 
 
+@pytest.mark.parametrize("backend", ["cpu", CUDA], indirect=True)
 @pytest.mark.parametrize("name", CHECKS)
-def test_larger_results_are_pinned_for_any_threads_and_chunks(name, monkeypatch):
-    from gpuclust.backends.cpu import threads
-
-    monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    monkeypatch.setattr(threads, "WORTH_A_THREAD", 70_000)
-    assert fingerprint(name, "cpu", CHECK_ROWS, portable=True) == pinned(name, CHECK_ROWS)
+def test_larger_results_are_pinned(backend, name):
+    assert fingerprint(name, backend.name, CHECK_ROWS, portable=True) == pinned(name, CHECK_ROWS)
 
 
-@pytest.mark.large
-def test_larger_results_are_pinned_for_other_vector_widths(tmp_path):
-    environment = {**os.environ, **narrower_vectors(), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "tests.test_fingerprints", tmp_path / "found.json"]
-    subprocess.run(command, env=environment, check=True)
-    assert (tmp_path / "found.json").read_text() == PINNED.read_text()
+def test_every_estimator_is_pinned(monkeypatch):
+    fitted = set()
+    monkeypatch.setattr(Estimator, "_remember_columns", lambda model, *_: fitted.add(type(model)))
+    for name in CHECKS:
+        fingerprint(name, "cpu", EMULATED_ROWS)
+    assert {kind.__name__ for kind in fitted} == set(ESTIMATORS)
 
 
 if __name__ == "__main__":
@@ -50,4 +46,4 @@ if __name__ == "__main__":
     found = {
         name: {n: fingerprint(name, "cpu", n, portable=True) for n in sizes} for name in CHECKS
     }
-    Path(*sys.argv[1:] or [PINNED]).write_text(json.dumps(found, indent=1) + "\n")
+    PINNED.write_text(json.dumps(found, indent=1) + "\n")

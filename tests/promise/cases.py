@@ -1,0 +1,261 @@
+"""One table of everything public, from which a name and a seed draw a call."""
+
+import dataclasses
+import functools
+import inspect
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gpuclust
+from gpuclust import metrics
+from tests.promise import inputs
+from tests.promise.inputs import near_an_edge, pick
+
+LINKAGES = ("ward", "single", "average", "complete")
+NEW_ROWS = 37
+
+
+class Size(NamedTuple):
+    """The most that a case may have. Its rows are at least an eighth of that."""
+
+    rows: int
+    values: int
+    clusters: int
+    iterations: int
+
+
+SIZES = {
+    "small": Size(128, 2500, 4, 3),  # what the emulator can afford
+    "medium": Size(12_000, 100_000, 128, 12),
+    "large": Size(65_536, 2_000_000, 256, 40),
+}
+
+
+class Draw:
+    """The random choices of one case. `share` scales the size down for a dearer method."""
+
+    def __init__(self, rng, size, share):
+        self.rng, self.size = rng, size
+        most = max(size.rows * share, SIZES["small"].rows)
+        self.n = near_an_edge(rng, inputs.ROW_EDGES, most, most // 8)
+        self.d = near_an_edge(rng, inputs.FEATURE_EDGES, size.values * most / size.rows / self.n)
+        self.kind, dtype = self.pick(*inputs.KINDS), self.pick("f4", "f4", "f8")
+        rows = inputs.matrix(rng, self.kind, self.n + NEW_ROWS, self.d, dtype)
+        self.X, self.new = rows[: self.n], rows[self.n - 5 :]
+        self._rows = rows
+
+    def pick(self, *choices):
+        return pick(self.rng, *choices)
+
+    def k(self, most=np.inf):
+        most = min(most, self.size.clusters, self.n // 4)
+        return max(near_an_edge(self.rng, inputs.CLUSTER_EDGES, most), 2)
+
+    def labels(self):
+        """Groups that follow the first feature, but for some strays."""
+        k = self.k()
+        labels = np.argsort(np.argsort(self.X[:, 0], kind="stable")) * k // self.n
+        return np.where(self.rng.random(self.n) < 0.1, self.rng.integers(k, size=self.n), labels)
+
+    def seeded(self):
+        return {"random_state": int(self.rng.integers(100)), "max_iter": self.size.iterations}
+
+    def angle(self):
+        """Euclidean distance, or an angle that these rows have."""
+        defined = {
+            "cosine": self._rows.any(axis=1).all(),
+            "correlation": np.ptp(self._rows, axis=1).all(),
+        }
+        return {"metric": self.pick("euclidean", "euclidean", *filter(defined.get, defined))}
+
+    def metric(self, *others):
+        name = self.pick(*["angle"] * 4, "sqeuclidean", "cityblock", "chebyshev", "p", *others)
+        if name == "precomputed" and self.n <= 1025:
+            self.new = gpuclust.pairwise_distances(self.new, self.X, device="cpu")
+            self.X = gpuclust.pairwise_distances(self.X, device="cpu")
+        elif name in ("angle", "precomputed"):
+            return self.angle()
+        return {"metric": "minkowski", "p": 2.5} if name == "p" else {"metric": name}
+
+    def graph(self, **options):
+        return gpuclust.kneighbors_graph(self.X, self.pick(2, 6), device="cpu", **options)
+
+    def affinity(self):
+        graph = self.graph(symmetry="symmetric")
+        return graph.toarray() if self.n < 600 and self.pick(True, False) else graph
+
+
+def _kmeans(draw):
+    k = draw.k()
+    init = draw.pick("k-means++", "k-means++", "random", draw.X[draw.rng.integers(k, size=k)])
+    n_init = draw.pick("auto", 1, 2) if isinstance(init, str) else 1
+    return {"n_clusters": k, "init": init, "n_init": n_init, **draw.angle(), **draw.seeded()}
+
+
+def _minibatch(draw):
+    return _kmeans(draw) | {"batch_size": draw.n // draw.pick(2, 5), "max_iter": 2}
+
+
+def _bisecting(draw):
+    strategy = draw.pick("biggest_inertia", "largest_cluster")
+    options = {"bisecting_strategy": strategy, "init": draw.pick("k-means++", "random")}
+    return {"n_clusters": draw.k(16), **options, **draw.angle(), **draw.seeded()}
+
+
+def _fuzzy(draw):
+    options = {"m": draw.pick(2.0, 1.3, 3.0), "init": draw.pick("kmeans", "k-means++", "random")}
+    return {"n_clusters": draw.k(32), **options, **draw.seeded()}
+
+
+def _mixture(draw):
+    return {
+        "n_components": draw.k(16),
+        "covariance_type": draw.pick("full", "tied", "diag", "spherical"),
+        "init_params": draw.pick("kmeans", "k-means++", "random", "random_from_data"),
+        **draw.seeded(),
+    }
+
+
+def _spectral(draw):
+    options = {"affinity": "nearest_neighbors", "n_neighbors": draw.pick(4, 10), **draw.metric()}
+    if draw.n < 1100 and draw.pick(True, False):
+        options = {"affinity": "rbf", "gamma": "auto"}
+    return options | {
+        "n_clusters": draw.k(8),
+        "laplacian": draw.pick("random_walk", "symmetric", "unnormalized"),
+        "assign_labels": draw.pick("kmeans", "discretize", "cluster_qr"),
+        "n_init": 1,
+        "random_state": 0,
+    }
+
+
+def _tree(draw, keyword):
+    method = draw.pick(*LINKAGES)
+    options = {keyword: method, "connectivity": draw.pick(None, None, draw.graph())}
+    return options if method == "ward" else options | draw.metric("precomputed")
+
+
+def _sweep(draw):
+    others = "gmm", "fuzzy", "spectral", "bisecting", "divisive"
+    criterion = draw.pick("auto", "silhouette", "elbow") if draw.n > 200 else "silhouette"
+    return {"ks": (2, 3), "method": draw.pick("kmeans", *LINKAGES, *others), "criterion": criterion}
+
+
+def _embedding(draw):
+    draw.X = draw.affinity()
+    return {"n_components": draw.k(8), "random_state": 0, "return_eigenvalues": True}
+
+
+def _laplacian(draw):
+    draw.X = draw.affinity()
+    return {"kind": draw.pick("random_walk", "symmetric", "unnormalized"), "return_diag": True}
+
+
+def _neighbors(draw):
+    metric = draw.metric("precomputed")
+    return {"n_neighbors": draw.k(32), "queries": draw.pick(None, None, draw.new), **metric}
+
+
+def _neighbor_graph(draw):
+    options = {"symmetry": draw.pick("directed", "symmetric", "mutual"), **draw.metric()}
+    return {"n_neighbors": draw.k(16), "mode": draw.pick("distance", "gaussian"), **options}
+
+
+def _labelled(draw):
+    return {"labels": draw.labels()}
+
+
+def _silhouette(draw):
+    return _labelled(draw) | draw.metric("precomputed")
+
+
+def _squares(draw):
+    return _labelled(draw) | draw.angle() | {"sample_weight": inputs.weights(draw.rng, draw.n)}
+
+
+def _two_labellings(draw):
+    first, second = draw.labels(), draw.labels() * draw.pick(1, -7, 2**40)
+    draw.X = first
+    return {"labels_pred": second}
+
+
+def _image(draw):
+    return {"gamma": draw.pick(None, float(np.ptp(draw.X)) ** -2), "dtype": np.float64}
+
+
+def _grid(draw):
+    draw.X, mask = draw.n, draw.rng.random((draw.n, draw.d)) < 0.8
+    return {"n_y": draw.d, "mask": draw.pick(None, mask)}
+
+
+#: By name: the share of a `Size` that it can afford, and what draws its options.
+SUBJECTS = {
+    "KMeans": (1, _kmeans),
+    "MiniBatchKMeans": (1, _minibatch),
+    "BisectingKMeans": (1, _bisecting),
+    "FuzzyCMeans": (0.5, _fuzzy),
+    "GaussianMixture": (0.5, _mixture),
+    "SpectralClustering": (0.2, _spectral),
+    "AgglomerativeClustering": (0.5, lambda draw: {"n_clusters": 5} | _tree(draw, "linkage")),
+    "DivisiveClustering": (0.1, lambda draw: {"n_clusters": 5} | draw.metric("precomputed")),
+    "pairwise_distances": (1, lambda draw: {"Y": draw.new} | draw.metric("gaussian")),
+    "nearest_neighbors": (0.5, _neighbors),
+    "kneighbors_graph": (0.5, _neighbor_graph),
+    "grid_to_graph": (0.2, _grid),
+    "img_to_graph": (0.2, _image),
+    "laplacian": (0.2, _laplacian),
+    "spectral_embedding": (0.2, _embedding),
+    "linkage": (0.5, functools.partial(_tree, keyword="method")),
+    "choose_k": (0.05, _sweep),
+    "silhouette_samples": (0.5, _silhouette),
+    "silhouette_by_cluster": (0.2, _silhouette),
+    "silhouette_score": (0.2, _silhouette),
+    "silhouette_estimate": (1, lambda draw: _silhouette(draw) | {"sample_size": draw.n // 3}),
+    "calinski_harabasz_score": (1, _labelled),
+    "davies_bouldin_score": (1, _labelled),
+    "inertia": (1, _squares),
+    "mean_squared_error": (1, _squares),
+}
+#: Every other score compares two labellings.
+SUBJECTS |= {
+    name: (1, _two_labellings)
+    for name in metrics.__all__
+    if name not in SUBJECTS and name.islower()
+}
+ESTIMATORS = [name for name in SUBJECTS if not name.islower()]
+
+
+def subject(name):
+    return getattr(metrics if name in metrics.__all__ else gpuclust, name)
+
+
+@dataclasses.dataclass
+class Case:
+    name: str
+    X: Any  #: the first argument, or that of `fit`
+    options: dict[str, Any]
+    weights: np.ndarray | None  #: for `fit`
+    new: np.ndarray  #: rows to predict, some of which are in `X`
+    kind: str
+    rng: np.random.Generator  #: for the choices of a property
+
+    def __str__(self):
+        given = {"X": self.X, **self.options, "weights": self.weights}
+        shown = (f"{name}={_brief(value)}" for name, value in given.items() if value is not None)
+        return f"{self.name}({', '.join(shown)}) on {self.kind}"
+
+
+def _brief(value):
+    return f"<{value.dtype} {value.shape}>" if hasattr(value, "shape") else repr(value)
+
+
+def draw_case(name, size, seed):
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    share, draw_options = SUBJECTS[name]
+    draw = Draw(rng, SIZES[size], share)
+    options, weights = draw_options(draw), None
+    if name in ESTIMATORS and "sample_weight" in inspect.signature(subject(name).fit).parameters:
+        weights = inputs.weights(rng, draw.n)
+    return Case(name, draw.X, options, weights, draw.new, draw.kind, rng)

@@ -1,0 +1,198 @@
+"""What must not change a result. Each property takes a `Case`, and draws its change from it."""
+
+import contextlib
+import importlib
+import pickle
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numba.extending
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuclust
+from gpuclust.backends.workspace import Workspace
+from tests.hierarchy.linkage_oracle import shrink_thresholds
+from tests.promise.cases import ESTIMATORS, SUBJECTS, draw_case
+from tests.promise.inputs import LAYOUTS, pick
+from tests.promise.results import (
+    ROW_METHODS,
+    answers,
+    assert_same,
+    attributes,
+    fit,
+    flattened,
+    run,
+)
+
+#: Sizes that only cut work into pieces, with values that make many.
+SMALL_PIECES = {
+    "backends.cpu.assign.grouped.BLOCK_BYTES": 2**14,
+    "backends.cpu.distances.BLOCK_BYTES": 2**12,
+    "backends.cpu.mean_distances.MEMBER_BYTES": 2**12,
+    "backends.cpu.sums.PRIVATE_TABLE_BYTES": 0,
+    "backends.cpu.threads.LONGEST_CHUNK": 300_000,
+    "backends.cpu.threads.WORTH_A_THREAD": 20_000,
+    "graphs.duplicates.BLOCK_CELLS": 3000,
+    "graphs.least.BLOCK_CELLS": 30_000,
+    "graphs.sparse.BLOCK_CELLS": 3000,
+    "hierarchy.splinter.TABLE_SIZE": 30_000,
+    "hierarchy.tabulated.POOL_BYTES": 0,
+    "kmeans.sample.STRETCH": 1000,
+    "metrics.dispersion.TABLE_SIZE": 100,
+    "metrics.separation.MOST_ROWS": 300,
+    "spectral.slabs.WORKSPACE": 2**19,
+}
+#: Thresholds that send small inputs down the routes of large ones. They may change results.
+LOW_THRESHOLDS = {
+    "kmeans.sample.LEAST_ROWS": 30,
+    "kmeans.swaps.SMALL_BUDGET": 1e6,
+    "metrics.separation.BOUND_TERMS": 0,
+}
+
+
+@contextlib.contextmanager
+def constants(values):
+    with pytest.MonkeyPatch.context() as patch:
+        for path, value in values.items():
+            home, _, name = f"gpuclust.{path}".rpartition(".")
+            module = importlib.import_module(home)
+            for kernel in filter(numba.extending.is_jitted, vars(module).values()):
+                assert name not in kernel.py_func.__code__.co_names, f"Numba would cache {path}"
+            patch.setattr(module, name, value)
+        yield patch
+
+
+def back_end(case, gpu):
+    # Graphs come back as SciPy's only for host input.
+    resident = isinstance(case.X, np.ndarray) and "graph" not in case.name
+    resident = resident and case.name not in ("SpectralClustering", "laplacian")
+    given = map(gpu.to_device, (case.X, case.new)) if resident and case.rng.integers(2) else ()
+    with constants(LOW_THRESHOLDS) as patch:
+        shrink_thresholds(patch, stall=pick(case.rng, 100, 100, 1))
+        assert_same(run(case, *given, device=gpu.name), run(case), f"on {gpu.name}")
+
+
+def threads_and_pieces(case):
+    with Workspace(threads=1).active():
+        want = run(case)
+    room = pick(case.rng, {}, {"room": 0, "bound_share": 0.1, "bound_extra": 0})
+    space = Workspace(threads=pick(case.rng, 2, 3, 7), **room)
+    with constants(SMALL_PIECES), space.active():
+        assert_same(run(case), want, f"in small pieces, with {space}")
+
+
+def layout(case):
+    if np.ndim(case.X) == 2 and isinstance(case.X, np.ndarray):
+        want = run(case)
+        for name in case.rng.choice(list(LAYOUTS), 3, replace=False):
+            assert_same(run(case, *map(LAYOUTS[name], (case.X, case.new))), want, name)
+
+
+def _written(rng, X, folder):
+    """`X` as files of any length, empty ones too."""
+    folder.mkdir()
+    parquet = pick(rng, True, False)
+    for number, part in enumerate(np.split(X, np.sort(rng.integers(len(X) + 1, size=3)))):
+        if parquet:
+            frame = pd.DataFrame(part).add_prefix("x")
+            frame.to_parquet(folder / f"{number}.parquet", row_group_size=len(X) // 3)
+        else:
+            form = pick(rng, np.asarray, np.asfortranarray, LAYOUTS["byte-swapped"])
+            np.save(folder / f"{number}.npy", form(part))
+    return folder
+
+
+def streaming(case):
+    limit = pick(case.rng, None, "300kB", "2MB")
+    mapped = {"rows.streamed.WORTH_MAPPING": pick(case.rng, 0, 2**25)}
+    with tempfile.TemporaryDirectory() as folder, constants(mapped):
+        X = _written(case.rng, case.X, Path(folder, "X"))
+        model = fit(case, X, memory_limit=limit)
+        got = flattened(attributes(model) | answers(model, X))
+        got.pop("result.feature_names_in_", None)
+        assert_same(got, run(case, new=case.X), f"from files, with memory_limit={limit}")
+
+
+def storage(case):
+    model = fit(case, case.X)
+    with tempfile.TemporaryDirectory() as folder:
+        gpuclust.save(model, Path(folder, "model"))
+        copies = {"saved": gpuclust.load(Path(folder, "model"))}
+    copies["pickled"] = pickle.loads(pickle.dumps(model))
+
+    def results(model):
+        found = flattened(attributes(model) | answers(model, case.new) | model.get_params())
+        if hasattr(model, "partial_fit"):
+            found |= flattened(attributes(model.partial_fit(case.new)), "continued")
+        return found
+
+    want = results(model)
+    for how, copy in copies.items():
+        assert_same(results(copy), want, how)
+
+
+def batch(case):
+    """Rows whose squares leave float32 may widen the result's type, but not change a value."""
+    model, new = fit(case, case.X), case.new
+
+    def values(rows, kept):
+        found = answers(model, rows, ROW_METHODS)
+        return {name: result[kept].astype(np.float64) for name, result in found.items()}
+
+    want = values(new, slice(None))
+    for row in case.rng.integers(len(new), size=3):
+        alone = {name: result[row : row + 1] for name, result in want.items()}
+        assert_same(values(new[row : row + 1], slice(None)), alone, f"row {row} alone")
+    unit = new[0] / np.abs(new[0]).max() if new[0].any() else new[0]
+    for others in case.X, unit[None] * 1e30, unit[None] * 1e-30:
+        got = values(np.vstack([others, new]), slice(len(others), None))
+        assert_same(got, want, f"after {len(others)} rows up to {np.abs(others).max():g}")
+
+
+def repeated_rows(case):
+    counts, k = case.rng.integers(0, 4, len(case.X)), case.options["n_clusters"]
+    start = case.X[case.rng.integers(len(case.X), size=k)]
+    case.options |= {"init": start, "n_init": 1}
+    case.weights = None
+    want = run(case, np.repeat(case.X, counts, axis=0))
+    case.weights = counts
+    got = run(case)
+    got["result.labels_"] = np.repeat(got["result.labels_"], counts)
+    assert_same(got, want, "with counts as weights")
+
+
+class Property(NamedTuple):
+    check: Callable[..., None]
+    subjects: list[str]
+    size: str = "medium"
+
+
+STREAMING = ["KMeans", "MiniBatchKMeans", "FuzzyCMeans", "GaussianMixture"]
+PREDICTING = [name for name in ESTIMATORS if hasattr(getattr(gpuclust, name), "predict")]
+PROPERTIES = {
+    "back_end": Property(back_end, list(SUBJECTS), "small"),
+    "threads_and_pieces": Property(threads_and_pieces, list(SUBJECTS)),
+    "layout": Property(layout, list(SUBJECTS)),
+    "streaming": Property(streaming, STREAMING),
+    "storage": Property(storage, ESTIMATORS),
+    "batch": Property(batch, PREDICTING),
+    "repeated_rows": Property(repeated_rows, ["KMeans"]),
+}
+
+
+def check(prop, name, seed, *arguments, size=None):
+    """One property of one case. An error gains a note on how to repeat it."""
+    size = size or PROPERTIES[prop].size
+    case = draw_case(name, size, seed)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # short fits of odd data have many
+            PROPERTIES[prop].check(case, *arguments)
+    except Exception as error:
+        error.add_note(str(case))
+        error.add_note(f"python -m tests.promise {prop} {name} --size {size} --seeds {seed}")
+        raise

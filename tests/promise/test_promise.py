@@ -1,0 +1,60 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import gpuclust
+from tests.promise import vectors
+from tests.promise.cases import ESTIMATORS, SUBJECTS
+from tests.promise.properties import PROPERTIES, check
+
+SEEDS = 8
+EMULATED_SEEDS = 2
+ON_THE_CPU = [
+    (prop, name) for prop in PROPERTIES if prop != "back_end" for name in PROPERTIES[prop].subjects
+]
+
+
+def test_the_table_has_everything_public():
+    names = {*gpuclust.__all__, *gpuclust.metrics.__all__} - {"metrics", "plot", "tables"}
+    # The estimators' cases cover `cut_tree`, and `storage` covers the files.
+    assert names - SUBJECTS.keys() == {"cut_tree", "save", "load", "DeviceError", "Matching"}
+
+
+@pytest.mark.parametrize(("prop", "name"), ON_THE_CPU)
+def test_no_bit_changes_with(prop, name):
+    for seed in range(SEEDS if name in ESTIMATORS else SEEDS // 2):
+        check(prop, name, seed)
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_a_gpu_gives_the_bits_of_the_cpu(gpu, name):
+    for seed in range(EMULATED_SEEDS):
+        check("back_end", name, seed, gpu)
+
+
+@pytest.mark.parametrize("backend", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("size", ["medium", "large"])
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_a_real_card_gives_them_on_more_rows(backend, name, size):
+    for seed in range(SEEDS if size == "medium" else 1):
+        check("back_end", name, seed, backend, size=size)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("prop", "name"), ON_THE_CPU)
+def test_no_bit_of_a_large_case_changes_with(prop, name):
+    for seed in range(2):
+        check(prop, name, seed, size="large")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("target", vectors.TARGETS)
+def test_narrower_vectors_give_the_same_bits(target):
+    if not (variables := vectors.narrower(target)):
+        pytest.skip(f"this processor's vectors are no wider than {target}")
+    command = [sys.executable, "-m", vectors.__name__]
+    found = subprocess.check_output(command, env=os.environ | variables)
+    assert json.loads(found) == vectors.digests()
