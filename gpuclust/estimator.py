@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust.backends import DeviceError, cpu_backend, select_backend
+from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT32, Array, Metric
 from gpuclust.progress import Progress
@@ -54,13 +55,13 @@ class Estimator(BaseEstimator):
         if path is not None and not isinstance(path, str | os.PathLike):
             raise ValueError(f"checkpoint must be the path of a file, not {path!r}")
         rng = generator(getattr(self, "random_state", None))
-        first_draw, checkpoint = rng.bit_generator.state, Checkpoint(rng, path)
+        checkpoint = Checkpoint(rng, path)
         needs = Needs(metric, terms, least, model_bytes, row_bytes)
 
         with Progress(getattr(self, "verbose", False)) as progress:
 
             def use(rows: Rows) -> Result:
-                rng.bit_generator.state = first_draw
+                rewindable(rng)
                 if path is not None:
                     checkpoint.open(rows, self._digest())
                 return fit(Job(data, rows, rng, checkpoint, progress))

@@ -1,14 +1,14 @@
 """Choosing a back end. Each is imported on first use."""
 
 import contextlib
-import contextvars
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.fallback import guarded
+from gpuclust.backends.fallback import moves_to_cpu as moves_to_cpu
 from gpuclust.backends.interchange import gpu_index
 
 #: ``device="auto"`` leaves a job to the CPU below this many distance terms per byte sent over the
@@ -18,17 +18,9 @@ GPU_LEAST_TERMS = 2e9
 #: The same for rows that do not fit on the card, and so cross the bus on every pass.
 GPU_TERMS_PER_STREAMED_BYTE = 256
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-_card_is_full = contextvars.ContextVar("card_is_full", default=False)
-
 
 class DeviceError(RuntimeError):
     """The GPU that was asked for cannot be used."""
-
-
-class _RanShortError(MemoryError):
-    pass
 
 
 @functools.cache
@@ -68,17 +60,19 @@ def select_backend(
     setting = "device"
     if device == "auto" and os.environ.get("GPUCLUST_DEVICE"):
         setting, device = "GPUCLUST_DEVICE", os.environ["GPUCLUST_DEVICE"].strip().lower()
-    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise ValueError(f"{setting} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
-    if device == "cpu" or (device == "auto" and _card_is_full.get()):
+    if device == "cpu":
         return cpu_backend()
     resident = gpu_index(X)
     if device != "auto":
+        if not isinstance(device, str) or not re.fullmatch(r"cuda(:\d+)?", device):
+            raise ValueError(f"{setting} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
         return cuda_backend(int(device[5:] or resident or 0))
     if resident is not None:
         return cuda_backend(resident)
+    if terms < GPU_LEAST_TERMS:
+        return cpu_backend()
     n_bytes = getattr(X, "nbytes", 0)
-    if terms >= max(GPU_LEAST_TERMS, GPU_TERMS_PER_BYTE * n_bytes):
+    if terms >= GPU_TERMS_PER_BYTE * n_bytes:
         with contextlib.suppress(DeviceError):
             backend = cuda_backend()
             if streams and terms >= GPU_TERMS_PER_STREAMED_BYTE * n_bytes:
@@ -89,41 +83,11 @@ def select_backend(
     return cpu_backend()
 
 
-@contextlib.contextmanager
 def use_backend(
     device: str, X: Any = None, terms: float = 0, extra_bytes: int = 0
-) -> Iterator[Backend]:
-    """`select_backend`, with its device made current."""
-    backend = select_backend(device, X, terms, extra_bytes)
-    try:
-        with backend.active():
-            yield backend
-    except Exception as error:
-        if not backend.ran_short(error):
-            raise
-        raise (_RanShortError if device == "auto" else MemoryError)(
-            f"{backend.name} has too little free memory for this job ({error}); "
-            "with device='auto' it would move to the CPU"
-        ) from None
-
-
-def moves_to_cpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run a call that holds all its rows again if the card fills up; ``"auto"`` then means the CPU.
-
-    Fits that can stream shrink their share of the card first; see `fallback`.
-    """
-
-    @functools.wraps(function)
-    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with contextlib.suppress(_RanShortError):
-            return function(*arguments, **options)
-        token = _card_is_full.set(True)
-        try:
-            return function(*arguments, **options)
-        finally:
-            _card_is_full.reset(token)
-
-    return call
+) -> contextlib.AbstractContextManager[Backend]:
+    """`select_backend`, with its device made current. Its caller must be `moves_to_cpu`."""
+    return guarded(select_backend(device, X, terms, extra_bytes), device)
 
 
 def deliver(backend: Backend, result: Any, X: Any) -> Any:

@@ -109,6 +109,7 @@ def check_metric(method: str, metric: str, p: float | None) -> Metric | None:
     return parsed
 
 
+@moves_to_cpu
 def is_distance_table(matrix: Array) -> bool:
     """Signs do not count: rounding leaves small negative entries in many such tables."""
     if matrix.shape[0] != matrix.shape[1]:

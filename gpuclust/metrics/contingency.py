@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from gpuclust.backends import cpu_backend, deliver, use_backend
+from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import Array
@@ -37,6 +37,7 @@ class Contingency(NamedTuple):
         return int(self.true.sizes.sum())
 
 
+@moves_to_cpu
 def contingency(labels_true: Any, labels_pred: Any, device: str) -> Contingency:
     true, pred = as_labels(labels_true, "labels_true"), as_labels(labels_pred, "labels_pred")
     if len(true) != len(pred):

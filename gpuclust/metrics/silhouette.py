@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
+from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.records import FLOAT64, Array, Metric, Points
 from gpuclust.graphs.distances import prepare_pair
 from gpuclust.graphs.neighbors import metric_or_table
@@ -152,7 +153,7 @@ def silhouette_score(
     with _checked(X, labels, metric, p, device, float(size) ** 2) as problem:
         if size < len(X):
             is_generator = isinstance(random_state, np.random.Generator)
-            rng = random_state if is_generator else check_random_state(random_state)
+            rng = rewindable(random_state if is_generator else check_random_state(random_state))
             problem = _among(problem, problem.backend.to_device(rng.permutation(len(X))[:size]))
         return _mean(problem.backend, silhouettes(*problem))
 

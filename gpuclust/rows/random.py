@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.records import Array
 
 
 def generator(random_state: Any) -> np.random.Generator:
     """The host's generator for a scikit-learn ``random_state``, or for a NumPy `Generator`."""
     if isinstance(random_state, np.random.Generator):
-        return random_state
+        return rewindable(random_state)
     if not isinstance(random_state, int | np.integer):
-        random_state = check_random_state(random_state).randint(2**63 - 1, dtype=np.int64)
+        legacy = rewindable(check_random_state(random_state))
+        random_state = legacy.randint(2**63 - 1, dtype=np.int64)
     return np.random.Generator(np.random.PCG64(random_state))
 
 

@@ -200,6 +200,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             return deliver(backend, found, witness)
 
     @property
+    @moves_to_cpu
     def affinity_matrix_(self) -> Any:
         check_is_fitted(self)
         matrix, n = self._fit_X, len(self.labels_)

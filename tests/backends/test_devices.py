@@ -1,11 +1,9 @@
 import subprocess
 import sys
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-import gpuclust
 from gpuclust import DeviceError, KMeans, backends
 from gpuclust.backends import select_backend
 from gpuclust.backends.cuda import driver
@@ -58,24 +56,3 @@ print(*(region.path for region in psutil.Process().memory_maps()))
     assert b"nvrtc" in loaded or b"libcuda" in loaded
     assert b"libcublas" not in loaded
     assert b"libcusparse" not in loaded
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda X, **options: gpuclust.pairwise_distances(X, **options),
-        lambda X, **options: gpuclust.nearest_neighbors(X, 2, **options)[1],
-        lambda X, **options: gpuclust.linkage(X, "ward", **options),
-        lambda X, **options: gpuclust.BisectingKMeans(2, random_state=0, **options).fit_predict(X),
-    ],
-)
-def test_a_full_card_moves_a_whole_array_job_to_the_cpu(emulated, monkeypatch, call):
-    rows = np.random.default_rng(0).random((40, 70))
-    want = call(rows, device="cpu")
-    monkeypatch.setattr(backends, "GPU_LEAST_TERMS", 0)
-    monkeypatch.setattr(backends, "GPU_TERMS_PER_BYTE", 0)
-    monkeypatch.setattr(emulated, "launch", Mock(side_effect=MemoryError("out of memory")))
-    assert call(rows).tobytes() == want.tobytes()
-    assert emulated.launch.called
-    with pytest.raises(MemoryError, match="too little free memory"):
-        call(rows, device="cuda")

@@ -27,7 +27,6 @@ else:  # the full set takes minutes
 @functools.cache
 def nvrtc_missing():
     try:
-        importlib.import_module("cuda.core")
         importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
     except Exception as error:
         return f"NVRTC is not installed: {error}"

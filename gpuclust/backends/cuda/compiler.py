@@ -17,6 +17,8 @@ from gpuclust.notice import announce_compiling
 
 SOURCES = Path(str(importlib.resources.files("gpuclust") / "cuda_kernels"))
 REALS = ("float", "double")
+#: Every operation rounds as IEEE says: no contraction, no flushing, no approximations.
+OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 
 
 class Variant(NamedTuple):
@@ -48,22 +50,25 @@ class KernelFile:
 
 
 def compile_cubin(variant: Variant, architecture: int) -> bytes:
-    """Every operation rounds as IEEE says: no contraction, no flushing, no approximations."""
-    from cuda.core import Program, ProgramOptions
+    from cuda.bindings import nvrtc
 
-    options = ProgramOptions(
-        name=f"{variant.file}.cu",
-        arch=f"sm_{architecture}",
-        std="c++17",
-        fma=False,
-        ftz=False,
-        prec_div=True,
-        prec_sqrt=True,
-        include_path=str(SOURCES),
-        define_macro=[f"{name}={value}" for name, value in variant.macros],
-    )
-    source = (SOURCES / f"{variant.file}.cu").read_text("utf-8")
-    return bytes(Program(source, "c++", options).compile("cubin").code)
+    name = f"{variant.file}.cu"
+    options = [*OPTIONS, f"-arch=sm_{architecture}", f"-I{SOURCES}"]
+    options += [f"-D{macro}={value}" for macro, value in variant.macros]
+    source = (SOURCES / name).read_bytes()
+    _, program = nvrtc.nvrtcCreateProgram(source, name.encode(), 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [*map(os.fsencode, options)])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+            nvrtc.nvrtcGetProgramLog(program, log)
+            reason = log.rstrip(b"\0").decode(errors="replace").strip() or status.name
+            raise RuntimeError(f"NVRTC cannot compile {variant} for sm_{architecture}: {reason}")
+        code = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, code)
+        return bytes(code)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
 
 
 def cached_cubin(variant: Variant, architecture: int) -> Path:

@@ -63,7 +63,7 @@ class Driver(Protocol):
 
 def open_driver(index: int) -> Driver:
     try:
-        import cuda.core  # noqa: F401
+        import cuda.bindings.nvrtc  # noqa: F401
         import cupy
     except ImportError as error:
         raise DeviceError(f"the GPU needs CuPy and cuda-python ({error}); {INSTALL}") from error
