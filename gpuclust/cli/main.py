@@ -1,8 +1,5 @@
 """The commands, and the one place where an error becomes a message and an exit status."""
 
-import atexit
-import gc
-import importlib
 import os
 import sys
 import warnings
@@ -14,10 +11,7 @@ import typer
 
 import gpuclust
 from gpuclust.cli import options as o
-
-#: Imports make half a million lasting objects. Searching those for cycles, over and over and once
-#: more at exit, would take a fifth of a short run. So they are frozen, and searches are rare.
-COLLECT_AFTER = 100_000
+from gpuclust.cli.startup import load_command, take_process
 
 app = typer.Typer(
     add_completion=False,
@@ -26,14 +20,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-def _load(command: str) -> Any:
-    module = importlib.import_module(f"gpuclust.cli.{command}")
-    if gc.get_threshold()[0] == 0:  # as `main` left it
-        gc.freeze()
-        gc.set_threshold(COLLECT_AFTER)
-    return module
 
 
 def _show_version(wanted: bool) -> None:
@@ -90,7 +76,7 @@ def cluster(
     scheduler: o.Scheduler = None,
 ) -> None:
     """Cluster the rows of a table, and describe the clusters."""
-    _load("cluster").run(**locals())
+    load_command("cluster").run(**locals())
 
 
 @app.command()
@@ -115,7 +101,7 @@ def predict(
     scheduler: o.Scheduler = None,
 ) -> None:
     """Label new rows with a saved model. Prints CSV unless --out names a file."""
-    _load("predict").run(**locals())
+    load_command("predict").run(**locals())
 
 
 @app.command()
@@ -148,7 +134,7 @@ def score(
     device: o.Device = "auto",
 ) -> None:
     """Judge a labelling by the features of a table, or compare two labellings."""
-    _load("score").run(**locals())
+    load_command("score").run(**locals())
 
 
 @app.command()
@@ -161,7 +147,7 @@ def demo(
     device: o.Device = "auto",
 ) -> None:
     """Cluster a photograph's pixels and a few million points, and write a report."""
-    _load("demo").run(report, rows, device)
+    load_command("demo").run(report, rows, device)
 
 
 @app.command()
@@ -171,14 +157,13 @@ def info(
     ] = False,
 ) -> None:
     """Show the versions and the devices that gpuclust can use."""
-    raise typer.Exit(0 if _load("info").info(check) else 1)
+    raise typer.Exit(0 if load_command("info").info(check) else 1)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0, with 1 for an error, 2 for a wrong command line, or 130 for Ctrl-C."""
     if arguments is None:  # the process is ours
-        gc.set_threshold(0)
-        atexit.register(gc.freeze)
+        take_process()
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):  # a terminal that lacks a letter shows its code
             stream.reconfigure(errors="backslashreplace")

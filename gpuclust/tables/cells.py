@@ -1,5 +1,6 @@
 """Numbers and dates as people write them: ``1.234,5 €``, ``(12%)``, ``31 Jan 2024``."""
 
+import functools
 import re
 import warnings
 from collections.abc import Iterable
@@ -74,6 +75,7 @@ def evident_mark(cells: Iterable[str]) -> str | None:
 
 def telling_cells(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The cells that hold a point or a comma, and those among them where it cannot group."""
+    text = text.filter(pc.invert(pc.ascii_is_decimal(text)))  # quicker than a pattern
     marked = text.filter(pc.match_substring_regex(text, "[0-9][.,][0-9]"))
     grouped = "^[^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*$"
     return marked, marked.filter(pc.invert(pc.match_substring_regex(marked, grouped)))
@@ -114,6 +116,7 @@ def parse_numbers(text: pa.Array, mark: str) -> Parsed:
     return Parsed(values, np.flatnonzero(np.isnan(values) & _present(text)))
 
 
+@functools.lru_cache
 def _sign_and_unit(form: str) -> tuple[int, str]:
     """Of a cell with ``#`` for its digits. The sign is 0 if the rest is not understood."""
     units = _UNIT.findall(form)

@@ -43,21 +43,19 @@ def has_id_name(name: str) -> bool:
 
 
 def kind_of(table: Table, name: str) -> str:
-    column = table.frame[name]
     if (table.numeric or name.rpartition("[")[0] in table.lists) and table.holds_numbers(name):
         return NUMBER
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(table.dtypes[name], pd.CategoricalDtype):
         return TEXT
-    if column.dtype.kind in "Mm":
+    if table.dtypes[name].kind in "Mm":
         return DATE
-    if re.fullmatch("(.* )?(id|uuid)|key", _words(name)) and column.notna().any():
+    if re.fullmatch("(.* )?(id|uuid)|key", _words(name)) and table.frame[name].notna().any():
         return CODE if table.mostly_numbers(name) else TEXT
     if table.holds_numbers(name):
-        values = column.iloc[:: max(1, len(column) // SAMPLE_CELLS)].dropna()
-        if values.empty and column.isna().all():
+        if not len(values := table.number_sample(name)):
             return EMPTY
-        is_whole = all(float(value).is_integer() for value in values)
-        return CODE if is_whole and _is_code(table, name) else NUMBER
+        is_whole = np.isfinite(values).all() and (values == values.round()).all()
+        return CODE if is_whole and _is_code(table, name, values) else NUMBER
     if not (sample := table.sample(name)):
         return EMPTY
     if 2 * sum(map(cells.is_date, sample)) >= len(sample):
@@ -70,25 +68,23 @@ def kind_of(table: Table, name: str) -> str:
     # One padded cell may be a slip; in a column of codes, all are equally long.
     padded = any(re.match("0[0-9]", cell) for cell in numbers) and len({*map(len, numbers)}) == 1
     too_long = min(map(len, numbers)) > 15
-    return CODE if padded or too_long or _is_code(table, name) else NUMBER
+    values = np.array([float(cell.replace(" ", "")) for cell in numbers])
+    return CODE if padded or too_long or _is_code(table, name, values) else NUMBER
 
 
-def _is_code(table: Table, name: str) -> bool:
+def _is_code(table: Table, name: str, sample: np.ndarray) -> bool:
     """Whether whole numbers only tell rows or groups apart, by their name or by counting up."""
-    if has_id_name(name) or _CODE_NAME.fullmatch(_words(name)):
+    words, low, high = _words(name), sample.min(), sample.max()
+    if has_id_name(name) or _CODE_NAME.fullmatch(words):
         return True
-    sample = [cell.removesuffix(".0") for cell in table.sample(name)]
-    if _PERIOD_NAME.fullmatch(_words(name)) and all(map(_CODED_DATE.fullmatch, sample)):
+    if _PERIOD_NAME.fullmatch(words) and all(_CODED_DATE.fullmatch(f"{x:.0f}") for x in sample):
         return True
-    if _EVENT_NAME.fullmatch(_words(name)):
-        days = pd.Series(table.parse(name).values).dropna()
-        if days.between(*SERIAL_DATES).all():
-            return True
-    lengths = {len(cell) if cell.isdigit() else 0 for cell in sample}
-    if len(sample) >= LEAST_COUNTED_ROWS and len(lengths) == 1 and min(lengths) >= SERIAL_DIGITS:
+    if _EVENT_NAME.fullmatch(words) and SERIAL_DATES[0] <= low <= high <= SERIAL_DATES[1]:
         return True
-    column = table.frame[name]
-    if len(table) < LEAST_COUNTED_ROWS or not column.iloc[:SAMPLE_CELLS].is_unique:
+    is_serial = low > 0 and len(f"{low:.0f}") == len(f"{high:.0f}") >= SERIAL_DIGITS
+    if is_serial and len(sample) >= LEAST_COUNTED_ROWS:
+        return True
+    if len(table) < LEAST_COUNTED_ROWS or len(np.unique(sample)) < len(sample):
         return False
     values = table.parse(name).values
     if (np.diff(values) == 1).all():

@@ -52,7 +52,7 @@ def learn_feature(table: Table, name: str, kind: str) -> Feature:
 def encode(table: Table, features: Sequence[Feature]) -> np.ndarray:
     """The matrix, with NaN for missing values. It may be a view of the table."""
     names = [feature.column for feature in features]
-    dtypes = set(table.frame.dtypes[names])
+    dtypes = {table.dtypes[name] for name in names}
     if all(feature.kind == NUMBER for feature in features) and all(
         isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes
     ):

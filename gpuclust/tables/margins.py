@@ -147,7 +147,8 @@ def _is_total(table: Table, position: int) -> bool:
     ]
     label = labels[-1] if labels else None
     n_sums = n_figures = n_above = n_towering = n_central = 0
-    for values in _figures(table, [name for name in row if cells.is_number(row[name])]):
+    numbers = [name for name in row if table.holds_numbers(name) or cells.is_number(row[name])]
+    for values in _figures(table, numbers):
         value, others = values[position], np.delete(values, position)
         if not len(others := others[np.isfinite(others)]):
             continue

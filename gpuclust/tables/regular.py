@@ -19,11 +19,14 @@ from gpuclust.tables import cells
 from gpuclust.tables.layout import Layout, Row, text_column
 from gpuclust.tables.table import trimmed
 
-#: Arrow parses a chunk's blocks on its threads. Chunks bound the memory that this takes.
-CHUNK_CHARACTERS = 2**22
-BLOCKS_PER_CHUNK = 8
-BLOCK_ROWS = 64
+#: Arrow parses a chunk's blocks on its threads. Small ones stay in the cache, and bound the memory.
+BLOCK_CHARACTERS, BLOCKS_PER_THREAD, MOST_BLOCKS = 2**18, 4, 32
+#: Each column of each block has a fixed cost, so a wide table takes longer blocks.
+BLOCK_ROWS = 256
+#: This many of the first cells propose the types of the columns, but no fewer rows than this.
+TYPING_CELLS, TYPING_ROWS = 2**15, 16
 
+_MISSING = frozenset(cells.MISSING)
 _PLAIN = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _GROUPED = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
@@ -38,9 +41,10 @@ def read_regular(
 ) -> pd.DataFrame | None:
     """The table, or None if it is not regular. `body` holds its first rows."""
     floats, whole = [], []
+    body = body[: max(TYPING_ROWS, TYPING_CELLS // len(layout.names))]
     columns = itertools.zip_longest(*body, fillvalue="")
     for number, (name, column) in enumerate(zip(layout.names, columns, strict=False)):
-        present = [cell for cell in column if cell not in cells.MISSING]
+        present = [cell for cell in column if cell not in _MISSING]
         if not present or as_text(name) or not all(map(_PLAIN.fullmatch, present)):
             continue
         if any("." in cell for cell in present):
@@ -73,14 +77,16 @@ def _parse(
     line_length: int,
 ) -> pd.DataFrame | None:
     """None if Arrow would misread the file, or if a column of `whole` holds a point."""
-    texts: dict[str, list[pa.Array]] = {name: [] for name in layout.names if name not in floats}
     types = dict.fromkeys(floats, pa.float64()) | dict.fromkeys(whole, pa.int64())
+    texts: dict[str, list[pa.Array]] = {name: [] for name in layout.names if name not in types}
     types |= dict.fromkeys(texts, pa.large_string())
-    block = max(CHUNK_CHARACTERS // BLOCKS_PER_CHUNK, BLOCK_ROWS * line_length)
-    options = (
-        pyarrow.csv.ReadOptions(block_size=block, column_names=layout.names),
-        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(column_types=types, null_values=cells.MISSING),
+    block = max(BLOCK_CHARACTERS, BLOCK_ROWS * line_length)
+    size = block * min(BLOCKS_PER_THREAD * pa.cpu_count(), MOST_BLOCKS)
+    reading = pyarrow.csv.ReadOptions(
+        use_threads=pa.cpu_count() > 1, block_size=block, column_names=layout.names
+    )
+    converting = pyarrow.csv.ConvertOptions(
+        check_utf8=False, column_types=types, null_values=cells.MISSING
     )
     # Row-major from the start, so that the fit can use these very bytes.
     numbers, n_rows = bytearray(), 0
@@ -88,15 +94,22 @@ def _parse(
     with open_text() as text:
         for _ in range(layout.start):
             text.readline()
-        while chunk := text.read(block * BLOCKS_PER_CHUNK) + text.readline():
+        while chunk := text.read(size) + text.readline():
+            quote = '"' in chunk and '"'  # looking for quotes slows the parser
+            parsing = pyarrow.csv.ParseOptions(
+                delimiter=separator, quote_char=quote, ignore_empty_lines=False
+            )
             try:
-                part = pyarrow.csv.read_csv(pa.py_buffer(chunk.encode()), *options)
+                part = pyarrow.csv.read_csv(
+                    pa.py_buffer(chunk.encode()), reading, parsing, converting
+                )
             except pa.ArrowInvalid:  # ragged rows, or text among floats
                 return None
             if _misread(part, chunk, separator):
                 return None
             n_rows += len(part)
-            for batch in part.select(floats).cast(schema, False).to_batches() if floats else ():
+            figures = part.select(floats).cast(schema, False) if whole else part.select(floats)
+            for batch in figures.to_batches() if floats else ():
                 numbers += memoryview(batch.to_tensor(null_to_nan=True))
             for name, pieces in texts.items():
                 pieces += trimmed(part[name]).chunks
@@ -109,13 +122,14 @@ def _parse(
 
 
 def _misread(part: pa.Table, chunk: str, separator: str) -> bool:
-    texts = [column for column in part.columns if column.type == pa.large_string()]
+    columns = part.columns
+    texts = [column for column in columns if pa.types.is_large_string(column.type)]
     # Arrow lets an unclosed quote swallow rows, and does not see a quote after a space.
     odd = (pc.match_substring_regex(column, '^ +"|[\r\n]') for column in texts)
     if '"' in chunk and any(pc.any(found).as_py() for found in odd):
         return True
     # A row of NA would pass for a blank row, which is skipped.
-    gaps = [column for column in part.columns if column.null_count]
+    gaps = [column for column in columns if column.null_count]
     if len(gaps) + len(texts) < part.num_columns or not gaps:
         return False
     empty = [column.is_null() for column in gaps] + [trimmed(column).is_null() for column in texts]

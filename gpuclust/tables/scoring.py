@@ -1,7 +1,7 @@
 """Judging a labelling by a table's features, or comparing it with another."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,11 @@ OWN_COLUMNS = ("cluster", "confidence", "distance")
 #: An exact silhouette of more distance terms than this takes over a few seconds on a laptop.
 EXACT_TERMS = 1e11
 ESTIMATE_ROWS = 2000
+
+
+class Labels(NamedTuple):
+    codes: np.ndarray  #: positions in `names`, or -1 for a blank
+    names: list[str]
 
 
 def score(
@@ -46,17 +51,17 @@ def score(
     if own is not None and (other is not None or against):
         table = filter_rows(table, parse_conditions(choices.where))
         if other is None:
-            second = table.text(table.column(against, "--against"))
+            second = _labels(table, table.column(against, "--against"))
         else:
             ids = table.frame.drop(columns=own)
             second = _aligned(other, _label_column(other, against, "--against"), ids, table.notes)
-        return _compare(table.text(own), second, table.notes, device)
+        return _compare(_labels(table, own), second, table.notes, device)
 
     ours = OWN_COLUMNS if own == "cluster" else (own,)
     choices = choices._replace(exclude=[*as_list(choices.exclude), *filter(table.find, ours)])
     prepared = learn(table, choices, metric)[1]
     if other is None:
-        found = prepared.table.text(prepared.table.column(own, "--labels"))
+        found = _labels(prepared.table, prepared.table.column(own, "--labels"))
     else:
         found = _aligned(other, _label_column(other, labels, "--labels"), prepared.ids, table.notes)
     return _judge(prepared, found, metric or "euclidean", p, device)
@@ -72,42 +77,46 @@ def _label_column(table: Table, name: str | None, option: str) -> str:
     return table.column(name or "cluster", option)
 
 
-def _aligned(other: Table, column: str, ids: pd.DataFrame, notes: list[str]) -> pa.Array:
+def _labels(table: Table, name: str) -> Labels:
+    """``1.0`` is the label ``1``."""
+    codes, distinct = pd.factorize(table.frame[name])
+    text = pc.replace_substring_regex(as_text(pd.Series(distinct)), r"^(-?\d+)\.0$", r"\1")
+    merged, names = pd.factorize(text.to_pandas())
+    return Labels(np.append(merged, -1)[codes], names.tolist())
+
+
+def _aligned(other: Table, column: str, ids: pd.DataFrame, notes: list[str]) -> Labels:
     """The labels of `other` for the rows of `ids`: by the ids that both have, or by position."""
-    labels = other.text(column)
+    labels = _labels(other, column)
     leading = other.names[: other.names.index(column)] or other.names[1:]
     shared = [name for name in leading if name in ids]
+    if shared and all(other.text(name).equals(as_text(ids[name])) for name in shared):
+        notes.append(f"Matched rows by {listed(shared)}.")
+        return labels
     for count in range(1, len(shared) + 1):
-        theirs, ours = (
-            pd.MultiIndex.from_arrays([_keys(frame[name]) for name in shared[:count]])
-            for frame in (other.frame, ids)
-        )
-        if not theirs.is_unique:
+        theirs, ours = _keys(other.frame[shared[:count]]), _keys(ids[shared[:count]])
+        if len(theirs.unique()) < len(theirs):
             continue
-        positions = theirs.get_indexer(ours)
+        positions = pc.index_in(ours, theirs).fill_null(-1).to_numpy()
         if (positions < 0).all():
             raise ValueError(f"no {shared[0]} in {other.source} matches one in the table")
         notes.append(f"Matched rows by {listed(shared[:count])}.")
-        return labels.take(pa.array(positions, mask=positions < 0))
+        return labels._replace(codes=np.append(labels.codes, -1)[positions])
     if len(other) != len(ids):
         raise ValueError(
             f"{other.source} has {counted(len(other), 'label')} for {counted(len(ids), 'row')}, "
             "and no column of distinct ids that the table has too"
         )
-    if any(not _keys(other.frame[name]).equals(_keys(ids[name])) for name in shared[:1]):
+    if shared and not _keys(other.frame[shared[:1]]).equals(_keys(ids[shared[:1]])):
         raise ValueError(f"{shared[0]} repeats in {other.source}, so its rows cannot be matched")
     notes.append("Matched rows by position.")
     return labels
 
 
-def _keys(column: pd.Series) -> pd.Series:
-    return unguarded(as_text(column)).to_pandas()
-
-
-def _codes(labels: pa.Array) -> tuple[np.ndarray, list[str]]:
-    """Integer codes, -1 for blanks, and what they stand for. ``1.0`` is the label ``1``."""
-    encoded = pc.replace_substring_regex(labels, r"^(-?\d+)\.0$", r"\1").dictionary_encode()
-    return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+def _keys(ids: pd.DataFrame) -> pa.Array:
+    """One text for each row."""
+    parts = [unguarded(as_text(column)).fill_null("") for _, column in ids.items()]
+    return pc.binary_join_element_wise(*parts, pa.scalar("\0", parts[0].type))
 
 
 def _note_blanks(present: np.ndarray, notes: list[str]) -> None:
@@ -117,8 +126,8 @@ def _note_blanks(present: np.ndarray, notes: list[str]) -> None:
         notes.append(f"Left out {counted((~present).sum(), 'row')} without a label.")
 
 
-def _compare(first: pa.Array, second: pa.Array, notes: list[str], device: str) -> dict[str, Any]:
-    (found, names), (true, true_names) = _codes(first), _codes(second)
+def _compare(first: Labels, second: Labels, notes: list[str], device: str) -> dict[str, Any]:
+    (found, names), (true, true_names) = first, second
     _note_blanks(present := (found >= 0) & (true >= 0), notes)
     pair, metrics = (true[present], found[present]), gpuclust.metrics
     homogeneity, completeness, v = metrics.homogeneity_completeness_v_measure(*pair, device=device)
@@ -138,10 +147,10 @@ def _compare(first: pa.Array, second: pa.Array, notes: list[str], device: str) -
 
 
 def _judge(
-    prepared: Prepared, labels: pa.Array, metric: str, p: float | None, device: str
+    prepared: Prepared, labels: Labels, metric: str, p: float | None, device: str
 ) -> dict[str, Any]:
     notes, X, metrics = prepared.table.notes, prepared.features, gpuclust.metrics
-    codes = _codes(labels)[0][prepared.kept]
+    codes = labels.codes[prepared.kept]
     _note_blanks(present := codes >= 0, notes)
     if not present.all():
         X, codes = (

@@ -58,7 +58,7 @@ class Table:
 
     @property
     def names(self) -> list[str]:
-        return list(self.frame.columns)
+        return self.frame.columns.tolist()
 
     def take(self, rows: Any) -> Self:
         taken = dataclasses.replace(self, frame=self.frame.iloc[rows], row_ids=self.row_ids[rows])
@@ -98,9 +98,27 @@ class Table:
     def row_name(self, position: int) -> str:
         return f"row {self.frame.index[[position]].tolist()[0]!r}"
 
+    @functools.cached_property
+    def dtypes(self) -> dict[str, Any]:
+        return dict(zip(self.names, self.frame.dtypes.tolist(), strict=True))
+
     def holds_numbers(self, name: str) -> bool:
         """Whether the column has a numeric type, so that there is nothing to parse."""
-        return self.frame[name].dtype.kind in "iuf"
+        return self.dtypes[name].kind in "iuf"
+
+    def number_sample(self, name: str) -> np.ndarray:
+        """`sample`, for a column that holds numbers."""
+        values = self._number_samples[name]
+        if np.isnan(values).all():
+            values = self.parse(name).values
+        return values[~np.isnan(values)]
+
+    @functools.cached_property
+    def _number_samples(self) -> dict[str, np.ndarray]:
+        """Taken all at once, since a table may have thousands of columns."""
+        names = list(filter(self.holds_numbers, self.names))
+        part = self.frame.iloc[:: max(1, len(self) // SAMPLE_CELLS)][names]
+        return dict(zip(names, part.to_numpy(np.float64, na_value=np.nan).T, strict=True))
 
     def text(self, name: str) -> pa.Array:
         """Trimmed, with blank cells null."""
@@ -170,7 +188,7 @@ class Table:
 
     def date_format(self, name: str, expected: str | None = None) -> str | None:
         """The one format that reads a text column of dates; None if they need no parsing."""
-        if self.frame[name].dtype.kind in "Mm":
+        if self.dtypes[name].kind in "Mm":
             return None
         if self.reading.date_format:
             return self.reading.date_format
@@ -220,6 +238,8 @@ def as_text(column: pd.Series) -> pa.Array:
 
 
 def trimmed(text: Any) -> Any:
+    if pc.all(pc.ascii_is_alnum(text)).as_py():  # as ids are; the test is five times as quick
+        return text
     text = pc.utf8_trim(text, " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff")
     return pc.if_else(pc.equal(text, ""), None, text)
 

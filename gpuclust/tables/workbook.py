@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import itertools
-import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,13 +66,13 @@ def _text(cell: Any, mark: str) -> str:
     value = cell.value
     if value is None or isinstance(value, str):
         return unescape(value or "")
+    if isinstance(value, float) and not (value.is_integer() and abs(value) < 2**53):
+        text = str(value)
+        # A fourth decimal shows that the mark does not group thousands.
+        return (text + "0" * (text[-4:-3] == "." and 1 <= abs(value) < 1000)).replace(".", mark)
+    if type(value) in (int, float):
+        padded = not (form := cell.number_format or "").strip("0")
+        return str(int(value)).zfill(len(form) * padded)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        value = int(value)
-    if type(value) is int and re.fullmatch("0+", cell.number_format or ""):
-        return str(value).zfill(len(cell.number_format))
-    if isinstance(value, float):
-        # A fourth decimal shows that the mark does not group thousands.
-        return re.sub(r"^-?[1-9]\d{0,2}\.\d{3}$", r"\g<0>0", str(value)).replace(".", mark)
     return str(value)

@@ -101,7 +101,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, form, n_rows)
 
 @pytest.mark.parametrize("form", ["clean", "blank rows", "old Mac line ends", "UTF-16"])
 def test_chunks_join_up(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(regular, "CHUNK_CHARACTERS", 4096)
+    monkeypatch.setattr(regular, "BLOCK_CHARACTERS", 512)
     monkeypatch.setattr(regular, "BLOCK_ROWS", 4)
     monkeypatch.setattr(delimited, "text_frame", None)  # Arrow has to do it
     frame = shops(600)
