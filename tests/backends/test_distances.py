@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuclust.backends.records import Metric, Points
+from gpuclust.backends.records import Finish, Metric, Points
 from tests import oracles
 from tests.data import HARD_KINDS, assert_same_bits, hard
 
@@ -28,3 +28,15 @@ def test_subnormal_squares_are_kept(backend):
     points = Points.of(backend.to_device(X))
     found = backend.to_host(backend.distances(points, points, Metric()))
     assert found[0, 1] == X[1, 0] * X[1, 0] > 0
+
+
+def test_float64_roots_are_correctly_rounded(cpu):
+    rng, odd = np.random.default_rng(0), np.arange(1, 257, 2)
+    # The root of 1 + odd · 2^-52 lies a hair below a midpoint between two floats.
+    sizes = [np.sqrt(odd) * 2.0**-26, np.zeros(64), 10.0 ** rng.uniform(-165, 120, 800)]
+    columns = np.zeros((2000, 2))
+    columns[:, 1] = np.concatenate([*sizes, rng.random(1008)])
+    rows = np.vstack([[1.0, 0], [0, 0], rng.random((510, 2))])
+    pair = Points.of(rows), Points.of(columns)
+    want = np.sqrt(cpu.distances(*pair, Metric()))
+    assert_same_bits(cpu.distances(*pair, Metric(finish=Finish.ROOT)), want)

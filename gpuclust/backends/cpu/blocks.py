@@ -15,6 +15,7 @@ from gpuclust.backends.blocks import LINK_SLOTS, MOST_INPUTS, MOST_OUTPUTS, Link
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.threads import parallel_for, scratch
 from gpuclust.backends.cpu.tiles import panel_offsets
+from gpuclust.backends.cpu.vector import Vector
 from gpuclust.backends.records import Graph
 from gpuclust.jit import helper, kernel
 
@@ -27,7 +28,7 @@ _ABSENT = np.empty((0, 0))
 def _zeros(lanes: int) -> Any:
     @intrinsic
     def zeros(_: Any) -> Any:
-        vector = simd.Vector(types.float64, lanes)
+        vector = Vector(types.float64, lanes)
         return vector(), lambda context, *_: context.get_value_type(vector)(None)
 
     return zeros

@@ -6,10 +6,11 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
+from gpuclust.backends.cpu.roots import wide_roots
 from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
-from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms, panel_offsets
-from gpuclust.backends.records import Metric, Norm, Points
-from gpuclust.jit import kernel
+from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms, panel_offsets, wide_squares
+from gpuclust.backends.records import Finish, Metric, Norm, Points
+from gpuclust.jit import helper, kernel
 
 BLOCK_BYTES = 256 * 1024  # a block of each side stays in the second-level cache
 MOST_PACKED = 4096  # points in a block of tiles
@@ -61,6 +62,7 @@ def _distances(
     tiles, rows, out = simd.pointer(tile_buffer), simd.pointer(row_buffer), simd.pointer(result)
     panel, lanes, d = simd.pointer(panel_buffer), simd.wide_lanes(tiles), plain_source[N_FEATURES]
     lane_step, row_step = (result.shape[1], 1) if flipped else (1, result.shape[1])
+    is_euclidean = norm == Norm.SQUARED and finish == Finish.ROOT
     for block in range(start, stop, len(tile_buffer) // d):
         size = min(len(tile_buffer) // d, stop - block)
         for at in range(0, size, lanes):
@@ -70,11 +72,15 @@ def _distances(
             count = min(len(row_buffer) // d, plain_stop - first)
             read_rows(plain_source, first, count, rows, d, 1)
             for i in range(0, count, PANEL):
-                offsets = panel_offsets(i, count, d)
-                for at in range(0, size, lanes):
-                    panel_norms(
-                        simd.advance(tiles, at * d), rows, offsets, d, norm, parameter, panel
+                offsets, to, done = panel_offsets(i, count, d), (first + i) * row_step + block, 0
+                if is_euclidean and not flipped and i + PANEL <= count:
+                    done = size - size % lanes
+                    _euclidean_panels(
+                        tiles, done, rows, offsets, d, simd.advance(out, to), row_step
                     )
+                for at in range(done, size, lanes):
+                    tile = simd.advance(tiles, at * d)
+                    panel_norms(tile, rows, offsets, d, norm, parameter, panel)
                     for j in range(min(PANEL, count - i)):
                         values = finished(simd.load_wide(panel, j * lanes), finish, parameter)
                         to = (first + i + j) * row_step + (block + at) * lane_step
@@ -84,6 +90,19 @@ def _distances(
                             simd.store(panel, j * lanes, values)
                             for lane in range(min(lanes, size - at)):
                                 out[to + lane * lane_step] = panel[j * lanes + lane]
+
+
+@helper
+def _euclidean_panels(
+    tiles: Any, size: int, rows: Any, offsets: Any, d: int, out: Any, step: int
+) -> None:
+    """Whole panels stay in registers, so that one's roots overlap the next one's sums."""
+    for at in range(0, size, simd.wide_lanes(tiles)):
+        a, b, c, e = wide_squares(simd.advance(tiles, at * d), rows, offsets, d)
+        simd.store(out, at, wide_roots(a))
+        simd.store(out, at + step, wide_roots(b))
+        simd.store(out, at + 2 * step, wide_roots(c))
+        simd.store(out, at + 3 * step, wide_roots(e))
 
 
 def own_distances(points: Points, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.threads import parallel_for
+from gpuclust.backends.cpu.vector import emit_call
 from gpuclust.jit import kernel
 
 
@@ -48,7 +49,7 @@ class _Emitter:
         return self.integer([value] * self.lanes if self.lanes else value)
 
     def fma(self, a: Any, b: Any, c: Any) -> Any:
-        return simd.emit_call(self.builder, "fma", [a, b, c])
+        return emit_call(self.builder, "fma", [a, b, c])
 
     def polynomial(self, x: Any, coefficients: list[float]) -> Any:
         total = self.real(coefficients[-1])

@@ -1,18 +1,28 @@
-"""Explicit SIMD vectors for Numba kernels.
+"""What Numba kernels can do with explicit SIMD vectors.
 
 A vector's size is fixed in bytes, and LLVM splits it over the host's registers. Every operation is
 lane-wise IEEE arithmetic, so results do not depend on the vector width. Operators and the
 lane-wise functions accept scalars too, and cast them to the type of the first vector.
 """
 
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, config, types
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic
+
+from gpuclust.backends.cpu.vector import (
+    Vector,
+    common_type,
+    emit_call,
+    emit_coerced,
+    emit_compare,
+    emit_load,
+    emit_pieces,
+    emit_splat,
+    vector_of,
+)
 
 FEATURES = (config.CPU_FEATURES if config.CPU_NAME else None) or get_host_cpu_features()
 AVX512 = "+avx512f" in FEATURES.split(",")
@@ -21,123 +31,6 @@ LINE = 64  #: bytes in a short vector: one cache line, on every host
 WIDE = 256 if AVX512 else 64  #: bytes in a long one: as many as leave room for four running sums
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-
-
-class Vector(types.Type):
-    def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"{dtype}x{lanes}")
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
-
-
-def vector_of(dtype: Any, n_bytes: int) -> Vector:
-    return Vector(dtype, n_bytes * 8 // dtype.bitwidth)
-
-
-# Emitters, for writing intrinsics.
-
-
-def emit_splat(builder: Any, value: Any, lanes: int) -> Any:
-    empty = ir.VectorType(value.type, lanes)(ir.Undefined)
-    first = builder.insert_element(empty, value, _I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
-
-
-def emit_load(builder: Any, base: Any, offset: Any, vector: Any) -> Any:
-    return builder.load(builder.bitcast(builder.gep(base, [offset]), vector.as_pointer()), align=1)
-
-
-def emit_transpose(builder: Any, rows: list[Any]) -> list[Any]:
-    """Of n vectors of n lanes, by swapping ever larger blocks across the diagonal."""
-    n = len(rows)
-    for size in (1 << bit for bit in range(n.bit_length() - 1)):
-        low = [lane + n - size if lane & size else lane for lane in range(n)]
-        masks = [ir.VectorType(_I32, n)([lane + more for lane in low]) for more in (0, size)]
-        rows = [
-            builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)])
-            for i in range(n)
-        ]
-    return rows
-
-
-def emit_call(builder: Any, name: str, arguments: list[Any], result: Any = None) -> Any:
-    """Call the LLVM intrinsic that is overloaded on the type of the first argument."""
-    kind = arguments[0].type
-    is_vector = isinstance(kind, ir.VectorType)
-    suffix = f"v{kind.count}{kind.element.intrinsic_name}" if is_vector else kind.intrinsic_name
-    shape = ir.FunctionType(result or kind, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.{suffix}")
-    return builder.call(function, arguments)
-
-
-def _common(*kinds: Any) -> Any:
-    return next((kind for kind in kinds if isinstance(kind, Vector)), types.unliteral(kinds[0]))
-
-
-def _coerce(context: Any, builder: Any, values: Any, kinds: Any) -> list[Any]:
-    target = _common(*kinds)
-
-    def one(value: Any, kind: Any) -> Any:
-        if isinstance(kind, Vector):
-            return value
-        scalar = context.cast(builder, value, kind, getattr(target, "dtype", target))
-        return emit_splat(builder, scalar, target.lanes) if isinstance(target, Vector) else scalar
-
-    return [one(value, kind) for value, kind in zip(values, kinds, strict=True)]
-
-
-def _compare(builder: Any, symbol: str, a: Any, b: Any) -> Any:
-    if isinstance(getattr(a.type, "element", a.type), ir.IntType):
-        return builder.icmp_signed(symbol, a, b)
-    return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, a, b)
-
-
-# Operators.
-
-
-def _register(function: Callable[..., Any], on_floats: str, on_integers: str = "") -> None:
-    comparison = not on_integers
-
-    @type_callable(function)
-    def _type(context: Any) -> Any:
-        def typer(a: Any, b: Any) -> Any:
-            vector = _common(a, b)
-            if not isinstance(vector, Vector) or (isinstance(b, Vector) and b != vector):
-                return None
-            return Vector(types.boolean, vector.lanes) if comparison else vector
-
-        return typer
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        a, b = _coerce(context, builder, values, signature.args)
-        if comparison:
-            return _compare(builder, on_floats, a, b)
-        floating = isinstance(signature.return_type.dtype, types.Float)
-        return getattr(builder, on_floats if floating else on_integers)(a, b)
-
-    for operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
-        lower_builtin(function, *operands)(lower)
-
-
-_register(operator.add, "fadd", "add")
-_register(operator.sub, "fsub", "sub")
-_register(operator.mul, "fmul", "mul")
-_register(operator.truediv, "fdiv", "sdiv")
-_register(operator.and_, "", "and_")
-_register(operator.or_, "", "or_")
-_register(operator.xor, "", "xor")
-_register(operator.lt, "<")
-_register(operator.le, "<=")
-_register(operator.gt, ">")
-_register(operator.ge, ">=")
-_register(operator.eq, "==")
-_register(operator.ne, "!=")
 
 
 # Memory. Pointers skip the bounds, sign and reference-count work that arrays bring.
@@ -248,7 +141,7 @@ def fill(_: Any, like: Any, value: Any) -> Any:
     """`value` in the type of `like`, which is a vector or a scalar."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _coerce(context, builder, values, signature.args)[1]
+        return emit_coerced(context, builder, values, signature.args)[1]
 
     return like(like, types.unliteral(value)), emit
 
@@ -320,10 +213,10 @@ def _chooser(symbol: str) -> Any:
     @intrinsic
     def function(_: Any, a: Any, b: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            x, y = _coerce(context, builder, values, signature.args)
-            return builder.select(_compare(builder, symbol, x, y), x, y)
+            x, y = emit_coerced(context, builder, values, signature.args)
+            return builder.select(emit_compare(builder, symbol, x, y), x, y)
 
-        return _common(a, b)(a, b), emit
+        return common_type(a, b)(a, b), emit
 
     return function
 
@@ -337,17 +230,19 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``, rounded once."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit_call(builder, "fma", _coerce(context, builder, values, signature.args))
+        return emit_call(builder, "fma", emit_coerced(context, builder, values, signature.args))
 
-    return _common(a, b, c)(a, b, c), emit
+    return common_type(a, b, c)(a, b, c), emit
 
 
 @intrinsic
 def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(values[0], *_coerce(context, builder, values[1:], signature.args[1:]))
+        return builder.select(
+            values[0], *emit_coerced(context, builder, values[1:], signature.args[1:])
+        )
 
-    return _common(a, b)(mask, a, b), emit
+    return common_type(a, b)(mask, a, b), emit
 
 
 # Across lanes.
@@ -406,9 +301,8 @@ def lane_sum(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         add = builder.fadd if isinstance(vector.dtype, types.Float) else builder.add
         total = values[0]
-        while (half := total.type.count // 2) > 0:
-            halves = [ir.VectorType(_I32, half)(list(range(at, at + half))) for at in (0, half)]
-            total = add(*(builder.shuffle_vector(total, total, lanes) for lanes in halves))
+        while total.type.count > 1:
+            total = add(*emit_pieces(builder, total, total.type.count // 2))
         return builder.extract_element(total, _I32(0))
 
     return vector.dtype(vector), emit

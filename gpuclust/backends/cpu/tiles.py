@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 from gpuclust.backends.bounds import FLOOR, GROW, SHRINK
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.elementary import exp, log
+from gpuclust.backends.cpu.vector import Vector, emit_call, emit_load, emit_splat, vector_of
 from gpuclust.backends.records import Finish, Norm
 from gpuclust.jit import helper
 
@@ -22,15 +23,15 @@ PANEL = 4  #: rows broadcast against a wide vector: enough independent sums to h
 
 def _square(builder: Any, total: Any, x: Any, y: Any) -> Any:
     t = builder.fsub(x, y)
-    return simd.emit_call(builder, "fma", [t, t, total])
+    return emit_call(builder, "fma", [t, t, total])
 
 
 def _add_absolute(builder: Any, total: Any, x: Any, y: Any) -> Any:
-    return builder.fadd(total, simd.emit_call(builder, "fabs", [builder.fsub(x, y)]))
+    return builder.fadd(total, emit_call(builder, "fabs", [builder.fsub(x, y)]))
 
 
 def _max_absolute(builder: Any, total: Any, x: Any, y: Any) -> Any:
-    size = simd.emit_call(builder, "fabs", [builder.fsub(x, y)])
+    size = emit_call(builder, "fabs", [builder.fsub(x, y)])
     return builder.select(builder.fcmp_ordered(">", size, total), size, total)
 
 
@@ -40,7 +41,7 @@ def tile_function(accumulate: Callable[..., Any], n_bytes: int = 0, lanes: int =
     @intrinsic
     def norms(_: Any, tile: Any, rows: Any, offsets: Any, n_features: Any) -> Any:
         """One vector per offset: the norms between the tile's lanes and ``rows[offset:]``."""
-        vector = simd.Vector(tile.dtype, lanes) if lanes else simd.vector_of(tile.dtype, n_bytes)
+        vector = Vector(tile.dtype, lanes) if lanes else vector_of(tile.dtype, n_bytes)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             kind = context.get_value_type(vector)
@@ -50,10 +51,10 @@ def tile_function(accumulate: Callable[..., Any], n_bytes: int = 0, lanes: int =
             totals = [cgutils.alloca_once_value(builder, kind(None)) for _ in starts]
             with cgutils.for_range(builder, values[3]) as loop:
                 offset = builder.mul(loop.index, loop.index.type(vector.lanes))
-                x = simd.emit_load(builder, values[0], offset, kind)
+                x = emit_load(builder, values[0], offset, kind)
                 for start, total in zip(starts, totals, strict=True):
                     y = builder.load(builder.gep(start, [loop.index]))
-                    y = simd.emit_splat(builder, y, vector.lanes)
+                    y = emit_splat(builder, y, vector.lanes)
                     builder.store(accumulate(builder, builder.load(total), x, y), total)
             return context.make_tuple(builder, signature.return_type, map(builder.load, totals))
 

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.vector import Vector, emit_load, emit_splat, emit_transpose
 
 _I32 = ir.IntType(32)
 
@@ -46,7 +46,7 @@ def _emit_widen(
     data, offset, half = values
     source, target = (ir.VectorType(context.get_value_type(kind), lanes) for kind in kinds)
     if mask is None:
-        loaded = simd.emit_load(builder, data, offset, source)
+        loaded = emit_load(builder, data, offset, source)
     else:
         address = builder.bitcast(builder.gep(data, [offset]), source.as_pointer())
         loaded = _emit_masked_load(builder, address, source, mask)
@@ -74,7 +74,7 @@ def widen_eight(_: Any, data: Any, offset: Any, half: Any, like: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _emit_widen(context, builder, (data.dtype, like.dtype), values[:3], 8)
 
-    return simd.Vector(like.dtype, 8)(data, types.intp, types.boolean, like), emit
+    return Vector(like.dtype, 8)(data, types.intp, types.boolean, like), emit
 
 
 @intrinsic
@@ -90,7 +90,7 @@ def transpose_eight(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any,
             rows = [
                 _emit_widen(context, builder, kinds, (base, at, is_half), 8, mask) for at in offsets
             ]
-            for f, column in enumerate(simd.emit_transpose(builder, rows)):
+            for f, column in enumerate(emit_transpose(builder, rows)):
                 feature = builder.add(block, index(f))
                 wanted = builder.icmp_signed("<", feature, length) if mask else cgutils.true_bit
                 with builder.if_then(wanted):
@@ -103,7 +103,7 @@ def transpose_eight(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any,
         with cgutils.for_range_slice(builder, index(0), whole, index(8)) as (block, _):
             emit_block(block, None)
         with builder.if_then(builder.icmp_signed("<", whole, length)):
-            left = simd.emit_splat(builder, builder.trunc(builder.sub(length, whole), _I32), 8)
+            left = emit_splat(builder, builder.trunc(builder.sub(length, whole), _I32), 8)
             emit_block(whole, builder.icmp_signed("<", left.type(list(range(8))), left))
 
     return types.none(data, firsts, types.intp, types.boolean, out, types.intp), emit

@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.elementary import exp, log
+from gpuclust.backends.cpu.vector import Vector, emit_load
 from gpuclust.backends.records import Norm
 from gpuclust.jit import helper
 
@@ -42,11 +43,11 @@ class Boxes(NamedTuple):
 @intrinsic
 def load(_: Any, base: Any, row: Any) -> Any:
     """One row of a node."""
-    vector = simd.Vector(types.float64, FAN)
+    vector = Vector(types.float64, FAN)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         offset = builder.mul(values[1], values[1].type(FAN))
-        return simd.emit_load(builder, values[0], offset, context.get_value_type(vector))
+        return emit_load(builder, values[0], offset, context.get_value_type(vector))
 
     return vector(base, types.intp), emit
 

@@ -20,6 +20,7 @@ from gpuclust.backends.cpu.assign import screen as pairs
 from gpuclust.backends.cpu.read import N_FEATURES, read, read_listed, source_of
 from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.cpu.tiles import tile_function
+from gpuclust.backends.cpu.vector import emit_joined, emit_pieces
 from gpuclust.backends.records import Points
 from gpuclust.jit import kernel
 
@@ -34,8 +35,6 @@ TERMS_PER_CYCLE = 0.4 * TILE * 4 / CODE.itemsize
 STEP, SQUARE, ERROR, TOTAL = range(4)  #: a coded row's facts: its step, |x̂|², ρ and Σq
 CLAMP, LEAST_ERROR = 2.0**40, 2.0**-40  # between these, squares stay within float32
 
-_I32 = ir.IntType(32)
-
 
 def _add_byte_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     name = f"llvm.x86.avx512.vpdpbusd.{32 * total.type.count}"
@@ -44,27 +43,12 @@ def _add_byte_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
 
 
 def _add_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
-    """The instructions take one register at a time."""
     if np.int32 == CODE:
         return builder.add(total, builder.mul(x, y))
     add = _add_byte_products if _BYTES else pairs.emit_pair_products
     size = 8 if _BYTES and not simd.AVX512 else 16
-    pieces = [
-        add(builder, *(_lanes(builder, v, v, first, size) for v in (total, x, y)))
-        for first in range(0, TILE, size)
-    ]
-    while len(pieces) > 1:
-        size *= 2
-        pieces = [
-            _lanes(builder, a, b, 0, size) for a, b in zip(pieces[::2], pieces[1::2], strict=True)
-        ]
-    return pieces[0]
-
-
-def _lanes(builder: Any, a: Any, b: Any, first: int, count: int) -> Any:
-    return builder.shuffle_vector(
-        a, b, ir.VectorType(_I32, count)(list(range(first, first + count)))
-    )
+    pieces = zip(*(emit_pieces(builder, vector, size) for vector in (total, x, y)), strict=True)
+    return emit_joined(builder, [add(builder, *terms) for terms in pieces])
 
 
 tile_products = tile_function(_add_products, lanes=TILE)

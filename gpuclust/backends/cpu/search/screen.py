@@ -25,6 +25,7 @@ from gpuclust.backends.cpu.search.codes import BIAS, ERROR, SQUARE, STEP, TILE, 
 from gpuclust.backends.cpu.search.ranking import finished, given, norm_reach, rules_of, ward_weight
 from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.cpu.tiles import PANEL, panel_offsets
+from gpuclust.backends.cpu.vector import emit_call, emit_load, emit_transpose, vector_of
 from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex, scattering_stride
 from gpuclust.backends.records import Points
 from gpuclust.jit import helper, kernel
@@ -139,7 +140,7 @@ def _pair_squares(_: Any, queries: Any, offsets: Any, rows: Any, length: Any) ->
     Differences are taken along the rows and transposed in registers. Both sides are padded with
     zeros to `length`, and adding a zero changes no sum.
     """
-    vector = simd.vector_of(rows.dtype, simd.LINE)
+    vector = vector_of(rows.dtype, simd.LINE)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind, index, lanes = context.get_value_type(vector), values[3].type, vector.lanes
@@ -151,13 +152,11 @@ def _pair_squares(_: Any, queries: Any, offsets: Any, rows: Any, length: Any) ->
         ys = [builder.gep(values[2], [builder.mul(values[3], index(i))]) for i in range(lanes)]
         with cgutils.for_range_slice(builder, index(0), values[3], index(lanes)) as (f, _):
             steps = [
-                builder.fsub(
-                    simd.emit_load(builder, x, f, kind), simd.emit_load(builder, y, f, kind)
-                )
+                builder.fsub(emit_load(builder, x, f, kind), emit_load(builder, y, f, kind))
                 for x, y in zip(xs, ys, strict=True)
             ]
-            for t in simd.emit_transpose(builder, steps):
-                builder.store(simd.emit_call(builder, "fma", [t, t, builder.load(total)]), total)
+            for t in emit_transpose(builder, steps):
+                builder.store(emit_call(builder, "fma", [t, t, builder.load(total)]), total)
         return builder.load(total)
 
     return vector(queries, offsets, rows, types.intp), emit

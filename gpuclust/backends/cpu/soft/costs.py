@@ -11,6 +11,7 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.vector import emit_load, emit_transpose
 from gpuclust.backends.soft import CENTRE, COLUMNS, OFFSET, SCALE
 from gpuclust.jit import helper
 
@@ -22,16 +23,8 @@ def _transpose_square(_: Any, rows: Any, row_step: Any, out: Any, out_step: Any)
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.VectorType(context.get_value_type(rows.dtype), SIDE)
         places = [[builder.mul(step, step.type(i)) for i in range(SIDE)] for step in values[1::2]]
-        lines = [simd.emit_load(builder, values[0], at, kind) for at in places[0]]
-        for bit in 1, 2, 4:  # swap this bit of the row number with the same bit of the lane's
-            low = [SIDE + (lane ^ bit) if lane & bit else lane for lane in range(SIDE)]
-            high = [SIDE + lane if lane & bit else lane ^ bit for lane in range(SIDE)]
-            masks = [ir.VectorType(ir.IntType(32), SIDE)(lanes) for lanes in (low, high)]
-            lines = [
-                builder.shuffle_vector(lines[i & ~bit], lines[i | bit], masks[bool(i & bit)])
-                for i in range(SIDE)
-            ]
-        for line, at in zip(lines, places[1], strict=True):
+        lines = [emit_load(builder, values[0], at, kind) for at in places[0]]
+        for line, at in zip(emit_transpose(builder, lines), places[1], strict=True):
             address = builder.bitcast(builder.gep(values[2], [at]), kind.as_pointer())
             builder.store(line, address, align=1)
 

@@ -14,6 +14,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.vector import emit_call, emit_load, emit_splat, vector_of
 from gpuclust.jit import helper
 
 PULLS, FIRST, SECOND = range(3)  #: the lines of a component's sums
@@ -99,7 +100,7 @@ def _product_function(n_bytes: int) -> Any:
     @intrinsic
     def add_products(_: Any, sums: Any, width: Any, t: Any, u: Any, step: Any, count: Any) -> Any:
         """For `BAND` lines b of `sums`, and each row i in order, add ``t[i, b] * u[i, :]``."""
-        vector = simd.vector_of(sums.dtype, n_bytes)
+        vector = vector_of(sums.dtype, n_bytes)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             sums, width, t, u, step, count = values
@@ -109,11 +110,11 @@ def _product_function(n_bytes: int) -> Any:
             totals = [cgutils.alloca_once_value(builder, builder.load(a, align=1)) for a in lines]
             with cgutils.for_range(builder, count) as loop:
                 at = builder.mul(loop.index, step)
-                pulled = simd.emit_load(builder, u, at, kind)
+                pulled = emit_load(builder, u, at, kind)
                 for b, total in enumerate(totals):
                     factor = builder.load(builder.gep(t, [builder.add(at, index(b))]))
-                    terms = [simd.emit_splat(builder, factor, vector.lanes), pulled]
-                    added = simd.emit_call(builder, "fma", [*terms, builder.load(total)])
+                    terms = [emit_splat(builder, factor, vector.lanes), pulled]
+                    added = emit_call(builder, "fma", [*terms, builder.load(total)])
                     builder.store(added, total)
             for line, total in zip(lines, totals, strict=True):
                 builder.store(builder.load(total), line, align=1)
