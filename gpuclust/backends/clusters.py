@@ -17,7 +17,7 @@ class Link(IntEnum):
     #: over the other side's members y; then ``total += w * t`` over x, and ``total / (a * b)``.
     AVERAGE = 2
     COMPLETE = 3  #: the greatest norm between members
-    SINGLE = 4  #: the least; for tables alone, since a spanning tree is faster on features
+    SINGLE = 4  #: the least, which a spanning tree finds: no primitive takes it
 
 
 class Rule(NamedTuple):

@@ -1,8 +1,8 @@
 """The nearest-neighbour chain on a table of all pairs, with Lance and Williams' updates.
 
 Rewriting a column after each merge would miss the cache at every entry. Instead a cluster's row is
-brought up to date when it is next needed, by replaying the merges that it has missed. The table is
-only read. Merged clusters, of which there are at most half as many as rows, keep rows in a pool.
+brought up to date when it is next needed, by replaying the merges that it has missed. A given table
+is only read: merged clusters, which are at most half as many as rows, keep their rows in a pool.
 """
 
 from typing import Any, NamedTuple
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.clusters import Link, Merges
-from gpuclust.hierarchy.merges import Report
+from gpuclust.hierarchy.merges import ENTRIES_PER_CALL, Report
 from gpuclust.jit import helper, kernel
 
 DONE, LENGTH, N_FREE = range(3)  #: the counts of merges, of links, and of unused rows
 KEPT_LINKS = 8  # unmerged clusters further down the chain give their rows back
-ENTRIES_PER_CALL = 20_000_000  # Ctrl-C is seen between calls
+NO_TABLE = np.empty(0)
 
 
 class Rows(NamedTuple):
@@ -31,12 +31,16 @@ class Rows(NamedTuple):
 class Chain:
     """The state of the algorithm between calls of its kernel."""
 
-    def __init__(self, sizes: np.ndarray, link: int, n_pooled: int) -> None:
+    def __init__(
+        self, sizes: np.ndarray, link: int, pool: np.ndarray, is_full: bool = False
+    ) -> None:
+        """If `is_full`, the pool holds every cluster's row already."""
         m, self._link = len(sizes), int(link)
-        per_cluster = np.full(m, -1), np.zeros(m, int), sizes.copy(), np.zeros(m, bool)
-        free = np.arange(n_pooled)[::-1].copy()
-        self.rows = Rows(np.empty((n_pooled, m)), free, *per_cluster, np.empty((m, 2)))
-        self.merges, self.counts = Merges.empty(m - 1), np.array([0, 0, n_pooled])
+        slots, free = np.arange(m) if is_full else np.full(m, -1), np.arange(len(pool) - 1, -1, -1)
+        per_cluster = slots, np.zeros(m, int), sizes.copy(), np.zeros(m, bool)
+        self.rows = Rows(pool, free, *per_cluster, np.empty((m, 2)))
+        self.merges = Merges.empty(m - 1)
+        self.counts = np.array([0, 0, 0 if is_full else len(pool)])
         self._path = np.empty(m, int), np.empty(m), np.zeros(m, bool)
 
     @property
@@ -44,8 +48,18 @@ class Chain:
         """The last two clusters on the chain, whose rows are needed to go on."""
         return self._path[0][max(self.counts[LENGTH] - 2, 0) : self.counts[LENGTH]]
 
-    def advance(self, table: np.ndarray, squaring: bool = False) -> None:
-        """Go on for a while. With an empty table, stop where a row is missing from the pool."""
+    def finish(
+        self, progress: Report, table: np.ndarray = NO_TABLE, squaring: bool = False
+    ) -> Merges:
+        """All merges for a square or condensed table of values, or of their roots if `squaring`."""
+        count = len(self.merges.values)
+        while self.counts[DONE] < count:
+            self.advance(table, squaring)
+            progress("merging", int(self.counts[DONE]), count)
+        return self.merges
+
+    def advance(self, table: np.ndarray = NO_TABLE, squaring: bool = False) -> None:
+        """Go on for a while. Without a table, stop where a row is missing from the pool."""
         flat = table.reshape(-1).view()
         flat.flags.writeable = False  # so that one compilation serves both kinds of array
         steps = ENTRIES_PER_CALL // len(self.rows.sizes) + 1
@@ -57,15 +71,10 @@ def pooled_rows(m: int) -> int:
     return m // 2 + KEPT_LINKS + 2
 
 
-def chain_merges(
-    table: np.ndarray, sizes: np.ndarray, link: int, progress: Report, squaring: bool = False
-) -> Merges:
-    """All merges for a square or condensed table of values, or of their roots if `squaring`."""
-    chain = Chain(sizes, link, pooled_rows(len(sizes)))
-    while chain.counts[DONE] < len(sizes) - 1:
-        chain.advance(table, squaring)
-        progress("merging", int(chain.counts[DONE]), len(sizes) - 1)
-    return chain.merges
+def merges_in_place(table: np.ndarray, sizes: np.ndarray, link: int, progress: Report) -> Merges:
+    """All merges for a square float64 table of values, which is overwritten."""
+    table.reshape(-1)[:: len(table) + 1] = np.inf
+    return Chain(sizes, link, table, is_full=True).finish(progress)
 
 
 @helper
@@ -81,8 +90,6 @@ def _updated(link: int, x: float, y: float, between: float, a: float, b: float, 
         return ((a + c) * x + (b + c) * y - c * between) / (a + b + c)
     if link == Link.COMPLETE:
         return max(x, y)
-    if link == Link.SINGLE:
-        return min(x, y)
     return x * a + y * b
 
 
@@ -110,10 +117,10 @@ def _nearest(row: Any) -> int:
     bits, least = row.view(np.int64), 2**63 - 1
     for j in range(len(row)):
         least = min(least, bits[j])
-    j = 0
-    while bits[np.uint64(j)] != least:
-        j += 1
-    return j
+    first = len(row)
+    for j in range(len(row)):
+        first = min(first, j if bits[j] == least else len(row))
+    return first
 
 
 @kernel

@@ -8,22 +8,26 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link, Merges, Rule
 from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
+from gpuclust.hierarchy.chains import merges_in_place
 from gpuclust.hierarchy.duplicates import distinct_rows
-from gpuclust.hierarchy.matrix import matrix_merges
 from gpuclust.hierarchy.merges import Report, clamp, joined, renamed
 from gpuclust.hierarchy.rounds import FEW_FEATURES, is_quadratic, merge_clusters
-from gpuclust.hierarchy.single import spanning_merges
+from gpuclust.hierarchy.single import spanning_merges, table_merges
 
-FEW_ROWS = 256  # their table is merged sooner than a search is set up
+#: The table of so many rows is merged sooner than a search is set up. Each feature, up to
+#: `FEW_FEATURES`, makes searches slower and allows some more.
+FEW_ROWS = {Link.WARD: 300, Link.AVERAGE: 1200, Link.COMPLETE: 1200, Link.SINGLE: 400}
+ROWS_PER_FEATURE = 100
+FEW_TERMS = 1.5e8  # past this, it pays to measure each pair from one side only
 MOST_TERMS = 1e13  #: rows² · features of a quadratic job: some minutes on one core, or an hour
 
 
 def feature_merges(
     backend: Backend, points: Points, link: Link, metric: Metric, progress: Report
 ) -> Merges:
-    wide = dataclasses.replace(points, dtype=FLOAT64)
-    if len(points) <= FEW_ROWS:
-        return matrix_merges(backend.to_host(backend.distances(wide, wide, metric)), link, progress)
+    wide = Points(points.data, FLOAT64, points.norms)
+    if _is_small(len(points), points.n_features, link):
+        return _table_merges(backend, wide, link, metric, progress)
     if link == Link.SINGLE and points.n_features <= FEW_FEATURES and metric.norm != Norm.MINKOWSKI:
         return _single_merges(backend, points, metric, progress)  # its tree skips equal rows
     distinct, points = distinct_rows(backend, wide), points if link == Link.SINGLE else wide
@@ -37,6 +41,25 @@ def feature_merges(
         merges = _reducible_merges(backend, points, distinct.weights, link, metric, progress)
     names = backend.to_host(distinct.rows).astype(np.int32)
     return joined([distinct.merges, renamed(merges, names)])
+
+
+def _is_small(n: int, d: int, link: Link) -> bool:
+    if link == Link.SINGLE:  # with more features than rows, a screen discards too little
+        return n <= FEW_ROWS[link] + d
+    return n <= FEW_ROWS[link] + ROWS_PER_FEATURE * min(d, FEW_FEATURES) and n * n * d <= FEW_TERMS
+
+
+def _table_merges(
+    backend: Backend, points: Points, link: Link, metric: Metric, progress: Report
+) -> Merges:
+    n, table = len(points), backend.to_host(backend.distances(points, points, metric))
+    if link == Link.SINGLE:
+        return table_merges(table, n, progress)
+    if link == Link.WARD:
+        table *= table
+    merges = merges_in_place(table, np.ones(n), link, progress)
+    clamp(merges, n)
+    return merges._replace(values=np.sqrt(merges.values)) if link == Link.WARD else merges
 
 
 def _single_merges(backend: Backend, points: Points, metric: Metric, progress: Report) -> Merges:

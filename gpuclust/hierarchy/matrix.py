@@ -9,8 +9,9 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link, Merges
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
 from gpuclust.graphs.precomputed import check_distances
-from gpuclust.hierarchy.chains import chain_merges, pooled_rows
+from gpuclust.hierarchy.chains import Chain, pooled_rows
 from gpuclust.hierarchy.merges import Report, clamp
+from gpuclust.hierarchy.single import table_merges
 from gpuclust.rows.inputs import LARGEST, check_scale, require_memory
 
 
@@ -51,11 +52,14 @@ def matrix_merges(table: np.ndarray, link: Link, progress: Report) -> Merges:
     dtype = FLOAT32 if table.dtype.kind == "f" and table.itemsize <= 4 else FLOAT64
     table = table.T if table.flags.f_contiguous else table
     copied = table.size * dtype.itemsize * (table.dtype != dtype or not table.flags.c_contiguous)
+    n_pooled = 0 if link == Link.SINGLE else pooled_rows(n)
     advice = "pass features, which need no matrix"
-    require_memory(cpu_backend(), 8 * n * pooled_rows(n) + copied, f"linkage of {n:,} rows", advice)
+    require_memory(cpu_backend(), 8 * n * n_pooled + copied, f"linkage of {n:,} rows", advice)
     table = np.ascontiguousarray(table, dtype)
+    if link == Link.SINGLE:
+        return table_merges(table, n, progress)
     if is_ward:
         check_scale(cpu_backend().magnitudes(Points.of(table.reshape(-1, 1))))
-    merges = chain_merges(table, np.ones(n), link, progress, is_ward)
+    merges = Chain(np.ones(n), link, np.empty((n_pooled, n))).finish(progress, table, is_ward)
     clamp(merges, n)
     return merges._replace(values=np.sqrt(merges.values)) if is_ward else merges

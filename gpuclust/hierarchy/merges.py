@@ -10,6 +10,7 @@ from gpuclust.jit import helper, kernel
 
 #: Takes a stage's name, how much of it is done, and how much there is.
 Report = Callable[[str, float, float], None]
+ENTRIES_PER_CALL = 20_000_000  #: of a table; Ctrl-C is seen between calls
 
 
 def joined(parts: Iterable[Merges]) -> Merges:

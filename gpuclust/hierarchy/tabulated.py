@@ -5,11 +5,14 @@ the rows that it lacks. That repeats some work, but a cluster that swallows the 
 keeps its row, so the time stays quadratic where a search over members would take cubic time.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust.backends.clusters import ClusterTable, Link, Merges
-from gpuclust.hierarchy.chains import DONE, N_FREE, Chain, chain_merges, pooled_rows
+from gpuclust.hierarchy.chains import DONE, N_FREE, Chain, merges_in_place, pooled_rows
 from gpuclust.hierarchy.merges import Report
+from gpuclust.jit import kernel
 
 BAND = 128  # rows asked for at once when all are needed
 BAND_SHARE = 1 / 8  # and the most weight among them
@@ -21,27 +24,35 @@ LEAST_POOLED = 4 * BATCH
 def whole_table_merges(
     table: ClusterTable, sizes: np.ndarray, link: int, progress: Report
 ) -> Merges:
-    m, first, filled, ends = len(sizes), 0, 0, np.cumsum(sizes)
-    condensed = np.empty(m * (m - 1) // 2)
+    m, first, ends = len(sizes), 0, np.cumsum(sizes)
+    square = np.empty((m, m))
     while first < m - 1:
-        progress("comparing", filled, len(condensed))
+        progress("comparing", m * m - (m - first) ** 2, m * m)
         # A band's rows also meet each other and themselves, so a huge cluster goes alone.
         fitting = int(np.searchsorted(ends, ends[first] + ends[-1] * BAND_SHARE - sizes[first]))
         stop = min(max(fitting, first + 1), first + BAND, m - 1)
-        for i, row in enumerate(table.rows(np.arange(first, stop), first + 1)):
-            condensed[filled : filled + len(row) - i] = row[i:]
-            filled += len(row) - i
+        square[first:stop, first + 1 :] = table.rows(np.arange(first, stop), first + 1)
+        _mirror(square, first, stop)
         first = stop
-    return chain_merges(condensed, sizes, link, progress)
+    return merges_in_place(square, sizes, link, progress)
+
+
+@kernel
+def _mirror(square: Any, first: int, stop: int) -> None:
+    """Copy what some rows have right of the diagonal into their columns."""
+    for j in range(first + 1, len(square)):
+        for i in range(np.uint64(first), np.uint64(min(stop, j))):
+            square[np.uint64(j), i] = square[i, np.uint64(j)]
 
 
 def pooled_merges(table: ClusterTable, sizes: np.ndarray, link: int, progress: Report) -> Merges:
     """For average and complete linkage, where a row follows from the rows of a cluster's parts."""
-    m, no_table = len(sizes), np.empty(0)
-    chain = Chain(sizes, link, max(min(pooled_rows(m), POOL_BYTES // (8 * m)), LEAST_POOLED))
+    m = len(sizes)
+    n_pooled = max(min(pooled_rows(m), POOL_BYTES // (8 * m)), LEAST_POOLED)
+    chain = Chain(sizes, link, np.empty((n_pooled, m)))
     supply = _Supply(chain, table, sizes, link)
     while chain.counts[DONE] < m - 1:
-        chain.advance(no_table)
+        chain.advance()
         for cluster in chain.ends:
             if chain.rows.slots[cluster] < 0:
                 supply.fetch(cluster)

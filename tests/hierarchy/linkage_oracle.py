@@ -14,7 +14,7 @@ def shrink_thresholds(monkeypatch, stall=100):
     for name, value in {"CHAINED": 12, "TABULATED": 24, "PRUNED_COMPLETE": 25}.items():
         monkeypatch.setattr(rounds, name, value)
     monkeypatch.setattr(rounds, "STALL", stall)
-    monkeypatch.setattr(features, "FEW_ROWS", 1)
+    monkeypatch.setattr(features, "_is_small", lambda n, d, link: n < 2)
     monkeypatch.setattr(tabulated, "POOL_BYTES", 0)
 
 

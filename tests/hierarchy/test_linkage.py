@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from gpuclust import cut_tree, linkage
 from gpuclust.backends.cpu.linkage import forest
-from gpuclust.hierarchy import features
+from gpuclust.hierarchy import chains, features, single
 from tests.data import HARD_KINDS, assert_same_bits, assert_same_partition, blobs, hard
 from tests.hierarchy.linkage_oracle import (
     METHODS,
@@ -38,7 +38,9 @@ def test_features_give_scipys_tree_by_every_route(method, metric, monkeypatch):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_square_and_condensed_matrices_give_scipys_tree(method):
+def test_square_and_condensed_matrices_give_scipys_tree(method, monkeypatch):
+    for module in chains, single:
+        monkeypatch.setattr(module, "ENTRIES_PER_CALL", 20_000)
     condensed = pdist(blobs(300, 3, 4)[0])
     want, square = hierarchy.linkage(condensed, method), squareform(condensed)
     got = linkage(condensed, method)
@@ -94,17 +96,26 @@ def test_chains_and_hubs_give_scipys_tree(method, patience, monkeypatch):
         assert_same_tree(linkage(X, method), hierarchy.linkage(X, method), rtol=1e-7)
 
 
+def test_a_negative_zero_is_a_distance_of_zero():
+    for method in METHODS:
+        heights = linkage([3, -0.0, 3, 3, -0.0, 3], method)[:, 2]
+        assert heights[:2].tobytes() == bytes(16)
+        assert_allclose(heights[2], 3 * np.sqrt(2) if method == "ward" else 3)
+
+
 def test_single_linkage_of_float32_has_scipys_heights():
     X = blobs(3000, 3, 30, spread=0.2, dtype=np.float32)[0]
     assert_same_tree(linkage(X), hierarchy.linkage(X))
 
 
-def test_ward_keeps_its_digits_far_from_the_origin():
+def test_ward_keeps_its_digits_far_from_the_origin(monkeypatch):
+    shrink_thresholds(monkeypatch)
     X = np.random.default_rng(0).random((400, 3)) + np.array([4e9, -3e8, 0])
     assert_same_tree(linkage(X, "ward"), hierarchy.linkage(X, "ward"), rtol=1e-13)
 
 
 def test_a_quadratic_job_past_the_limit_is_refused_with_an_alternative(monkeypatch):
+    shrink_thresholds(monkeypatch)
     monkeypatch.setattr(features, "MOST_TERMS", 20 * 280**2)
     X = blobs(300, 20, 3)[0]
     for method in "average", "complete":

@@ -53,11 +53,9 @@ class Walk:
         order = self._tree.order if self._own else tile_order(self._asking).order
         if question.rows is None:
             return order, order
-        places = np.full(len(order), -1, np.int32)
-        places[question.rows] = np.arange(len(question.rows), dtype=np.int32)
-        places = places[order]
-        wanted = np.flatnonzero(places >= 0)
-        return places[wanted].astype(np.int64), order[wanted]
+        found = np.empty((2, len(question.rows) + 1), np.int64)
+        _in_order(question.rows, order, np.full(len(order), -1, np.int32), *found)
+        return found[0, :-1], found[1, :-1]
 
     def run(self, cost: float) -> None:
         parallel(self._work, len(self._places), cost)
@@ -83,6 +81,17 @@ class Walk:
             walk(*chunk, *asked, *how, *self._tree, *rules, *buffers, *self._out)
             for chunk in chunks
         )
+
+
+@kernel
+def _in_order(rows: Any, order: Any, place_of: Any, places: Any, listed: Any) -> None:
+    """Distinct `rows` as they come in `order`, and their places. One more entry is written."""
+    for place, row in enumerate(rows):
+        place_of[np.uint64(row)] = place
+    count = np.uint64(0)
+    for row in order:
+        places[count], listed[count] = place_of[np.uint64(row)], row
+        count += np.uint64(places[count] >= 0)
 
 
 @kernel
