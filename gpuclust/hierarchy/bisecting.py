@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
@@ -112,10 +111,10 @@ class BisectingKMeans(CentreModel):
             rows = ArrayRows(backend, points, magnitudes, weights)
             splitter = Bisector(rows, settings, strategy, generator(self.random_state))
             division = divide(splitter.whole(), splitter.split, stop, progress)
-            centres = backend.xp.stack([leaf.centre for leaf in division.leaves])
-            forks = backend.xp.empty((len(centres) - 1, 2, rows.n_features), rows.dtype)
-            for row, pair in enumerate(division.centres):
-                forks[row] = backend.xp.stack(pair)
+            k, nodes = len(division.leaves), [leaf.centre for leaf in division.leaves]
+            nodes += [centre for pair in division.centres for centre in pair]
+            stacked = backend.xp.concatenate(nodes).reshape(-1, rows.n_features)
+            centres, forks = stacked[:k].copy(), stacked[k:].reshape(k - 1, 2, rows.n_features)
             self.labels_ = deliver(backend, division.labels(backend.xp), matrix)
             self.cluster_centers_ = deliver(backend, centres, matrix)
             self.split_centers_ = deliver(backend, forks, matrix)
@@ -141,7 +140,7 @@ class BisectingKMeans(CentreModel):
         return -float(self._infer_total(X, *how, sample_weight)[0])
 
     def _along_tree(self, function: Callable[..., Array]) -> Callable[..., Array]:
-        check_is_fitted(self)
+        self._check_fitted()
         return functools.partial(function, self.linkage_matrix_, self.split_centers_)
 
     def _settings(self) -> Settings:

@@ -19,6 +19,7 @@ class Part(NamedTuple):
     height: float  #: how loose it is: the height of its split in the tree
     urgency: float  #: the cluster with the most is split next
     centre: Array | None = None  #: if the method has centres
+    squares: Array | None = None  #: and then each row's squared distance from the centre
     totals: np.ndarray | None = None  #: if it needs each row's total distance to the others
 
 

@@ -1,6 +1,8 @@
 """Bisecting k-means' split: 2-means on one cluster's rows."""
 
-import operator
+import math
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,13 @@ import numpy as np
 from gpuclust.backends.records import Array, Metric, Points
 from gpuclust.hierarchy.topdown import Part
 from gpuclust.kmeans import lloyd
-from gpuclust.kmeans.fit import Settings, fit_kmeans
-from gpuclust.kmeans.sample import total_weight
+from gpuclust.kmeans.fit import Settings, as_rows, fit_kmeans
+from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus, random_rows, trial_count
 from gpuclust.metrics.dispersion import cluster_means
 from gpuclust.rows.inputs import as_matrix, prepare
 from gpuclust.rows.memory import ArrayRows
+
+SAMPLE_ROWS = 512  # enough to choose two centres by; clusters of up to twice that are not sampled
 
 
 class Bisector:
@@ -34,18 +38,20 @@ class Bisector:
     def split(self, part: Part) -> tuple[Part, Part] | None:
         if part.height == 0:
             return None
-        members = self._members(part.rows)
-        weight = float(members.reduce(total_weight, operator.add))
-        settings = self.settings._replace(variance=part.height / weight / members.n_features)
-        if callable(settings.init):
-            settings = settings._replace(init=self._given_start(settings.init, members))
-        fit = fit_kmeans(members, settings, self.rng)
-        if fit.n_occupied < 2:
-            return None
-        labels = lloyd.labels(members, fit.centres)
+        members, settings, weight = self._members(part.rows), self.settings, len(part.rows)
+        if members.weights is not None:
+            weight = self.backend.exact_total(members.weights, None)
+        variance = part.height / float(weight)
+        stopping = lloyd.Stopping(settings.max_iter, settings.tol * (variance / members.n_features))
+        best, least = None, math.inf
+        for start in self._starts(members, part.squares, variance):
+            centres, _, sums = lloyd.lloyd(members, start, stopping, settings.unit)
+            if lloyd.count_occupied(members, sums) == 2:
+                halves = self._parts(members, part.rows, centres, lloyd.labels(members, centres))
+                if (inertia := halves[0].height + halves[1].height) < least:
+                    best, least = (halves[0], halves[1]), inertia
         lloyd.release(members)
-        first, second = self._parts(members, part.rows, fit.centres, labels)
-        return first, second
+        return best
 
     def _members(self, numbers: Array) -> ArrayRows:
         rows = self.rows
@@ -54,17 +60,50 @@ class Bisector:
         weights = None if rows.weights is None else rows.weights[numbers]
         return ArrayRows(self.backend, rows.points[numbers], rows.magnitudes, weights)
 
+    def _starts(self, members: ArrayRows, squares: Array, variance: float) -> Iterator[Array]:
+        settings = self.settings
+        if callable(settings.init):
+            yield self._given_start(settings.init, members)
+            return
+        sample = self._sample(members, squares, variance)
+        if settings.n_init == "auto":
+            yield fit_kmeans(as_rows(sample), settings, self.rng).centres
+            return
+        for _ in range(settings.n_init):
+            if settings.init == "random":
+                yield random_rows(sample, 2, self.rng)
+            else:
+                yield kmeans_plus_plus(sample, 2, self.rng, trial_count(2))
+
+    def _sample(self, members: ArrayRows, squares: Array, variance: float) -> Sample:
+        """A coreset that costs no pass over the rows, whose `squares` from the mean are known.
+
+        Half of a row's chance follows its weight, and half its share of the inertia.
+        """
+        backend, n = self.backend, members.n_rows
+        weights = None if members.weights is None else backend.to_host(members.weights)
+        if n <= 2 * SAMPLE_ROWS:
+            if weights is None:
+                return Sample(backend, backend.read(members.points), np.ones(n))
+            return Sample(backend, members.take(np.flatnonzero(weights)), weights[weights > 0])
+        variance = max(variance, sys.float_info.min)
+        boosts = np.add(backend.to_host(squares), variance, dtype=np.float64)
+        cumulative = np.cumsum(boosts if weights is None else boosts * weights)
+        strata = (np.arange(SAMPLE_ROWS) + self.rng.random(SAMPLE_ROWS)) / SAMPLE_ROWS
+        drawn = cumulative[:-1].searchsorted(strata * cumulative[-1], side="right")
+        return Sample(backend, members.take(drawn), variance / boosts[drawn])
+
     def _parts(
         self, members: ArrayRows, numbers: Array, centres: Array, labels: Array
     ) -> list[Part]:
-        squares, parts = self.backend.own_distances(members.points, centres, labels), []
+        every, parts = self.backend.own_distances(members.points, centres, labels), []
         for label in range(len(centres)):
             own = self.backend.xp.flatnonzero(labels == label)
-            weights = None if members.weights is None else members.weights[own]
-            inertia = float(self.backend.exact_total(squares[own], weights))
-            parts.append(
-                Part(numbers[own], inertia, len(own) if self.by_size else inertia, centres[label])
-            )
+            weights = None if members.weights is None else members.weights.take(own)
+            squares = every.take(own)
+            inertia = float(self.backend.exact_total(squares, weights))
+            urgency = len(own) if self.by_size else inertia
+            parts.append(Part(numbers.take(own), inertia, urgency, centres[label], squares))
         return parts
 
     def _given_start(self, init: Any, members: ArrayRows) -> Array:

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpuclust import BisectingKMeans, cut_tree, metrics
+from gpuclust.hierarchy import two_means
 from tests.data import assert_same_bits, assert_same_partition, blobs
 
 X = blobs(500, 3, 7, spread=2)[0]
@@ -58,6 +59,18 @@ def test_four_blobs_are_found_from_any_start():
         assert_same_partition(BisectingKMeans(4, random_state=seed).fit_predict(corners), groups)
 
 
+@pytest.mark.parametrize("options", [{}, {"n_init": 3}, {"n_init": "auto"}])
+def test_a_sampled_start_finds_a_few_far_rows_unless_they_weigh_nothing(options):
+    rows = np.random.default_rng(0).normal(size=(20_000, 2))
+    rows[:10_000, 0] += 20
+    rows[[7, 12_345], 1] = 1e5
+    weights = np.where(rows[:, 1] == 1e5, 0, 1.5)
+    for seed in range(5):
+        model = BisectingKMeans(2, random_state=seed, **options)
+        assert model.fit(rows).cluster_sizes_.tolist() == [19_998, 2]
+        assert np.abs(model.fit(rows, sample_weight=weights).cluster_centers_).max() < 21
+
+
 def test_fewer_distinct_rows_than_clusters_end_the_fit():
     copies = np.repeat([[0.1], [0.7], [9.0]], 5, axis=0)
     with pytest.warns(ConvergenceWarning, match="only 3 of"):
@@ -70,7 +83,8 @@ def test_weightless_rows_get_no_cluster():
     assert model.cluster_centers_.ravel().tolist() == [0, 1]
 
 
-def test_the_gpu_gives_the_same_bits(gpu):
+def test_the_gpu_gives_the_same_bits(gpu, monkeypatch):
+    monkeypatch.setattr(two_means, "SAMPLE_ROWS", 50)
     narrow = X[:150].astype(np.float32)
     want = BisectingKMeans(4, random_state=0, device="cpu").fit(narrow)
     got = BisectingKMeans(4, random_state=0).fit(gpu.to_device(narrow))
