@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from gpuclust.backends.blocks import Links
-from gpuclust.backends.clusters import Clusters, ClusterTable, Members, Merges, Rule
+from gpuclust.backends.clusters import Clusters, ClusterTable, Members, Rule
 from gpuclust.backends.neighbors import Membership, Merge, SearchIndex, Visits
 from gpuclust.backends.records import Array, Graph, Magnitudes, Metric, NearestTwo, Points, SumGrid
 from gpuclust.backends.soft import Components, MomentPlan, MomentTables, SoftLabels
@@ -181,13 +181,6 @@ class Backend(Protocol):
 
     def join_clusters(self, clusters: Clusters, members: Members, kept: Array, gone: Array) -> None:
         """Merge each of `gone` into its entry of `kept`, in place. All are distinct."""
-
-    def merge_chains(self, clusters: Clusters, members: Members, rule: Rule, count: int) -> Merges:
-        """Make `count` merges in place, one at a time, by following chains of nearest neighbours.
-
-        That is sequential, so every back end does it on the host, where the result is. It stops
-        early once it has compared more members than rows of a `ClusterTable` would have.
-        """
 
     def cluster_table(self, clusters: Clusters, members: Members, rule: Rule) -> ClusterTable: ...
 

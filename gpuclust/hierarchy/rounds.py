@@ -12,6 +12,7 @@ data alone, so that all back ends break ties alike.
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.chains import merge_chains
 from gpuclust.backends.clusters import Clusters, Link, Members, Merges, Rule
 from gpuclust.backends.records import Array
 from gpuclust.hierarchy import screened
@@ -137,7 +138,7 @@ class _Agglomeration:
         if self._clusters.centres.shape[1] > FEW_FEATURES:
             self.compact(reorder=True)
         count = self.n_left - goal
-        self._record(self._backend.merge_chains(self._clusters, self._members, self._rule, count))
+        self._record(merge_chains(self._backend, self._clusters, self._members, self._rule, count))
         self.compact(reorder=True)
 
     def merge_by_table(self) -> None:

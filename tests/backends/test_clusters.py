@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
+from gpuclust.backends.chains import merge_chains
 from gpuclust.backends.clusters import Clusters, Link, Members, Rule
 from gpuclust.backends.records import Norm
 from gpuclust.hierarchy.order import spatial_order
@@ -35,7 +36,7 @@ def value(points, weights, a, b, rule):
 
 def searched_and_tabulated(backend, points, weights, rule, count):
     xp, (clusters, members) = backend.xp, singletons(backend, points, weights)
-    merges = backend.merge_chains(clusters, members, RULES[0], len(points) - count)
+    merges = merge_chains(backend, clusters, members, RULES[0], len(points) - count)
     alive = xp.flatnonzero(clusters.sizes > 0)
     clusters = Clusters(*(field[alive] for field in clusters))
     found = backend.nearest_clusters(clusters, members, rule, xp.arange(count))

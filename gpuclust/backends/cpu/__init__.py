@@ -83,7 +83,6 @@ class CpuBackend:
 
     nearest_clusters = staticmethod(forest.nearest_clusters)
     join_clusters = staticmethod(forest.join_clusters)
-    merge_chains = staticmethod(forest.merge_chains)
     cluster_table = staticmethod(table.TiledTable)
 
     block_memory = staticmethod(blocks.block_memory)

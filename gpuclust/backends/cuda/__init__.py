@@ -84,7 +84,6 @@ class CudaBackend(Gpu):
 
     nearest_clusters = linkage.nearest_clusters
     join_clusters = linkage.join_clusters
-    merge_chains = linkage.merge_chains
     cluster_table = linkage.cluster_table
 
     block_memory = blocks.block_memory

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from gpuclust.backends import cpu_backend
-from gpuclust.backends.clusters import Clusters, Link, Members, Merges, Rule, Slack
+from gpuclust.backends.clusters import Clusters, Link, Members, Rule, Slack
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.distances import distances
 from gpuclust.backends.cuda.launch import THREADS, Gpu
@@ -39,18 +38,6 @@ def nearest_clusters(
 def join_clusters(gpu: Gpu, clusters: Clusters, members: Members, kept: Array, gone: Array) -> None:
     records, variant = (clusters, members, clusters.centres.shape[1]), SEARCH.variant(8, NORMS[0])
     gpu.launch(variant, "join_clusters", gpu.blocks(len(kept)), *records, kept, gone, len(kept))
-
-
-def merge_chains(gpu: Gpu, clusters: Clusters, members: Members, rule: Rule, count: int) -> Merges:
-    host_clusters = Clusters(*map(gpu.driver.to_host, clusters))
-    host_members = Members(*map(gpu.driver.to_host, members))
-    merges = cpu_backend().merge_chains(host_clusters, host_members, rule, count)
-    changed = zip(
-        (*clusters, members.following), (*host_clusters, host_members.following), strict=True
-    )
-    for field, host_field in changed:
-        field[...] = gpu.driver.to_device(host_field)
-    return merges
 
 
 class DeviceTable:

@@ -41,12 +41,10 @@ def join_clusters(clusters: Clusters, members: Members, kept: np.ndarray, gone: 
     _join_all(clusters, members.following, kept, gone)
 
 
-def merge_chains(clusters: Clusters, members: Members, rule: Rule, count: int) -> Merges:
-    forest, merges, room = (
-        _planted(clusters, members, rule),
-        Merges.empty(count),
-        _room(members, rule),
-    )
+def follow_chains(clusters: Clusters, members: Members, rule: Rule, count: int) -> Merges:
+    """See `backends.chains`."""
+    forest, room = _planted(clusters, members, rule), _room(members, rule)
+    merges = Merges.empty(count)
     n, m = len(members.weights), len(clusters.sizes)
     chain, state = (np.empty(m, np.int64), np.empty(m), np.zeros(m, bool)), np.zeros(3, np.int64)
     steps = min(int(CHAIN_CYCLES / _search_cost(clusters, members, rule)) + 1, CHAIN_STEPS)
