@@ -19,7 +19,7 @@ from gpuclust.backends import select_backend
 
 PARTS = [module.name for module in pkgutil.iter_modules(parts.__path__)]
 PACKAGES = """numpy scipy numba scikit-learn scikit-learn-intelex faiss-cpu fastcluster quitefastmst
-pyamg pandas dask dask-ml torch flashlib torchgmm cupy-cuda12x cupy-cuda13x""".split()  # noqa: SIM905
+pyamg scikit-fuzzy pandas dask dask-ml torch flashlib torchgmm cupy-cuda12x cupy-cuda13x""".split()  # noqa: SIM905
 HEADER = (
     "| job | gpuclust | peers | ratio | target | quality: ours, peer | peak GB |\n|" + "---|" * 7
 )
@@ -49,6 +49,7 @@ def judge(job: Job, outcomes: dict[str, Outcome]) -> tuple[str, float | None, bo
         quality += f", {min(finished)[1]:.6g}" + " WRONG" * (not right)
     goals = [
         (job.target, "x", ratio is None or ratio >= (job.target or 0)),
+        (job.growth_target, " times", ratio is None or ratio * (job.growth_target or 0) >= 1),
         (job.seconds_target, " s", ours.seconds <= (job.seconds_target or 0)),
         (job.memory_target, " GB", (ours.peak_gb or 0) <= (job.memory_target or 0)),
     ]
@@ -56,7 +57,7 @@ def judge(job: Job, outcomes: dict[str, Outcome]) -> tuple[str, float | None, bo
         job.name,
         f"{ours.seconds:.3g} s",
         "; ".join(f"{name} {o.failure or format(o.seconds, '.3g')}" for name, o in peers.items()),
-        f"{ratio:.2f}x" if ratio else "",
+        "" if not ratio else f"{1 / ratio:.1f} times" if job.growth_target else f"{ratio:.2f}x",
         ", ".join(f"{goal:g}{unit}" + " MISSED" * (not met) for goal, unit, met in goals if goal),
         quality,
         f"{ours.peak_gb:.2f}",
@@ -71,6 +72,7 @@ def main() -> None:
     )
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--avx2", action="store_true", help="use no wider vectors, as on a laptop")
     parser.add_argument("--only", default="", help="run the jobs whose name contains this")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--repeats", type=int, default=3)
@@ -79,7 +81,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()!r}")
-    set_environment(options.threads)
+    set_environment(options.threads, options.avx2)
     report = {**describe_machine(options.device, options.threads), "jobs": []}
     options.out.parent.mkdir(parents=True, exist_ok=True)
     lines, all_right = [], True
@@ -103,7 +105,7 @@ def main() -> None:
                 row, ratio, right = judge(job, outcomes)
                 raw = {name: dataclasses.asdict(outcome) for name, outcome in outcomes.items()}
                 report["jobs"].append({"part": part, "name": job.name, "ratio": ratio, **raw})
-                ratios += [ratio] if ratio else []
+                ratios += [ratio] if ratio and not job.growth_target else []
                 all_right &= right
                 show(row)
         if len(ratios) > 1:

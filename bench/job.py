@@ -20,5 +20,6 @@ class Job(NamedTuple):
     agrees: Callable[[float, float], bool] = lambda ours, peer: abs(ours - peer) <= 1e-3 * abs(peer)
     memory_target: float | None = None  #: our process's peak, in GB
     seconds_target: float | None = None
+    growth_target: float | None = None  #: our time over the peer's, where that is a smaller run
     #: The peak in GB, from a result, where the work is done in another process than the caller's.
     peak_gb: Callable[[Any], float] | None = None

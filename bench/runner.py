@@ -10,12 +10,23 @@ import time
 import warnings
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from typing import Any
 
 import psutil
 
 from bench.job import Job
 
 SLOW = 3.0  # seconds: a peer that takes this long needs no warm-up, and runs once
+#: Holds Numba, OpenBLAS, NumPy and faiss to AVX2. intelex has no such setting, and keeps its own.
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+popcnt,+sse4.2,-avx512f",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "FAISS_SIMD_LEVEL": "AVX2",
+}
+#: Imported once, and then forked, to spare each contestant a second and a half.
+PRELOADED = ["numba", "pandas", "sklearn.cluster", "sklearn.mixture"]
 
 
 @dataclass
@@ -84,9 +95,8 @@ def _serve(pipe: Connection, part: str, device: str, index: int, name: str) -> N
 
 class _Runner:
     def __init__(
-        self, arguments: tuple[str, str, int, str], seconds: float, gigabytes: float
+        self, context: Any, arguments: tuple[str, str, int, str], seconds: float, gigabytes: float
     ) -> None:
-        context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, *arguments))
         self.process.start()
@@ -137,9 +147,13 @@ def run_job(
     part: str, device: str, index: int, names: list[str], repeats: int, seconds: float
 ) -> dict[str, Outcome]:
     gigabytes = 0.6 * psutil.virtual_memory().total / 1e9
+    # A fork's peak leaves out the libraries' code, so a job with a memory target starts afresh.
+    forks = sys.platform == "linux" and not load_jobs(part, device)[index].memory_target
+    context = multiprocessing.get_context("forkserver" if forks else "spawn")
+    context.set_forkserver_preload(PRELOADED)
     runners: dict[str, _Runner] = {}
     for name in names:
-        runner = runners[name] = _Runner((part, device, index, name), seconds, gigabytes)
+        runner = runners[name] = _Runner(context, (part, device, index, name), seconds, gigabytes)
         runner.run()
         if name != names[0] and (runner.outcome.first or 0) > SLOW and device == "cpu":
             runner.outcome.times.append(runner.outcome.first or 0)
@@ -149,9 +163,10 @@ def run_job(
     return {name: runner.finish() for name, runner in runners.items()}
 
 
-def set_environment(threads: int) -> None:
+def set_environment(threads: int, avx2: bool) -> None:
     """For the contestants' processes. A forced OpenBLAS core would slow the peers."""
     for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
         os.environ.pop(name, None)
+    os.environ.update(AVX2 if avx2 else {})
     for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
         os.environ[name] = str(threads)

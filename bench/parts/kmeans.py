@@ -1,7 +1,6 @@
 """The default fit, seeding included, over five seeds; and the memory rule."""
 
 import functools
-import importlib
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -10,13 +9,12 @@ import numpy as np
 
 from bench import data
 from bench.job import OURS, Job
-from bench.parts.lloyd import inertia, limit_intelex_threads
+from bench.parts.lloyd import inertia
+from bench.peers import find
 
 
-def fits(X: np.ndarray, module: str, k: int, seeds: int, **options: Any) -> Callable[[], Any]:
-    kind = importlib.import_module(module).KMeans
-    if module.startswith("sklearnex"):
-        limit_intelex_threads()
+def fits(X: np.ndarray, who: str, k: int, seeds: int, **options: Any) -> Callable[[], Any]:
+    kind = find(who, "KMeans")
     return lambda: [
         kind(k, random_state=s, **options).fit(X).cluster_centers_ for s in range(seeds)
     ]
@@ -30,17 +28,17 @@ def jobs(device: str) -> list[Job]:
     def job(name: str, load: Any, k: int, target: float = 2, seeds: int = 5, **peer: Any) -> Job:
         call = functools.partial(fits, k=k, seeds=seeds)
         contestants = {
-            OURS: functools.partial(call, module="gpuclust", device=device),
-            "scikit-learn": functools.partial(call, module="sklearn.cluster", **peer),
+            OURS: functools.partial(call, who=OURS, device=device),
+            "scikit-learn": functools.partial(call, who="scikit-learn", **peer),
         }
         if not peer:
-            contestants["intelex"] = functools.partial(call, module="sklearnex.cluster")
+            contestants["intelex"] = functools.partial(call, who="intelex")
         as_low = lambda ours, theirs: ours <= 1.001 * theirs  # noqa: E731
         return Job(f"{name}, k={k}", load, contestants, _mean_inertia, target, as_low)
 
     if device == "cuda":
         return []
-    large = functools.partial(fits, module="gpuclust", k=1000, seeds=1, max_iter=10, device=device)
+    large = functools.partial(fits, who=OURS, k=1000, seeds=1, max_iter=10, device=device)
     return [
         job("places", data.places, 100),
         job("flights", data.flights, 50),

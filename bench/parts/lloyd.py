@@ -8,6 +8,7 @@ import numpy as np
 
 from bench import data
 from bench.job import OURS, Job
+from bench.peers import find
 
 ITERATIONS = 30
 Start = tuple[np.ndarray, np.ndarray]
@@ -53,18 +54,7 @@ def scikit_learn(problem: Start, algorithm: str) -> Callable[[], Any]:
 
 
 def intelex(problem: Start) -> Callable[[], Any]:
-    from sklearnex.cluster import KMeans
-
-    limit_intelex_threads()
-    return _fit(KMeans, *problem)
-
-
-def limit_intelex_threads() -> None:
-    import os
-
-    import daal4py
-
-    daal4py.daalinit(int(os.environ["OMP_NUM_THREADS"]))
+    return _fit(find("intelex", "KMeans"), *problem)
 
 
 def faiss(problem: Start) -> Callable[[], Any]:
