@@ -1,5 +1,6 @@
-"""From a CSV file to a CSV of labels: within a process, and as a whole command."""
+"""From a file to a CSV of labels: within a process, and as a whole command."""
 
+import compileall
 import contextlib
 import functools
 import importlib
@@ -15,36 +16,71 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import gpuclust
 from bench import data
 from bench.job import OURS, Job
 
-N_ROWS, N_FEATURES = 1_000_000, 16
+READERS = {".csv": "read_csv", ".parquet": "read_parquet", ".xlsx": "read_excel"}
 
 SCRIPT = """
 import pandas as pd
 from sklearn.cluster import KMeans
 
-frame = pd.read_csv(source, index_col="id")
+frame = getattr(pd, reader)(source).set_index("id").select_dtypes("number")
 labels = KMeans(int(k), random_state=0).fit_predict(frame)
 pd.DataFrame({"cluster": labels}, frame.index).to_csv(out)
 """
 
 
-def _write_table(path: str, n_groups: int) -> None:
+class Shape(NamedTuple):
+    n_rows: int
+    n_features: int
+    k: int = 8
+    ending: str = ".csv"
+    with_text: bool = False
+
+    def __str__(self) -> str:
+        kind = {".csv": "CSV", ".parquet": "Parquet", ".xlsx": "xlsx"}[self.ending]
+        return f"{kind} of {self.n_rows:,} x {self.n_features:,}{' and text' * self.with_text}"
+
+
+LARGE = Shape(1_000_000, 16)
+OTHERS = (
+    Shape(150, 4),
+    Shape(10_000, 16),
+    Shape(2000, 2000),
+    Shape(300_000, 8, with_text=True),
+    Shape(10_000, 16, ending=".xlsx"),
+    Shape(1_000_000, 16, ending=".parquet"),
+)
+
+
+def _write_table(path: str, shape: Shape) -> None:
     import pyarrow as pa
     import pyarrow.csv
+    import pyarrow.parquet
 
-    X = data.blobs(N_ROWS, N_FEATURES, n_groups, np.float64).round(4)
-    columns = {"id": np.arange(N_ROWS)} | {f"x{j}": X[:, j] for j in range(N_FEATURES)}
-    pyarrow.csv.write_csv(pa.table(columns), f"{path}.part")
-    Path(f"{path}.part").replace(path)
+    X = data.blobs(shape.n_rows, shape.n_features, shape.k, np.float64).round(4)
+    columns = {"id": np.arange(len(X))} | {f"x{j}": column for j, column in enumerate(X.T)}
+    if shape.with_text:
+        columns["city"] = np.resize(["New York", "Zürich", "Paris, Texas"], len(X))
+        columns["remark"] = np.array([f"some words on row {row}" for row in range(len(X))])
+    write = {
+        ".csv": pyarrow.csv.write_csv,
+        ".parquet": pyarrow.parquet.write_table,
+        ".xlsx": lambda table, name: table.to_pandas().to_excel(name, index=False),
+    }
+    part = f"{path}.part{shape.ending}"
+    write[shape.ending](pa.table(columns), part)
+    Path(part).replace(path)
 
 
-def table(n_groups: int) -> Path:
+def table(shape: Shape) -> Path:
     """Written by another process, so that it adds nothing to a contestant's peak memory."""
-    path = data.cache_folder() / f"table-{n_groups}.csv"
+    name = f"table-{shape.n_rows}-{shape.n_features}-{shape.k}{'-text' * shape.with_text}"
+    path = data.cache_folder() / f"{name}{shape.ending}"
     if not path.exists():
-        code = f"from {__name__} import _write_table; _write_table({str(path)!r}, {n_groups})"
+        code = f"from {__name__} import Shape, _write_table; _write_table({str(path)!r}, {shape!r})"
         subprocess.run([sys.executable, "-c", code], check=True)
     return path
 
@@ -77,6 +113,9 @@ def _run_python(*arguments: Any) -> float:
 
 
 def ours(source: Path, k: int, whole: bool, device: str, report: bool = False) -> Callable[[], Any]:
+    # An installed package has its bytecode, as the peer's do, but a checkout may not.
+    compileall.compile_dir(gpuclust.__path__[0], quiet=2)
+
     def run(out: Path) -> float | None:
         arguments = ["cluster", str(source), "-k", str(k), "--out", str(out), "--device", device]
         arguments += ["--report", str(out.with_suffix(".html"))] * report
@@ -98,9 +137,9 @@ def script(source: Path, k: int, whole: bool) -> Callable[[], Any]:
 
     def run(out: Path) -> float | None:
         if whole:
-            code = f"import sys; source, k, out = sys.argv[1:]{SCRIPT}"
-            return _run_python("-c", code, source, k, out)
-        exec(SCRIPT, {"source": source, "k": k, "out": out})
+            code = f"import sys; reader, source, k, out = sys.argv[1:]{SCRIPT}"
+            return _run_python("-c", code, READERS[source.suffix], source, k, out)
+        exec(SCRIPT, {"reader": READERS[source.suffix], "source": source, "k": k, "out": out})
         return None
 
     return _with_output(run)
@@ -109,30 +148,33 @@ def script(source: Path, k: int, whole: bool) -> Callable[[], Any]:
 def inertia(source: Path, written: Written) -> float:
     import pandas as pd
 
-    frame = pd.read_csv(source, index_col="id", engine="pyarrow")
+    frame = getattr(pd, READERS[source.suffix])(source).set_index("id").select_dtypes("number")
     labels = pd.read_csv(io.BytesIO(written.labels), index_col="id")["cluster"]
     return float(np.square(frame - frame.groupby(labels).transform("mean")).to_numpy().sum())
 
 
+def _job(shape: Shape, whole: bool, target: float, device: str) -> Job:
+    return Job(
+        f"{shape} to labels, k={shape.k}, {'whole command' if whole else 'imports loaded'}",
+        functools.partial(table, shape),
+        {
+            OURS: functools.partial(ours, k=shape.k, whole=whole, device=device),
+            "pandas and scikit-learn": functools.partial(script, k=shape.k, whole=whole),
+        },
+        inertia,
+        target,
+        agrees=lambda ours, peer: ours <= 1.001 * peer,
+        peak_gb=(lambda written: written.peak_gb) if whole else None,
+    )
+
+
 def jobs(device: str) -> list[Job]:
-    shape = f"CSV of {N_ROWS:,} x {N_FEATURES}"
-    timed = [
-        Job(
-            f"{shape} to labels, k={k}, {'whole command' if whole else 'imports loaded'}",
-            functools.partial(table, k),
-            {
-                OURS: functools.partial(ours, k=k, whole=whole, device=device),
-                "pandas and scikit-learn": functools.partial(script, k=k, whole=whole),
-            },
-            inertia,
-            2.0,
-            agrees=lambda ours, peer: ours <= 1.001 * peer,
-            peak_gb=(lambda written: written.peak_gb) if whole else None,
-        )
-        for k in (8, 50)
-        for whole in (False, True)
-    ]
+    large = [(LARGE._replace(k=k), whole) for k in (8, 50) for whole in (False, True)]
+    timed = [_job(shape, whole, 2.0, device) for shape, whole in large]
+    timed += [_job(shape, True, 1.0, device) for shape in OTHERS]
     with_report = {OURS: functools.partial(ours, k=8, whole=False, device=device, report=True)}
-    name = f"{shape} to labels and a report, k=8"
-    timed.append(Job(name, functools.partial(table, 8), with_report, inertia, seconds_target=15))
+    name = f"{LARGE} to labels and a report, k=8"
+    timed.append(
+        Job(name, functools.partial(table, LARGE), with_report, inertia, seconds_target=15)
+    )
     return timed if device == "cpu" else []

@@ -61,10 +61,9 @@ def run(
     notes: list[str] = []
     with contextlib.ExitStack() as stack:
         if stream:
-            found = stack.enter_context(
+            result, batches = stack.enter_context(
                 streamed.cluster_files(file, choices, recipe, scheduler, check_rows)
             )
-            result, sizes = found.sample, found.sizes
         else:
             status = stack.enter_context(open_console(stderr=True).status("Reading"))
             loading = _load_kernels_meanwhile(file, stack)
@@ -77,11 +76,10 @@ def run(
             result = cluster_table(
                 file, reading, choices, recipe, keep_columns, distance, before_fit
             )
-            sizes = result.sizes
         if out is not None:
             with labels_stream(out) as target:
                 if stream:
-                    notes = write_batches(found.batches, target, form)
+                    notes = write_batches(batches, target, form)
                 else:
                     notes = write_frame(result.table, result.labelled.untyped, target, form)
     if model is not None:
@@ -89,7 +87,7 @@ def run(
     if report is not None:
         write_report(result, report)
 
-    summary = summarise(result, sizes, as_json)
+    summary = summarise(result, as_json)
     written = {name[2:]: str(path) for name, path in outputs.items() if path not in (None, "-")}
     if as_json:
         print_json(summary | {"notes": summary["notes"] + notes, "written": written})

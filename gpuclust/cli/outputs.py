@@ -11,6 +11,9 @@ from typing import IO, Any
 from gpuclust.cli.terminal import open_console
 from gpuclust.storage.atomic import replacing
 
+#: A report, model or checkpoint under such a name is a slip, which could replace someone's data.
+OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".pdf")
+
 
 def check_paths(outputs: dict[str, Any], inputs: Sequence[Any]) -> None:
     """`outputs` maps each option to its path, or to None."""
@@ -28,6 +31,8 @@ def check_paths(outputs: dict[str, Any], inputs: Sequence[Any]) -> None:
                 raise ValueError(f"{option} {name} would overwrite {owner}; choose another name")
         if "-" in inputs and _is_standard_input(path):
             raise ValueError(f"{option} {name} would overwrite the input; choose another name")
+        if option != "--out" and path.name.lower().endswith(OTHER_FORMATS):
+            raise ValueError(f"{option} does not write {path.suffix} files; choose another name")
         _check_writable(option, path)
         taken.append((f"the file of {option}", path))
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from rich.console import Console
 from rich.text import Text
 
@@ -19,9 +18,8 @@ MOST_JSON_CLUSTERS = 1000
 MOST_JSON_FEATURES = 200
 
 
-def summarise(result: Clustering, sizes: np.ndarray, full: bool) -> dict[str, Any]:
-    """`sizes` are those of all rows, of which `result` may hold a sample."""
-    silhouette, notes = result.silhouette, list(result.notes)
+def summarise(result: Clustering, full: bool) -> dict[str, Any]:
+    silhouette, sizes, notes = result.silhouette, result.full_sizes, list(result.notes)
     if silhouette and silhouette.sampled:
         notes.append(f"The silhouette is that of a sample of {len(silhouette.rows):,} rows.")
     shown = min(len(sizes), MOST_JSON_CLUSTERS if full else MOST_CLUSTERS)
@@ -55,10 +53,11 @@ def summarise(result: Clustering, sizes: np.ndarray, full: bool) -> dict[str, An
 
 
 def _cluster(result: Clustering, number: int, size: int) -> dict[str, Any]:
-    record: dict[str, Any] = {"cluster": number, "size": size, "silhouette": None}
-    if silhouette := result.silhouette:
-        own = silhouette.values[result.labels[silhouette.rows] == number]
-        record["silhouette"] = float(own.mean()) if len(own) else None
+    record: dict[str, Any] = {
+        "cluster": number,
+        "size": size,
+        "silhouette": result.silhouette_of(number),
+    }
     record["traits"] = [trait._asdict() for trait in result.traits(number)]
     if result.values.shape[1] <= MOST_JSON_FEATURES:
         record["means"] = result.profiles.iloc[number].to_dict()

@@ -10,7 +10,8 @@ from gpuclust.plot.choosing import eigengap, elbow, scores
 from gpuclust.plot.features import profiles
 from gpuclust.plot.iterations import steps
 from gpuclust.plot.maps import clusters, ellipses, regions
-from gpuclust.plot.members import distances, silhouettes, similarity
+from gpuclust.plot.matrix import similarity
+from gpuclust.plot.members import distances, silhouettes
 from gpuclust.plot.palette import color
 from gpuclust.plot.toys import compare_methods
 from gpuclust.plot.tree import dendrogram

@@ -28,7 +28,7 @@ MOST_EIGENVALUES = 30
 
 def elbow(sweep: Any, *, ax: canvas.Target = None) -> Axes:
     """Inertia against the number of clusters, with its bend marked. `sweep` is from `choose_k`."""
-    if "inertia" not in sweep.scores:
+    if "inertia" not in _scores_of(sweep):
         raise ValueError("this sweep has no inertia, and so no elbow; use plot.scores")
     ax = canvas.open_axes(ax, height=3.4, width=5.5)
     _curve(ax, sweep.ks, sweep.scores["inertia"], sweep.elbow, "elbow")
@@ -43,7 +43,7 @@ def scores(sweep: Any, *, ax: Any = None) -> np.ndarray:
     `ax` is one Axes for each score, or a single one that gives up its place to them. The result is
     an array of Axes.
     """
-    shown = [name for name in TITLES if np.isfinite(sweep.scores.get(name, np.nan)).any()]
+    shown = [name for name in TITLES if np.isfinite(_scores_of(sweep).get(name, np.nan)).any()]
     if not shown:
         raise ValueError("this sweep has no score to draw")
     shape = (2, 2) if len(shown) == 4 else (1, len(shown))
@@ -99,6 +99,12 @@ def eigengap(eigenvalues: Any, n_clusters: int | None = None, *, ax: canvas.Targ
     if len(shown) < len(values):
         canvas.note(ax, f"The smallest {len(shown)} of {len(values):,} eigenvalues.")
     return ax
+
+
+def _scores_of(sweep: Any) -> dict[str, np.ndarray]:
+    if not hasattr(sweep, "scores"):
+        raise TypeError(f"sweep must be what choose_k returned, not a {type(sweep).__name__}")
+    return sweep.scores
 
 
 def _curve(ax: Axes, ks: np.ndarray, values: np.ndarray, marked: int | None, word: str) -> None:

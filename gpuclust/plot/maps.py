@@ -81,7 +81,9 @@ def regions(
     across, up = (np.linspace(*ends, 2 * side + 1)[1::2] for ends in (view[:2], view[2:]))
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
     blocks = np.array_split(grid, len(grid) * plane.n_features // (8 * BLOCK_VALUES) + 1)
-    owner = np.concatenate([_predict(model, plane.lift(block)) for block in blocks])
+    owner = np.concatenate(
+        [_predict(model, plane.lift(block).astype(centres.dtype)) for block in blocks]
+    )
     owner = owner.reshape(side, side)
     image = (1 - REGION_TINT * (1 - rgb(numbers)))[owner]
     border = np.diff(owner, axis=0, append=owner[-1:]) | np.diff(owner, append=owner[:, -1:])

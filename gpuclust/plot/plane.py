@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.decomposition import PCA
+from sklearn.utils.extmath import randomized_svd, svd_flip
 
 from gpuclust.plot.groups import sample_rows
 from gpuclust.plot.text import wrap
@@ -38,8 +38,10 @@ class Plane(NamedTuple):
         sample = sample[radii <= 2 * FENCE * bulk]
         origin, directions, shares = sample.mean(axis=0), np.eye(2, n_features), np.zeros(2)
         if np.ptp(sample, axis=0).any():
-            pca = PCA(2, random_state=0).fit((sample - origin) / bulk)
-            directions, shares = pca.components_, pca.explained_variance_ratio_
+            centred = (sample - origin) / bulk
+            left, lengths, directions = randomized_svd(centred, 2, random_state=0)
+            directions = svd_flip(left, directions, u_based_decision=False)[1]
+            shares = lengths**2 / np.vdot(centred, centred)
         first, second = (
             f"principal component {j + 1} ({share:.0%} of variance)"
             for j, share in enumerate(shares)

@@ -3,12 +3,15 @@
 import math
 import re
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 #: Keywords under which Matplotlib draws a string as it is, dollar signs and all.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 NAME_LETTERS = 32
+#: Invisible, but part of the spelling in Persian and in Indian scripts.
+JOINERS = "\u200c\u200d"
 #: A picture names its rows if there are no more than this.
 MOST_NAMED = 60
 
@@ -19,7 +22,8 @@ def shorten(text: Any, most: int = NAME_LETTERS) -> str:
     >>> shorten("European Union (27 countries)", 22)
     'European…countries)'
     """
-    line = "".join(filter(str.isprintable, " ".join(str(text).split())))
+    line = "".join(c for c in " ".join(str(text).split()) if c.isprintable() or c in JOINERS)
+    most = _letters_within(most, line)
     if len(line) <= most:
         return line
     head, tail = line[: most // 2], line[most // 2 + 1 - most :]
@@ -30,7 +34,14 @@ def shorten(text: Any, most: int = NAME_LETTERS) -> str:
 
 
 def wrap(text: Any, width: int, most_lines: int = 2) -> str:
-    return textwrap.fill(shorten(text, (width - 8) * most_lines), width)
+    line = shorten(text, (width - 8) * most_lines)
+    return textwrap.fill(line, _letters_within(width, line))
+
+
+def _letters_within(width: int, line: str) -> int:
+    """How many of this line's letters fit the width of so many Latin ones. Chinese take two."""
+    n_wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in line)
+    return width * len(line) // (len(line) + n_wide) if n_wide else width
 
 
 def number(value: float, spread: float = 0) -> str:
@@ -63,7 +74,9 @@ def row_names(names: Any, X: Any, n_rows: int) -> Sequence[Any] | None:
         return X.index if labelled else None
     if len(names) != n_rows:
         raise ValueError(f"there are {len(names):,} names for {n_rows:,} rows")
-    return names.array if hasattr(names, "iloc") else names  # by position, not by index
+    if hasattr(names, "iloc"):
+        return names.array  # by position, not by index
+    return names if hasattr(names, "__getitem__") else list(names)
 
 
 def column_names(names: Sequence[Any] | None, X: Any, n_features: int) -> list[str]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn import datasets
 from sklearn.base import clone
 
 import gpuclust
@@ -25,6 +24,8 @@ PANEL_INCHES = 1.3
 
 def toy_sets(n_samples: int = 1000, random_state: int = 0) -> dict[str, tuple[np.ndarray, int]]:
     """Each set's rows, and the number of clusters to ask for."""
+    from sklearn import datasets  # slow to import, and no other picture needs it
+
     check_integer("n_samples", n_samples, least=2 * N_NEIGHBORS)
     seeded = {"n_samples": n_samples, "random_state": random_state}
     corners = [(-5, -5), (-5, 5), (5, -5), (5, 5)]

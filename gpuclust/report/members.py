@@ -14,6 +14,8 @@ MOST_EXAMPLES = 5
 #: Borderline rows are sought among as many as take this many distance terms, or table cells.
 SEARCH_TERMS, SEARCH_CELLS = 2e9, 2e7
 BLOCK_CELLS = 2**20
+#: No row is borderline that is twice as far from the next cluster as from its own, or this sure.
+FIRM_SHARE, FIRM_CONFIDENCE = 0.5, 0.9
 
 
 class Examples(NamedTuple):
@@ -29,6 +31,7 @@ class Doubt(NamedTuple):
 
     rows: np.ndarray
     firmness: np.ndarray
+    firm: float  #: from here on a row is beyond doubt
     rule: str  #: in words, to follow "Borderline members"
 
 
@@ -44,12 +47,12 @@ def doubt(result: Clustering) -> Doubt | None:
         return None
     if result.confidence is not None:
         rows = np.arange(len(result.labels))
-        return Doubt(rows, result.confidence, "have the lowest confidence")
+        return Doubt(rows, result.confidence, FIRM_CONFIDENCE, "have the lowest confidence")
     if result.method in CENTRE_METHODS:
         return _by_centres(result)
     if (silhouette := result.silhouette) is None:
         return None
-    return Doubt(silhouette.rows, silhouette.values, "have the lowest silhouettes")
+    return Doubt(silhouette.rows, silhouette.values, FIRM_SHARE, "have the lowest silhouettes")
 
 
 def examples(result: Clustering, found: Doubt | None, cluster: int) -> Examples:
@@ -58,7 +61,7 @@ def examples(result: Clustering, found: Doubt | None, cluster: int) -> Examples:
     count = min(MOST_EXAMPLES, max(len(members) // 3, 1))
     borderline = members[:0]
     if found is not None and len(members) > 1:
-        own = np.flatnonzero(result.labels[found.rows] == cluster)
+        own = np.flatnonzero((result.labels[found.rows] == cluster) & (found.firmness < found.firm))
         borderline = found.rows[own[_lowest(found.firmness[own], count)]]
     nearest = members[_lowest(result.distances[members], 2 * count)]
     typical = nearest[~np.isin(nearest, borderline)][:count]
@@ -101,7 +104,9 @@ def _by_centres(result: Clustering) -> Doubt:
         table[cells] = np.inf
         other = table.min(axis=1)
         parts.append(1 - np.divide(own, other, out=np.ones_like(own), where=other > 0))
-    return Doubt(rows, np.concatenate(parts), "lie nearest to midway between two centres")
+    return Doubt(
+        rows, np.concatenate(parts), FIRM_SHARE, "lie nearest to midway between two centres"
+    )
 
 
 def _remoteness(result: Clustering, rows: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from gpuclust.plot.text import number, shorten
 from gpuclust.report import members
 from gpuclust.report.pictures import pictures
 from gpuclust.tables.result import Clustering
+from gpuclust.tables.wording import counted
 
 #: Nobody reads more clusters or features than these. The page says what it leaves out.
 MOST_CLUSTERS, MOST_FEATURES = 24, 40
@@ -88,7 +89,7 @@ def render(result: Clustering) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        color=color, text_color=text_color, number=number, counted=_counted, share=_share
+        color=color, text_color=text_color, number=number, counted=counted, share=_share
     )
     sections = defaultdict(list)
     for picture in pictures(result):
@@ -96,7 +97,7 @@ def render(result: Clustering) -> str:
     doubt, shown = members.doubt(result), range(min(result.n_clusters, MOST_CLUSTERS))
     return environment.get_template("report.html").render(
         result=result,
-        n_rows=len(result.labels),
+        n_rows=int(result.full_sizes.sum()),
         n_features=result.values.shape[1],
         method=METHODS.get(result.method, result.method),
         verdict=_verdict(result),
@@ -106,10 +107,6 @@ def render(result: Clustering) -> str:
         pictures=sections,
         version=gpuclust.__version__,
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _share(part: float) -> str:
@@ -128,11 +125,8 @@ def _card(result: Clustering, doubt: members.Doubt | None, cluster: int) -> Card
     def names(rows: np.ndarray) -> list[str]:
         return [shorten(name, NAME_LETTERS) or "(no id)" for name in result.names(rows)]
 
-    found, size = members.examples(result, doubt, cluster), int(result.sizes[cluster])
-    silhouette = None
-    if result.silhouette is not None:
-        values = result.silhouette.values[result.labels[result.silhouette.rows] == cluster]
-        silhouette = float(values.mean()) if len(values) else None
+    found, size = members.examples(result, doubt, cluster), int(result.full_sizes[cluster])
+    is_listed = 1 < size <= MOST_LISTED and size == result.sizes[cluster]
     traits = []
     for trait in result.traits(cluster):
         spread = abs((trait.mean - trait.overall) / trait.deviations)
@@ -141,11 +135,11 @@ def _card(result: Clustering, doubt: members.Doubt | None, cluster: int) -> Card
     return Card(
         cluster,
         size,
-        silhouette,
+        result.silhouette_of(cluster),
         traits,
         names(found.typical),
         list(zip(names(found.borderline), found.rivals.tolist(), strict=True)),
-        names(np.flatnonzero(result.labels == cluster)) if 1 < size <= MOST_LISTED else [],
+        names(np.flatnonzero(result.labels == cluster)) if is_listed else [],
     )
 
 

@@ -11,11 +11,11 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.base import clone
-from sklearn.preprocessing import normalize
 
 from gpuclust import plot
 from gpuclust.plot.choosing import MOST_EIGENVALUES
-from gpuclust.plot.groups import sample_rows, sampling_note
+from gpuclust.plot.groups import Groups, sample_rows, sampling_note
+from gpuclust.plot.members import draw_silhouettes
 from gpuclust.plot.text import MOST_NAMED
 from gpuclust.report.members import CENTRE_METHODS, follows_shapes
 from gpuclust.tables.result import Clustering
@@ -68,7 +68,8 @@ def _draw(plan: Plan) -> Picture:
 def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     if result.metric == "precomputed":
         return
-    caption = "Each row in its cluster's colour."
+    is_sample = len(result.labels) < int(result.full_sizes.sum())
+    caption = f"Each row{' of the sample' * is_sample} in its cluster's colour."
     if result.features.shape[1] > 2:
         caption += (
             " The features are flattened onto the two directions in which the rows vary most, so"
@@ -107,7 +108,10 @@ def _map(result: Clustering) -> Callable[..., Any]:
 
 def _directions(rows: Any, metric: str) -> np.ndarray:
     """Rows as `metric` sees them."""
-    return normalize(rows - rows.mean(axis=1, keepdims=True) if metric == "correlation" else rows)
+    rows = rows.astype(np.result_type(rows, np.float32), copy=False)
+    rows = rows - rows.mean(axis=1, keepdims=True) if metric == "correlation" else rows
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1)
 
 
 def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
@@ -156,12 +160,13 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
         caption = "A row near 1 lies well inside its cluster; below 0 it is nearer to another."
         if follows_shapes(result):
             caption += " Long or curved clusters score low even when they are well apart."
-        if silhouette.sampled:
-            caption += f" Scored on a sample of {len(silhouette.rows):,} rows."
-        scored = silhouette.values, labels[silhouette.rows]
-        yield Plan(
-            "separation", "Silhouettes", caption, partial(plot.silhouettes, *scored, names=names)
+        scored = (
+            Groups.of(labels, len(labels)),
+            silhouette.rows,
+            silhouette.values,
+            silhouette.score,
         )
+        yield Plan("separation", "Silhouettes", caption, partial(draw_silhouettes, *scored, names))
     if result.n_clusters > 1 and result.method in CENTRE_METHODS:
         yield Plan(
             "separation",
@@ -169,7 +174,7 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             "The wider the gap between a row's first two dots, the surer its cluster.",
             partial(plot.distances, X, labels, result.centres, **options),
         )
-    if len(labels) > 1:
+    if result.n_clusters > 1 or (result.metric == "precomputed" and len(labels) > 1):
         yield Plan(
             "overview" if result.metric == "precomputed" else "separation",
             "Similarity of the rows",

@@ -12,6 +12,7 @@ from gpuclust.tables.table import SAMPLE_CELLS, Table
 from gpuclust.tables.wording import listed
 
 NUMBER, TEXT, DATE, CODE, EMPTY = "number", "text", "date", "id-like numbers", "empty"
+RESULT = "an earlier result"
 
 _ID_NAME = re.compile(
     r"(.* )?(id|uuid|key|code|no|nr|number|zip|zipcode|postcode|phone|sku|isbn|ean)|id .*"
@@ -91,6 +92,14 @@ def _is_code(table: Table, name: str, sample: np.ndarray) -> bool:
         return True
     dense = len(table) >= LEAST_SHUFFLED_ROWS and np.ptp(values) < 2 * len(table)
     return bool(dense and (np.diff(np.sort(values)) >= 1).all())
+
+
+def earlier_results(names: list[str]) -> list[str]:
+    """What ``--out`` put right after ``cluster``. Elsewhere these names are the user's own."""
+    after = names[names.index("cluster") + 1 :][:2] if "cluster" in names else []
+    if after == ["confidence", "distance"]:
+        return after
+    return [name for name in after[:1] if name in ("confidence", "distance")]
 
 
 def choose_ids(table: Table, kinds: dict[str, str], features: Sequence[str]) -> list[str]:

@@ -12,6 +12,7 @@ import io
 import itertools
 import lzma
 import re
+import sys
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,7 +20,6 @@ from typing import IO, Any
 
 import chardet
 import pyarrow as pa
-import pyarrow.csv
 
 from gpuclust.tables import cells
 from gpuclust.tables.layout import HEAD_ROWS, Row, find_layout, text_frame
@@ -58,7 +58,9 @@ DECOMPRESSORS: dict[str, Callable[..., Any]] = {
 }
 
 
-def opener(path: Path) -> Opener:
+def _opener(path: Path) -> Opener:
+    if str(path) == "-":
+        return functools.partial(io.BytesIO, sys.stdin.buffer.read())
     if path.suffix.lower() in DECOMPRESSORS:
         return functools.partial(DECOMPRESSORS[path.suffix.lower()], path)
     if not path.is_file():  # a pipe can be read only once
@@ -66,10 +68,9 @@ def opener(path: Path) -> Opener:
     return lambda: path.open("rb")
 
 
-def read_delimited(
-    open_bytes: Opener, source: str, reading: Reading, as_text: Callable[[str], bool]
-) -> Table:
+def read_delimited(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> Table:
     """`as_text` says which columns must keep their spelling."""
+    open_bytes, source = _opener(path), "standard input" if str(path) == "-" else path.name
     encoding = reading.encoding or _encoding(open_bytes, source)
     n_head = HEAD_ROWS + (reading.header_row or 0)
 
@@ -91,8 +92,10 @@ def read_delimited(
         frame = None
         is_large = len(head) == n_head or sum(map(len, head)) > SMALL_CELLS
         if is_large and all(line.count('"') % 2 == 0 for line in lines):
-            body = head[layout.start :]
-            frame = read_regular(open_text, separator, layout, body, reading.decimal, as_text)
+            body, n_bytes = head[layout.start :], path.stat().st_size if path.is_file() else 0
+            frame = read_regular(
+                open_text, separator, layout, body, reading.decimal, as_text, n_bytes
+            )
         if frame is None:
             frame = text_frame(_rows(open_text, separator, source), layout, source)
     except UnicodeError:

@@ -15,7 +15,8 @@ def read_square(
 
     A blank diagonal is zero, and a blank cell takes the value of its mirror image.
     """
-    ids, names = _split(table, ids, names)
+    ids = ids or list(table.ids) or (names[:1] if len(names) == len(table) + 1 else [])
+    names = [name for name in names if name not in ids]
     if len(names) != len(table):
         raise ValueError(
             f"a table of distances is square, but {table.source} has {len(table):,} rows and "
@@ -34,11 +35,6 @@ def read_square(
                 f"{table.row_name(int(row))}, column {names[column]!r} has no distance"
             )
     return ids, names, matrix
-
-
-def _split(table: Table, ids: list[str], names: list[str]) -> tuple[list[str], list[str]]:
-    ids = ids or list(table.ids) or (names[:1] if len(names) == len(table) + 1 else [])
-    return ids, [name for name in names if name not in ids]
 
 
 def refuse_undeclared(table: Table, ids: list[str]) -> None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuclust.rows.inputs import LARGEST
-from gpuclust.tables.columns import CODE, DATE, EMPTY, NUMBER, TEXT
+from gpuclust.tables.columns import DATE, EMPTY, NUMBER, TEXT
 from gpuclust.tables.table import Table
 from gpuclust.tables.wording import counted, listed
 
@@ -34,7 +34,7 @@ class Feature(NamedTuple):
 def learn_feature(table: Table, name: str, kind: str) -> Feature:
     if kind == EMPTY:
         raise ValueError(f"--columns: {name!r} has no values")
-    if kind in (NUMBER, CODE):
+    if kind not in (DATE, TEXT):
         return Feature(name)
     if kind == DATE:
         table.notes.append(f"Turned {name} into a number of days.")

@@ -109,7 +109,9 @@ def cluster_table(
         found = _equal_rows_together(X, found, notes)
     first_rows = np.full(n_labels, len(found))
     np.minimum.at(first_rows, found, np.arange(len(found)))
-    numbering = number_by_size(np.bincount(found, minlength=n_labels), first_rows)
+    sizes = np.bincount(found, minlength=n_labels)
+    method.note_shortfall(sizes, notes)
+    numbering = number_by_size(sizes, first_rows)
     return Clustering(
         labels=numbering[found],
         features=X,

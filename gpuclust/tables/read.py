@@ -1,11 +1,8 @@
 """From a file, a data frame or an array to a `Table`."""
 
 import dataclasses
-import functools
-import io
 import lzma
 import os
-import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
@@ -76,12 +73,9 @@ def _from_file(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> 
             from gpuclust.tables.workbook import read_workbook
 
             return trim_page(read_workbook(path, reading))
-        from gpuclust.tables.delimited import opener, read_delimited
+        from gpuclust.tables.delimited import read_delimited
 
-        if str(path) == "-":
-            open_bytes = functools.partial(io.BytesIO, sys.stdin.buffer.read())
-            return trim_page(read_delimited(open_bytes, "standard input", reading, as_text))
-        return trim_page(read_delimited(opener(path), path.name, reading, as_text))
+        return trim_page(read_delimited(path, reading, as_text))
     except (*_DAMAGE, KeyError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise

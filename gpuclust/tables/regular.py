@@ -25,6 +25,8 @@ BLOCK_CHARACTERS, BLOCKS_PER_THREAD, MOST_BLOCKS = 2**18, 4, 32
 BLOCK_ROWS = 256
 #: This many of the first cells propose the types of the columns, but no fewer rows than this.
 TYPING_CELLS, TYPING_ROWS = 2**15, 16
+#: Room for more rows than expected costs nothing until it is used, and growing is slow.
+HEADROOM = 1.25
 
 _MISSING = frozenset(cells.MISSING)
 _PLAIN = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -38,8 +40,9 @@ def read_regular(
     body: list[Row],
     decimal: str | None,
     as_text: Callable[[str], bool],
+    n_bytes: int,
 ) -> pd.DataFrame | None:
-    """The table, or None if it is not regular. `body` holds its first rows."""
+    """The table, or None if it is not regular. `body` holds its first rows; `n_bytes` is a hint."""
     floats, whole = [], []
     body = body[: max(TYPING_ROWS, TYPING_CELLS // len(layout.names))]
     columns = itertools.zip_longest(*body, fillvalue="")
@@ -55,11 +58,12 @@ def read_regular(
     commas = cells.evident_mark(cell for row in body for cell in row if "," in cell) == ","
     if decimal == "." or (decimal is None and separator in ", " and not commas):
         whole = []  # elsewhere a 1.234 further down may be a thousand and more
-    line_length = max((len(row) + sum(map(len, row)) for row in body), default=0)
-    frame = _parse(open_text, separator, layout, floats, whole, line_length)
-    if frame is None and floats:  # an odd cell among the numbers, which text keeps as it is
-        frame = _parse(open_text, separator, layout, [], [], line_length)
-    return frame
+    line_length = 1 + sum(len(row) + sum(map(len, row)) for row in body) // max(1, len(body))
+    block = max(BLOCK_CHARACTERS, BLOCK_ROWS * line_length)
+    parse = functools.partial(_parse, open_text, separator, layout, block, n_bytes // line_length)
+    frame = parse(floats, whole)
+    # There may be an odd cell among the numbers, which text keeps as it is.
+    return parse([], []) if frame is None and floats else frame
 
 
 def shows_points(rows: list[Row]) -> bool:
@@ -72,15 +76,15 @@ def _parse(
     open_text: Callable[[], IO[str]],
     separator: str,
     layout: Layout,
+    block: int,
+    expected_rows: int,
     floats: list[str],
     whole: list[str],
-    line_length: int,
 ) -> pd.DataFrame | None:
     """None if Arrow would misread the file, or if a column of `whole` holds a point."""
     types = dict.fromkeys(floats, pa.float64()) | dict.fromkeys(whole, pa.int64())
     texts: dict[str, list[pa.Array]] = {name: [] for name in layout.names if name not in types}
     types |= dict.fromkeys(texts, pa.large_string())
-    block = max(BLOCK_CHARACTERS, BLOCK_ROWS * line_length)
     size = block * min(BLOCKS_PER_THREAD * pa.cpu_count(), MOST_BLOCKS)
     reading = pyarrow.csv.ReadOptions(
         use_threads=pa.cpu_count() > 1, block_size=block, column_names=layout.names
@@ -89,7 +93,7 @@ def _parse(
         check_utf8=False, column_types=types, null_values=cells.MISSING
     )
     # Row-major from the start, so that the fit can use these very bytes.
-    numbers, n_rows = bytearray(), 0
+    matrix, n_rows = np.empty((int(HEADROOM * expected_rows), len(floats))), 0
     schema = pa.schema(dict.fromkeys(floats, pa.float64()))
     with open_text() as text:
         for _ in range(layout.start):
@@ -107,14 +111,17 @@ def _parse(
                 return None
             if _misread(part, chunk, separator):
                 return None
-            n_rows += len(part)
+            if n_rows + len(part) > len(matrix):
+                matrix.resize((int(HEADROOM * n_rows) + len(part), len(floats)), refcheck=False)
             figures = part.select(floats).cast(schema, False) if whole else part.select(floats)
-            for batch in figures.to_batches() if floats else ():
-                numbers += memoryview(batch.to_tensor(null_to_nan=True))
+            for batch in figures.to_batches():
+                if floats:
+                    matrix[n_rows : n_rows + len(batch)] = batch.to_tensor(null_to_nan=True)
+                n_rows += len(batch)
             for name, pieces in texts.items():
                 pieces += trimmed(part[name]).chunks
     pa.default_memory_pool().release_unused()
-    matrix = np.frombuffer(numbers).reshape(n_rows, len(floats))
+    matrix.resize((n_rows, len(floats)), refcheck=False)
     index = pd.RangeIndex(layout.start + 1, layout.start + 1 + n_rows)
     columns = {name: text_column(pieces) for name, pieces in texts.items()}
     frames = pd.DataFrame(matrix, index, floats, copy=False), pd.DataFrame(columns, index)

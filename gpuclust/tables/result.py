@@ -74,6 +74,7 @@ class Clustering:
     preparation: Preparation | None = None
     roster: Roster | None = None
     with_distance: bool = False  #: whether `table` has that column
+    streamed_sizes: np.ndarray | None = None  #: of all rows, where the rest describes a sample
 
     def __repr__(self) -> str:
         return f"<Clustering of {len(self.labels):,} rows by {self.method}: {self.sizes.tolist()}>"
@@ -93,6 +94,11 @@ class Clustering:
     @functools.cached_property
     def sizes(self) -> np.ndarray:
         return np.bincount(self.labels)
+
+    @property
+    def full_sizes(self) -> np.ndarray:
+        """`sizes`, with the streamed rows that are not in the sample."""
+        return self.sizes if self.streamed_sizes is None else self.streamed_sizes
 
     def names(self, rows: Any = slice(None)) -> list[str]:
         """The ids of some rows as text, one string each."""
@@ -202,4 +208,14 @@ class Clustering:
             return None
         X = self.features[np.ix_(rows, rows) if precomputed else rows]
         values = gpuclust.metrics.silhouette_samples(X, labels, metric=self.metric, p=self.p)
-        return Silhouette(math.fsum(values) / len(rows), values, rows, n_rows > most)
+        # A row that is the only one sampled of its cluster has no score, and must not count as 0.
+        known = (np.bincount(labels)[labels] > 1) | (self.full_sizes[labels] == 1)
+        rows, values = rows[known], values[known]
+        sampled = bool(len(rows) < self.full_sizes.sum())
+        return Silhouette(math.fsum(values) / len(rows), values, rows, sampled)
+
+    def silhouette_of(self, cluster: int) -> float | None:
+        if self.silhouette is None:
+            return None
+        own = self.silhouette.values[self.labels[self.silhouette.rows] == cluster]
+        return float(own.mean()) if len(own) else None

@@ -34,6 +34,8 @@ def obstacles(
 
 def must_stream(source: str, memory_limit: Any, scheduler: str | None, against: list[str]) -> bool:
     """Whether to stream `source`. Where it must be, the options `against` that are refused."""
+    if not source:  # as from an unset shell variable; a path would take it for the current folder
+        raise ValueError("the name of the file is empty")
     if scheduler is None and not is_large(source, memory_limit):
         return False
     find_files(source)

@@ -16,8 +16,6 @@ from gpuclust.tables.table import Reading, Table, as_list, as_text
 from gpuclust.tables.wording import counted, listed
 from gpuclust.tables.write import unguarded
 
-#: What ``--out`` adds beside the labels. They are not features.
-OWN_COLUMNS = ("cluster", "confidence", "distance")
 #: An exact silhouette of more distance terms than this takes over a few seconds on a laptop.
 EXACT_TERMS = 1e11
 ESTIMATE_ROWS = 2000
@@ -57,8 +55,8 @@ def score(
             second = _aligned(other, _label_column(other, against, "--against"), ids, table.notes)
         return _compare(_labels(table, own), second, table.notes, device)
 
-    ours = OWN_COLUMNS if own == "cluster" else (own,)
-    choices = choices._replace(exclude=[*as_list(choices.exclude), *filter(table.find, ours)])
+    if own is not None:
+        choices = choices._replace(exclude=[*as_list(choices.exclude), own])
     prepared = learn(table, choices, metric)[1]
     if other is None:
         found = _labels(prepared.table, prepared.table.column(own, "--labels"))
@@ -158,6 +156,11 @@ def _judge(
             codes[present],
         )
     scores: dict[str, Any] = {"rows": len(X), "clusters": len(np.unique(codes))}
+    if not 1 < scores["clusters"] < len(X):
+        raise ValueError(
+            f"the labels put {counted(len(X), 'row')} in {counted(scores['clusters'], 'cluster')}; "
+            "scores need two clusters, and one of them with two rows"
+        )
     exact = metric == "precomputed" or len(X) <= math.sqrt(EXACT_TERMS / (X.shape[1] + 8))
     estimate = metrics.silhouette_estimate(
         X, codes, sample_size=len(X) if exact else ESTIMATE_ROWS, metric=metric, p=p, device=device
@@ -169,7 +172,8 @@ def _judge(
             f"{estimate.low:.3f} to {estimate.high:.3f}."
         )
     if metric == "euclidean":
-        for name in "inertia", "mean_squared_error", "calinski_harabasz", "davies_bouldin":
-            function = getattr(metrics, name, None) or getattr(metrics, f"{name}_score")
-            scores[name] = function(X, codes, device=device)
+        scores["inertia"] = metrics.inertia(X, codes, device=device)
+        scores["mean_squared_error"] = scores["inertia"] / len(X)
+        scores["calinski_harabasz"] = metrics.calinski_harabasz_score(X, codes, device=device)
+        scores["davies_bouldin"] = metrics.davies_bouldin_score(X, codes, device=device)
     return scores | {"notes": notes}

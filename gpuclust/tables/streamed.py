@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,12 +29,6 @@ from gpuclust.tables.write import as_arrow
 SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_FILES = 20_000, 2**21, 16
 BATCH_BYTES = 2**22
 MOST_NOTES = 5
-
-
-class StreamedClusters(NamedTuple):
-    sample: Clustering  #: with a row of every cluster, numbered by `sizes`
-    sizes: np.ndarray
-    batches: Iterator[pa.Table]  #: every row's id and label
 
 
 def _first_piece(source: str) -> Table:
@@ -84,15 +78,18 @@ def cluster_files(
     method: Method,
     scheduler: str | None,
     before_fit: Callable[[int], None],
-) -> Iterator[StreamedClusters]:
-    """Columns are chosen as for a table, by the first rows. Take the batches within the block."""
+) -> Iterator[tuple[Clustering, Iterator[pa.Table]]]:
+    """A sample with a row of every cluster, and batches of every row's id and label.
+
+    Columns are chosen as for a table, by the first rows. Take the batches within the block.
+    """
     head = _first_piece(source)
     ids, features = choose_columns(head, choices, head.columns(choices.id, "--id"))
     plan = Preparation(features, ids, unnamed_width=None if head.named else len(head.names))
     files, notes = _open(source, head, plan), head.notes
     before_fit(files.n_rows)
     method.check_rows(files.n_rows)
-    with _placed(files, scheduler) as X:
+    with contextlib.nullcontext(files) if scheduler is None else on_cluster(scheduler, files) as X:
         rows = _sample_rows(files)
         sample = _take(files, rows)
         if choices.scale is None and np.isfinite(sample).all():  # the fit names a bad value
@@ -103,6 +100,7 @@ def cluster_files(
         centres = centres_of(estimator)
         assert centres is not None
         sizes, first_rows, members = _census(files, found, len(centres), rows)
+        method.note_shortfall(sizes, notes)
         numbering = number_by_size(sizes, first_rows)
         extra = np.setdiff1d(members.index, rows)
         if len(extra):
@@ -128,15 +126,11 @@ def cluster_files(
             seconds=seconds,
             sweep=sweep,
             preparation=plan,
+            streamed_sizes=np.sort(sizes[sizes > 0])[::-1],
         )
         if method.name in SOFT:
             described.confidence = described.model.assign(sample, method.device)[1]
-        batches = _batches(files, id_name, numbering, found, estimator, X)
-        yield StreamedClusters(described, np.sort(sizes[sizes > 0])[::-1], batches)
-
-
-def _placed(files: Files, scheduler: str | None) -> Any:
-    return contextlib.nullcontext(files) if scheduler is None else on_cluster(scheduler, files)
+        yield described, _batches(files, id_name, numbering, found, estimator, X)
 
 
 def _sample_rows(files: Files) -> np.ndarray:
@@ -247,12 +241,9 @@ def _label_on_workers(
     options: dict[str, Any],
 ) -> Iterator[pa.Table]:
     plan = model.preparation
-    needs: Sequence[Any] = [
-        model.method not in STREAMED or plan.scale != "none",
-        any(head.find(condition.column) for condition in plan.where),
-        *(options[name] for name in ("where", "missing", "keep_columns", "distance")),
-    ]
-    if any(needs):
+    filters = any(head.find(condition.column) for condition in plan.where)
+    asked = any(options[name] for name in ("where", "missing", "keep_columns", "distance"))
+    if model.method not in STREAMED or plan.scale != "none" or filters or asked:
         raise ValueError(
             f"with --scheduler, a {'|'.join(STREAMED)} model labels rows as they are stored; "
             "leave it out to scale, filter, drop rows or add columns"

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
 from gpuclust.cli import cluster, demo, options
+from gpuclust.cli.main import main
 from gpuclust.tables import methods, write
 from tests.tables.samples import FEATURES, groups, shops
 
@@ -264,3 +265,31 @@ def test_an_interrupted_run_resumes_from_its_checkpoint(run, monkeypatch, method
     assert run(line).status == 0
     assert Path("resumed.csv").read_bytes() == Path("whole.csv").read_bytes()
     assert not Path("state").exists()
+
+
+@pytest.mark.parametrize("option", ["--report", "--model"])
+def test_only_labels_may_replace_a_table(run, option):
+    Path("other.csv").write_text("kept")
+    assert "does not write .csv" in run(f"{SHOPS} {option} other.csv").err
+    assert Path("other.csv").read_text() == "kept"
+
+
+def test_an_empty_name_is_not_the_current_folder(run, capsys):
+    shops().to_parquet("shops.parquet")
+    with pytest.raises(SystemExit, match="1"):
+        main(["cluster", "", "-k", "3"])
+    assert "is empty" in capsys.readouterr().err
+
+
+def test_a_run_postpones_slow_imports_and_they_still_work(run):
+    code = (
+        "import sys\nfrom gpuclust.cli.main import main\n"
+        "try: main()\nexcept SystemExit as stop: print(stop.code, 'scipy.stats' in sys.modules)\n"
+        "import numpy, scipy.stats\n"
+        "numpy.testing.assert_equal(scipy.stats.norm.cdf(0), scipy.special.expit(0))"
+    )
+    command = [sys.executable, "-c", code, *SHOPS.split(), "--report", "report.html"]
+    done = subprocess.run(
+        command, capture_output=True, encoding="utf-8", errors="replace", check=True
+    )
+    assert done.stdout.splitlines()[-1] == "0 False"

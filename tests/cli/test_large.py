@@ -119,3 +119,11 @@ def test_workers_give_the_same_labels(run):
         assert run(f"predict m parts {remote} --out c.csv").status == 0
     assert summary["device"].startswith("dask")
     assert Path("a.csv").read_bytes() == Path("b.csv").read_bytes() == Path("c.csv").read_bytes()
+
+
+def test_the_report_of_streamed_files_counts_every_row(run):
+    sizes = run("cluster parts -k 4 --scale none --json --report r.html").json["sizes"]
+    page = Path("r.html").read_text("utf-8")
+    assert "Clustered 3,000 rows" in page
+    assert all(f"<p>{size:,} row" in page for size in sizes)
+    assert "All members" not in page  # the sample holds few rows of the third cluster, but not all

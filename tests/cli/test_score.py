@@ -48,3 +48,23 @@ def test_a_costly_silhouette_is_estimated_and_says_so(run, monkeypatch):
     monkeypatch.setattr(scoring, "ESTIMATE_ROWS", 50)
     shops(300).assign(cluster=groups(300)).to_csv("both.csv", index=False)
     assert "estimated from 50 rows" in run("score both.csv --scale none").out
+
+
+def test_a_feature_called_distance_counts_but_our_own_column_does_not(run):
+    shops().assign(distance=np.arange(12) * 100.5).to_csv("trips.csv", index=False)
+    for added in "", "--distance":
+        fit = run(f"cluster trips.csv -k 3 --keep-columns {added} --out all.csv --json").json
+        assert run("score all.csv --json").json["inertia"] == pytest.approx(fit["inertia"])
+        assert run("cluster all.csv -k 3 --json").json["inertia"] == fit["inertia"]
+
+
+def test_rows_are_matched_by_as_many_ids_as_it_takes(run):
+    Path("a.csv").write_text("town,day,cluster\nx,mo,0\nx,tu,1\ny,mo,1\ny,tu,2\n")
+    Path("b.csv").write_text("town,day,cluster\nx,tu,b\nx,mo,a\ny,we,a\ny,mo,b\n")
+    scores = run("score a.csv b.csv --json").json
+    assert (scores["rows"], scores["matching"]) == (3, {"0": "a", "1": "b"})
+
+
+def test_one_cluster_cannot_be_judged(run):
+    shops().assign(cluster=0).to_csv("one.csv", index=False)
+    assert "12 rows in 1 cluster;" in run("score one.csv").err

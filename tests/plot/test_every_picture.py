@@ -147,3 +147,8 @@ def test_a_million_rows_make_a_small_file_in_little_memory(figure, picture, n_cl
     ax.figure.savefig(svg, format="svg")
     assert svg.tell() < 2e6
     assert peak < 2 * rows.nbytes
+
+
+def test_names_are_cut_by_their_width_and_keep_their_joiners():
+    assert shorten("東京都渋谷区神南一丁目", 12) == "東京都…丁目"
+    assert shorten("a\u200cb\x07") == "a\u200cb"

@@ -61,7 +61,8 @@ def test_typical_members_are_nearest_the_centre_and_borderline_ones_nearest_midw
         members = np.flatnonzero(labels == cluster)
         own, second = np.sort(table[members])[:, :2].T
         typical, borderline = listed(card, "typical"), listed(card, "borderline")
-        assert len(typical) == len(borderline) == min(5, len(members) // 3)
+        assert len(typical) == min(5, len(members) // 3)
+        assert len(borderline) == min(len(typical), np.sum(second < 2 * own))
         central = [f"shop {row}" for row in members[np.argsort(own)]]
         assert typical == [name for name in central if name not in borderline][: len(typical)]
         doubtful = members[np.argsort(-own / second)][: len(borderline)]
@@ -150,3 +151,16 @@ def test_a_million_rows_make_a_small_page_that_says_what_it_sampled():
     assert len(html) < 3e6
     assert "of a sample of" in text(parse(html).find("header"))
     assert "All 1,000,000 rows" in pictures(parse(html))["Map of the clusters"]
+
+
+def test_no_row_of_distant_clusters_is_borderline():
+    page = parse(render(tables.cluster(shops(spread=0.01), k=3)))
+    assert not any(listed(card, "borderline") for card in page.iter("article"))
+    assert "No row lies near the border" in text(page)
+
+
+def test_sampled_silhouettes_show_the_largest_clusters_of_the_table(monkeypatch):
+    monkeypatch.setattr("gpuclust.tables.result.SILHOUETTE_TERMS", 0)
+    X = np.repeat(np.arange(40.0), np.arange(120, 80, -1))[:, None] + np.zeros(3)
+    drawn = pictures(parse(render(tables.cluster(X, k=40))))["Silhouettes"]
+    assert [n for n in range(40) if plot.color(n) in drawn] == list(range(30))

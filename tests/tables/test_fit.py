@@ -180,3 +180,15 @@ def test_options_that_make_no_sense_are_refused(options, message):
 def test_a_misspelt_option_is_refused():
     with pytest.raises(TypeError, match="no option 'scaling'"):
         cluster(shops(), 2, scaling="standard")
+
+
+def test_rows_that_are_sampled_alone_do_not_lower_the_silhouette(monkeypatch):
+    monkeypatch.setattr("gpuclust.tables.result.SILHOUETTE_TERMS", 0)
+    X = np.repeat(np.arange(800.0), 4)[:, None]
+    silhouette = cluster(X, 800, method="single").silhouette
+    assert (silhouette.score, silhouette.sampled) == (1, True)
+
+
+def test_fewer_clusters_than_were_asked_for_are_noted():
+    result = cluster(np.repeat([[0.0], [1.0]], 5, axis=0), 4, method="ward")
+    assert "Found only 2 of the 4 clusters that were asked for." in result.notes
