@@ -91,12 +91,26 @@ def _unwrapped(X: Any, name: str) -> Array:
 def _frame_values(frame: Any, name: str) -> np.ndarray:
     """Of a pandas data frame."""
     dtypes = set(frame.dtypes.tolist())
-    plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)
-    if not (plain and all(dtype.kind in "biuf" for dtype in dtypes)):
-        others = frame.select_dtypes(exclude=["number", "bool", "object"]).columns
-        if len(others):
-            raise ValueError(f"{name} has a column that is not numeric: {others[0]!r}")
-    return frame.to_numpy() if plain else frame.to_numpy(np.float64, na_value=np.nan)
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in dtypes):
+        return frame.to_numpy()
+    for label, column in frame.items():
+        if not _is_numeric(column):
+            raise ValueError(
+                f"{name} has a column that is not numeric: {label!r}; see gpuclust.tables"
+            )
+    return frame.to_numpy(np.float64, na_value=np.nan)
+
+
+def _is_numeric(column: Any) -> bool:
+    from pandas.api.types import is_numeric_dtype
+
+    if column.dtype != object:
+        return is_numeric_dtype(column.dtype) and column.dtype.kind != "c"
+    try:
+        column.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def as_matrix(X: Any, name: str = "X") -> Array:

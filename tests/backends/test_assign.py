@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gpuclust.backends.cpu.assign import grouped, screen
+from gpuclust.backends.cpu import assign
+from gpuclust.backends.cpu.assign import grouped, lattice, screen
 from gpuclust.backends.cuda import CudaBackend
 from gpuclust.backends.cuda import assign as cuda_assign
 from gpuclust.backends.cuda.screen import screen_is_sound
@@ -46,8 +47,21 @@ def test_assigner_equals_a_full_scan(backend, cpu, n, d, k, dtype, kind):
     follow_moving_centres(backend, cpu, hard(kind, n, d, dtype), k)
 
 
+@pytest.fixture
+def in_groups(monkeypatch):
+    monkeypatch.setattr(assign, "WORTH_GROUPS", 0)
+
+
+@pytest.fixture
+def on_lattice(monkeypatch):
+    if not screen.AVAILABLE:
+        pytest.skip("the integer screens need AVX2")
+    monkeypatch.setattr(assign, "cheapest_scan", lambda *_: lattice.LatticeScan)
+
+
 @pytest.mark.parametrize("seed", range(40))
-def test_cpu_routes_on_random_shapes(cpu, seed):
+def test_cpu_routes_on_random_shapes(cpu, seed, monkeypatch):
+    monkeypatch.setattr(assign, "WORTH_GROUPS", 20 if seed % 2 else np.inf)
     rng = np.random.default_rng(seed)
     d, k = rng.choice([1, 2, 3, 4, 5, 9, 33, 130]), rng.choice([2, 15, 17, 129, 300, 700])
     X = hard(
@@ -60,7 +74,7 @@ def test_cpu_routes_on_random_shapes(cpu, seed):
     follow_moving_centres(cpu, cpu, X, int(k), steps=12)
 
 
-def test_cpu_groups_grow_when_memory_is_short(cpu, monkeypatch):
+def test_cpu_groups_grow_when_memory_is_short(cpu, in_groups, monkeypatch):
     monkeypatch.setattr(grouped, "bound_memory", lambda *_: 0)
     follow_moving_centres(cpu, cpu, hard("ties", 3000, 12), 700)
 
@@ -141,14 +155,14 @@ def test_a_card_with_sloppy_tensor_cores_runs_without_the_screen(emulated, cpu):
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
 @pytest.mark.parametrize(("d", "k", "dtype"), [(49, 200, "f4"), (131, 70, "f8"), (300, 5, "f4")])
-def test_the_integer_screen_changes_nothing(cpu, d, k, dtype, kind):
+def test_the_integer_screen_changes_nothing(cpu, in_groups, d, k, dtype, kind):
     X = hard(kind, 3000, d, dtype)
     X[1000:1500] = np.median(X[:k], axis=0) + X[1000:1500] * 1e-25  # too near the origin to square
     follow_moving_centres(cpu, cpu, X, k, steps=10)
 
 
 @pytest.mark.skipif(not screen.AVAILABLE, reason="the integer screen needs AVX2")
-def test_an_integer_screen_with_too_tight_a_bound_is_caught(cpu, monkeypatch):
+def test_an_integer_screen_with_too_tight_a_bound_is_caught(cpu, in_groups, monkeypatch):
     X = np.tile(between_two_centres(), 10)
     X = np.vstack([X[:2], X[2:20] + 100, X[2:]])  # more centres than one panel, far away
     follow_moving_centres(cpu, cpu, X, 20, steps=1)
@@ -158,8 +172,33 @@ def test_an_integer_screen_with_too_tight_a_bound_is_caught(cpu, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
-def test_a_single_screened_pass_equals_a_full_scan(cpu, kind):
-    X = hard(kind, 2200, 257)
-    assert_same_bits(
-        cpu.nearest(Points.of(X), X[:130]), cpu.nearest_two(Points.of(X), X[:130]).labels
-    )
+@pytest.mark.parametrize(
+    ("n", "d", "k", "dtype"), [(2200, 257, 130, "f4"), (999, 1, 33, "f8"), (40, 6, 1, "f4")]
+)
+def test_the_lattice_changes_nothing(cpu, on_lattice, n, d, k, dtype, kind):
+    X = hard(kind, n, d, dtype)
+    assert_same_bits(cpu.nearest(Points.of(X), X[:k]), cpu.nearest_two(Points.of(X), X[:k]).labels)
+    follow_moving_centres(cpu, cpu, X, k)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e12])
+def test_lattice_bounds_hold_in_and_beyond_the_ball(on_lattice, scale):
+    rng = np.random.default_rng(0)
+    X = (rng.standard_cauchy((3000, 3)) * scale).astype(np.float32)
+    centres = np.vstack([X[:20], X[np.abs(X).max(axis=1).argsort()[-200::10]]])
+    scan = lattice.LatticeScan(Points.of(X), len(centres))
+    scan.aim(centres)
+    out = assign.Labelling(np.empty(len(X), np.int32), *np.empty((2, len(X)), np.float32))
+    scan.run(0, len(X), assign.ALL_ROWS, scan.buffers(), out)
+    assert_same_bits(out.labels, oracles.squared_distances(X, centres).argmin(axis=1).astype("i4"))
+    true = np.linalg.norm(X[:, None].astype(float) - centres, axis=2)
+    own = np.arange(len(centres)) == out.labels[:, None]
+    assert (out.upper >= true[own]).all()
+    assert (out.lower <= np.where(own, np.inf, true).min(axis=1)).all()
+
+
+def test_a_lattice_without_slack_is_caught(cpu, on_lattice, monkeypatch):
+    follow_moving_centres(cpu, cpu, between_two_centres(), 2, steps=1)
+    monkeypatch.setattr(lattice, "slack", lambda d: 0.0)
+    with pytest.raises(AssertionError):
+        follow_moving_centres(cpu, cpu, between_two_centres(), 2, steps=1)

@@ -140,6 +140,8 @@ def with_value(value):
         (sparse.csr_array(X), {}, None, "sparse"),
         ([["a", "b"]] * 9, {}, None, "numeric"),
         (pd.DataFrame({"x": X[:, 0], "when": pd.Timestamp(0)}), {}, None, "not numeric: 'when'"),
+        (pd.DataFrame({"x": X[:, 0], "town": "Bern"}), {}, None, "not numeric: 'town'"),
+        (pd.DataFrame({"x": X[:, 0], "id": "a"}, dtype=object), {}, None, "not numeric: 'id'"),
         (X[:2], {}, None, "n_samples=2 should be >= n_clusters=3"),
         (X, {}, -np.ones(90), "-1 at row 0"),
         (X, {}, np.full(90, 1e90), r"at most 1e\+40"),

@@ -17,6 +17,7 @@ from gpuclust.backends.cpu import (
     edges,
     elementary,
     mean_distances,
+    means,
     nearest,
     paired,
     read,
@@ -24,6 +25,7 @@ from gpuclust.backends.cpu import (
     simd,
     soft,
     sums,
+    totals,
 )
 from gpuclust.backends.cpu.linkage import forest, table
 from gpuclust.backends.cpu.threads import thread_count
@@ -67,9 +69,9 @@ class CpuBackend:
     nearest = staticmethod(assign.nearest)
     assigner = staticmethod(assign.assigner)
     exact_sums = staticmethod(sums.exact_sums)
-    exact_means = staticmethod(sums.exact_means)
-    exact_total = staticmethod(sums.exact_total)
-    capped_sums = staticmethod(sums.capped_sums)
+    exact_means = staticmethod(means.exact_means)
+    exact_total = staticmethod(totals.exact_total)
+    capped_sums = staticmethod(totals.capped_sums)
 
     search_index = staticmethod(search.CpuIndex)
     transposed = staticmethod(edges.transposed)

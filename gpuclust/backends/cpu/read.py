@@ -11,12 +11,18 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for, scratch
-from gpuclust.backends.cpu.widen import transpose_eight, widen_eight, widen_one
+from gpuclust.backends.cpu.widen import (
+    band_size,
+    band_starts,
+    transpose_band,
+    widen_eight,
+    widen_one,
+    widen_run,
+)
 from gpuclust.backends.records import FLOAT64, Magnitudes, Points
 from gpuclust.jit import callback, helper, kernel
 
@@ -25,7 +31,7 @@ from gpuclust.jit import callback, helper, kernel
 READER, DATA, ROW_STEP, FEATURE_STEP, N_FEATURES, NORMS, IS_HALF, IN_VECTORS = range(8)
 
 BUFFER = 4096  # elements in a working buffer that stays in the first-level cache
-_EIGHT = (0,) * 8
+_SLAB = 64  # features transposed between two rounds of prefetching
 _LONG_ROW = 32  # from here, eight rows read side by side defeat the hardware prefetcher
 _AHEAD = 12  # listed rows are prefetched this far ahead
 
@@ -86,6 +92,16 @@ def _pointer_at(_: Any, address: Any, dtype: Any) -> Any:
     return types.CPointer(dtype.dtype)(types.intp, dtype), emit
 
 
+@intrinsic
+def pointer_like(_: Any, base: Any, like: Any) -> Any:
+    """The same address, as a pointer to a type such as ``np.int32`` or to another's elements."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like.dtype)(base, like), emit
+
+
 def _read(
     data: Any, source: Any, listed: int, start: int, count: int, out: Any, row_step: int, step: int
 ) -> None:
@@ -103,10 +119,7 @@ def _read(
             if listed and i + _AHEAD < count:
                 simd.prefetch(data, rows[i + _AHEAD] * stride)
             first = (rows[i] if listed else start + i) * stride
-            for f in range(0, length - 7, 8):
-                simd.store(out, i * row_step + f, widen_eight(data, first + f, half, out))
-            for f in range(length & ~7, length):
-                out[i * row_step + f] = widen_one(data, first + f, half, out)
+            widen_run(data, first, length, half, simd.advance(out, i * row_step))
         done = count
     elif row_step == 1 and stride == 1 and not listed:
         done = count & ~7
@@ -115,17 +128,19 @@ def _read(
                 at = start + i + f * feature_stride
                 simd.store(out, f * step + i, widen_eight(data, at, half, out))
     elif row_step == 1 and feature_stride == 1:
-        done = count & ~7
-        for band in range(0, done, 8):
-            firsts = _EIGHT
-            for i in range(8):
-                row = rows[band + i] if listed else start + band + i
-                firsts = tuple_setitem(firsts, i, row * stride)
-            for i in range(band + 8, min(band + 16, count) if d >= _LONG_ROW else 0):
-                first = (rows[i] if listed else start + i) * stride
-                for f in range(0, min(d, 256), simd.line_lanes(data)):
-                    simd.prefetch(data, first + f)
-            transpose_eight(data, firsts, d, half, simd.advance(out, band), step)
+        size = band_size(out)
+        done = count & -size
+        for band in range(0, done, size):
+            firsts = band_starts(rows, start + band, stride, out)
+            for slab in range(0, d, _SLAB):
+                width = min(_SLAB, d - slab)
+                if d >= _LONG_ROW:
+                    for i in range(band + size, min(band + 2 * size, count if listed else 2**62)):
+                        first = (rows[i] if listed else start + i) * stride + slab
+                        for f in range(0, width, simd.line_lanes(data)):
+                            simd.prefetch(data, first + f)
+                to = simd.advance(out, band + slab * step)
+                transpose_band(simd.advance(data, slab), firsts, width, half, to, step)
     for i in range(0 if source[NORMS] else done, count):
         row, to = rows[i] if listed else start + i, simd.advance(out, i * row_step)
         shift, scale = (norms[2 * row], norms[2 * row + 1]) if source[NORMS] else (0.0, 1.0)

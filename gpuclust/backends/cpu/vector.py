@@ -56,14 +56,14 @@ def _lanes(builder: Any, a: Any, b: Any, first: int, count: int) -> Any:
 
 
 def emit_transpose(builder: Any, rows: list[Any]) -> list[Any]:
-    """Of n vectors of n lanes, by swapping ever larger blocks across the diagonal."""
-    n = len(rows)
-    for size in (1 << bit for bit in range(n.bit_length() - 1)):
+    """Of each square in vectors of n lanes, by swapping ever larger blocks across its diagonal."""
+    n = rows[0].type.count
+    for size in (1 << bit for bit in range(len(rows).bit_length() - 1)):
         low = [lane + n - size if lane & size else lane for lane in range(n)]
         masks = [ir.VectorType(_I32, n)([lane + more for lane in low]) for more in (0, size)]
         rows = [
             builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)])
-            for i in range(n)
+            for i in range(len(rows))
         ]
     return rows
 

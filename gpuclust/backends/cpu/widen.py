@@ -1,4 +1,4 @@
-"""Loading stored elements of any type as floats, one or eight at a time.
+"""Loading stored elements of any type as floats, one or many at a time.
 
 Numba has no float16, so such data arrives as uint16 with `half` set. The result has the type that
 the pointer `like` points to.
@@ -10,7 +10,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from gpuclust.backends.cpu.vector import Vector, emit_load, emit_splat, emit_transpose
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.vector import Vector, emit_joined, emit_load, emit_splat, emit_transpose
 
 _I32 = ir.IntType(32)
 
@@ -78,7 +79,61 @@ def widen_eight(_: Any, data: Any, offset: Any, half: Any, like: Any) -> Any:
 
 
 @intrinsic
-def transpose_eight(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any, step: Any) -> Any:
+def widen_run(_: Any, data: Any, offset: Any, length: Any, half: Any, out: Any) -> Any:
+    """Write `length` consecutive elements to `out`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        base, first, count, is_half, to = values
+        index, kinds = count.type, (data.dtype, out.dtype)
+
+        def emit_part(at: Any, lanes: int) -> None:
+            arguments = base, builder.add(first, at), is_half
+            part = _emit_widen(context, builder, kinds, arguments, lanes)
+            builder.store(part, builder.bitcast(builder.gep(to, [at]), part.type.as_pointer()), 1)
+
+        whole = builder.and_(count, index(-16))
+        with cgutils.for_range_slice(builder, index(0), whole, index(16)) as (at, _):
+            emit_part(at, 16)
+        for lanes in 8, 4, 2, 1:
+            with builder.if_then(cgutils.as_bool_bit(builder, builder.and_(count, index(lanes)))):
+                emit_part(builder.and_(count, index(-2 * lanes)), lanes)
+
+    return types.none(data, types.intp, types.intp, types.boolean, out), emit
+
+
+def _band_size(dtype: Any) -> int:
+    return 16 if simd.AVX512 and dtype.bitwidth == 32 else 8
+
+
+@intrinsic
+def band_size(_: Any, out: Any) -> Any:
+    """The rows that `transpose_band` takes at once: enough to fill a register."""
+    return types.intp(out), lambda *_: cgutils.intp_t(_band_size(out.dtype))
+
+
+@intrinsic
+def band_starts(_: Any, listed: Any, first: Any, stride: Any, out: Any) -> Any:
+    """Where a band's rows start: those from `first` on in a list, or else in the data."""
+    kind = types.UniTuple(types.intp, _band_size(out.dtype))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows, start, step = values[:3]
+        found = cgutils.alloca_once(builder, context.get_value_type(kind))
+        with builder.if_else(cgutils.is_not_null(builder, rows)) as branches:
+            for branch, is_listed in zip(branches, (True, False), strict=True):
+                with branch:
+                    places = (builder.add(start, start.type(i)) for i in range(kind.count))
+                    if is_listed:
+                        places = (builder.load(builder.gep(rows, [at])) for at in places)
+                    starts = [builder.mul(row, step) for row in places]
+                    builder.store(context.make_tuple(builder, kind, starts), found)
+        return builder.load(found)
+
+    return kind(listed, types.intp, types.intp, out), emit
+
+
+@intrinsic
+def transpose_band(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any, step: Any) -> Any:
     """Write feature f of the row at ``firsts[i]`` to ``out[f * step + i]``."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -90,6 +145,7 @@ def transpose_eight(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any,
             rows = [
                 _emit_widen(context, builder, kinds, (base, at, is_half), 8, mask) for at in offsets
             ]
+            rows = [emit_joined(builder, rows[i::8]) for i in range(8)]  # squares side by side
             for f, column in enumerate(emit_transpose(builder, rows)):
                 feature = builder.add(block, index(f))
                 wanted = builder.icmp_signed("<", feature, length) if mask else cgutils.true_bit

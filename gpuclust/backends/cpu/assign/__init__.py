@@ -7,47 +7,58 @@ looked at again. What pays depends on how much one distance costs:
 - `whole`: one lower bound; a row that fails is compared with every centre.
 - `nearby`: the same, but with very few features the row tries its centre's neighbours first.
 - `grouped`: one lower bound per group of centres; only the groups that fail are compared.
-"""
 
-import operator
+A row is compared with every centre by the cheapest `scan`: the defining kernel, or first the
+`lattice` screen.
+"""
 
 import numpy as np
 
 from gpuclust.backends.base import Assigner
-from gpuclust.backends.cpu.assign import screen
 from gpuclust.backends.cpu.assign.group_kernels import PANEL
 from gpuclust.backends.cpu.assign.grouped import GroupedAssigner
+from gpuclust.backends.cpu.assign.lattice import LatticeScan
 from gpuclust.backends.cpu.assign.nearby import NearbyAssigner
-from gpuclust.backends.cpu.assign.whole import WholeAssigner
-from gpuclust.backends.cpu.nearest import nearest_two, row_cost
+from gpuclust.backends.cpu.assign.scan import Labelling, Scan
+from gpuclust.backends.cpu.assign.whole import STRETCH, WholeAssigner
+from gpuclust.backends.cpu.nearest import ALL_ROWS
+from gpuclust.backends.cpu.threads import Chunks, parallel
 from gpuclust.backends.records import Points, SumGrid
 
 FEW_FEATURES = 4  # beyond this, a centre has too many neighbours to list
 WORTH_NEIGHBOURS = 128  # centres
-WORTH_GROUPS = 250  # cycles for a whole scan of one row: about what group bookkeeping costs
-WORTH_PACKING = 256, 128, 16  # features, centres, and rows per centre, for a single screened pass
+# Groups pay from this many cycles for a whole scan of one row. Their bookkeeping costs as much as
+# the distances over this many features, so with fewer they must prune more to pay.
+WORTH_GROUPS, BOOKKEEPING_FEATURES = 650, 32
+
+
+def cheapest_scan(points: Points, n_clusters: int) -> type[Scan]:
+    screened = LatticeScan.row_cost(points, n_clusters) < Scan.row_cost(points, n_clusters)
+    return LatticeScan if screened else Scan
 
 
 def assigner(
     points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
 ) -> Assigner:
-    route: type[WholeAssigner] = WholeAssigner
-    if points.n_features <= FEW_FEATURES:
-        if n_clusters >= WORTH_NEIGHBOURS:
-            route = NearbyAssigner
-    elif (
-        n_clusters > PANEL
-        and row_cost(points.n_features, n_clusters) * points.dtype.itemsize / 4 > WORTH_GROUPS
-    ):
-        route = GroupedAssigner
-    return route(points, weights, n_clusters, grid)
+    d, k = points.n_features, n_clusters
+    scan, route = cheapest_scan(points, k), WholeAssigner
+    if d <= FEW_FEATURES and k >= WORTH_NEIGHBOURS:
+        route = NearbyAssigner
+    elif k > PANEL and scan.row_cost(points, k) > WORTH_GROUPS * (1 + BOOKKEEPING_FEATURES / d):
+        scan, route = Scan, GroupedAssigner
+    return route(scan(points, k), weights, k, grid)
 
 
 def nearest(points: Points, centres: np.ndarray) -> np.ndarray:
-    sizes = points.n_features, len(centres), len(points) / len(centres)
-    if screen.AVAILABLE and all(map(operator.ge, sizes, WORTH_PACKING)):
-        once = GroupedAssigner(points, None, len(centres), None)
-        if once.screening:
-            once.assign(centres)
-            return once.labels
-    return nearest_two(points, centres).labels
+    scan = cheapest_scan(points, len(centres))(points, len(centres))
+    scan.aim(centres)
+    out = Labelling(np.empty(len(points), np.int32), scan.margins[:0], scan.margins[:0])
+
+    def worker(chunks: Chunks) -> None:
+        buffers = scan.buffers()
+        for start, stop in chunks:
+            for first in range(start, stop, STRETCH):
+                scan.run(first, min(first + STRETCH, stop), ALL_ROWS, buffers, out)
+
+    parallel(worker, len(points), scan.cost)
+    return out.labels

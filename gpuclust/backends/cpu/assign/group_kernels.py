@@ -95,7 +95,7 @@ def list_doubtful(
     up, down = bounds.margins[UP], bounds.margins[DOWN]
     for row in range(start, stop):
         upper = (uppers[row] + pointer(drifts)[pointer(bounds.labels)[row]]) * up
-        lower = (lowers[row] - largest) * down
+        lower = (lowers[row] - simd.fill(down, largest)) * down
         if has_bounds and upper >= lower:
             lower = _least_bound(bounds, row)
         uppers[row], lowers[row], pointer(listed)[count] = upper, lower, row

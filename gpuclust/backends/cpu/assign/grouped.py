@@ -28,6 +28,7 @@ from gpuclust.backends.cpu.assign.group_kernels import (
     settle,
     transpose_panels,
 )
+from gpuclust.backends.cpu.assign.scan import Scan
 from gpuclust.backends.cpu.assign.whole import STRETCH, WholeAssigner
 from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.records import Points, SumGrid
@@ -39,9 +40,10 @@ WORTH_SCREENING = 48  # features: with fewer, the bookkeeping outweighs the prod
 
 class GroupedAssigner(WholeAssigner):
     def __init__(
-        self, points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid | None
+        self, scan: Scan, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
     ) -> None:
-        super().__init__(points, weights, n_clusters, grid)
+        super().__init__(scan, weights, n_clusters, grid)
+        points = scan.points
         (n, d), dtype, k = points.data.shape, points.dtype, n_clusters
         room = bound_memory(points.data.size * points.data.itemsize, n) // max(n, 1)  # per row
         packed = 4 * screen.pair_stride(d) + 2 * dtype.itemsize
@@ -118,7 +120,7 @@ class GroupedAssigner(WholeAssigner):
         listed, block = buffers
         moves = self.has_bounds, self.drifts, self.largest_drift
         rows = listed[: list_doubtful(start, stop, *moves, self.bounds, listed)]
-        state = self.source, self.groups, self.screen, self.bounds, block
+        state = self.scan.source, self.groups, self.screen, self.bounds, block
         if self.screening:
             settle(rows, self.has_bounds, True, *state)
             n_screened, rows = len(rows), rows[self.upper[rows] >= self.lower[rows]]

@@ -11,12 +11,13 @@ import numpy as np
 
 from gpuclust.backends.bounds import DOWN
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.assign.scan import Scan
 from gpuclust.backends.cpu.assign.whole import WholeAssigner, loosen_bounds
-from gpuclust.backends.cpu.nearest import keep_best
+from gpuclust.backends.cpu.nearest import keep_best, no_best
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed
 from gpuclust.backends.cpu.threads import Chunks, parallel, round_up, scratch
 from gpuclust.backends.cpu.tiles import line_squares, lower_bound, upper_bound
-from gpuclust.backends.records import Points, SumGrid
+from gpuclust.backends.records import SumGrid
 from gpuclust.jit import kernel
 
 BATCH = 256  # rows read at once
@@ -25,9 +26,10 @@ _NO_LABEL = np.iinfo(np.int32).max
 
 class NearbyAssigner(WholeAssigner):
     def __init__(
-        self, points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
+        self, scan: Scan, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
     ) -> None:
-        super().__init__(points, weights, n_clusters, grid)
+        super().__init__(scan, weights, n_clusters, grid)
+        points = scan.points
         self.lanes = simd.LINE // points.dtype.itemsize
         size = 16 if points.n_features <= 2 else 32  # about two rings of cells around a centre
         first = np.minimum(np.arange(n_clusters), n_clusters - size)
@@ -36,6 +38,7 @@ class NearbyAssigner(WholeAssigner):
         self.clearances, self.near_drifts = np.zeros((2, n_clusters), points.dtype)
 
     def prepare(self) -> None:
+        super().prepare()
         if not self.has_bounds:
             return
         k, d = self.centres.shape
@@ -58,7 +61,7 @@ class NearbyAssigner(WholeAssigner):
         count = loosen_bounds(start, stop, *moves, *state)
         buffer = np.empty(BATCH * (self.points.n_features + 3), self.points.dtype)
         lists = self.centres, self.members, self.panels, self.clearances
-        return int(_try_neighbours(count, self.source, *lists, buffer, *state))
+        return int(_try_neighbours(count, self.scan.source, *lists, buffer, *state))
 
 
 @kernel
@@ -154,14 +157,15 @@ def _try_neighbours(
         read_listed(source, rows, count, x, d, 1)
         for i in range(count):
             own = labels[rows[i]]
-            best = second = simd.fill(simd.load_line(near, 0), np.inf)
-            label = simd.fill(simd.lane_numbers(best), 0)
+            label, best_bits, second_bits = no_best(simd.load_line(near, 0))
             for at in range(own * size, (own + 1) * size, lanes):
-                squares = line_squares(simd.advance(simd.pointer(panels), at * d), x, (i * d,), d)[
-                    0
-                ]
-                names = simd.load_like(simd.pointer(members), at, best)
-                label, best, second = keep_best(label, best, second, squares, names)
+                panel = simd.advance(simd.pointer(panels), at * d)
+                squares = simd.as_bits(line_squares(panel, x, (i * d,), d)[0])
+                names = simd.load_like(simd.pointer(members), at, label)
+                label, best_bits, second_bits = keep_best(
+                    label, best_bits, second_bits, squares, names
+                )
+            best, second = simd.from_bits(best_bits), simd.from_bits(second_bits)
             least = simd.lowest(best)
             winner = simd.lowest(simd.where(best == least, label, _NO_LABEL))
             total = simd.fill(least, 0)

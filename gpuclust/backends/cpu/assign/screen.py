@@ -22,6 +22,7 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
 from gpuclust.backends.cpu.threads import Chunks, parallel, round_up, scratch
 from gpuclust.backends.cpu.tiles import tile_function
+from gpuclust.backends.cpu.vector import emit_joined, emit_pieces
 from gpuclust.backends.records import Points
 from gpuclust.jit import kernel
 
@@ -77,14 +78,13 @@ def emit_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     shorts, words = ir.VectorType(ir.IntType(16), 2 * lanes), ir.VectorType(_I32, lanes)
     shape = ir.FunctionType(words, [shorts, shorts])
     multiply = cgutils.get_or_insert_function(builder.module, shape, f"llvm.x86.{name}")
-    parts = []
-    for first in range(0, 16, lanes):
-        picks = words(list(range(first, first + lanes)))
-        operands = [builder.bitcast(builder.shuffle_vector(v, v, picks), shorts) for v in (x, y)]
-        parts.append(builder.call(multiply, operands))
-    return builder.add(
-        total, builder.shuffle_vector(parts[0], parts[-1], total.type(list(range(16))))
-    )
+    sums = [
+        builder.add(part, builder.call(multiply, [builder.bitcast(v, shorts) for v in operands]))
+        for part, *operands in zip(
+            *(emit_pieces(builder, v, lanes) for v in (total, x, y)), strict=True
+        )
+    ]
+    return emit_joined(builder, sums)
 
 
 panel_products = tile_function(emit_pair_products, lanes=16)

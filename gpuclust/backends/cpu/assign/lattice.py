@@ -1,0 +1,223 @@
+"""A screen for scans of many centres: distances between points of a 16-bit integer lattice.
+
+The lattice covers a ball around most rows. Rounding moves a vector by at most ``sqrt(d) / 2``
+steps, so a distance is within ``sqrt(d)`` steps of that between the lattice points, which integer
+products give exactly. A centre outside the ball is first pulled in to its surface. That brings it
+nearer to every row inside, so lower bounds still hold. Upper bounds do not, so a row that such a
+centre wins stays undecided, as does a row outside the ball.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from gpuclust.backends.bounds import FLOOR, GROW, SHRINK
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.assign import screen
+from gpuclust.backends.cpu.assign.scan import Labelling, Scan
+from gpuclust.backends.cpu.nearest import REGISTER, keep_best, read_tile, write_lanes
+from gpuclust.backends.cpu.read import N_FEATURES, pointer_like, read, read_rows, source_of
+from gpuclust.backends.cpu.threads import round_up, scratch
+from gpuclust.backends.cpu.vector import Vector, emit_load, emit_splat
+from gpuclust.backends.records import Points
+from gpuclust.jit import helper, kernel
+
+RADIUS = 32_000  # in steps: a coordinate fits 16 bits, and half a squared distance 31
+MOST_FEATURES = 2**16  # up to here, rounding cannot carry a vector beyond 2^15 steps
+PROBES, STRAYS, LEEWAY = 64, 2, 1.25  # the ball holds all probed rows but a few, with room to spare
+SET_UP = 150_000  # cycles to place the ball
+LANES, PANEL = (32, 8) if simd.AVX512 else (16, 4)  # the rows and centres that registers hold
+_FAR = 2**31 - 1
+_load_lanes = simd.loader(lanes=LANES)
+
+
+class LatticeScan(Scan):
+    """Leaves undecided rows to the defining kernel, and all rows once most are undecided."""
+
+    def __init__(self, points: Points, n_clusters: int) -> None:
+        super().__init__(points, n_clusters)
+        self._ball, self._credit = _ball_around(points), 8 * LANES
+        # By tile of centres: half of each squared length, then the negated coordinates in pairs.
+        shape = math.ceil(n_clusters / LANES), 1 + math.ceil(points.n_features / 2), LANES
+        self._tiles = scratch(math.prod(shape), np.int32).reshape(shape)
+        self._strays = np.zeros(len(self._tiles) * LANES, points.dtype)  # infinity if pulled in
+
+    @staticmethod
+    def row_cost(points: Points, n_clusters: int) -> float:
+        d = points.n_features
+        if not screen.AVAILABLE or d > MOST_FEATURES:
+            return math.inf
+        reading = 9 + d * (0.15 + points.dtype.itemsize / 12)
+        setting_up = (SET_UP + d * (500 + n_clusters)) / max(len(points), 1)
+        return reading + setting_up + round_up(n_clusters, PANEL) * (d + 7) / REGISTER
+
+    def aim(self, centres: np.ndarray) -> None:
+        super().aim(centres)
+        inputs = source_of(Points.of(centres)), len(centres), *self._ball
+        _round_centres(*inputs, self._buffer(), self._tiles, self._strays)
+
+    def _buffer(self) -> np.ndarray:
+        return scratch(LANES * (self.points.n_features + self._tiles.shape[1]), self.points.dtype)
+
+    def buffers(self) -> Any:
+        return super().buffers(), self._buffer()
+
+    def run(self, start: int, stop: int, listed: np.ndarray, buffers: Any, out: Labelling) -> None:
+        if self._credit > 0:
+            left, rows = np.empty(stop - start, np.int64), (start, stop, listed, self.source)
+            lattice = *self._ball, slack(self.points.n_features), self.margins
+            centres = len(self.centres), self._tiles, self._strays
+            count = _scan_lattice(*rows, *lattice, *centres, buffers[1], *out, left)
+            self._credit += len(left) - 2 * count  # threads may race: it steers only the speed
+            start, stop, listed = 0, count, left
+        if start < stop:
+            super().run(start, stop, listed, buffers[0], out)
+
+
+class Ball(NamedTuple):
+    origin: np.ndarray
+    factor: float  #: steps per unit of length; exact in the working precision
+
+
+def _ball_around(points: Points) -> Ball:
+    probes = read(points[:: max(len(points) // PROBES, 1)]).astype(np.float64)
+    origin = np.sort(probes[::2], axis=0)[len(probes) // 4]
+    probes -= origin
+    reach = LEEWAY * math.sqrt(np.sort(np.einsum("ij,ij->i", probes, probes))[-STRAYS - 1 :][0])
+    limit = math.sqrt(np.finfo(points.dtype).max)
+    factor = points.dtype.type(RADIUS / min(max(reach, 1 / limit), limit))
+    return Ball(origin.astype(points.dtype), float(factor))
+
+
+def slack(n_features: int) -> float:
+    """In steps: for the lattice, for halving squares, and for a length measured in float32."""
+    return math.sqrt(n_features) + 2 + (n_features + 8) * RADIUS * 2.0**-24
+
+
+@helper
+def _steps(tile: Any, origin: Any, factor: Any, f: int) -> Any:
+    steps = (_load_lanes(tile, f * LANES) - origin[f]) * factor
+    return simd.minimum(simd.maximum(steps, 1 - 2**15), 2**15 - 1)
+
+
+@helper
+def _round_tile(tile: Any, d: int, origin: Any, factor: Any, pairs: Any) -> Any:
+    """Returns half of each squared length on the lattice, and which lanes are inside the ball."""
+    square = simd.fill(_load_lanes(tile, 0), 0)
+    total = simd.fill(_load_lanes(pairs, 0), 0)
+    for f in range(0, d, 2):
+        low = _steps(tile, origin, factor, f)
+        high = _steps(tile, origin, factor, f + 1) if f + 1 < d else simd.fill(low, 0)
+        square = square + simd.fma(low, low, high * high)
+        pair = simd.convert(simd.rint(low), np.int32) & 0xFFFF
+        pair = pair | simd.convert(simd.rint(high), np.int32) * 0x10000
+        simd.store(pairs, f // 2 * LANES, pair)
+        total = screen.add_pair_products(total, pair, pair)
+    return total / 2, square <= RADIUS * RADIUS
+
+
+@kernel
+def _round_centres(
+    source: Any, k: int, origin: Any, factor: float, buffer: Any, tiles: Any, strays: Any
+) -> None:
+    d, tile = source[N_FEATURES], simd.pointer(buffer)
+    for first in range(0, k, LANES):
+        read_rows(source, first, min(LANES, k - first), tile, 1, LANES)
+        zero = simd.fill(_load_lanes(tile, 0), 0)
+        square = simd.convert(zero, np.float64)
+        for f in range(d):
+            step = simd.convert(_load_lanes(tile, f * LANES), np.float64) - origin[f]
+            square = simd.fma(step, step, square)
+        scale = simd.convert(simd.minimum(RADIUS / simd.sqrt(square), factor), tile)
+        simd.store(simd.pointer(strays), first, simd.where(scale < factor, np.inf, zero))
+        used = simd.lane_numbers(zero) < k - first
+        out = simd.advance(simd.pointer(tiles), first * tiles.shape[1])
+        negated = simd.where(used, zero - scale, 0)
+        halves, _ = _round_tile(tile, d, simd.pointer(origin), negated, simd.advance(out, LANES))
+        simd.store(out, 0, simd.where(used, halves, _FAR))
+
+
+@intrinsic
+def _offer_panel(_: Any, pairs: Any, panel: Any, n_pairs: Any) -> Any:
+    """For each centre, half the squared distance less half the row's squared length."""
+    vector = Vector(pairs.dtype, LANES)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        index = values[2].type
+
+        def entries(line: Any) -> list[Any]:
+            at = builder.gep(values[1], [builder.mul(line, index(LANES))])
+            words = (builder.load(builder.gep(at, [index(j)])) for j in range(PANEL))
+            return [emit_splat(builder, word, LANES) for word in words]
+
+        totals = [cgutils.alloca_once_value(builder, base) for base in entries(index(0))]
+        with cgutils.for_range(builder, values[2]) as loop:
+            offset = builder.mul(loop.index, index(LANES))
+            x = emit_load(builder, values[0], offset, context.get_value_type(vector))
+            for total, y in zip(totals, entries(builder.add(loop.index, index(1))), strict=True):
+                builder.store(screen.emit_pair_products(builder, builder.load(total), x, y), total)
+        return context.make_tuple(builder, signature.return_type, map(builder.load, totals))
+
+    return types.UniTuple(vector, PANEL)(pairs, panel, types.intp), emit
+
+
+@helper
+def _nearest_points(pairs: Any, k: int, tiles: Any) -> Any:
+    best = second = simd.fill(_load_lanes(pairs, 0), _FAR)
+    label, length = simd.fill(best, 0), tiles.shape[1]
+    for j in range(0, k, PANEL):
+        panel = simd.advance(simd.pointer(tiles), (j & -LANES) * length + j % LANES)
+        scores = _offer_panel(pairs, panel, length - 1)
+        for i in range(PANEL):
+            label, best, second = keep_best(label, best, second, scores[i], j + i)
+    return label, best, second
+
+
+@helper
+def _distance(score: Any, half_square: Any, like: Any) -> Any:
+    return simd.sqrt(simd.convert(simd.maximum(score + half_square, 0), like) * 2)
+
+
+@kernel
+def _scan_lattice(
+    start: int,
+    stop: int,
+    listed: Any,
+    source: Any,
+    origin: Any,
+    factor: float,
+    slack: float,
+    margins: Any,
+    k: int,
+    tiles: Any,
+    strays: Any,
+    buffer: Any,
+    labels: Any,
+    uppers: Any,
+    lowers: Any,
+    undecided: Any,
+) -> int:
+    """As `scan_centres`. It lists the rows whose bounds overlap, and returns their number."""
+    d, tile, n_left = source[N_FEATURES], simd.pointer(buffer), 0
+    pairs = pointer_like(simd.advance(tile, d * LANES), np.int32)
+    grow, shrink, floor = margins[GROW] / factor, margins[SHRINK] / factor, margins[FLOOR]
+    for first in range(start, stop, LANES):
+        count = min(LANES, stop - first)
+        read_tile(source, listed, first, count, tile, 1, LANES)
+        halves, inside = _round_tile(tile, d, simd.pointer(origin), factor, pairs)
+        label, best, second = _nearest_points(pairs, k, tiles)
+        upper = (_distance(best, halves, tile) + slack) * grow + floor
+        upper = simd.where(inside, upper + simd.gather(simd.pointer(strays), label), np.inf)
+        lower = (_distance(second, halves, tile) - slack) * shrink - floor
+        write_lanes(labels, listed, first, count, label, tile)
+        write_lanes(uppers, listed, first, count, upper, tile)
+        write_lanes(lowers, listed, first, count, lower, tile)
+        bits = simd.mask_bits(upper >= lower) & ((1 << count) - 1)
+        while bits:
+            at, bits = first + simd.first_bit(bits), bits & (bits - 1)
+            simd.pointer(undecided)[n_left] = simd.pointer(listed)[at] if len(listed) else at
+            n_left += 1
+    return n_left

@@ -1,0 +1,123 @@
+"""Means from the fixed-point sums of `sums`, rounded once."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.threads import parallel_for
+from gpuclust.backends.records import SumGrid
+from gpuclust.backends.totals import unit_tolerance
+from gpuclust.jit import helper, kernel
+
+
+def exact_means(
+    sums: np.ndarray, grid: SumGrid, previous: np.ndarray, unit: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    means, shifts, (k, d) = np.empty_like(previous), np.empty(len(previous)), previous.shape
+    tolerance = unit_tolerance(previous.dtype, d) if unit else math.inf
+    arguments = sums, grid.width, tolerance, previous, means, shifts
+    parallel_for(_exact_means, k, 40 * d, *arguments, multiple=1)
+    return means, shifts
+
+
+@helper
+def _leading_bits(limbs: Any, n_limbs: int, step: int, width: int) -> tuple[float, float, int]:
+    """A sum's top 62 bits as ``(high + low) · 2^exponent``; the last bit records any below it.
+
+    These depend on the sum alone, not on the grid, and `high` is the sum correctly rounded.
+    """
+    carry = 0
+    for limb in range(n_limbs):
+        carry = (carry + limbs[limb * step]) >> width
+    sign = -1 if carry < 0 else 1
+    carry = window = exponent = limb = 0
+    while limb < n_limbs or carry:
+        if limb < n_limbs:
+            carry += sign * limbs[limb * step]
+        digit, carry = carry & ((1 << width) - 1), carry >> width
+        if digit:
+            room = 62 - simd.bit_length(digit)
+            drop = min(limb * width - room - exponent, 62) if window else 0
+            window = (digit << room) | (window >> drop) | ((window & ((1 << drop) - 1)) != 0)
+            exponent = limb * width - room
+        limb += 1
+    high = np.float64(window)
+    return sign * high, np.float64(sign * (window - np.int64(high))), exponent
+
+
+@helper
+def _scale(value: float, exponent: int) -> float:
+    half = max(exponent >> 1, -1022)
+    rest = max(exponent - half, -1022)
+    return value * simd.from_bits((half + 1023) << 52) * simd.from_bits((rest + 1023) << 52)
+
+
+@helper
+def _estimate_means(table: Any, d: int, shape: Any, width: int, inverse: float, mean: Any) -> None:
+    """The means that plain float64 arithmetic already rounds beyond doubt, and NaN for the rest."""
+    _, n_limbs, columns = shape
+    radix, done = np.float64(1 << width), 0
+    if simd.line_lanes(mean) == 16 and n_limbs <= 8:  # only float32 leaves digits to spare
+        done = d & ~7
+    for f in range(0, done, 8):
+        total = size = simd.fill(simd.convert(simd.load_line(table, f), np.float64), 0)
+        for limb in range(n_limbs - 1, -1, -1):
+            digits = simd.convert(simd.load_line(table, limb * columns + f), np.float64)
+            total, size = (
+                simd.fma(total, radix, digits),
+                simd.fma(size, radix, simd.absolute(digits)),
+            )
+        low = simd.convert((total - size * 2.0**-46) * inverse, np.float32)
+        high = simd.convert((total + size * 2.0**-46) * inverse, np.float32)
+        for_sure = simd.where(simd.as_bits(low) == simd.as_bits(high), low, np.nan)
+        simd.store(mean, f, simd.convert(for_sure, mean))
+    for f in range(done, d):
+        mean[f] = np.nan
+
+
+@kernel
+def _exact_means(
+    start: int,
+    stop: int,
+    sums: Any,
+    width: int,
+    tolerance: float,
+    all_previous: Any,
+    all_means: Any,
+    shifts: Any,
+) -> None:
+    (_, n_limbs, columns), d = sums.shape, all_means.shape[1]
+    for j in range(start, stop):
+        table = simd.advance(simd.pointer(sums), j * n_limbs * columns)
+        previous = simd.advance(simd.pointer(all_previous), j * d)
+        mean = simd.advance(simd.pointer(all_means), j * d)
+        weight, weight_low, weight_exponent = _leading_bits(
+            simd.advance(table, d), n_limbs, columns, width
+        )
+        if weight:
+            _estimate_means(table, d, sums.shape, width, 1 / _scale(weight, weight_exponent), mean)
+        length = 0.0
+        for f in range(d if weight else 0):
+            if np.isnan(mean[f]):
+                high, rest, exponent = _leading_bits(
+                    simd.advance(table, f), n_limbs, columns, width
+                )
+                quotient = high / weight  # one Newton step makes the mean of equal rows exact
+                remainder = simd.fma(
+                    -quotient, weight_low, simd.fma(-quotient, weight, high) + rest
+                )
+                mean[f] = _scale(quotient + remainder / weight, exponent - weight_exponent)
+            if tolerance < np.inf:
+                length = simd.fma(np.float64(mean[f]), mean[f], length)
+        keep = weight == 0 or (length == 0 and tolerance < np.inf)
+        shift = 0.0
+        for f in range(d):
+            if keep:
+                mean[f] = previous[f]
+            elif abs(length - 1) > tolerance:
+                mean[f] = mean[f] / simd.sqrt(length)
+            step = np.float64(mean[f]) - previous[f]
+            shift = simd.fma(step, step, shift)
+        simd.pointer(shifts)[j] = shift if weight else -1

@@ -1,0 +1,125 @@
+"""Exact sums of one value per row."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.sums import NO_WEIGHTS
+from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for
+from gpuclust.backends.totals import TERM_LIMIT, TOTAL_LIMBS, total_from_limbs
+from gpuclust.jit import helper, kernel
+
+BLOCK_BITS = 8  # 2^8 values are added in floating point at once, each rounded so that it is exact
+DIGIT_BITS = 51 - BLOCK_BITS
+_LARGEST_EXPONENT = 2000  # biased: the rounder of a larger value could overflow
+_NO_LABELS = np.empty(0, np.int32)
+
+
+def exact_total(values: np.ndarray, weights: np.ndarray | None) -> Fraction:
+    totals, factors = [], NO_WEIGHTS if weights is None else weights
+
+    def worker(chunks: Chunks) -> None:
+        buffer = np.empty(2 << BLOCK_BITS)
+        for start, stop in chunks:
+            limbs = np.zeros(TOTAL_LIMBS, np.int64)
+            _exact_total(start, stop, values, factors, buffer, limbs)
+            totals.append(total_from_limbs(limbs))
+
+    parallel(worker, len(values), 2)
+    return sum(totals[1:], totals[0])
+
+
+@helper
+def _add_float(value: float, limbs: Any) -> None:
+    bits = simd.as_bits(value)
+    exponent, mantissa = (bits >> 52) & 0x7FF, bits & ((1 << 52) - 1)
+    if exponent:
+        exponent, mantissa = exponent - 1, mantissa | (1 << 52)
+    if bits < 0:
+        mantissa = -mantissa
+    limb, shift = exponent >> 5, exponent & 31
+    upper = mantissa >> (32 - shift)
+    limbs[limb] += (mantissa << shift) & 0xFFFFFFFF
+    limbs[limb + 1] += upper & 0xFFFFFFFF
+    limbs[limb + 2] += upper >> 32
+
+
+@helper
+def _add_block(values: Any, count: int, limbs: Any) -> None:
+    """Add the values' leading digits, which share a unit, and so on with what is left of them."""
+    zero = simd.fill(simd.load_line(values, 0), 0)
+    simd.store(values, count, zero)
+    while True:
+        sizes = simd.as_bits(zero)
+        for at in range(0, count, 8):
+            sizes = simd.maximum(sizes, simd.as_bits(simd.absolute(simd.load_line(values, at))))
+        largest = simd.highest(sizes)
+        if largest == 0:
+            return
+        if largest >> 52 > _LARGEST_EXPONENT:
+            for i in range(count):
+                _add_float(values[i], limbs)
+            return
+        rounder, total = simd.from_bits(((largest >> 52) + 53 - DIGIT_BITS) << 52) * 1.5, zero
+        for at in range(0, count, 8):
+            rest = simd.load_line(values, at)
+            digits = (rest + rounder) - rounder
+            simd.store(values, at, rest - digits)
+            total = total + digits
+        _add_float(simd.lane_sum(total), limbs)
+
+
+@kernel
+def _exact_total(start: int, stop: int, values: Any, weights: Any, buffer: Any, limbs: Any) -> None:
+    terms = simd.pointer(buffer)
+    for first in range(start, stop, 1 << BLOCK_BITS):
+        some, count = simd.advance(simd.pointer(values), first), min(1 << BLOCK_BITS, stop - first)
+        if len(weights):  # the rounded product and its error are the exact product
+            own = simd.advance(simd.pointer(weights), first)
+            for i in range(count):
+                terms[i] = simd.fma(np.float64(some[i]), own[i], some[i] * -own[i])
+            _add_block(terms, count, simd.pointer(limbs))
+            for i in range(count):
+                terms[i] = some[i] * own[i]
+        else:
+            for i in range(count):
+                terms[i] = some[i]
+        _add_block(terms, count, simd.pointer(limbs))
+
+
+def capped_sums(
+    table: np.ndarray,
+    caps: np.ndarray,
+    scales: np.ndarray,
+    labels: np.ndarray | None,
+    n_segments: int,
+) -> np.ndarray:
+    out = np.zeros((len(table), n_segments), np.int64)
+    arguments = table, caps, scales, _NO_LABELS if labels is None else labels, out
+    parallel_for(_capped_sums, len(table), len(caps) / 2, *arguments, multiple=1)
+    return out
+
+
+@helper
+def _capped(value: float, cap: float, scale: float) -> Any:
+    return np.int64(simd.minimum(simd.minimum(value, cap) * scale, TERM_LIMIT))
+
+
+@kernel
+def _capped_sums(
+    start: int, stop: int, table: Any, all_caps: Any, all_scales: Any, labels: Any, result: Any
+) -> None:
+    n, caps, scales = table.shape[1], simd.pointer(all_caps), simd.pointer(all_scales)
+    for row in range(start, stop):
+        values = simd.advance(simd.pointer(table), row * n)
+        out = simd.advance(simd.pointer(result), row * result.shape[1])
+        if len(labels):
+            for i in range(n):
+                out[simd.pointer(labels)[i]] += _capped(values[i], caps[i], scales[i])
+        else:
+            total = 0
+            for i in range(n):
+                total += _capped(values[i], caps[i], scales[i])
+            out[0] = total
