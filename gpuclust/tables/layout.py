@@ -208,4 +208,4 @@ def text_frame(rows: Iterable[Row], layout: Layout, source: str) -> pd.DataFrame
 
 
 def text_column(parts: list[pa.Array]) -> pd.api.extensions.ExtensionArray:
-    return pd.arrays.ArrowStringArray(pa.chunked_array(parts, pa.large_string()))
+    return pd.arrays.ArrowStringArray(pa.chunked_array(parts, pa.large_string()).combine_chunks())

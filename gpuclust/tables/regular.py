@@ -123,7 +123,7 @@ def _parse(
     pa.default_memory_pool().release_unused()
     matrix.resize((n_rows, len(floats)), refcheck=False)
     index = pd.RangeIndex(layout.start + 1, layout.start + 1 + n_rows)
-    columns = {name: text_column(pieces) for name, pieces in texts.items()}
+    columns = {name: text_column(texts.pop(name)) for name in list(texts)}
     frames = pd.DataFrame(matrix, index, floats, copy=False), pd.DataFrame(columns, index)
     return pd.concat(frames, axis=1)[layout.names]
 
