@@ -10,7 +10,8 @@ import numpy as np
 from gpuclust.backends.records import Array, Metric, Points
 from gpuclust.hierarchy.topdown import Part
 from gpuclust.kmeans import lloyd
-from gpuclust.kmeans.fit import Settings, as_rows, fit_kmeans
+from gpuclust.kmeans.fit import Settings, fit_kmeans
+from gpuclust.kmeans.sample import as_rows
 from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus, random_rows, trial_count
 from gpuclust.metrics.dispersion import cluster_means
 from gpuclust.rows.inputs import as_matrix, prepare

@@ -7,15 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.records import Array, Points, SumGrid
+from gpuclust.backends.records import Array, SumGrid
 from gpuclust.kmeans import lloyd
-from gpuclust.kmeans.sample import draw_sample, total_weight
-from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus, random_rows, trial_count
+from gpuclust.kmeans.sample import as_rows, draw_sample, total_weight
+from gpuclust.kmeans.seeding import kmeans_plus_plus, random_rows, trial_count
 from gpuclust.kmeans.swaps import improve_by_swaps, swap_budget, tightened
 from gpuclust.progress import silent
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.checkpoint import Checkpoint, State
-from gpuclust.rows.memory import ArrayRows
 
 
 class Settings(NamedTuple):
@@ -26,7 +25,6 @@ class Settings(NamedTuple):
     tol: float = 1e-4  #: relative to the features' mean variance
     unit: bool = False  #: keep the centres at unit length
     history: bool = False
-    variance: float | None = None  #: the features' mean variance, if the caller knows it
 
 
 class Fit(NamedTuple):
@@ -71,9 +69,7 @@ def _starts(
         return
     k = settings.n_clusters
     sample = draw_sample(rows, k, rng)
-    sampled = (
-        rows if len(sample.data) == rows.n_rows and isinstance(rows, ArrayRows) else as_rows(sample)
-    )
+    sampled = as_rows(sample, rows.magnitudes)
     stopping = _stopping(sampled, settings)
     for _ in range(1 if settings.n_init == "auto" else settings.n_init):
         if settings.init == "random":
@@ -86,13 +82,7 @@ def _starts(
             start = improve_by_swaps(
                 sample, sampled, start, stopping, settings.unit, budget, rng, progress
             )
-            lloyd.release(sampled)
         yield start, stopping
-
-
-def as_rows(sample: Sample) -> ArrayRows:
-    weights = None if (sample.weights == 1).all() else sample.weights
-    return ArrayRows(sample.backend, Points.of(sample.data), weights=weights)
 
 
 def _run(
@@ -128,7 +118,7 @@ def _run(
 
 
 def _stopping(rows: Rows, settings: Settings) -> lloyd.Stopping:
-    shift = settings.tol and settings.tol * (settings.variance or mean_variance(rows))
+    shift = settings.tol and settings.tol * mean_variance(rows)
     return lloyd.Stopping(settings.max_iter, shift)
 
 

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.base import Assigner
+from gpuclust.backends.base import Assigner, Backend
 from gpuclust.backends.records import Array, Points, SumGrid
 from gpuclust.rows.base import Rows, Shard
+
+FEW_CENTRES = 64  # below this, a second read of the rows costs more than a screen saves
 
 
 class Stopping(NamedTuple):
@@ -76,6 +78,14 @@ def labels(rows: Rows, centres: Array) -> Array:
 def release(rows: Rows) -> None:
     """Free the bounds and labels that the shards keep between iterations."""
     rows.reduce(_release, max)
+
+
+def nearest_squares(backend: Backend, points: Points, centres: Array) -> tuple[Array, Array]:
+    """Each row's nearest centre and squared distance, in a pass that keeps no bounds."""
+    if len(centres) < FEW_CENTRES:
+        return backend.nearest_two(points, centres)[:2]
+    labels = backend.nearest(points, centres)
+    return labels, backend.own_distances(points, centres, labels)
 
 
 class _Once:

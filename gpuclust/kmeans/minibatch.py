@@ -2,35 +2,25 @@
 
 import math
 import operator
-from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from gpuclust.backends import cpu_backend
-from gpuclust.backends.records import FLOAT32, Array, Points, SumGrid
+from gpuclust.backends.records import FLOAT32, Array, Points
 from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
-from gpuclust.kmeans import lloyd
-from gpuclust.kmeans.fit import Settings, fit_kmeans, mean_variance
+from gpuclust.kmeans.descent import Draw, Schedule, descend, first_centres
+from gpuclust.kmeans.fit import Settings
+from gpuclust.kmeans.lloyd import nearest_squares
 from gpuclust.kmeans.model import CentreModel, GivenCentres, sums_bytes
-from gpuclust.kmeans.online import RunningCentres, assign
-from gpuclust.rows.base import Rows, Shard
+from gpuclust.kmeans.online import RunningCentres
+from gpuclust.rows.base import Shard
 from gpuclust.rows.data import open_data
 from gpuclust.rows.inputs import as_matrix, as_weights
 from gpuclust.rows.job import Job
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.source import Data
-
-START_ITERATIONS = 8  # of Lloyd's algorithm on the rows that seed the centres
-START_PASSES, MOST_STARTS = 16, 8  # "auto" makes as many starts as cost one pass over all rows
-# The batches' inertia is noisy, so it ends no fit before a third of a pass or this many steps.
-WARM_UP_STEPS = 200
-# Rows won early were assigned to poor centres, so step t weighs as t to this power.
-FORGETTING = 3
-LEAST_GAIN = 0.003  # a smaller fall in the smoothed inertia is no improvement
-REVIEW_ROWS = 10  # for each centre, before the first look at starved ones; then ever more seldom
-FETCH_VALUES = 2**18  # are drawn at once, so that a file or a cluster is asked seldom
 
 
 class _Outcome(NamedTuple):
@@ -134,16 +124,16 @@ class MiniBatchKMeans(CentreModel):
         """Cluster the rows of `X`, which are drawn in proportion to their weights."""
         data = open_data(X)
         given, weights = self._checked_start(data), as_weights(sample_weight, data.n_rows)
-        size = min(self.batch_size, data.n_rows)
+        schedule = self._schedule(data.n_rows)
 
         def run(job: Job) -> _Outcome:
-            draw = _Draw(job, weights)
+            draw = Draw(job, weights)
             state = self._start(job, draw, given)
-            n_steps, mean_cost = self._descend(job, draw, state, size)
+            n_steps, mean_cost = descend(job, draw, state, schedule)
             return self._outcome(job, state, n_steps, mean_cost * draw.total_weight)
 
         outcome = self._run(data, run, weights, given.least if given else FLOAT32)
-        self.n_iter_ = math.ceil(outcome.n_steps * size / data.n_rows)
+        self.n_iter_ = math.ceil(outcome.n_steps * schedule.batch_size / data.n_rows)
         self._remember_columns(X, data)
         return self._store(outcome, data)
 
@@ -157,7 +147,7 @@ class MiniBatchKMeans(CentreModel):
         def run(job: Job) -> _Outcome:
             rows, backend = job.rows, job.rows.backend
             if is_first:
-                state = self._start(job, _Draw(job, weights), given)
+                state = self._start(job, Draw(job, weights), given)
             else:
                 means = backend.to_device(self._means)
                 state = RunningCentres(
@@ -203,48 +193,21 @@ class MiniBatchKMeans(CentreModel):
         terms, model_bytes = data.size * self.n_clusters, sums_bytes(self.n_clusters, data)
         return self._fit_rows(data, run, weights, self._metric(), terms, least, model_bytes)
 
-    def _start(self, job: Job, draw: "_Draw", given: GivenCentres | None) -> RunningCentres:
+    def _start(self, job: Job, draw: Draw, given: GivenCentres | None) -> RunningCentres:
         rows, k, unit = job.rows, self.n_clusters, self._metric().unit
         if given is not None:
             centres = given.on(rows.backend, rows.dtype)
         else:
             size = max(self.init_size or 3 * self.batch_size, 3 * k)
-            some = rows if size >= rows.n_rows else ArrayRows(rows.backend, draw(size))
-            n_init, least = self.n_init, 3 if self.init == "random" else 1
-            if n_init == "auto":
-                n_init = min(max(rows.n_rows // (START_PASSES * size), least), MOST_STARTS)
-            settings = Settings(k, self.init, int(n_init), START_ITERATIONS, 0, unit)
-            centres = fit_kmeans(some, settings, job.rng, job.progress).centres
-            lloyd.release(some)
+            settings = Settings(k, self.init, cast(Any, self.n_init), unit=unit)
+            centres = first_centres(job, draw, size, settings)
         return RunningCentres(rows.backend, centres, np.zeros(k), rows.dtype, unit)
 
-    def _descend(
-        self, job: Job, draw: "_Draw", state: RunningCentres, size: int
-    ) -> tuple[int, float]:
-        """Take in batches until a rule says stop. Returns their number and a row's mean cost."""
-        rows, most = job.rows, self.max_iter * job.rows.n_rows // size
-        grid = SumGrid.covering(size, rows.magnitudes, rows.dtype, None)
-        least_shift = self.tol * mean_variance(rows) if self.tol else -1.0
-        patience = math.inf if self.max_no_improvement is None else self.max_no_improvement
-        review = math.ceil(REVIEW_ROWS * self.n_clusters / size)
-        weight, smoothed, lowest, stalled = min(2 * size / (rows.n_rows + 1), 1), 0.0, math.inf, 0
-        for n_steps, batch in enumerate(draw.batches(size, most), 1):
-            job.progress("batches", n_steps, most)
-            if n_steps > review:
-                state.move_starved(batch, None, self.reassignment_ratio)
-                review *= 2
-            state.counts = state.counts * (n_steps / (n_steps + FORGETTING))
-            cost, shift = state.absorb(batch, None, grid)
-            smoothed += (cost / size - smoothed) * max(
-                weight, (1 + FORGETTING) / (n_steps + FORGETTING)
-            )
-            if n_steps >= min(WARM_UP_STEPS, rows.n_rows / size / 3):
-                stalled += 1
-                if smoothed < lowest * (1 - LEAST_GAIN):
-                    lowest, stalled = smoothed, 0
-            if shift <= least_shift or stalled >= max(patience, 1):
-                break
-        return n_steps, smoothed
+    def _schedule(self, n_rows: int) -> Schedule:
+        size, stalls = min(self.batch_size, n_rows), self.max_no_improvement
+        patience = math.inf if stalls is None else max(stalls, 1)
+        most_steps = self.max_iter * n_rows // size
+        return Schedule(size, most_steps, self.tol, patience, self.reassignment_ratio)
 
     def _outcome(self, job: Job, state: RunningCentres, n_steps: int, inertia: float) -> _Outcome:
         rows, labels = job.rows, None
@@ -269,31 +232,8 @@ class MiniBatchKMeans(CentreModel):
         return self.labels_ if self.compute_labels else self.predict(X)
 
 
-class _Draw:
-    """Rows drawn with replacement, in proportion to their weights."""
-
-    def __init__(self, job: Job, weights: np.ndarray | None) -> None:
-        self._rows: Rows = job.rows
-        self._rng, self._cumulative = job.rng, None if weights is None else np.cumsum(weights)
-        self.total_weight = float(
-            job.rows.n_rows if self._cumulative is None else self._cumulative[-1]
-        )
-
-    def __call__(self, count: int) -> Points:
-        places = self._rng.random(count) * self.total_weight
-        if self._cumulative is None:
-            return Points.of(self._rows.take(places.astype(np.int64)))
-        return Points.of(self._rows.take(self._cumulative[:-1].searchsorted(places, side="right")))
-
-    def batches(self, size: int, count: int) -> Iterator[Points]:
-        at_once = max(FETCH_VALUES // (size * (self._rows.n_features + 8)), 1)
-        for first in range(0, count, at_once):
-            drawn = self(size * min(at_once, count - first))
-            yield from (drawn[start : start + size] for start in range(0, len(drawn), size))
-
-
 def _labels(shard: Shard, centres: Array) -> Array:
-    labels, squares = assign(shard.backend, shard.points, centres)
+    labels, squares = nearest_squares(shard.backend, shard.points, centres)
     shard.state["inertia"] = shard.backend.exact_total(squares, shard.weights)
     return labels
 

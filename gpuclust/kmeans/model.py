@@ -14,6 +14,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Metric, Points
 from gpuclust.estimator import Estimator, check_option
 from gpuclust.graphs.distances import distance_table, parse_metric
+from gpuclust.kmeans.lloyd import nearest_squares
 from gpuclust.rows.infer import RowFunction
 from gpuclust.rows.inputs import Prepared, as_matrix, float32_limit, natural_dtype, prepare
 from gpuclust.rows.source import Data
@@ -88,7 +89,7 @@ def _distances(backend: Backend, points: Points, centres: Array, metric: Metric)
 
 
 def _squares(backend: Backend, points: Points, centres: Array) -> Array:
-    found = backend.own_distances(points, centres, backend.nearest(points, centres))
+    _, found = nearest_squares(backend, points, centres)
     return backend.read(Points(found[:, None], FLOAT64))[:, 0]
 
 

@@ -7,16 +7,7 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Points, SumGrid
-
-FEW_CENTRES = 64  # below this, a second read of the rows costs more than a screen saves
-
-
-def assign(backend: Backend, points: Points, centres: Array) -> tuple[Array, Array]:
-    """Each row's nearest centre, and its squared distance."""
-    if len(centres) < FEW_CENTRES:
-        return backend.nearest_two(points, centres)[:2]
-    labels = backend.nearest(points, centres)
-    return labels, backend.own_distances(points, centres, labels)
+from gpuclust.kmeans.lloyd import nearest_squares
 
 
 class RunningCentres:
@@ -41,7 +32,7 @@ class RunningCentres:
     def absorb(self, batch: Points, weights: Array | None, grid: SumGrid) -> tuple[float, float]:
         """Take in a batch. Returns its inertia before, and the sum of the means' squared moves."""
         backend = self._backend
-        labels, costs = assign(backend, batch, self.centres)
+        labels, costs = nearest_squares(backend, batch, self.centres)
         sums = backend.exact_sums(batch, weights, labels, len(self.counts), grid)
         means, squares = backend.exact_means(sums, grid, self.means, False)
         limbs = backend.to_host(sums[:, :, batch.n_features]).astype(np.float64)
@@ -69,7 +60,7 @@ class RunningCentres:
         own = Points.of(self.centres[backend.to_device(starved)])
         apart = backend.to_host(backend.nearest_two(own, self.centres).second)
         losses = counts[starved] * np.where(counts[starved] > 0, apart, 0)
-        labels, squares = map(backend.to_host, assign(backend, batch, self.centres))
+        labels, squares = map(backend.to_host, nearest_squares(backend, batch, self.centres))
         heft = np.ones(len(batch)) if weights is None else backend.to_host(weights)
         costs = heft * squares
         # Halving a round cluster removes about half of one feature's share of its cost.

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.records import FLOAT64, Array, Points
+from gpuclust.backends.records import FLOAT64, Array, Magnitudes, Points
+from gpuclust.kmeans.lloyd import nearest_squares
 from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus
 from gpuclust.rows.base import Rows, Shard
+from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import draw_seed, row_uniforms
 
 LEAST_ROWS = 6_000
@@ -58,6 +60,12 @@ def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Sample
     return Sample(rows.backend, rows.take(indices), weights)
 
 
+def as_rows(sample: Sample, magnitudes: Magnitudes | None = None) -> ArrayRows:
+    """For Lloyd's algorithm. `magnitudes` are those of the rows that it was drawn from."""
+    weights = None if (sample.weights == 1).all() else sample.weights
+    return ArrayRows(sample.backend, Points.of(sample.data), magnitudes, weights)
+
+
 def total_weight(shard: Shard) -> Fraction:
     if shard.weights is None:
         return Fraction(len(shard.points))
@@ -74,15 +82,10 @@ def _every_row(shard: Shard) -> Drawn:
     return shard.first_row + kept, weights[kept]
 
 
-def _nearest(shard: Shard, centres: Array) -> tuple[Array, Array]:
-    labels = shard.backend.nearest(shard.points, centres)
-    return labels, shard.backend.own_distances(shard.points, centres, labels)
-
-
 def _totals(shard: Shard, rough: Array) -> np.ndarray:
     """The cost, the weight, and the rows in each cluster."""
     backend = shard.backend
-    labels, squares = _nearest(shard, rough)
+    labels, squares = nearest_squares(backend, shard.points, rough)
     shard.state["rough labels"], shard.state["rough squares"] = labels, squares
     parts = (labels[start : start + STRETCH] for start in range(0, len(labels), STRETCH))
     counts = backend.to_host(sum(backend.xp.bincount(p, minlength=len(rough)) for p in parts))
@@ -96,7 +99,7 @@ def _draw(
     backend, xp, parts = shard.backend, shard.backend.xp, []
     labels, squares = (shard.state.pop(f"rough {name}", None) for name in ("labels", "squares"))
     if labels is None or squares is None:
-        labels, squares = _nearest(shard, rough)
+        labels, squares = nearest_squares(backend, shard.points, rough)
     stretch = max(STRETCH, len(squares) // 64)
     for start in range(0, len(squares), stretch):
         part = slice(start, min(start + stretch, len(squares)))

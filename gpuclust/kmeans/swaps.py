@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpuclust.backends.records import Array, Points
-from gpuclust.kmeans.lloyd import Stopping, inertia, lloyd
+from gpuclust.kmeans.lloyd import Stopping, inertia, lloyd, nearest_squares
 from gpuclust.kmeans.seeding import Lottery, Sample, trial_count
 from gpuclust.rows.base import Rows
 
@@ -35,8 +35,8 @@ def tightened(stopping: Stopping, tol: float, sample: Sample, centres: Array) ->
     A limit relative to the variance alone stops at once where outliers or far-apart groups make up
     that variance. An iteration gains about the mean weight of a cluster times the squared moves.
     """
-    squares = sample.backend.nearest_two(Points.of(sample.data), centres).best
-    mean_square = Lottery(sample, squares).cost / np.cumsum(sample.weights)[-1]
+    _, squares = nearest_squares(sample.backend, Points.of(sample.data), centres)
+    mean_square = Lottery(sample, squares).cost / sample.weights.cumsum()[-1]
     return stopping._replace(
         shift=min(stopping.shift, float(tol / 10 * len(centres) * mean_square))
     )

@@ -56,7 +56,7 @@ def in_groups(monkeypatch):
 def on_lattice(monkeypatch):
     if not screen.AVAILABLE:
         pytest.skip("the integer screens need AVX2")
-    monkeypatch.setattr(assign, "cheapest_scan", lambda *_: lattice.LatticeScan)
+    monkeypatch.setattr(lattice.LatticeScan, "row_cost", staticmethod(lambda *_: 1))
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -197,8 +197,8 @@ def test_lattice_bounds_hold_in_and_beyond_the_ball(on_lattice, scale):
     assert (out.lower <= np.where(own, np.inf, true).min(axis=1)).all()
 
 
-def test_a_lattice_without_slack_is_caught(cpu, on_lattice, monkeypatch):
+def test_a_lattice_with_too_little_slack_is_caught(cpu, on_lattice, monkeypatch):
     follow_moving_centres(cpu, cpu, between_two_centres(), 2, steps=1)
-    monkeypatch.setattr(lattice, "slack", lambda d: 0.0)
+    monkeypatch.setattr(lattice, "slack", lambda d, moved: -2.0)
     with pytest.raises(AssertionError):
         follow_moving_centres(cpu, cpu, between_two_centres(), 2, steps=1)

@@ -17,7 +17,6 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for, scratch
 from gpuclust.backends.cpu.widen import (
     band_size,
-    band_starts,
     transpose_band,
     widen_eight,
     widen_one,
@@ -32,7 +31,8 @@ READER, DATA, ROW_STEP, FEATURE_STEP, N_FEATURES, NORMS, IS_HALF, IN_VECTORS = r
 
 BUFFER = 4096  # elements in a working buffer that stays in the first-level cache
 _SLAB = 64  # features transposed between two rounds of prefetching
-_LONG_ROW = 32  # from here, eight rows read side by side defeat the hardware prefetcher
+_IN_ORDER = np.arange(32, dtype=np.int64)  # the list of two bands of consecutive rows
+_LONG_ROW = 48  # from here, rows read side by side defeat the hardware prefetcher
 _AHEAD = 12  # listed rows are prefetched this far ahead
 
 
@@ -131,16 +131,22 @@ def _read(
         size = band_size(out)
         done = count & -size
         for band in range(0, done, size):
-            firsts = band_starts(rows, start + band, stride, out)
+            numbers = simd.advance(rows, band) if listed else simd.pointer(_IN_ORDER)
+            base = simd.advance(data, 0 if listed else (start + band) * stride)
+            to = simd.advance(out, band)
+            if d < _LONG_ROW:
+                transpose_band(base, numbers, stride, d, half, to, step)
+                continue
+            # The next band is fetched in the order of its addresses, a share before each slab.
+            coming, last = size, min(2 * size, count - band) if listed else 2 * size
             for slab in range(0, d, _SLAB):
-                width = min(_SLAB, d - slab)
-                if d >= _LONG_ROW:
-                    for i in range(band + size, min(band + 2 * size, count if listed else 2**62)):
-                        first = (rows[i] if listed else start + i) * stride + slab
-                        for f in range(0, width, simd.line_lanes(data)):
-                            simd.prefetch(data, first + f)
-                to = simd.advance(out, band + slab * step)
-                transpose_band(simd.advance(data, slab), firsts, width, half, to, step)
+                while coming < last and (coming - size) * d < size * (slab + _SLAB):
+                    for f in range(0, d, simd.line_lanes(data)):
+                        simd.prefetch(base, numbers[coming] * stride + f)
+                    coming += 1
+                part, width = simd.advance(base, slab), min(_SLAB, d - slab)
+                transpose_band(part, numbers, stride, width, half, to, step)
+                to = simd.advance(to, _SLAB * step)
     for i in range(0 if source[NORMS] else done, count):
         row, to = rows[i] if listed else start + i, simd.advance(out, i * row_step)
         shift, scale = (norms[2 * row], norms[2 * row + 1]) if source[NORMS] else (0.0, 1.0)

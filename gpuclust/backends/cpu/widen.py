@@ -112,45 +112,26 @@ def band_size(_: Any, out: Any) -> Any:
 
 
 @intrinsic
-def band_starts(_: Any, listed: Any, first: Any, stride: Any, out: Any) -> Any:
-    """Where a band's rows start: those from `first` on in a list, or else in the data."""
-    kind = types.UniTuple(types.intp, _band_size(out.dtype))
+def transpose_band(
+    _: Any, data: Any, listed: Any, stride: Any, d: Any, half: Any, out: Any, step: Any
+) -> Any:
+    """Write feature f of the row at ``listed[i] * stride`` to ``out[f * step + i]``."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows, start, step = values[:3]
-        found = cgutils.alloca_once(builder, context.get_value_type(kind))
-        with builder.if_else(cgutils.is_not_null(builder, rows)) as branches:
-            for branch, is_listed in zip(branches, (True, False), strict=True):
-                with branch:
-                    places = (builder.add(start, start.type(i)) for i in range(kind.count))
-                    if is_listed:
-                        places = (builder.load(builder.gep(rows, [at])) for at in places)
-                    starts = [builder.mul(row, step) for row in places]
-                    builder.store(context.make_tuple(builder, kind, starts), found)
-        return builder.load(found)
-
-    return kind(listed, types.intp, types.intp, out), emit
-
-
-@intrinsic
-def transpose_band(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any, step: Any) -> Any:
-    """Write feature f of the row at ``firsts[i]`` to ``out[f * step + i]``."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        base, starts, length, is_half, to, stride = values
+        base, numbers, row_stride, length, is_half, to, feature_step = values
         index, kinds = length.type, (data.dtype, out.dtype)
 
         def emit_block(block: Any, mask: Any) -> None:
-            offsets = [builder.add(at, block) for at in cgutils.unpack_tuple(builder, starts)]
-            rows = [
-                _emit_widen(context, builder, kinds, (base, at, is_half), 8, mask) for at in offsets
-            ]
+            origin, rows = builder.gep(base, [block]), []
+            for i in range(_band_size(out.dtype)):  # cheaper to work out again than to spill
+                at = builder.mul(builder.load(builder.gep(numbers, [index(i)])), row_stride)
+                rows.append(_emit_widen(context, builder, kinds, (origin, at, is_half), 8, mask))
             rows = [emit_joined(builder, rows[i::8]) for i in range(8)]  # squares side by side
             for f, column in enumerate(emit_transpose(builder, rows)):
                 feature = builder.add(block, index(f))
                 wanted = builder.icmp_signed("<", feature, length) if mask else cgutils.true_bit
                 with builder.if_then(wanted):
-                    address = builder.gep(to, [builder.mul(feature, stride)])
+                    address = builder.gep(to, [builder.mul(feature, feature_step)])
                     builder.store(
                         column, builder.bitcast(address, column.type.as_pointer()), align=1
                     )
@@ -162,4 +143,4 @@ def transpose_band(_: Any, data: Any, firsts: Any, d: Any, half: Any, out: Any, 
             left = emit_splat(builder, builder.trunc(builder.sub(length, whole), _I32), 8)
             emit_block(whole, builder.icmp_signed("<", left.type(list(range(8))), left))
 
-    return types.none(data, firsts, types.intp, types.boolean, out, types.intp), emit
+    return types.none(data, listed, types.intp, types.intp, types.boolean, out, types.intp), emit

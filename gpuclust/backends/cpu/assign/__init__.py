@@ -12,6 +12,8 @@ A row is compared with every centre by the cheapest `scan`: the defining kernel,
 `lattice` screen.
 """
 
+import math
+
 import numpy as np
 
 from gpuclust.backends.base import Assigner
@@ -20,9 +22,9 @@ from gpuclust.backends.cpu.assign.grouped import GroupedAssigner
 from gpuclust.backends.cpu.assign.lattice import LatticeScan
 from gpuclust.backends.cpu.assign.nearby import NearbyAssigner
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
-from gpuclust.backends.cpu.assign.whole import STRETCH, WholeAssigner
+from gpuclust.backends.cpu.assign.whole import WholeAssigner
 from gpuclust.backends.cpu.nearest import ALL_ROWS
-from gpuclust.backends.cpu.threads import Chunks, parallel
+from gpuclust.backends.cpu.threads import Chunks, parallel, round_up
 from gpuclust.backends.records import Points, SumGrid
 
 FEW_FEATURES = 4  # beyond this, a centre has too many neighbours to list
@@ -30,6 +32,7 @@ WORTH_NEIGHBOURS = 128  # centres
 # Groups pay from this many cycles for a whole scan of one row. Their bookkeeping costs as much as
 # the distances over this many features, so with fewer they must prune more to pay.
 WORTH_GROUPS, BOOKKEEPING_FEATURES = 650, 32
+RUN_CYCLES = 1_000_000  # of one pass, between a screen's chances to give up
 
 
 def cheapest_scan(points: Points, n_clusters: int) -> type[Scan]:
@@ -53,12 +56,13 @@ def nearest(points: Points, centres: np.ndarray) -> np.ndarray:
     scan = cheapest_scan(points, len(centres))(points, len(centres))
     scan.aim(centres)
     out = Labelling(np.empty(len(points), np.int32), scan.margins[:0], scan.margins[:0])
+    stretch = round_up(math.ceil(RUN_CYCLES / scan.cost), 256)
 
     def worker(chunks: Chunks) -> None:
         buffers = scan.buffers()
         for start, stop in chunks:
-            for first in range(start, stop, STRETCH):
-                scan.run(first, min(first + STRETCH, stop), ALL_ROWS, buffers, out)
+            for first in range(start, stop, stretch):
+                scan.run(first, min(first + stretch, stop), ALL_ROWS, buffers, out)
 
     parallel(worker, len(points), scan.cost)
     return out.labels

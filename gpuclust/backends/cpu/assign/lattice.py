@@ -1,10 +1,11 @@
 """A screen for scans of many centres: distances between points of a 16-bit integer lattice.
 
-The lattice covers a ball around most rows. Rounding moves a vector by at most ``sqrt(d) / 2``
-steps, so a distance is within ``sqrt(d)`` steps of that between the lattice points, which integer
-products give exactly. A centre outside the ball is first pulled in to its surface. That brings it
-nearer to every row inside, so lower bounds still hold. Upper bounds do not, so a row that such a
-centre wins stays undecided, as does a row outside the ball.
+The lattice covers a ball around most rows. Integer products give the distance between two lattice
+points exactly, and the true one differs by no more than rounding has moved the row and the centre.
+
+A centre outside the ball is first pulled in to its surface. That brings it nearer to every row
+inside, so lower bounds still hold. Upper bounds do not, so a row that such a centre wins stays
+undecided, as does a row outside the ball.
 """
 
 import math
@@ -27,7 +28,11 @@ from gpuclust.jit import helper, kernel
 
 RADIUS = 32_000  # in steps: a coordinate fits 16 bits, and half a squared distance 31
 MOST_FEATURES = 2**16  # up to here, rounding cannot carry a vector beyond 2^15 steps
-PROBES, STRAYS, LEEWAY = 64, 2, 1.25  # the ball holds all probed rows but a few, with room to spare
+PROBES, STRAYS, LEEWAY = (
+    64,
+    2,
+    1.125,
+)  # the ball holds all probed rows but a few, with room to spare
 SET_UP = 150_000  # cycles to place the ball
 LANES, PANEL = (32, 8) if simd.AVX512 else (16, 4)  # the rows and centres that registers hold
 _FAR = 2**31 - 1
@@ -35,11 +40,13 @@ _load_lanes = simd.loader(lanes=LANES)
 
 
 class LatticeScan(Scan):
-    """Leaves undecided rows to the defining kernel, and all rows once most are undecided."""
+    """Leaves undecided rows to the defining kernel, and all rows once it has stopped paying."""
 
     def __init__(self, points: Points, n_clusters: int) -> None:
         super().__init__(points, n_clusters)
-        self._ball, self._credit = _ball_around(points), 8 * LANES
+        self._ball = _ball_around(points)
+        self._saving = 1 - self.cost / Scan.row_cost(points, n_clusters)
+        self._credit = float(LANES)  # the time saved so far, in rows for the defining kernel
         # By tile of centres: half of each squared length, then the negated coordinates in pairs.
         shape = math.ceil(n_clusters / LANES), 1 + math.ceil(points.n_features / 2), LANES
         self._tiles = scratch(math.prod(shape), np.int32).reshape(shape)
@@ -57,7 +64,8 @@ class LatticeScan(Scan):
     def aim(self, centres: np.ndarray) -> None:
         super().aim(centres)
         inputs = source_of(Points.of(centres)), len(centres), *self._ball
-        _round_centres(*inputs, self._buffer(), self._tiles, self._strays)
+        moved = _round_centres(*inputs, self._buffer(), self._tiles, self._strays)
+        self._slack = slack(self.points.n_features, moved)
 
     def _buffer(self) -> np.ndarray:
         return scratch(LANES * (self.points.n_features + self._tiles.shape[1]), self.points.dtype)
@@ -68,10 +76,10 @@ class LatticeScan(Scan):
     def run(self, start: int, stop: int, listed: np.ndarray, buffers: Any, out: Labelling) -> None:
         if self._credit > 0:
             left, rows = np.empty(stop - start, np.int64), (start, stop, listed, self.source)
-            lattice = *self._ball, slack(self.points.n_features), self.margins
+            lattice = *self._ball, self._slack, self.margins
             centres = len(self.centres), self._tiles, self._strays
             count = _scan_lattice(*rows, *lattice, *centres, buffers[1], *out, left)
-            self._credit += len(left) - 2 * count  # threads may race: it steers only the speed
+            self._credit += self._saving * len(left) - count  # a race would change no result
             start, stop, listed = 0, count, left
         if start < stop:
             super().run(start, stop, listed, buffers[0], out)
@@ -92,9 +100,9 @@ def _ball_around(points: Points) -> Ball:
     return Ball(origin.astype(points.dtype), float(factor))
 
 
-def slack(n_features: int) -> float:
-    """In steps: for the lattice, for halving squares, and for a length measured in float32."""
-    return math.sqrt(n_features) + 2 + (n_features + 8) * RADIUS * 2.0**-24
+def slack(n_features: int, moved: float) -> float:
+    """In steps: the centres' largest move, the halving of squares, and lengths taken in float32."""
+    return moved + 2 + (n_features + 8) * RADIUS * 2.0**-24
 
 
 @helper
@@ -105,25 +113,26 @@ def _steps(tile: Any, origin: Any, factor: Any, f: int) -> Any:
 
 @helper
 def _round_tile(tile: Any, d: int, origin: Any, factor: Any, pairs: Any) -> Any:
-    """Returns half of each squared length on the lattice, and which lanes are inside the ball."""
-    square = simd.fill(_load_lanes(tile, 0), 0)
+    """Returns half of each squared length, how far it has moved, and if it is inside the ball."""
+    square = error = simd.fill(_load_lanes(tile, 0), 0)
     total = simd.fill(_load_lanes(pairs, 0), 0)
     for f in range(0, d, 2):
         low = _steps(tile, origin, factor, f)
         high = _steps(tile, origin, factor, f + 1) if f + 1 < d else simd.fill(low, 0)
         square = square + simd.fma(low, low, high * high)
-        pair = simd.convert(simd.rint(low), np.int32) & 0xFFFF
-        pair = pair | simd.convert(simd.rint(high), np.int32) * 0x10000
+        first, second = simd.rint(low), simd.rint(high)
+        error = error + simd.fma(low - first, low - first, (high - second) * (high - second))
+        pair = simd.convert(first, np.int32) & 0xFFFF | simd.convert(second, np.int32) * 0x10000
         simd.store(pairs, f // 2 * LANES, pair)
         total = screen.add_pair_products(total, pair, pair)
-    return total / 2, square <= RADIUS * RADIUS
+    return total / 2, simd.sqrt(error), square <= RADIUS * RADIUS
 
 
 @kernel
 def _round_centres(
     source: Any, k: int, origin: Any, factor: float, buffer: Any, tiles: Any, strays: Any
-) -> None:
-    d, tile = source[N_FEATURES], simd.pointer(buffer)
+) -> float:
+    d, tile, largest = source[N_FEATURES], simd.pointer(buffer), 0.0
     for first in range(0, k, LANES):
         read_rows(source, first, min(LANES, k - first), tile, 1, LANES)
         zero = simd.fill(_load_lanes(tile, 0), 0)
@@ -136,8 +145,11 @@ def _round_centres(
         used = simd.lane_numbers(zero) < k - first
         out = simd.advance(simd.pointer(tiles), first * tiles.shape[1])
         negated = simd.where(used, zero - scale, 0)
-        halves, _ = _round_tile(tile, d, simd.pointer(origin), negated, simd.advance(out, LANES))
+        pairs = simd.advance(out, LANES)
+        halves, moved, _ = _round_tile(tile, d, simd.pointer(origin), negated, pairs)
         simd.store(out, 0, simd.where(used, halves, _FAR))
+        largest = simd.maximum(largest, simd.highest(moved))
+    return largest
 
 
 @intrinsic
@@ -207,11 +219,11 @@ def _scan_lattice(
     for first in range(start, stop, LANES):
         count = min(LANES, stop - first)
         read_tile(source, listed, first, count, tile, 1, LANES)
-        halves, inside = _round_tile(tile, d, simd.pointer(origin), factor, pairs)
+        halves, moved, inside = _round_tile(tile, d, simd.pointer(origin), factor, pairs)
         label, best, second = _nearest_points(pairs, k, tiles)
-        upper = (_distance(best, halves, tile) + slack) * grow + floor
+        upper = (_distance(best, halves, tile) + (moved + slack)) * grow + floor
         upper = simd.where(inside, upper + simd.gather(simd.pointer(strays), label), np.inf)
-        lower = (_distance(second, halves, tile) - slack) * shrink - floor
+        lower = (_distance(second, halves, tile) - (moved + slack)) * shrink - floor
         write_lanes(labels, listed, first, count, label, tile)
         write_lanes(uppers, listed, first, count, upper, tile)
         write_lanes(lowers, listed, first, count, lower, tile)
