@@ -48,10 +48,7 @@ class Chain:
         """The last two clusters on the chain, whose rows are needed to go on."""
         return self._path[0][max(self.counts[LENGTH] - 2, 0) : self.counts[LENGTH]]
 
-    def finish(
-        self, progress: Report, table: np.ndarray = NO_TABLE, squaring: bool = False
-    ) -> Merges:
-        """All merges for a square or condensed table of values, or of their roots if `squaring`."""
+    def finish(self, table: np.ndarray, squaring: bool, progress: Report) -> Merges:
         count = len(self.merges.values)
         while self.counts[DONE] < count:
             self.advance(table, squaring)
@@ -71,10 +68,18 @@ def pooled_rows(m: int) -> int:
     return m // 2 + KEPT_LINKS + 2
 
 
-def merges_in_place(table: np.ndarray, sizes: np.ndarray, link: int, progress: Report) -> Merges:
-    """All merges for a square float64 table of values, which is overwritten."""
+def chain_merges(
+    table: np.ndarray, sizes: np.ndarray, link: int, progress: Report, squaring: bool = False
+) -> Merges:
+    """All merges for a square or condensed table of values, or of their roots if `squaring`."""
+    pool = np.empty((pooled_rows(len(sizes)), len(sizes)))
+    return Chain(sizes, link, pool).finish(table, squaring, progress)
+
+
+def merges_in_place(table: np.ndarray, link: int, progress: Report) -> Merges:
+    """All merges for a square float64 table of rows' values, which is overwritten."""
     table.reshape(-1)[:: len(table) + 1] = np.inf
-    return Chain(sizes, link, table, is_full=True).finish(progress)
+    return Chain(np.ones(len(table)), link, table, is_full=True).finish(NO_TABLE, False, progress)
 
 
 @helper

@@ -57,7 +57,7 @@ def _table_merges(
         return table_merges(table, n, progress)
     if link == Link.WARD:
         table *= table
-    merges = merges_in_place(table, np.ones(n), link, progress)
+    merges = merges_in_place(table, link, progress)
     clamp(merges, n)
     return merges._replace(values=np.sqrt(merges.values)) if link == Link.WARD else merges
 

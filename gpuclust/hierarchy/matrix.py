@@ -9,7 +9,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link, Merges
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
 from gpuclust.graphs.precomputed import check_distances
-from gpuclust.hierarchy.chains import Chain, pooled_rows
+from gpuclust.hierarchy.chains import chain_merges, pooled_rows
 from gpuclust.hierarchy.merges import Report, clamp
 from gpuclust.hierarchy.single import table_merges
 from gpuclust.rows.inputs import LARGEST, check_scale, require_memory
@@ -60,6 +60,6 @@ def matrix_merges(table: np.ndarray, link: Link, progress: Report) -> Merges:
         return table_merges(table, n, progress)
     if is_ward:
         check_scale(cpu_backend().magnitudes(Points.of(table.reshape(-1, 1))))
-    merges = Chain(np.ones(n), link, np.empty((n_pooled, n))).finish(progress, table, is_ward)
+    merges = chain_merges(table, np.ones(n), link, progress, is_ward)
     clamp(merges, n)
     return merges._replace(values=np.sqrt(merges.values)) if is_ward else merges

@@ -24,7 +24,7 @@ FEW_FEATURES = 16  #: up to here boxes prune well
 SHRINKAGE = 3  # the clusters are put in order again once this many times fewer are left
 STALL = 100  # a round has stalled if it merges fewer than one cluster in so many
 CHAINED = 1024  # rounds cost more than they save on fewer clusters than this
-TABULATED = 8192  #: the most clusters whose whole table is built: 540 MB
+TABULATED = 8192  #: the most clusters whose whole table is built: 270 MB, and its pool
 ROWS_PER_CLUSTER = 10  # from this size on, searching members costs more than a table
 PRUNED_COMPLETE = 5000  # times 2^(d/2): the rows from which complete linkage beats a table
 

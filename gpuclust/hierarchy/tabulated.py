@@ -5,18 +5,16 @@ the rows that it lacks. That repeats some work, but a cluster that swallows the 
 keeps its row, so the time stays quadratic where a search over members would take cubic time.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gpuclust.backends.clusters import ClusterTable, Link, Merges
-from gpuclust.hierarchy.chains import DONE, N_FREE, Chain, merges_in_place, pooled_rows
+from gpuclust.hierarchy.chains import DONE, N_FREE, Chain, chain_merges, pooled_rows
 from gpuclust.hierarchy.merges import Report
-from gpuclust.jit import kernel
 
 BAND = 128  # rows asked for at once when all are needed
 BAND_SHARE = 1 / 8  # and the most weight among them
 BATCH = 16  # rows asked for when one is needed: the rest are a guess, but come cheap
+CROWDED_BATCH = 4  # in a full pool, where more guesses would only push out earlier ones
 POOL_BYTES = 400_000_000
 LEAST_POOLED = 4 * BATCH
 
@@ -24,25 +22,18 @@ LEAST_POOLED = 4 * BATCH
 def whole_table_merges(
     table: ClusterTable, sizes: np.ndarray, link: int, progress: Report
 ) -> Merges:
-    m, first, ends = len(sizes), 0, np.cumsum(sizes)
-    square = np.empty((m, m))
+    m, first, filled, ends = len(sizes), 0, 0, np.cumsum(sizes)
+    condensed = np.empty(m * (m - 1) // 2)
     while first < m - 1:
-        progress("comparing", m * m - (m - first) ** 2, m * m)
+        progress("comparing", filled, len(condensed))
         # A band's rows also meet each other and themselves, so a huge cluster goes alone.
         fitting = int(np.searchsorted(ends, ends[first] + ends[-1] * BAND_SHARE - sizes[first]))
         stop = min(max(fitting, first + 1), first + BAND, m - 1)
-        square[first:stop, first + 1 :] = table.rows(np.arange(first, stop), first + 1)
-        _mirror(square, first, stop)
+        for i, row in enumerate(table.rows(np.arange(first, stop), first + 1)):
+            condensed[filled : filled + len(row) - i] = row[i:]
+            filled += len(row) - i
         first = stop
-    return merges_in_place(square, sizes, link, progress)
-
-
-@kernel
-def _mirror(square: Any, first: int, stop: int) -> None:
-    """Copy what some rows have right of the diagonal into their columns."""
-    for j in range(first + 1, len(square)):
-        for i in range(np.uint64(first), np.uint64(min(stop, j))):
-            square[np.uint64(j), i] = square[i, np.uint64(j)]
+    return chain_merges(condensed, sizes, link, progress)
 
 
 def pooled_merges(table: ClusterTable, sizes: np.ndarray, link: int, progress: Report) -> Merges:
@@ -86,7 +77,8 @@ class _Supply:
     def _batch(self, cluster: int) -> list[int]:
         """With the cluster, the small ones nearest to its predecessor, which tend to come next."""
         rows, before = self._chain.rows, self._chain.ends[0]
-        batch, room = [cluster], BATCH - len(self._parts[cluster])
+        size = BATCH if self._chain.counts[N_FREE] >= 2 * BATCH else CROWDED_BATCH
+        batch, room = [cluster], size - len(self._parts[cluster])
         if room > 0 and rows.slots[before] >= 0 and len(rows.slots) > BATCH:
             values = np.where(rows.slots < 0, rows.pool[rows.slots[before]], np.inf)
             near = np.flatnonzero(values <= min(np.partition(values, BATCH)[BATCH], 1e308))
