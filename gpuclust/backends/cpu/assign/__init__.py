@@ -7,6 +7,7 @@ looked at again. What pays depends on how much one distance costs:
 - `whole`: one lower bound; a row that fails is compared with every centre.
 - `nearby`: the same, but with very few features the row tries its centre's neighbours first.
 - `grouped`: one lower bound per group of centres; only the groups that fail are compared.
+- `halves`: for two centres and many features, one bound on the distance to the plane between them.
 
 A row is compared with every centre by the cheapest `scan`: the defining kernel, or first the
 `lattice` screen.
@@ -17,6 +18,7 @@ import math
 import numpy as np
 
 from gpuclust.backends.base import Assigner
+from gpuclust.backends.cpu.assign import halves
 from gpuclust.backends.cpu.assign.group_kernels import PANEL
 from gpuclust.backends.cpu.assign.grouped import GroupedAssigner
 from gpuclust.backends.cpu.assign.lattice import LatticeScan
@@ -44,6 +46,8 @@ def assigner(
     points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
 ) -> Assigner:
     d, k = points.n_features, n_clusters
+    if k == 2 and halves.pays(points):
+        return halves.HalvesAssigner(points, weights, grid)
     scan, route = cheapest_scan(points, k), WholeAssigner
     if d <= FEW_FEATURES and k >= WORTH_NEIGHBOURS:
         route = NearbyAssigner
