@@ -51,7 +51,7 @@ class Components(NamedTuple):
     rule: Rule
     form: Form
     fuzziness: float  #: m
-    cutoff: float  #: a share whose log is below minus this is zero
+    cutoff: float  #: a share whose log is below minus this is zero; no other may be subnormal
     constants: Array  #: (k,)
     #: (padded k + 1, 3, padded d). The last entry belongs to the shared step of `Form.WHITENED`.
     vectors: Array

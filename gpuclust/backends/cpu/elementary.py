@@ -57,18 +57,27 @@ class _Emitter:
             total = self.fma(total, x, self.real(coefficient))
         return total
 
-    def exp(self, x: Any) -> Any:
-        """2^n · exp(r), with n the integer nearest to x / ln 2."""
+    def _exp_parts(self, x: Any) -> tuple[Any, Any]:
+        """exp(r) and n, the integer nearest to x / ln 2, such that exp(x) = 2^n · exp(r)."""
         b, form = self.builder, self.format
-        for symbol, limit in ("<", -form.exp_limit), (">", form.exp_limit):
-            x = b.select(b.fcmp_ordered(symbol, x, self.real(limit)), self.real(limit), x)
         rounder = self.real(1.5 * 2.0**form.mantissa)  # adding it leaves n in the low bits
         shifted = self.fma(x, self.real(1.4426950408889634), rounder)
         n = b.fsub(shifted, rounder)
         for part in form.ln2:
             x = self.fma(n, self.real(-part), x)
-        result = self.polynomial(x, [1 / math.factorial(i) for i in range(form.exp_degree + 1)])
-        power = b.sub(b.bitcast(shifted, self.integer), b.bitcast(rounder, self.integer))
+        series = self.polynomial(x, [1 / math.factorial(i) for i in range(form.exp_degree + 1)])
+        return series, b.sub(b.bitcast(shifted, self.integer), b.bitcast(rounder, self.integer))
+
+    def normal_exp(self, x: Any) -> Any:
+        b, (series, power) = self.builder, self._exp_parts(x)
+        exponent = b.shl(power, self.whole(self.format.mantissa))
+        return b.bitcast(b.add(b.bitcast(series, self.integer), exponent), self.kind)
+
+    def exp(self, x: Any) -> Any:
+        b, form = self.builder, self.format
+        for symbol, limit in ("<", -form.exp_limit), (">", form.exp_limit):
+            x = b.select(b.fcmp_ordered(symbol, x, self.real(limit)), self.real(limit), x)
+        result, power = self._exp_parts(x)
         half = b.ashr(power, self.whole(1))
         for part in half, b.sub(power, half):  # in two steps, to reach subnormals and infinity
             bits = b.shl(b.add(part, self.whole(form.bias)), self.whole(form.mantissa))
@@ -103,6 +112,8 @@ def _function(name: str) -> Any:
 
 #: `log` is for positive normal numbers. Smaller ones give about the log of the least of those.
 exp, log = _function("exp"), _function("log")
+#: `exp` in fewer steps where that is a normal number, and nonsense elsewhere.
+normal_exp = _function("normal_exp")
 
 
 def elementary(function: Literal["exp", "log"], values: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.vector import emit_call, emit_load, emit_splat, vector_of
+from gpuclust.backends.cpu.vector import Vector, emit_call, emit_load, emit_splat, vector_of
 from gpuclust.jit import helper
 
 PULLS, FIRST, SECOND = range(3)  #: the lines of a component's sums
@@ -55,6 +55,31 @@ def _add_row(values: Any, t: Any, pull: float) -> Any:
     return values[0] + u, simd.fma(t, u, values[1])
 
 
+@intrinsic
+def _together(_: Any, values: Any) -> Any:
+    """A tuple of scalars in the lanes of one register, since AVX2 has none to spare."""
+    vector = Vector(values.dtype, values.count)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = context.get_value_type(vector)(None)
+        for i, value in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
+            lanes = builder.insert_element(lanes, value, cgutils.int32_t(i))
+        return lanes
+
+    return vector(values), emit
+
+
+@intrinsic
+def _apart(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = [
+            builder.extract_element(values[0], cgutils.int32_t(i)) for i in range(vector.lanes)
+        ]
+        return context.make_tuple(builder, signature.return_type, lanes)
+
+    return types.UniTuple(vector.dtype, vector.lanes)(vector), emit
+
+
 @helper
 def add_squares(
     x: Any,
@@ -74,12 +99,12 @@ def add_squares(
         simd.advance(sums, 2 * size),
         simd.advance(sums, 3 * size),
     )
+    totals = _together((sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS]))
     for f in range(0, d, _lanes(x)):
         o0, o1 = _load(origins, f), _load(origins, width + f)
         o2, o3 = _load(origins, 2 * width + f), _load(origins, 3 * width + f)
         s0, s1 = _load_sums(sums, width, f), _load_sums(at1, width, f)
         s2, s3 = _load_sums(at2, width, f), _load_sums(at3, width, f)
-        n0, n1, n2, n3 = sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS]
         for i in range(count):
             row = listed[i]
             values = _load(x, row * d + f)
@@ -88,12 +113,12 @@ def add_squares(
             s0, s1 = _add_row(s0, values - o0, r0), _add_row(s1, values - o1, r1)
             s2, s3 = _add_row(s2, values - o2, r2), _add_row(s3, values - o3, r3)
             if f == 0:
-                n0, n1, n2, n3 = n0 + r0, n1 + r1, n2 + r2, n3 + r3
+                totals = totals + _together((r0, r1, r2, r3))
         _store_sums(sums, width, f, s0)
         _store_sums(at1, width, f, s1)
         _store_sums(at2, width, f, s2)
         _store_sums(at3, width, f, s3)
-        sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS] = n0, n1, n2, n3
+    sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS] = _apart(totals)
 
 
 def _product_function(n_bytes: int) -> Any:

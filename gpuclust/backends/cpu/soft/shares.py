@@ -6,7 +6,7 @@ Component j's wide vector is at ``table[j * step]``. Each function returns the r
 from typing import Any
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.elementary import exp, log
+from gpuclust.backends.cpu.elementary import log, normal_exp
 from gpuclust.jit import helper
 
 
@@ -21,8 +21,8 @@ def first_at_best(table: Any, step: int, k: int, best: Any) -> Any:
 
 @helper
 def _cut_exp(x: Any, cutoff: float) -> Any:
-    """Lanes past the cutoff are not computed there, since subnormals are slow."""
-    return simd.where(x > -cutoff, exp(simd.maximum(x, -cutoff)), 0)
+    """No cutoff lies below the least normal number."""
+    return simd.where(x > -cutoff, normal_exp(x), 0)
 
 
 @helper
