@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,57 +10,85 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import FLOAT64, Array, Points
 
-BLOCK_CELLS = 2**21
+BLOCK_CELLS = 2**19  # of a block, which stays in the cache for its few passes
+LEAST_ROWS = 64  # in a block, so that long rows are cut and their columns are read once for many
+GROUPS = 64, 1024  # the least that fill NumPy's inner loop, and the most that are cheap to sort
 
 
-def table_neighbors(
-    backend: Backend, table: Points, k: int, skip_self: bool, labels: Array | None = None
-) -> Neighbors:
-    """Each row's `k` nearest columns. With `labels`, a row skips those that share its label."""
-    shape = table.data.shape
-    return blockwise_neighbors(
-        backend, lambda rows: table[rows].data, shape, table.dtype, k, skip_self, labels
-    )
+def table_neighbors(backend: Backend, table: Points, k: int, skip_self: bool) -> Neighbors:
+    """Each row's `k` nearest columns."""
+
+    def block_of(rows: slice, columns: slice) -> Array:
+        return table.data[rows, columns]
+
+    return blockwise_neighbors(backend, block_of, table.data.shape, table.dtype, k, skip_self)
 
 
 def blockwise_neighbors(
     backend: Backend,
-    block_of: Callable[[slice], Array],
+    block_of: Callable[[slice, slice], Array],
     shape: tuple[int, int],
     dtype: np.dtype,
     k: int,
     skip_self: bool,
-    labels: Array | None = None,
 ) -> Neighbors:
-    """The same for a table that is made a block of rows at a time."""
-    xp, (m, n) = backend.xp, shape
+    """The same for a table that is made a block at a time."""
+    xp, (m, n), count = backend.xp, shape, k + skip_self
     found = Neighbors(xp.empty((m, k), dtype), xp.empty((m, k), np.int32))
-    step = max(1, BLOCK_CELLS // n)
+    width = min(n, max(BLOCK_CELLS // min(m, LEAST_ROWS), 64 * count))
+    step = max(1, BLOCK_CELLS // width)
     for start in range(0, m, step):
-        rows = slice(start, min(start + step, m))
-        block = backend.read(Points(block_of(rows), FLOAT64))
-        if labels is not None:
-            block[labels[rows, None] == labels[None, :]] = math.inf
-        elif skip_self:
-            block[xp.arange(len(block)), xp.arange(rows.start, rows.stop)] = math.inf
-        found.indices[rows] = columns = _least_columns(backend, block, k)
-        least = xp.take_along_axis(block, columns, axis=1) + 0.0  # no negative zero
-        found.distances[rows] = backend.read(Points(least, dtype))
+        rows, parts = slice(start, min(start + step, m)), []
+        for first in range(0, n, width):
+            block = block_of(rows, slice(first, first + width))
+            block = block if block.dtype == FLOAT64 else backend.read(Points(block, FLOAT64))
+            values, columns = _least(xp, block, count)
+            parts.append((values, columns + first))
+        values, columns = (xp.concatenate(each, axis=1) for each in zip(*parts, strict=True))
+        if len(parts) > 1:
+            values, places = _least(xp, values, count)
+            columns = xp.take_along_axis(columns, places, axis=1)
+        if skip_self:  # drop the row itself, or the last if it is not there
+            dropped = columns == xp.arange(rows.start, rows.stop)[:, None]
+            dropped[:, -1] |= ~xp.any(dropped, axis=1)
+            values, columns = (each[~dropped].reshape(-1, k) for each in (values, columns))
+        found.distances[rows], found.indices[rows] = backend.read(Points(values, dtype)), columns
     return found
 
 
-def _least_columns(backend: Backend, block: Array, k: int) -> Array:
-    """The first `k` of each row's stable order, from sorting few more than that.
+def _least(xp: Any, block: Array, k: int) -> tuple[Array, Array]:
+    """The first `k` values and columns of each row's stable order, from sorting few more.
 
     The k-th least of the minima of disjoint groups of columns is at least the k-th least entry.
     """
-    xp, (m, n) = backend.xp, block.shape
-    groups = max(4 * k, 64)
-    if n < 4 * groups:
-        return xp.argsort(block, axis=1, kind="stable")[:, :k]
+    m, n = block.shape
+    groups = max(2 * k, GROUPS[0], min(n // 16, GROUPS[1]))
+    if n < 2 * groups:
+        return _sorted_start(xp, xp.ascontiguousarray(block + 0.0), k)
     minima = xp.min(block[:, : n // groups * groups].reshape(m, -1, groups), axis=1)
-    cells = xp.flatnonzero(block <= xp.sort(minima, axis=1)[:, k - 1 : k])
-    firsts = xp.searchsorted(cells, xp.arange(m) * n)
-    cells = cells[xp.argsort(block.reshape(-1)[cells] + 0.0, kind="stable")]
-    cells = cells[xp.argsort(cells // n, kind="stable")]
-    return cells[firsts[:, None] + xp.arange(k)[None, :]] % n
+    low = block <= xp.sort(minima, axis=1)[:, k - 1 : k]
+    cells, origins = xp.flatnonzero(low), xp.arange(m + 1) * n
+    starts = xp.searchsorted(cells, origins)
+    counts = xp.diff(starts)[:, None]
+    values = xp.full((m, int(counts.max())), math.inf)
+    values[xp.arange(values.shape[1]) < counts] = block[low] + 0.0
+    values, places = _sorted_start(xp, values, k)
+    return values, cells[places + starts[:-1, None]] - origins[:-1, None]
+
+
+def _sorted_start(xp: Any, values: Array, k: int) -> tuple[Array, Array]:
+    """`_least` of values without a sign bit, which order as their bits do.
+
+    A plain sort of integers is many times as fast as a stable argsort, so each value gives up its
+    last bits to its place. The few rows in which those bits mattered are sorted again.
+    """
+    m, n = values.shape
+    origins, mask = xp.arange(m)[:, None] * n, (1 << n.bit_length()) - 1
+    keys = values.view(np.int64) & ~mask
+    keys |= xp.arange(n)
+    order = xp.sort(keys, axis=1) & mask
+    ranked = xp.take(values, order + origins)
+    if len(again := xp.flatnonzero(xp.any(ranked[:, 1:] < ranked[:, :-1], axis=1))):
+        order[again] = xp.argsort(values[again], axis=1, kind="stable")
+        ranked = xp.take(values, order + origins)
+    return ranked[:, :k], order[:, :k]

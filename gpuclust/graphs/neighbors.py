@@ -22,9 +22,9 @@ from gpuclust.rows.inputs import as_matrix, require_memory
 MODES = ("connectivity", "distance", "gaussian")
 SYMMETRIES = ("directed", "symmetric", "mutual")
 
-TREELESS_QUERIES = 8  # up to here, a row of distances each is cheaper than building a tree
+TREELESS_QUERIES = 24  # up to here, a row of distances each is cheaper than building an index
 FEW_QUERIES = 256  # up to here, measuring equal rows is cheaper than finding them
-LIST_COST = 30  # a search's sorted lists cost k² a query, which passes a table's row at k² = 30 n
+LIST_COST = 20  # a search's sorted lists cost k² a query, which passes a table's row at k² = 20 n
 
 
 def search_terms(n_queries: int, n_rows: int, n_features: int) -> float:
@@ -38,10 +38,10 @@ def find_neighbors(
     """`SearchIndex.neighbors`, and other routes for the kinds of input that it is slow on."""
     xp, n, asking = backend.xp, len(points), points if queries is None else queries
     is_narrow = points.n_features <= FEW_FEATURES
-    if (k > 32 and k * k > LIST_COST * n) or (is_narrow and len(asking) <= TREELESS_QUERIES < n):
+    if (k > 32 and k * k > LIST_COST * n) or len(asking) <= TREELESS_QUERIES < n:
         return blockwise_neighbors(
             backend,
-            lambda rows: backend.distances(asking[rows], points, metric),
+            lambda rows, columns: backend.distances(asking[rows], points[columns], metric),
             (len(asking), n),
             points.dtype,
             k,

@@ -8,7 +8,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Metric, Points
 from gpuclust.rows.inputs import natural_dtype, prepare
 
-SIDE = 256  # a block and its mirror image stay in cache while one is read across
+SIDE = 240  # rows of a strip: no power of two, or its mirror image would share few cache sets
 STRIP = 2**22  # cells compared between two looks at the result
 
 

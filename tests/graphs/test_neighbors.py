@@ -7,8 +7,8 @@ from sklearn import neighbors as peer
 
 from gpuclust import kneighbors_graph, nearest_neighbors, pairwise_distances
 from gpuclust.backends.records import Points
+from gpuclust.graphs import least
 from gpuclust.graphs.duplicates import stand_ins
-from gpuclust.graphs.least import table_neighbors
 from tests.data import assert_same_bits, blobs, hard
 
 X = blobs(120, 4, 3, dtype=np.float32)[0]
@@ -42,12 +42,14 @@ def test_features_and_their_table_give_the_same_neighbours(backend, k):
     assert_sorted_table(nearest_neighbors(table, k, table[:9], **options), table[:9], False)
 
 
-def test_a_table_can_skip_a_rows_own_label(backend):
-    table, labels = pairwise_distances(X), np.arange(len(X), dtype=np.int32) % 3
-    on_device = Points.of(backend.to_device(table))
-    found = table_neighbors(backend, on_device, 1, True, backend.to_device(labels))
-    want = np.where(labels[:, None] == labels, np.inf, table).argmin(axis=1)
-    assert_array_equal(backend.to_host(found.indices)[:, 0], want)
+@pytest.mark.parametrize("k", [1, 3, 70])
+def test_a_table_in_blocks_keeps_last_bits_and_ties(backend, monkeypatch, k):
+    monkeypatch.setattr(least, "BLOCK_CELLS", 9000)
+    rng = np.random.default_rng(0)
+    table = rng.integers(0, 30, (300, 300)) * (1 + rng.integers(0, 3, (300, 300)) * 2.0**-52)
+    given = Points.of(backend.to_device(np.asfortranarray(np.where(table > 0, table, -0.0))))
+    found = least.table_neighbors(backend, given, k, skip_self=True)
+    assert_sorted_table(found._make(map(backend.to_host, found)), table)
 
 
 def test_narrow_and_strided_input_is_read_in_place(backend):

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from gpuclust.backends.cpu.search.screen import Screen, Sweep, query_cost
-from gpuclust.backends.cpu.search.tree import Tiling, Tree, tile_order
+from gpuclust.backends.cpu.search.tree import Tiling, Tree, tile_order, tiling_cost
 from gpuclust.backends.cpu.search.walk import Walk, pair_cost
 from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Question, SearchIndex
 from gpuclust.backends.records import Metric, Norm, Points
@@ -46,7 +46,7 @@ class CpuIndex(SearchIndex):
         walk = functools.cache(lambda: Walk(self, self._tree, question, out))
         walk_cost = functools.cache(lambda: walk().probe(PROBES))
         unpruned, usual = n * pair_cost(self.points), query_cost(n, d, question.k)
-        building = n * (300 + 6 * d)
+        building = n * tiling_cost(self.points)
         if (
             d <= FEW_FEATURES
             or self.metric.norm != Norm.SQUARED

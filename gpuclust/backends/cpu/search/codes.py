@@ -18,6 +18,7 @@ from numba.core import cgutils
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.assign import screen as pairs
 from gpuclust.backends.cpu.read import N_FEATURES, read, read_listed, source_of
+from gpuclust.backends.cpu.search.ranking import REGISTER
 from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.cpu.tiles import tile_function
 from gpuclust.backends.cpu.vector import emit_joined, emit_pieces
@@ -30,7 +31,7 @@ BIAS = (
     128 * _BYTES
 )  #: added to a tile's coordinates, since one factor of a byte product is unsigned
 TILE = simd.WIDE // 4  #: rows in lanes
-TERMS_PER_CYCLE = 0.4 * TILE * 4 / CODE.itemsize
+TERMS_PER_CYCLE = 1.6 * REGISTER / CODE.itemsize
 
 STEP, SQUARE, ERROR, TOTAL = range(4)  #: a coded row's facts: its step, |x̂|², ρ and Σq
 CLAMP, LEAST_ERROR = 2.0**40, 2.0**-40  # between these, squares stay within float32

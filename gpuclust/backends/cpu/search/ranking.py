@@ -10,6 +10,8 @@ from gpuclust.backends.neighbors import Question
 from gpuclust.backends.records import Finish
 from gpuclust.jit import helper
 
+REGISTER = 64 if simd.AVX512 else 32  #: bytes, which set what each route costs
+
 
 def given(array: np.ndarray | None, dtype: Any) -> np.ndarray:
     """An optional array as kernels take it: empty if it is absent."""

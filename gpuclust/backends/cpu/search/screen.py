@@ -14,18 +14,32 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from gpuclust.backends.bounds import FLOOR, GROW, margins
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
+from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
 from gpuclust.backends.cpu.search import codes
 from gpuclust.backends.cpu.search.codes import BIAS, ERROR, SQUARE, STEP, TILE, TOTAL, Frame
-from gpuclust.backends.cpu.search.ranking import finished, given, norm_reach, rules_of, ward_weight
+from gpuclust.backends.cpu.search.ranking import (
+    REGISTER,
+    finished,
+    given,
+    norm_reach,
+    rules_of,
+    ward_weight,
+)
 from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.cpu.tiles import PANEL, panel_offsets
-from gpuclust.backends.cpu.vector import emit_call, emit_load, emit_transpose, vector_of
+from gpuclust.backends.cpu.vector import (
+    emit_call,
+    emit_joined,
+    emit_load,
+    emit_transpose,
+    vector_of,
+)
 from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex, scattering_stride
 from gpuclust.backends.records import Points
 from gpuclust.jit import helper, kernel
@@ -33,6 +47,8 @@ from gpuclust.jit import helper, kernel
 SLACK = 2.0**-19
 BLOCK = 256  # queries that share one pass over the tiles
 PACKED_AT_ONCE = 16 * TILE
+PAIRED = 2 * REGISTER  # bytes of distances measured at once: one register would wait for its FMAs
+_paired_lanes = simd.lane_counter(PAIRED)
 
 # The float32 terms of the test. For a candidate: its step, |ŷ|² - ρy², ρy and 1/2b.
 # For a query: their factors -2·step, 1 (whose place the limit takes), -2(M + ρx) and -K.
@@ -76,7 +92,9 @@ def query_cost(n_rows: int, n_features: int, k: int, rechecks: float | None = No
     """Cycles, with the usual number of `rechecks` unless that is known."""
     if rechecks is None:
         rechecks = TILE + 2 * k * math.log(1 + n_rows / TILE)
-    return n_rows * (0.15 + n_features / codes.TERMS_PER_CYCLE) + rechecks * (60 + n_features / 2)
+    return n_rows * (10 / REGISTER + n_features / codes.TERMS_PER_CYCLE) + rechecks * (
+        60 + n_features / 2
+    )
 
 
 class Sweep:
@@ -112,14 +130,14 @@ class Sweep:
 
     def _work(self, chunks: Chunks) -> int:
         points, (frame, tiles, _), rechecks = self._index.points, self._screen, 0
-        length, lanes = len(frame.origin), simd.LINE // points.dtype.itemsize
+        length, lanes = len(frame.origin), PAIRED // points.dtype.itemsize
         bounds = margins(points.dtype, points.n_features).astype(np.float64) * frame.scale
         screen = source_of(points), len(points), tiles, self._terms, scattering_stride(len(tiles))
         how = int(self._index.metric.finish), bounds[GROW], bounds[FLOOR], self._most_share
         buffers = (
-            scratch((BLOCK + lanes) * length + lanes, points.dtype),
+            scratch((BLOCK + TILE) * length + lanes, points.dtype),
             np.empty((BLOCK, 4), np.float32),
-            np.empty((3, PANEL * TILE + 2 * lanes), np.int64),
+            np.zeros((2, PANEL * TILE + 2 * lanes), np.int64),
         )
         for start, stop in chunks:
             for first in range(start, stop, BLOCK):
@@ -134,32 +152,32 @@ class Sweep:
 
 
 @intrinsic
-def _pair_squares(_: Any, queries: Any, offsets: Any, rows: Any, length: Any) -> Any:
-    """In lane i, the defining distance between ``queries[offsets[i]:]`` and row i of `rows`.
+def _pair_squares(_: Any, rows: Any, firsts: Any, seconds: Any, length: Any) -> Any:
+    """In lane i, the defining distance between the `rows` numbered `firsts[i]` and `seconds[i]`.
 
     Differences are taken along the rows and transposed in registers. Both sides are padded with
     zeros to `length`, and adding a zero changes no sum.
     """
-    vector = vector_of(rows.dtype, simd.LINE)
+    vector = vector_of(rows.dtype, PAIRED)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind, index, lanes = context.get_value_type(vector), values[3].type, vector.lanes
-        total = cgutils.alloca_once_value(builder, kind(None))
-        xs = [
-            builder.gep(values[0], [builder.load(builder.gep(values[1], [index(i)]))])
-            for i in range(lanes)
+        rows, *lists, length = values
+        index, side = length.type, vector.lanes // 2
+        kind = ir.VectorType(context.get_value_type(vector.dtype), side)
+        totals = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(2)]
+        numbers = [
+            [builder.load(builder.gep(listed, [index(i)])) for listed in lists]
+            for i in range(vector.lanes)
         ]
-        ys = [builder.gep(values[2], [builder.mul(values[3], index(i))]) for i in range(lanes)]
-        with cgutils.for_range_slice(builder, index(0), values[3], index(lanes)) as (f, _):
-            steps = [
-                builder.fsub(emit_load(builder, x, f, kind), emit_load(builder, y, f, kind))
-                for x, y in zip(xs, ys, strict=True)
-            ]
-            for t in emit_transpose(builder, steps):
-                builder.store(emit_call(builder, "fma", [t, t, builder.load(total)]), total)
-        return builder.load(total)
+        pairs = [[builder.gep(rows, [builder.mul(length, i)]) for i in pair] for pair in numbers]
+        with cgutils.for_range_slice(builder, index(0), length, index(side)) as (f, _):
+            for total, square in zip(totals, (pairs[:side], pairs[side:]), strict=True):
+                lines = ([emit_load(builder, row, f, kind) for row in pair] for pair in square)
+                for t in emit_transpose(builder, [builder.fsub(x, y) for x, y in lines]):
+                    builder.store(emit_call(builder, "fma", [t, t, builder.load(total)]), total)
+        return emit_joined(builder, [builder.load(total) for total in totals])
 
-    return vector(queries, offsets, rows, types.intp), emit
+    return vector(rows, firsts, seconds, types.intp), emit
 
 
 @helper
@@ -232,17 +250,16 @@ def _sweep(
     (count, k), n_words, d = out_rows.shape, words.shape[1], source[N_FEATURES]
     queries, terms, facts = simd.pointer(buffer), simd.pointer(query_terms), simd.pointer(all_facts)
     lanes, length, how = (
-        simd.line_lanes(queries),
+        _paired_lanes(queries),
         (d + 15) // 16 * 16,
         (finish, grow, floor, most_share),
     )
-    rows = simd.advance(queries, BLOCK * length)
-    squares, values = simd.advance(rows, lanes * length), simd.pointer(out_values)
-    # The open pairs: each one's query, where that starts in the buffer, and its candidate.
-    askers = simd.pointer(pending)
-    offsets, candidates = (
-        simd.advance(askers, pending.shape[1]),
-        simd.advance(askers, 2 * pending.shape[1]),
+    # The buffer holds the queries, and then those rows of the tile that some open pair needs.
+    values = simd.pointer(out_values)
+    squares = simd.advance(queries, (BLOCK + TILE) * length)
+    askers, candidates = (
+        simd.pointer(pending),
+        simd.advance(simd.pointer(pending), pending.shape[1]),
     )
     read_listed(query_source, simd.pointer(listed), count, queries, length, 1)
     for i in range(count):
@@ -260,6 +277,7 @@ def _sweep(
         tile = simd.advance(simd.pointer(tiles), number * n_words * TILE)
         theirs, first_row = simd.advance(simd.pointer(tile_terms), number * 4 * TILE), number * TILE
         present = (1 << (n - first_row)) - 1 if n - first_row < TILE else _WHOLE_TILE
+        unread = present
         for first in range(0, count, PANEL):
             at = panel_offsets(first, count, 4)
             a, b, c, e = codes.tile_products(
@@ -271,7 +289,7 @@ def _sweep(
                 _discarded(c, facts[at[2] + TOTAL], simd.advance(terms, at[2]), theirs),
                 _discarded(e, facts[at[3] + TOTAL], simd.advance(terms, at[3]), theirs),
             )
-            is_last = visit == len(tiles) - 1 and first + PANEL >= count
+            is_last = first + PANEL >= count
             if (
                 discarded[0] & discarded[1] & discarded[2] & discarded[3] == _WHOLE_TILE
                 and not is_last
@@ -280,9 +298,13 @@ def _sweep(
             for i in range(first, min(first + PANEL, count)):
                 left = ~discarded[i - first] & present
                 while left:
-                    row = first_row + simd.first_bit(left)
-                    left &= left - 1
-                    askers[waiting], offsets[waiting], candidates[waiting] = i, i * length, row
+                    lane = simd.first_bit(left)
+                    row, left = first_row + lane, left & (left - 1)
+                    if unread >> lane & 1:
+                        place = simd.advance(queries, (BLOCK + lane) * length)
+                        read_rows(source, row, 1, place, length, 1)
+                        unread ^= 1 << lane
+                    askers[waiting], candidates[waiting] = i, BLOCK + lane
                     is_own = (
                         labels[row] == labels[listed[i]]
                         if len(labels)
@@ -293,13 +315,11 @@ def _sweep(
             while waiting >= lanes or (is_last and waiting):
                 size = min(waiting, lanes)
                 waiting, rechecks = waiting - size, rechecks + size
-                for j in range(size, lanes):
-                    offsets[waiting + j] = 0
-                read_listed(source, simd.advance(candidates, waiting), size, rows, length, 1)
-                norms = _pair_squares(queries, simd.advance(offsets, waiting), rows, length)
+                pairs = simd.advance(askers, waiting), simd.advance(candidates, waiting)
+                norms = _pair_squares(queries, pairs[0], pairs[1], length)
                 simd.store(squares, 0, finished(norms, finish))
                 for j in range(size):
-                    i, row, share = askers[waiting + j], candidates[waiting + j], 1.0
+                    i, row, share = pairs[0][j], first_row + pairs[1][j] - BLOCK, 1.0
                     if len(sizes):
                         squares[j] *= ward_weight(sizes[listed[i]], sizes[row])
                         share = 0.5 / sizes[listed[i]]

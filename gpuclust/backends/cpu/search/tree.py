@@ -50,6 +50,11 @@ def right_child(spans: Any, node: int) -> int:
     return node + 2 * (spans[2 * node + 3] - spans[2 * node + 2])
 
 
+def tiling_cost(points: Points) -> float:
+    """Cycles for each row."""
+    return 300 + 6 * points.n_features
+
+
 def tile_order(points: Points) -> Tiling:
     """Split each node near the mean of the feature that varies most in it."""
     n, n_tiles = len(points), -(-len(points) // LEAF)

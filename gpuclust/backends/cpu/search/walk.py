@@ -9,12 +9,27 @@ import functools
 from typing import Any
 
 import numpy as np
+from numba.core import types
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd, tiles
 from gpuclust.backends.cpu.read import read_listed, source_of
-from gpuclust.backends.cpu.search.ranking import finished, given, norm_reach, rules_of, ward_weight
-from gpuclust.backends.cpu.search.tree import LEAF, MOST_DEPTH, Tree, right_child, tile_order
+from gpuclust.backends.cpu.search.ranking import (
+    REGISTER,
+    finished,
+    given,
+    norm_reach,
+    rules_of,
+    ward_weight,
+)
+from gpuclust.backends.cpu.search.tree import (
+    LEAF,
+    MOST_DEPTH,
+    Tree,
+    right_child,
+    tile_order,
+    tiling_cost,
+)
 from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex
 from gpuclust.backends.records import Norm, Points
@@ -22,12 +37,13 @@ from gpuclust.jit import Compiled, helper, kernel
 
 LAST_RANK = 2**31 - 1  #: of an empty place in a list
 MIXED, FOREIGN = -1, -2  # the label of a node with several, and of a query that is not indexed
+SCANNED = REGISTER // 8  # rows of a tile at once: their sums take eight registers
 SHORT_LIST = 24  # up to here, passing over a whole list is cheaper than a branch to leave early
 
 
 def pair_cost(points: Points) -> float:
     """Cycles to measure one query against one row, with its share of the boxes."""
-    return (2 + 1.2 * points.n_features) * points.dtype.itemsize / simd.LINE
+    return (2 + 1.2 * points.n_features) * points.dtype.itemsize / REGISTER
 
 
 class Walk:
@@ -50,7 +66,10 @@ class Walk:
 
     def _arrange(self, question: Question) -> tuple[np.ndarray, np.ndarray]:
         """The answers' places and their queries' rows, in an order that keeps neighbours close."""
-        order = self._tree.order if self._own else tile_order(self._asking).order
+        asking, order = self._asking, self._tree.order
+        if not self._own:
+            pays = len(order) * pair_cost(asking) > 2 * tiling_cost(asking)
+            order = tile_order(asking).order if pays else np.arange(len(asking), dtype=np.int64)
         if question.rows is None:
             return order, order
         found = np.empty((2, len(question.rows) + 1), np.int64)
@@ -310,22 +329,28 @@ def _walker(norm: int) -> Compiled:
     return kernel(walk)
 
 
+@intrinsic
+def _row_offsets(_: Any, d: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        offsets = [builder.mul(values[0], values[0].type(i)) for i in range(SCANNED)]
+        return context.make_tuple(builder, signature.return_type, offsets)
+
+    return types.UniTuple(types.intp, SCANNED)(types.intp), emit
+
+
 @helper
 def _scan_tile(packet: Any, rows: Any, d: int, norm: int, reach: Any, norms: Any) -> int:
     """Store the norms to a tile's rows, and set a bit for each that is within some lane's reach."""
     hopeful, lanes = 0, simd.line_lanes(packet)
-    for first in range(0, LEAF, 8):
-        offsets, part = (
-            (0, d, 2 * d, 3 * d, 4 * d, 5 * d, 6 * d, 7 * d),
-            simd.advance(rows, first * d),
-        )
+    for first in range(0, LEAF, SCANNED):
+        offsets, part = _row_offsets(d), simd.advance(rows, first * d)
         if norm == Norm.SQUARED:
             totals = tiles.line_squares(packet, part, offsets, d)
         elif norm == Norm.MANHATTAN:
             totals = tiles.line_manhattan(packet, part, offsets, d)
         else:
             totals = tiles.line_chebyshev(packet, part, offsets, d)
-        for j in range(8):
+        for j in range(SCANNED):
             simd.store(norms, (first + j) * lanes, totals[j])
             hopeful |= (simd.mask_bits(totals[j] <= reach) != 0) << (first + j)
     return hopeful
