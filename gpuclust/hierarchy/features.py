@@ -1,6 +1,5 @@
 """Linkage of features: which rule a method and a metric come to, and the steps around it."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -8,8 +7,8 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link, Merges, Rule
 from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
+from gpuclust.graphs.duplicates import distinct_rows
 from gpuclust.hierarchy.chains import merges_in_place
-from gpuclust.hierarchy.duplicates import distinct_rows
 from gpuclust.hierarchy.merges import Report, clamp, joined, renamed
 from gpuclust.hierarchy.rounds import FEW_FEATURES, is_quadratic, merge_clusters
 from gpuclust.hierarchy.single import spanning_merges, table_merges
@@ -33,12 +32,14 @@ def feature_merges(
     distinct, points = distinct_rows(backend, wide), points if link == Link.SINGLE else wide
     if len(distinct.rows) == 1:
         return distinct.merges
-    if len(distinct.rows) < len(points):
+    if has_copies := len(distinct.rows) < len(points):
         points = points[distinct.rows]
     if link == Link.SINGLE:
         merges = _single_merges(backend, points, metric, progress)
     else:
         merges = _reducible_merges(backend, points, distinct.weights, link, metric, progress)
+    if not has_copies:
+        return merges
     names = backend.to_host(distinct.rows).astype(np.int32)
     return joined([distinct.merges, renamed(merges, names)])
 
@@ -68,9 +69,8 @@ def _single_merges(backend: Backend, points: Points, metric: Metric, progress: R
     if points.dtype == FLOAT64:
         return merges
     first, second = (backend.to_device(side.astype(np.int64)) for side in merges[:2])
-    lengths = backend.paired_distances(
-        dataclasses.replace(points, dtype=FLOAT64), first, second, metric
-    )
+    wide = Points(points.data, FLOAT64, points.norms)
+    lengths = backend.paired_distances(wide, first, second, metric)
     return merges._replace(values=backend.to_host(lengths))
 
 
