@@ -5,23 +5,24 @@ import json
 import operator
 import os
 import time
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import gpuclust
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.records import Array, SumGrid
 from gpuclust.rows.base import Rows, Shard
+from gpuclust.rows.random import row_uniforms
 
 State = dict[str, Any]  #: arrays, numbers, and lists of numbers
 
 FORMAT = "gpuclust checkpoint 1"
 LEAST_SECONDS = 1.0  # between writes
 COST_SHARE = 0.05  # of the time may go to writing
-SEGMENTS = 7  # rows are summed by their number modulo this, so that their order counts too
+SEGMENTS = 8  # rows are summed by a hash of their number, so that their order counts too
 
 
 class Checkpoint:
@@ -40,12 +41,13 @@ class Checkpoint:
         if self._path is None or self._fit:
             return
         sums = rows.backend.to_host(rows.reduce(_sums_by_number, operator.add, rows.grid))
-        facts = f"{parameters} {rows.n_rows} {rows.dtype} {rows.grid}".encode()
-        self._fit = hashlib.sha256(facts + sums.tobytes()).hexdigest()
+        facts = f"{gpuclust.__version__} {parameters} {rows.n_rows} {rows.dtype} {rows.grid}"
+        self._fit = hashlib.sha256(facts.encode() + sums.tobytes()).hexdigest()
         if self._path.exists():
             self._read(self._path)
         else:
             self._write(self._path)
+            self.remove()  # it holds nothing yet, and would only turn other fits away
             self._due = 0.0
 
     def remember(self, name: str, compute: Callable[[], State]) -> State:
@@ -72,6 +74,7 @@ class Checkpoint:
     def remove(self) -> None:
         if self._path is not None:
             self._path.unlink(missing_ok=True)
+            _draft(self._path).unlink(missing_ok=True)
 
     def _write(self, path: Path) -> None:
         began = time.monotonic()
@@ -84,34 +87,45 @@ class Checkpoint:
                 else:
                     plain[name][key] = value
         facts = {"format": FORMAT, "fit": self._fit, "states": plain, "draws": self._draws}
-        partial = path.with_name(path.name + ".partial")
-        with partial.open("wb") as file:
-            np.savez(file, facts=json.dumps(facts, default=lambda value: value.tolist()), **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        facts["arrays"] = list(arrays)  # no checksum covers the archive's own list
+        try:
+            with _draft(path).open("wb") as file:
+                text = json.dumps(facts, default=lambda value: value.tolist())
+                np.savez(file, facts=text, **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            _draft(path).replace(path)
+        finally:
+            _draft(path).unlink(missing_ok=True)
         ended = time.monotonic()
         self._due = ended + max(LEAST_SECONDS, (ended - began) / COST_SHARE)
 
     def _read(self, path: Path) -> None:
-        try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-                arrays = dict(stored)
-            facts = json.loads(arrays.pop("facts").item())
-            is_ours = facts["format"] == FORMAT
-        except (ValueError, KeyError, TypeError, zipfile.BadZipFile):
-            is_ours = False
-        if not is_ours:
-            raise ValueError(f"{path} is not a gpuclust checkpoint; choose another path")
+        with path.open("rb") as file:
+            try:
+                arrays = dict(np.lib.npyio.NpzFile(file))
+                facts = json.loads(arrays.pop("facts").item())
+                if facts["format"] != FORMAT:
+                    raise ValueError("it is of another format")
+                states = facts["states"]
+                for place in facts.get("arrays", ()):
+                    name, _, key = place.rpartition(":")
+                    states[name][key] = arrays[place]
+            except Exception as error:  # what a damaged archive raises depends on the byte
+                raise ValueError(
+                    f"{path} is damaged, or is not a gpuclust checkpoint; choose another path"
+                ) from error
         if facts["fit"] != self._fit:
             raise ValueError(
-                f"{path} is the checkpoint of a fit with other data or parameters; delete it or "
-                "choose another path"
+                f"{path} is the checkpoint of a fit with other data or parameters, or by another "
+                "version of gpuclust; delete it or choose another path"
             )
-        self._states, self._draws = facts["states"], facts["draws"]
-        for place, array in arrays.items():
-            name, _, key = place.rpartition(":")
-            self._states[name][key] = array
+        self._states, self._draws = states, facts["draws"]
+
+
+def _draft(path: Path) -> Path:
+    """Always the same name, so that kills do not pile drafts up."""
+    return path.with_name(path.name + ".partial")
 
 
 def _on_host(state: State) -> State:
@@ -122,6 +136,6 @@ def _on_host(state: State) -> State:
 
 
 def _sums_by_number(shard: Shard, grid: SumGrid) -> Array:
-    numbers = shard.backend.xp.arange(shard.first_row, shard.first_row + len(shard.points))
-    labels = (numbers % SEGMENTS).astype(np.int32)
+    draws = row_uniforms(shard.backend.xp, 0, shard.first_row, shard.first_row + len(shard.points))
+    labels = (draws * SEGMENTS).astype(np.int32)
     return shard.backend.exact_sums(shard.points, shard.weights, labels, SEGMENTS, grid)

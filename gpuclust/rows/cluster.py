@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+import gpuclust
 from gpuclust.backends import cpu_backend
 from gpuclust.rows.base import BLOCK_ROWS, Result
 from gpuclust.rows.budget import Needs
@@ -39,6 +40,17 @@ def current_client() -> Any:
         with contextlib.suppress(ValueError):
             return sys.modules["distributed"].get_client()
     return None
+
+
+def _thread_lent() -> contextlib.AbstractContextManager[Any]:
+    """A fit that is itself a task must let its worker run others while it waits for them."""
+    from distributed import get_worker, worker_client
+
+    try:
+        get_worker()
+    except ValueError:
+        return contextlib.nullcontext()
+    return worker_client()
 
 
 @contextlib.contextmanager
@@ -74,6 +86,7 @@ class ClusterRows:
         self._weights = None if weights is None else data.weight_blocks(weights)
         self._task = worker.Task(
             uuid.uuid4().hex,
+            gpuclust.__version__,
             data.n_features,
             data.dtype,
             weights is not None,
@@ -195,8 +208,14 @@ class ClusterRows:
                     workers=[address],
                 )
         needed = {address for _, address in shares}
-        if self._finish([self._hosts[address] for address in needed], needed):
-            self._finish(self._deliveries(shares), needed)
+        with _thread_lent():
+            if self._finish([self._hosts[address] for address in needed], needed):
+                tasks = self._deliveries(shares)
+                try:
+                    self._finish(tasks, needed)
+                finally:  # an error's traceback would keep them, and so their partitions
+                    for task in tasks:
+                        task.release()
 
     def _deliveries(self, shares: list[tuple[tuple[int, int], str]]) -> list[Any]:
         """Tasks that bring each span to its worker. A partition is dropped once it is copied."""
@@ -205,11 +224,13 @@ class ClusterRows:
         def send(address: str, *arguments: Any) -> None:
             load = functools.partial(self._worker.load, token, *arguments[:-1])
             key = f"gpuclust-load-{uuid.uuid4().hex}"
-            tasks.append(self._client.submit(load, arguments[-1], key=key, workers=[address]))
+            # Before more partitions are computed, so that they do not pile up.
+            options = {"key": key, "workers": [address], "priority": 1}
+            tasks.append(self._client.submit(load, arguments[-1], **options))
 
         sources = [] if self._weights is None else [self._weights]
         if data.files is None:
-            sources.append(data.matrices)
+            sources.append(data.matrices())
         else:
             for span, address in shares:
                 send(address, "read", span, data.files)

@@ -1,6 +1,5 @@
 """Opening whatever a user passes as `X`."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,9 +20,9 @@ def open_data(X: Any, columns: Sequence[str] | None = None) -> Data:
     if isinstance(X, Data):
         return X
     if is_path(X):
-        from gpuclust.rows.files import open_files
+        from gpuclust.rows.files import Files, find_files
 
-        return open_files(X if isinstance(X, str | os.PathLike) else list(X), columns)
+        return Files(find_files(X), columns)
     if is_dask(X):
         from gpuclust.rows.lazy import LazyData
 

@@ -33,6 +33,10 @@ class NpyPart:
             raise ValueError(f"{path} has shape {array.shape}, but rows of features need two axes")
         self.n_rows, self.n_features = array.shape
         self.dtype = as_array(array[:0], str(path)).dtype
+        with path.open("rb") as file:
+            file.seek(array.offset + array.nbytes)
+            if file.read(8).startswith(np.lib.format.MAGIC_PREFIX):
+                raise ValueError(f"{path} holds several arrays; save each to a file of its own")
 
     def in_place(self) -> np.ndarray | None:
         return self._opened().in_place()
@@ -42,12 +46,12 @@ class NpyPart:
 
     def _opened(self) -> ArrayPart:
         array = _mapped(self.path)
-        if array.shape != (self.n_rows, self.n_features):
+        if (*array.shape, as_array(array[:0]).dtype) != (self.n_rows, self.n_features, self.dtype):
             raise ValueError(f"{self.path} has changed since it was opened")
         return ArrayPart(array)
 
 
-def _mapped(path: Path) -> np.ndarray:
+def _mapped(path: Path) -> np.memmap:
     try:
         return np.lib.format.open_memmap(path, "r")
     except ValueError as error:
@@ -60,9 +64,10 @@ class Files(Data):
     """The rows of some files, in the order of their paths. Only their headers are read so far."""
 
     def __init__(
-        self, paths: list[Path], columns: Sequence[str] | None, id_column: str | None
+        self, paths: list[Path], columns: Sequence[str] | None, id_column: str | None = None
     ) -> None:
         self.paths, self.columns, self.id_column = paths, None, None
+        self._stamps = [_stamp(path) for path in paths]
         self._parts: list[Any]
         if _has_suffix(paths[0], PARQUET):
             self.columns, self.id_column = choose_columns(paths[0], columns, id_column)
@@ -71,9 +76,7 @@ class Files(Data):
                 self._parts.append(ParquetPart(path, self.columns, self.id_column, first_row))
                 first_row += self._parts[-1].n_rows
                 if columns is None:
-                    _check_same_columns(self._parts[0], self._parts[-1])
-        elif id_column is not None:
-            raise ValueError(f"{paths[0]} has no named columns, so no id column {id_column!r}")
+                    _check_same_columns(self._parts[0], self._parts[-1], self.id_column)
         else:
             self._parts = [NpyPart(path) for path in paths]
             _allow_open_files(len(paths))
@@ -96,9 +99,19 @@ class Files(Data):
     def parts(self) -> list[Any]:
         return self._parts
 
+    def check_unchanged(self) -> None:
+        for path, stamp in zip(self.paths, self._stamps, strict=True):
+            if _stamp(path) != stamp:
+                raise ValueError(f"{path} has changed since it was opened")
 
-def _check_same_columns(first: ParquetPart, other: ParquetPart) -> None:
-    if odd := set(first.kinds) ^ set(other.kinds):
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _check_same_columns(first: ParquetPart, other: ParquetPart, id_column: str | None) -> None:
+    if odd := (set(first.kinds) ^ set(other.kinds)) - {id_column}:
         raise ValueError(
             f"{first.path} and {other.path} have different columns: only one has {min(odd)!r}; "
             "name the columns to use"
@@ -125,16 +138,26 @@ def _matches(source: Any) -> list[Path]:
     path = Path(source).expanduser()
     if path.is_file():
         return [path]
-    if path.is_dir():  # leaving out what Spark and Dask keep beside the data
-        found = [
-            file
-            for file in path.rglob("*")
-            if _has_suffix(file, NPY + PARQUET)
-            and not any(name.startswith((".", "_")) for name in file.relative_to(path).parts)
-        ]
-    else:
-        found = [Path(name) for name in glob.glob(str(path), recursive=True)]
-    return sorted((file for file in found if file.is_file()), key=_natural_order)
+    found = set()
+    for match in [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True)):
+        if not match.is_dir():
+            found.add(match)
+        elif match == path or _has_suffix(match, PARQUET):  # as Spark and Dask name their folders
+            found.update(_data_files(match, set()))
+    return sorted(found, key=_natural_order)
+
+
+def _data_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, but no folder counts twice. What cannot be read is not passed over."""
+    seen.add(folder.resolve())
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith((".", "_")):  # what Spark and Dask keep beside the data
+            continue
+        if not entry.is_dir():
+            if _has_suffix(entry, NPY + PARQUET):
+                yield entry
+        elif entry.resolve() not in seen:
+            yield from _data_files(entry, seen)
 
 
 def _natural_order(path: Path) -> tuple[list[Any], Path]:
@@ -149,6 +172,8 @@ def find_files(source: Any) -> list[Path]:
         if not (found := _matches(each)):
             raise FileNotFoundError(f"there is no .npy or Parquet file at {each}")
         paths += [path.absolute() for path in found]
+    if not paths:
+        raise ValueError("the list of files is empty")
     for path in paths:
         if not _has_suffix(path, NPY + PARQUET):
             raise ValueError(
@@ -175,7 +200,10 @@ def open_files(
     id_column : str, optional
         By default a column called ``id``, or the index that pandas stored.
     """
-    return Files(find_files(source), columns, id_column)
+    paths = find_files(source)
+    if _has_suffix(paths[0], NPY) and not (columns is None and id_column is None):
+        raise ValueError(f"{paths[0]} has no named columns; every column of it is a feature")
+    return Files(paths, columns, id_column)
 
 
 def column_kinds(source: Any) -> dict[str, str]:
@@ -204,6 +232,7 @@ def with_ids(files: Files, results: Any) -> Iterator[tuple[pa.Array, np.ndarray]
     """
     if len(results) != files.n_rows:
         raise ValueError(f"there are {len(results):,} results for {files.n_rows:,} rows")
+    files.check_unchanged()
     at = 0
     for block in _blocks(results):
         if files.id_column is None:
@@ -218,6 +247,7 @@ def with_ids(files: Files, results: Any) -> Iterator[tuple[pa.Array, np.ndarray]
         for ids in pieces:
             yield ids, np.asarray(block[: len(ids)])
             block, at = block[len(ids) :], at + len(ids)
+    files.check_unchanged()
 
 
 def _blocks(results: Any) -> Iterator[np.ndarray]:

@@ -75,6 +75,14 @@ def with_rows(
     data: Data, sample_weight: Any, place: Place, needs: Needs, use: Callable[[Rows], Result]
 ) -> Result:
     """``use(rows)``, which is called again if a card runs short of memory."""
+    result = _by_best_route(data, sample_weight, place, needs, use)
+    data.check_unchanged()  # bounds and sums are void if a mapped file was written to meanwhile
+    return result
+
+
+def _by_best_route(
+    data: Data, sample_weight: Any, place: Place, needs: Needs, use: Callable[[Rows], Result]
+) -> Result:
     if data.lazy:
         from gpuclust.rows.cluster import ClusterRows, current_client
 

@@ -52,7 +52,9 @@ class LazyData(Data):
 
     def __init__(self, X: Any) -> None:
         if X.ndim != 2:
-            raise ValueError(f"Expected 2D array, got {X.ndim}D array instead: X is {X!r}")
+            raise ValueError(
+                f"Expected 2D array, got {X.ndim}D array instead: X is a Dask {type(X).__name__}"
+            )
         names, self._lengths = None, None
         if hasattr(X, "columns"):
             names, self.n_features, self.header = list(X.columns), len(X.columns), X._meta
@@ -67,20 +69,26 @@ class LazyData(Data):
             self._lengths = None if math.isnan(X.shape[0]) else X.chunks[0]
         as_matrix(np.empty((1, self.n_features)))
         self.dtype = as_array(X._meta).dtype
-        convert = dask.delayed(_as_matrix, pure=True)
-        #: Each partition as a checked host array.
-        self.matrices = [
-            convert(block, number, names, self.n_features, self.dtype)
+        self._recipes: list[tuple[Any, ...]] = [
+            (_as_matrix, block, number, names, self.n_features, self.dtype)
             for number, block in enumerate(blocks)
         ]
+
+    def matrices(self) -> list[Delayed]:
+        """Each partition as a checked host array.
+
+        Each use gets new keys. Dask fuses tasks in some graphs and not in others, and may deadlock
+        if one key stands for both.
+        """
+        return [dask.delayed(make, pure=False)(*arguments) for make, *arguments in self._recipes]
 
     @functools.cached_property
     def parts(self) -> list[LazyPart]:
         if self._lengths is None:
-            self._lengths = dask.compute(*map(dask.delayed(len, pure=True), self.matrices))
+            self._lengths = dask.compute(*map(dask.delayed(len), self.matrices()))
         if not sum(self._lengths):
             as_matrix(np.empty((0, self.n_features)))
-        return [LazyPart(*pair) for pair in zip(self.matrices, self._lengths, strict=True)]
+        return [LazyPart(*pair) for pair in zip(self.matrices(), self._lengths, strict=True)]
 
     def weight_blocks(self, sample_weight: Any) -> list[Any]:
         """Checked lazy weights, cut as the rows are."""
@@ -99,11 +107,11 @@ class LazyData(Data):
             )
         lengths = tuple(part.n_rows for part in self.parts)
         blocks = weights.rechunk((lengths,)).to_delayed(optimize_graph=False)
-        return list(map(dask.delayed(_as_weights, pure=True), blocks, self.edges))
+        return list(map(dask.delayed(_as_weights), blocks, self.edges))
 
     def map_rows(self, function: Callable[..., np.ndarray], width: int, dtype: Any) -> da.Array:
         """``function(matrix, name, first_row)`` of each partition, lazily."""
-        tail, count = (width,) if width else (), len(self.matrices)
+        tail, count = (width,) if width else (), len(self._recipes)
         empty, apply = np.empty((0, *tail), dtype), dask.delayed(_unless_empty)
         shared = dask.delayed(functools.partial(function), traverse=False)  # sent only once
         if self._lengths is None:
@@ -113,7 +121,7 @@ class LazyData(Data):
             lengths, places = tuple(self._lengths), [("X", edge) for edge in self.edges[:-1]]
         blocks = [
             da.from_delayed(apply(shared, empty, matrix, *place), (n_rows, *tail), meta=empty)
-            for matrix, place, n_rows in zip(self.matrices, places, lengths, strict=True)
+            for matrix, place, n_rows in zip(self.matrices(), places, lengths, strict=True)
         ]
         return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
@@ -128,7 +136,7 @@ class LazyData(Data):
         shared = dask.delayed(functools.partial(function), traverse=False)
         totals = [
             apply(shared, 0, *arguments)
-            for arguments in zip(self.matrices, weights, self.edges, strict=False)
+            for arguments in zip(self.matrices(), weights, self.edges, strict=False)
         ]
         totals, heaviest = dask.compute(totals, heaviest)
         check_heaviest(max(heaviest, default=1))
@@ -137,6 +145,8 @@ class LazyData(Data):
 
 class LazyFiles(LazyData):
     """Files that every worker can open under the same paths."""
+
+    files: Files
 
     def __init__(self, files: Files) -> None:
         self.files, self.header = files, files.header
@@ -147,8 +157,11 @@ class LazyFiles(LazyData):
             for part in files.parts
             for start in range(0, part.n_rows, size)
         ]
-        self.matrices = [dask.delayed(_read)(*span, files.dtype) for span in spans]
+        self._recipes = [(_read, *span, files.dtype) for span in spans]
         self._lengths = tuple(stop - start for _, start, stop in spans)
+
+    def check_unchanged(self) -> None:
+        self.files.check_unchanged()
 
 
 def _partitions(frame: Any) -> list[Delayed]:

@@ -16,6 +16,7 @@ from gpuclust.backends import workspace
 READ_BUFFER = 2**16  # bytes for each column; without it, a row group is read whole
 DECODING_COPIES = 4  # levels and values, in the decoder and in its result
 PAGES_BYTES = 3 * 2**20  # that an open column holds: a dictionary, and a page packed and unpacked
+_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
 
 
 class _Group(NamedTuple):
@@ -30,7 +31,9 @@ class _Group(NamedTuple):
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, buffer_size=READ_BUFFER, pre_buffer=False) as file:
+        with pq.ParquetFile(
+            path, buffer_size=READ_BUFFER, pre_buffer=False, page_checksum_verification=True
+        ) as file:
             yield file
     except (pa.ArrowInvalid, OSError) as error:
         if getattr(error, "errno", None):
@@ -44,17 +47,30 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _kind(kind: pa.DataType) -> str:
-    tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
-    if any(test(kind) for test in tests) and _is_number(kind.value_type):
-        return "list"
-    return "number" if _is_number(kind) else "other"
+    """A tensor, or any other extension of a list, is a list."""
+    if _is_number(kind):
+        return "number"
+    kind = getattr(kind, "storage_type", kind)
+    return "list" if isinstance(kind, _LISTS) and _is_number(kind.value_type) else "other"
 
 
 def _dtype(kind: pa.DataType) -> np.dtype[Any]:
+    kind = getattr(kind, "storage_type", kind)
     kind = getattr(kind, "value_type", kind)
     if pa.types.is_decimal(kind):
         return np.dtype(np.float64)
     return np.dtype(np.uint8 if pa.types.is_boolean(kind) else kind.to_pandas_dtype())
+
+
+def _stored_index(schema: pa.Schema) -> dict[str, range | None]:
+    """The levels of pandas' index. One of evenly spaced integers is a range, and no column."""
+    levels: dict[str, range | None] = {}
+    for level in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(level, str):
+            levels[level] = None
+        elif isinstance(level["name"], str) and level["name"] not in schema.names:
+            levels[level["name"]] = range(level["start"], level["stop"], level["step"])
+    return levels
 
 
 def choose_columns(
@@ -63,13 +79,16 @@ def choose_columns(
     """The features and the id, with the defaults of `open_files` filled in."""
     with _opened(path) as file:
         schema = file.schema_arrow
-    stored = (schema.pandas_metadata or {}).get("index_columns", [])
-    index = [name for name in stored if isinstance(name, str)]
+    index = _stored_index(schema)
+    if columns is not None:
+        columns = [columns] if isinstance(columns, str) else list(columns)
+        if not columns or len(set(columns)) < len(columns):
+            raise ValueError(f"columns must name at least one column, each once, not {columns}")
     if id_column is None:
-        candidates = [name for name in schema.names if name.lower() == "id"] + index
+        candidates = [*(name for name in schema.names if name.lower() == "id"), *index]
         id_column = next((name for name in candidates if name not in (columns or ())), None)
     if columns is not None:
-        return [columns] if isinstance(columns, str) else list(columns), id_column
+        return columns, id_column
     kinds = {f.name: _kind(f.type) for f in schema if f.name not in (id_column, *index)}
     lists = [name for name, kind in kinds.items() if kind == "list"]
     if len(lists) > 1:
@@ -92,9 +111,13 @@ class ParquetPart:
         with _opened(path) as file:
             schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
         self.kinds = {field.name: _kind(field.type) for field in schema}
-        for name in [*columns, *([] if id_column is None else [id_column])]:
+        self._id_range = None if id_column is None else _stored_index(schema).get(id_column)
+        is_column = id_column is not None and self._id_range is None
+        for name in [*columns, id_column] if is_column else columns:
             if name not in self.kinds:
                 raise ValueError(f"{path} has no column {name!r}; it has {list(self.kinds)}")
+            if len(schema.get_all_field_indices(name)) > 1:
+                raise ValueError(f"{path} has several columns called {name!r}")
         for name in columns:
             if self.kinds[name] == "other" and self.n_rows:
                 kind = schema.field(name).type
@@ -128,7 +151,7 @@ class ParquetPart:
             if len(names) == 1:
                 for group in groups:
                     for row, batch in self._read(file, group, names, size // DECODING_COPIES + 1):
-                        yield self._values(batch[0], names[0], row)
+                        yield self._values(batch[names[0]], names[0], row)
             else:
                 # Padded, since columns a power of two apart would evict each other from the cache.
                 longest = max(group.stop - group.start for group in groups) + 80
@@ -160,11 +183,16 @@ class ParquetPart:
                     out[places, columns] = self._values(batch[name], name, row)
 
     def ids(self, start: int, stop: int, size: int) -> Iterator[pa.Array]:
+        if self._id_range is not None:
+            if len(self._id_range) != self.n_rows:
+                raise ValueError(f"the index {self._id_column!r} of {self.path} is of other rows")
+            for at in range(start, stop, size):
+                yield pa.array(self._id_range[at : min(at + size, stop)])
+            return
         with _opened(self.path) as file:
             for group in self._groups(file, start, stop):
-                yield from (
-                    batch[0] for _, batch in self._read(file, group, [self._id_column], size)
-                )
+                for _, batch in self._read(file, group, [self._id_column], size):
+                    yield batch[self._id_column]
 
     def _groups(self, file: pq.ParquetFile, start: int, stop: int) -> Iterator[_Group]:
         if file.metadata.num_rows != self.n_rows:
@@ -180,8 +208,8 @@ class ParquetPart:
         self, file: pq.ParquetFile, group: _Group, names: list[Any], size: int
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The wanted rows of `group` in batches, each with the number of its first row."""
-        at = group.first
-        for batch in file.iter_batches(size, [group.number], names, use_threads=False):
+        at, threaded = group.first, workspace.current().threads != 1
+        for batch in file.iter_batches(size, [group.number], names, use_threads=threaded):
             if at + len(batch) > group.start:
                 yield max(at, group.start), batch[max(group.start - at, 0) : group.stop - at]
             if (at := at + len(batch)) >= group.stop:
@@ -189,6 +217,7 @@ class ParquetPart:
         raise ValueError(f"{self.path} is damaged: a row group ends early, at row {at}")
 
     def _values(self, column: pa.Array, name: str, start: int) -> np.ndarray:
+        column = getattr(column, "storage", column)
         width, n_rows = self._widths[name], len(column)
 
         def place(row: int) -> str:

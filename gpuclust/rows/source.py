@@ -55,6 +55,9 @@ class Data:
     def __len__(self) -> int:
         return self.n_rows
 
+    def check_unchanged(self) -> None:
+        """Raise if the rows may no longer be those that were opened."""
+
     def overlaps(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """For each part that has some of these rows: its index, and their range within it."""
         edges = self.edges

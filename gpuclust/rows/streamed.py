@@ -205,10 +205,13 @@ def _in_workspace(array: np.ndarray) -> np.ndarray:
 
 
 def joined(parts: Iterator[np.ndarray], n_rows: int) -> np.ndarray:
-    """Per-row host arrays, one after another in the workspace."""
+    """Per-row host arrays, one after another in the workspace, in the widest of their types."""
     first, at = next(parts), 0
     out = workspace.zeros((n_rows, *first.shape[1:]), first.dtype)
     for part in itertools.chain([first], parts):
+        if part.itemsize > out.itemsize:
+            narrow, out = out, workspace.zeros(out.shape, part.dtype)
+            out[:at] = narrow[:at]
         out[at : (at := at + len(part))] = part
     return out
 

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import get_worker
 
+import gpuclust
 from gpuclust.backends import cpu_backend, select_backend, workspace
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import Fallback
@@ -37,6 +38,7 @@ class Task(NamedTuple):
     """What all workers are told about a fit."""
 
     token: str
+    version: str  #: the client's
     n_features: int
     stored: np.dtype[Any]
     weighted: bool
@@ -56,11 +58,20 @@ class _Share:
     holding: Holding | None = None
     placed: tuple[Backend, float] | None = None
 
+    @property
+    def is_complete(self) -> bool:
+        return not (self.missing_rows or self.missing_weights)
+
 
 class Host:
     def __init__(self, task: Task, n_rows: int, neighbours: int) -> None:
         """For about `n_rows`, on a machine that runs `neighbours` workers in all."""
         worker, self._task = get_worker(), task
+        if task.version != gpuclust.__version__:
+            raise RuntimeError(
+                f"the worker at {worker.address} has gpuclust {gpuclust.__version__}, but the "
+                f"client has {task.version}; install the same version everywhere"
+            )
         self._limit = worker.memory_manager.memory_limit
         self._check_room(n_rows)
         self._budget = Budget.plan(task.memory_limit, task.needs, host_room(None) // neighbours)
@@ -96,7 +107,7 @@ class Host:
             self._shares = {
                 span: share
                 for span, share in self._shares.items()
-                if span in spans and not (share.missing_rows or share.missing_weights)
+                if span in spans and share.is_complete
             }
 
     def read(self, span: Span, files: Data) -> None:
@@ -121,18 +132,22 @@ class Host:
 
     def answer(self, spans: list[Span], request: str, *arguments: Any) -> dict[Span, Any]:
         """The result of a request, or its error, for each of `spans` that is here."""
-        answers: dict[Span, Any] = {}
         with self._lock, self._budget.workspace.active():
-            for span, share in self._shares.items():
-                if span in spans and not (share.missing_rows or share.missing_weights):
-                    try:
-                        if share.holding is None:
-                            context = span[0], self._task.needs, self._budget
-                            share.holding = Holding(share.arrays, share.weights, *context)
-                        answers[span] = getattr(self, request)(span, share, *arguments)
-                    except Exception as error:
-                        answers[span] = error
-        return answers
+            return {
+                span: self._outcome(span, share, request, *arguments)
+                for span, share in self._shares.items()
+                if span in spans and share.is_complete
+            }
+
+    def _outcome(self, span: Span, share: _Share, request: str, *arguments: Any) -> Any:
+        """No variable may keep an error, since the cycle would hold the rows after the fit."""
+        try:
+            if share.holding is None:
+                context = span[0], self._task.needs, self._budget
+                share.holding = Holding(share.arrays, share.weights, *context)
+            return getattr(self, request)(span, share, *arguments)
+        except Exception as error:
+            return error
 
     def survey(self, span: Span, share: Any) -> Survey:
         return share.holding.survey

@@ -116,13 +116,15 @@ class Encoder:
 
 
 def _estimator_state(model: Estimator) -> dict[str, Any]:
+    """A parameter that is code, or a live object such as a cache, gets its default."""
     state = model.__getstate__()
     for name, value in model.get_params(deep=False).items():
-        if callable(value):
+        try:
+            Encoder().encode(value, name)
+        except TypeError:
             state[name] = type(model)().get_params(deep=False)[name]
-            message = (
-                f"{name} is a function, which cannot be saved; it will load as {state[name]!r}"
-            )
+            what = "function" if callable(value) else type(value).__name__
+            message = f"{name} is a {what}, which cannot be saved; it will load as {state[name]!r}"
             warnings.warn(message, stacklevel=2)
     return state
 

@@ -94,6 +94,10 @@ def _kmeans(draw):
     return {"n_clusters": k, "init": init, "n_init": n_init, **draw.angle(), **draw.seeded()}
 
 
+def _lloyd(draw):
+    return _kmeans(draw) | {"history": draw.pick(False, False, True)}
+
+
 def _minibatch(draw):
     return _kmeans(draw) | {"batch_size": draw.n // draw.pick(2, 5), "max_iter": 2}
 
@@ -192,7 +196,7 @@ def _grid(draw):
 
 #: By name: the share of a `Size` that it can afford, and what draws its options.
 SUBJECTS = {
-    "KMeans": (1, _kmeans),
+    "KMeans": (1, _lloyd),
     "MiniBatchKMeans": (1, _minibatch),
     "BisectingKMeans": (1, _bisecting),
     "FuzzyCMeans": (0.5, _fuzzy),

@@ -16,6 +16,7 @@ import pytest
 
 import gpuclust
 from gpuclust.backends.workspace import Workspace
+from gpuclust.rows.checkpoint import Checkpoint
 from tests.hierarchy.linkage_oracle import shrink_thresholds
 from tests.promise.cases import ESTIMATORS, SUBJECTS, draw_case
 from tests.promise.inputs import LAYOUTS, pick
@@ -120,6 +121,36 @@ def streaming(case):
         assert_same(got, run(case, new=case.X), f"from files, with memory_limit={limit}")
 
 
+def workers(case):
+    distributed, da = map(pytest.importorskip, ("distributed", "dask.array"))
+    cuts = np.sort(case.rng.integers(len(case.X) + 1, size=4))
+    X = da.from_array(case.X, chunks=(tuple(np.diff([0, *cuts, len(case.X)]).tolist()), -1))
+    count, fan_out = pick(case.rng, 2, 3, 5), pick(case.rng, 1, 4)
+    local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(n_workers=count, **local), constants({"rows.cluster.FAN_OUT": fan_out}):
+        model = fit(case, X)
+        got = flattened(attributes(model) | answers(model, X))
+    assert_same(got, run(case, new=case.X), f"on {count} workers")
+
+
+def resuming(case):
+    """From a checkpoint that an interruption left after one of its writes."""
+    write, left = Checkpoint._write, int(case.rng.integers(2, 8))
+
+    def interrupting(*arguments):
+        nonlocal left
+        write(*arguments)
+        if (left := left - 1) == 0:
+            raise InterruptedError
+
+    eager = {"rows.checkpoint.LEAST_SECONDS": 0, "rows.checkpoint.COST_SHARE": np.inf}
+    with tempfile.TemporaryDirectory() as folder:
+        with constants(eager) as patch, contextlib.suppress(InterruptedError):
+            patch.setattr(Checkpoint, "_write", interrupting)
+            run(case, checkpoint=Path(folder, "fit"))
+        assert_same(run(case, checkpoint=Path(folder, "fit")), run(case), "resumed")
+
+
 def storage(case):
     model = fit(case, case.X)
     with tempfile.TemporaryDirectory() as folder:
@@ -171,16 +202,19 @@ def repeated_rows(case):
 class Property(NamedTuple):
     check: Callable[..., None]
     subjects: list[str]
+    seeds: int = 6  #: that the tests try
     size: str = "medium"
 
 
 STREAMING = ["KMeans", "MiniBatchKMeans", "FuzzyCMeans", "GaussianMixture"]
 PREDICTING = [name for name in ESTIMATORS if hasattr(getattr(gpuclust, name), "predict")]
 PROPERTIES = {
-    "back_end": Property(back_end, list(SUBJECTS), "small"),
+    "back_end": Property(back_end, list(SUBJECTS), 2, "small"),
     "threads_and_pieces": Property(threads_and_pieces, list(SUBJECTS)),
     "layout": Property(layout, list(SUBJECTS)),
     "streaming": Property(streaming, STREAMING),
+    "workers": Property(workers, STREAMING, 1),
+    "resuming": Property(resuming, ["KMeans", "FuzzyCMeans", "GaussianMixture"], 4),
     "storage": Property(storage, ESTIMATORS),
     "batch": Property(batch, PREDICTING),
     "repeated_rows": Property(repeated_rows, ["KMeans"]),

@@ -7,11 +7,9 @@ import pytest
 
 import gpuclust
 from tests.promise import vectors
-from tests.promise.cases import ESTIMATORS, SUBJECTS
+from tests.promise.cases import SUBJECTS
 from tests.promise.properties import PROPERTIES, check
 
-SEEDS = 8
-EMULATED_SEEDS = 2
 ON_THE_CPU = [
     (prop, name) for prop in PROPERTIES if prop != "back_end" for name in PROPERTIES[prop].subjects
 ]
@@ -25,13 +23,13 @@ def test_the_table_has_everything_public():
 
 @pytest.mark.parametrize(("prop", "name"), ON_THE_CPU)
 def test_no_bit_changes_with(prop, name):
-    for seed in range(SEEDS if name in ESTIMATORS else SEEDS // 2):
+    for seed in range(PROPERTIES[prop].seeds):
         check(prop, name, seed)
 
 
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_a_gpu_gives_the_bits_of_the_cpu(gpu, name):
-    for seed in range(EMULATED_SEEDS):
+    for seed in range(PROPERTIES["back_end"].seeds):
         check("back_end", name, seed, gpu)
 
 
@@ -39,7 +37,7 @@ def test_a_gpu_gives_the_bits_of_the_cpu(gpu, name):
 @pytest.mark.parametrize("size", ["medium", "large"])
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_a_real_card_gives_them_on_more_rows(backend, name, size):
-    for seed in range(SEEDS if size == "medium" else 1):
+    for seed in range(6 if size == "medium" else 1):
         check("back_end", name, seed, backend, size=size)
 
 

@@ -99,7 +99,11 @@ def test_another_fit_leaves_a_checkpoint_alone(tmp_path, watch):
     interrupted(watch, 3, path := tmp_path / "fit")
     before, nudged = path.read_bytes(), X.copy()
     nudged[1234, 1] = np.nextafter(nudged[1234, 1], 99)
-    others = [({}, nudged, None), ({}, X[::-1], None), ({}, X, np.arange(len(X)))]
+    others = [
+        ({}, nudged, None),
+        ({}, np.r_[X[56:112], X[:56], X[112:]], None),
+        ({}, X, np.arange(len(X))),
+    ]
     others += [({"random_state": 1}, X, None), ({"tol": 0}, X, None), ({"init": X[:9]}, X, None)]
     for options, data, weights in others:
         with pytest.raises(ValueError, match="other data or parameters"):
@@ -115,6 +119,25 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(tmp_path):
         with pytest.raises(ValueError, match="not a gpuclust checkpoint"):
             model(checkpoint=path).fit(X)
         assert path.read_bytes() == before
+
+
+def test_damage_is_an_error_or_harmless(tmp_path, watch):
+    interrupted(watch, 3, path := tmp_path / "fit", X[:99])
+    whole, want, refusals = path.read_bytes(), model().fit(X[:99]), set()
+    for at in range(len(whole) - 300, len(whole), 3):  # the archive's directory has no checksum
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :])
+        try:
+            assert_same_fit(model(checkpoint=path).fit(X[:99]), want)
+        except ValueError as error:
+            refusals.add(str(error).partition(",")[0])
+    assert refusals == {f"{path} is damaged"}
+
+
+def test_a_fit_that_fails_before_it_has_anything_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(fit, "_starts", None)
+    with pytest.raises(TypeError):
+        model(checkpoint=tmp_path / "fit").fit(X)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_path_that_cannot_be_written_fails_before_the_work(tmp_path, watch):

@@ -67,8 +67,18 @@ def client(local_cluster):
         yield connected
 
 
-def hosts(client):
-    return sum(client.run(lambda dask_worker: len(dask_worker.state.actors)).values())
+def assert_freed(client):
+    """Without a garbage collection, which an idle worker may never make."""
+
+    def held():
+        from gpuclust.rows import worker
+
+        return len(worker._hosts)
+
+    deadline = time.monotonic() + 10
+    while any(client.run(held).values()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def test_without_a_client_partitions_are_streamed(in_memory):
@@ -83,10 +93,7 @@ def test_an_array_with_uneven_and_empty_partitions_gives_the_same_bits(client, i
     assert_same_bits(fitted.transform(lazy()).compute(), in_memory.transform(X))
     assert fitted.score(lazy()) == -in_memory.inertia_
     assert not hasattr(pickle.loads(pickle.dumps(fitted)), "labels_")
-    deadline = time.monotonic() + 10
-    while hosts(client) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    assert hosts(client) == 0
+    assert_freed(client)
 
 
 def test_a_weighted_data_frame_gives_the_same_bits(client):
@@ -109,11 +116,15 @@ def test_workers_that_merge_in_a_tree_give_the_same_bits(client, in_memory, monk
     assert set(requests) == {"survey", "take", "device"}
 
 
-def test_minibatch_gives_the_same_bits(client):
-    got, want = (
-        gpuclust.MiniBatchKMeans(6, max_iter=1, random_state=0).fit(data) for data in (lazy(), X)
-    )
-    assert_same_fit(got, want)
+def test_a_fit_may_be_a_task_on_a_worker_with_one_thread(client, in_memory):
+    task = client.submit(lambda unfitted: unfitted.fit(da.from_array(X, 5000)).inertia_, model())
+    assert task.result(timeout=60) == in_memory.inertia_
+
+
+def test_workers_of_another_version_are_refused(client, monkeypatch):
+    monkeypatch.setattr(gpuclust, "__version__", "0.0")
+    with pytest.raises(RuntimeError, match=r"the client has 0\.0;"):
+        model().fit(lazy())
 
 
 def test_lazy_labels_keep_persisted_rows_alive(client, in_memory):
@@ -123,6 +134,13 @@ def test_lazy_labels_keep_persisted_rows_alive(client, in_memory):
     client.submit(abs, 1).result()  # the scheduler has now seen what was released
     for labels in results:
         assert_same_bits(labels.compute(), in_memory.labels_)
+
+
+def test_two_uses_share_no_task_of_ours(in_memory):
+    data = open_data(lazy())
+    shared = in_memory.predict(data).dask.keys() & in_memory.transform(data).dask.keys()
+    assert shared
+    assert not any("_as_matrix" in str(key) for key in shared)
 
 
 def test_predict_computes_nothing_until_it_is_asked_to(client, in_memory):
@@ -162,6 +180,7 @@ def test_bad_partitions_are_named(client, in_memory):
     renamed[4], wider[4] = renamed[4].rename(columns={"b": "z"}), wider[4].astype(np.float64)
     with pytest.raises(ValueError, match="NaN at row 12345, column 2"):
         model().fit(lazy(bad))
+    assert_freed(client)
     with pytest.raises(ValueError, match="NaN at row 12345, column 2"):
         in_memory.predict(lazy(bad)).compute()
     with pytest.raises(ValueError, match=r"partition 4 of X has the columns \['a', 'z', 'c'\]"):

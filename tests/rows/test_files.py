@@ -1,5 +1,7 @@
 """Files, folders and globs give the bits of the same rows in memory."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -38,9 +40,8 @@ def as_lists(array):
     return pa.FixedSizeListArray.from_arrays(array.ravel(), array.shape[1])
 
 
-@pytest.mark.parametrize("memory_limit", [None, "2MB"])
 @pytest.mark.parametrize("form", ["memmap", "big-endian memmap", "file", "folder", "glob", "list"])
-def test_npy_input_gives_the_bits_of_an_array(tmp_path, in_memory, form, memory_limit):
+def test_npy_input_gives_the_bits_of_an_array(tmp_path, in_memory, form):
     path = tmp_path / "whole.npy"
     if form in ("folder", "glob", "list"):
         save_npy(tmp_path)
@@ -49,7 +50,7 @@ def test_npy_input_gives_the_bits_of_an_array(tmp_path, in_memory, form, memory_
     else:
         np.save(path, X.astype(">f4") if "big" in form else X)
         source = str(path) if form == "file" else np.load(path, mmap_mode="r")
-    fitted = model(memory_limit=memory_limit).fit(source)
+    fitted = model(memory_limit="2MB").fit(source)
     assert_same_fit(fitted, in_memory)
     assert_same_bits(fitted.predict(source), in_memory.labels_)
     assert_same_bits(fitted.transform(source), in_memory.transform(X))
@@ -106,6 +107,52 @@ def test_a_stored_index_is_the_id_and_never_a_feature(tmp_path):
     assert (opened.columns, opened.id_column) == (NAMES, "key")
 
 
+@pytest.mark.parametrize("name", ["key", "id"])
+def test_an_index_that_is_stored_as_a_range_gives_the_ids(tmp_path, name):
+    for number, index in enumerate([pd.RangeIndex(1, 7, 2), pd.Index([9, 3, 5])]):
+        frame = pd.DataFrame(X[:3], index.rename(name), NAMES)
+        frame.to_parquet(tmp_path / f"{number}.parquet")
+    pieces = with_ids(open_files(tmp_path), np.zeros(6))
+    assert [each for ids, _ in pieces for each in ids.to_pylist()] == [1, 3, 5, 9, 3, 5]
+
+
+def test_a_tensor_column_is_a_list_column(tmp_path, in_memory):
+    table = {"v": pa.FixedShapeTensorArray.from_numpy_ndarray(X), "year": np.arange(len(X))}
+    pq.write_table(pa.table(table), tmp_path / "x.parquet")
+    assert_same_fit(model().fit(tmp_path), in_memory)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs links")
+def test_no_file_is_passed_over_in_silence(tmp_path):
+    paths = [tmp_path / name for name in ("data/a.pq", "data/b.parquet/0.pq", "elsewhere/0.pq")]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        pq.write_table(pa.table({"a": [1.0]}), path)
+    (tmp_path / "data/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/loop").symlink_to(tmp_path / "data")
+    assert open_files(tmp_path / "data").paths == [*paths[:2], tmp_path / "data/linked/0.pq"]
+    assert open_files(tmp_path / "data/*.p*").paths == paths[:2]
+    (tmp_path / "data/c.pq").symlink_to(tmp_path / "absent")
+    for source in "data", "data/*.pq":
+        with pytest.raises(FileNotFoundError, match=r"c\.pq"):
+            open_files(tmp_path / source)
+
+
+def test_a_file_that_changes_is_refused(tmp_path):
+    opened = open_files(save_npy(tmp_path))
+    np.save(path := tmp_path / "part-10.npy", np.load(path) + 1)
+    os.utime(path, (0, 0))  # the clock may not have ticked
+    for use in model().fit, lambda files: next(with_ids(files, np.zeros(len(X)))):
+        with pytest.raises(ValueError, match=r"part-10\.npy has changed"):
+            use(opened)
+
+
+def test_a_late_batch_widens_a_streamed_result(in_memory):
+    rows = np.r_[X, np.full((1, 3), 3e38, np.float32)]
+    streaming = model(memory_limit="1MB").fit(X)
+    assert_same_bits(streaming.transform(rows), in_memory.transform(rows))
+
+
 def test_files_of_different_types_meet_in_the_wider(tmp_path):
     np.save(tmp_path / "0.npy", X[:50].astype(np.int8))
     np.save(tmp_path / "1.npy", X[50:99])
@@ -137,11 +184,13 @@ def test_a_truncated_file_is_named(tmp_path, name, keep):
         model().fit(path)
 
 
-def test_damage_inside_a_parquet_file_is_named(tmp_path):
-    pd.DataFrame(X, columns=NAMES).to_parquet(path := tmp_path / "x.parquet")
+@pytest.mark.parametrize(("start", "length"), [(4, 5000), (4000, 1)])
+def test_damage_inside_a_parquet_file_is_named(tmp_path, start, length):
+    path = tmp_path / "x.parquet"
+    pd.DataFrame(X, columns=NAMES).to_parquet(path, write_page_checksum=length == 1)
     with path.open("r+b") as file:
-        file.seek(4)
-        file.write(b"\xff" * 5000)
+        file.seek(start)
+        file.write(b"\xff" * length)
     with pytest.raises(ValueError, match=r"x\.parquet is truncated or damaged"):
         model().fit(path)
 
@@ -177,6 +226,21 @@ def test_paths_that_hold_no_matrix_are_refused(tmp_path):
     np.save(tmp_path / "0.npy", X[0])
     with pytest.raises(ValueError, match="two axes"):
         model().fit(tmp_path)
+    with (tmp_path / "0.npy").open("wb") as file:
+        np.save(file, X)
+        np.save(file, X)
+    with pytest.raises(ValueError, match="several arrays"):
+        model().fit(tmp_path)
+
+
+def test_columns_that_are_not_one_each_are_refused(tmp_path):
+    pq.write_table(pa.table(list(X.T), names=["a", "a", "b"]), path := tmp_path / "x.pq")
+    for columns, message in (None, "several columns"), ([], "at least one"), (["b", "b"], "once"):
+        with pytest.raises(ValueError, match=message):
+            open_files(path, columns)
+    np.save(tmp_path / "x.npy", X)
+    with pytest.raises(ValueError, match="no named columns"):
+        open_files(tmp_path / "x.npy", ["a"])
 
 
 def test_a_method_that_needs_all_rows_says_so(tmp_path):

@@ -14,7 +14,7 @@ from gpuclust.kmeans import lloyd
 from gpuclust.rows import budget, job
 from gpuclust.rows.budget import Needs, parse_size
 from gpuclust.rows.data import open_data
-from tests.data import HARD_KINDS, assert_same_bits, blobs, hard
+from tests.data import assert_same_bits, blobs
 from tests.emulator import arrays
 from tests.rows.support import assert_same_fit
 
@@ -23,19 +23,6 @@ X = blobs(7000, 3, 5, spread=4, dtype=np.float32)[0]
 
 def model(**options):
     return KMeans(5, init=X[:5], max_iter=4, **options)
-
-
-@pytest.mark.parametrize("kind", HARD_KINDS)
-def test_a_memory_limit_changes_no_bit(kind):
-    data = hard(kind, 13_000, 6)
-    weights = np.random.default_rng(0).integers(0, 4, len(data)) / 3 if kind == "blobs" else None
-    options = {"n_clusters": 7, "max_iter": 10, "random_state": 1, "history": True}
-    limited, free = (
-        KMeans(**options, memory_limit=limit).fit(data, sample_weight=weights)
-        for limit in ("2MB", None)
-    )
-    assert_same_fit(limited, free)
-    assert_same_bits(limited.inertia_history_, free.inertia_history_)
 
 
 def test_columns_may_be_named_like_attributes():

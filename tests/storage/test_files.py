@@ -3,6 +3,7 @@ import json
 import os
 import zipfile
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,11 +75,21 @@ def test_a_generator_goes_on_where_it_was(tmp_path, make):
     assert load(tmp_path / "model").random_state.random() == model.random_state.random()
 
 
-def test_a_function_is_left_out_with_a_warning(tmp_path):
-    model = gpuclust.KMeans(2, init=lambda X, k, random_state: X[:k]).fit(X)
-    with pytest.warns(UserWarning, match="init is a function"):
-        save(model, tmp_path / "model")
-    assert_array_equal(load(tmp_path / "model").predict(X), model.labels_)
+def test_code_and_live_objects_are_left_out_with_a_warning(tmp_path):
+    models = {
+        "init is a function": gpuclust.KMeans(2, init=lambda X, k, random_state: X[:k]),
+        "memory is a Memory": gpuclust.AgglomerativeClustering(memory=joblib.Memory()),
+    }
+    for message, model in models.items():
+        with pytest.warns(UserWarning, match=message):
+            save(model.fit(X), tmp_path / "model")
+        assert_array_equal(load(tmp_path / "model").labels_, model.labels_)
+
+
+def test_a_write_protected_file_stays(path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # a mode would not stop root
+    with pytest.raises(PermissionError, match="write-protected"):
+        save(load(path), path)
 
 
 def test_a_model_from_a_gpu_predicts_without_one(tmp_path, gpu, monkeypatch):
