@@ -61,7 +61,7 @@ def on_lattice(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_cpu_routes_on_random_shapes(cpu, seed, monkeypatch):
-    monkeypatch.setattr(assign, "WORTH_GROUPS", 20 if seed % 2 else np.inf)
+    monkeypatch.setattr(assign, "WORTH_GROUPS", 5 if seed % 4 == 1 else np.inf)
     rng = np.random.default_rng(seed)
     d, k = rng.choice([1, 2, 3, 4, 5, 9, 33, 130]), rng.choice([2, 15, 17, 129, 300, 700])
     X = hard(
@@ -72,6 +72,22 @@ def test_cpu_routes_on_random_shapes(cpu, seed, monkeypatch):
         seed,
     )
     follow_moving_centres(cpu, cpu, X, int(k), steps=12)
+
+
+@pytest.mark.parametrize("kind", HARD_KINDS)
+@pytest.mark.parametrize(("d", "k", "dtype"), [(6, 300, "f4"), (70, 40, "f8")])
+def test_bounds_that_pass_over_the_movers_change_nothing(cpu, d, k, dtype, kind):
+    follow_moving_centres(cpu, cpu, hard(kind, 5003, d, dtype), k, steps=15)
+
+
+def test_one_centres_jump_leaves_most_rows_alone(cpu):
+    X = np.random.default_rng(0).random((20_000, 6), np.float32)
+    rows, centres = ArrayRows(cpu, Points.of(X)), X[:300].copy()
+    assigner = cpu.assigner(rows.points, None, 300, rows.grid)
+    assigner.assign(centres)
+    centres[0] = X[-1]
+    assigner.assign(centres)
+    assert 0 < sum(assigner._failures) < len(X) / 10
 
 
 def test_cpu_groups_grow_when_memory_is_short(cpu, in_groups, monkeypatch):

@@ -5,9 +5,10 @@ others. When centres move, the bounds loosen by as much, and only rows whose bou
 looked at again. What pays depends on how much one distance costs:
 
 - `whole`: one lower bound; a row that fails is compared with every centre.
-- `nearby`: the same, but with very few features the row tries its centre's neighbours first.
-- `grouped`: one lower bound per group of centres; only the groups that fail are compared.
 - `halves`: for two centres and many features, one bound on the distance to the plane between them.
+- `movers`: the same, but the few centres that have moved most are measured instead of bounded.
+- `nearby`: as `whole`, but with very few features the row tries its centre's neighbours first.
+- `grouped`: for long rows, a lower bound per group of centres; only groups that fail are compared.
 
 A row is compared with every centre by the cheapest `scan`: the defining kernel, or first the
 `lattice` screen.
@@ -22,6 +23,7 @@ from gpuclust.backends.cpu.assign import halves
 from gpuclust.backends.cpu.assign.group_kernels import PANEL
 from gpuclust.backends.cpu.assign.grouped import GroupedAssigner
 from gpuclust.backends.cpu.assign.lattice import LatticeScan
+from gpuclust.backends.cpu.assign.movers import MoversAssigner
 from gpuclust.backends.cpu.assign.nearby import NearbyAssigner
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.assign.whole import WholeAssigner
@@ -30,10 +32,9 @@ from gpuclust.backends.cpu.threads import Chunks, parallel, round_up
 from gpuclust.backends.records import Points, SumGrid
 
 FEW_FEATURES = 4  # beyond this, a centre has too many neighbours to list
-WORTH_NEIGHBOURS = 128  # centres
-# Groups pay from this many cycles for a whole scan of one row. Their bookkeeping costs as much as
-# the distances over this many features, so with fewer they must prune more to pay.
-WORTH_GROUPS, BOOKKEEPING_FEATURES = 650, 32
+WORTH_NEIGHBOURS = 200  # centres
+WORTH_GROUPS = 384  # features: reading such a row for the movers costs more than its group bounds
+WORTH_MOVERS = 40  # cycles for a whole scan of one row: twice what the fewest movers cost
 RUN_CYCLES = 1_000_000  # of one pass, between a screen's chances to give up
 
 
@@ -51,8 +52,10 @@ def assigner(
     scan, route = cheapest_scan(points, k), WholeAssigner
     if d <= FEW_FEATURES and k >= WORTH_NEIGHBOURS:
         route = NearbyAssigner
-    elif k > PANEL and scan.row_cost(points, k) > WORTH_GROUPS * (1 + BOOKKEEPING_FEATURES / d):
+    elif k > PANEL and d >= WORTH_GROUPS:
         scan, route = Scan, GroupedAssigner
+    elif k > PANEL and scan.row_cost(points, k) >= WORTH_MOVERS:
+        route = MoversAssigner
     return route(scan(points, k), weights, k, grid)
 
 

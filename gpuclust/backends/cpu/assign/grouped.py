@@ -2,7 +2,7 @@
 
 A *panel* is 16 centres, stored by feature. A group is one panel, or several where the bounds would
 not fit in memory. Rows that fail their bounds are taken a block at a time: each group lists the
-rows that it might win, and runs them against its panels. With many features that is done twice:
+rows that it might win, and runs them against its panels. That is done twice, where memory allows:
 first on the integer `screen`, and then by the defining distance for the rows that it leaves
 undecided.
 
@@ -35,7 +35,6 @@ from gpuclust.backends.records import Points, SumGrid
 
 MOST_GROUPS = 256  # more would push a block's lists out of the cache
 BLOCK_BYTES = 384 * 1024  # a block's rows and scratch stay in the second-level cache
-WORTH_SCREENING = 48  # features: with fewer, the bookkeeping outweighs the products
 
 
 class GroupedAssigner(WholeAssigner):
@@ -47,7 +46,7 @@ class GroupedAssigner(WholeAssigner):
         (n, d), dtype, k = points.data.shape, points.dtype, n_clusters
         room = bound_memory(points.data.size * points.data.itemsize, n) // max(n, 1)  # per row
         packed = 4 * screen.pair_stride(d) + 2 * dtype.itemsize
-        self.screening = screen.AVAILABLE and d >= WORTH_SCREENING and packed + 128 <= room
+        self.screening = screen.AVAILABLE and packed + 128 <= room
         self.tally = [(0, 0)]  # of rows screened, and of those left undecided
         affordable = max((room - packed * self.screening) // (PANEL * dtype.itemsize), 1) * PANEL
         n_panels = math.ceil(k / PANEL)

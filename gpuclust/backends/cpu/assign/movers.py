@@ -1,0 +1,110 @@
+"""Assignment for many centres: rows are compared with those that have moved most.
+
+One lower bound per row falls by the largest move of any centre, so a single jump voids them all.
+Measuring the distance to the few fast centres lets it fall by the largest move of the others.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.bounds import DOWN, UP
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.assign.scan import Scan
+from gpuclust.backends.cpu.assign.whole import WholeAssigner
+from gpuclust.backends.cpu.nearest import ALL_ROWS, row_cost, scan_centres, tile_buffer
+from gpuclust.backends.cpu.read import source_of
+from gpuclust.backends.cpu.tiles import PANEL, lower_bound, upper_bound
+from gpuclust.backends.records import SumGrid
+from gpuclust.jit import kernel
+
+
+class MoversAssigner(WholeAssigner):
+    """Chooses how many centres count as movers by the cost that it expects.
+
+    The odds that a row fails its bounds are taken to grow in proportion to how far they loosen.
+    """
+
+    def __init__(
+        self, scan: Scan, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
+    ) -> None:
+        super().__init__(scan, weights, n_clusters, grid)
+        self._counts = np.arange(0, n_clusters // 2, PANEL)
+        self._costs = np.array([count and row_cost(self.points, count) for count in self._counts])
+        self._failures: list[int] = []  # by stretch, in the latest pass
+        self._loosening = 0.0
+
+    def prepare(self) -> None:
+        super().prepare()
+        if not self.has_bounds:
+            return
+        drifts = self.drifts[: len(self.centres)].astype(np.float64)
+        order = drifts.argsort()[::-1]
+        loosenings = drifts[order[self._counts]] + drifts[order[len(order) // 2]]
+        failed = sum(self._failures) + 1
+        even = self._loosening * (len(self.labels) + 2 - failed) / failed or loosenings[-1]
+        best = int((self._costs + self.scan.cost * loosenings / (loosenings + even)).argmin())
+        self._failures, self._loosening = [], loosenings[best]
+        self._movers = order[: self._counts[best]].astype(np.int32)
+        self._moved = self.centres[self._movers]
+        self.largest_drift = float(drifts[order[len(self._movers)]])
+
+    def list_doubtful(self, start: int, stop: int, listed: np.ndarray) -> int:
+        if len(self._movers):
+            count = self._list_past_movers(start, stop, listed)
+        else:
+            count = super().list_doubtful(start, stop, listed)
+        self._failures.append(count)
+        return count
+
+    def _list_past_movers(self, start: int, stop: int, listed: np.ndarray) -> int:
+        rows, size = self.points[start:stop], stop - start + 16
+        tile = tile_buffer(rows)
+        found = np.zeros(size, np.int32), *np.zeros((2, size), rows.dtype)
+        scan_centres(0, len(rows), ALL_ROWS, source_of(rows), self._moved, tile[:0], tile, *found)
+        moves = self.drifts, self.largest_drift, self._movers
+        return int(_loosen(start, stop, *moves, *found, self.margins, *self.state, listed))
+
+
+@kernel
+def _loosen(
+    start: int,
+    stop: int,
+    drifts: Any,
+    others_drift: float,
+    movers: Any,
+    nearest: Any,
+    bests: Any,
+    seconds: Any,
+    all_margins: Any,
+    labels: Any,
+    all_upper: Any,
+    all_lower: Any,
+    doubtful: Any,
+) -> int:
+    """`whole.loosen_bounds`, given each row's two nearest movers, which count from `start`."""
+    uppers, lowers, count = simd.pointer(all_upper), simd.pointer(all_lower), 0
+    margins = simd.pointer(all_margins)
+    for first in range(start, stop, simd.line_lanes(uppers)):
+        upper, lower, at = (
+            simd.load_line(uppers, first),
+            simd.load_line(lowers, first),
+            first - start,
+        )
+        own = simd.load_like(simd.pointer(labels), first, upper)
+        is_own = own == simd.gather(
+            simd.pointer(movers), simd.load_like(simd.pointer(nearest), at, upper)
+        )
+        best, second = (
+            simd.load_line(simd.pointer(bests), at),
+            simd.load_line(simd.pointer(seconds), at),
+        )
+        upper = (upper + simd.gather(simd.pointer(drifts), own)) * margins[UP]
+        upper = simd.where(is_own, upper_bound(best, margins), upper)
+        rival = lower_bound(simd.where(is_own, second, best), margins)
+        lower = simd.minimum((lower - others_drift) * margins[DOWN], rival)
+        simd.store(uppers, first, upper)
+        simd.store(lowers, first, lower)
+        bits = simd.mask_bits((upper >= lower) & (simd.lane_numbers(upper) < min(stop - first, 64)))
+        count += simd.append_lanes(simd.advance(simd.pointer(doubtful), count), bits, first, upper)
+    return count
