@@ -10,6 +10,7 @@ from gpuclust.backends.records import Array, Points, SumGrid
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.fit import Settings, fit_kmeans, mean_variance
 from gpuclust.kmeans.online import RunningCentres
+from gpuclust.kmeans.seeding import draw_rows
 from gpuclust.rows.job import Job
 from gpuclust.rows.memory import ArrayRows
 
@@ -43,10 +44,11 @@ class Draw:
         )
 
     def __call__(self, count: int) -> Points:
-        places = self._rng.random(count) * self.total_weight
         if self._cumulative is None:
-            return Points.of(self._rows.take(places.astype(np.int64)))
-        return Points.of(self._rows.take(self._cumulative[:-1].searchsorted(places, side="right")))
+            drawn = (self._rng.random(count) * self.total_weight).astype(np.int64)
+        else:
+            drawn = draw_rows(self._cumulative, count, self._rng)
+        return Points.of(self._rows.take(drawn))
 
     def batches(self, size: int, count: int) -> Iterator[Points]:
         at_once = max(FETCH_VALUES // (size * (self._rows.n_features + 8)), 1)

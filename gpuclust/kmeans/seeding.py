@@ -21,7 +21,7 @@ class Sample(NamedTuple):
     weights: np.ndarray  #: above zero, on the host
 
     def take(self, indices: np.ndarray) -> Array:
-        return self.data[self.backend.to_device(indices)]
+        return self.data.take(self.backend.to_device(indices), axis=0)
 
     def squares_from(self, indices: np.ndarray) -> Array:
         """The squared distances from some of the rows to all of them."""
@@ -32,7 +32,7 @@ class Lottery:
     """Draws rows in proportion to weight times squared distance."""
 
     def __init__(self, sample: Sample, squares: Array) -> None:
-        self._cumulative = np.cumsum(sample.weights * sample.backend.to_host(squares))
+        self._cumulative = (sample.weights * sample.backend.to_host(squares)).cumsum()
         self.cost = float(self._cumulative[-1])
         #: For `capped_sums`: they bring the cost to half the limit of one term.
         self.scales = sample.backend.to_device(
@@ -41,7 +41,12 @@ class Lottery:
         )
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self._cumulative[:-1].searchsorted(rng.random(count) * self.cost, side="right")
+        return draw_rows(self._cumulative, count, rng)
+
+
+def draw_rows(cumulative: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Row numbers, with replacement, in proportion to what each row adds to `cumulative`."""
+    return cumulative[:-1].searchsorted(rng.random(count) * cumulative[-1], side="right")
 
 
 def trial_count(n_clusters: int) -> int:
@@ -61,7 +66,7 @@ def kmeans_plus_plus(
     Candidates for several centres are drawn at once, so that one pass over the sample serves them.
     """
     backend, as_bits = sample.backend, f"i{sample.data.dtype.itemsize}"
-    chosen = Lottery(sample, backend.xp.ones(len(sample.data))).draw(1, rng).tolist()
+    chosen = draw_rows(sample.weights.cumsum(), 1, rng).tolist()
     closest = sample.squares_from(np.array(chosen))[0]
     most = max(1, TABLE_SIZE // (trials * len(sample.data)))
     while len(chosen) < n_clusters:

@@ -156,13 +156,17 @@ def prepare(
     """
     data = backend.to_device(matrix)
     points = Points(data, natural_dtype(data.dtype))
+    if metric.unit:
+        return _unit_rows(backend, points, metric.centred, name, first_row)
+    found = _checked_magnitudes(backend, points, name, first_row)
+    return Prepared(Points(data, working_dtype(data.dtype, found, data.shape[1])), found)
+
+
+def _checked_magnitudes(backend: Backend, points: Points, name: str, first_row: int) -> Magnitudes:
     found = backend.magnitudes(points)
     if not found.largest <= LARGEST:
         raise ValueError(_describe_bad_value(backend, points, name, first_row))
-    if metric.unit:
-        points = Points(data, points.dtype, _unit_norms(backend, data, metric, name, first_row))
-        return Prepared(points, backend.magnitudes(points))
-    return Prepared(Points(data, working_dtype(data.dtype, found, data.shape[1])), found)
+    return found
 
 
 def check_scale(found: Magnitudes, name: str = "X") -> None:
@@ -189,14 +193,20 @@ def _describe_bad_value(backend: Backend, points: Points, name: str, first_row: 
     return f"{name} has {what} {place}; fill or drop it (see gpuclust.tables)"
 
 
-def _unit_norms(backend: Backend, data: Array, metric: Metric, name: str, first_row: int) -> Array:
-    norms = backend.row_norms(data, metric.centred)
-    undefined = backend.xp.flatnonzero(norms[:, 1] == 0)
-    if len(undefined):
-        what = "constant, so its correlation" if metric.centred else "all zero, so its cosine"
-        row = first_row + int(undefined[0])
-        raise ValueError(f"row {row} of {name} is {what} distance is undefined; drop it")
-    return norms
+def _unit_rows(
+    backend: Backend, points: Points, centred: bool, name: str, first_row: int
+) -> Prepared:
+    """A bad value shows in its row's scale or unit row, so good rows need no pass of their own."""
+    norms = backend.row_norms(points.data, centred)
+    unit = Points(points.data, points.dtype, norms)
+    found = backend.magnitudes(unit)
+    if not (found.largest < 2 and float(backend.xp.min(norms[:, 1])) > 1 / math.sqrt(LARGEST)):
+        _checked_magnitudes(backend, points, name, first_row)
+        if len(undefined := backend.xp.flatnonzero(norms[:, 1] == 0)):
+            what = "constant, so its correlation" if centred else "all zero, so its cosine"
+            row = first_row + int(undefined[0])
+            raise ValueError(f"row {row} of {name} is {what} distance is undefined; drop it")
+    return Prepared(unit, found)
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

@@ -50,6 +50,7 @@ def test_assigner_equals_a_full_scan(backend, cpu, n, d, k, dtype, kind):
 @pytest.fixture
 def in_groups(monkeypatch):
     monkeypatch.setattr(assign, "WORTH_GROUPS", 0)
+    monkeypatch.setattr(assign, "MANY_FEATURES", 5)
 
 
 @pytest.fixture
@@ -60,8 +61,9 @@ def on_lattice(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_cpu_routes_on_random_shapes(cpu, seed, monkeypatch):
-    monkeypatch.setattr(assign, "WORTH_GROUPS", 5 if seed % 4 == 1 else np.inf)
+def test_cpu_routes_on_random_shapes(cpu, seed, request):
+    if seed % 4 == 1:
+        request.getfixturevalue("in_groups")
     rng = np.random.default_rng(seed)
     d, k = rng.choice([1, 2, 3, 4, 5, 9, 33, 130]), rng.choice([2, 15, 17, 129, 300, 700])
     X = hard(
@@ -170,7 +172,7 @@ def test_a_card_with_sloppy_tensor_cores_runs_without_the_screen(emulated, cpu):
 
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
-@pytest.mark.parametrize(("d", "k", "dtype"), [(49, 200, "f4"), (131, 70, "f8"), (300, 5, "f4")])
+@pytest.mark.parametrize(("d", "k", "dtype"), [(49, 200, "f4"), (131, 70, "f8"), (300, 9, "f4")])
 def test_the_integer_screen_changes_nothing(cpu, in_groups, d, k, dtype, kind):
     X = hard(kind, 3000, d, dtype)
     X[1000:1500] = np.median(X[:k], axis=0) + X[1000:1500] * 1e-25  # too near the origin to square

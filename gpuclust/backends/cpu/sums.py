@@ -30,7 +30,8 @@ class Summation:
         grid: SumGrid,
         running: bool = False,
     ) -> None:
-        self.table = workspace.zeros(grid.shape(n_segments, points.n_features), np.int64)
+        shape = grid.shape(n_segments, points.n_features)
+        self.table = scratch(math.prod(shape), np.int64).reshape(shape)
         counted = _NOT_COUNTED  # the label that each row was added under
         if running:
             counted = workspace.zeros(len(points), np.int32)

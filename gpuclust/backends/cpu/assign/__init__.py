@@ -33,8 +33,10 @@ from gpuclust.backends.records import Points, SumGrid
 
 FEW_FEATURES = 4  # beyond this, a centre has too many neighbours to list
 WORTH_NEIGHBOURS = 200  # centres
-WORTH_GROUPS = 384  # features: reading such a row for the movers costs more than its group bounds
-WORTH_MOVERS = 40  # cycles for a whole scan of one row: twice what the fewest movers cost
+MANY_FEATURES = 128  # from here, reading every row for the movers costs more than group bounds
+# Cycles for a whole scan of one row:
+WORTH_MOVERS = 40  # twice what the fewest movers cost
+WORTH_GROUPS = 600  # enough to pay for a group's bookkeeping
 RUN_CYCLES = 1_000_000  # of one pass, between a screen's chances to give up
 
 
@@ -50,11 +52,12 @@ def assigner(
     if k == 2 and halves.pays(points):
         return halves.HalvesAssigner(points, weights, grid)
     scan, route = cheapest_scan(points, k), WholeAssigner
+    cost = scan.row_cost(points, k)
     if d <= FEW_FEATURES and k >= WORTH_NEIGHBOURS:
         route = NearbyAssigner
-    elif k > PANEL and d >= WORTH_GROUPS:
+    elif d >= MANY_FEATURES and k >= PANEL / 2 and cost >= WORTH_GROUPS:
         scan, route = Scan, GroupedAssigner
-    elif k > PANEL and scan.row_cost(points, k) >= WORTH_MOVERS:
+    elif k > PANEL and cost >= WORTH_MOVERS:
         route = MoversAssigner
     return route(scan(points, k), weights, k, grid)
 
