@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy import special
 from sklearn.utils import check_random_state
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
@@ -213,5 +213,5 @@ def silhouette_estimate(
         scores = silhouettes(*problem, backend.to_device(np.sort(rows)))
         score = _mean(backend, scores)
         variance = _mean(backend, (scores - score) * (scores - score)) / (size - 1) * (1 - size / n)
-    reach = float(stdtrit(size - 1, (1 + confidence) / 2)) * math.sqrt(variance)
+    reach = float(special.stdtrit(size - 1, (1 + confidence) / 2)) * math.sqrt(variance)
     return SilhouetteEstimate(score, max(score - reach, -1.0), min(score + reach, 1.0), size)

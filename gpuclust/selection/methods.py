@@ -67,7 +67,7 @@ def _mixture(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
 
 def _spectral(setup: Setup, X: Any, ks: list[int]) -> Iterator[Trial]:
     from gpuclust.spectral.eigengap import eigengap_scores
-    from gpuclust.spectral.estimator import sweep
+    from gpuclust.spectral.sweep import sweep
 
     setup = setup._replace(params={"gamma": "auto", **setup.params})  # no fixed one suits all data
     found = _quietly(sweep, setup.estimator(gpuclust.SpectralClustering, ks[-1]), X, ks)

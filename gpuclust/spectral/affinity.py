@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
 from gpuclust.graphs import sparse as graphs
 from gpuclust.graphs.precomputed import check_distances
@@ -84,22 +85,20 @@ def given_affinity(backend: Backend, A: Any, name: str) -> Affinity:
     return _dense_affinity(Slabs(backend, len(A), columns))
 
 
-def neighbor_links(geometry: Geometry, n_neighbors: int) -> Graph:
-    """``(G + Gᵀ) / 2``, where G links each row to itself and to its nearest others."""
-    backend, n = geometry.backend, len(geometry.points)
-    what = f"a graph of {n_neighbors:,} neighbours for each of {n:,} rows"
-    require_memory(backend, 80 * n * n_neighbors, what, "lower n_neighbors")
-    return _links(backend, geometry.neighbors(n_neighbors - 1).indices)
+def nearest_others(backend: Backend, matrix: Any, geometry: Geometry | None, k: int) -> Neighbors:
+    """Each row's `k` nearest others; without a geometry, among the stored entries of `matrix`."""
+    if geometry is None:
+        graph = checked_graph(backend, matrix, "X", "distance")
+        graph = graphs.keep_edges(backend, graph, graphs.edge_rows(backend, graph) != graph.indices)
+        return nearest_stored(backend, graph, k)
+    n = len(geometry.points)
+    what = f"a graph of {k + 1:,} neighbours for each of {n:,} rows"
+    require_memory(backend, 80 * n * (k + 1), what, "lower n_neighbors")
+    return geometry.neighbors(k)
 
 
-def stored_neighbor_links(backend: Backend, distances: Any, n_neighbors: int) -> Graph:
-    """`neighbor_links` among the stored entries of a sparse matrix of distances."""
-    graph = checked_graph(backend, distances, "X", "distance")
-    graph = graphs.keep_edges(backend, graph, graphs.edge_rows(backend, graph) != graph.indices)
-    return _links(backend, nearest_stored(backend, graph, n_neighbors - 1))
-
-
-def _links(backend: Backend, nearest: Array) -> Graph:
+def neighbor_links(backend: Backend, nearest: Array) -> Graph:
+    """``(G + Gᵀ) / 2``, where G links each row to itself and to its `nearest` others."""
     xp, n, n_neighbors = backend.xp, len(nearest), nearest.shape[1] + 1
     rows = xp.arange(n, dtype=np.int32)[:, None]
     columns = xp.sort(xp.concatenate([rows, nearest], axis=1), axis=1).reshape(-1)
@@ -107,8 +106,15 @@ def _links(backend: Backend, nearest: Array) -> Graph:
     return graphs.symmetrize(backend, Graph(indptr, columns, xp.ones(len(columns)), n), "mean")
 
 
-def nearest_stored(backend: Backend, graph: Graph, k: int) -> Array:
-    """The columns of the k smallest entries in each row."""
+def first_copies(backend: Backend, found: Neighbors) -> Array:
+    """For each row, the first at distance zero from it, which may be itself."""
+    xp, rows = backend.xp, backend.xp.arange(len(found.indices), dtype=np.int32)
+    is_copy = backend.read(Points(found.distances[:, :1], FLOAT64))[:, 0] == 0
+    return xp.where(is_copy, xp.minimum(found.indices[:, 0], rows), rows)
+
+
+def nearest_stored(backend: Backend, graph: Graph, k: int) -> Neighbors:
+    """The k smallest entries in each row."""
     xp, counts = backend.xp, backend.xp.diff(graph.indptr)
     if int(counts.min()) < k:
         raise ValueError(
@@ -117,7 +123,8 @@ def nearest_stored(backend: Backend, graph: Graph, k: int) -> Array:
         )
     order = xp.argsort(graph.weights, kind="stable")
     order = order[xp.argsort(graphs.edge_rows(backend, graph)[order], kind="stable")]
-    return graph.indices[order[graph.indptr[:-1, None] + xp.arange(k)]]
+    entries = order[graph.indptr[:-1, None] + xp.arange(k)]
+    return Neighbors(graph.weights[entries], graph.indices[entries])
 
 
 def gaussian_affinity(geometry: Geometry, gamma: float) -> Affinity:
@@ -137,11 +144,11 @@ def automatic_gamma(geometry: Geometry) -> float:
     backend, n = geometry.backend, len(geometry.points)
     if n == 1:
         return 1.0
-    distances = geometry.neighbors(min(math.ceil(math.log(n)), n - 1)).distances
-    reach = backend.to_host(backend.read(Points(distances[:, -1:], FLOAT64)))[:, 0]
+    found = geometry.neighbors(min(math.ceil(math.log(n)), n - 1))
+    reach = backend.to_host(backend.read(Points(found.distances[:, -1:], FLOAT64)))[:, 0]
     if not reach.any():  # every row has that many duplicates: measure to the other rows
         everyone = backend.xp.arange(n, dtype=np.int32)
-        first = backend.xp.minimum(geometry.neighbors(1).indices[:, 0], everyone)
+        first = first_copies(backend, found)
         if not first.any():
             return 1.0
         distances = geometry.nearest_outside(everyone, first)[0]

@@ -21,3 +21,10 @@ def eigengap_scores(eigenvalues: np.ndarray) -> np.ndarray:
     scores = 1 - (eigenvalues[:-1] + zero) / (eigenvalues[1:] + zero)
     scores[:1] = 0
     return scores
+
+
+def suggested_count(eigenvalues: np.ndarray, n_pieces: int) -> int:
+    """The number of clusters after which the eigenvalues jump most."""
+    if len(eigenvalues) < 3 or n_pieces >= len(eigenvalues):
+        return max(1, len(eigenvalues) - 1)
+    return int(eigengap_scores(eigenvalues).argmax()) + 1

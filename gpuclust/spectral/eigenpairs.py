@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.lapack import one_blas_thread
@@ -13,6 +13,7 @@ from gpuclust.progress import silent
 from gpuclust.rows.inputs import require_memory
 from gpuclust.spectral.affinity import Affinity, host_arrays
 from gpuclust.spectral.chebyshev import chebyshev
+from gpuclust.spectral.direct import solve_on_host
 from gpuclust.spectral.lobpcg import Solution, block_width, lobpcg
 from gpuclust.spectral.multigrid import Multigrid
 from gpuclust.spectral.operators import (
@@ -25,7 +26,6 @@ from gpuclust.spectral.operators import (
 from gpuclust.spectral.slabs import WORKSPACE
 
 LAPLACIANS = ("random_walk", "symmetric", "unnormalized")
-DIRECT_ROWS = 256  # up to which LAPACK is faster
 WARM_UP = 3  # multigrid steps that bring random vectors near enough to judge the spectrum
 #: The share of the mean eigenvalue above which a polynomial beats multigrid. A costly operator
 #: can afford only the first degree, so it changes later.
@@ -121,8 +121,8 @@ def _solve(
         operator = DenseOperator(backend, affinity.slabs, affinity.degrees, mass)
     places, mass = backend.to_device(order), mass[order]
     null = null[places]
-    if len(mass) <= max(DIRECT_ROWS, null.shape[1] + 5 * block_width(count)):
-        found = _solve_directly(operator, null, count)
+    if found := solve_on_host(operator, matrix, null, count, tolerance, seed):
+        found = found._replace(vectors=backend.to_device(found.vectors))
     else:
         precondition = _Preconditioner(operator, matrix, np.sqrt(mass / mass.max()), count)
         found = lobpcg(operator, precondition, null, count, tolerance, seed, progress)
@@ -154,19 +154,6 @@ class _Preconditioner:
         """Davidson's shifted diagonal, kept positive. It parts eigenvalues that follow degrees."""
         floors = np.maximum(values[-1] - np.minimum(values, values[self.count - 1]), 1e-9)
         return np.maximum(self.operator.diagonal[:, None] - values, 0) + floors
-
-
-def _solve_directly(operator: Operator, null: Array, count: int) -> Solution:
-    backend, matrix, known = operator.backend, operator.to_dense(), operator.backend.to_host(null)
-    matrix += 4 * known @ known.T  # moves the null vectors above the spectrum
-    subset = (0, count) if 4 * count < len(matrix) else None
-    values, vectors = linalg.eigh(
-        matrix, subset_by_index=subset, driver="evr" if subset else "evd", check_finite=False
-    )
-    block = np.zeros((len(matrix), block_width(count)))
-    block[:, :count] = vectors = vectors[:, :count]
-    residuals = np.linalg.norm(matrix @ vectors - vectors * values[:count], axis=0)
-    return Solution(values[:count], backend.to_device(block), residuals, values[count])
 
 
 def _settle_light_rows(operator: Operator, found: Solution, light: np.ndarray) -> Solution:

@@ -1,12 +1,9 @@
 """The `SpectralClustering` estimator."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
 from scipy import sparse
 from sklearn.base import ClusterMixin
-from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.records import Array
@@ -19,15 +16,15 @@ from gpuclust.estimator import (
 )
 from gpuclust.graphs.distances import parse_metric
 from gpuclust.graphs.neighbors import metric_or_table, search_terms
-from gpuclust.graphs.sparse import as_graph, device_witness, is_sparse, to_sparse
-from gpuclust.rows.inputs import as_matrix, require_memory
+from gpuclust.graphs.sparse import as_graph, device_witness, is_sparse
+from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral import predict
 from gpuclust.spectral.affinity import RBF_MOST_ROWS, as_square
-from gpuclust.spectral.eigengap import eigengap_scores
+from gpuclust.spectral.eigengap import suggested_count
 from gpuclust.spectral.eigenpairs import LAPLACIANS
 from gpuclust.spectral.embedding import check_solver
-from gpuclust.spectral.problem import Settings, geometry_of, neighbor_links, open_problem
+from gpuclust.spectral.problem import Settings, affinity_matrix, open_problem
 
 AFFINITIES = ("rbf", "nearest_neighbors", "precomputed", "precomputed_nearest_neighbors")
 TOLERANCE = 1e-4  # an eigenvalue's error is about the square of this
@@ -152,7 +149,9 @@ class SpectralClustering(ClusterMixin, Estimator):
         settings, (solver_seed, label_seed) = self._settings(n), self._seeds()
         with open_problem(matrix, settings, count, self.device, self.verbose) as problem:
             backend, found = problem.backend, problem.solve(count, solver_seed)
-            k = k or _suggested(found.values[: self.max_clusters + 1], problem.affinity.n_pieces)
+            k = k or suggested_count(
+                found.values[: self.max_clusters + 1], problem.affinity.n_pieces
+            )
             labels = problem.labels(found, k, n_vectors or k, label_seed)
             embedding = backend.xp.ascontiguousarray(found.vectors[:, : n_vectors or k])
             self.labels_ = deliver(backend, labels, witness)
@@ -177,7 +176,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         After a fit on a square matrix, `X` holds distances or affinities to the rows of the fit.
         Affinities give the cluster for which they add up to the most.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         if self._is_square() and is_sparse(X):
             matrix = X
             if X.shape[1] != self.n_features_in_:
@@ -202,22 +201,15 @@ class SpectralClustering(ClusterMixin, Estimator):
     @property
     @moves_to_cpu
     def affinity_matrix_(self) -> Any:
-        check_is_fitted(self)
+        self._check_fitted()
         matrix, n = self._fit_X, len(self.labels_)
         if isinstance(matrix, dict):
             matrix = sparse.csr_array((matrix["data"], matrix["indices"], matrix["indptr"]), (n, n))
         if self.affinity == "precomputed":
             return matrix
-        settings, witness = self._settings(n), device_witness(matrix)
-        with use_backend(self._inference_device(), witness) as backend:
-            geometry = geometry_of(backend, matrix, settings)
-            if geometry is None or settings.affinity != "rbf":
-                graph = neighbor_links(backend, matrix, geometry, settings.n_neighbors)
-                return to_sparse(backend, graph, witness)
-            require_memory(
-                backend, 8 * n * n, "affinity_matrix_", "use pairwise_distances in blocks"
-            )
-            return deliver(backend, geometry.similarities(slice(None), self.gamma_), witness)
+        settings = self._settings(n)._replace(gamma=getattr(self, "gamma_", None))
+        with use_backend(self._inference_device(), device_witness(matrix)) as backend:
+            return affinity_matrix(backend, matrix, settings)
 
     def _is_square(self) -> bool:
         return self.metric == "precomputed" or str(self.affinity).startswith("precomputed")
@@ -278,36 +270,9 @@ class SpectralClustering(ClusterMixin, Estimator):
         return tags
 
 
-def _suggested(eigenvalues: np.ndarray, n_pieces: int) -> int:
-    if len(eigenvalues) < 3 or n_pieces >= len(eigenvalues):
-        return max(1, len(eigenvalues) - 1)
-    return int(eigengap_scores(eigenvalues).argmax()) + 1
-
-
 def _kept(matrix: Any, copy: bool) -> Any:
     """The input in plain arrays. Features are copied, so that no later edit sways `predict`."""
     if not is_sparse(matrix):
         return matrix.copy() if copy else matrix
     graph = as_graph(cpu_backend(), matrix)
     return {"data": graph.weights, "indices": graph.indices, "indptr": graph.indptr}
-
-
-class Sweep(NamedTuple):
-    eigenvalues: np.ndarray  #: one more than the largest count, if there are that many rows
-    labels: list[Array]  #: for each count
-
-
-def sweep(model: SpectralClustering, X: Any, counts: Sequence[int]) -> Sweep:
-    """Labels for several numbers of clusters, from one graph and one eigensolve.
-
-    `model` gives every parameter but `n_clusters`, and is not changed.
-    """
-    matrix = model._matrix(X)
-    n, witness = matrix.shape[0], device_witness(matrix)
-    largest, n_vectors = max(check_cluster_count("k", k, n) for k in counts), model._n_vectors(n)
-    settings, (solver_seed, label_seed) = model._settings(n), model._seeds()
-    count = min(largest + 1, n)
-    with open_problem(matrix, settings, count, model.device, model.verbose) as problem:
-        found = problem.solve(max(count, n_vectors or 0), solver_seed)
-        labels = [problem.labels(found, k, n_vectors or k, label_seed) for k in counts]
-        return Sweep(found.values[:count], [deliver(problem.backend, a, witness) for a in labels])

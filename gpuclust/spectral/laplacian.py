@@ -9,9 +9,18 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
 from gpuclust.estimator import check_option
 from gpuclust.graphs import sparse as graphs
+from gpuclust.jit import kernel
 from gpuclust.rows.inputs import require_memory
-from gpuclust.spectral.affinity import as_square, checked_graph, checked_table, row_sums
+from gpuclust.spectral.affinity import (
+    as_square,
+    checked_graph,
+    checked_table,
+    host_arrays,
+    row_sums,
+)
 from gpuclust.spectral.eigenpairs import LAPLACIANS
+
+STRIP = 2**16  # divisors that are made at once, and stay in the cache
 
 
 @moves_to_cpu
@@ -70,37 +79,67 @@ def laplacian(
         )
 
 
-def _normalised(xp: Any, entries: Array, of_row: Array, of_column: Array, kind: str) -> Array:
-    """Entries of ``D - A`` as those of `kind`, given the sums of their rows' and columns' nodes."""
-    if kind != "unnormalized":
-        of_row, of_column = (xp.where(sums > 0, sums, 1.0) for sums in (of_row, of_column))
-        entries /= of_row if kind == "random_walk" else xp.sqrt(of_row) * xp.sqrt(of_column)
-    return entries
+def _divisors(xp: Any, sums: Array, kind: str) -> tuple[Array, Array]:
+    """An entry of ``D - A`` is divided by the product of its row's and its column's."""
+    ones, sums = xp.ones(len(sums)), xp.where(sums > 0, sums, 1.0)
+    if kind == "symmetric":
+        return (xp.sqrt(sums),) * 2
+    return sums if kind == "random_walk" else ones, ones
 
 
 def _sparse(backend: Backend, graph: Graph, kind: str) -> tuple[Graph, Array]:
-    xp, n = backend.xp, graph.n_rows
-    degrees, loops = map(backend.to_device, row_sums(backend, graph))
-    sums, nodes = degrees + loops, xp.arange(n, dtype=np.int32)
-    graph = graphs.keep_edges(backend, graph, graphs.edge_rows(backend, graph) != graph.indices)
-    rows = xp.concatenate([graphs.edge_rows(backend, graph), nodes])
-    columns = xp.concatenate([graph.indices, nodes])
-    entries = xp.concatenate([0.0 - graph.weights, degrees])
-    entries = _normalised(xp, entries, sums[rows], sums[columns], kind)
-    return graphs.from_edges(backend, rows, columns, entries, (n, n)), sums
+    """On the host: one pass, which is bound by memory."""
+    (degrees, loops), n = row_sums(backend, graph), graph.n_rows
+    room, sums = len(graph.indices) + n, degrees + loops
+    out = np.zeros(n + 1, np.int64), np.empty(room, np.int32), np.empty(room)
+    _subtract_rows(*host_arrays(backend, graph), degrees, *_divisors(np, sums, kind), *out)
+    parts = out[0], out[1][: out[0][-1]], out[2][: out[0][-1]]
+    indptr, indices, weights = map(backend.to_device, parts)
+    return Graph(indptr, indices, weights, n), backend.to_device(sums)
+
+
+@kernel
+def _subtract_rows(
+    starts: Any,
+    columns: Any,
+    weights: Any,
+    degrees: Any,
+    of_row: Any,
+    of_column: Any,
+    indptr: Any,
+    indices: Any,
+    values: Any,
+) -> None:
+    """Each entry is written to its place before or after the diagonal, which comes last."""
+    for row in range(len(degrees)):
+        first, count, before = np.uint64(indptr[row]), np.uint64(0), np.uint64(0)
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            column = np.uint32(columns[entry])
+            at = first + count + np.uint64(column > row)
+            indices[at] = column
+            values[at] = (0.0 - weights[entry]) / (of_row[row] * of_column[column])
+            count, before = count + np.uint64(column != row), before + np.uint64(column < row)
+        indices[first + before] = row
+        values[first + before] = degrees[row] / (of_row[row] * of_column[row])
+        indptr[row + 1] = first + count + np.uint64(1)
 
 
 def _dense(backend: Backend, table: Points, kind: str) -> tuple[Array, Array]:
     xp, n = backend.xp, len(table)
-    n_bytes = 8 * n * n * (1 + (kind == "symmetric"))
+    n_bytes = 8 * n * n * (1 + (table.data.dtype != FLOAT64 or not table.data.flags.c_contiguous))
     require_memory(backend, n_bytes, f"a dense Laplacian of {n:,} nodes", "pass a sparse matrix")
-    out = backend.read(Points(table.data, FLOAT64))
+    wide = table.data if table.data.dtype == FLOAT64 else backend.read(Points(table.data, FLOAT64))
+    out = xp.ascontiguousarray(0.0 - wide)  # no negative zeros
+    del wide
     diagonal = out.reshape(-1)[:: n + 1]
-    loops, degrees = diagonal.copy(), xp.empty((n, 4), np.float64)
+    loops, degrees = 0.0 - diagonal, xp.empty((n, 4), np.float64)
     diagonal[:] = 0
-    backend.block_update([out], xp.ones((n, 4), np.float64), [degrees])
-    out *= -1.0
-    out += 0.0  # no negative zeros
+    backend.block_update([out], xp.full((n, 4), -1.0), [degrees])
     diagonal[:] = degrees[:, 0]
     sums = degrees[:, 0] + loops
-    return _normalised(xp, out, sums[:, None], sums[None, :], kind), sums
+    of_row, of_column = _divisors(xp, sums, kind)
+    if kind == "random_walk":
+        out /= of_row[:, None]
+    for first in range(0, n if kind == "symmetric" else 0, step := max(1, STRIP // n)):
+        out[first : first + step] /= of_row[first : first + step, None] * of_column
+    return out, sums

@@ -39,6 +39,22 @@ class Solution(NamedTuple):
     following: float  #: an upper bound on the next eigenvalue
 
 
+class Tolerance(NamedTuple):
+    share: float  #: of an eigenvalue
+    mean: float  #: of the spectrum beside the null vectors
+    floor: float  #: what rounding leaves of a residual
+
+    @classmethod
+    def of(cls, operator: Operator, n_null: int, share: float) -> "Tolerance":
+        mean = math.fsum(operator.diagonal) / (len(operator.diagonal) - n_null)
+        return cls(share, mean, EPSILON * max(128, 4 * math.sqrt(operator.n_terms)))
+
+    def allowed(self, values: np.ndarray, strict: bool = True) -> np.ndarray:
+        """Residuals. Any vector is nearly an eigenvector if the spectrum crowds round its mean."""
+        scales = np.minimum(values, abs(self.mean - values)) if strict else values
+        return np.maximum(self.share * scales, self.floor)
+
+
 def block_width(count: int) -> int:
     """Room for guard vectors too, without which the last pair converges as slowly as its gap."""
     return padded_width(count + max(2, count // 5))
@@ -55,20 +71,19 @@ def lobpcg(
 ) -> Solution:
     """The `count` smallest eigenpairs that are orthogonal to the orthonormal block `null`."""
     search = _Search(operator, null, block_width(count), seed)
-    mean = math.fsum(operator.diagonal) / (len(null) - null.shape[1])
-    floor = EPSILON * max(128, 4 * math.sqrt(operator.n_terms))
+    limits = Tolerance.of(operator, null.shape[1], tolerance)
     history = collections.deque[tuple[np.ndarray, np.ndarray]](maxlen=PATIENCE)
     stalled = np.zeros(count, bool)
     for step in range(MOST_STEPS):
         norms, values = search.residuals()[:count], search.values[:count]
-        # Any vector is nearly an eigenvector if the spectrum crowds round its mean.
-        scales = np.minimum(values, abs(mean - values)) if step < STRICT_STEPS else values
-        allowed = np.maximum(tolerance * scales, floor)
+        allowed = limits.allowed(values, strict=step < STRICT_STEPS)
         if len(history) == PATIENCE:
             # An error e adds e to the residual but only e² to the energy, which guides the search.
             # Among eigenvalues that are equal to rounding, it is lost once e² is.
             old_values, old_norms = history[0]
-            stalled = (abs(old_values - values) <= floor) & (stalled | (norms > old_norms / 2))
+            stalled = (abs(old_values - values) <= limits.floor) & (
+                stalled | (norms > old_norms / 2)
+            )
             allowed[stalled] = np.maximum(allowed[stalled], math.sqrt(EPSILON))
         history.append((values, norms))
         converged = norms <= allowed

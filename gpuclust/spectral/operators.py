@@ -73,9 +73,15 @@ class DenseOperator:
         out[:] = product if base is None else product + base * (1.0 if factors is None else factors)
 
     def to_dense(self) -> np.ndarray:
-        parts = [slab * self._scales for _, slab in self.slabs]
-        scaled = self.backend.xp.concatenate(parts, axis=1) * self._scales.T
-        return np.diag(self.diagonal) - self.backend.to_host(scaled)
+        matrix = np.empty((self.n_terms, self.n_terms))
+        scales = self.backend.to_host(self._scales)
+        for first, slab in self.slabs:
+            np.multiply(
+                self.backend.to_host(slab), -scales, matrix[:, first : first + slab.shape[1]]
+            )
+        matrix *= scales.T
+        np.fill_diagonal(matrix, self.diagonal)
+        return matrix
 
 
 def upload(backend: Backend, matrix: sparse.csr_array) -> Graph:

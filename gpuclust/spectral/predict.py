@@ -26,7 +26,8 @@ def nearest_rows(backend: Backend, queries: Array, known: Array, metric: Metric)
 
 def nearest_in_table(backend: Backend, distances: Any) -> Array:
     if is_sparse(distances):
-        return nearest_stored(backend, checked_graph(backend, distances, "X", "distance"), 1)[:, 0]
+        graph = checked_graph(backend, distances, "X", "distance")
+        return nearest_stored(backend, graph, 1).indices[:, 0]
     table = check_distances(backend, distances, square=False)
     return table_neighbors(backend, table, 1, skip_self=False).indices[:, 0]
 

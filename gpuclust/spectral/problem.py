@@ -8,14 +8,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust.backends import use_backend
+from gpuclust.backends import deliver, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Array, Graph, Metric
+from gpuclust.backends.records import Array, Metric
+from gpuclust.graphs.duplicates import stand_ins
 from gpuclust.graphs.neighbors import search_terms
 from gpuclust.graphs.precomputed import check_distances
-from gpuclust.graphs.sparse import device_witness, is_sparse
+from gpuclust.graphs.sparse import device_witness, is_sparse, to_sparse
 from gpuclust.progress import Progress
-from gpuclust.rows.inputs import check_scale, prepare
+from gpuclust.rows.inputs import check_scale, prepare, require_memory
 from gpuclust.spectral import affinity as affinities
 from gpuclust.spectral.eigenpairs import Eigenpairs, smallest_eigenpairs, solver_cost
 from gpuclust.spectral.geometry import Features, Geometry, Table
@@ -40,17 +41,23 @@ class Problem:
     ) -> None:
         self.backend, self.settings, self.progress = backend, settings, progress
         self.geometry, self.gamma = geometry_of(backend, matrix, settings), settings.gamma
+        self._originals: Array | None = None  #: the first of the rows that equal each row
         progress("building the graph", 0, 1)
         if settings.affinity == "precomputed":
             self.affinity = affinities.given_affinity(backend, matrix, "X")
         elif settings.affinity == "nearest_neighbors":
-            graph = neighbor_links(backend, matrix, self.geometry, settings.n_neighbors)
+            k = settings.n_neighbors - 1
+            found = affinities.nearest_others(backend, matrix, self.geometry, k)
+            self._originals, nearest = affinities.first_copies(backend, found), found.indices
+            del found
+            graph = affinities.neighbor_links(backend, nearest)
             self.affinity = affinities.sparse_affinity(backend, graph)
         else:
             assert self.geometry is not None
             if self.gamma is None:
                 self.gamma = affinities.automatic_gamma(self.geometry)
             self.affinity = affinities.gaussian_affinity(self.geometry, self.gamma)
+            self._originals = stand_ins(backend, self.geometry.points, 1)
         self.affinity.cap_loops()
 
     def solve(self, count: int, seed: int) -> Eigenpairs:
@@ -72,9 +79,20 @@ class Problem:
             )
         self.progress("assigning labels", 0, 1)
         vectors = backend.xp.ascontiguousarray(found.vectors[:, :n_vectors])
-        if settings.assign_labels == "cluster_qr":
+        originals = slice(None) if self._originals is None else self._originals
+        labels = self._assign(settings.assign_labels, vectors, k, seed)[originals]
+        if _n_used(backend, labels) < k:  # an axis won no row, or only copies
+            labels = self._assign("kmeans", vectors[originals], k, seed)
+            if (used := _n_used(backend, labels)) < k:
+                message = f"only {used} of n_clusters={k} are in use: raise n_components"
+                warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return labels
+
+    def _assign(self, method: str, vectors: Array, k: int, seed: int) -> Array:
+        backend, settings = self.backend, self.settings
+        if method == "cluster_qr":
             return qr_labels(backend, vectors)
-        if settings.assign_labels == "discretize":
+        if method == "discretize":
             return discretized_labels(backend, vectors, seed)
         if settings.laplacian == "symmetric":
             vectors = unit_rows(backend, vectors)
@@ -99,6 +117,10 @@ class Problem:
         return labels
 
 
+def _n_used(backend: Backend, labels: Array) -> int:
+    return int(backend.xp.count_nonzero(backend.xp.bincount(labels)))
+
+
 def geometry_of(backend: Backend, matrix: Any, settings: Settings) -> Geometry | None:
     """None if the input does not give every distance."""
     if settings.affinity == "precomputed" or is_sparse(matrix):
@@ -110,10 +132,15 @@ def geometry_of(backend: Backend, matrix: Any, settings: Settings) -> Geometry |
     return Features(backend, points, settings.metric)
 
 
-def neighbor_links(backend: Backend, matrix: Any, geometry: Geometry | None, k: int) -> Graph:
-    if geometry is None:
-        return affinities.stored_neighbor_links(backend, matrix, k)
-    return affinities.neighbor_links(geometry, k)
+def affinity_matrix(backend: Backend, matrix: Any, settings: Settings) -> Any:
+    """Where `matrix` lies: dense if there is a `settings.gamma`, or else the neighbour graph."""
+    geometry, witness = geometry_of(backend, matrix, settings), device_witness(matrix)
+    if geometry is None or settings.gamma is None:
+        found = affinities.nearest_others(backend, matrix, geometry, settings.n_neighbors - 1)
+        return to_sparse(backend, affinities.neighbor_links(backend, found.indices), witness)
+    n_bytes = 8 * matrix.shape[0] ** 2
+    require_memory(backend, n_bytes, "affinity_matrix_", "use pairwise_distances in blocks")
+    return deliver(backend, geometry.similarities(slice(None), settings.gamma), witness)
 
 
 @contextlib.contextmanager

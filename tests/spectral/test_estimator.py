@@ -16,7 +16,7 @@ from gpuclust import SpectralClustering
 from gpuclust.spectral import slabs
 from gpuclust.spectral.affinity import RBF_MOST_ROWS
 from gpuclust.spectral.eigengap import eigengap_scores
-from gpuclust.spectral.estimator import sweep
+from gpuclust.spectral.sweep import sweep
 from tests.data import assert_same_bits, assert_same_partition, blobs
 from tests.spectral import oracles
 
@@ -240,6 +240,22 @@ def test_rbf_needs_no_square_array(monkeypatch):
     tracemalloc.stop()
     assert_same_partition(labels, truth)
     assert peak < 8 * len(X) ** 2 / 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_cut_parts_equal_rows(seed):
+    X = np.random.default_rng(seed).integers(0, 6, (400, 2))
+    model = SpectralClustering(20, affinity="nearest_neighbors", n_neighbors=16, random_state=0)
+    labels = model.fit_predict(X)
+    assert len(np.unique(np.column_stack([X, labels]), axis=0)) == len(np.unique(X, axis=0))
+    assert len(np.unique(labels)) == 20
+
+
+@pytest.mark.parametrize("seed", [1, 6, 23])
+def test_discretizing_leaves_no_cluster_empty(seed):
+    X = np.random.default_rng(seed).normal(size=(30, 2))
+    model = SpectralClustering(12, assign_labels="discretize", gamma=0.1, random_state=0)
+    assert len(np.unique(model.fit_predict(X))) == 12
 
 
 @pytest.mark.parametrize(("make", "n"), [(knn, 30_000), (rbf, 500)])
