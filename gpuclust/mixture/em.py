@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.records import FLOAT32, FLOAT64, Array
+from gpuclust.backends.records import FLOAT32, FLOAT64
 from gpuclust.backends.soft import Rule
-from gpuclust.mixture import gaussians, per_row
+from gpuclust.mixture import gaussians
 from gpuclust.mixture.blueprint import Blueprint, precision_for
 from gpuclust.mixture.gaussians import Gaussians
 from gpuclust.mixture.starts import first_centres
@@ -89,15 +89,6 @@ def fit_mixture(
     return max(map(run, range(n_runs)), key=lambda fit: fit.lower_bound)
 
 
-def labels(rows: Rows, model: Gaussians) -> Array:
-    return per_row.labels(rows, model.blueprint())
-
-
-def criteria(rows: Rows, model: Gaussians) -> Criteria:
-    log_likelihood = per_row.total_score(rows, model.blueprint())
-    return Criteria.of(model, float(log_likelihood), float(Sweeper(rows).total_weight))
-
-
 def _iterate(
     sweeper: Sweeper,
     model: Gaussians,
@@ -114,7 +105,7 @@ def _iterate(
         previous = bounds[-2] if len(bounds) > 1 else settings.lower_bound
         return bool(bounds) and abs(bounds[-1] - previous) < settings.tol
 
-    blueprint = model.blueprint()
+    blueprint = model.blueprint(sweeper.rows.dtype)
     while len(bounds) < settings.max_iter and not converged():
         progress("iterating", len(bounds), settings.max_iter)
         model, blueprint, bound = _step(sweeper, blueprint, settings)
@@ -135,7 +126,7 @@ def _step(
     for _ in range(MOST_PASSES):
         moments = sweeper.moments(old, origins, gaussians.KINDS[kind], dtype, depth)
         model = gaussians.estimate(moments, kind, settings.reg_covar, smallest)
-        new, origins = model.blueprint(), model.means
+        new, origins = model.blueprint(sweeper.rows.dtype), model.means
         if not depth and _has_collapsed(old, new):
             dtype, depth = FLOAT64, GREATER_DEPTH
         elif dtype < new.least:
@@ -147,7 +138,7 @@ def _step(
 
 def _has_collapsed(old: Blueprint, new: Blueprint) -> bool:
     limits = MOST_SHRINKAGE * old.inverse_deviations
-    return old.rule == Rule.GAUSSIAN and bool(np.any(new.inverse_deviations > limits))
+    return old.rule == Rule.GAUSSIAN and np.count_nonzero(new.inverse_deviations > limits) > 0
 
 
 def _start(

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.backends.records import Array
@@ -181,9 +180,9 @@ class GaussianMixture(DensityMixin, SoftModel):
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Random rows from the mixture, grouped by component, and the component of each."""
-        check_is_fitted(self)
+        self._check_fitted()
         count, rng = check_integer("n_samples", n_samples), generator(self.random_state)
-        X, labels = gaussians.draw(self._gaussians(), count, rng)
+        X, labels = gaussians.draw(gaussians.triangular(self._gaussians()), count, rng)
         return deliver(cpu_backend(), X, self.means_), deliver(cpu_backend(), labels, self.means_)
 
     def _likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
@@ -198,7 +197,7 @@ class GaussianMixture(DensityMixin, SoftModel):
         return em.Criteria.of(self._gaussians(), total, weight)
 
     def _blueprint(self) -> Blueprint:
-        return self._gaussians().blueprint()
+        return gaussians.blueprint_of(self._gaussians())
 
     def _gaussians(self) -> Gaussians:
         arrays = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
@@ -208,14 +207,10 @@ class GaussianMixture(DensityMixin, SoftModel):
                 f"the fitted parameters are not those of covariance_type={self.covariance_type!r}; "
                 "fit the model again"
             )
-        if model.is_dense and np.tril(model.factors, -1).any():  # any factor may be set by hand
-            return model._replace(
-                factors=gaussians.from_precisions(model.kind, model.precisions)[1]
-            )
         return model
 
     def _shape(self, k: int, d: int) -> tuple[int, ...]:
-        shapes = dict(zip(gaussians.KINDS, [(k, d, d), (d, d), (k, d), (k,)], strict=True))
+        shapes = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
         return shapes[check_option("covariance_type", self.covariance_type, gaussians.KINDS)]
 
     def _settings(self, n_rows: int, d: int) -> em.Settings:
@@ -239,7 +234,7 @@ class GaussianMixture(DensityMixin, SoftModel):
                     "warm_start needs the n_components, covariance_type and number of features of "
                     "the previous fit; set warm_start=False to start afresh"
                 )
-            _, weights, means, covariances, factors = self._gaussians()
+            _, weights, means, covariances, factors = gaussians.triangular(self._gaussians())
             settings = settings._replace(lower_bound=self.lower_bound_)
         else:
             weights = None if self.weights_init is None else self._given_weights(k)

@@ -1,5 +1,6 @@
 """The parameters of a Gaussian mixture, and their estimate from moments: the M-step."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ SINGULAR_INFLATION = 2.0**43  #: beyond this, float64 cannot tell the matrix fro
 FIRST_RIDGE = 2.0**-36  #: such a matrix has its diagonal raised by this share, or more if need be
 
 LEAST_DEVIATION = 1e-150  #: keeps precisions finite
+SMALL_MODEL = 2**14  #: numbers in the means and factors
 
 
 class Gaussians(NamedTuple):
@@ -63,15 +65,19 @@ class Gaussians(NamedTuple):
             return values.diagonal(0, -2, -1)
         return values.reshape(len(self.weights), -1)
 
-    def blueprint(self) -> Blueprint:
-        """A row's cost is -2 log(weight · density), less a shift that keeps the constants small."""
-        scales, d = self.by_feature(self.factors), self.means.shape[1]
-        logs = log(self.weights) + log(scales).sum(axis=-1) * (d // scales.shape[-1])
+    def blueprint(self, least: np.dtype[Any] = FLOAT32) -> Blueprint:
+        """A row's cost is -2 log(weight · density), less a shift that keeps the constants small.
+
+        `least` is the rows' own precision, if that is known.
+        """
+        scales, (k, d) = self.by_feature(self.factors), self.means.shape
+        logs = log(np.concatenate([self.weights, scales.ravel()]))
+        logs = logs[:k] + logs[k:].reshape(scales.shape).sum(axis=-1) * (d // scales.shape[-1])
         shift = logs[self.weights.argmax()]
         return Blueprint(
             Rule.GAUSSIAN,
             self.means,
-            self._precision(scales),
+            self._precision(scales) if least == FLOAT32 else least,
             1.0 if self.is_dense else scales,
             self.factors if self.is_dense else None,
             np.where(self.weights > 0, 2 * (shift - logs), np.inf),
@@ -93,6 +99,26 @@ class Gaussians(NamedTuple):
 
 def is_dense(kind: str) -> bool:
     return KINDS[kind] != Products.SQUARES
+
+
+def triangular(model: Gaussians) -> Gaussians:
+    """The same model with upper triangular factors, since any factor may be set by hand."""
+    if model.is_dense and np.tril(model.factors, -1).any():
+        return model._replace(factors=from_precisions(model.kind, model.precisions)[1])
+    return model
+
+
+def blueprint_of(model: Gaussians) -> Blueprint:
+    """A small model's is remembered by its bytes: it takes as long as scoring a few rows does."""
+    if model.means.size + model.factors.size > SMALL_MODEL:
+        return triangular(model).blueprint()
+    return _remembered(model.kind, *[(array.shape, array.tobytes()) for array in model[1:]])
+
+
+@functools.lru_cache(maxsize=8)
+def _remembered(kind: str, *arrays: tuple[tuple[int, ...], bytes]) -> Blueprint:
+    model = Gaussians(kind, *(np.frombuffer(data).reshape(shape) for shape, data in arrays))
+    return triangular(model).blueprint()
 
 
 def log(values: Any) -> np.ndarray:

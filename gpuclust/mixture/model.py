@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.records import FLOAT64, Array
@@ -37,7 +36,7 @@ class SoftModel(Estimator):
 
     def _function(self, field: Field) -> tuple[Callable[..., Array], int, int]:
         """The function of a batch of rows, its terms for each row, and its number of clusters."""
-        check_is_fitted(self)
+        self._check_fitted()
         blueprint = self._blueprint()
         terms = blueprint.centres.size
         self.__dict__.setdefault("n_features_in_", blueprint.centres.shape[1])  # if built by hand

@@ -1,6 +1,5 @@
 """What a fitted model makes of each row, in a precision that no other row sways."""
 
-import dataclasses
 import operator
 from fractions import Fraction
 from typing import Literal
@@ -70,7 +69,7 @@ def _evaluate(
     natural = natural_dtype(points.data.dtype)
 
     def soft_labels(part: Points, model: Components) -> SoftLabels:
-        part = dataclasses.replace(part, dtype=model.vectors.dtype)
+        part = Points(part.data, model.vectors.dtype)
         return backend.soft_labels(part, model, field == "memberships")
 
     def chosen(found: SoftLabels) -> Array:

@@ -1,7 +1,6 @@
 """First centres for a soft fit, from k-means or from its seeding."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -10,27 +9,11 @@ from gpuclust.kmeans.fit import Settings, fit_kmeans
 from gpuclust.kmeans.sample import draw_sample
 from gpuclust.kmeans.seeding import kmeans_plus_plus, random_rows, trial_count
 from gpuclust.rows.base import Rows
-from gpuclust.rows.checkpoint import Checkpoint, State
+from gpuclust.rows.checkpoint import Checkpoint
 
 #: On public benchmark sets, searching for the best k-means solution gave more likely mixtures with
 #: many components, and was no better than a single run with fewer than this.
 LEAST_TO_SEARCH = 8
-
-
-class _Within(Checkpoint):
-    """One run's part of a checkpoint, since every k-means fit gives its stages the same names."""
-
-    def __init__(self, whole: Checkpoint, run: int) -> None:
-        self._whole, self._prefix = whole, f"run {run} "
-
-    def remember(self, name: str, compute: Callable[[], State]) -> State:
-        return self._whole.remember(self._prefix + name, compute)
-
-    def latest(self, name: str) -> State | None:
-        return self._whole.latest(self._prefix + name)
-
-    def keep(self, name: str, **state: Any) -> None:
-        self._whole.keep(self._prefix + name, **state)
 
 
 def first_centres(
@@ -49,7 +32,7 @@ def first_centres(
     """
     if method == "kmeans":
         settings = Settings(k, n_init="auto" if run == 0 and k >= LEAST_TO_SEARCH else 1)
-        centres = fit_kmeans(rows, settings, rng, progress, _Within(checkpoint, run)).centres
+        centres = fit_kmeans(rows, settings, rng, progress, checkpoint.part(f"run {run}")).centres
         lloyd.release(rows)
     elif method == "k-means++":
         centres = kmeans_plus_plus(draw_sample(rows, k, rng), k, rng, trial_count(k), progress)

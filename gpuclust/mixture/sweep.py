@@ -1,6 +1,5 @@
 """One pass over all rows, which gives each component's moments and the rows' mean score."""
 
-import dataclasses
 import functools
 import math
 import operator
@@ -53,11 +52,12 @@ class Sweeper:
 
     def precision(self, blueprint: Blueprint) -> np.dtype[Any]:
         """float32 if the rows are, and nothing in a pass can leave its range."""
+        if not self.rows.dtype == blueprint.least == FLOAT32:
+            return FLOAT64
         largest = self.rows.magnitudes.largest
         reach = largest + float(np.abs(blueprint.centres).max())
         narrow = (
-            self.rows.dtype == blueprint.least == FLOAT32
-            and SHORTEST <= largest <= LONGEST
+            SHORTEST <= largest <= LONGEST
             and reach * blueprint.largest_scale * self.rows.n_features**2 <= FLOAT32_COLUMNS
             and self._lightest >= FLOAT32_WEIGHTS
         )
@@ -122,7 +122,7 @@ def _shard_moments(shard: Shard, packed: Components, plan: MomentPlan) -> tuple[
     """The two `MomentTables`, and the weighted sum of the scores."""
     if shard.first_row % BLOCK:
         raise ValueError(f"a shard starts at row {shard.first_row}, inside a block of {BLOCK}")
-    points = dataclasses.replace(shard.points, dtype=packed.vectors.dtype)
+    points = Points(shard.points.data, packed.vectors.dtype)
     tables, scores = shard.backend.soft_moments(points, shard.weights, packed, plan)
     return *tables, shard.backend.exact_total(scores, shard.weights)
 
@@ -138,10 +138,9 @@ def _weight_range(shard: Shard) -> Magnitudes:
 
 
 def _from_limbs(table: np.ndarray, grid: SumGrid) -> np.ndarray:
-    sums = np.zeros((len(table), table.shape[2]))
-    for limb in reversed(range(grid.limbs)):
-        sums += table[:, limb] * math.ldexp(1, grid.low + limb * grid.width)
-    return sums
+    """From the highest limb down: along a slow axis, NumPy adds in order."""
+    units = [[math.ldexp(1, grid.low + limb * grid.width)] for limb in reversed(range(grid.limbs))]
+    return np.add.reduce(np.multiply(table[:, ::-1], units, order="C"), axis=1)
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
 """What a fit has reached, kept so that it can go on from there to the same bits."""
 
+import copy
 import hashlib
 import json
 import operator
@@ -34,7 +35,7 @@ class Checkpoint:
         self._rng, self._path = rng, None if path is None else Path(path)
         self._states: dict[str, State] = {}
         self._draws: dict[str, Any] = {}  # the generator's state at the end of each stage
-        self._fit, self._due = "", 0.0
+        self._fit, self._prefix, self._due = "", "", 0.0
 
     def open(self, rows: Rows, parameters: str) -> None:
         """Read what the same fit left behind, or make sure now that the file can be written."""
@@ -50,9 +51,15 @@ class Checkpoint:
             self.remove()  # it holds nothing yet, and would only turn other fits away
             self._due = 0.0
 
+    def part(self, name: str) -> "Checkpoint":
+        """The same checkpoint for an inner fit, whose stages' names other fits use too."""
+        part = copy.copy(self)
+        part._prefix += f"{name} "
+        return part
+
     def remember(self, name: str, compute: Callable[[], State]) -> State:
         """The outcome of a stage, computed only once. The generator is left as it left it."""
-        if name in self._draws:
+        if (name := self._prefix + name) in self._draws:
             self._rng.bit_generator.state = self._draws[name]
         else:
             self._states[name] = _on_host(compute())
@@ -63,11 +70,12 @@ class Checkpoint:
 
     def latest(self, name: str) -> State | None:
         """What was last kept under `name`, with its arrays on the host."""
-        return _on_host(self._states[name]) if name in self._states else None
+        state = self._states.get(self._prefix + name)
+        return None if state is None else _on_host(state)
 
     def keep(self, name: str, **state: Any) -> None:
         """Note a stage's progress. It reaches the file as often as that is cheap."""
-        self._states[name] = state
+        self._states[self._prefix + name] = state
         if self._path is not None and time.monotonic() >= self._due:
             self._write(self._path)
 

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from gpuclust import FuzzyCMeans, GaussianMixture
 from gpuclust.backends.records import Points
-from gpuclust.mixture import cmeans, em, sweep
+from gpuclust.mixture import cmeans, em, per_row, sweep
 from gpuclust.rows.base import BLOCK_ROWS
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
@@ -75,7 +75,12 @@ def test_uneven_shards_give_the_same_mixture(kind, cpu):
     settings, found = em.Settings(3, kind, max_iter=4), []
     for rows in whole_and_cut(cpu):
         fit = em.fit_mixture(rows, settings, generator(0))
-        extras = fit.lower_bounds, em.labels(rows, fit.model), em.criteria(rows, fit.model)
+        plan = fit.model.blueprint()
+        extras = (
+            fit.lower_bounds,
+            per_row.labels(rows, plan),
+            float(per_row.total_score(rows, plan)),
+        )
         found.append([*fit.model[1:], *extras])
     for got, want in zip(*found, strict=True):
         assert_same_bits(got, want)
@@ -93,8 +98,7 @@ def test_uneven_shards_give_the_same_fuzzy_centres(cpu):
 def test_the_plain_functions_agree_with_the_estimator(cpu):
     rows, model = ArrayRows(cpu, Points.of(X)), GaussianMixture(3, random_state=0).fit(X)
     fit = em.fit_mixture(rows, em.Settings(3), generator(0))
-    assert_same_bits(em.labels(rows, fit.model), model.predict(X))
-    assert em.criteria(rows, fit.model)[1:] == (model.bic(X), model.aic(X))
+    assert_same_bits(per_row.labels(rows, fit.model.blueprint()), model.predict(X))
 
 
 @each_estimator
@@ -155,3 +159,10 @@ def test_dask_workers_give_the_same_bits():
             assert_same_fit(got, want)
             assert_same_bits(got.predict_proba(lazy).compute(), want.predict_proba(X))
             assert got.score(lazy, sample_weight=weights) == want.score(X, sample_weight=WEIGHTS)
+
+
+def test_parameters_that_are_edited_in_place_count_at_once():
+    model = GaussianMixture(2, means_init=[[0], [30]]).fit([[0], [2], [30], [34]])
+    assert model.predict([[1]]) == 0
+    model.means_[:] = model.means_[::-1].copy()
+    assert model.predict([[1]]) == 1
