@@ -147,26 +147,24 @@ class ParquetPart:
     def batches(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
         names = list(self._widths)
         with _opened(self.path) as file:
-            groups = list(self._groups(file, start, stop))
-            if len(names) == 1:
-                for group in groups:
+            for group in self._groups(file, start, stop):
+                if len(names) == 1:
                     for row, batch in self._read(file, group, names, size // DECODING_COPIES + 1):
                         yield self._values(batch[names[0]], names[0], row)
-            else:
-                # Padded, since columns a power of two apart would evict each other from the cache.
-                longest = max(group.stop - group.start for group in groups) + 80
-                buffer = workspace.zeros((self.n_features, longest), self.dtype).T
-                for group in groups:
-                    rows = buffer[: group.stop - group.start]
-                    self._by_columns(file, group, rows, size * rows[0].nbytes)
-                    yield from (rows[at : at + size].copy() for at in range(0, len(rows), size))
+                else:
+                    rows = self._by_columns(file, group, size)
+                    yield from (rows[at : at + size] for at in range(0, len(rows), size))
         pa.default_memory_pool().release_unused()
 
-    def _by_columns(
-        self, file: pq.ParquetFile, group: _Group, out: np.ndarray, n_bytes: int
-    ) -> None:
-        """Decode a row group a few columns at a time, since each open column holds its pages."""
-        names = list(self._widths)
+    def _by_columns(self, file: pq.ParquetFile, group: _Group, size: int) -> np.ndarray:
+        """A row group in Fortran order, decoded within the memory of `size` rows.
+
+        That is a few columns at a time, since each open column holds its pages.
+        """
+        names, n_rows = list(self._widths), group.stop - group.start
+        # Padded, since columns a power of two apart would evict each other from the cache.
+        out = workspace.zeros((self.n_features, n_rows + 80), self.dtype).T[:n_rows]
+        n_bytes = size * out[0].nbytes
         firsts = dict(zip(names, np.cumsum([0, *self._widths.values()]).tolist(), strict=False))
         held = min(
             8 * DECODING_COPIES * file.metadata.row_group(group.number).num_rows, PAGES_BYTES
@@ -181,6 +179,7 @@ class ParquetPart:
                 for name in some:
                     columns = slice(firsts[name], firsts[name] + self._widths[name])
                     out[places, columns] = self._values(batch[name], name, row)
+        return out
 
     def ids(self, start: int, stop: int, size: int) -> Iterator[pa.Array]:
         if self._id_range is not None:
@@ -208,8 +207,8 @@ class ParquetPart:
         self, file: pq.ParquetFile, group: _Group, names: list[Any], size: int
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The wanted rows of `group` in batches, each with the number of its first row."""
-        at, threaded = group.first, workspace.current().threads != 1
-        for batch in file.iter_batches(size, [group.number], names, use_threads=threaded):
+        at = group.first
+        for batch in file.iter_batches(size, [group.number], names, use_threads=False):
             if at + len(batch) > group.start:
                 yield max(at, group.start), batch[max(group.start - at, 0) : group.stop - at]
             if (at := at + len(batch)) >= group.stop:
