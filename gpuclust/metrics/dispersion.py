@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends import moves_to_cpu, use_backend
+from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Points
 from gpuclust.estimator import check_option
 from gpuclust.graphs.distances import EUCLIDEAN, parse_metric
@@ -17,6 +19,8 @@ from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, prepare
 from gpuclust.rows.memory import ArrayRows
 
 TABLE_SIZE = 2**20  # distances between means that are held at once
+#: Beyond this many deviations from the origin, the rounding of a mean would show in a score.
+FAR = 2.0**16
 
 
 class Scatter(NamedTuple):
@@ -39,6 +43,29 @@ def cluster_means(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = F
     if unit:  # where rows cancel, every direction is as good as any other
         fallback[:, 0] = 1
     return backend.exact_means(sums, rows.grid, fallback, unit)[0]
+
+
+def mean_remainders(rows: ArrayRows, codes: Array, means: Array) -> Array:
+    """What rounding took from `cluster_means`: the means of the differences from them."""
+    backend, columns = rows.backend, []
+    for f in range(rows.n_features):
+        differences = feature(backend, rows.points, f) - means[:, f][codes]
+        column = ArrayRows(backend, Points.of(differences[:, None]))
+        columns.append(cluster_means(column, codes, len(means)))
+    return backend.xp.concatenate(columns, axis=1)
+
+
+def feature(backend: Backend, points: Points, f: int) -> Array:
+    """One column as kernels read it, in float64."""
+    return backend.read(Points(points.data[:, f : f + 1], FLOAT64, points.norms))[:, 0]
+
+
+def _means_apart(rows: ArrayRows, codes: Array, found: Scatter) -> Points:
+    """The means, about an origin at which their differences keep their digits."""
+    deviation = math.sqrt(found.inertia / rows.n_rows)
+    if not 0 < FAR * deviation < rows.magnitudes.largest:
+        return Points.of(found.means)
+    return Points.of(found.means - found.means[0] + mean_remainders(rows, codes, found.means))
 
 
 @contextlib.contextmanager
@@ -108,7 +135,8 @@ def calinski_harabasz_score(X: Any, labels: Any, *, device: str = "auto") -> flo
     with _labelled(X, labels, device) as (rows, encoded, found):
         backend, n, k = rows.backend, rows.n_rows, len(encoded.classes)
         check_label_count(k, n, "the Calinski-Harabasz score")
-        means = ArrayRows(backend, Points.of(found.means), weights=encoded.counts.astype(FLOAT64))
+        sizes = encoded.counts.astype(FLOAT64)
+        means = ArrayRows(backend, _means_apart(rows, encoded.codes, found), weights=sizes)
         between = scatter(means, backend.xp.zeros(k, np.int32), 1).inertia
     if not found.inertia:
         return 1.0
@@ -129,7 +157,8 @@ def davies_bouldin_score(X: Any, labels: Any, *, device: str = "auto") -> float:
         backend, xp, k = rows.backend, rows.backend.xp, len(encoded.classes)
         check_label_count(k, rows.n_rows, "the Davies-Bouldin score")
         lengths = ArrayRows(backend, Points.of(xp.sqrt(found.squares)[:, None]))
-        radii, means = cluster_means(lengths, encoded.codes, k)[:, 0], Points.of(found.means)
+        radii = cluster_means(lengths, encoded.codes, k)[:, 0]
+        means = _means_apart(rows, encoded.codes, found)
         worst, step = xp.empty(k, FLOAT64), max(1, TABLE_SIZE // k)
         for start in range(0, k, step):
             block = slice(start, start + step)

@@ -15,7 +15,7 @@ from gpuclust.backends.bounds import FLOOR, margins
 from gpuclust.backends.neighbors import Membership, Visits
 from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
 from gpuclust.graphs.distances import SQUARED
-from gpuclust.metrics.dispersion import cluster_means, scatter
+from gpuclust.metrics.dispersion import FAR, cluster_means, feature, mean_remainders, scatter
 from gpuclust.metrics.labels import Encoded
 from gpuclust.rows.memory import ArrayRows
 
@@ -85,13 +85,29 @@ class _ClosedForm:
 
     def __init__(self, backend: Backend, points: Points, labels: Encoded) -> None:
         self._backend, self._points, self._codes = backend, _widened(points), labels.codes
-        self._means, self._variances = _moments(ArrayRows(backend, self._points), labels)
+        rows, xp = ArrayRows(backend, self._points), backend.xp
+        self._means, self._variances = _moments(rows, labels)
         self.block = _block(len(labels.counts), TABLE_CELLS // 8)
+        reach, deviations = xp.max(xp.abs(self._means.data), axis=1), xp.sqrt(self._variances[:, 0])
+        self._far = xp.flatnonzero((deviations > 0) & (reach > FAR * deviations))
+        if len(self._far):
+            self._remainders = mean_remainders(rows, labels.codes, self._means.data)[self._far]
 
     def __call__(self, rows: Array) -> Separation:
-        table = self._backend.distances(self._means, self._points[rows], SQUARED)
+        points = self._points[rows]
+        table = self._backend.distances(self._means, points, SQUARED)
+        if len(self._far):
+            table[self._far] += self._corrections(points)
         table += self._variances
         return _split(self._backend, table, self._codes[rows])
+
+    def _corrections(self, points: Points) -> Array:
+        """About a rounded mean m = μ - δ, the two terms lack -2 (x - m) · δ."""
+        total, means = 0.0, self._means.data[self._far]
+        for f in range(points.n_features):
+            differences = feature(self._backend, points, f) - means[:, f, None]
+            total += differences * (-2 * self._remainders[:, f, None])
+        return total
 
 
 def _moments(rows: ArrayRows, labels: Encoded) -> tuple[Points, Array]:

@@ -52,3 +52,9 @@ def test_bad_labellings_are_named(name):
     for message, labels in cases.items():
         with pytest.raises(ValueError, match=message):
             getattr(metrics, name)(X, labels)
+
+
+@pytest.mark.parametrize("score", [metrics.calinski_harabasz_score, metrics.davies_bouldin_score])
+def test_means_keep_their_digits_far_from_the_origin(backend, score):
+    X, labels = np.random.default_rng(0).normal(size=(900, 3)) + 1e11, np.arange(900) % 3
+    assert score(X, labels, device=backend.name) == pytest.approx(score(X - 1e11, labels), 1e-6)

@@ -138,3 +138,11 @@ def test_a_million_rows_fit_the_memory_rule():
     means = np.bincount(labels, cdist(rows[:1], rows)[0]) / 10_000
     a, b = means[labels[0]] * 10_000 / 9_999, np.delete(means, labels[0]).min()
     assert scores[0] == pytest.approx((b - a) / max(a, b), abs=1e-6)
+
+
+def test_squared_distances_keep_their_digits_far_from_the_origin(backend):
+    labels = np.arange(90) % 3
+    X = np.random.default_rng(0).normal(size=(90, 3)) + 1e11 * (labels[:, None] > 0)
+    found = metrics.silhouette_samples(X, labels, metric="sqeuclidean", device=backend.name)
+    want = metrics.silhouette_samples(cdist(X, X, "sqeuclidean"), labels, metric="precomputed")
+    np.testing.assert_allclose(found, want, rtol=0, atol=1e-14)
