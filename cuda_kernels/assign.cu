@@ -12,15 +12,16 @@ constexpr int HELD = WIDTH * sizeof(real) <= 16 ? 4 : WIDTH * sizeof(real) <= 64
 struct __align__(WIDTH == 3 ? sizeof(real) : WIDTH == 2 ? 2 * sizeof(real) : 16) Centre { real at[WIDTH]; };
 
 DEVICE void relabel(const i64* rows, int count, const Points& points, const Centre* __restrict__ centres, int k,
-                    const Bounds& bounds, const Sums& sums, i64* table) {
+                    const Bounds& bounds, const Sums& sums) {
     const int d = (int)points.n_features;
     real x[HELD][WIDTH];
     BestTwo<real> found[HELD];
 #pragma unroll
     for (int i = 0; i < HELD; ++i) {
         const i64 row = rows[smaller(32 * i + lane(), count - 1)];
+        points.read(x[i], [&](int f) { return Cell{row, smaller(f, d - 1)}; });
 #pragma unroll
-        for (int f = 0; f < WIDTH; ++f) x[i][f] = f < d ? points(row, f) : 0;
+        for (int f = 0; f < WIDTH; ++f) x[i][f] = f < d ? x[i][f] : 0;
     }
     for (int j = 0; j < k; ++j) {
         const Centre centre = centres[j];
@@ -42,16 +43,18 @@ DEVICE void relabel(const i64* rows, int count, const Points& points, const Cent
         if (to == from) continue;
         bounds.labels[row] = to;
 #pragma unroll 1
-        for (int f = 0; f <= d; ++f) sums.move(table, row, f, f < d ? points(row, f) : 1, from, to);
+        for (int f = 0; f <= d; ++f) sums.move(row, f, f < d ? points(row, f) : 1, from, to);
     }
 }
 
-KERNEL_OF_TWO_BLOCKS assign(Points points, const Centre* __restrict__ centres, i64 k, Bounds bounds, Sums sums) {
+KERNEL_OF_BLOCKS(2) assign(Points points, const Centre* __restrict__ centres, i64 k, Bounds bounds, Sums sums) {
     __shared__ i64 queues[WARPS][32 * (HELD + 1)];
-    i64 *queue = queues[warp()], *table = sums.open();
+    i64* queue = queues[warp()];
+    const real largest = bounds.largest_drift();
+    sums.open();
     int queued = 0;
     for (i64 row = thread_index(); row - lane() < points.n_rows || queued; row += thread_count()) {
-        const bool doubtful = row < points.n_rows && bounds.loosen(row);
+        const bool doubtful = row < points.n_rows && bounds.loosen(row, largest);
         const unsigned votes = __ballot_sync(WHOLE_WARP, doubtful);
         if (doubtful) queue[queued + __popc(votes & ((1u << lane()) - 1))] = row;
         queued += __popc(votes);
@@ -59,9 +62,9 @@ KERNEL_OF_TWO_BLOCKS assign(Points points, const Centre* __restrict__ centres, i
             const int count = smaller(queued, 32 * HELD);
             queued -= count;
             __syncwarp();  // the queue is written
-            relabel(queue + queued, count, points, centres, (int)k, bounds, sums, table);
+            relabel(queue + queued, count, points, centres, (int)k, bounds, sums);
             __syncwarp();  // and read
         }
     }
-    sums.close(table);
+    sums.close();
 }

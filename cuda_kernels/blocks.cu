@@ -113,7 +113,7 @@ KERNEL add_runs(const double* __restrict__ partial, i64 n_runs, i64 size, double
 }
 
 // A block for each tile of the result.
-KERNEL block_update(Stack blocks, const double* coefficients, i64 n_rows, Stack outs) {
+KERNEL_OF_BLOCKS(4) block_update(Stack blocks, const double* coefficients, i64 n_rows, Stack outs) {
     __shared__ Terms terms;
     const i64 across = blocks.width(), width = outs.width(), n_narrow = (width + NARROW - 1) / NARROW;
     const i64 j0 = blockIdx.x % n_narrow * NARROW, i0 = blockIdx.x / n_narrow * TALL;
@@ -138,8 +138,8 @@ KERNEL block_update(Stack blocks, const double* coefficients, i64 n_rows, Stack 
 }
 
 // A thread for each slot of a row: half a warp reads consecutive entries.
-KERNEL sample_links(const double* table, i64 n_rows, i64 width, i64 first, const int* labels, const u64* keys,
-                    int* columns, double* weights) {
+KERNEL_OF_BLOCKS(4) sample_links(const double* table, i64 n_rows, i64 width, i64 first, const int* labels,
+                                 const u64* keys, int* columns, double* weights) {
     for (i64 at = thread_index(); at < n_rows * LINK_SLOTS; at += thread_count()) {
         const i64 row = at / LINK_SLOTS;
         double total = weights[at];

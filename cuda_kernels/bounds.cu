@@ -2,8 +2,10 @@
 #include "bounds.cuh"
 
 // Bound each centre's move, and update the copy, whose rows are `stride` apart. A warp per centre.
+// As the first kernel of a pass, it also empties the pass's lists.
 KERNEL follow_centres(const real* centres, i64 k, i64 d, const Margins* margins, real* copy, i64 stride,
-                      real* drifts, double* largest_drift) {
+                      real* drifts, i64* lengths, i64 n_lengths) {
+    for (i64 i = thread_index(); i < n_lengths; i += thread_count()) lengths[i] = 0;
     const i64 j = thread_index() / 32;
     if (j >= k) return;
     real total = 0;
@@ -13,11 +15,12 @@ KERNEL follow_centres(const real* centres, i64 k, i64 d, const Margins* margins,
         copy[j * stride + f] = centres[j * d + f];
     }
     total = warp_sum(total);
-    if (lane() == 0) atomic_max(largest_drift, drifts[j] = margins->upper_bound(total));
+    if (lane() == 0) drifts[j] = margins->upper_bound(total);
 }
 
 // A thread per row.
 KERNEL list_doubtful(Bounds bounds, i64 n, RowList doubtful) {
+    const real largest = bounds.largest_drift();
     for (i64 row = thread_index(); row - lane() < n; row += thread_count())
-        doubtful.append_if(row < n && bounds.loosen(row), row);
+        doubtful.append_if(row < n && bounds.loosen(row, largest), row);
 }

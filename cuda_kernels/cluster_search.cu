@@ -46,7 +46,8 @@ KERNEL enclose(Tree tree, Clusters clusters, i64 level) {
 }
 
 // One thread for each pair.
-KERNEL join_clusters(Clusters clusters, Members members, i64 d, const i64* all_kept, const i64* all_gone, i64 n_pairs) {
+KERNEL_OF_BLOCKS(4) join_clusters(Clusters clusters, Members members, i64 d, const i64* all_kept, const i64* all_gone,
+                                  i64 n_pairs) {
     for (i64 i = thread_index(); i < n_pairs; i += thread_count()) {
         const i64 kept = all_kept[i], gone = all_gone[i];
         const double size = clusters.sizes[kept] + clusters.sizes[gone];
@@ -127,8 +128,9 @@ DEVICE double reach_of(const Tree& tree, const double* centre, double best, doub
     return BOUND_NORM == SQUARED ? radius * radius : radius;
 }
 
-KERNEL nearest_clusters(Tree tree, Clusters clusters, Members members, double p, double tolerance, double stretch,
-                        i64 top, const i64* queries, i64 n_queries, i64* partners, double* values) {
+KERNEL_OF_BLOCKS(NORM >= CHEBYSHEV ? 2 : 3)
+nearest_clusters(Tree tree, Clusters clusters, Members members, double p, double tolerance, double stretch, i64 top,
+                 const i64* queries, i64 n_queries, i64* partners, double* values) {
     __shared__ double pending[LEVELS][THREADS];  // the bounds of the children not yet visited
     for (i64 at = thread_index() / 32; at < n_queries; at += thread_count() / 32) {
         const i64 query = queries[at];

@@ -14,7 +14,8 @@ typedef REAL real;
 #define DEVICE __device__ __forceinline__
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 // For a kernel that should spend registers rather than spill: only so many blocks need be resident.
-#define KERNEL_OF_TWO_BLOCKS extern "C" __global__ void __launch_bounds__(THREADS, 2)
+// 4, 3, 2 and 1 blocks leave a thread 64, 80, 128 and 255 registers.
+#define KERNEL_OF_BLOCKS(resident) extern "C" __global__ void __launch_bounds__(THREADS, resident)
 #define INF __int_as_float(0x7f800000)
 
 constexpr int THREADS = 256, WARPS = THREADS / 32;
@@ -94,17 +95,34 @@ __device__ __noinline__ real converted(const void* data, i64 at, int stored, con
     }
 }
 
+struct Cell { i64 row, feature; };
+
 // The twin of records.Points. Steps are in elements.
 struct Points {
     const void* data;
     const double* norms;
     i64 n_rows, n_features, row_step, feature_step, stored;
 
-    // Feature f of a row, widened and normalised. The branch is the same for every thread.
+    // Whether values need no conversion. It is the same for every thread.
+    DEVICE bool plain() const { return stored == (sizeof(real) == 4 ? F32 : F64) && !norms; }
+
+    // Feature f of a row, widened and normalised.
     DEVICE real operator()(i64 row, i64 f) const {
         const i64 at = row * row_step + f * feature_step;
-        if (stored == (sizeof(real) == 4 ? F32 : F64) && !norms) return element<real>(data, at);
+        if (plain()) return element<real>(data, at);
         return converted(data, at, (int)stored, norms ? norms + 2 * row : nullptr);
+    }
+
+    // The values at cell(0) to cell(N - 1). With one branch for all, their loads are in flight together.
+    template <int N, class Where>
+    DEVICE void read(real (&values)[N], Where cell) const {
+        if (plain()) {
+#pragma unroll
+            for (int i = 0; i < N; ++i) values[i] = element<real>(data, cell(i).row * row_step + cell(i).feature * feature_step);
+        } else {
+#pragma unroll
+            for (int i = 0; i < N; ++i) values[i] = (*this)(cell(i).row, cell(i).feature);
+        }
     }
 };
 

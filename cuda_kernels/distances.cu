@@ -8,11 +8,21 @@ KERNEL distances(Points rows, Points columns, i64 finish, double parameter, real
     const TileSource x{rows, {}, blockIdx.x / across * TILE, n}, y{columns, {}, blockIdx.x % across * TILE, m};
     real total[SHARE][SHARE] = {};
     tile_norms<NORM>(staged, x, y, (real)parameter, total);
+    const i64 column = y.first + share_column();
 #pragma unroll
-    for (int i = 0; i < SHARE; ++i)
+    for (int i = 0; i < SHARE; ++i) {
+        const i64 row = x.first + share_row() + i;
+        if (row >= n || column >= m) return;
+        Share values;
 #pragma unroll
-        for (int j = 0; j < SHARE; ++j) {
-            const i64 row = x.first + share_row() + i, column = y.first + share_column() + j;
-            if (row < n && column < m) out[row * m + column] = finished(total[i][j], finish, (real)parameter);
+        for (int j = 0; j < SHARE; ++j) values.at[j] = finished(total[i][j], finish, (real)parameter);
+        real* to = out + row * m + column;
+        if (m % SHARE == 0) {  // one aligned store
+            *reinterpret_cast<Share*>(to) = values;
+            continue;
         }
+#pragma unroll
+        for (int j = 0; j < SHARE; ++j)
+            if (column + j < m) to[j] = values.at[j];
+    }
 }

@@ -16,8 +16,9 @@ struct Visits {
 };
 
 // Group g has the blocks from tile_ends[g - 1] to tile_ends[g].
-KERNEL least_mean_distances(Points points, i64 finish, double p, Clusters clusters, Visits visits, const i64* tile_ends,
-                            i64 n_groups, double* out) {
+KERNEL_OF_BLOCKS(NORM != SQUARED && sizeof(real) == 8 ? 1 : 2)
+least_mean_distances(Points points, i64 finish, double p, Clusters clusters, Visits visits, const i64* tile_ends,
+                     i64 n_groups, double* out) {
     __shared__ Staged staged;
     i64 group = 0;
     for (i64 end = n_groups; group < end;) {

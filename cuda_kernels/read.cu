@@ -1,11 +1,25 @@
 // Passes over every element of Points. Bound by memory.
 #include "common.cuh"
 
-// A thread per element.
+constexpr int IN_FLIGHT = 4;  // loads for each thread: with one, the wait for memory is the limit
+
+// Calls use(i, value) for each element, counted by rows.
+template <class Use>
+DEVICE void for_each_element(const Points& points, Use use) {
+    const i64 d = points.n_features, size = points.n_rows * d;
+    for (i64 first = thread_index(); first < size; first += IN_FLIGHT * thread_count()) {
+        const auto index = [&](int i) { return smaller(first + i * thread_count(), size - 1); };
+        real values[IN_FLIGHT];
+        if (d == 1) points.read(values, [&](int i) { return Cell{index(i), 0}; });
+        else points.read(values, [&](int i) { return Cell{index(i) / d, index(i) % d}; });
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; ++i)
+            if (first + i * thread_count() < size) use(index(i), values[i]);
+    }
+}
+
 KERNEL read_rows(Points points, real* out) {
-    const i64 d = points.n_features;
-    for (i64 i = thread_index(); i < points.n_rows * d; i += thread_count())
-        out[i] = d == 1 ? points(i, 0) : points(i / d, i % d);
+    for_each_element(points, [&](i64 i, real value) { out[i] = value; });
 }
 
 DEVICE i64 magnitude_bits(float value) { return __float_as_int(value) & 0x7fffffff; }
@@ -13,14 +27,13 @@ DEVICE i64 magnitude_bits(double value) { return __double_as_longlong(value) & 0
 
 // found[0] takes the largest magnitude's bits, and found[1] the complement of the smallest above
 // zero. Both are maxima that start from zero.
-KERNEL magnitudes(Points points, u64* found) {
-    const i64 d = points.n_features;
+KERNEL_OF_BLOCKS(4) magnitudes(Points points, u64* found) {
     u64 largest = 0, smallest = 0;
-    for (i64 i = thread_index(); i < points.n_rows * d; i += thread_count()) {
-        const u64 bits = magnitude_bits(d == 1 ? points(i, 0) : points(i / d, i % d));
+    for_each_element(points, [&](i64, real value) {
+        const u64 bits = magnitude_bits(value);
         largest = larger(largest, bits);
         smallest = larger(smallest, bits ? ~bits : 0);
-    }
+    });
     largest = warp_max(largest), smallest = warp_max(smallest);
     if (lane() == 0) atomicMax(found, largest), atomicMax(found + 1, smallest);
 }

@@ -6,7 +6,7 @@
 constexpr float HALF_MAX = 65504, HALF_MIN = 1.f / (1 << 14);
 
 // A warp per row. `ratio`, if given, takes the largest rho / (|x^| + 1).
-KERNEL pack_rows(Points points, const real* origin, double scale, Packed packed, double* ratio) {
+KERNEL_OF_BLOCKS(4) pack_rows(Points points, const real* origin, double scale, Packed packed, double* ratio) {
     for (i64 row = thread_index() / 32; row < points.n_rows; row += thread_count() / 32) {
         float square = 0, error = 0;
         bool clamped = false;
@@ -32,8 +32,9 @@ KERNEL pack_rows(Points points, const real* origin, double scale, Packed packed,
 
 // A block takes SIDE listed rows through all centres. Each thread keeps the two least scores of
 // four rows among its own columns; four lanes and then two warps merge them.
-KERNEL screen(Packed rows, RowList list, Packed centres, const double* ratio, double inverse_scale, Bounds bounds,
-              RowList undecided) {
+KERNEL_OF_BLOCKS(RESIDENT)
+screen(Packed rows, RowList list, Packed centres, const double* ratio, double inverse_scale,
+       Bounds bounds, RowList undecided) {
     __shared__ Slices slices;
     __shared__ float best[2][SIDE], second[2][SIDE];
     __shared__ int index[2][SIDE];
@@ -41,7 +42,7 @@ KERNEL screen(Packed rows, RowList list, Packed centres, const double* ratio, do
     const int k = (int)centres.n_rows;
     for (i64 first = (i64)blockIdx.x * SIDE; first < count; first += (i64)gridDim.x * SIDE) {
         BestTwo<float> found[2][2];
-        for_each_product_tile(slices, rows, list, first, count, centres, 0, k, [&](i64 tile, Products& products) {
+        for_each_product_tile(slices, rows, list, first, count, centres, 0, k, [&](unsigned tile, Products& products) {
 #pragma unroll
             for (int c = 0; c < 16; ++c) {
                 const int column = (int)tile + product_column(c / 2, c % 2);
@@ -82,7 +83,7 @@ KERNEL screen(Packed rows, RowList list, Packed centres, const double* ratio, do
 // The raw products of SIDE rows and SIDE columns, for the host to compare with exact ones. One block.
 KERNEL probe_products(Packed rows, Packed columns, float* out) {
     __shared__ Slices slices;
-    for_each_product_tile(slices, rows, RowList{}, 0, SIDE, columns, 0, SIDE, [&](i64, Products& products) {
+    for_each_product_tile(slices, rows, RowList{}, 0, SIDE, columns, 0, SIDE, [&](unsigned, Products& products) {
 #pragma unroll
         for (int at = 0; at < 64; ++at) {
             const int m = at / 32, n = at / 4 % 8, e = at % 4;

@@ -14,6 +14,7 @@
 constexpr int SIDE = 128;    // a block multiplies SIDE rows by SIDE columns
 constexpr int SLICE = 32;    // features staged at once; packed rows are a multiple of this long
 constexpr int PITCH = SLICE + 8;  // 80 bytes: eight rows in a row then cover all banks
+constexpr int RESIDENT = __CUDA_ARCH__ >= 800 ? 2 : 1;  // blocks; sm_75 has the shared memory for only one
 constexpr float OUTWARD = 1.000002f;  // pays for a few float operations on a bound
 
 struct __align__(16) Rounding {
@@ -41,15 +42,16 @@ DEVICE int product_column(int n, int e) { return warp() % 2 * 64 + n * 8 + lane(
 
 // Multiply the rows list[first : first + SIDE] by columns [start, stop), and call
 // use(first_column, products) for each tile. Past either end the last vector repeats. One stage is
-// multiplied while the next is copied. The whole block must call this.
+// multiplied while the next is copied. The whole block must call this. Columns are numbered in 32 bits,
+// as labels and neighbours are: the products leave few registers.
 template <class Use>
 DEVICE void for_each_product_tile(Slices& slices, const Packed& rows, RowList list, i64 first, i64 count,
-                                  const Packed& columns, i64 start, i64 stop, Use use) {
+                                  const Packed& columns, unsigned start, unsigned stop, Use use) {
     const int length = (int)rows.length, mine = threadIdx.x / 4, part = threadIdx.x % 4 * 8;
     const unsigned short* sources[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) sources[h] = rows.halves + list[smaller(first + mine + 64 * h, count - 1)] * length;
-    const auto fetch = [&](int stage, i64 tile, int feature) {
+    const auto fetch = [&](int stage, unsigned tile, int feature) {
 #pragma unroll
         for (int h = 0; h < 2; ++h) {
             const i64 column = smaller(tile + mine + 64 * h, stop - 1);
@@ -60,7 +62,7 @@ DEVICE void for_each_product_tile(Slices& slices, const Packed& rows, RowList li
     __syncthreads();  // an earlier call has finished with the stages
     fetch(0, start, 0);
     int stage = 0;
-    for (i64 tile = start; tile < stop; tile += SIDE) {
+    for (unsigned tile = start; tile < stop; tile += SIDE) {
         Products products = {};
         for (int feature = 0; feature < length; feature += SLICE, stage ^= 1) {
             wait_for_copies();

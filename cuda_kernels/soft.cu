@@ -237,7 +237,7 @@ struct MomentJob {
 
 // Not inlined: a thread deposits up to 21 sums, once each.
 __device__ __noinline__ void add_sum(Sums sums, int segment, i64 column, real value) {
-    sums.deposit(sums.table + column, value, -1, segment);
+    sums.deposit(column, value, -1, segment);
 }
 
 // A tile is a Quad of features.

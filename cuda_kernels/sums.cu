@@ -5,10 +5,10 @@ constexpr int LANE_PER_ROW = 8;  // with fewer features than this, a warp per ro
 
 // Count each row under its label. With `counted`, only rows whose label has changed are touched.
 KERNEL exact_sums(Points points, const int* labels, int* counted, Sums sums) {
-    i64* table = sums.open();
+    sums.open();
     const i64 n = points.n_rows, d = points.n_features;
     const auto move = [&](i64 row, int from, int to, int start, int step) {
-        for (i64 f = start; f <= d; f += step) sums.move(table, row, f, f < d ? points(row, f) : 1, from, to);
+        for (i64 f = start; f <= d; f += step) sums.move(row, f, f < d ? points(row, f) : 1, from, to);
     };
     for (i64 first = thread_index() - lane(); first < n; first += thread_count()) {
         const i64 row = first + lane();
@@ -23,7 +23,7 @@ KERNEL exact_sums(Points points, const int* labels, int* counted, Sums sums) {
             move(first + i, __shfl_sync(WHOLE_WARP, from, i), __shfl_sync(WHOLE_WARP, to, i), lane(), 32);
         }
     }
-    sums.close(table);
+    sums.close();
 }
 
 // A sum's top 62 bits as (high + low) * 2^exponent; the last bit records any below it.
@@ -98,13 +98,13 @@ struct LimbCache {
     int first = 0;
     i64 digits[3] = {};
 
-    DEVICE void flush(i64* limbs) {
+    DEVICE void flush(const Sums& limbs) {
 #pragma unroll
         for (int i = 0; i < 3; ++i)
-            if (digits[i]) atomic_add(limbs + first + i, digits[i]), digits[i] = 0;
+            if (digits[i]) limbs.add(first + i, digits[i]), digits[i] = 0;
     }
 
-    DEVICE void add(double value, i64* limbs) {
+    DEVICE void add(double value, const Sums& limbs) {
         const i64 bits = __double_as_longlong(value);
         int exponent = bits >> 52 & 0x7ff;
         i64 mantissa = bits & ((1ll << 52) - 1);
@@ -121,19 +121,19 @@ struct LimbCache {
 
 // `total` is a table of totals.TOTAL_LIMBS limbs.
 KERNEL exact_total(const real* values, i64 n, Sums total) {
-    i64* limbs = total.open();
+    total.open();
     LimbCache products, errors;
     for (i64 i = thread_index(); i < n; i += thread_count()) {
         double value = values[i];
         if (total.weights) {
             const double product = value * total.weights[i];
-            errors.add(fma(value, total.weights[i], -product), limbs);
+            errors.add(fma(value, total.weights[i], -product), total);
             value = product;
         }
-        products.add(value, limbs);
+        products.add(value, total);
     }
-    products.flush(limbs), errors.flush(limbs);
-    total.close(limbs);
+    products.flush(total), errors.flush(total);
+    total.close();
 }
 
 // `parts` blocks share each row of the table.

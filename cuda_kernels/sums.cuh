@@ -10,32 +10,39 @@ struct Sums {
     i64 in_shared;  // each block adds to its own copy of the table first
 
     // Every thread of the block calls open and close.
-    DEVICE i64* open() const {
-        if (!in_shared) return table;
-        i64* copy = dynamic_shared<i64>();
-        for (int i = threadIdx.x; i < size; i += THREADS) copy[i] = 0;
+    DEVICE void open() const {
+        if (!in_shared) return;
+        for (int i = threadIdx.x; i < size; i += THREADS) dynamic_shared<i64>()[i] = 0;
         __syncthreads();
-        return copy;
     }
 
-    DEVICE void close(const i64* copy) const {
+    DEVICE void close() const {
         if (!in_shared) return;
         __syncthreads();
         for (int i = threadIdx.x; i < size; i += THREADS)
-            if (copy[i]) atomic_add(table + i, copy[i]);
+            if (const i64 sum = dynamic_shared<i64>()[i]) atomic_add(table + i, sum);
+    }
+
+    // Shared memory adds 64 bits only by a loop that every collision restarts, and rows of one
+    // cluster always collide. So the halves are added apart: whoever overflows the low one carries.
+    DEVICE void add(i64 at, i64 digit) const {
+        if (!in_shared) return atomic_add(table + at, digit);
+        unsigned* halves = dynamic_shared<unsigned>() + 2 * (int)at;
+        const unsigned bottom = (unsigned)digit, carry = atomicAdd(halves, bottom) + bottom < bottom;
+        atomicAdd(halves + 1, (unsigned)(digit >> 32) + carry);
     }
 
     // Move one feature of a row between segments; -1 is none. The weight is the feature with value 1.
-    DEVICE void move(i64* open_table, i64 row, i64 column, double value, int from, int to) const {
+    DEVICE void move(i64 row, i64 column, double value, int from, int to) const {
         if (weights) {  // the rounded product and its error are the exact product
             const double product = value * weights[row];
-            deposit(open_table + column, fma(value, weights[row], -product), from, to);
+            deposit(column, fma(value, weights[row], -product), from, to);
             value = product;
         }
-        deposit(open_table + column, value, from, to);
+        deposit(column, value, from, to);
     }
 
-    DEVICE void deposit(i64* column, double value, int from, int to) const {
+    DEVICE void deposit(i64 column, double value, int from, int to) const {
         for (i64 limb = limbs - 1; limb >= 0 && value != 0; --limb) {
             // Adding 1.5 * 2^(unit + 52) rounds to the limb's unit, and leaves the digit in the low bits.
             const i64 rounder = (low + limb * width + 52 + 1023) << 52 | 1ll << 51;
@@ -43,8 +50,8 @@ struct Sums {
             const i64 digit = __double_as_longlong(shifted) - rounder;
             if (!digit) continue;
             value -= shifted - __longlong_as_double(rounder);
-            if (to >= 0) atomic_add(column + (to * limbs + limb) * columns, digit);
-            if (from >= 0) atomic_add(column + (from * limbs + limb) * columns, -digit);
+            if (to >= 0) add((to * limbs + limb) * columns + column, digit);
+            if (from >= 0) add((from * limbs + limb) * columns + column, -digit);
         }
     }
 };

@@ -27,15 +27,15 @@ struct Batch {
 };
 
 // A block takes SIDE queries through `segment` columns. Bound by the second-level cache.
-KERNEL_OF_TWO_BLOCKS list_candidates(Packed queries, Packed columns, Screen screen, Batch batch, Rules rules, i64 start,
-                                     i64 stop, i64 segment) {
+KERNEL_OF_BLOCKS(RESIDENT)
+list_candidates(Packed queries, Packed columns, Screen screen, Batch batch, Rules rules, i64 from, i64 to, i64 segment) {
     __shared__ Slices slices;
     __shared__ Test tests[SIDE];
-    const i64 down = (batch.size + SIDE - 1) / SIDE, first = blockIdx.x % down * SIDE;
-    start += blockIdx.x / down * segment, stop = smaller(stop, start + segment);
+    const unsigned down = (batch.size + SIDE - 1) / SIDE, first = blockIdx.x % down * SIDE;
+    const unsigned start = from + blockIdx.x / down * segment, stop = smaller<i64>(to, start + segment);
     if (threadIdx.x < SIDE) tests[threadIdx.x] = first + threadIdx.x < batch.size ? batch.tests[first + threadIdx.x] : Test{-INF, 0};
     const RowList list{batch.packed_rows, nullptr};
-    for_each_product_tile(slices, queries, list, first, batch.size, columns, start, stop, [&](i64 tile, Products& products) {
+    for_each_product_tile(slices, queries, list, first, batch.size, columns, start, stop, [&](unsigned tile, Products& products) {
         Test own[4];
 #pragma unroll
         for (int r = 0; r < 4; ++r) own[r] = tests[product_row(r / 2, r % 2 * 2)];
@@ -91,8 +91,8 @@ struct WarpList {
 };
 
 // A warp per query measures its candidates, 32 at a time as own_distances does, and sets its next test.
-KERNEL rank_candidates(Points asking, Points points, Packed queries, Screen screen, Batch batch, Rules rules, i64 finish,
-                       double scale, double most_share, real* out_values, int* out_rows, i64 k) {
+KERNEL_OF_BLOCKS(3) rank_candidates(Points asking, Points points, Packed queries, Screen screen, Batch batch, Rules rules,
+                                    i64 finish, double scale, double most_share, real* out_values, int* out_rows, i64 k) {
     __shared__ real all_steps[WARPS][32][DEPTH + 1];
     auto& steps = all_steps[warp()];
     const i64 d = points.n_features;

@@ -28,8 +28,7 @@ struct TileSource {
         const int f = threadIdx.x % DEPTH;
         if (start + f >= points.n_features) return;
         Share values;
-#pragma unroll
-        for (int i = 0; i < SHARE; ++i) values.at[i] = points(row(threadIdx.x / DEPTH * SHARE + i), start + f);
+        points.read(values.at, [&](int i) { return Cell{row(threadIdx.x / DEPTH * SHARE + i), start + f}; });
         to[f][threadIdx.x / DEPTH] = values;
     }
 };

@@ -55,8 +55,9 @@ struct List {
 };
 
 // `long_lists` holds each block's lists if they do not fit its shared memory. `taken` starts at zero.
-KERNEL walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, double p, i64 k, char* long_lists,
-            i64* taken, real* out_values, int* out_rows) {
+KERNEL_OF_BLOCKS(3 - (sizeof(real) == 8) - (NORM >= CHEBYSHEV))
+walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, double p, i64 k, char* long_lists,
+     i64* taken, real* out_values, int* out_rows) {
     const int d = (int)tree.n_features, n_leaves = (int)tree.n_leaves;
     char* memory = long_lists ? long_lists + blockIdx.x * k * THREADS * (sizeof(real) + 4) : dynamic_shared<char>();
     List list{(real*)memory + threadIdx.x, (int*)(memory + k * THREADS * sizeof(real)) + threadIdx.x, (int)k};
@@ -71,7 +72,8 @@ KERNEL walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish
         const int label = rules.labels ? rules.labels[own_row] : queries.own ? own_row : FOREIGN;
         const int tag = rules.tags ? rules.tags[own_row] : 0;
         const real size = rules.sizes ? (real)rules.sizes[own_row] : 1;
-        list.clear(at != first + lane() || size == 0 ? -INF : queries.limits ? queries.limits[place] : INF);
+        const bool spare = at != first + lane();
+        list.clear(spare || size == 0 ? -INF : queries.limits ? queries.limits[place] : INF);
         int winner = -1;
 
         // The lanes that want a node.
@@ -139,7 +141,7 @@ KERNEL walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish
                 }
             }
         }
-        if (at == first + lane())
+        if (!spare)
             for (int i = 0; i < k; ++i) {
                 out_values[place * k + i] = winner < 0 ? INF : list.values[i * THREADS];
                 out_rows[place * k + i] = k == 1 ? winner : list.ranks[i * THREADS];

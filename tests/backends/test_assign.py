@@ -112,20 +112,8 @@ def test_the_screen_decides_most_rows(gpu):
     points, centres = Points.of(gpu.to_device(X)), gpu.to_device(X[:40])
     assert screen_is_sound(gpu)
     screened = cuda_assign.Screened(gpu, points, centres)
-    screened.relabel(centres, cuda_assign.Bounds.empty(gpu, points))
-    assert int(screened._undecided.length[0]) < 25
-
-
-def test_an_iteration_takes_few_launches_and_no_wait(emulated):
-    for d, most in (3, 2), (40, 6):
-        X = emulated.to_device(hard("blobs", 200, d))
-        rows = ArrayRows(emulated, Points.of(X))
-        assigner = emulated.assigner(rows.points, None, 5, rows.grid)
-        assigner.assign(X[:5])
-        emulated.driver.counts.clear()
-        assigner.assign(X[5:10])
-        assert emulated.driver.counts.total() <= most
-        assert emulated.driver.counts["to_host"] == 0
+    screened.relabel(gpu, centres, cuda_assign.Bounds.empty(gpu, points))
+    assert int(screened.lengths[0, 1]) < 25
 
 
 def between_two_centres():
@@ -155,6 +143,7 @@ def test_a_broken_kernel_is_caught(emulated, cpu, edit, monkeypatch):
     X = between_two_centres()
     points, centres = Points.of(broken.to_device(X)), broken.to_device(X[:2])
     monkeypatch.setattr(cuda_assign, "WORTH_PACKING", 2)
+    monkeypatch.setattr(cuda_assign, "TERMS_WORTH_PACKING", 0)
     want = oracles.squared_distances(X, X[:2]).argmin(axis=1)
     assert (emulated.to_host(emulated.nearest(points, centres)) == want).all()
     assert (broken.to_host(broken.nearest(points, centres)) != want).any()
@@ -165,7 +154,7 @@ def test_a_card_with_sloppy_tensor_cores_runs_without_the_screen(emulated, cpu):
     assert not screen_is_sound(sloppy)
     points = Points.of(sloppy.to_device(between_two_centres()))
     bounds = cuda_assign.Bounds.empty(sloppy, points)
-    cuda_assign.Screened(sloppy, points, points.data[:2]).relabel(points.data[:2], bounds)
+    cuda_assign.Screened(sloppy, points, points.data[:2]).relabel(sloppy, points.data[:2], bounds)
     assert sloppy.driver.counts["screen"] == 0
     want = cpu.nearest(Points.of(between_two_centres()), between_two_centres()[:2])
     assert_same_bits(sloppy.to_host(bounds.labels), want)

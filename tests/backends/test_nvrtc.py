@@ -3,20 +3,15 @@
 import functools
 import importlib
 import os
-import pkgutil
 
 import pytest
 
-from gpuclust.backends import cuda
 from gpuclust.backends.cuda import compiler
 from tests.conftest import need
 
-MODULES = [
-    importlib.import_module(m.name)
-    for m in pkgutil.walk_packages(cuda.__path__, f"{cuda.__name__}.")
-]
-FILES = {v.name: v for m in MODULES for v in vars(m).values() if isinstance(v, compiler.KernelFile)}
+FILES = compiler.KernelFile.declared
 ARCHITECTURES = (75, 80, 89, 90, 120)
+NO_SPILLS = "-Xptxas=--warn-on-local-memory-usage", "-Xptxas=--warning-as-error"
 
 if os.environ.get("GPUCLUST_STRICT"):
     CASES = [(v, a) for file in FILES.values() for v in file for a in ARCHITECTURES]
@@ -38,9 +33,9 @@ def test_every_source_file_is_declared():
 
 
 @pytest.mark.parametrize(("variant", "architecture"), CASES, ids=str)
-def test_kernel_compiles(variant, architecture):
+def test_kernel_compiles_without_spilling(variant, architecture):
     need(nvrtc_missing())
-    assert compiler.compile_cubin(variant, architecture).startswith(b"\x7fELF")
+    assert compiler.compile_cubin(variant, architecture, *NO_SPILLS).startswith(b"\x7fELF")
 
 
 def test_a_cubin_is_compiled_once(tmp_path, monkeypatch):

@@ -24,6 +24,8 @@ BUILD = Path(__file__).parents[2] / "build" / "emulator"
 FLAGS = ["-std=c++20", "-O1", "-march=native", "-ffp-contract=off", "-fno-math-errno", "-fPIC"]
 FLAGS += ["-fno-trapping-math", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fvisibility=hidden"]
 FLAGS += ["-Wno-attributes"]
+# A card faults on a misaligned load, which the host would let pass. This ends the process instead.
+FLAGS += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 _one_launch = threading.Lock()
 
 
@@ -45,12 +47,13 @@ def _expanded(name, seen):
     return re.sub(r'#include "(.+)"', lambda match: _expanded(match[1], seen), text)
 
 
-def _built(key, suffix, command):
-    path = BUILD / (hashlib.sha256(key.encode()).hexdigest()[:20] + suffix)
+def _built(text):
+    command = ["g++", *FLAGS, "-shared", "-x", "c++", "-"]
+    path = BUILD / (hashlib.sha256(repr((command, text)).encode()).hexdigest()[:20] + ".so")
     if not path.exists():
         BUILD.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
-        done = subprocess.run([*command, "-o", partial], input=key, capture_output=True, text=True)
+        done = subprocess.run([*command, "-o", partial], input=text, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         partial.replace(path)
     return path
@@ -60,7 +63,7 @@ def _built(key, suffix, command):
 def _library(variant, edits):
     source = _expanded(f"{variant.file}.cu", set())
     macros = "".join(f"#define {name} {value}\n" for name, value in variant.macros)
-    for name in re.findall(r"^KERNEL\w* (\w+)\(", source, re.MULTILINE):
+    for name in re.findall(r"^KERNEL(?:_OF_BLOCKS\(.*?\))?\s(\w+)\(", source, re.MULTILINE):
         source += (
             f'extern "C" __global__ const char* run_{name}(const emulator::Launch* launch) '
             f"{{ return emulator::run({name}, *launch); }}\n"
@@ -68,7 +71,7 @@ def _library(variant, edits):
     text = macros + HEADER.read_text().replace("#pragma once", "") + source
     for old, new in edits:
         text = text.replace(old, new)
-    return ctypes.CDLL(_built(text, ".so", ["g++", *FLAGS, "-shared", "-x", "c++", "-"]))
+    return ctypes.CDLL(_built(text))
 
 
 class _Launch(ctypes.Structure):
@@ -83,7 +86,8 @@ def _as_bytes(argument):
     if isinstance(argument, arrays.DeviceArray):
         assert argument.flags.c_contiguous, "a kernel was given a strided array as a plain pointer"
         argument = np.uint64(argument.data.ptr)
-    assert isinstance(argument, np.generic) or argument.dtype.names, "a host array reached a kernel"
+    is_struct = argument.dtype.kind == "V" and argument.size == 1
+    assert isinstance(argument, np.generic) or is_struct, "a host array reached a kernel"
     return argument.tobytes()
 
 
@@ -122,11 +126,13 @@ class EmulatedDriver:
         return 4 * 2**30
 
     def to_device(self, array):
-        return array if isinstance(array, arrays.DeviceArray) else arrays.upload(array)
+        if isinstance(array, arrays.DeviceArray):
+            return array
+        arrays.traffic["uploads"] += 1
+        return arrays.upload(array)
 
     def to_host(self, array):
-        self.counts["to_host"] += 1
-        return array.host.copy()
+        return array.fetched().copy()
 
     def lane(self):
         return _Lane(self.counts)
@@ -140,6 +146,7 @@ class EmulatedDriver:
 
         def launch(blocks, threads, arguments, shared):
             self.counts[name] += 1
+            arrays.traffic["launches"] += 1
             packed, n = [_as_bytes(argument) for argument in arguments], len(arguments)
             tables = (ctypes.c_char_p * n)(*packed), (ctypes.c_long * n)(*map(len, packed))
             call = _Launch(blocks, threads, shared, self.counts.total(), n, *tables)

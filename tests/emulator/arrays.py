@@ -4,6 +4,7 @@ They refuse to mix with NumPy's, start out poisoned, and sit between guard zones
 only `EXACT_FUNCTIONS`, and refuses the uses of them that would differ on a card.
 """
 
+import collections
 import operator
 import types
 import weakref
@@ -13,26 +14,20 @@ import numpy as np
 from gpuclust.backends.base import EXACT_FUNCTIONS
 
 GUARD = 256  # bytes, which is also a real allocation's alignment
-_COPIES = {
-    "ascontiguousarray",
-    "broadcast_to",
-    "concatenate",
-    "empty_like",
-    "full",
-    "ones",
-    "zeros",
-}
-_COPIES |= {
-    "zeros_like",
-    "arange",
-    "empty",
-    "repeat",
-    "stack",
-    "take",
-    "take_along_axis",
-    "tile",
-    "where",
-}
+#: What a card would be asked for: "launches" of our kernels, "array operations", "uploads", and
+#: "waits", in which the host stands still until the card has caught up.
+traffic = collections.Counter()
+
+_MAKERS = {"arange", "full", "ones", "zeros"}
+_JOINS = {"concatenate", "stack"}
+#: These move values without arithmetic, and so do not flush them.
+_COPIES = _MAKERS | _JOINS | {"ascontiguousarray", "broadcast_to", "repeat", "take", "tile"}
+_COPIES |= {"take_along_axis", "where", "zeros_like"}
+#: CuPy reads a size back this many times.
+_WAITS = {"bincount": 3, "flatnonzero": 1, "nonzero": 1, "repeat": 1, "unique": 1}
+#: NumPy has more, such as `initial`, `mode`, `stable` and `where`.
+_KEYWORDS = {"axis", "dtype", "keepdims", "kind", "minlength", "side"}
+_KEYWORDS |= {"return_counts", "return_index", "return_inverse"}
 _live = weakref.WeakValueDictionary()
 
 
@@ -56,8 +51,12 @@ def check_guards(addresses):
 def upload(host):
     host = np.asarray(host)
     if host.flags.f_contiguous and not host.flags.c_contiguous:  # CuPy keeps that order too
-        return upload(host.T).T
-    array = allocate(host.shape, host.dtype)
+        return _stored(host.T).T
+    return _stored(host)
+
+
+def _stored(host):
+    array = allocate(np.shape(host), host.dtype)
     array.host[...] = host
     return array
 
@@ -73,12 +72,15 @@ def _unwrap(value):
 
 
 def _wrap(value, inputs=()):
+    """A view, or a result. CuPy's results are in C order, whatever the order of their inputs."""
     if isinstance(value, tuple):
         return tuple(map(_wrap, value))
     if not isinstance(value, np.ndarray | np.generic):
-        return value
-    is_view = any(isinstance(i, np.ndarray) and np.may_share_memory(value, i) for i in inputs)
-    return DeviceArray(value) if is_view else upload(value)
+        value = np.asarray(value)  # CuPy returns no Python numbers
+    if any(isinstance(i, np.ndarray) and np.may_share_memory(value, i) for i in inputs):
+        return DeviceArray(value)
+    traffic["array operations"] += value.size > 0
+    return _stored(value)
 
 
 def _flushed(value):
@@ -88,6 +90,33 @@ def _flushed(value):
     return np.where(np.abs(value) < np.finfo(np.float32).tiny, np.float32(0), value)
 
 
+def _converted(values, dtype):
+    if values.dtype == dtype:
+        return values
+    if values.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+        limits = np.iinfo(dtype)
+        if not ((values >= limits.min) & (values < limits.max + 1)).all():
+            raise ValueError("a float beyond an integer type converts differently on a card")
+    return _flushed(_flushed(values).astype(dtype))
+
+
+def _check_call(name, arguments, options):
+    if unknown := options.keys() - _KEYWORDS:
+        raise TypeError(f"device arrays do not offer {name} with {unknown}")
+    if name not in _MAKERS:
+        first = arguments[0] if name in _JOINS else arguments[:1]
+        if not any(isinstance(a, np.ndarray) for a in arguments) and name not in _JOINS:
+            raise TypeError(f"CuPy's {name} takes an array")
+        if any(isinstance(a, tuple | list) for a in first):
+            raise TypeError(f"CuPy's {name} takes an array, not a sequence")
+    if name in ("sum", "cumsum") and arguments[0].dtype.kind == "f":
+        raise TypeError(f"{name} of floats depends on the back end")
+    if name == "bincount" and (len(arguments) > 1 or "weights" in options):
+        raise TypeError("a weighted bincount depends on the back end")
+    if name == "argsort" and options.get("kind") != "stable":
+        raise TypeError("argsort must be stable")
+
+
 def _function(name):
     def call(*arguments, **options):
         arguments, options = _unwrap(arguments), {k: _unwrap(v) for k, v in options.items()}
@@ -95,21 +124,25 @@ def _function(name):
             return allocate(arguments[0], options.get("dtype", (*arguments, np.float64)[1]))
         if name == "empty_like":
             return allocate(arguments[0].shape, options.get("dtype", arguments[0].dtype))
-        if name in ("sum", "cumsum") and arguments[0].dtype.kind == "f":
-            raise TypeError(f"{name} of floats depends on the back end")
-        if name == "bincount" and (len(arguments) > 1 or "weights" in options):
-            raise TypeError("a weighted bincount depends on the back end")
-        if name == "argsort" and options.get("kind") != "stable":
-            raise TypeError("argsort must be stable")
-        if name in ("lexsort", "repeat", "searchsorted") and isinstance(arguments[0], tuple | list):
-            raise TypeError(f"CuPy's {name} takes an array")
+        _check_call(name, arguments, options)
+        traffic["waits"] += _WAITS.get(name, 0)
         inputs = arguments if name in _COPIES else tuple(map(_flushed, arguments))
+        if name == "nonzero":  # the columns of one table
+            return tuple(_wrap(np.argwhere(*inputs)).T)
         return _wrap(getattr(np, name)(*inputs, **options), arguments)
 
     return call
 
 
 xp = types.SimpleNamespace(**{name: _function(name) for name in EXACT_FUNCTIONS})
+
+
+def _index_arrays(index):
+    """Those of an index. CuPy waits to count each mask."""
+    parts = index if isinstance(index, tuple) else (index,)
+    found = [np.asarray(part) for part in parts if isinstance(part, np.ndarray | list)]
+    traffic["waits"] += sum(part.dtype == bool for part in found)
+    return found
 
 
 class DeviceArray:
@@ -126,28 +159,44 @@ class DeviceArray:
         return 2, 0
 
     def __getattr__(self, name):
-        if name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags"):
+        if name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):
             return getattr(self.host, name)
-        if name in ("item", "tolist", "fill"):
-            return getattr(self.host, name)
+        if name in ("item", "tolist"):
+            return getattr(self.fetched(), name)
         if name in ("reshape", "ravel", "view", "copy", "transpose"):
             return lambda *arguments: _wrap(getattr(self.host, name)(*arguments), [self.host])
         if name in ("all", "any", "argmax", "argmin", "cumsum", "max", "min", "sum", "take"):
             return lambda *arguments, **options: getattr(xp, name)(self, *arguments, **options)
         raise AttributeError(f"device arrays do not offer {name}")
 
+    def fetched(self):
+        traffic["waits"] += 1
+        return self.host
+
+    @property
+    def flags(self):
+        flags = self.host.flags
+        return types.SimpleNamespace(
+            c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous
+        )
+
     @property
     def data(self):
-        return types.SimpleNamespace(ptr=self.host.ctypes.data)
+        """An empty allocation is a null pointer."""
+        return types.SimpleNamespace(ptr=self.host.ctypes.data if self.size else 0)
 
     @property
     def T(self):
         return DeviceArray(self.host.T)
 
     def astype(self, dtype, copy=True):
-        if self.dtype == dtype:
-            return self.copy() if copy else self
-        return upload(_flushed(_flushed(self.host).astype(dtype)))
+        if self.dtype == dtype and not copy:
+            return self
+        traffic["array operations"] += 1
+        return upload(_converted(self.host, dtype))
+
+    def fill(self, value):
+        self[...] = value
 
     def __len__(self):
         return len(self.host)
@@ -156,53 +205,74 @@ class DeviceArray:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index):
-        return _wrap(self.host[_unwrap(index)], [self.host])
+        index = _unwrap(index)
+        found = self.host[index]
+        if not _index_arrays(index) and isinstance(found, np.generic):  # in CuPy, a view
+            found = self.host[(*index, ...) if isinstance(index, tuple) else (index, ...)]
+        return _wrap(found, [self.host])
 
     def __setitem__(self, index, value):
-        self.host[_unwrap(index)] = _unwrap(value)
+        index, value = _unwrap(index), _unwrap(value)
+        if isinstance(value, list | tuple):
+            raise TypeError("a host sequence was assigned to a device array")
+        scatters = _index_arrays(index)
+        if isinstance(value, np.ndarray):
+            target = self.host if scatters else self.host[index]
+            if np.shares_memory(target, value):
+                if target.__array_interface__ == value.__array_interface__ and not scatters:
+                    return  # the end of ``array[part] += other``
+                raise ValueError("an assignment that overlaps its source is a race on a card")
+            value = _converted(value, self.dtype)
+        traffic["array operations"] += 1
+        self.host[index] = value
+        if scatters and np.ndim(value):
+            kept = self.host[index]
+            if ((kept != value) & (kept == kept)).any():
+                raise ValueError("unequal values for one place are a race on a card")
 
     def __bool__(self):
-        return bool(self.host)
+        return bool(self.fetched())
 
     def __int__(self):
-        return int(self.host)
+        return int(self.fetched())
 
     def __float__(self):
-        return float(self.host)
+        return float(self.fetched())
 
     def __repr__(self):
         return f"DeviceArray({self.host!r})"
 
 
-def _operator(function, reflected=False, in_place=False):
+def _check_operation(name, operands, dtype):
+    if name in ("floordiv", "mod") and dtype.kind == "f":
+        raise TypeError(f"{name} of floats depends on the back end")
+    if name.endswith("shift") and np.any((operands[1] < 0) | (operands[1] >= 8 * dtype.itemsize)):
+        raise ValueError("a shift beyond the type's width is undefined on a card")
+
+
+def _operator(name, reflected=False, in_place=False):
+    function = getattr(operator, f"__{name}__")
+
     def method(self, *others):
+        if any(isinstance(other, list | tuple) for other in others):
+            raise TypeError("a host sequence was mixed with device arrays")
         operands = [_flushed(value) for value in (self.host, *_unwrap(others))]
+        operands = operands[::-1] if reflected else operands
         with np.errstate(all="ignore"):
-            result = _flushed(function(*(operands[::-1] if reflected else operands)))
+            result = _flushed(function(*operands))
+        _check_operation(name, operands, result.dtype)
+        traffic["array operations"] += 1
         if not in_place:
-            return upload(result)
+            return _stored(result)
         np.copyto(self.host, result)
         return self
 
     return method
 
 
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]:
-    _plain = getattr(operator, f"__{_name}__")
-    setattr(DeviceArray, f"__{_name}__", _operator(_plain))
-    setattr(DeviceArray, f"__r{_name}__", _operator(_plain, reflected=True))
-    setattr(DeviceArray, f"__i{_name}__", _operator(_plain, in_place=True))
+for _name in "add sub mul truediv floordiv mod and or xor lshift rshift".split():  # noqa: SIM905
+    setattr(DeviceArray, f"__{_name}__", _operator(_name))
+    setattr(DeviceArray, f"__r{_name}__", _operator(_name, reflected=True))
+    setattr(DeviceArray, f"__i{_name}__", _operator(_name, in_place=True))
 for _name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"]:
-    setattr(DeviceArray, f"__{_name}__", _operator(getattr(operator, _name)))
+    setattr(DeviceArray, f"__{_name}__", _operator(_name))

@@ -19,6 +19,7 @@
 
 using std::fabs, std::floor, std::fma, std::fmax, std::fmin, std::rint, std::sqrt;
 
+#define __CUDA_ARCH__ 750
 #define __device__
 #define __global__ __attribute__((visibility("default")))
 #define __forceinline__ inline

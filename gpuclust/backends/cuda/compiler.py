@@ -11,7 +11,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from gpuclust.notice import announce_compiling
 
@@ -34,8 +34,11 @@ class Variant(NamedTuple):
 class KernelFile:
     """A ``.cu`` file and every value that its macros may take, so that tests compile them all."""
 
+    declared: ClassVar[dict[str, "KernelFile"]] = {}
+
     def __init__(self, name: str, **choices: tuple[str | int, ...]) -> None:
         self.name, self.choices = name, {"REAL": REALS, **choices}
+        self.declared[name] = self
         self._variants = {
             values: Variant(name, tuple(zip(self.choices, map(str, values), strict=True)))
             for values in itertools.product(*self.choices.values())
@@ -49,11 +52,11 @@ class KernelFile:
         return self._variants[REALS[itemsize // 8], *others]
 
 
-def compile_cubin(variant: Variant, architecture: int) -> bytes:
+def compile_cubin(variant: Variant, architecture: int, *extra: str) -> bytes:
     from cuda.bindings import nvrtc
 
     name = f"{variant.file}.cu"
-    options = [*OPTIONS, f"-arch=sm_{architecture}", f"-I{SOURCES}"]
+    options = [*OPTIONS, *extra, f"-arch=sm_{architecture}", f"-I{SOURCES}"]
     options += [f"-D{macro}={value}" for macro, value in variant.macros]
     source = (SOURCES / name).read_bytes()
     _, program = nvrtc.nvrtcCreateProgram(source, name.encode(), 0, [], [])

@@ -33,13 +33,35 @@ def own_distances(gpu: Gpu, points: Points, centres: Array, labels: Array) -> Ar
 def nearest_two(gpu: Gpu, points: Points, centres: Array) -> NearestTwo:
     dtypes = np.int32, points.dtype, points.dtype
     found = NearestTwo(*(gpu.xp.empty(len(points), dtype) for dtype in dtypes))
-    scan_centres(gpu, points, RowList(), centres, None, found)
+    is_few = 2 * math.ceil(len(points) / TILE) <= _scan_blocks(gpu, len(points), centres)
+    findings = split_memory(gpu, len(points), centres) if is_few else None
+    scan_centres(gpu, points, RowList(), centres, findings, found)
     return found
 
 
+def _scan_blocks(gpu: Gpu, n_rows: int, centres: Array) -> int:
+    return gpu.blocks(math.ceil(n_rows / TILE) * math.ceil(len(centres) / TILE), 1)
+
+
+def split_memory(gpu: Gpu, n_rows: int, centres: Array) -> Array | None:
+    """Room in which few rows can share their centres out among blocks; see ``nearest.cu``."""
+    if len(centres) <= TILE:
+        return None
+    return gpu.xp.empty((_scan_blocks(gpu, n_rows, centres), TILE, 3), centres.dtype)
+
+
 def scan_centres(
-    gpu: Gpu, points: Points, rows: RowList, centres: Array, margins: Array | None, out: NearestTwo
+    gpu: Gpu,
+    points: Points,
+    rows: RowList,
+    centres: Array,
+    findings: Array | None,
+    out: NearestTwo,
+    margins: Array | None = None,
 ) -> None:
     """Fill in the listed rows of `out`: with squares, or with bounds if there are `margins`."""
-    variant, blocks = NEAREST.variant(centres.itemsize), gpu.blocks(len(points), TILE)
-    gpu.launch(variant, "nearest_two", blocks, points, rows, Points.of(centres), margins, *out)
+    variant, blocks = NEAREST.variant(centres.itemsize), _scan_blocks(gpu, len(points), centres)
+    job = points, rows, (findings, blocks, len(centres)), (*out, margins)
+    gpu.launch(variant, "nearest_two", blocks, *job, Points.of(centres))
+    if findings is not None:
+        gpu.launch(variant, "merge_parts", gpu.blocks(blocks * TILE // 2), *job)

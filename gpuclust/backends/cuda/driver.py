@@ -104,8 +104,9 @@ class CupyDriver:
 
     def free_memory(self) -> int:
         with self.active():
-            pooled = self.cupy.get_default_memory_pool().free_bytes()
-            return int(self.cupy.cuda.runtime.memGetInfo()[0] + pooled)
+            pool = self.cupy.get_default_memory_pool()
+            free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
     def to_device(self, array: Any) -> Array:
         if gpu_index(array) is not None and not isinstance(array, self.cupy.ndarray):

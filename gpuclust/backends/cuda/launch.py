@@ -2,6 +2,8 @@
 
 import functools
 import math
+import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ from gpuclust.backends.records import Array, Points
 THREADS = 256  #: in every block, as in ``common.cuh``
 BLOCKS_PER_PROCESSOR = 8  # enough resident blocks to hide memory latency
 STORED_TYPES = tuple(map(np.dtype, "f4 f8 f2 u1 i1 u2 i2 u4 i4 u8 i8".split()))  # noqa: SIM905
+_STORED_CODES = {dtype: code for code, dtype in enumerate(STORED_TYPES)}
+_NUMBERS = int, np.integer, type(None)
 
 
 class RowList(NamedTuple):
@@ -45,25 +49,44 @@ class Gpu:
         return min(math.ceil(n_items / per_block), resident)
 
 
+class Tape(Gpu):
+    """A card that only notes its launches, for a step that repeats on the same arrays.
+
+    Packing the arguments takes longer than many a kernel does, and a tape does it once.
+    """
+
+    def __init__(self, gpu: Gpu) -> None:
+        vars(self).update(vars(gpu))
+        self._calls: list[tuple[Callable[[], None], Any]] = []
+
+    def launch(
+        self, variant: Variant, name: str, blocks: int, *arguments: Any, shared: int = 0
+    ) -> None:
+        if blocks:
+            packed = tuple(map(_argument, arguments))
+            call = functools.partial(self._kernel(variant, name), blocks, THREADS, packed, shared)
+            self._calls.append((call, arguments))  # a packed struct does not keep its arrays alive
+
+    def play(self) -> None:
+        for call, _ in self._calls:
+            call()
+
+
 def _argument(value: Any) -> Any:
     if isinstance(value, Points):
         data = value.data
-        steps = (stride // data.itemsize for stride in data.strides)
-        value = data, value.norms, *data.shape, *steps, STORED_TYPES.index(data.dtype)
+        steps = [stride // data.itemsize for stride in data.strides]
+        value = data, value.norms, *data.shape, *steps, _STORED_CODES[data.dtype]
     if isinstance(value, tuple):
-        return np.array([_field(field) for field in value], np.int64).view(_struct(len(value)))
+        layout, dtype = _struct(len(value))
+        fields = [(v or 0) if isinstance(v, _NUMBERS) else v.data.ptr for v in value]
+        return np.frombuffer(layout.pack(*fields), dtype)
     if isinstance(value, float):
         return np.float64(value)
-    return np.int64(value or 0) if value is None or isinstance(value, int | np.integer) else value
-
-
-def _field(value: Any) -> int:
-    return (
-        int(value or 0) if value is None or isinstance(value, int | np.integer) else value.data.ptr
-    )
+    return np.int64(value or 0) if isinstance(value, _NUMBERS) else value
 
 
 @functools.cache
-def _struct(n_fields: int) -> np.dtype[Any]:
-    """CuPy passes a host array of one such element by value."""
-    return np.dtype([("fields", np.int64, (n_fields,))])
+def _struct(n_fields: int) -> tuple[struct.Struct, np.dtype[Any]]:
+    """CuPy passes a host array of one element by value."""
+    return struct.Struct(f"{n_fields}q"), np.dtype(f"V{8 * n_fields}")

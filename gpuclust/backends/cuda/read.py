@@ -27,6 +27,8 @@ def read(gpu: Gpu, points: Points) -> Array:
 
 
 def magnitudes(gpu: Gpu, points: Points) -> Magnitudes:
+    if points.norms is None and points.data.flags.f_contiguous:  # any order will do
+        points = Points(points.data.T, points.dtype)
     found, size = gpu.xp.zeros(2, np.uint64), points.dtype.itemsize
     gpu.launch(
         READ.variant(size), "magnitudes", gpu.blocks(points.data.size), _flattened(points), found

@@ -10,14 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
-from gpuclust.backends.cuda.launch import THREADS, Gpu
+from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.records import Array, Points
 
 SCREEN = KernelFile("screen")
 SIDE, SLICE = 128, 32  #: as in ``screen.cuh``
-TYPICAL_SIZE = (
-    32  # of a scaled coordinate: 2^11 below half's overflow, and 2^19 above its subnormals
-)
+#: Of a scaled coordinate: 2^11 below half's overflow, and 2^19 above its subnormals.
+TYPICAL_SIZE = 32
 
 
 class Packed(NamedTuple):
@@ -56,12 +55,9 @@ class Frame(NamedTuple):
         return cls(gpu.driver.to_device(origin), 2.0**-power)
 
     def pack(self, gpu: Gpu, points: Points, out: Packed, ratio: Array | None = None) -> Packed:
-        """Fill the first rows of `out`. `ratio`, a zeroed float64, takes their worst rounding."""
+        """Fill the first rows of `out`. `ratio`, a float64, rises to their worst rounding."""
         out = out._replace(n_rows=len(points))
-        variant, blocks = (
-            SCREEN.variant(points.dtype.itemsize),
-            gpu.blocks(len(points), THREADS // 32),
-        )
+        variant, blocks = SCREEN.variant(points.dtype.itemsize), gpu.blocks(32 * len(points))
         gpu.launch(variant, "pack_rows", blocks, points, *self, out, ratio)
         return out
 

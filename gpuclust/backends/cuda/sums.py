@@ -26,14 +26,15 @@ class Sums(NamedTuple):
     columns: int
     low: int
     width: int
-    in_shared: bool
+    in_shared: bool = False
 
     @classmethod
     def over(cls, table: Array, weights: Array | None, grid: SumGrid) -> "Sums":
-        fits = table.nbytes <= SHARED_TABLE_BYTES
-        return cls(
-            table, weights, table.size, table.shape[1], table.shape[2], grid.low, grid.width, fits
-        )
+        return cls(table, weights, table.size, table.shape[1], table.shape[2], grid.low, grid.width)
+
+    def staged(self) -> "Sums":
+        """In shared memory if it fits, for a kernel that opens and closes the table."""
+        return self._replace(in_shared=8 * self.size <= SHARED_TABLE_BYTES)
 
     @property
     def shared_bytes(self) -> int:
@@ -44,7 +45,7 @@ def exact_sums(
     gpu: Gpu, points: Points, weights: Array | None, labels: Array, n_segments: int, grid: SumGrid
 ) -> Array:
     table = gpu.xp.zeros(grid.shape(n_segments, points.n_features), np.int64)
-    count_rows(gpu, points, labels, None, Sums.over(table, weights, grid))
+    count_rows(gpu, points, labels, None, Sums.over(table, weights, grid).staged())
     return table
 
 
@@ -70,15 +71,16 @@ def exact_means(
 def exact_total(gpu: Gpu, values: Array, weights: Array | None) -> Fraction:
     total, variant = Fraction(0), SUMS.variant(values.itemsize)
     for start in range(0, len(values), TOTAL_STRETCH):
-        part, limbs = (
-            slice(start, start + TOTAL_STRETCH),
+        part = slice(start, start + TOTAL_STRETCH)
+        limbs, n = (
             gpu.xp.zeros((1, TOTAL_LIMBS, 1), np.int64),
+            min(len(values) - start, TOTAL_STRETCH),
         )
-        sums = Sums.over(limbs, None if weights is None else weights[part], SumGrid(0, 0, 0))
-        n = len(values[part])
-        gpu.launch(
-            variant, "exact_total", gpu.blocks(n), values[part], n, sums, shared=sums.shared_bytes
-        )
+        sums = Sums.over(
+            limbs, None if weights is None else weights[part], SumGrid(0, 0, 0)
+        ).staged()
+        arguments = values[part], n, sums
+        gpu.launch(variant, "exact_total", gpu.blocks(n), *arguments, shared=sums.shared_bytes)
         total += total_from_limbs(gpu.driver.to_host(limbs).ravel())
     return total
 
