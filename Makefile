@@ -9,7 +9,7 @@ GPU := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda1
 # The GPU targets install nothing, so that they work without a network.
 READY := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
-.PHONY: demo test test-large test-gpu lint bench bench-gpu
+.PHONY: demo test test-large test-gpu sanitize-gpu lint bench bench-gpu
 
 demo: $(VENV)/.base
 	$(BIN)/gpuclust demo
@@ -22,6 +22,14 @@ test-large: $(VENV)/.test
 
 test-gpu:
 	GPUCLUST_NEED_GPU=1 $(READY) -m pytest -q -m gpu tests
+
+# Needs the CUDA toolkit's compute-sanitizer. CuPy's memory pool would hide overruns, so it is off.
+sanitize-gpu:
+	for tool in memcheck racecheck; do \
+		GPUCLUST_NEED_GPU=1 compute-sanitizer --tool $$tool --error-exitcode 1 $(READY) -c \
+			"import cupy, pytest; cupy.cuda.set_allocator(None); raise SystemExit(pytest.main())" \
+			-q -m "gpu and not large" tests/backends || exit; \
+	done
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -21,8 +21,8 @@ KERNEL fold_rows(const real* __restrict__ table, i64 n_rows, i64 n_columns, doub
 struct Step { double a, b, gain, column; };
 
 // `spoilt` starts at zero, and ends as the number of steps from the first upset on.
-KERNEL first_upset(const real* __restrict__ table, i64 n_steps, i64 n_columns, const double* sums,
-                   const double* totals, const Step* __restrict__ plan, u64* spoilt) {
+KERNEL_OF_BLOCKS(4) first_upset(const real* __restrict__ table, i64 n_steps, i64 n_columns, const double* sums,
+                                const double* totals, const Step* __restrict__ plan, u64* spoilt) {
     i64 most = 0;
     for (i64 column = thread_index(); column < n_columns; column += thread_count()) {
         const double total = totals[column], place = (double)column;

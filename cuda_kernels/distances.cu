@@ -2,12 +2,15 @@
 // With few features, writing the table is the limit.
 #include "tiles.cuh"
 
-KERNEL distances(Points rows, Points columns, i64 finish, double parameter, real* out) {
+KERNEL_OF_BLOCKS(3 - (sizeof(real) == 8) - (NORM >= CHEBYSHEV))
+distances(Points rows, Points columns, i64 finish, double parameter, real* out) {
     __shared__ Staged staged;
-    const i64 n = rows.n_rows, m = columns.n_rows, across = (m + TILE - 1) / TILE;
-    const TileSource x{rows, {}, blockIdx.x / across * TILE, n}, y{columns, {}, blockIdx.x % across * TILE, m};
+    const i64 n = rows.n_rows, m = columns.n_rows;
+    const unsigned across = (m + TILE - 1) / TILE;
+    const TileSource x{rows, {}, (i64)(blockIdx.x / across) * TILE, n}, y{columns, {}, (i64)(blockIdx.x % across) * TILE, m};
+    const real p = (real)parameter;
     real total[SHARE][SHARE] = {};
-    tile_norms<NORM>(staged, x, y, (real)parameter, total);
+    tile_norms<NORM>(staged, x, y, p, total);
     const i64 column = y.first + share_column();
 #pragma unroll
     for (int i = 0; i < SHARE; ++i) {
@@ -15,7 +18,7 @@ KERNEL distances(Points rows, Points columns, i64 finish, double parameter, real
         if (row >= n || column >= m) return;
         Share values;
 #pragma unroll
-        for (int j = 0; j < SHARE; ++j) values.at[j] = finished(total[i][j], finish, (real)parameter);
+        for (int j = 0; j < SHARE; ++j) values.at[j] = finished(total[i][j], finish, p);
         real* to = out + row * m + column;
         if (m % SHARE == 0) {  // one aligned store
             *reinterpret_cast<Share*>(to) = values;

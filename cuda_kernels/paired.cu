@@ -2,8 +2,8 @@
 // A thread per pair adds its terms in feature order. Gathering the rows is the limit.
 #include "tiles.cuh"
 
-KERNEL paired_distances(Points points, const i64* first, const i64* second, i64 n_pairs, i64 norm, i64 finish,
-                        double parameter, real* out) {
+KERNEL_OF_BLOCKS(4) paired_distances(Points points, const i64* first, const i64* second, i64 n_pairs, i64 norm,
+                                     i64 finish, double parameter, real* out) {
     const real p = (real)parameter;
     for (i64 pair = thread_index(); pair < n_pairs; pair += thread_count()) {
         const i64 a = first[pair], b = second[pair];

@@ -56,3 +56,22 @@ print(*(region.path for region in psutil.Process().memory_maps()))
     assert b"nvrtc" in loaded or b"libcuda" in loaded
     assert b"libcublas" not in loaded
     assert b"libcusparse" not in loaded
+
+
+@pytest.mark.gpu
+def test_another_librarys_array_is_used_in_place_on_the_callers_stream():
+    import cupy
+
+    class Foreign:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    rows = np.random.default_rng(0).random((3000, 40), np.float32)
+    want = KMeans(5, random_state=0, device="cpu").fit(rows[1:, ::2])
+    for index in range(cupy.cuda.runtime.getDeviceCount()):
+        with cupy.cuda.Device(index), cupy.cuda.Stream(non_blocking=True):
+            view = cupy.asarray(rows)[1:, ::2]
+            assert backends.cuda_backend(index).to_device(Foreign(view)).data.ptr == view.data.ptr
+            got = KMeans(5, random_state=0).fit(Foreign(view))
+            assert (got.device_, got.labels_.device.id) == (f"cuda:{index}", index)
+            assert got.cluster_centers_.get().tobytes() == want.cluster_centers_.tobytes()

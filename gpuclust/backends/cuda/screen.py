@@ -4,6 +4,7 @@
 """
 
 import functools
+import logging
 import math
 from typing import NamedTuple
 
@@ -82,5 +83,7 @@ def screen_is_sound(gpu: Gpu) -> bool:
         x, y = halves.astype(np.float64)
         allowed = length * 2.0**-22 * np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(y, axis=1))
         if not (np.abs(gpu.driver.to_host(products) - x @ y.T) <= allowed * 0.6).all():
+            message = "gpuclust: the tensor cores of %s round too coarsely; it runs without them"
+            logging.getLogger("gpuclust").warning(message, gpu.driver.card.model)
             return False
     return True
