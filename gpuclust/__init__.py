@@ -20,7 +20,7 @@ _HOMES = {
     "cut_tree": "hierarchy.cut",
     "grid_to_graph": "graphs.grid",
     "img_to_graph": "graphs.grid",
-    "kneighbors_graph": "graphs.neighbors",
+    "kneighbors_graph": "graphs.knn_graph",
     "laplacian": "spectral.laplacian",
     "linkage": "hierarchy.linkage",
     "load": "storage.files",
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from gpuclust.graphs.distances import pairwise_distances as pairwise_distances
     from gpuclust.graphs.grid import grid_to_graph as grid_to_graph
     from gpuclust.graphs.grid import img_to_graph as img_to_graph
-    from gpuclust.graphs.neighbors import kneighbors_graph as kneighbors_graph
+    from gpuclust.graphs.knn_graph import kneighbors_graph as kneighbors_graph
     from gpuclust.graphs.neighbors import nearest_neighbors as nearest_neighbors
     from gpuclust.hierarchy.agglomerative import AgglomerativeClustering as AgglomerativeClustering
     from gpuclust.hierarchy.bisecting import BisectingKMeans as BisectingKMeans

@@ -133,10 +133,8 @@ class Backend(Protocol):
     ) -> SearchIndex:
         """`like`, an index of the same rows before they moved a little, lends its tiling."""
 
-    def transposed(self, graph: Graph) -> Graph: ...
-
-    def merged(self, first: Graph, second: Graph, how: Merge) -> Graph:
-        """Two graphs of one shape as one. An edge of weight zero stays an edge."""
+    def symmetrized(self, graph: Graph, how: Merge) -> Graph:
+        """A square graph merged with its transpose. An edge of weight zero stays an edge."""
 
     def component_roots(self, graph: Graph) -> Array:
         """The lowest row that each row is linked to, by edges in either direction: int32."""

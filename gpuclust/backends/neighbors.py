@@ -12,7 +12,7 @@ FEW_FEATURES = 12  #: up to here a search always uses the tree, to which equal r
 
 
 class Merge(IntEnum):
-    """How two graphs become one. Weights are not negative."""
+    """How a graph and its transpose become one. Weights are not negative."""
 
     MEAN = 0  #: the edges of either, at half the sum of their weights
     UNION = 1  #: the edges of either, at the greater weight

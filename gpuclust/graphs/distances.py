@@ -37,6 +37,15 @@ def parse_metric(name: str, p: float | None = None) -> Metric:
     return _METRICS[plain] if plain else Metric(Norm.MINKOWSKI, parameter=float(p))
 
 
+def metric_or_table(metric: str, p: float | None) -> Metric | None:
+    """`parse_metric`, or None for ``"precomputed"``. A `p` that would be ignored is refused."""
+    is_table = isinstance(metric, str) and metric == "precomputed"
+    parsed = None if is_table else parse_metric(metric, p)
+    if p not in (None, 2) and metric != "minkowski" and parsed != parse_metric("minkowski", p):
+        raise ValueError(f"p={p!r} goes with metric='minkowski', but metric={metric!r}")
+    return parsed
+
+
 def gaussian_metric(gamma: float) -> Metric:
     """``exp(-gamma · d²)``."""
     if not (isinstance(gamma, Real) and 0 <= gamma < math.inf):

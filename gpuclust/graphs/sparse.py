@@ -1,6 +1,6 @@
 """Our `Graph` record: to and from sparse arrays, and the few operations on its structure."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +8,6 @@ from scipy import sparse
 from gpuclust.backends import DeviceError, cuda_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
 from gpuclust.rows.inputs import as_matrix
 
@@ -129,15 +128,6 @@ def keep_edges(backend: Backend, graph: Graph, mask: Array) -> Graph:
     return Graph(
         kept_before[graph.indptr], graph.indices[mask], graph.weights[mask], graph.n_columns
     )
-
-
-def transpose(backend: Backend, graph: Graph) -> Graph:
-    return backend.transposed(graph)
-
-
-def symmetrize(backend: Backend, graph: Graph, how: Literal["mean", "union", "mutual"]) -> Graph:
-    """A square graph merged with its transpose; see `Merge`."""
-    return backend.merged(graph, backend.transposed(graph), Merge[how.upper()])
 
 
 def components(backend: Backend, graph: Graph) -> tuple[int, Array]:

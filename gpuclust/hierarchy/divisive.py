@@ -10,8 +10,7 @@ from sklearn.base import ClusterMixin
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.records import Norm
 from gpuclust.estimator import Estimator
-from gpuclust.graphs.distances import prepare_pair
-from gpuclust.graphs.neighbors import metric_or_table
+from gpuclust.graphs.distances import metric_or_table, prepare_pair
 from gpuclust.graphs.precomputed import check_distances
 from gpuclust.hierarchy import splinter
 from gpuclust.hierarchy.cut import check_stop

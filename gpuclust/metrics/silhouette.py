@@ -14,8 +14,7 @@ from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.records import FLOAT64, Array, Metric, Points
-from gpuclust.graphs.distances import prepare_pair
-from gpuclust.graphs.neighbors import metric_or_table
+from gpuclust.graphs.distances import metric_or_table, prepare_pair
 from gpuclust.graphs.precomputed import check_distances
 from gpuclust.metrics.dispersion import cluster_means
 from gpuclust.metrics.labels import Encoded, check_label_count, encode

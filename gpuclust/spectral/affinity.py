@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.neighbors import Neighbors
+from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
 from gpuclust.graphs import sparse as graphs
 from gpuclust.graphs.precomputed import check_distances
@@ -77,7 +77,7 @@ def checked_table(backend: Backend, A: Array, name: str, square: bool = True) ->
 def given_affinity(backend: Backend, A: Any, name: str) -> Affinity:
     """``(A + Aᵀ) / 2`` of an `as_square` matrix."""
     if graphs.is_sparse(A):
-        graph = graphs.symmetrize(backend, checked_graph(backend, A, name), "mean")
+        graph = backend.symmetrized(checked_graph(backend, A, name), Merge.MEAN)
         if not (graph.weights > 0).all():
             graph = graphs.keep_edges(backend, graph, graph.weights > 0)
         return sparse_affinity(backend, graph)
@@ -103,7 +103,7 @@ def neighbor_links(backend: Backend, nearest: Array) -> Graph:
     rows = xp.arange(n, dtype=np.int32)[:, None]
     columns = xp.sort(xp.concatenate([rows, nearest], axis=1), axis=1).reshape(-1)
     indptr = xp.arange(n + 1, dtype=np.int64) * n_neighbors
-    return graphs.symmetrize(backend, Graph(indptr, columns, xp.ones(len(columns)), n), "mean")
+    return backend.symmetrized(Graph(indptr, columns, xp.ones(len(columns)), n), Merge.MEAN)
 
 
 def first_copies(backend: Backend, found: Neighbors) -> Array:

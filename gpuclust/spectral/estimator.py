@@ -14,8 +14,8 @@ from gpuclust.estimator import (
     check_number,
     check_option,
 )
-from gpuclust.graphs.distances import parse_metric
-from gpuclust.graphs.neighbors import metric_or_table, search_terms
+from gpuclust.graphs.distances import metric_or_table, parse_metric
+from gpuclust.graphs.neighbors import search_terms
 from gpuclust.graphs.sparse import as_graph, device_witness, is_sparse
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator

@@ -6,8 +6,9 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.blocks import LINK_SLOTS, Links
+from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Array, Graph
-from gpuclust.graphs.sparse import from_edges, symmetrize
+from gpuclust.graphs.sparse import from_edges
 from gpuclust.rows.random import row_uniforms
 
 SLAB = 96  # columns: whole vectors, but no power of two, whose rows would share cache sets
@@ -53,4 +54,4 @@ class Slabs:
         edges = rows.astype(np.int32), links.columns[rows, slots], links.weights[rows, slots]
         graph = from_edges(self.backend, *edges, (self.n, self.n))
         sums = sum(links.weights[:, slot] for slot in range(LINK_SLOTS))
-        return symmetrize(self.backend, graph, "mean"), sums
+        return self.backend.symmetrized(graph, Merge.MEAN), sums

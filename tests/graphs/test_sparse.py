@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from gpuclust.backends.neighbors import Merge
 from gpuclust.graphs import sparse as graphs
 
 
@@ -29,7 +30,6 @@ def test_every_format_makes_the_same_graph(backend, form, dtype):
     A[0], A[-1] = 0, 0
     graph = graphs.as_graph(backend, form(A))
     assert_array_equal(dense(backend, graph), A)
-    assert_array_equal(dense(backend, graphs.transpose(backend, graph)), A.T)
     assert_array_equal(backend.to_host(graphs.edge_rows(backend, graph)), A.nonzero()[0])
 
 
@@ -55,7 +55,7 @@ def test_symmetrizing_follows_the_definitions(backend, density):
     A = random_matrix(40, 40, density)
     wanted = {"mean": (A + A.T) / 2, "union": np.maximum(A, A.T), "mutual": np.minimum(A, A.T)}
     for how, want in wanted.items():
-        graph = graphs.symmetrize(backend, graphs.as_graph(backend, A), how)
+        graph = backend.symmetrized(graphs.as_graph(backend, A), Merge[how.upper()])
         assert_array_equal(dense(backend, graph), want)
         assert len(graph.indices) == np.count_nonzero(want)
 

@@ -74,8 +74,7 @@ class CpuBackend:
     capped_sums = staticmethod(totals.capped_sums)
 
     search_index = staticmethod(search.CpuIndex)
-    transposed = staticmethod(edges.transposed)
-    merged = staticmethod(edges.merged)
+    symmetrized = staticmethod(edges.symmetrized)
     component_roots = staticmethod(edges.component_roots)
     least_mean_distances = staticmethod(mean_distances.least_mean_distances)
 

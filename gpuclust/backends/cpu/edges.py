@@ -1,4 +1,4 @@
-"""Transposing and merging graphs, and finding their pieces. All are bound by memory."""
+"""Making graphs symmetric, and finding their pieces. Both are bound by memory."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from gpuclust.backends.records import Graph
 from gpuclust.jit import helper, kernel
 
 
-def transposed(graph: Graph) -> Graph:
+def _transposed(graph: Graph) -> Graph:
     """SciPy's counting sort, which moves weights without touching them."""
     indptr = graph.indptr.astype(np.int32) if len(graph.indices) < 2**31 else graph.indptr
     shape = graph.n_rows, graph.n_columns
@@ -21,13 +21,13 @@ def transposed(graph: Graph) -> Graph:
     return Graph(flipped.indptr.astype(np.int64), indices, flipped.data, graph.n_rows)
 
 
-def merged(first: Graph, second: Graph, how: Merge) -> Graph:
-    n, sides = first.n_rows, (*first[:3], *second[:3], int(how))
-    cost = 8 * (len(first.indices) + len(second.indices)) / max(n, 1)
+def symmetrized(graph: Graph, how: Merge) -> Graph:
+    n, mirror = graph.n_rows, _transposed(graph)
+    sides, cost = (*graph[:3], *mirror[:3], int(how)), 16 * len(graph.indices) / max(n, 1)
     indptr = np.zeros(n + 1, np.int64)
     parallel_for(_merge_rows, n, cost, *sides, indptr, np.empty(0, np.int32), np.empty(0))
     np.cumsum(indptr, out=indptr)
-    out = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1]), first.n_columns)
+    out = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1]), n)
     if indptr[-1]:
         parallel_for(_merge_rows, n, cost, *sides, *out[:3])
     return out

@@ -73,8 +73,7 @@ class CudaBackend(Gpu):
     capped_sums = sums.capped_sums
 
     search_index = search.search_index
-    transposed = edges.transposed
-    merged = edges.merged
+    symmetrized = edges.symmetrized
     component_roots = edges.component_roots
     least_mean_distances = mean_distances.least_mean_distances
 

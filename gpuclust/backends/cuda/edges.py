@@ -1,4 +1,4 @@
-"""Transposing and merging graphs, and finding their pieces."""
+"""Making graphs symmetric, and finding their pieces."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpuclust.backends.records import Array, Graph
 EDGES = KernelFile("edges", REAL=("double",))
 
 
-def transposed(gpu: Gpu, graph: Graph) -> Graph:
+def _transposed(gpu: Gpu, graph: Graph) -> Graph:
     xp = gpu.xp
     order = xp.argsort(graph.indices, kind="stable")
     indptr = xp.searchsorted(graph.indices[order], xp.arange(graph.n_columns + 1, dtype=np.int32))
@@ -18,14 +18,14 @@ def transposed(gpu: Gpu, graph: Graph) -> Graph:
     return Graph(indptr.astype(np.int64), rows.astype(np.int32), graph.weights[order], graph.n_rows)
 
 
-def merged(gpu: Gpu, first: Graph, second: Graph, how: Merge) -> Graph:
-    xp, n = gpu.xp, first.n_rows
-    launch = EDGES.variant(8), "merge_rows", gpu.blocks(n), n, first, second, how
+def symmetrized(gpu: Gpu, graph: Graph, how: Merge) -> Graph:
+    xp, n = gpu.xp, graph.n_rows
+    launch = EDGES.variant(8), "merge_rows", gpu.blocks(n), n, graph, _transposed(gpu, graph), how
     counts = xp.zeros(n + 1, np.int64)
     gpu.launch(*launch, (counts, None, None, 0))
     indptr = xp.cumsum(counts)
     size = int(indptr[-1])
-    out = Graph(indptr, xp.empty(size, np.int32), xp.empty(size, np.float64), first.n_columns)
+    out = Graph(indptr, xp.empty(size, np.int32), xp.empty(size, np.float64), n)
     if size:
         gpu.launch(*launch, out)
     return out

@@ -1,0 +1,164 @@
+"""The graph that links each row to its nearest neighbours."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends import moves_to_cpu
+from gpuclust.backends.base import Backend
+from gpuclust.backends.neighbors import Merge, Neighbors
+from gpuclust.backends.records import FLOAT64, Array, Graph, Metric, Points
+from gpuclust.graphs.distances import gaussian_metric, metric_or_table, prepare_pair
+from gpuclust.graphs.least import table_neighbors
+from gpuclust.graphs.neighbors import check_neighbor_count, find_neighbors, searching
+from gpuclust.graphs.precomputed import check_distances
+from gpuclust.graphs.sparse import to_sparse
+from gpuclust.rows.inputs import as_matrix
+
+MODES = ("connectivity", "distance", "gaussian")
+SYMMETRIES = ("directed", "symmetric", "mutual")
+
+
+@moves_to_cpu
+def kneighbors_graph(
+    X: Any,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: str = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, float] | None = None,
+    include_self: bool | str = False,
+    symmetry: str = "directed",
+    gamma: float | str = "auto",
+    n_jobs: int | None = None,
+    device: str = "auto",
+) -> Any:
+    """The graph that links each row to its exact nearest neighbours.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features), or (n_samples, n_samples) if precomputed
+    n_neighbors : int
+    mode : {"connectivity", "distance", "gaussian"}
+        An edge weighs 1, its distance d, or ``exp(-gamma · d²)``. Edges of weight zero are stored.
+    metric, p
+        As for `nearest_neighbors`.
+    metric_params : dict, optional
+        May hold ``p``.
+    include_self : bool or "auto"
+        Whether a row is the first of its own `n_neighbors`. ``"auto"``: only for connectivity.
+    symmetry : {"directed", "symmetric", "mutual"}
+        Link i to j if j is a neighbour of i; if either is of the other; or if both are.
+    gamma : float or "auto"
+        ``"auto"`` is 1 / m², with m the median distance to the last neighbour, zeros left out.
+    n_jobs : int, optional
+        Has no effect; ``OMP_NUM_THREADS`` sets the threads.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+
+    Returns
+    -------
+    float64 CSR array of shape (n_samples, n_samples): SciPy's, or CuPy's for input on a GPU
+
+    Examples
+    --------
+    >>> kneighbors_graph([[0], [3], [1]], 1, mode="distance", symmetry="symmetric").toarray()
+    array([[0., 0., 1.],
+           [0., 0., 2.],
+           [1., 2., 0.]])
+    """
+    _check_choice("mode", mode, MODES)
+    _check_choice("symmetry", symmetry, SYMMETRIES)
+    _check_choice("include_self", include_self, (False, True, "auto"))
+    if gamma != "auto":
+        if mode != "gaussian":
+            raise ValueError(f"gamma goes with mode='gaussian', but mode={mode!r}")
+        gaussian_metric(gamma)  # type: ignore[arg-type]
+    if set(metric_params or ()) - {"p"}:
+        raise ValueError(f"metric_params may only hold p, not {metric_params!r}")
+    parsed, X = metric_or_table(metric, (metric_params or {}).get("p", p)), as_matrix(X)
+    has_self = mode == "connectivity" if include_self == "auto" else bool(include_self)
+    k = check_neighbor_count(n_neighbors, len(X), skip_self=not has_self)
+    with searching(device, X, len(X), k, parsed, 48) as backend:
+        if parsed is None:
+            points = check_distances(backend, X)
+        else:
+            points, _ = prepare_pair(backend, X, None, parsed)
+        found = _own_neighbors(backend, points, parsed, k, has_self)
+        graph = _neighbor_graph(
+            backend, found, len(X), _weights(backend, found, mode, gamma, has_self)
+        )
+        del found
+        if symmetry != "directed":
+            graph = backend.symmetrized(
+                graph, Merge.MUTUAL if symmetry == "mutual" else Merge.UNION
+            )
+        return to_sparse(backend, graph, X)
+
+
+def _check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def _weights(
+    backend: Backend, found: Neighbors, mode: str, gamma: float | str, has_self: bool
+) -> Array | None:
+    xp = backend.xp
+    if mode != "gaussian":
+        return xp.ones(found.indices.shape, np.float64) if mode == "connectivity" else None
+    distances = backend.read(Points(found.distances, FLOAT64))
+    if gamma == "auto":
+        last = xp.sort(distances[:, -1][distances[:, -1] > 0])
+        scaled = distances / (float(last[len(last) // 2]) if len(last) else 1.0)
+    else:
+        scaled = distances * math.sqrt(float(gamma))
+    scaled = xp.minimum(scaled, 100.0)  # far past underflow, and its square cannot overflow
+    weights = backend.elementary("exp", -(scaled * scaled))
+    others = weights[:, int(has_self) :]
+    if others.size and not others.any():
+        raise ValueError(
+            f"with gamma={gamma:g} every similarity underflows to zero, since the nearest rows "
+            f"are {float(distances[:, int(has_self)].min()):g} apart; lower it, or use 'auto'"
+        )
+    return weights
+
+
+def _with_self(backend: Backend, found: Neighbors) -> Neighbors:
+    """Each row's neighbours after the row itself."""
+    xp, n = backend.xp, len(found.indices)
+    firsts = xp.zeros((n, 1), found.distances.dtype), xp.arange(n, dtype=np.int32)[:, None]
+    return Neighbors(*(xp.concatenate(pair, axis=1) for pair in zip(firsts, found, strict=True)))
+
+
+def _neighbor_graph(
+    backend: Backend, found: Neighbors, n_columns: int, weights: Array | None
+) -> Graph:
+    """An edge to each neighbour, which weighs its distance unless there are `weights`."""
+    xp, (m, k) = backend.xp, found.indices.shape
+    keys = found.indices.astype(np.int64)  # a neighbour, above its place in the list
+    keys <<= 32
+    keys |= xp.arange(k)[None, :]
+    keys = xp.sort(keys, axis=1)
+    indices = (keys >> 32).astype(np.int32).reshape(-1)
+    keys &= 2**32 - 1
+    indptr = xp.arange(m + 1, dtype=np.int64) * k
+    keys += indptr[:-1, None]
+    values = (found.distances if weights is None else weights).reshape(-1)[keys.reshape(-1, 1)]
+    if values.dtype != FLOAT64:
+        values = backend.read(Points(values, FLOAT64))
+    return Graph(indptr, indices, values.reshape(-1), n_columns)
+
+
+def _own_neighbors(
+    backend: Backend, points: Points, metric: Metric | None, k: int, include_self: bool
+) -> Neighbors:
+    others, shape = k - include_self, (len(points), 0)
+    if not others:
+        found = Neighbors(backend.xp.empty(shape, points.dtype), backend.xp.empty(shape, np.int32))
+    elif metric is None:
+        found = table_neighbors(backend, points, others, skip_self=True)
+    else:
+        found = find_neighbors(backend, points, metric, others)
+    return _with_self(backend, found) if include_self else found
