@@ -102,6 +102,27 @@ def pointer_like(_: Any, base: Any, like: Any) -> Any:
     return types.CPointer(like.dtype)(base, like), emit
 
 
+@helper
+def _normalise(
+    norms: Any, listed: int, start: int, count: int, d: int, out: Any, row_step: int, step: int
+) -> None:
+    """In place. Rows that are in lanes come in eights."""
+    rows, eight = _pointer_at(listed, np.int64), simd.load_line(simd.pointer(_IN_ORDER), 0)
+    if step == 1:
+        for i in range(count):
+            row, to = rows[i] if listed else start + i, simd.advance(out, i * row_step)
+            shift, scale = norms[2 * row], norms[2 * row + 1]
+            for f in range(d):
+                to[f] = (np.float64(to[f]) - shift) * scale
+        return
+    for i in range(0, count, 8):
+        own = (simd.load_line(rows, i) if listed else eight + (start + i)) * 2
+        shifts, scales = simd.gather(norms, own), simd.gather(norms, own + 1)
+        for at in range(i, d * step, step):
+            values = simd.convert(simd.load_like(out, at, eight), np.float64)
+            simd.store(out, at, simd.convert((values - shifts) * scales, out))
+
+
 def _read(
     data: Any, source: Any, listed: int, start: int, count: int, out: Any, row_step: int, step: int
 ) -> None:
@@ -147,16 +168,14 @@ def _read(
                 part, width = simd.advance(base, slab), min(_SLAB, d - slab)
                 transpose_band(part, numbers, stride, width, half, to, step)
                 to = simd.advance(to, _SLAB * step)
-    for i in range(0 if source[NORMS] else done, count):
+    if source[NORMS]:
+        _normalise(norms, listed, start, done, d, out, row_step, step)
+    for i in range(done, count):
         row, to = rows[i] if listed else start + i, simd.advance(out, i * row_step)
         shift, scale = (norms[2 * row], norms[2 * row + 1]) if source[NORMS] else (0.0, 1.0)
-        if i < done:
-            for f in range(d):
-                to[f * step] = (np.float64(to[f * step]) - shift) * scale
-        else:
-            for f in range(d):
-                value = widen_one(data, row * stride + f * feature_stride, half, norms)
-                to[f * step] = (value - shift) * scale
+        for f in range(d):
+            value = widen_one(data, row * stride + f * feature_stride, half, norms)
+            to[f * step] = (value - shift) * scale
 
 
 @functools.cache

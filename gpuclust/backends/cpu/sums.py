@@ -82,8 +82,15 @@ def exact_sums(
 @helper
 def deposit(values: Any, rounders: Any, table: Any, columns: int, new: int, old: int) -> None:
     """Split eight values into digits; add those at offset `new` and take them from `old`."""
-    for limb in range(len(rounders) - 1, -1, -1):
-        rounder = simd.fill(values, simd.pointer(rounders)[limb])
+    _deposit(values, simd.pointer(rounders), len(rounders), table, columns, new, old)
+
+
+@helper
+def _deposit(
+    values: Any, rounders: Any, n_limbs: int, table: Any, columns: int, new: int, old: int
+) -> None:
+    for limb in range(n_limbs - 1, -1, -1):
+        rounder = simd.fill(values, rounders[limb])
         shifted = values + rounder
         values = values - (shifted - rounder)
         digits, at = simd.as_bits(shifted) - simd.as_bits(rounder), limb * columns
@@ -91,6 +98,26 @@ def deposit(values: Any, rounders: Any, table: Any, columns: int, new: int, old:
             simd.store(table, new + at, simd.load_line(table, new + at) + digits)
         if old >= 0:
             simd.store(table, old + at, simd.load_line(table, old + at) - digits)
+
+
+@helper
+def _deposit_rows(batch: Any, n_limbs: int, weighted: bool) -> None:
+    """Move rows that have been read. Callers give constants where they can, to unroll the loops."""
+    x, moved, count, labels, counted, running, weights, rounders, table, columns = batch
+    size, eight = n_limbs * columns, simd.load_line(table, 0)
+    for i in range(count):
+        row = moved[i]
+        new, old = labels[row] * size, -1
+        if running:
+            old, counted[row] = counted[row] * size, labels[row]
+        for f in range(0, columns, 8):
+            values = simd.convert(simd.load_like(x, i * columns + f, eight), np.float64)
+            to = simd.advance(table, f)
+            if weighted:  # the rounded product and its error are the exact product
+                error = simd.fma(values, weights[row], values * -weights[row])
+                _deposit(error, rounders, n_limbs, to, columns, new, old)
+                values = values * weights[row]
+            _deposit(values, rounders, n_limbs, to, columns, new, old)
 
 
 @kernel
@@ -108,7 +135,6 @@ def _move_rows(
 ) -> None:
     labels, counted, table = simd.pointer(all_labels), simd.pointer(all_counted), simd.pointer(sums)
     x, moved, columns = simd.pointer(buffer), simd.pointer(row_buffer), sums.shape[2]
-    size, eight = sums.shape[1] * columns, simd.load_line(table, 0)
     sixteen, running = simd.lane_numbers(simd.load_line(labels, 0)), len(all_counted) > 0
     for i in range(len(row_buffer)):
         x[i * columns + source[N_FEATURES]] = 1
@@ -127,16 +153,13 @@ def _move_rows(
                 count += labels[start] != (counted[start] if running else -1)
                 start += 1
         read_listed(source, moved, count, x, columns, 1)
-        for i in range(count):
-            row = moved[i]
-            new, old = labels[row] * size, -size
-            if running:
-                old, counted[row] = counted[row] * size, labels[row]
-            for f in range(0, columns, 8):
-                values = simd.convert(simd.load_like(x, i * columns + f, eight), np.float64)
-                if len(weights):  # the rounded product and its error are the exact product
-                    weight = simd.pointer(weights)[row]
-                    error = simd.fma(values, weight, values * -weight)
-                    deposit(error, rounders, table, columns, new + f, old + f)
-                    values = values * weight
-                deposit(values, rounders, table, columns, new + f, old + f)
+        heft, units = simd.pointer(weights), simd.pointer(rounders)
+        batch = x, moved, count, labels, counted, running, heft, units, table, columns
+        if len(weights) or len(rounders) > 3:
+            _deposit_rows(batch, len(rounders), len(weights) > 0)
+        elif len(rounders) == 3:
+            _deposit_rows(batch, 3, False)
+        elif len(rounders) == 2:
+            _deposit_rows(batch, 2, False)
+        else:
+            _deposit_rows(batch, 1, False)

@@ -37,7 +37,9 @@ MANY_FEATURES = 128  # from here, reading every row for the movers costs more th
 # Cycles for a whole scan of one row:
 WORTH_MOVERS = 40  # twice what the fewest movers cost
 WORTH_GROUPS = 600  # enough to pay for a group's bookkeeping
-RUN_CYCLES = 1_000_000  # of one pass, between a screen's chances to give up
+# Between a screen's chances to give up, a pass takes this long, in runs whose undecided rows fill
+# most of their tiles.
+RUN_CYCLES, RUN_ROWS = 1_000_000, 2048
 
 
 def cheapest_scan(points: Points, n_clusters: int) -> type[Scan]:
@@ -66,7 +68,7 @@ def nearest(points: Points, centres: np.ndarray) -> np.ndarray:
     scan = cheapest_scan(points, len(centres))(points, len(centres))
     scan.aim(centres)
     out = Labelling(np.empty(len(points), np.int32), scan.margins[:0], scan.margins[:0])
-    stretch = round_up(math.ceil(RUN_CYCLES / scan.cost), 256)
+    stretch = round_up(math.ceil(RUN_CYCLES / scan.cost), RUN_ROWS)
 
     def worker(chunks: Chunks) -> None:
         buffers = scan.buffers()
