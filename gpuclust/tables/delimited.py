@@ -92,14 +92,14 @@ def read_delimited(path: Path, reading: Reading, as_text: Callable[[str], bool])
         frame = None
         is_large = len(head) == n_head or sum(map(len, head)) > SMALL_CELLS
         if is_large and all(line.count('"') % 2 == 0 for line in lines):
-            body, n_bytes = head[layout.start :], path.stat().st_size if path.is_file() else 0
-            frame = read_regular(
-                open_text, separator, layout, body, reading.decimal, as_text, n_bytes
-            )
+            body = head[layout.start :]
+            frame = read_regular(open_text, separator, layout, body, reading.decimal, as_text)
         if frame is None:
             frame = text_frame(_rows(open_text, separator, source), layout, source)
     except UnicodeError:
-        raise ValueError(f"{source} is not {encoding} text; name its --encoding") from None
+        raise ValueError(
+            f"{source} is not {encoding} text; name its --encoding, or unpack it if compressed"
+        ) from None
     if not reading.encoding and not encoding.lower().startswith("utf"):
         layout.notes.append(f"Read the text as {encoding}; if names look wrong, pass --encoding.")
     marks = {",": ".", " ": ".", ";": ".,"}.get(separator, "")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpuclust.tables.labelled import Roster
-from gpuclust.tables.methods import BY_NEAREST_ROW, SOFT, Method
+from gpuclust.tables.methods import BY_NEAREST_ROW, Method
 from gpuclust.tables.model import centres_of, number_by_size
 from gpuclust.tables.preparation import Choices, Prepared, learn
 from gpuclust.tables.read import open_table
@@ -102,33 +102,25 @@ def cluster_table(
     del table, prepared  # the text of a large file need not outlive this
 
     method.check_rows(len(X))
-    estimator, found, sweep, seconds = method.fit(X, X, notes)
-    centres = centres_of(estimator)
+    fitted = method.fit(X, X, notes)
+    found, centres = fitted.labels, centres_of(fitted.estimator)
     n_labels = found.max() + 1 if centres is None else len(centres)
     if method.name in BY_NEAREST_ROW:
         found = _equal_rows_together(X, found, notes)
     first_rows = np.full(n_labels, len(found))
     np.minimum.at(first_rows, found, np.arange(len(found)))
-    sizes = np.bincount(found, minlength=n_labels)
-    method.note_shortfall(sizes, notes)
-    numbering = number_by_size(sizes, first_rows)
-    return Clustering(
+    numbering = number_by_size(np.bincount(found, minlength=n_labels), first_rows)
+    return Clustering.of(
+        fitted,
+        method,
+        plan,
         labels=numbering[found],
         features=X,
         values=values,
         ids=roster.ids if roster.kept.all() else roster.ids[roster.kept],
-        estimator=estimator,
         numbering=numbering,
-        method=method.name,
-        metric=method.distance,
-        scale=plan.scale,
         notes=notes,
         source=source,
-        seconds=seconds,
-        confidence=estimator.confidence(X) if method.name in SOFT else None,
-        sweep=sweep,
-        p=method.p,
-        preparation=plan,
         roster=roster,
         with_distance=distance,
     )

@@ -117,10 +117,6 @@ class Method(NamedTuple):
         labels = estimator.fit_predict(X)
         return Fitted(estimator, labels, sweep, time.perf_counter() - start)
 
-    def note_shortfall(self, sizes: np.ndarray, notes: list[str]) -> None:
-        if not isinstance(self.k, str | None) and (found := np.count_nonzero(sizes)) < self.k:
-            notes.append(f"Found only {found:,} of the {self.k:,} clusters that were asked for.")
-
     def check_rows(self, n_rows: int) -> None:
         if not isinstance(self.k, str | None) and self.k > n_rows:
             raise ValueError(f"-k {self.k} is more than the {counted(n_rows, 'row')} to cluster")

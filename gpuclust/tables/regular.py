@@ -25,8 +25,6 @@ BLOCK_CHARACTERS, BLOCKS_PER_THREAD, MOST_BLOCKS = 2**18, 4, 32
 BLOCK_ROWS = 256
 #: This many of the first cells propose the types of the columns, but no fewer rows than this.
 TYPING_CELLS, TYPING_ROWS = 2**15, 16
-#: Room for more rows than expected costs nothing until it is used, and growing is slow.
-HEADROOM = 1.25
 
 _MISSING = frozenset(cells.MISSING)
 _PLAIN = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -40,9 +38,8 @@ def read_regular(
     body: list[Row],
     decimal: str | None,
     as_text: Callable[[str], bool],
-    n_bytes: int,
 ) -> pd.DataFrame | None:
-    """The table, or None if it is not regular. `body` holds its first rows; `n_bytes` is a hint."""
+    """The table, or None if it is not regular. `body` holds its first rows."""
     floats, whole = [], []
     body = body[: max(TYPING_ROWS, TYPING_CELLS // len(layout.names))]
     columns = itertools.zip_longest(*body, fillvalue="")
@@ -60,7 +57,7 @@ def read_regular(
         whole = []  # elsewhere a 1.234 further down may be a thousand and more
     line_length = 1 + sum(len(row) + sum(map(len, row)) for row in body) // max(1, len(body))
     block = max(BLOCK_CHARACTERS, BLOCK_ROWS * line_length)
-    parse = functools.partial(_parse, open_text, separator, layout, block, n_bytes // line_length)
+    parse = functools.partial(_parse, open_text, separator, layout, block)
     frame = parse(floats, whole)
     # There may be an odd cell among the numbers, which text keeps as it is.
     return parse([], []) if frame is None and floats else frame
@@ -77,7 +74,6 @@ def _parse(
     separator: str,
     layout: Layout,
     block: int,
-    expected_rows: int,
     floats: list[str],
     whole: list[str],
 ) -> pd.DataFrame | None:
@@ -93,7 +89,7 @@ def _parse(
         check_utf8=False, column_types=types, null_values=cells.MISSING
     )
     # Row-major from the start, so that the fit can use these very bytes.
-    matrix, n_rows = np.empty((int(HEADROOM * expected_rows), len(floats))), 0
+    numbers, n_rows = bytearray(), 0
     schema = pa.schema(dict.fromkeys(floats, pa.float64()))
     with open_text() as text:
         for _ in range(layout.start):
@@ -111,17 +107,14 @@ def _parse(
                 return None
             if _misread(part, chunk, separator):
                 return None
-            if n_rows + len(part) > len(matrix):
-                matrix.resize((int(HEADROOM * n_rows) + len(part), len(floats)), refcheck=False)
+            n_rows += len(part)
             figures = part.select(floats).cast(schema, False) if whole else part.select(floats)
-            for batch in figures.to_batches():
-                if floats:
-                    matrix[n_rows : n_rows + len(batch)] = batch.to_tensor(null_to_nan=True)
-                n_rows += len(batch)
+            for batch in figures.to_batches() if floats else ():
+                numbers += memoryview(batch.to_tensor(null_to_nan=True))
             for name, pieces in texts.items():
                 pieces += trimmed(part[name]).chunks
     pa.default_memory_pool().release_unused()
-    matrix.resize((n_rows, len(floats)), refcheck=False)
+    matrix = np.frombuffer(numbers).reshape(n_rows, len(floats))
     index = pd.RangeIndex(layout.start + 1, layout.start + 1 + n_rows)
     columns = {name: text_column(texts.pop(name)) for name in list(texts)}
     frames = pd.DataFrame(matrix, index, floats, copy=False), pd.DataFrame(columns, index)

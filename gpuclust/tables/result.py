@@ -5,7 +5,7 @@ import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ import gpuclust
 from gpuclust.storage.atomic import replacing
 from gpuclust.tables.features import blocks
 from gpuclust.tables.labelled import Labelled, Roster, labelled
-from gpuclust.tables.methods import BY_NEAREST_ROW
+from gpuclust.tables.methods import BY_NEAREST_ROW, SOFT, Fitted, Method
 from gpuclust.tables.model import TableModel, centre_distances, centres_of, members_of
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.table import id_names
@@ -75,6 +75,18 @@ class Clustering:
     roster: Roster | None = None
     with_distance: bool = False  #: whether `table` has that column
     streamed_sizes: np.ndarray | None = None  #: of all rows, where the rest describes a sample
+
+    @classmethod
+    def of(cls, fitted: Fitted, method: Method, plan: Preparation, **fields: Any) -> Self:
+        """The other `fields` differ between a table and streamed files."""
+        fields |= {"estimator": fitted.estimator, "seconds": fitted.seconds, "sweep": fitted.sweep}
+        fields |= {"method": method.name, "metric": method.distance, "p": method.p}
+        result = cls(preparation=plan, scale=plan.scale, **fields)
+        if method.name in SOFT:
+            result.confidence = result.model.assign(result.features, method.device)[1]
+        if not isinstance(method.k, str | None) and (count := result.n_clusters) < method.k:
+            result.notes.append(f"Found only {count:,} of the {method.k:,} clusters asked for.")
+        return result
 
     def __repr__(self) -> str:
         return f"<Clustering of {len(self.labels):,} rows by {self.method}: {self.sizes.tolist()}>"

@@ -14,7 +14,7 @@ import pyarrow as pa
 from gpuclust.rows.cluster import on_cluster
 from gpuclust.rows.files import Files, column_kinds, find_files, open_files, with_ids
 from gpuclust.tables.columns import NUMBER
-from gpuclust.tables.methods import SOFT, STREAMED, Method
+from gpuclust.tables.methods import STREAMED, Method
 from gpuclust.tables.model import TableModel, centres_of, number_by_size
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, choose_columns, match_columns
@@ -63,12 +63,9 @@ def _open(source: str, head: Table, plan: Preparation) -> Files:
 
 
 def _id_name(files: Files, ids: list[str]) -> str:
-    stored = files.id_column
-    return (
-        "row"
-        if stored is None or (stored.startswith("__index") and not ids)
-        else (ids or [stored])[0]
-    )
+    if files.id_column is None:
+        return "row"
+    return ids[0] if ids else "row" if files.id_column.startswith("__index") else files.id_column
 
 
 @contextlib.contextmanager
@@ -94,13 +91,12 @@ def cluster_files(
         sample = _take(files, rows)
         if choices.scale is None and np.isfinite(sample).all():  # the fit names a bad value
             check_drowning(sample, plan.names)
-        estimator, found, sweep, seconds = method.fit(X, sample, notes)
+        estimator, found, *_ = fitted = method.fit(X, sample, notes)
         vars(estimator).pop("labels_", None)  # so that the saved model does not grow with the rows
 
         centres = centres_of(estimator)
         assert centres is not None
         sizes, first_rows, members = _census(files, found, len(centres), rows)
-        method.note_shortfall(sizes, notes)
         numbering = number_by_size(sizes, first_rows)
         extra = np.setdiff1d(members.index, rows)
         if len(extra):
@@ -112,24 +108,19 @@ def cluster_files(
         if len(sample) < files.n_rows:
             notes.append(f"The clusters are described from a sample of {len(sample):,} rows.")
         id_name = _id_name(files, ids)
-        described = Clustering(
+        described = Clustering.of(
+            fitted,
+            method,
+            plan,
             labels=numbering[members["label"].to_numpy()],
             features=sample,
             values=pd.DataFrame(sample, columns=plan.names, copy=False),
             ids=members[["id"]].set_axis([id_name], axis=1),
-            estimator=estimator,
             numbering=numbering,
-            method=method.name,
-            metric=method.distance,
             notes=notes,
             source=Path(source).name or source,
-            seconds=seconds,
-            sweep=sweep,
-            preparation=plan,
             streamed_sizes=np.sort(sizes[sizes > 0])[::-1],
         )
-        if method.name in SOFT:
-            described.confidence = described.model.assign(sample, method.device)[1]
         yield described, _batches(files, id_name, numbering, found, estimator, X)
 
 

@@ -223,8 +223,10 @@ def test_the_summary_names_the_features(run):
 
 
 def test_compressed_standard_input_is_refused_by_name(run):
-    status, _, err = run("cluster - -k 3", gzip.compress(Path("shops.csv").read_bytes()))
-    assert (status, "gzip; unpack it" in err) == (1, True)
+    for moment in range(0, 2**31, 2**26 + 1):  # which is in the header, and may look like UTF-16
+        packed = gzip.compress(Path("shops.csv").read_bytes(), mtime=moment)
+        status, _, err = run("cluster - -k 3", packed)
+        assert (status, "unpack it" in err) == (1, True), err
 
 
 @pytest.mark.parametrize(

@@ -191,4 +191,4 @@ def test_rows_that_are_sampled_alone_do_not_lower_the_silhouette(monkeypatch):
 
 def test_fewer_clusters_than_were_asked_for_are_noted():
     result = cluster(np.repeat([[0.0], [1.0]], 5, axis=0), 4, method="ward")
-    assert "Found only 2 of the 4 clusters that were asked for." in result.notes
+    assert "Found only 2 of the 4 clusters asked for." in result.notes
