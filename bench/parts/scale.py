@@ -11,9 +11,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 import gpuclust
@@ -39,6 +41,17 @@ def from_file(X: np.ndarray, k: int, in_memory: bool, **options: Any) -> Call:
     model = gpuclust.KMeans(k, max_iter=10, tol=0, random_state=0, **options)
     model.fit(X[:50_000])  # a slow contestant gets no other warm-up
     return lambda: model.fit(X).cluster_centers_
+
+
+def from_folder(X: np.ndarray, k: int, parquet: bool, device: str) -> Call:
+    """One file, of separate columns if it is Parquet. Decoding it is part of the fit."""
+    folder = tempfile.TemporaryDirectory()
+    if parquet:
+        pd.DataFrame(X).add_prefix("x").to_parquet(Path(folder.name, "X.parquet"))
+    else:
+        np.save(Path(folder.name, "X.npy"), X)
+    model = gpuclust.KMeans(k, max_iter=10, tol=0, random_state=0, device=device)
+    return lambda: model.fit(folder.name).cluster_centers_
 
 
 def peak_share(X: np.ndarray, k: int, device: str) -> Call:
@@ -160,6 +173,17 @@ def jobs(device: str) -> list[Job]:
     found = [
         *streamed(32, 100),
         *streamed(256, 100),
+        Job(
+            "Parquet of separate columns: 1M x 32, k=100",
+            partial(data.blobs, 1_000_000, 32),
+            {
+                name: partial(from_folder, k=100, parquet=name == OURS, device=device)
+                for name in (OURS, "gpuclust from .npy")
+            },
+            inertia,
+            0.5,
+            operator.eq,
+        ),
         figure(
             "seeding's share of the time, at most 0.33: 500,000 x 768 float16, k=1024",
             partial(_on_disk, 500_000, 768, np.float16),
