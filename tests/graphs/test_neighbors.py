@@ -52,6 +52,14 @@ def test_a_table_in_blocks_keeps_last_bits_and_ties(backend, monkeypatch, k):
     assert_sorted_table(found._make(map(backend.to_host, found)), table)
 
 
+def test_a_few_queries_are_exact_in_a_roughly_sorted_tree():
+    many = hard("ties", 6000, 3)
+    queries = many[:40] + np.float32(0.25)
+    assert_sorted_table(
+        nearest_neighbors(many, 9, queries), pairwise_distances(queries, many), False
+    )
+
+
 def test_narrow_and_strided_input_is_read_in_place(backend):
     pixels = np.asfortranarray(hard("ties", 150, 6, np.float32).astype(np.uint8))[::-1]
     found = nearest_neighbors(pixels, 5, device=backend.name)

@@ -5,13 +5,14 @@ import functools
 import numpy as np
 
 from gpuclust.backends.cpu.search.screen import Screen, Sweep, query_cost
-from gpuclust.backends.cpu.search.tree import Tiling, Tree, tile_order, tiling_cost
+from gpuclust.backends.cpu.search.tree import LEAF, Tiling, Tree, tile_order, tiling_cost
 from gpuclust.backends.cpu.search.walk import Walk, pair_cost
 from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Question, SearchIndex
 from gpuclust.backends.records import Metric, Norm, Points
 
 PROBES = 6  # packets or panels of queries that try a route
 PROBE_SHARE = 0.05  # of a screened search's time that trying the tree may add
+GRAIN = 32.0  # queries that may share an unsorted node; each feature takes a third off
 MARGIN = 1.5  # a screen this much dearer than usual has failed to discard
 
 
@@ -24,6 +25,14 @@ class CpuIndex(SearchIndex):
     def _tree(self) -> Tree:
         self._tiling = self._tiling or tile_order(self.points)
         return Tree.fit(self.points, self._tiling)
+
+    def _tree_for(self, question: Question) -> Tree:
+        """Few queries visit few nodes, so they cannot repay sorting the rows to the last level."""
+        (n, d), queries = self.points.data.shape, question.queries
+        grain = 0 if queries is None else int(n / LEAF / len(queries) * GRAIN / 1.5 ** min(d, 99))
+        if grain < 2 or self._tiling:
+            return self._tree
+        return Tree.fit(self.points, tile_order(self.points, grain))
 
     @functools.cached_property
     def _screen(self) -> Screen:
@@ -43,7 +52,7 @@ class CpuIndex(SearchIndex):
         Whether either prunes depends on the data, so a long search tries them on a few queries.
         """
         (n, d), m = self.points.data.shape, len(out.indices)
-        walk = functools.cache(lambda: Walk(self, self._tree, question, out))
+        walk = functools.cache(lambda: Walk(self, self._tree_for(question), question, out))
         walk_cost = functools.cache(lambda: walk().probe(PROBES))
         unpruned, usual = n * pair_cost(self.points), query_cost(n, d, question.k)
         building = n * tiling_cost(self.points)

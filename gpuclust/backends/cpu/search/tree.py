@@ -55,8 +55,11 @@ def tiling_cost(points: Points) -> float:
     return 300 + 6 * points.n_features
 
 
-def tile_order(points: Points) -> Tiling:
-    """Split each node near the mean of the feature that varies most in it."""
+def tile_order(points: Points, grain: int = 1) -> Tiling:
+    """Split each node near the mean of the feature that varies most in it.
+
+    Nodes of up to `grain` tiles are halved as they lie, which costs nothing and prunes little.
+    """
     n, n_tiles = len(points), -(-len(points) // LEAF)
     order, spans = np.arange(n, dtype=np.int64), np.empty((2 * n_tiles - 1, 2), np.int32)
     spans[0] = 0, n_tiles
@@ -67,7 +70,8 @@ def tile_order(points: Points) -> Tiling:
     while len(nodes):
         tiles = spans[nodes, 1] - spans[nodes, 0]
         cost = LEAF * float(np.where(tiles > small, 15 * tiles, 150 * tiles).mean())
-        parallel_for(_split_nodes, len(nodes), cost, nodes, small, rows, order, spans, multiple=1)
+        arguments = nodes, small, grain, rows, order, spans
+        parallel_for(_split_nodes, len(nodes), cost, *arguments, multiple=1)
         left = nodes[tiles > small] + 1
         nodes = np.concatenate([left, left - 1 + 2 * (spans[left, 1] - spans[left, 0])])
     return Tiling(order, spans)
@@ -92,7 +96,14 @@ def _gather(start: int, stop: int, source: Any, order: Any, rows: Any) -> None:
 
 @kernel
 def _split_nodes(
-    start: int, stop: int, nodes: Any, small: int, all_rows: Any, order: Any, all_spans: Any
+    start: int,
+    stop: int,
+    nodes: Any,
+    small: int,
+    grain: int,
+    all_rows: Any,
+    order: Any,
+    all_spans: Any,
 ) -> None:
     """Split the listed nodes: once if they have more than `small` tiles, or else to the bottom."""
     d, rows, spans = all_rows.shape[1], simd.pointer(all_rows), simd.pointer(all_spans)
@@ -105,7 +116,9 @@ def _split_nodes(
             if last - first > 1:
                 keys = simd.advance(simd.pointer(order), first * LEAF)
                 count = min(last * LEAF, len(order)) - first * LEAF
-                middle = first + _split(rows, d, keys, count, last - first, simd.pointer(sums))
+                middle = (first + last) // 2
+                if last - first > grain:
+                    middle = first + _split(rows, d, keys, count, last - first, simd.pointer(sums))
                 spans[2 * node + 2], spans[2 * node + 3] = first, middle
                 right = right_child(spans, node)
                 spans[2 * right], spans[2 * right + 1] = middle, last
