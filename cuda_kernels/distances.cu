@@ -2,7 +2,7 @@
 // With few features, writing the table is the limit.
 #include "tiles.cuh"
 
-KERNEL_OF_BLOCKS(3 - (sizeof(real) == 8) - (NORM >= CHEBYSHEV))
+KERNEL_OF_BLOCKS(NORM >= CHEBYSHEV && sizeof(real) == 8 ? 1 : 2)
 distances(Points rows, Points columns, i64 finish, double parameter, real* out) {
     __shared__ Staged staged;
     const i64 n = rows.n_rows, m = columns.n_rows;

@@ -36,7 +36,7 @@ KERNEL fill_tiles(Points points, const int* order, i64 count, real* tiles) {
 }
 
 // The boxes of the level whose first node is `level`. A thread per node and feature.
-KERNEL fit_level(Tree tree, i64 level) {
+DEVICE void fit_level(const Tree& tree, i64 level) {
     const i64 d = tree.n_features;
     for (i64 at = thread_index(); at < level * d; at += thread_count()) {
         const i64 node = level + at / d, f = at % d, slot = (node - level) * LEAF;
@@ -59,7 +59,7 @@ KERNEL fit_level(Tree tree, i64 level) {
 }
 
 // The summary of that level. A thread per node.
-KERNEL summarise_level(Tree tree, i64 level, Rules rules, Summary summary) {
+DEVICE void summarise_level(const Tree& tree, i64 level, const Rules& rules, const Summary& summary) {
     for (i64 node = level + thread_index(); node < 2 * level; node += thread_count()) {
         const bool is_leaf = level == tree.n_leaves;
         const i64 slot = (node - level) * LEAF;
@@ -80,4 +80,21 @@ KERNEL summarise_level(Tree tree, i64 level, Rules rules, Summary summary) {
         if (rules.labels) summary.labels[node] = label;
         if (rules.sizes) summary.least_sizes[node] = least;
     }
+}
+
+// Blocks cannot wait for each other, so a level is a launch. A lone block goes on up to the root.
+template <class Step>
+DEVICE void climb(i64 level, Step step) {
+    do {
+        step(level);
+        __syncthreads();
+    } while (gridDim.x == 1 && (level /= 2));
+}
+
+KERNEL_OF_BLOCKS(4) fit(Tree tree, i64 first_level) {
+    climb(first_level, [&](i64 level) { fit_level(tree, level); });
+}
+
+KERNEL_OF_BLOCKS(4) summarise(Tree tree, i64 first_level, Rules rules, Summary summary) {
+    climb(first_level, [&](i64 level) { summarise_level(tree, level, rules, summary); });
 }

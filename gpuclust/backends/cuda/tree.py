@@ -1,8 +1,7 @@
 """The tree of ``cuda_kernels/tree.cuh``: building it, and searching it."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,15 +34,16 @@ class Tree(NamedTuple):
         boxes = gpu.xp.empty((2 * leaves, d, 2), points.dtype)
         first_rows = gpu.xp.empty(2 * leaves, np.int32)
         tree = cls(order, _tiles(gpu, points, order), boxes, first_rows, n, d, leaves)
-        for level in tree.levels():
-            gpu.launch(
-                TREE.variant(boxes.itemsize), "fit_level", gpu.blocks(level * d), tree, level
-            )
+        tree.climb(gpu, "fit", d)
         return tree
 
-    def levels(self) -> Iterator[int]:
-        """The first node of each level, from the leaves up."""
-        return (self.n_leaves >> up for up in range(self.n_leaves.bit_length()))
+    def climb(self, gpu: Gpu, kernel: str, threads_per_node: int, *arguments: Any) -> None:
+        """Run a kernel on each level, from the leaves up. A level is known by its first node."""
+        variant, level, blocks = TREE.variant(self.tiles.itemsize), self.n_leaves, 0
+        while level and blocks != 1:
+            blocks = gpu.blocks(level * threads_per_node)
+            gpu.launch(variant, kernel, blocks, self, level, *arguments)
+            level //= 2
 
 
 def _leaf_count(n_rows: int) -> int:
@@ -84,9 +84,7 @@ def walk(gpu: Gpu, index: SearchIndex, tree: Tree, question: Question, out: Neig
         for rule in (question.labels, question.sizes)
     )
     if any(part is not None for part in summary):
-        variant = TREE.variant(tiles.itemsize)
-        for level in tree.levels():
-            gpu.launch(variant, "summarise_level", gpu.blocks(level), tree, level, rules, summary)
+        tree.climb(gpu, "summarise", 1, rules, summary)
 
     blocks, long_lists = gpu.blocks(len(rows)), None
     shared = question.k * THREADS * (tiles.itemsize + 4)
