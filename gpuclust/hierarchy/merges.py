@@ -11,6 +11,7 @@ from gpuclust.jit import helper, kernel
 #: Takes a stage's name, how much of it is done, and how much there is.
 Report = Callable[[str, float, float], None]
 ENTRIES_PER_CALL = 20_000_000  #: of a table; Ctrl-C is seen between calls
+FEW_HEIGHTS = 1000  # are sorted sooner in one step than in two
 
 
 def joined(parts: Iterable[Merges]) -> Merges:
@@ -37,20 +38,20 @@ def _clamp(kept: Any, gone: Any, values: Any, heights: Any) -> None:
 
 def linkage_matrix(merges: Merges) -> np.ndarray:
     """For merges that name each side by any of its rows. Equal heights keep their order."""
-    order, n = stable_order(merges.values), len(merges.values) + 1
-    matrix, sets = np.empty((n - 1, 4)), np.full((n, 2), -1, np.int32)
-    sets[:, 1] = np.arange(n)
-    _number_nodes(merges.kept[order], merges.gone[order], merges.values[order], sets, matrix)
+    order, matrix = stable_order(merges.values), np.empty((len(merges.values), 4))
+    _number_nodes(*merges, order, matrix)
     return matrix
 
 
 def stable_order(heights: np.ndarray) -> np.ndarray:
     """A vectorised sort of the leading bits leaves NumPy's slower stable sort little to do."""
+    if len(heights) < FEW_HEIGHTS:
+        return heights.argsort(kind="stable")
     low_bits = (1 << len(heights).bit_length()) - 1
     keys = heights.view(np.int64) & ~low_bits | np.arange(len(heights))
     keys.sort()
     keys &= low_bits
-    return keys[np.argsort(heights[keys], kind="stable")]
+    return keys[np.argsort(heights.take(keys), kind="stable")]
 
 
 @helper
@@ -76,11 +77,18 @@ def unite(parents: Any, a: int, b: int) -> int:
 
 
 @kernel
-def _number_nodes(kept: Any, gone: Any, heights: Any, sets: Any, matrix: Any) -> None:
+def _number_nodes(kept: Any, gone: Any, heights: Any, order: Any, matrix: Any) -> None:
+    for i, merge in enumerate(order):  # apart from the rest, so that its cache misses overlap
+        matrix[i, 0], matrix[i, 1], matrix[i, 2] = kept[merge], gone[merge], heights[merge]
+    sets = np.empty((len(order) + 1, 2), np.int32)
     parents, nodes = sets[:, 0], sets[:, 1]
-    for i in range(len(heights)):
-        a, b = find_root(parents, np.int64(kept[i])), find_root(parents, np.int64(gone[i]))
+    for row in range(len(sets)):
+        parents[row], nodes[row] = -1, row
+    for i in range(len(order)):
+        a, b = (
+            find_root(parents, np.int64(matrix[i, 0])),
+            find_root(parents, np.int64(matrix[i, 1])),
+        )
         root = unite(parents, a, b)
         matrix[i, 0], matrix[i, 1] = min(nodes[a], nodes[b]), max(nodes[a], nodes[b])
-        matrix[i, 2], matrix[i, 3] = heights[i], -parents[root]
-        nodes[root] = len(sets) + i
+        matrix[i, 3], nodes[root] = -parents[root], len(sets) + i
