@@ -18,6 +18,7 @@ from gpuclust.hierarchy.single import spanning_merges, table_merges
 FEW_ROWS = {Link.WARD: 300, Link.AVERAGE: 1200, Link.COMPLETE: 1200, Link.SINGLE: 400}
 ROWS_PER_FEATURE = 100
 FEW_TERMS = 1.5e8  # past this, it pays to measure each pair from one side only
+MOST_SPANNED = 4000  # rows of a table for single linkage: 128 MB
 MOST_TERMS = 1e13  #: rows² · features of a quadratic job: some minutes on one core, or an hour
 
 
@@ -46,7 +47,7 @@ def feature_merges(
 
 def _is_small(n: int, d: int, link: Link) -> bool:
     if link == Link.SINGLE:  # with more features than rows, a screen discards too little
-        return n <= FEW_ROWS[link] + d
+        return n <= min(FEW_ROWS[link] + d, MOST_SPANNED)
     return n <= FEW_ROWS[link] + ROWS_PER_FEATURE * min(d, FEW_FEATURES) and n * n * d <= FEW_TERMS
 
 

@@ -1,12 +1,12 @@
 """Distances between rows chosen by number, whether from features or from a given matrix."""
 
-import math
 from typing import Any, Protocol
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array, Metric, Points
+from gpuclust.hierarchy.matrix import matrix_rows
 from gpuclust.rows.inputs import natural_dtype
 
 
@@ -30,7 +30,7 @@ def pairs_of(backend: Backend, data: Any, metric: Metric | None) -> Pairs:
     if metric is not None:
         return _FeaturePairs(backend, data, metric)
     matrix = backend.to_device(data.data if isinstance(data, Points) else data)
-    n_rows = len(matrix) if matrix.ndim == 2 else (1 + math.isqrt(1 + 8 * len(matrix))) // 2
+    n_rows = matrix_rows(matrix)
     return _MatrixPairs(backend, matrix, n_rows, backend.xp.arange(n_rows, dtype=np.int64))
 
 

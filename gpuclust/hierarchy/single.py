@@ -115,7 +115,7 @@ def _sweep(
         before = i * n if is_square else i * (2 * n - i - 3) // 2 - 1
         piece, least = pieces[i], np.float64(np.inf).view(np.int64)
         for j in range(np.uint64(i + 1), np.uint64(n)):
-            value = abs(np.float64(table[np.uint64(before) + j]))
+            value: Any = abs(np.float64(table[np.uint64(before) + j]))
             value = value if pieces[j] != piece else np.inf
             partners[j] = np.int32(i) if value < nearest[j] else partners[j]
             nearest[j] = value if value < nearest[j] else nearest[j]
@@ -154,7 +154,7 @@ def _survey(
 
 
 @kernel
-def _list_doubtful(pieces: Any, best: Any, floors: Any, listed: Any, limits: Any) -> int:
+def _list_doubtful(pieces: Any, best: Any, floors: Any, listed: Any, limits: Any) -> Any:
     """The rows that may have a shorter edge than their piece knows, and that edge's length."""
     count = np.uint64(0)
     for row in range(len(pieces)):

@@ -39,10 +39,10 @@ class Bisector:
     def split(self, part: Part) -> tuple[Part, Part] | None:
         if part.height == 0:
             return None
-        members, settings, weight = self._members(part.rows), self.settings, len(part.rows)
+        members, settings, weight = self._members(part.rows), self.settings, float(len(part.rows))
         if members.weights is not None:
-            weight = self.backend.exact_total(members.weights, None)
-        variance = part.height / float(weight)
+            weight = float(self.backend.exact_total(members.weights, None))
+        variance = part.height / weight
         stopping = lloyd.Stopping(settings.max_iter, settings.tol * (variance / members.n_features))
         best, least = None, math.inf
         for start in self._starts(members, part.squares, variance):

@@ -37,7 +37,7 @@ ORIGIN, NORMAL, FIRST, SECOND, NUMBERS = range(5)
 OFFSET, TURN, SLIDE, REACH, PER_SQUARE, PER_LENGTH, LEAST_DOUBT = range(7)
 RADIUS, CLEARANCE, CODE_STEP, CODE_ERROR = range(4)  # what is kept for each row
 LONGEST_NORMAL = 1.0625  # as rounded, even where squares underflow
-STRETCH_VALUES = 2**21  # the rows among them that move are still in cache when they are summed
+STRETCH_VALUES = 2**21  # between calls; rows that move are summed while the cache holds them
 LATER_COST = 0.15  # cycles for a value, after the first pass
 AHEAD = 8  # listed rows whose codes are prefetched
 LEAST_FEATURES, LEAST_BYTES = 128, 2**20  # with less, reading the rows is no bottleneck
@@ -185,7 +185,7 @@ def _encode(x: Any, row: int, d: int, origin: Any, margins: Any, kept: Any, code
 
 
 @helper
-def _label(x: Any, row: int, d: int, plane: Any, kept: Any) -> int:
+def _label(x: Any, row: int, d: int, plane: Any, kept: Any) -> bool:
     origin, normal = _row_of(plane, ORIGIN), _row_of(plane, NORMAL)
     numbers, along = _row_of(plane, NUMBERS), simd.fill(simd.load_line(x, 0), 0)
     for f in range(0, d, simd.line_lanes(x)):
@@ -195,13 +195,13 @@ def _label(x: Any, row: int, d: int, plane: Any, kept: Any) -> int:
     clearance = abs(side) - _doubt(_row_of(kept, RADIUS)[row], numbers)
     _row_of(kept, CLEARANCE)[row] = clearance
     if clearance > 0:
-        return np.int64(side > 0)
+        return side > 0
     first, second = _row_of(plane, FIRST), _row_of(plane, SECOND)
     near = far = simd.fill(side, 0)
     for f in range(d):
         near = simd.fma(x[f] - first[f], x[f] - first[f], near)
         far = simd.fma(x[f] - second[f], x[f] - second[f], far)
-    return np.int64(far < near)
+    return far < near
 
 
 @kernel
