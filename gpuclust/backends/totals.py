@@ -16,8 +16,9 @@ def total_from_limbs(limbs: np.ndarray) -> Fraction:
     used = limbs.nonzero()[0].tolist()
     if not used:
         return Fraction(0)
-    digits = limbs.tolist()
-    total, exponent = sum(digits[i] << 32 * (i - used[0]) for i in used), 32 * used[0] - 1074
+    total, exponent = 0, 32 * used[0] - 1074
+    for digit in reversed(limbs[used[0] : used[-1] + 1].tolist()):
+        total = (total << 32) + digit
     return Fraction(total << exponent) if exponent >= 0 else Fraction(total, 1 << -exponent)
 
 

@@ -49,7 +49,7 @@ def lloyd(
         means, shifts = rows.backend.exact_means(sums, rows.grid, centres, unit)
         moves = shifts.tolist()
         refilled = min(moves) < 0 and _refill(rows, centres, means, np.flatnonzero(shifts < 0))
-        shift = math.inf if refilled else math.fsum(move for move in moves if move > 0)
+        shift = math.inf if refilled else math.fsum([move for move in moves if move > 0])
         if shift == 0:
             break
         centres = means
@@ -63,7 +63,7 @@ def lloyd(
 
 def count_occupied(rows: Rows, sums: Array) -> int:
     """How many clusters have any weight."""
-    return int(np.count_nonzero(rows.backend.to_host(sums[:, :, rows.n_features]).any(axis=1)))
+    return sum(map(any, rows.backend.to_host(sums[:, :, rows.n_features]).tolist()))
 
 
 def inertia(rows: Rows, centres: Array) -> Fraction:

@@ -36,16 +36,16 @@ class RunningCentres:
         sums = backend.exact_sums(batch, weights, labels, len(self.counts), grid)
         means, squares = backend.exact_means(sums, grid, self.means, False)
         limbs = backend.to_host(sums[:, :, batch.n_features]).astype(np.float64)
-        won = sum(np.ldexp(limbs[:, i], grid.low + i * grid.width) for i in range(grid.limbs))
+        units = np.arange(grid.low, grid.low + grid.limbs * grid.width, grid.width, np.int32)
+        won = np.ldexp(limbs, units).cumsum(axis=1)[:, -1]  # `sum` may add in another order
         self.counts = self.counts + won
         rates = won / np.maximum(self.counts, math.ulp(0))
         means -= self.means
         means *= backend.to_device(rates[:, None])
         self.means = self.means + means
         self._follow()
-        return float(backend.exact_total(costs, weights)), math.fsum(
-            (squares * rates * rates).tolist()
-        )
+        shift = math.fsum((squares * rates * rates).tolist())
+        return float(backend.exact_total(costs, weights)), shift
 
     def move_starved(self, batch: Points, weights: Array | None, ratio: float) -> None:
         """Let the centres with under `ratio` of the largest weight split the costliest clusters.

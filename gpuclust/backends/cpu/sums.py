@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust.backends import workspace
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import BUFFER, N_FEATURES, read_listed, source_of
-from gpuclust.backends.cpu.threads import Chunks, is_shared, parallel, scratch
+from gpuclust.backends.cpu.threads import Chunks, is_shared, lasting, parallel, scratch
 from gpuclust.backends.records import Points, SumGrid
 from gpuclust.jit import helper, kernel
 
@@ -30,8 +30,7 @@ class Summation:
         grid: SumGrid,
         running: bool = False,
     ) -> None:
-        shape = grid.shape(n_segments, points.n_features)
-        self.table = scratch(math.prod(shape), np.int64).reshape(shape)
+        self.table = lasting(grid.shape(n_segments, points.n_features), np.int64)
         counted = _NOT_COUNTED  # the label that each row was added under
         if running:
             counted = workspace.zeros(len(points), np.int32)

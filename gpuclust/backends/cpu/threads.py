@@ -109,5 +109,11 @@ def scratch(size: int, dtype: Any) -> np.ndarray:
     return padded[start : start + size]
 
 
+def lasting(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """`scratch` that a shard keeps between steps, so that any size counts against the limit."""
+    allocate = workspace.zeros if workspace.current().is_limited else scratch
+    return allocate(math.prod(shape), dtype).reshape(shape)
+
+
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple

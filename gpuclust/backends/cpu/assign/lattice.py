@@ -21,7 +21,7 @@ from gpuclust.backends.cpu.assign import screen
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.nearest import REGISTER, keep_best, read_tile, write_lanes
 from gpuclust.backends.cpu.read import N_FEATURES, pointer_like, read, read_rows, source_of
-from gpuclust.backends.cpu.threads import round_up, scratch
+from gpuclust.backends.cpu.threads import lasting, round_up, scratch
 from gpuclust.backends.cpu.vector import Vector, emit_load, emit_splat
 from gpuclust.backends.records import Points
 from gpuclust.jit import helper, kernel
@@ -49,7 +49,7 @@ class LatticeScan(Scan):
         self._credit = float(LANES)  # the time saved so far, in rows for the defining kernel
         # By tile of centres: half of each squared length, then the negated coordinates in pairs.
         shape = math.ceil(n_clusters / LANES), 1 + math.ceil(points.n_features / 2), LANES
-        self._tiles = scratch(math.prod(shape), np.int32).reshape(shape)
+        self._tiles = lasting(shape, np.int32)
         self._strays = np.zeros(len(self._tiles) * LANES, points.dtype)  # infinity if pulled in
 
     @staticmethod

@@ -30,7 +30,7 @@ class MoversAssigner(WholeAssigner):
     ) -> None:
         super().__init__(scan, weights, n_clusters, grid)
         self._counts = np.arange(0, n_clusters // 2, PANEL)
-        self._costs = np.array([count and row_cost(self.points, count) for count in self._counts])
+        self._costs = np.array([0, *(row_cost(self.points, count) for count in self._counts[1:])])
         self._failures: list[int] = []  # by stretch, in the latest pass
         self._loosening = 0.0
 
@@ -41,8 +41,9 @@ class MoversAssigner(WholeAssigner):
         drifts = self.drifts[: len(self.centres)].astype(np.float64)
         order = drifts.argsort()[::-1]
         loosenings = drifts[order[self._counts]] + drifts[order[len(order) // 2]]
-        failed = sum(self._failures) + 1
-        even = self._loosening * (len(self.labels) + 2 - failed) / failed or loosenings[-1]
+        failed = sum(self._failures)
+        odds = (failed + 1) / (len(self.labels) - failed + 1)
+        even = self._loosening / odds or loosenings[-1]  # the loosening that half the rows fail
         best = int((self._costs + self.scan.cost * loosenings / (loosenings + even)).argmin())
         self._failures, self._loosening = [], loosenings[best]
         self._movers = order[: self._counts[best]].astype(np.int32)
