@@ -36,7 +36,7 @@ class RunningCentres:
         sums = backend.exact_sums(batch, weights, labels, len(self.counts), grid)
         means, squares = backend.exact_means(sums, grid, self.means, False)
         limbs = backend.to_host(sums[:, :, batch.n_features]).astype(np.float64)
-        units = np.arange(grid.low, grid.low + grid.limbs * grid.width, grid.width, np.int32)
+        units = np.arange(grid.low, grid.low + grid.limbs * grid.width, grid.width, dtype=np.int32)
         won = np.ldexp(limbs, units).cumsum(axis=1)[:, -1]  # `sum` may add in another order
         self.counts = self.counts + won
         rates = won / np.maximum(self.counts, math.ulp(0))

@@ -81,6 +81,12 @@ def test_exact_total_loses_nothing(backend, dtype, decades):
     assert backend.exact_total(backend.to_device(values), None) == oracles.exact_sum(values)
 
 
+@pytest.mark.parametrize("exponent", [-1074, -1060, -1022, -990, 0, 960, 1000])
+def test_exact_total_spans_every_exponent(backend, exponent):
+    values = np.ldexp(np.random.default_rng(5).integers(-999, 2**20, 600) / 3, exponent)
+    assert backend.exact_total(backend.to_device(values), None) == oracles.exact_sum(values)
+
+
 @pytest.mark.parametrize("n_segments", [1, 6])
 def test_capped_sums_match_their_definition(backend, n_segments):
     rng = np.random.default_rng(4)

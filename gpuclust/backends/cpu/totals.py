@@ -13,7 +13,8 @@ from gpuclust.jit import helper, kernel
 
 BLOCK_BITS = 8  # 2^8 values are added in floating point at once, each rounded so that it is exact
 DIGIT_BITS = 51 - BLOCK_BITS
-_LARGEST_EXPONENT = 2000  # biased: the rounder of a larger value could overflow
+# Biased exponents. Beyond them a rounder could overflow, or be too coarse for a subnormal.
+_LEAST_EXPONENT, _LARGEST_EXPONENT = 1, 2000
 _NO_LABELS = np.empty(0, np.int32)
 
 
@@ -58,7 +59,7 @@ def _add_block(values: Any, count: int, limbs: Any) -> None:
         largest = simd.highest(sizes)
         if largest == 0:
             return
-        if largest >> 52 > _LARGEST_EXPONENT:
+        if not _LEAST_EXPONENT <= largest >> 52 <= _LARGEST_EXPONENT:
             for i in range(count):
                 _add_float(values[i], limbs)
             return

@@ -5,10 +5,10 @@ others. When centres move, the bounds loosen by as much, and only rows whose bou
 looked at again. What pays depends on how much one distance costs:
 
 - `whole`: one lower bound; a row that fails is compared with every centre.
-- `halves`: for two centres and many features, one bound on the distance to the plane between them.
 - `movers`: the same, but the few centres that have moved most are measured instead of bounded.
 - `nearby`: as `whole`, but with very few features the row tries its centre's neighbours first.
 - `grouped`: for long rows, a lower bound per group of centres; only groups that fail are compared.
+- `halves`: for two centres and many features, one bound on the distance to the plane between them.
 
 A row is compared with every centre by the cheapest `scan`: the defining kernel, or first the
 `lattice` screen.

@@ -29,7 +29,7 @@ from gpuclust.backends.cpu.assign.group_kernels import (
     transpose_panels,
 )
 from gpuclust.backends.cpu.assign.scan import Scan
-from gpuclust.backends.cpu.assign.whole import STRETCH, WholeAssigner
+from gpuclust.backends.cpu.assign.whole import WholeAssigner
 from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.records import Points, SumGrid
 
@@ -105,7 +105,7 @@ class GroupedAssigner(WholeAssigner):
         width = len(self.bounds.travelled) + PANEL
         size = max(BLOCK_BYTES // (dtype.itemsize * (stride + 2 * width)), 128)
         size = min(size, 1024, len(self.upper) + 1)
-        return np.empty(min(STRETCH, len(self.upper)) + 1, np.int64), Block(
+        return np.empty(min(self.stretch, len(self.upper)) + 1, np.int64), Block(
             scratch(size * stride, dtype).reshape(size, stride),
             scratch(size * width, dtype).reshape(size, width),
             scratch(ROWS * PANEL, dtype),

@@ -24,9 +24,9 @@ import numpy as np
 from gpuclust.backends import workspace
 from gpuclust.backends.bounds import DOWN, FLOOR, GROW, bound_memory, margins
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.assign.route import Route
 from gpuclust.backends.cpu.read import BUFFER, N_FEATURES, read_listed, source_of
-from gpuclust.backends.cpu.sums import Summation
-from gpuclust.backends.cpu.threads import Chunks, is_shared, parallel, round_up, scratch
+from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.cpu.tiles import upper_bound
 from gpuclust.backends.records import Points, SumGrid
 from gpuclust.jit import helper, kernel
@@ -49,41 +49,29 @@ def pays(points: Points) -> bool:
     return is_wide and bound_memory(n_bytes, n) >= n_bytes / 3
 
 
-class HalvesAssigner:
+class HalvesAssigner(Route):
     def __init__(self, points: Points, weights: np.ndarray | None, grid: SumGrid) -> None:
+        super().__init__(points, weights, 2, grid)
         (n, d), dtype = points.data.shape, points.dtype
-        self._points, self._margins, self._is_first = points, margins(dtype, d), True
+        self._margins, self._is_first = margins(dtype, d), True
         self._width = width = round_up(d, 16)
         self._plane = scratch((NUMBERS + 1) * width, dtype).reshape(-1, width)
-        self._stretch = round_up(STRETCH_VALUES // width + 1, 64)
-        self.labels = workspace.zeros(n, np.int32)
-        self._summation = Summation(points, weights, 2, grid, running=True)
-        self.sums, codes = self._summation.table, scratch(n * width, np.int8)
+        self.stretch = round_up(STRETCH_VALUES // width + 1, 64)
+        codes = scratch(n * width, np.int8)
         kept = workspace.zeros((4, round_up(n, 16)), dtype)
         self._state = source_of(points), self._margins, self._plane, kept, codes, self.labels
-        self._spare: list[Any] = []
 
     def assign(self, centres: np.ndarray) -> None:
         _move_plane(centres, self._is_first, self._margins, self._plane)
-        n, cost = len(self.labels), self._width * (2 if self._is_first else LATER_COST)
-        self._alone = not is_shared(n, cost)
-        parallel(self._work, n, cost)
+        self.sweep(self._width * (2 if self._is_first else LATER_COST))
         self._is_first = False
-        if workspace.current().is_limited:  # every shard would hold scratch for every thread
-            self._spare.clear()
 
-    def _work(self, chunks: Chunks) -> None:
-        try:
-            buffers = self._spare.pop()
-        except IndexError:
-            rows = scratch(max(BUFFER // self._width, 4) * self._width, self._points.dtype)
-            buffers = rows, np.empty(self._stretch + 16, np.int64), self._summation.buffers()
-        for start, stop in chunks:
-            for first in range(start, stop, self._stretch):
-                last = min(first + self._stretch, stop)
-                _relabel(first, last, self._is_first, *self._state, *buffers[:2])
-                self._summation.add(first, last, self.labels, buffers[2], self._alone)
-        self._spare.append(buffers)
+    def buffers(self) -> Any:
+        rows = scratch(max(BUFFER // self._width, 4) * self._width, self.points.dtype)
+        return rows, np.empty(self.stretch + 16, np.int64)
+
+    def relabel(self, start: int, stop: int, buffers: Any) -> None:
+        _relabel(start, stop, self._is_first, *self._state, *buffers)
 
 
 @kernel

@@ -87,19 +87,12 @@ def _loosen(
     uppers, lowers, count = simd.pointer(all_upper), simd.pointer(all_lower), 0
     margins = simd.pointer(all_margins)
     for first in range(start, stop, simd.line_lanes(uppers)):
-        upper, lower, at = (
-            simd.load_line(uppers, first),
-            simd.load_line(lowers, first),
-            first - start,
-        )
+        upper, lower = simd.load_line(uppers, first), simd.load_line(lowers, first)
         own = simd.load_like(simd.pointer(labels), first, upper)
-        is_own = own == simd.gather(
-            simd.pointer(movers), simd.load_like(simd.pointer(nearest), at, upper)
-        )
-        best, second = (
-            simd.load_line(simd.pointer(bests), at),
-            simd.load_line(simd.pointer(seconds), at),
-        )
+        mover = simd.load_like(simd.pointer(nearest), first - start, upper)
+        best = simd.load_line(simd.pointer(bests), first - start)
+        second = simd.load_line(simd.pointer(seconds), first - start)
+        is_own = own == simd.gather(simd.pointer(movers), mover)
         upper = (upper + simd.gather(simd.pointer(drifts), own)) * margins[UP]
         upper = simd.where(is_own, upper_bound(best, margins), upper)
         rival = lower_bound(simd.where(is_own, second, best), margins)

@@ -1,4 +1,4 @@
-"""Assignment with one lower bound per row (Hamerly's), and what the other routes build on."""
+"""Assignment with one lower bound per row (Hamerly's), on which other routes build."""
 
 from typing import Any
 
@@ -8,66 +8,43 @@ from numba.extending import intrinsic
 from gpuclust.backends import workspace
 from gpuclust.backends.bounds import DOWN, UP
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.assign.route import Route
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.nearest import ALL_ROWS
-from gpuclust.backends.cpu.sums import Summation
-from gpuclust.backends.cpu.threads import Chunks, is_shared, parallel, round_up
+from gpuclust.backends.cpu.threads import round_up
 from gpuclust.backends.cpu.tiles import upper_bound
 from gpuclust.backends.cpu.vector import Vector
 from gpuclust.backends.records import SumGrid
 from gpuclust.jit import helper, kernel
 
-STRETCH = 32_768  # rows whose state stays in cache from the bounds test to the sums
 WORTH_BOUNDS = 10_000  # cycles for a scan of all rows: below this, a call costs more than it saves
 
 
-class WholeAssigner:
+class WholeAssigner(Route):
     def __init__(
         self, scan: Scan, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
     ) -> None:
-        self.scan, self.points, self.margins = scan, scan.points, scan.margins
+        super().__init__(scan.points, weights, n_clusters, grid)
+        self.scan, self.margins = scan, scan.margins
         (n, d), dtype = self.points.data.shape, self.points.dtype
-        padded = round_up(n, 16)  # whole vectors
-        self.labels = workspace.zeros(padded, np.int32)[:n]
-        self.upper, self.lower = workspace.zeros((2, padded), dtype)
+        self.upper, self.lower = workspace.zeros((2, round_up(n, 16)), dtype)
         self.state = Labelling(self.labels, self.upper, self.lower)
         self.centres = workspace.zeros((n_clusters, d), dtype)
         self.drifts = np.zeros(round_up(n_clusters, 16), dtype)  #: each centre's latest move
         self.largest_drift, self.has_bounds = 0.0, False
-        self._summation = Summation(self.points, weights, n_clusters, grid, running=True)
-        self.sums = self._summation.table
-        self._spare: list[Any] = []
 
     def assign(self, centres: np.ndarray) -> None:
-        n, cost = len(self.labels), self.scan.cost
         self.largest_drift = _follow(centres, self.centres, self.margins, self.drifts)
         self.prepare()
-        cost = 3 + cost / 4 if self.has_bounds else cost + 10
-        self._alone = not is_shared(n, cost)
-        parallel(self._work, n, cost)
-        self.has_bounds = n * self.scan.cost >= WORTH_BOUNDS
-        if workspace.current().is_limited:  # every shard would hold scratch for every thread
-            self._spare.clear()
-
-    def _work(self, chunks: Chunks) -> None:
-        try:
-            buffers = self._spare.pop()
-        except IndexError:
-            buffers = self.buffers(), self._summation.buffers()
-        for start, stop in chunks:
-            for first in range(start, stop, STRETCH):
-                last = min(first + STRETCH, stop)
-                self.relabel(first, last, buffers[0])
-                self._summation.add(first, last, self.labels, buffers[1], self._alone)
-        self._spare.append(buffers)
+        self.sweep(3 + self.scan.cost / 4 if self.has_bounds else self.scan.cost + 10)
+        self.has_bounds = len(self.labels) * self.scan.cost >= WORTH_BOUNDS
 
     def prepare(self) -> None:
         """Derive what a route needs from the new centres."""
         self.scan.aim(self.centres)
 
     def buffers(self) -> Any:
-        """One thread's scratch."""
-        return np.empty(min(STRETCH, len(self.upper)) + 16, np.int64), self.scan.buffers()
+        return np.empty(min(self.stretch, len(self.upper)) + 16, np.int64), self.scan.buffers()
 
     def relabel(self, start: int, stop: int, buffers: Any) -> None:
         listed, tiles = buffers
