@@ -24,12 +24,14 @@ class Size(NamedTuple):
     values: int
     clusters: int
     iterations: int
+    least_features: int = 0
 
 
 SIZES = {
     "small": Size(128, 2500, 4, 3),  # what the emulator can afford
     "medium": Size(12_000, 100_000, 128, 12),
-    "large": Size(65_536, 2_000_000, 256, 40),
+    "wide": Size(4096, 600_000, 512, 6, least_features=32),  # where screens take over
+    "large": Size(65_536, 2_000_000, 512, 40),
 }
 
 
@@ -40,7 +42,8 @@ class Draw:
         self.rng, self.size = rng, size
         most = max(size.rows * share, SIZES["small"].rows)
         self.n = near_an_edge(rng, inputs.ROW_EDGES, most, most // 8)
-        self.d = near_an_edge(rng, inputs.FEATURE_EDGES, size.values * most / size.rows / self.n)
+        widest = max(size.values * most / size.rows / self.n, size.least_features)
+        self.d = near_an_edge(rng, inputs.FEATURE_EDGES, widest, size.least_features)
         self.kind, dtype = self.pick(*inputs.KINDS), self.pick("f4", "f4", "f8")
         rows = inputs.matrix(rng, self.kind, self.n + NEW_ROWS, self.d, dtype)
         self.X, self.new = rows[: self.n], rows[self.n - 5 :]

@@ -8,8 +8,8 @@ from tests.data import HARD_KINDS, blobs, hard
 KINDS = (*HARD_KINDS, "noise", "duplicates", "sorted", "chain", "scales", "huge", "tiny")
 #: The sizes of tiles and blocks, and those at which some method takes another route.
 ROW_EDGES = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 6000, 8192, 12_000, 16_384, 65_536)
-FEATURE_EDGES = (2, 3, 4, 8, 12, 16, 32, 48, 64, 128, 256)
-CLUSTER_EDGES = (2, 3, 4, 8, 16, 32, 64, 128, 256)
+FEATURE_EDGES = (2, 3, 4, 8, 12, 16, 32, 48, 64, 128, 256, 512, 768)
+CLUSTER_EDGES = (2, 3, 4, 8, 16, 32, 64, 128, 256, 512)
 
 
 def pick(rng, *choices):

@@ -90,6 +90,25 @@ def threads_and_pieces(case):
         assert_same(run(case), want, f"in small pieces, with {space}")
 
 
+def pruning(case):
+    """What bounds, trees and screens find is what a plain table of distances holds."""
+    if case.name == "nearest_neighbors":
+        got, options = gpuclust.nearest_neighbors(case.X, **case.options)[0], dict(case.options)
+        k, queries = options.pop("n_neighbors"), options.pop("queries")
+        table = case.X if queries is None else queries
+        if options["metric"] != "precomputed":
+            table = gpuclust.pairwise_distances(table[:500], case.X, **options)
+        first = int(queries is None)  # a row is not its own neighbour
+        want = np.sort(table[:500], axis=1)[:, first : first + k]
+        assert_same({"distances": got[:500]}, {"distances": want}, "against a table")
+    else:
+        model = fit(case, case.X)
+        table = model.transform(case.X)
+        for name, labels in ("labels_", model.labels_), ("predict", model.predict(case.X)):
+            got = table[np.arange(len(table)), labels]
+            assert_same({name: got}, {name: table.min(axis=1)}, "against transform")
+
+
 def layout(case):
     if np.ndim(case.X) == 2 and isinstance(case.X, np.ndarray):
         want = run(case)
@@ -212,6 +231,7 @@ PREDICTING = [name for name in ESTIMATORS if hasattr(getattr(gpuclust, name), "p
 PROPERTIES = {
     "back_end": Property(back_end, list(SUBJECTS), 2, "small"),
     "threads_and_pieces": Property(threads_and_pieces, list(SUBJECTS)),
+    "pruning": Property(pruning, ["KMeans", "MiniBatchKMeans", "nearest_neighbors"]),
     "layout": Property(layout, list(SUBJECTS)),
     "streaming": Property(streaming, STREAMING),
     "workers": Property(workers, STREAMING, 1),

@@ -27,6 +27,12 @@ def test_no_bit_changes_with(prop, name):
         check(prop, name, seed)
 
 
+@pytest.mark.parametrize("name", PROPERTIES["pruning"].subjects)
+def test_screens_of_many_features_discard_no_winner(name):
+    for seed in range(PROPERTIES["pruning"].seeds):
+        check("pruning", name, seed, size="wide")
+
+
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_a_gpu_gives_the_bits_of_the_cpu(gpu, name):
     for seed in range(PROPERTIES["back_end"].seeds):
@@ -34,7 +40,7 @@ def test_a_gpu_gives_the_bits_of_the_cpu(gpu, name):
 
 
 @pytest.mark.parametrize("backend", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
-@pytest.mark.parametrize("size", ["medium", "large"])
+@pytest.mark.parametrize("size", ["medium", "wide", "large"])
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_a_real_card_gives_them_on_more_rows(backend, name, size):
     for seed in range(6 if size == "medium" else 1):
@@ -42,10 +48,10 @@ def test_a_real_card_gives_them_on_more_rows(backend, name, size):
 
 
 @pytest.mark.large
+@pytest.mark.parametrize("size", ["wide", "large"])
 @pytest.mark.parametrize(("prop", "name"), ON_THE_CPU)
-def test_no_bit_of_a_large_case_changes_with(prop, name):
-    for seed in range(2):
-        check(prop, name, seed, size="large")
+def test_no_bit_of_a_large_case_changes_with(prop, name, size):
+    check(prop, name, 0, size=size)
 
 
 @pytest.mark.large

@@ -8,7 +8,7 @@ from gpuclust.cli.checks import CHECK_ROWS, CHECKS, fingerprint
 from tests.promise.cases import SUBJECTS, draw_case
 from tests.promise.results import digest, run
 
-SEEDS = 6
+SEEDS = {"medium": 6, "wide": 3}
 #: By name: a feature that only wider hosts have, and Numba's name and features for the target.
 TARGETS = {
     "AVX2": (
@@ -32,9 +32,10 @@ def digests():
     """Of the pinned results, and of a few cases of every subject."""
     with warnings.catch_warnings(action="ignore"):
         return {name: fingerprint(name, "cpu", CHECK_ROWS) for name in CHECKS} | {
-            f"{name}, seed {seed}": digest(run(draw_case(name, "medium", seed)))
+            f"{name}, {size}, seed {seed}": digest(run(draw_case(name, size, seed)))
             for name in SUBJECTS
-            for seed in range(SEEDS)
+            for size, count in SEEDS.items()
+            for seed in range(count)
         }
 
 
