@@ -138,7 +138,7 @@ def _step(
 
 def _has_collapsed(old: Blueprint, new: Blueprint) -> bool:
     limits = MOST_SHRINKAGE * old.inverse_deviations
-    return old.rule == Rule.GAUSSIAN and np.count_nonzero(new.inverse_deviations > limits) > 0
+    return old.rule == Rule.GAUSSIAN and bool(np.count_nonzero(new.inverse_deviations > limits))
 
 
 def _start(

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.threads import parallel_for
@@ -12,18 +11,11 @@ from gpuclust.backends.records import Graph
 from gpuclust.jit import helper, kernel
 
 
-def _transposed(graph: Graph) -> Graph:
-    """SciPy's counting sort, which moves weights without touching them."""
-    indptr = graph.indptr.astype(np.int32) if len(graph.indices) < 2**31 else graph.indptr
-    shape = graph.n_rows, graph.n_columns
-    flipped = sparse.csr_array((graph.weights, graph.indices, indptr), shape).tocsc()
-    indices = flipped.indices.astype(np.int32, copy=False)
-    return Graph(flipped.indptr.astype(np.int64), indices, flipped.data, graph.n_rows)
-
-
 def symmetrized(graph: Graph, how: Merge) -> Graph:
-    n, mirror = graph.n_rows, _transposed(graph)
-    sides, cost = (*graph[:3], *mirror[:3], int(how)), 16 * len(graph.indices) / max(n, 1)
+    n, size = graph.n_rows, len(graph.indices)
+    mirror = np.zeros(n + 2, np.int64), np.empty(size, np.int32), np.empty(size)
+    _transpose(*graph[:3], *mirror)
+    sides, cost = (*graph[:3], *mirror, int(how)), 16 * size / max(n, 1)
     indptr = np.zeros(n + 1, np.int64)
     parallel_for(_merge_rows, n, cost, *sides, indptr, np.empty(0, np.int32), np.empty(0))
     np.cumsum(indptr, out=indptr)
@@ -31,6 +23,21 @@ def symmetrized(graph: Graph, how: Merge) -> Graph:
     if indptr[-1]:
         parallel_for(_merge_rows, n, cost, *sides, *out[:3])
     return out
+
+
+@kernel
+def _transpose(indptr: Any, indices: Any, weights: Any, starts: Any, rows: Any, out: Any) -> None:
+    """A counting sort. `starts` runs one place ahead until each column has been filled."""
+    columns, places = simd.pointer(indices), simd.pointer(starts)
+    for entry in range(len(indices)):
+        places[columns[entry] + 2] += 1
+    for column in range(2, len(starts)):
+        places[column] += places[column - 1]
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row], indptr[row + 1]):
+            at = places[columns[entry] + 1]
+            places[columns[entry] + 1] = at + 1
+            simd.pointer(rows)[at], simd.pointer(out)[at] = row, simd.pointer(weights)[entry]
 
 
 @kernel
