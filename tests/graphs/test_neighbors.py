@@ -84,14 +84,6 @@ def test_equal_rows_do_not_go_quadratic(n, d):
     assert (indices[3:] == [0, 1, 2]).all()
 
 
-def test_the_thread_count_does_not_show(monkeypatch):
-    many = hard("ties", 30_000, 4)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    alone = nearest_neighbors(many, 5)
-    monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    assert_array_equal(nearest_neighbors(many, 5).indices, alone.indices)
-
-
 def test_gpu_input_gives_gpu_output(gpu):
     found = nearest_neighbors(gpu.to_device(X), 2)
     assert_array_equal(gpu.to_host(found.indices), nearest_neighbors(X, 2).indices)

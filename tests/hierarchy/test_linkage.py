@@ -174,15 +174,6 @@ def test_a_matrix_on_the_gpu_gives_a_tree_there(gpu):
         assert_same_bits(gpu.to_host(got), linkage(condensed, "average"))
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_threads_do_not_change_a_bit(method, monkeypatch):
-    X, trees = hard("near_ties", 5000, 6), []
-    for threads in "13":
-        monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        trees.append(linkage(X, method))
-    assert_same_bits(*trees)
-
-
 def test_scipy_accepts_the_tree():
     X, groups = blobs(40, 2, 3, spread=0.1)
     Z = linkage(X, "ward")

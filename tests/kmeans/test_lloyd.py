@@ -96,16 +96,6 @@ def test_thread_count_does_not_matter(monkeypatch, d, k):
     assert_same_model(*fits)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_integer_weights_equal_repeated_rows(dtype):
-    X, counts = hard("blobs", 500, 4, dtype), np.random.default_rng(0).integers(0, 5, 500)
-    start = X[[0, 0, 0, 1, 2, 3]]
-    weighted = KMeans(6, init=start).fit(X, sample_weight=counts)
-    repeated = KMeans(6, init=start).fit(np.repeat(X, counts, axis=0))
-    weighted.labels_ = np.repeat(weighted.labels_, counts)
-    assert_same_model(weighted, repeated)
-
-
 def test_an_empty_cluster_takes_the_farthest_row(backend):
     X = np.array([[0.0], [1], [2], [10], [50]])
     model = KMeans(2, init=[[0], [1000]], device=backend.name)

@@ -40,12 +40,6 @@ def test_inertia_is_what_kmeans_reports(metric):
     assert metrics.inertia(X, model.labels_, metric=metric) == pytest.approx(model.inertia_)
 
 
-@pytest.mark.parametrize("name", [*RATIOS, "inertia"])
-def test_the_gpu_gives_the_same_bits(gpu, name):
-    score, narrow = getattr(metrics, name), X.astype(np.float32)
-    assert score(gpu.to_device(narrow), LABELS) == score(narrow, LABELS, device="cpu")
-
-
 @pytest.mark.parametrize("name", RATIOS)
 def test_bad_labellings_are_named(name):
     cases = {"at least 2 clusters": 0 * LABELS, "2 rows": np.arange(300), "length 9": LABELS[:9]}

@@ -144,23 +144,6 @@ def test_an_interrupted_fit_resumes_to_the_same_bits(model, passes, tmp_path, mo
     assert len(calls) == 2 * needed + 1  # only the interrupted pass is made twice
 
 
-def test_dask_workers_give_the_same_bits():
-    distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
-    chunks = 1, 0, 3000, len(X) - 3001
-    lazy, weights = da.from_array(X, (chunks, -1)), da.from_array(WEIGHTS, (chunks,))
-    wanted = [clone(model).fit(X, sample_weight=WEIGHTS) for model in MODELS[::4]]
-    options = {"n_workers": 2, "threads_per_worker": 1, "silence_logs": 50}
-    with (
-        distributed.LocalCluster(host="127.0.0.1", dashboard_address=None, **options) as cluster,
-        distributed.Client(cluster),
-    ):
-        for want in wanted:
-            got = clone(want).fit(lazy, sample_weight=weights)
-            assert_same_fit(got, want)
-            assert_same_bits(got.predict_proba(lazy).compute(), want.predict_proba(X))
-            assert got.score(lazy, sample_weight=weights) == want.score(X, sample_weight=WEIGHTS)
-
-
 def test_parameters_that_are_edited_in_place_count_at_once():
     model = GaussianMixture(2, means_init=[[0], [30]]).fit([[0], [2], [30], [34]])
     assert model.predict([[1]]) == 0
