@@ -108,10 +108,10 @@ walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, doubl
             if (!wanted) continue;
 
             const int slot = (node - n_leaves) * LEAF;  // rows are numbered in 32 bits
-            const int count = (int)smaller<i64>(LEAF, tree.n_rows - slot);
+            const int count = smaller(LEAF, (int)tree.n_rows - slot);
             const real least_weight = rules.sizes ? ward_weight(size, (real)summary.least_sizes[node]) * INWARD : 1;
             for (int start = 0; start < count; start += BATCH) {
-                const real* y = tree.tiles + (i64)slot * d + start;
+                const real* y = tree.tiles + ((i64)slot * d + start);
                 real totals[BATCH] = {};
                 for (int f = 0; f < d; ++f) {
                     const real mine = x[f * LEAF];

@@ -63,7 +63,7 @@ def default_fit(problem: Problem, module: str, seeds: int = 1, **options: Any) -
 
 
 def torchgmm(problem: Problem, resident: bool) -> Callable[[], Any]:
-    """It takes only the means of the start, so its result may differ. Not yet run."""
+    """It takes only the means of the start, so its result may differ."""
     import torch
     from torchgmm.bayes import GaussianMixture
 

@@ -8,7 +8,7 @@ from tests.data import HARD_KINDS, assert_same_bits, hard
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("kind", HARD_KINDS)
-@pytest.mark.parametrize(("n", "k", "d"), [(131, 3, 1), (67, 70, 5), (5, 133, 37)])
+@pytest.mark.parametrize(("n", "k", "d"), [(131, 3, 1), (67, 70, 5), (5, 133, 37), (70, 68, 2)])
 def test_distance_primitives_equal_the_definition(backend, n, k, d, kind, dtype):
     X, C = np.split(hard(kind, n + k, d, dtype), [n])
     want = oracles.squared_distances(X, C)
@@ -21,6 +21,14 @@ def test_distance_primitives_equal_the_definition(backend, n, k, d, kind, dtype)
     chosen = (np.arange(n) % k).astype(np.int32)
     own = backend.own_distances(points, centres, backend.to_device(chosen))
     assert_same_bits(backend.to_host(own), want[np.arange(n), chosen])
+
+
+def test_normalised_rows_give_the_same_table_whether_copied_or_not(gpu):
+    data = gpu.to_device(hard("blobs", 130, 5))
+    points = Points(data, data.dtype, gpu.row_norms(data, True))
+    whole, few = (gpu.to_host(gpu.distances(points[:n], points, Metric())) for n in (130, 3))
+    assert_same_bits(whole[:3], few)
+    assert_same_bits(whole[:, :3].T.copy(), few)
 
 
 def test_subnormal_squares_are_kept(backend):

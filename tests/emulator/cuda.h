@@ -130,7 +130,8 @@ template <class... Parameters>
 const char* run(void (*kernel)(Parameters...), const Launch& launch) {
     if (launch.blocks < 1 || launch.blocks > 0x7fffffff || launch.threads > MOST_THREADS || launch.threads % 32)
         return "the grid or block size is invalid";
-    if (launch.shared > MOST_SHARED) return "too much dynamic shared memory";
+    const long declared = __stop_shared_memory - __start_shared_memory - sizeof(dynamic_bytes);  // by the whole file
+    if (launch.shared && launch.shared + declared > MOST_SHARED) return "too much shared memory";
     if (launch.n_arguments != sizeof...(Parameters)) return "the number of arguments is wrong";
     std::tuple<Parameters...> values;
     int at = 0;

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu, RowList
+from gpuclust.backends.cuda.read import read
 from gpuclust.backends.records import Array, Metric, NearestTwo, Norm, Points
 
 TILE = 64  #: as in ``tiles.cuh``
@@ -13,7 +14,18 @@ DISTANCES = KernelFile("distances", NORM=tuple(norm.name for norm in Norm))
 NEAREST = KernelFile("nearest")
 
 
+def _normalised(gpu: Gpu, points: Points, n_others: int) -> Points:
+    """Rows are normalised in float64, which is slow on most cards, and each tile would repeat it.
+
+    So they are copied once, unless the copy would be larger than the table of distances.
+    """
+    if points.norms is None or n_others < max(2 * TILE, points.n_features):
+        return points
+    return Points.of(read(gpu, points))
+
+
 def distances(gpu: Gpu, rows: Points, columns: Points, metric: Metric) -> Array:
+    rows, columns = _normalised(gpu, rows, len(columns)), _normalised(gpu, columns, len(rows))
     out = gpu.xp.empty((len(rows), len(columns)), rows.dtype)
     tiles = math.ceil(len(rows) / TILE) * math.ceil(len(columns) / TILE)
     variant = DISTANCES.variant(out.itemsize, metric.norm.name)
