@@ -67,9 +67,10 @@ class Draw:
 
     def angle(self):
         """Euclidean distance, or an angle that these rows have."""
+        shortest = np.float64(1e-300)  # a shorter row counts as zero
         defined = {
-            "cosine": self._rows.any(axis=1).all(),
-            "correlation": np.ptp(self._rows, axis=1).all(),
+            "cosine": np.abs(self._rows).max(axis=1).min() > shortest,
+            "correlation": np.ptp(self._rows, axis=1).min() > shortest,
         }
         return {"metric": self.pick("euclidean", "euclidean", *filter(defined.get, defined))}
 

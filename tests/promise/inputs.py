@@ -5,7 +5,8 @@ import pandas as pd
 
 from tests.data import HARD_KINDS, blobs, hard
 
-KINDS = (*HARD_KINDS, "noise", "duplicates", "sorted", "chain", "scales", "huge", "tiny")
+KINDS = (*HARD_KINDS, "noise", "duplicates", "sorted", "chain", "scales", "bytes", "sparse")
+KINDS += ("huge", "tiny", "subnormal")
 #: The sizes of tiles and blocks, and those at which some method takes another route.
 ROW_EDGES = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 6000, 8192, 12_000, 16_384, 65_536)
 FEATURE_EDGES = (2, 3, 4, 8, 12, 16, 32, 48, 64, 128, 256, 512, 768)
@@ -38,8 +39,15 @@ def matrix(rng, kind, n, d, dtype):
         X = np.arange(1.0, n + 1)[:, None] ** 1.5 * X[0]
     elif kind == "scales":
         X *= 10.0 ** rng.integers(-6, 7, d)
+    elif kind == "bytes":
+        X = np.clip(np.rint(12 * X) + 128, 0, 255)
+    elif kind == "sparse":  # with zeros of both signs, and a constant column
+        X *= rng.random((n, d)) < 0.3
+        X[:, 1:2] = 7
+    elif kind == "subnormal":
+        X[::2] *= np.finfo(dtype).smallest_normal / 1000
     else:  # squares leave the range of float32
-        X *= {"huge": 1e25, "tiny": 1e-25}[kind]
+        X *= 10.0 ** ((25 if dtype == "f4" else 100) * (1 if kind == "huge" else -1))
     return X.astype(dtype)
 
 

@@ -18,7 +18,7 @@ import gpuclust
 from gpuclust.backends.workspace import Workspace
 from gpuclust.rows.checkpoint import Checkpoint
 from tests.hierarchy.linkage_oracle import shrink_thresholds
-from tests.promise.cases import ESTIMATORS, SUBJECTS, draw_case
+from tests.promise.cases import ESTIMATORS, SIZES, SUBJECTS, draw_case
 from tests.promise.inputs import LAYOUTS, pick
 from tests.promise.results import (
     ROW_METHODS,
@@ -72,12 +72,17 @@ def constants(values):
 
 
 def back_end(case, gpu):
-    # Graphs come back as SciPy's only for host input.
-    resident = isinstance(case.X, np.ndarray) and "graph" not in case.name
-    resident = resident and case.name not in ("SpectralClustering", "laplacian")
-    given = map(gpu.to_device, (case.X, case.new)) if resident and case.rng.integers(2) else ()
-    with constants(LOW_THRESHOLDS) as patch:
-        shrink_thresholds(patch, stall=pick(case.rng, 100, 100, 1))
+    """The card gets a matrix in some other layout, or has it already."""
+    given = ()
+    if isinstance(case.X, np.ndarray):
+        forms = list(LAYOUTS.values()) if case.X.ndim == 2 else [np.asarray]
+        if "graph" not in case.name and case.name not in ("SpectralClustering", "laplacian"):
+            forms += [gpu.to_device] * len(forms)  # the others would return CuPy's sparse matrices
+        given = map(pick(case.rng, *forms), (case.X, case.new))
+    small = np.shape(case.X)[:1] <= (SIZES["small"].rows + 1,)
+    with constants(LOW_THRESHOLDS if small else {}) as patch:
+        if small:
+            shrink_thresholds(patch, stall=pick(case.rng, 100, 100, 1))
         assert_same(run(case, *given, device=gpu.name), run(case), f"on {gpu.name}")
 
 
