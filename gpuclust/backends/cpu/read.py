@@ -150,21 +150,21 @@ def _read(
                 simd.store(out, f * step + i, widen_eight(data, at, half, out))
     elif row_step == 1 and feature_stride == 1:
         size = band_size(out)
-        done = count & -size
+        done, reach = count & -size, 2 * size if d >= _LONG_ROW else 0
         for band in range(0, done, size):
             numbers = simd.advance(rows, band) if listed else simd.pointer(_IN_ORDER)
             base = simd.advance(data, 0 if listed else (start + band) * stride)
             to = simd.advance(out, band)
-            if d < _LONG_ROW:
-                transpose_band(base, numbers, stride, d, half, to, step)
-                continue
             # The next band is fetched in the order of its addresses, a share before each slab.
-            coming, last = size, min(2 * size, count - band) if listed else 2 * size
+            # Nested loops that issue the same prefetches are up to 1.8 times slower (Zen 5).
+            coming, last, f = size, min(reach, count - band) if listed else reach, 0
             for slab in range(0, d, _SLAB):
-                while coming < last and (coming - size) * d < size * (slab + _SLAB):
-                    for f in range(0, d, simd.line_lanes(data)):
+                for _ in range(0, size * _SLAB if coming < last else 0, simd.line_lanes(data)):
+                    if coming < last:
                         simd.prefetch(base, numbers[coming] * stride + f)
-                    coming += 1
+                        f += simd.line_lanes(data)
+                        if f >= d:
+                            coming, f = coming + 1, 0
                 part, width = simd.advance(base, slab), min(_SLAB, d - slab)
                 transpose_band(part, numbers, stride, width, half, to, step)
                 to = simd.advance(to, _SLAB * step)

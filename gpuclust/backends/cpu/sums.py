@@ -101,7 +101,7 @@ def _deposit(
 
 @helper
 def _deposit_rows(batch: Any, n_limbs: int, weighted: bool) -> None:
-    """Move rows that have been read. Callers give constants where they can, to unroll the loops."""
+    """Move rows that have been read. A constant `n_limbs` unrolls the innermost loop."""
     x, moved, count, labels, counted, running, weights, rounders, table, columns = batch
     size, eight = n_limbs * columns, simd.load_line(table, 0)
     for i in range(count):
@@ -154,11 +154,13 @@ def _move_rows(
         read_listed(source, moved, count, x, columns, 1)
         heft, units = simd.pointer(weights), simd.pointer(rounders)
         batch = x, moved, count, labels, counted, running, heft, units, table, columns
-        if len(weights) or len(rounders) > 3:
-            _deposit_rows(batch, len(rounders), len(weights) > 0)
-        elif len(rounders) == 3:
-            _deposit_rows(batch, 3, False)
-        elif len(rounders) == 2:
-            _deposit_rows(batch, 2, False)
+        # LLVM specialises each call. Literals would make Numba compile the helper for each too.
+        n_limbs, weighted = len(rounders), len(weights) > 0
+        if weighted or n_limbs > 3:
+            _deposit_rows(batch, n_limbs, weighted)
+        elif n_limbs == 3:
+            _deposit_rows(batch, np.int64(3), weighted)
+        elif n_limbs == 2:
+            _deposit_rows(batch, np.int64(2), weighted)
         else:
-            _deposit_rows(batch, 1, False)
+            _deposit_rows(batch, np.int64(1), weighted)

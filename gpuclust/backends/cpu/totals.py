@@ -11,7 +11,8 @@ from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for
 from gpuclust.backends.totals import TERM_LIMIT, TOTAL_LIMBS, total_from_limbs
 from gpuclust.jit import helper, kernel
 
-BLOCK_BITS = 8  # 2^8 values are added in floating point at once, each rounded so that it is exact
+# A block's terms, two for each weighted row, are rounded so that floating point adds them exactly.
+BLOCK_BITS = 8
 DIGIT_BITS = 51 - BLOCK_BITS
 # Biased exponents. Beyond them a rounder could overflow, or be too coarse for a subnormal.
 _LEAST_EXPONENT, _LARGEST_EXPONENT = 1, 2000
@@ -22,7 +23,7 @@ def exact_total(values: np.ndarray, weights: np.ndarray | None) -> Fraction:
     totals, factors = [], NO_WEIGHTS if weights is None else weights
 
     def worker(chunks: Chunks) -> None:
-        buffer = np.empty(2 << BLOCK_BITS)
+        buffer = np.empty((2 << BLOCK_BITS) + 8)
         for start, stop in chunks:
             limbs = np.zeros(TOTAL_LIMBS, np.int64)
             _exact_total(start, stop, values, factors, buffer, limbs)
@@ -77,16 +78,16 @@ def _exact_total(start: int, stop: int, values: Any, weights: Any, buffer: Any, 
     terms = simd.pointer(buffer)
     for first in range(start, stop, 1 << BLOCK_BITS):
         some, count = simd.advance(simd.pointer(values), first), min(1 << BLOCK_BITS, stop - first)
+        for i in range(count):
+            terms[i] = some[i]
         if len(weights):  # the rounded product and its error are the exact product
-            own = simd.advance(simd.pointer(weights), first)
             for i in range(count):
-                terms[i] = simd.fma(np.float64(some[i]), own[i], some[i] * -own[i])
-            _add_block(terms, count, simd.pointer(limbs))
-            for i in range(count):
-                terms[i] = some[i] * own[i]
-        else:
-            for i in range(count):
-                terms[i] = some[i]
+                value, weight = terms[i], simd.pointer(weights)[first + i]
+                terms[i], terms[count + i] = (
+                    value * weight,
+                    simd.fma(value, weight, value * -weight),
+                )
+            count *= 2
         _add_block(terms, count, simd.pointer(limbs))
 
 
