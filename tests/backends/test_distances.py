@@ -48,3 +48,13 @@ def test_float64_roots_are_correctly_rounded(cpu):
     pair = Points.of(rows), Points.of(columns)
     want = np.sqrt(cpu.distances(*pair, Metric()))
     assert_same_bits(cpu.distances(*pair, Metric(finish=Finish.ROOT)), want)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "d"), [(1, 200), (331, 200), (150, 1500)])
+def test_half_a_table_and_its_mirror_image_are_the_whole(cpu, monkeypatch, n, d, dtype):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    X = hard("blobs", n, d, dtype)
+    for metric in Metric(), Metric(finish=Finish.ROOT):
+        found = cpu.distances(Points.of(X), Points.of(X), metric)
+        assert_same_bits(found, cpu.distances(Points.of(X), Points.of(X.copy()), metric))

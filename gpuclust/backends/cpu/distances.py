@@ -7,13 +7,15 @@ import numpy as np
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
 from gpuclust.backends.cpu.roots import wide_roots
-from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
+from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for, scratch
 from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms, panel_offsets, wide_squares
 from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.jit import helper, kernel
 
 BLOCK_BYTES = 256 * 1024  # a block of each side stays in the second-level cache
 MOST_PACKED = 4096  # points in a block of tiles
+MIRROR_BYTES = 768  # from rows this long, copying a distance is much cheaper than computing it
+MIRROR_SIDE = 16  # of the squares that are copied, so that both sides use whole cache lines
 
 
 def distances(rows: Points, columns: Points, metric: Metric) -> np.ndarray:
@@ -26,8 +28,11 @@ def distances(rows: Points, columns: Points, metric: Metric) -> np.ndarray:
     packed_block = lanes * max(1, min(fitting, MOST_PACKED, len(packed) + lanes - 1) // lanes)
     plain_block = min(max(fitting, 64), 256, max(len(plain), 1))
     split_packed = len(packed) >= len(plain)  # each thread transposes only its own share
+    terms = d * (30 if metric.norm == Norm.MINKOWSKI else 1)
+    is_symmetric = rows.data is columns.data and rows.norms is columns.norms
+    halved = is_symmetric and terms * rows.dtype.itemsize >= MIRROR_BYTES
     sources = source_of(packed), source_of(plain)
-    how = int(metric.norm), int(metric.finish), float(metric.parameter), flipped
+    how = int(metric.norm), int(metric.finish), float(metric.parameter), flipped, halved
 
     def worker(chunks: Chunks) -> None:
         sizes = packed_block * d, plain_block * d, PANEL * lanes
@@ -36,10 +41,22 @@ def distances(rows: Points, columns: Points, metric: Metric) -> np.ndarray:
             ranges = (*chunk, 0, len(plain)) if split_packed else (0, len(packed), *chunk)
             _distances(*ranges, *sources, *how, *buffers, out)
 
-    pair_cost = 1 + d * (30 if metric.norm == Norm.MINKOWSKI else 1) / 16
     counts = sorted((len(packed), len(plain)))
-    parallel(worker, counts[1], counts[0] * pair_cost + d)
+    parallel(worker, counts[1], counts[0] * (1 + terms / 16) + d)
+    if halved:
+        parallel_for(_mirror, len(out), 2 * len(out), out)
     return out
+
+
+@kernel
+def _mirror(start: int, stop: int, table: Any) -> None:
+    """Fill in these rows' entries above the diagonal."""
+    n, out = len(table), simd.pointer(table)
+    for top in range(start, stop, MIRROR_SIDE):
+        for left in range(top, n, MIRROR_SIDE):
+            for i in range(top, min(top + MIRROR_SIDE, stop)):
+                for j in range(max(left, i + 1), min(left + MIRROR_SIDE, n)):
+                    out[i * n + j] = out[j * n + i]
 
 
 @kernel
@@ -54,11 +71,13 @@ def _distances(
     finish: int,
     parameter: float,
     flipped: bool,
+    halved: bool,
     tile_buffer: Any,
     row_buffer: Any,
     panel_buffer: Any,
     result: Any,
 ) -> None:
+    """If `halved`, entries above the diagonal may be left out."""
     tiles, rows, out = simd.pointer(tile_buffer), simd.pointer(row_buffer), simd.pointer(result)
     panel, lanes, d = simd.pointer(panel_buffer), simd.wide_lanes(tiles), plain_source[N_FEATURES]
     lane_step, row_step = (result.shape[1], 1) if flipped else (1, result.shape[1])
@@ -68,17 +87,19 @@ def _distances(
         for at in range(0, size, lanes):
             tile = simd.advance(tiles, at * d)
             read_rows(packed_source, block + at, min(lanes, size - at), tile, 1, lanes)
-        for first in range(plain_start, plain_stop, len(row_buffer) // d):
+        for first in range(block if halved else plain_start, plain_stop, len(row_buffer) // d):
             count = min(len(row_buffer) // d, plain_stop - first)
             read_rows(plain_source, first, count, rows, d, 1)
             for i in range(0, count, PANEL):
                 offsets, to, done = panel_offsets(i, count, d), (first + i) * row_step + block, 0
+                below = first + i + PANEL - block  # columns up to the panel's last row
+                end = min(size, (below + lanes - 1) & -lanes) if halved else size
                 if is_euclidean and not flipped and i + PANEL <= count:
-                    done = size - size % lanes
+                    done = end - end % lanes
                     _euclidean_panels(
                         tiles, done, rows, offsets, d, simd.advance(out, to), row_step
                     )
-                for at in range(done, size, lanes):
+                for at in range(done, end, lanes):
                     tile = simd.advance(tiles, at * d)
                     panel_norms(tile, rows, offsets, d, norm, parameter, panel)
                     for j in range(min(PANEL, count - i)):
