@@ -14,12 +14,13 @@ from gpuclust.jit import helper, kernel
 
 BLOCK_BYTES = 256 * 1024  # a block of each side stays in the second-level cache
 MOST_PACKED = 4096  # points in a block of tiles
+HUGE_PAGE = 2**21
 MIRROR_BYTES = 768  # from rows this long, copying a distance is much cheaper than computing it
 MIRROR_SIDE = 16  # of the squares that are copied, so that both sides use whole cache lines
 
 
 def distances(rows: Points, columns: Points, metric: Metric) -> np.ndarray:
-    out = np.empty((len(rows), len(columns)), rows.dtype)
+    out = _new_table(len(rows), len(columns), rows.dtype)
     lanes, d = simd.WIDE // rows.dtype.itemsize, rows.n_features
     # Columns go in lanes, so that stores are whole vectors, unless they are too few to fill them.
     flipped = len(columns) < lanes // 2 and len(rows) > len(columns)
@@ -46,6 +47,15 @@ def distances(rows: Points, columns: Points, metric: Metric) -> np.ndarray:
     if halved:
         parallel_for(_mirror, len(out), 2 * len(out), out)
     return out
+
+
+def _new_table(m: int, n: int, dtype: np.dtype[Any]) -> np.ndarray:
+    """A large one covers whole huge pages: the system would clear its ragged ends in small ones."""
+    n_bytes = m * n * dtype.itemsize
+    if n_bytes < 16 * HUGE_PAGE:
+        return np.empty((m, n), dtype)
+    memory = np.empty(n_bytes + 2 * HUGE_PAGE, np.uint8)
+    return memory[-memory.ctypes.data % HUGE_PAGE :][:n_bytes].view(dtype).reshape(m, n)
 
 
 @kernel
