@@ -60,12 +60,14 @@ def improve_by_swaps(
         centres = lloyd(rows, centres, stopping, unit).centres
         if tried >= budget or len(centres) == 1 or (cost := inertia(rows, centres)) == 0:
             return centres
+        held = rows.backend.to_host(centres).tobytes()  # most exchanges lead back to these
         for start in _exchanges(sample, centres, min(patience, budget - tried), rng):
             progress("searching", tried := tried + 1, budget)
             if start is None:
                 continue
             candidate = lloyd(rows, start, trial, unit).centres
-            if inertia(rows, candidate) < cost:
+            is_new = rows.backend.to_host(candidate).tobytes() != held
+            if is_new and inertia(rows, candidate) < cost:
                 centres = candidate
                 break
         else:
