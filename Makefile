@@ -9,7 +9,7 @@ GPU := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda1
 # The GPU targets install nothing, so that they work without a network.
 READY := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
-.PHONY: demo test test-large test-gpu sanitize-gpu lint bench bench-gpu
+.PHONY: demo test test-large test-oldest test-gpu sanitize-gpu lint bench bench-gpu
 
 demo: $(VENV)/.base
 	$(BIN)/gpuclust demo
@@ -19,6 +19,13 @@ test: $(VENV)/.test
 
 test-large: $(VENV)/.test
 	$(BIN)/python -m pytest -q -m large
+
+# The lowest version of each dependency that pyproject.toml allows, in an environment of its own.
+test-oldest: | $(BIN)/python
+	$(BIN)/python -m pip install -q uv
+	$(BIN)/uv venv -q --clear -p $(BIN)/python $(VENV)/oldest
+	$(BIN)/uv pip install -q -p $(VENV)/oldest --resolution lowest-direct -e ".[test,dask]"
+	$(VENV)/oldest/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile -k "not emulated"
 
 test-gpu:
 	GPUCLUST_NEED_GPU=1 $(READY) -m pytest -q -m gpu tests

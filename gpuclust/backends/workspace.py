@@ -87,7 +87,7 @@ def zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def spill_folder() -> str:
     """`TMPDIR`, or else /var/tmp where there is one, since /tmp is often held in memory."""
-    if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
+    if os.name == "posix" and "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
         return "/var/tmp"
     return tempfile.gettempdir()
 

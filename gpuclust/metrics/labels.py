@@ -85,10 +85,17 @@ def number(backend: Backend, vector: Any, name: str) -> Numbered:
 def _number_by_hash(backend: Backend, vector: Any, name: str) -> Numbered:
     import pandas as pd
 
-    codes, distinct = pd.factorize(vector)
+    def factorize(values: Any, sort: bool) -> tuple[np.ndarray, Any]:
+        if not isinstance(values.dtype, np.dtype) or values.dtype.kind not in "OU":
+            return pd.factorize(values, sort)
+        # Among nothing but strings, pandas 2 reads each only up to its first NUL.
+        codes, distinct = pd.factorize(np.append(values, None), sort)
+        return codes[:-1], distinct
+
+    codes, distinct = factorize(vector, False)
     if codes.min() < 0:
         raise ValueError(f"{name} has a missing value or NaN at row {codes.argmin()}")
-    ranks, classes = pd.factorize(np.asarray(distinct), sort=True)
+    ranks, classes = factorize(np.asarray(distinct), True)
     return Numbered(backend.to_device(ranks.astype(np.int32)[codes]), 0, len(classes), classes)
 
 

@@ -81,7 +81,8 @@ def _first_duals(
     n_rows, owners = len(starts) - 1, np.full(n_columns, -1)
     heaviest = np.maximum.reduceat(weights, starts[:-1])
     is_heaviest = weights == np.repeat(heaviest, np.diff(starts))
-    best = sparse.csr_array((is_heaviest, columns, starts), (n_rows, n_columns), copy=True)
+    places = columns.astype(np.int32), starts.astype(np.int32)  # all that SciPy 1.14 matches
+    best = sparse.csr_array((is_heaviest, *places), (n_rows, n_columns))
     best.eliminate_zeros()
     partners = maximum_bipartite_matching(best, "column").astype(np.int64)
     owners[partners[partners >= 0]] = np.flatnonzero(partners >= 0)

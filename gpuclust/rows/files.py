@@ -54,7 +54,10 @@ class NpyPart:
 def _mapped(path: Path) -> np.memmap:
     try:
         return np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
+    except (ValueError, OSError) as error:
+        # Windows calls a map past the end of a file "not enough memory".
+        if isinstance(error, OSError) and getattr(error, "winerror", None) != 8:
+            raise
         raise ValueError(
             f"{path} is truncated, or is not a .npy file of numbers: {error}"
         ) from None

@@ -20,6 +20,7 @@ def ends(rows, n_clusters, random_state):
 
 @pytest.mark.parametrize("strategy", ["biggest_inertia", "largest_cluster"])
 def test_from_the_same_starts_it_is_scikit_learns(strategy):
+    pytest.importorskip("sklearn", "1.9", "an older scikit-learn cannot bisect from a callable")
     options = {"init": ends, "tol": 0, "bisecting_strategy": strategy}
     weights, new = np.arange(500) % 3 + 0.5, blobs(300, 3, 9, seed=1)[0]
     ours = BisectingKMeans(9, **options).fit(X, sample_weight=weights)
