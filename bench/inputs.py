@@ -21,6 +21,7 @@ INPUTS: dict[str, Callable[[], Any]] = {
     "1,000 x 30": lambda: data.blobs(1000, 30, 5, F64),
     "4,000 x 6": lambda: data.blobs(4000, 6, 7, F64),
     "2,000 x 1,536": lambda: data.blobs(2000, 1536, 10),
+    "9,000 x 20": lambda: data.blobs(9000, 20, 10, F64),
     "25,000 x 5": lambda: data.blobs(25_000, 5, 6, F64),
     "40,000 x 12": lambda: data.blobs(40_000, 12),
     "100,000 x 128": lambda: data.blobs(100_000, 128, 4),

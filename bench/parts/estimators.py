@@ -77,11 +77,12 @@ def job(name: str, shape: str, k: int, method: str = "fit", **options: Any) -> J
 def jobs(device: str) -> list[Job]:
     if device == "cuda":
         return []
-    sizes = [3, 5, 7, 10, 6, 30, 4, 2, 30, 20, 9, 20, 12]
+    sizes = [3, 5, 7, 10, 10, 6, 30, 4, 2, 30, 20, 9, 20, 12]
     graph, frame = {"affinity": "nearest_neighbors"}, "frame 150,000 x 11"
     return [
         *(job("KMeans", shape, k) for shape, k in zip(INPUTS, sizes, strict=True)),
         job("KMeans", "40,000 x 12", 16_384, max_iter=5, init="random", n_init=1),
+        job("KMeans", "9,000 x 20", 10, n_init=1),
         job("KMeans", frame, 9, "weighted fit"),
         job("KMeans", "100 x 2", 3, "predict"),
         job("KMeans", "sorted 200,000 x 3", 12, "predict"),
@@ -99,7 +100,7 @@ def jobs(device: str) -> list[Job]:
         job("GaussianMixture", frame, 9, "predict"),
         job("GaussianMixture", "40,000 x 12", 30, "predict_proba", covariance_type="diag"),
         *(
-            job("FuzzyCMeans", shape, 5, max_iter=FUZZY_ITERATIONS, tol=0)
+            job("FuzzyCMeans", shape, 5, init="random", max_iter=FUZZY_ITERATIONS, tol=0)
             for shape in (*SMALL, "25,000 x 5")
         ),
         *(job("SpectralClustering", shape, 5, **graph) for shape in (*SMALL, "4,000 x 6")),
