@@ -41,7 +41,11 @@ def check_distances(
             f"{name} has {_value(backend, data, row, row):g} on its diagonal at row {row}, but a "
             f"row's {what} to itself is zero; if these are similarities, convert them first"
         )
-    if square and symmetric and (cell := _first_asymmetry(backend, data)) is not None:
+    if (
+        square
+        and symmetric
+        and (cell := _first_asymmetry(backend, data, *_rounding(backend, data)))
+    ):
         i, j = cell
         raise ValueError(
             f"{name} is not symmetric: {name}[{i}, {j}] is {_value(backend, data, i, j):.9g}, but "
@@ -104,8 +108,14 @@ def _first_on_diagonal(backend: Backend, data: Array) -> int | None:
     return int(wrong.argmax()) if wrong.any() else None
 
 
-def _first_asymmetry(backend: Backend, data: Array) -> tuple[int, int] | None:
-    xp, (relative, absolute) = backend.xp, _rounding(backend, data)
+def is_exactly_symmetric(backend: Backend, data: Array) -> bool:
+    return _first_asymmetry(backend, data, 0.0, 0.0) is None
+
+
+def _first_asymmetry(
+    backend: Backend, data: Array, relative: float, absolute: float
+) -> tuple[int, int] | None:
+    xp = backend.xp
     for top in range(0, len(data), SIDE):
         for left in range(top, len(data), STRIP // SIDE):
             rows, columns = slice(top, top + SIDE), slice(left, left + STRIP // SIDE)

@@ -8,7 +8,7 @@ from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link, Merges
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
-from gpuclust.graphs.precomputed import check_distances
+from gpuclust.graphs.precomputed import check_distances, is_exactly_symmetric
 from gpuclust.hierarchy.chains import chain_merges, pooled_rows
 from gpuclust.hierarchy.merges import Report, clamp
 from gpuclust.hierarchy.single import table_merges
@@ -50,7 +50,8 @@ def matrix_merges(table: np.ndarray, link: Link, progress: Report) -> Merges:
     """On the host, since each merge depends on the one before and does little arithmetic."""
     n, is_ward = matrix_rows(table), link == Link.WARD
     dtype = FLOAT32 if table.dtype.kind == "f" and table.itemsize <= 4 else FLOAT64
-    table = table.T if table.flags.f_contiguous else table
+    if np.isfortran(table) and is_exactly_symmetric(cpu_backend(), table.T):
+        table = table.T  # saves a copy; any asymmetry would let the layout change the tree
     copied = table.size * dtype.itemsize * (table.dtype != dtype or not table.flags.c_contiguous)
     n_pooled = 0 if link == Link.SINGLE else pooled_rows(n)
     advice = "pass features, which need no matrix"

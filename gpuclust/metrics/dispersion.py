@@ -60,12 +60,17 @@ def feature(backend: Backend, points: Points, f: int) -> Array:
     return backend.read(Points(points.data[:, f : f + 1], FLOAT64, points.norms))[:, 0]
 
 
-def _means_apart(rows: ArrayRows, codes: Array, found: Scatter) -> Points:
-    """The means, about an origin at which their differences keep their digits."""
-    deviation = math.sqrt(found.inertia / rows.n_rows)
-    if not 0 < FAR * deviation < rows.magnitudes.largest:
-        return Points.of(found.means)
-    return Points.of(found.means - found.means[0] + mean_remainders(rows, codes, found.means))
+def _is_far(rows: ArrayRows, found: Scatter) -> bool:
+    return 0 < FAR * math.sqrt(found.inertia / rows.n_rows) < rows.magnitudes.largest
+
+
+def _unrounded_distances(xp: Any, means: Array, remainders: Array, block: slice) -> Array:
+    """From some means to all. Each pair is subtracted first, since no one origin suits them all."""
+    squares = 0.0
+    for mean, remainder in zip(means.T, remainders.T, strict=True):
+        difference = (mean[block, None] - mean) + (remainder[block, None] - remainder)
+        squares += difference * difference
+    return xp.sqrt(squares)
 
 
 @contextlib.contextmanager
@@ -135,9 +140,11 @@ def calinski_harabasz_score(X: Any, labels: Any, *, device: str = "auto") -> flo
     with _labelled(X, labels, device) as (rows, encoded, found):
         backend, n, k = rows.backend, rows.n_rows, len(encoded.classes)
         check_label_count(k, n, "the Calinski-Harabasz score")
-        sizes = encoded.counts.astype(FLOAT64)
-        means = ArrayRows(backend, _means_apart(rows, encoded.codes, found), weights=sizes)
-        between = scatter(means, backend.xp.zeros(k, np.int32), 1).inertia
+        means = found.means
+        if _is_far(rows, found):  # the farthest means decide, so any one serves as the origin
+            means = means - means[0] + mean_remainders(rows, encoded.codes, means)
+        weighted = ArrayRows(backend, Points.of(means), weights=encoded.counts.astype(FLOAT64))
+        between = scatter(weighted, backend.xp.zeros(k, np.int32), 1).inertia
     if not found.inertia:
         return 1.0
     return float(between / (k - 1)) / float(found.inertia) * (n - k)
@@ -157,12 +164,15 @@ def davies_bouldin_score(X: Any, labels: Any, *, device: str = "auto") -> float:
         backend, xp, k = rows.backend, rows.backend.xp, len(encoded.classes)
         check_label_count(k, rows.n_rows, "the Davies-Bouldin score")
         lengths = ArrayRows(backend, Points.of(xp.sqrt(found.squares)[:, None]))
-        radii = cluster_means(lengths, encoded.codes, k)[:, 0]
-        means = _means_apart(rows, encoded.codes, found)
+        radii, means = cluster_means(lengths, encoded.codes, k)[:, 0], found.means
+        remainders = mean_remainders(rows, encoded.codes, means) if _is_far(rows, found) else None
         worst, step = xp.empty(k, FLOAT64), max(1, TABLE_SIZE // k)
         for start in range(0, k, step):
             block = slice(start, start + step)
-            apart = backend.distances(means[block], means, EUCLIDEAN)
+            if remainders is None:
+                apart = backend.distances(Points.of(means[block]), Points.of(means), EUCLIDEAN)
+            else:
+                apart = _unrounded_distances(xp, means, remainders, block)
             ratios = (radii[block, None] + radii) / xp.where(apart > 0, apart, np.inf)
             worst[block] = xp.max(ratios, axis=1)
         return float(backend.exact_total(worst, None) / k)

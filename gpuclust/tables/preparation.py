@@ -135,9 +135,9 @@ def choose_columns(
 ) -> tuple[list[str], list[Feature]]:
     excluded = set(table.columns(choices.exclude, "--exclude"))
     kinds = {name: columns.kind_of(table, name) for name in table.names if name not in excluded}
-    kinds |= {
-        name: columns.RESULT for name in columns.earlier_results(table.names) if name in kinds
-    }
+    for name in columns.earlier_results(table.names):
+        if kinds.get(name) == columns.NUMBER:
+            kinds[name] = columns.RESULT
     names = [name for name in table.columns(choices.columns, "--columns") if name in kinds]
     if is_default := not as_list(choices.columns):
         # A column that --where fixed is constant, so it says nothing.

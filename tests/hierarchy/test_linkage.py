@@ -201,6 +201,15 @@ def test_a_table_of_distances_is_never_silently_read_as_features():
             linkage(table)
 
 
+@pytest.mark.parametrize("method", ["single", "average"])
+@pytest.mark.parametrize("noise", [0, 1e-15])
+def test_a_matrix_in_fortran_order_gives_the_same_tree(method, noise):
+    D = squareform(pdist(hard("ties", 40, 2)))
+    D *= 1 + noise * np.random.default_rng(0).integers(-3, 4, D.shape)
+    trees = [linkage(np.array(D, order=order), method, "precomputed") for order in "CF"]
+    assert np.array_equal(*trees)
+
+
 def test_asymmetry_at_rounding_level_is_accepted():
     D = squareform(pdist(hard("ties", 40, 2)))
     noisy = D * (1 + 1e-15 * np.random.default_rng(0).integers(-3, 4, D.shape))

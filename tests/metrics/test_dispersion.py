@@ -52,3 +52,10 @@ def test_bad_labellings_are_named(name):
 def test_means_keep_their_digits_far_from_the_origin(backend, score):
     X, labels = np.random.default_rng(0).normal(size=(900, 3)) + 1e11, np.arange(900) % 3
     assert score(X, labels, device=backend.name) == pytest.approx(score(X - 1e11, labels), 1e-6)
+
+
+@pytest.mark.parametrize("sentinel", [1e13, 1e20])
+def test_a_far_cluster_leaves_the_others_their_distances(backend, sentinel):
+    X, labels = [[sentinel], [0.1], [2.1], [10.2], [12.2]], [0, 1, 1, 2, 2]
+    score = metrics.davies_bouldin_score(X, labels, device=backend.name)
+    assert score == pytest.approx(2 / 3 * 2 / 10.1, 1e-9)

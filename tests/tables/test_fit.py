@@ -94,6 +94,11 @@ def test_new_rows_get_the_training_means_and_categories():
     assert "not seen these values of kind" in notes[0]
 
 
+def test_words_named_like_an_earlier_result_are_still_categories():
+    frame = pd.DataFrame({"cluster": [0] * 5, "confidence": ["low"] * 3 + ["high"] * 2})
+    assert cluster(frame, 2, columns="confidence").labels.tolist() == [0, 0, 0, 1, 1]
+
+
 def test_the_training_file_is_read_again_as_it_was(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
         shops(18).to_excel(book, sheet_name="old", index=False)
