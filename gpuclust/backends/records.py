@@ -38,7 +38,10 @@ class Points:
             data = self.data[rows]
         else:
             data = self.data.take(rows, axis=0)  # three times as fast as indexing
-        return Points(data, self.dtype, None if self.norms is None else self.norms[rows])
+        norms = None if self.norms is None else self.norms[rows]
+        if norms is not None and not norms.flags.c_contiguous:  # a slice with a step
+            norms = norms.copy()
+        return Points(data, self.dtype, norms)
 
     @property
     def n_features(self) -> int:

@@ -204,6 +204,15 @@ def test_lattice_bounds_hold_in_and_beyond_the_ball(on_lattice, scale):
     assert (out.lower <= np.where(own, np.inf, true).min(axis=1)).all()
 
 
+def test_the_lattice_serves_unit_rows_of_any_length(cpu, on_lattice):
+    X = np.random.default_rng(0).standard_normal((2000, 8), np.float32) * np.float32(1e10)
+    X[:100] *= 1e-40
+    points = Points(X, X.dtype, cpu.row_norms(X, False))
+    unit = cpu.read(points)
+    want = oracles.squared_distances(unit, unit[:40]).argmin(axis=1)
+    assert_same_bits(cpu.nearest(points, unit[:40]), want.astype(np.int32))
+
+
 def test_a_lattice_with_too_little_slack_is_caught(cpu, on_lattice, monkeypatch):
     follow_moving_centres(cpu, cpu, between_two_centres(), 2, steps=1)
     monkeypatch.setattr(lattice, "slack", lambda d, moved: -2.0)

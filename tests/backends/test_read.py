@@ -67,3 +67,12 @@ def test_tiles_are_read_alike_from_every_layout(cpu, stored, d):
         for data in layouts:
             found = cpu.nearest_two(Points(data, FLOAT32, norms), want[:1]).best
             assert_same_bits(found, oracles.squared_distances(want, want[:1])[:, 0])
+
+
+@pytest.mark.parametrize("rows", [slice(None, None, 7), slice(None, None, -1), slice(3, 40, 2)])
+def test_a_slice_with_a_step_keeps_each_rows_own_norm(backend, rows):
+    X = np.random.default_rng(4).standard_normal((50, 5)) * np.arange(1, 51)[:, None]
+    data = backend.to_device(X)
+    found = backend.read(Points(data, FLOAT64, backend.row_norms(data, False))[rows])
+    want = X[rows] / np.linalg.norm(X[rows], axis=1, keepdims=True)
+    np.testing.assert_allclose(backend.to_host(found), want, rtol=1e-14)

@@ -28,11 +28,8 @@ from gpuclust.jit import helper, kernel
 
 RADIUS = 32_000  # in steps: a coordinate fits 16 bits, and half a squared distance 31
 MOST_FEATURES = 2**16  # up to here, rounding cannot carry a vector beyond 2^15 steps
-PROBES, STRAYS, LEEWAY = (
-    64,
-    2,
-    1.125,
-)  # the ball holds all probed rows but a few, with room to spare
+# The ball holds all probed rows but a few, with room to spare.
+PROBES, STRAYS, LEEWAY = 64, 2, 1.125
 SET_UP = 150_000  # cycles to place the ball
 LANES, PANEL = (32, 8) if simd.AVX512 else (16, 4)  # the rows and centres that registers hold
 _FAR = 2**31 - 1
@@ -227,7 +224,7 @@ def _scan_lattice(
         write_lanes(labels, listed, first, count, label, tile)
         write_lanes(uppers, listed, first, count, upper, tile)
         write_lanes(lowers, listed, first, count, lower, tile)
-        bits = simd.mask_bits(upper >= lower) & ((1 << count) - 1)
+        bits = ~simd.mask_bits(upper < lower) & ((1 << count) - 1)
         while bits:
             at, bits = first + simd.first_bit(bits), bits & (bits - 1)
             simd.pointer(undecided)[n_left] = simd.pointer(listed)[at] if len(listed) else at
