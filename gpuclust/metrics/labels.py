@@ -89,7 +89,7 @@ def _number_by_hash(backend: Backend, vector: Any, name: str) -> Numbered:
         if not isinstance(values.dtype, np.dtype) or values.dtype.kind not in "OU":
             return pd.factorize(values, sort)
         # Among nothing but strings, pandas 2 reads each only up to its first NUL.
-        codes, distinct = pd.factorize(np.append(values, None), sort)
+        codes, distinct = pd.factorize(np.append(values, np.array([None])), sort)
         return codes[:-1], distinct
 
     codes, distinct = factorize(vector, False)
