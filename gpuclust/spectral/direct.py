@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from gpuclust.backends.records import Array
 from gpuclust.spectral.lobpcg import Solution, Tolerance, block_width
-from gpuclust.spectral.operators import Operator
+from gpuclust.spectral.operators import SHIFT, Operator
 
 DIRECT_ROWS = 256  # up to which a whole decomposition is fastest
 MOST_DENSE_ROWS = 600  # beyond, a Cholesky factor costs more than LOBPCG's products
@@ -107,6 +107,8 @@ def _invert(
         residuals = np.sqrt(np.einsum("ij,ij->j", misses, misses))
         previous, excess = excess, (residuals / allowed(wanted)).max()
         if excess <= 1:
+            if wanted[-1] <= 2 * SHIFT < values[count] < NEAR_ZERO:
+                return None  # the next may be zero too, which the shifted factor cannot tell
             both = np.hstack([null, vectors])
             is_sound = np.abs(both.T @ both - np.eye(n_null + width)).max() < 1e-12
             return Solution(wanted, vectors, residuals, values[count]) if is_sound else None

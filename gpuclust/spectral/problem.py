@@ -84,7 +84,9 @@ class Problem:
         if _n_used(backend, labels) < k:  # an axis won no row, or only copies
             labels = self._assign("kmeans", vectors[originals], k, seed)
             if (used := _n_used(backend, labels)) < k:
-                message = f"only {used} of n_clusters={k} are in use: raise n_components"
+                is_short = self._originals is not None and _n_used(backend, self._originals) < k
+                cause = "X has fewer distinct rows" if is_short else "raise n_components"
+                message = f"only {used} of n_clusters={k} are in use: {cause}"
                 warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return labels
 

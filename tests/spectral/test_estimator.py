@@ -267,6 +267,20 @@ def test_equal_rows_stay_together(make, n):
         assert_same_partition(make(5).fit_predict(X), truth)
 
 
+def test_rows_of_one_direction_are_equal_under_cosine():
+    X = np.kron(2.0 ** np.arange(5)[:, None], [[1, 0], [0, 1], [1, 1]])
+    with pytest.warns(ConvergenceWarning, match="only 3 of n_clusters=4.*fewer distinct rows"):
+        labels = SpectralClustering(4, metric="cosine", random_state=0).fit_predict(X)
+    assert_same_partition(labels, np.arange(15) % 3)
+
+
+def test_a_factored_graph_of_barely_linked_groups_is_called_arbitrary():
+    links = np.where(np.arange(1, 300) % 15, 1, 5e-13)
+    A = sparse.diags_array([links, links], offsets=[1, -1]).tocsr()
+    with pytest.warns(UserWarning, match="more than 2 groups.*arbitrary"):
+        SpectralClustering(2, affinity="precomputed", random_state=0).fit(A)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_bad_affinity_is_named(form):
     for value, cause in (-1, "-1"), (np.nan, "NaN"), (np.inf, "infinity"):
