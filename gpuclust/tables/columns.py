@@ -32,6 +32,7 @@ LEAST_COUNTED_ROWS = 8
 LEAST_SHUFFLED_ROWS = 30
 #: Whole numbers that all have the same number of digits, and this many, are serials or clocks.
 SERIAL_DIGITS = 10
+ALWAYS_WHOLE = 1e16  # floats this large, such as masses of stars, have no room for a fraction
 
 
 def _words(name: str) -> str:
@@ -83,7 +84,8 @@ def _is_code(table: Table, name: str, sample: np.ndarray) -> bool:
     if _EVENT_NAME.fullmatch(words) and SERIAL_DATES[0] <= low <= high <= SERIAL_DATES[1]:
         return True
     is_serial = low > 0 and len(f"{low:.0f}") == len(f"{high:.0f}") >= SERIAL_DIGITS
-    if is_serial and len(sample) >= LEAST_COUNTED_ROWS:
+    is_rounded = high >= ALWAYS_WHOLE and table.dtypes[name].kind == "f"
+    if is_serial and not is_rounded and len(sample) >= LEAST_COUNTED_ROWS:
         return True
     if len(table) < LEAST_COUNTED_ROWS or len(np.unique(sample)) < len(sample):
         return False

@@ -99,6 +99,12 @@ def test_words_named_like_an_earlier_result_are_still_categories():
     assert cluster(frame, 2, columns="confidence").labels.tolist() == [0, 0, 0, 1, 1]
 
 
+def test_huge_floats_are_measurements_but_long_integers_are_ids():
+    digits = np.random.default_rng(0).uniform(1, 9, 100)
+    frame = pd.DataFrame({"mass": digits * 1e30, "parcel": (digits * 1e17).astype(np.int64)})
+    assert cluster(frame, 2).values.columns.tolist() == ["mass"]
+
+
 def test_the_training_file_is_read_again_as_it_was(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
         shops(18).to_excel(book, sheet_name="old", index=False)
