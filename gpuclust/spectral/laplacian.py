@@ -140,6 +140,8 @@ def _dense(backend: Backend, table: Points, kind: str) -> tuple[Array, Array]:
     of_row, of_column = _divisors(xp, sums, kind)
     if kind == "random_walk":
         out /= of_row[:, None]
-    for first in range(0, n if kind == "symmetric" else 0, step := max(1, STRIP // n)):
-        out[first : first + step] /= of_row[first : first + step, None] * of_column
+    elif kind == "symmetric":
+        step = max(1, STRIP // n)
+        for first in range(0, n, step):
+            out[first : first + step] /= of_row[first : first + step, None] * of_column
     return out, sums
