@@ -24,8 +24,8 @@ _HOMES = {
     "laplacian": "spectral.laplacian",
     "linkage": "hierarchy.linkage",
     "load": "storage.files",
-    "nearest_neighbors": "graphs.neighbors",
-    "pairwise_distances": "graphs.distances",
+    "nearest_neighbors": "neighbors.search",
+    "pairwise_distances": "neighbors.distances",
     "save": "storage.files",
     "spectral_embedding": "spectral.embedding",
 }
@@ -37,11 +37,9 @@ if TYPE_CHECKING:
     from gpuclust import plot as plot
     from gpuclust import tables as tables
     from gpuclust.backends import DeviceError as DeviceError
-    from gpuclust.graphs.distances import pairwise_distances as pairwise_distances
     from gpuclust.graphs.grid import grid_to_graph as grid_to_graph
     from gpuclust.graphs.grid import img_to_graph as img_to_graph
     from gpuclust.graphs.knn_graph import kneighbors_graph as kneighbors_graph
-    from gpuclust.graphs.neighbors import nearest_neighbors as nearest_neighbors
     from gpuclust.hierarchy.agglomerative import AgglomerativeClustering as AgglomerativeClustering
     from gpuclust.hierarchy.bisecting import BisectingKMeans as BisectingKMeans
     from gpuclust.hierarchy.cut import cut_tree as cut_tree
@@ -51,6 +49,8 @@ if TYPE_CHECKING:
     from gpuclust.kmeans.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from gpuclust.mixture.fuzzy import FuzzyCMeans as FuzzyCMeans
     from gpuclust.mixture.gaussian import GaussianMixture as GaussianMixture
+    from gpuclust.neighbors.distances import pairwise_distances as pairwise_distances
+    from gpuclust.neighbors.search import nearest_neighbors as nearest_neighbors
     from gpuclust.selection.choose import choose_k as choose_k
     from gpuclust.spectral.embedding import spectral_embedding as spectral_embedding
     from gpuclust.spectral.estimator import SpectralClustering as SpectralClustering

@@ -16,7 +16,7 @@ from gpuclust.backends import DeviceError, cpu_backend, select_backend
 from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT32, Array, Metric
-from gpuclust.progress import Progress
+from gpuclust.host.progress import Progress
 from gpuclust.rows.base import Result, Rows
 from gpuclust.rows.budget import Needs, parse_size
 from gpuclust.rows.checkpoint import Checkpoint

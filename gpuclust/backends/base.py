@@ -66,6 +66,9 @@ class Backend(Protocol):
 
     def to_host(self, array: Array) -> np.ndarray: ...
 
+    def family(self, name: str) -> object:
+        """The fused kernels of one family of methods. `backends.families` has their protocols."""
+
     # Reading rows, and distances.
 
     def read(self, points: Points) -> Array:

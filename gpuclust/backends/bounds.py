@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import workspace
+from gpuclust.host import workspace
 
 # The entries of `margins`. UP and DOWN are factors that round a positive sum outward.
 GROW, SHRINK, FLOOR, UP, DOWN = range(5)

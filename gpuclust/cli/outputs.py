@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from gpuclust.cli.terminal import open_console
-from gpuclust.storage.atomic import replacing
+from gpuclust.host.atomic import replacing
 
 #: A report, model or checkpoint under such a name is a slip, which could replace someone's data.
 OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".pdf")

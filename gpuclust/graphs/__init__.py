@@ -1,1 +1,1 @@
-"""Distances, the tile tree and neighbour graphs."""
+"""Sparse graphs: neighbour graphs, grids, components and spanning trees."""

@@ -10,9 +10,9 @@ from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Graph, Points
-from gpuclust.graphs.distances import SQUARED, gaussian_metric
-from gpuclust.graphs.sparse import check_node_count, edge_rows, to_sparse
-from gpuclust.rows.inputs import LARGEST, as_array, require_memory
+from gpuclust.graphs.sparse import edge_rows, to_sparse
+from gpuclust.neighbors.distances import SQUARED, gaussian_metric
+from gpuclust.rows.inputs import LARGEST, as_array, check_node_count, require_memory
 
 NODE_BYTES = 200  # at the peak, for seven entries a node
 

@@ -9,11 +9,11 @@ from gpuclust.backends import moves_to_cpu
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Array, Graph, Metric, Points
-from gpuclust.graphs.distances import gaussian_metric, metric_or_table, prepare_pair
-from gpuclust.graphs.least import table_neighbors
-from gpuclust.graphs.neighbors import check_neighbor_count, find_neighbors, searching
-from gpuclust.graphs.precomputed import check_distances
 from gpuclust.graphs.sparse import to_sparse
+from gpuclust.neighbors.distances import gaussian_metric, metric_or_table, prepare_pair
+from gpuclust.neighbors.least import table_neighbors
+from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.neighbors.search import check_neighbor_count, find_neighbors, searching
 from gpuclust.rows.inputs import as_matrix
 
 MODES = ("connectivity", "distance", "gaussian")

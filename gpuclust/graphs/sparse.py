@@ -9,9 +9,8 @@ from gpuclust.backends import DeviceError, cuda_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.rows.inputs import as_matrix, check_node_count
 
-MOST_NODES = 2**31 - 2  #: columns are int32
 BLOCK_CELLS = 2**22  # of a dense matrix, widened at once
 
 
@@ -26,11 +25,6 @@ def is_sparse(A: Any) -> bool:
 def device_witness(A: Any) -> Any:
     """An array that lives where `A` does, for `use_backend` and `deliver`."""
     return A.data if _is_cupy_sparse(A) else A
-
-
-def check_node_count(n_nodes: int, name: str = "X") -> None:
-    if n_nodes > MOST_NODES:
-        raise ValueError(f"{name} makes {n_nodes:,} nodes, but the limit is {MOST_NODES:,}")
 
 
 def as_graph(backend: Backend, A: Any, name: str = "X") -> Graph:

@@ -16,9 +16,9 @@ from gpuclust.estimator import check_integer, check_number, check_option
 from gpuclust.hierarchy.cut import check_stop
 from gpuclust.hierarchy.topdown import divide
 from gpuclust.hierarchy.two_means import Bisector
+from gpuclust.host.progress import Progress
 from gpuclust.kmeans.fit import Settings
 from gpuclust.kmeans.model import CentreModel
-from gpuclust.progress import Progress
 from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, prepare
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator

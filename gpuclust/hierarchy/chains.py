@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuclust.backends.clusters import Link, Merges
 from gpuclust.hierarchy.merges import ENTRIES_PER_CALL, Report
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
 
 DONE, LENGTH, N_FREE = range(3)  #: the counts of merges, of links, and of unused rows
 KEPT_LINKS = 8  # unmerged clusters further down the chain give their rows back

@@ -18,7 +18,7 @@ from gpuclust.hierarchy.cut import flatten
 from gpuclust.hierarchy.edge_merges import Edges, merge_by_edges
 from gpuclust.hierarchy.pairs import Pairs, pairs_of
 from gpuclust.hierarchy.ward_merges import merge_by_ward
-from gpuclust.progress import Progress
+from gpuclust.host.progress import Progress
 
 MOST_EDGES = 2**30 - 1  #: both ends of every edge are numbered in int32
 MOST_PIECES = 1024  #: up to this many are all compared with each other

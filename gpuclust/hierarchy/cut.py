@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.backends.records import Array
 from gpuclust.estimator import check_cluster_count, check_number
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
 from gpuclust.rows.inputs import as_array
 
 

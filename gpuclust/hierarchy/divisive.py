@@ -10,14 +10,14 @@ from sklearn.base import ClusterMixin
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.records import Norm
 from gpuclust.estimator import Estimator
-from gpuclust.graphs.distances import metric_or_table, prepare_pair
-from gpuclust.graphs.precomputed import check_distances
 from gpuclust.hierarchy import splinter
 from gpuclust.hierarchy.cut import check_stop
 from gpuclust.hierarchy.linkage import is_distance_table
 from gpuclust.hierarchy.pairs import pairs_of
 from gpuclust.hierarchy.topdown import divide
-from gpuclust.progress import Progress
+from gpuclust.host.progress import Progress
+from gpuclust.neighbors.distances import metric_or_table, prepare_pair
+from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.rows.inputs import as_matrix
 
 #: A split compares all pairs of its rows. Past either limit, one split takes a CPU many minutes.

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.graphs import heap
 from gpuclust.hierarchy.merges import find_root, stable_order, unite
-from gpuclust.jit import helper, kernel
+from gpuclust.host import heap
+from gpuclust.host.jit import helper, kernel
 
 WORK_PER_CALL = 2**21  # edges looked at between chances to see Ctrl-C
 GONE = -1

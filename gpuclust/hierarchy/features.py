@@ -7,11 +7,11 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link, Merges, Rule
 from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
-from gpuclust.graphs.duplicates import distinct_rows
 from gpuclust.hierarchy.chains import merges_in_place
 from gpuclust.hierarchy.merges import Report, clamp, joined, renamed
 from gpuclust.hierarchy.rounds import FEW_FEATURES, is_quadratic, merge_clusters
 from gpuclust.hierarchy.single import spanning_merges, table_merges
+from gpuclust.neighbors.duplicates import distinct_rows
 
 #: The table of so many rows is merged sooner than a search is set up. Each feature, up to
 #: `FEW_FEATURES`, makes searches slower and allows some more.

@@ -8,7 +8,7 @@ from scipy.spatial.distance import squareform
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.records import FLOAT64, Array, Metric
-from gpuclust.graphs.distances import distance_table
+from gpuclust.neighbors.distances import distance_table
 from gpuclust.rows.inputs import prepare
 
 MOST_LEAVES = 10_000  #: the time is up to cubic, and SciPy holds several square tables

@@ -9,15 +9,15 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link
 from gpuclust.backends.records import Array, Metric
 from gpuclust.estimator import check_option
-from gpuclust.graphs.distances import EUCLIDEAN, METRIC_NAMES, parse_metric
-from gpuclust.graphs.precomputed import looks_like_distances
 from gpuclust.hierarchy.connected import connected_linkage
 from gpuclust.hierarchy.features import feature_merges
 from gpuclust.hierarchy.leaves import check_leaf_count, order_leaves
 from gpuclust.hierarchy.matrix import check_matrix, matrix_merges, matrix_rows
 from gpuclust.hierarchy.merges import Report, linkage_matrix
 from gpuclust.hierarchy.pairs import pairs_of
-from gpuclust.progress import Progress
+from gpuclust.host.progress import Progress
+from gpuclust.neighbors.distances import EUCLIDEAN, METRIC_NAMES, parse_metric
+from gpuclust.neighbors.precomputed import looks_like_distances
 from gpuclust.rows.inputs import as_array, as_matrix, check_scale, prepare
 
 LINKS = {

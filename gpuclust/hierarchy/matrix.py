@@ -8,10 +8,10 @@ from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Link, Merges
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
-from gpuclust.graphs.precomputed import check_distances, is_exactly_symmetric
 from gpuclust.hierarchy.chains import chain_merges, pooled_rows
 from gpuclust.hierarchy.merges import Report, clamp
 from gpuclust.hierarchy.single import table_merges
+from gpuclust.neighbors.precomputed import check_distances, is_exactly_symmetric
 from gpuclust.rows.inputs import LARGEST, check_scale, require_memory
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.clusters import Merges
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
 
 #: Takes a stage's name, how much of it is done, and how much there is.
 Report = Callable[[str, float, float], None]

@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Clusters
 from gpuclust.backends.records import Array, Points
-from gpuclust.graphs.distances import SQUARED
+from gpuclust.neighbors.distances import SQUARED
 from gpuclust.rows.random import row_uniforms
 
 

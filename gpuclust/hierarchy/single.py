@@ -16,7 +16,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Merges
 from gpuclust.backends.records import Metric, Points
 from gpuclust.hierarchy.merges import ENTRIES_PER_CALL, Report, find_root, unite
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
 
 SCOUTS = 64  # if a piece knows no edge, one row in this many searches first, to set a limit
 FEW_LOST = 4000  # fewer rows without a limit cost less than a second search

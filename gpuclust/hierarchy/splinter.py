@@ -15,7 +15,7 @@ import numpy as np
 
 from gpuclust.hierarchy.pairs import Pairs
 from gpuclust.hierarchy.topdown import Part
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
 
 TABLE_SIZE = 2**22  # distances held at once
 LEAST_STEPS = 64  # rows in a table, however wide, so that they share the reading of the columns

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust.backends.records import Array
 from gpuclust.hierarchy.cut import Stop
-from gpuclust.progress import silent
+from gpuclust.host.progress import silent
 
 
 class Part(NamedTuple):

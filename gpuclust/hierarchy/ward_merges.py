@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.graphs import heap
 from gpuclust.hierarchy.edge_merges import (
     HEAP_SIZE,
     N_MERGES,
@@ -20,7 +19,8 @@ from gpuclust.hierarchy.edge_merges import (
     Edges,
 )
 from gpuclust.hierarchy.merges import find_root
-from gpuclust.jit import helper, kernel
+from gpuclust.host import heap
+from gpuclust.host.jit import helper, kernel
 
 
 class _Clusters(NamedTuple):

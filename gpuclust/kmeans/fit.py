@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpuclust.backends.records import Array, SumGrid
+from gpuclust.host.progress import silent
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.sample import as_rows, draw_sample, total_weight
 from gpuclust.kmeans.seeding import kmeans_plus_plus, random_rows, trial_count
 from gpuclust.kmeans.swaps import improve_by_swaps, swap_budget, tightened
-from gpuclust.progress import silent
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.checkpoint import Checkpoint, State
 

@@ -13,8 +13,8 @@ from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Metric, Points
 from gpuclust.estimator import Estimator, check_option
-from gpuclust.graphs.distances import distance_table, parse_metric
 from gpuclust.kmeans.lloyd import nearest_squares
+from gpuclust.neighbors.distances import distance_table, parse_metric
 from gpuclust.rows.infer import RowFunction
 from gpuclust.rows.inputs import Prepared, as_matrix, float32_limit, natural_dtype, prepare
 from gpuclust.rows.source import Data

@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array, Metric, Points
 from gpuclust.backends.totals import TERM_LIMIT
-from gpuclust.progress import silent
+from gpuclust.host.progress import silent
 
 TABLE_SIZE = 2**22  # distances computed for one batch of candidates
 STALE = 0.8  # a batch ends when the cost has fallen to this share of what it was drawn from

@@ -13,8 +13,8 @@ from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Points
 from gpuclust.estimator import check_option
-from gpuclust.graphs.distances import EUCLIDEAN, parse_metric
 from gpuclust.metrics.labels import Encoded, check_label_count, encode
+from gpuclust.neighbors.distances import EUCLIDEAN, parse_metric
 from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, prepare
 from gpuclust.rows.memory import ArrayRows
 

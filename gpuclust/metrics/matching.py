@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from gpuclust.graphs import heap
-from gpuclust.jit import kernel
+from gpuclust.host import heap
+from gpuclust.host.jit import kernel
 from gpuclust.metrics.contingency import contingency
 
 WORK_PER_CALL = 2**22  # cells looked at between chances to see Ctrl-C

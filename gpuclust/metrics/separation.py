@@ -14,9 +14,9 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.bounds import FLOOR, margins
 from gpuclust.backends.neighbors import Membership, Visits
 from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
-from gpuclust.graphs.distances import SQUARED
 from gpuclust.metrics.dispersion import FAR, cluster_means, feature, mean_remainders, scatter
 from gpuclust.metrics.labels import Encoded
+from gpuclust.neighbors.distances import SQUARED
 from gpuclust.rows.memory import ArrayRows
 
 TABLE_CELLS = 2**23  # rows times clusters, held at once

@@ -14,12 +14,12 @@ from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.records import FLOAT64, Array, Metric, Points
-from gpuclust.graphs.distances import metric_or_table, prepare_pair
-from gpuclust.graphs.precomputed import check_distances
+from gpuclust.host.progress import Progress
 from gpuclust.metrics.dispersion import cluster_means
 from gpuclust.metrics.labels import Encoded, check_label_count, encode
 from gpuclust.metrics.separation import choose_route
-from gpuclust.progress import Progress
+from gpuclust.neighbors.distances import metric_or_table, prepare_pair
+from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator

@@ -8,12 +8,12 @@ import numpy as np
 
 from gpuclust.backends.records import FLOAT64, Array
 from gpuclust.backends.soft import Products, Rule
+from gpuclust.host.progress import silent
 from gpuclust.kmeans.fit import mean_variance
 from gpuclust.mixture import per_row
 from gpuclust.mixture.blueprint import Blueprint, precision_for
 from gpuclust.mixture.starts import first_centres
 from gpuclust.mixture.sweep import Moments, Sweeper
-from gpuclust.progress import silent
 from gpuclust.rows.base import Rows
 from gpuclust.rows.checkpoint import Checkpoint, State
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from gpuclust.backends.records import FLOAT32, FLOAT64
 from gpuclust.backends.soft import Rule
+from gpuclust.host.progress import silent
 from gpuclust.mixture import gaussians
 from gpuclust.mixture.blueprint import Blueprint, precision_for
 from gpuclust.mixture.gaussians import Gaussians
 from gpuclust.mixture.starts import first_centres
 from gpuclust.mixture.sweep import Sweeper
-from gpuclust.progress import silent
 from gpuclust.rows.base import Rows
 from gpuclust.rows.checkpoint import Checkpoint
 

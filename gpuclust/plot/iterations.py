@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.estimator import check_cluster_count, check_integer
-from gpuclust.graphs.distances import pairwise_distances
 from gpuclust.kmeans.estimator import KMeans
+from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_BADGES, View, draw_rows
 from gpuclust.plot.groups import Groups, host_matrix, sample_rows, sampling_note

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from scipy import sparse
 
-from gpuclust.graphs.distances import pairwise_distances
+from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import Groups, host_matrix
 from gpuclust.plot.lines import (

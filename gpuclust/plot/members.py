@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from gpuclust import metrics
-from gpuclust.graphs.distances import pairwise_distances
+from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_VECTOR_DOTS
 from gpuclust.plot.groups import Groups, host_array, host_matrix, sampling_note

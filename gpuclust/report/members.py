@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.graphs.distances import pairwise_distances
+from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot.groups import Groups
 from gpuclust.tables.result import Clustering
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from gpuclust.backends.records import FLOAT32, Metric
-from gpuclust.backends.workspace import Workspace
+from gpuclust.host.workspace import Workspace
 from gpuclust.rows.base import BLOCK_ROWS
 
 ROW_BYTES = 48  #: what a step over rows may allocate for each, unless it declares more

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gpuclust.backends import cpu_backend, cuda_backend, workspace
+from gpuclust.backends import cpu_backend, cuda_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Magnitudes, Metric, Points
+from gpuclust.host import workspace
 from gpuclust.rows.source import Data
 
 #: Magnitudes beyond these cannot be squared, summed over features and weighted in float64.
 LARGEST, SMALLEST = 1e120, 1e-140
 HEAVIEST, LIGHTEST = 1e40, 1e-100  # for the heaviest weight
 WEIGHT_STRETCH = 2**18  # weights checked at once, so that temporaries stay small
+MOST_NODES = 2**31 - 2  #: of a graph, whose columns are int32
 
 
 class Prepared(NamedTuple):
@@ -241,6 +243,11 @@ def check_heaviest(weight: float) -> None:
         raise ValueError(
             "sample_weight is zero for every row; at least one weight must be above zero"
         )
+
+
+def check_node_count(n_nodes: int, name: str = "X") -> None:
+    if n_nodes > MOST_NODES:
+        raise ValueError(f"{name} makes {n_nodes:,} nodes, but the limit is {MOST_NODES:,}")
 
 
 def require_memory(backend: Backend, n_bytes: int, what: str, advice: str) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpuclust.backends import workspace
+from gpuclust.host import workspace
 
 READ_BUFFER = 2**16  # bytes for each column; without it, a row group is read whole
 DECODING_COPIES = 4  # levels and values, in the decoder and in its result

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends import cpu_backend, workspace
+from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array, Magnitudes, Points, SumGrid
+from gpuclust.host import workspace
 from gpuclust.rows.base import BLOCK_ROWS, Result, Shard
 from gpuclust.rows.budget import (
     MODEL_COPIES,

@@ -18,9 +18,10 @@ import numpy as np
 from distributed import get_worker
 
 import gpuclust
-from gpuclust.backends import cpu_backend, select_backend, workspace
+from gpuclust.backends import cpu_backend, select_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import Fallback
+from gpuclust.host import workspace
 from gpuclust.rows.budget import Budget, Needs, host_room
 from gpuclust.rows.lazy import of_length
 from gpuclust.rows.source import Data

@@ -12,7 +12,7 @@ import numpy as np
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.estimator import check_cluster_count, check_number, check_option
 from gpuclust.graphs.sparse import device_witness, is_sparse
-from gpuclust.progress import Progress
+from gpuclust.host.progress import Progress
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.selection import gap

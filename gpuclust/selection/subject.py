@@ -10,9 +10,9 @@ import numpy as np
 from gpuclust import metrics
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array
-from gpuclust.graphs.distances import parse_metric
-from gpuclust.graphs.precomputed import check_distances, looks_like_distances
 from gpuclust.metrics.dispersion import scatter
+from gpuclust.neighbors.distances import parse_metric
+from gpuclust.neighbors.precomputed import check_distances, looks_like_distances
 from gpuclust.rows.inputs import check_scale, prepare
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.selection import gap

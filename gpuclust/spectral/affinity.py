@@ -11,8 +11,8 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
 from gpuclust.graphs import sparse as graphs
-from gpuclust.graphs.precomputed import check_distances
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
+from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.rows.inputs import LARGEST, as_matrix, require_memory
 from gpuclust.spectral.geometry import Geometry, symmetric_columns
 from gpuclust.spectral.slabs import Slabs

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
 
 #: The smoother's step W is this over each row's absolute sum, so W A has its eigenvalues in
 #: (0, 1.6]. Below 2 the cycle is definite, and 1.6 damps the upper three quarters most evenly.

@@ -9,7 +9,7 @@ from scipy import sparse
 from gpuclust.backends.base import Backend
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import Array
-from gpuclust.progress import silent
+from gpuclust.host.progress import silent
 from gpuclust.rows.inputs import require_memory
 from gpuclust.spectral.affinity import Affinity, host_arrays
 from gpuclust.spectral.chebyshev import chebyshev

@@ -8,7 +8,7 @@ from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.records import Array
 from gpuclust.estimator import check_integer, check_number, check_option
 from gpuclust.graphs.sparse import device_witness, is_sparse
-from gpuclust.progress import Progress
+from gpuclust.host.progress import Progress
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral.affinity import as_square, given_affinity
 from gpuclust.spectral.eigenpairs import LAPLACIANS, smallest_eigenpairs, solver_cost

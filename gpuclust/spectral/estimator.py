@@ -14,9 +14,9 @@ from gpuclust.estimator import (
     check_number,
     check_option,
 )
-from gpuclust.graphs.distances import metric_or_table, parse_metric
-from gpuclust.graphs.neighbors import search_terms
 from gpuclust.graphs.sparse import as_graph, device_witness, is_sparse
+from gpuclust.neighbors.distances import metric_or_table, parse_metric
+from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral import predict

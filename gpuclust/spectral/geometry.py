@@ -9,9 +9,9 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors, SearchIndex
 from gpuclust.backends.records import FLOAT64, Array, Metric, Points
-from gpuclust.graphs.distances import EUCLIDEAN, gaussian_metric
-from gpuclust.graphs.least import table_neighbors
-from gpuclust.graphs.neighbors import find_neighbors
+from gpuclust.neighbors.distances import EUCLIDEAN, gaussian_metric
+from gpuclust.neighbors.least import table_neighbors
+from gpuclust.neighbors.search import find_neighbors
 
 TABLE_ENTRIES = 2**22  # read at a time
 

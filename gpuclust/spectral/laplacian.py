@@ -9,7 +9,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
 from gpuclust.estimator import check_option
 from gpuclust.graphs import sparse as graphs
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
 from gpuclust.rows.inputs import require_memory
 from gpuclust.spectral.affinity import (
     as_square,

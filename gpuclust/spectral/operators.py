@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array, Graph
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
 from gpuclust.spectral.products import as_csr
 from gpuclust.spectral.slabs import Slabs
 

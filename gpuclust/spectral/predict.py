@@ -7,11 +7,11 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Array, Metric
-from gpuclust.graphs.distances import prepare_pair
-from gpuclust.graphs.least import table_neighbors
-from gpuclust.graphs.neighbors import find_neighbors
-from gpuclust.graphs.precomputed import check_distances
 from gpuclust.graphs.sparse import is_sparse
+from gpuclust.neighbors.distances import prepare_pair
+from gpuclust.neighbors.least import table_neighbors
+from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.neighbors.search import find_neighbors
 from gpuclust.spectral.affinity import checked_graph, checked_table, nearest_stored
 from gpuclust.spectral.geometry import TABLE_ENTRIES
 from gpuclust.spectral.labels import indicators

@@ -11,11 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuclust.backends import deliver, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array, Metric
-from gpuclust.graphs.duplicates import stand_ins
-from gpuclust.graphs.neighbors import search_terms
-from gpuclust.graphs.precomputed import check_distances
 from gpuclust.graphs.sparse import device_witness, is_sparse, to_sparse
-from gpuclust.progress import Progress
+from gpuclust.host.progress import Progress
+from gpuclust.neighbors.duplicates import stand_ins
+from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.inputs import check_scale, prepare, require_memory
 from gpuclust.spectral import affinity as affinities
 from gpuclust.spectral.eigenpairs import Eigenpairs, smallest_eigenpairs, solver_cost

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
 
 
 def multiply(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import gpuclust
 from gpuclust.estimator import Estimator
-from gpuclust.storage.atomic import replacing
+from gpuclust.host.atomic import replacing
 from gpuclust.storage.values import Encoder, decode, is_ours
 
 FORMAT = "gpuclust model"

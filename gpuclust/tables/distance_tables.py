@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuclust.backends import cpu_backend
-from gpuclust.graphs.precomputed import looks_like_distances
+from gpuclust.neighbors.precomputed import looks_like_distances
 from gpuclust.tables.features import Feature, encode
 from gpuclust.tables.table import Table
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import gpuclust
 from gpuclust.estimator import check_integer, check_number, check_option
-from gpuclust.graphs.distances import METRIC_NAMES
+from gpuclust.neighbors.distances import METRIC_NAMES
 from gpuclust.tables.wording import counted
 
 LINKAGES = ("ward", "average", "complete", "single")

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 import gpuclust
-from gpuclust.storage.atomic import replacing
+from gpuclust.host.atomic import replacing
 from gpuclust.tables.features import blocks
 from gpuclust.tables.labelled import Labelled, Roster, labelled
 from gpuclust.tables.methods import BY_NEAREST_ROW, SOFT, Fitted, Method

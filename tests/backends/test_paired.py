@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gpuclust.backends.records import Points
-from gpuclust.graphs.distances import parse_metric
+from gpuclust.neighbors.distances import parse_metric
 from gpuclust.rows.inputs import prepare
 from tests.data import assert_same_bits, blobs
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.cpu import search, simd
 from gpuclust.backends.records import Points
-from gpuclust.graphs.distances import EUCLIDEAN, SQUARED, parse_metric
+from gpuclust.neighbors.distances import EUCLIDEAN, SQUARED, parse_metric
 from tests import oracles
 from tests.data import HARD_KINDS, assert_same_bits, hard
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpuclust.backends.cpu import threads
 from gpuclust.backends.cpu.soft import sweep
 from gpuclust.backends.cuda import soft
 from gpuclust.backends.records import Points
 from gpuclust.backends.soft import BLOCK, Form, Products, Rule
+from gpuclust.host import threads
 from gpuclust.mixture import cmeans, gaussians
 from gpuclust.mixture.blueprint import Blueprint, components
 from gpuclust.mixture.per_row import CUTOFF

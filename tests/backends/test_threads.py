@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from gpuclust.backends.cpu.threads import parallel
+from gpuclust.host.threads import parallel
 
 
 @pytest.mark.parametrize("threads", ["1", "3"])

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import gpuclust
-from gpuclust.backends.workspace import Workspace
+from gpuclust.host.workspace import Workspace
 from gpuclust.rows.checkpoint import Checkpoint
 from tests.hierarchy.linkage_oracle import shrink_thresholds
 from tests.promise.cases import ESTIMATORS, SIZES, SUBJECTS, draw_case

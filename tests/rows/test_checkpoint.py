@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from gpuclust import KMeans, estimator
+from gpuclust.host.progress import Progress
 from gpuclust.kmeans import fit
-from gpuclust.progress import Progress
 from gpuclust.rows import checkpoint
 from tests.data import assert_same_bits, blobs
 from tests.rows.support import assert_same_fit

@@ -13,8 +13,8 @@ import pytest
 
 import gpuclust
 from gpuclust import KMeans, estimator
+from gpuclust.host.progress import Progress
 from gpuclust.kmeans import lloyd
-from gpuclust.progress import Progress
 from gpuclust.rows import cluster, job
 from gpuclust.rows.budget import Needs
 from gpuclust.rows.data import open_data

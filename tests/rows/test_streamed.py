@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gpuclust import KMeans
-from gpuclust.backends import workspace
+from gpuclust.host import workspace
 from gpuclust.kmeans import lloyd
 from gpuclust.rows import budget, job
 from gpuclust.rows.budget import Needs, parse_size

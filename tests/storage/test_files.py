@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 import gpuclust
 from gpuclust import backends, load, save
-from gpuclust.storage.atomic import replacing
+from gpuclust.host.atomic import replacing
 from gpuclust.tables.methods import ESTIMATORS
 from tests.tables.samples import FEATURES, shops
 
@@ -128,7 +128,7 @@ def test_a_newer_file_says_so(path):
 
 @pytest.mark.parametrize(
     "name",
-    ["collections.Counter", "save", "gpuclust.storage.atomic.Path", "gpuclust.progress.Progress"],
+    ["collections.Counter", "save", "gpuclust.host.atomic.Path", "gpuclust.host.progress.Progress"],
 )
 def test_only_our_models_may_be_named(path, name):
     rewritten(path, "model.json", lambda text: text.replace(b"KMeans", name.encode()))

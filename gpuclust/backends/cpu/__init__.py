@@ -1,6 +1,7 @@
 """The CPU back end: NumPy arrays, and SIMD Numba kernels on a thread pool."""
 
 import contextlib
+import importlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -28,8 +29,8 @@ from gpuclust.backends.cpu import (
     totals,
 )
 from gpuclust.backends.cpu.linkage import forest, table
-from gpuclust.backends.cpu.threads import thread_count
 from gpuclust.backends.interchange import gpu_index
+from gpuclust.host.threads import thread_count
 
 
 class CpuBackend:
@@ -58,6 +59,9 @@ class CpuBackend:
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
+
+    def family(self, name: str) -> object:
+        return importlib.import_module(f"{__name__}.{name}")
 
     magnitudes = staticmethod(read.magnitudes)
     row_norms = staticmethod(read.row_norms)

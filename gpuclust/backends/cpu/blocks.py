@@ -13,11 +13,11 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.blocks import LINK_SLOTS, MOST_INPUTS, MOST_OUTPUTS, Links, gram_run
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.threads import parallel_for, scratch
 from gpuclust.backends.cpu.tiles import panel_offsets
 from gpuclust.backends.cpu.vector import Vector
 from gpuclust.backends.records import Graph
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import parallel_for, scratch
 
 WIDEST = 16 if simd.AVX512 else 8  # lanes that leave registers for four running sums
 BATCH = 32  # rows that stay in the first-level cache while their columns take turns

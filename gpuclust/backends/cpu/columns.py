@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import Chunks, parallel, parallel_for
 
 STRIP = 1024  # columns whose sums stay in the first-level cache
 

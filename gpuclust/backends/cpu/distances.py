@@ -7,10 +7,10 @@ import numpy as np
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
 from gpuclust.backends.cpu.roots import wide_roots
-from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for, scratch
 from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms, panel_offsets, wide_squares
 from gpuclust.backends.records import Finish, Metric, Norm, Points
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
 
 BLOCK_BYTES = 256 * 1024  # a block of each side stays in the second-level cache
 MOST_PACKED = 4096  # points in a block of tiles

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.threads import parallel_for
 from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Graph
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import parallel_for
 
 
 def symmetrized(graph: Graph, how: Merge) -> Graph:

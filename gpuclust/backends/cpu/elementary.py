@@ -12,9 +12,9 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.threads import parallel_for
 from gpuclust.backends.cpu.vector import emit_call
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import parallel_for
 
 
 class _Format(NamedTuple):

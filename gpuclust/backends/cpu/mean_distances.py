@@ -9,11 +9,11 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
-from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
 from gpuclust.backends.neighbors import RUN, SLOTS, Membership, Visits
 from gpuclust.backends.records import Finish, Metric, Norm, Points
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel, scratch
 
 BATCH = 512  # visiting rows that share one reading of the members
 MEMBER_BYTES = 64 * 1024  # of members read at once

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.threads import parallel_for
 from gpuclust.backends.records import SumGrid
 from gpuclust.backends.totals import unit_tolerance
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import parallel_for
 
 
 def exact_means(

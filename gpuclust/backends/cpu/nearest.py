@@ -9,10 +9,10 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import pointer_like, read_listed, read_rows, source_of
-from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.cpu.tiles import PANEL, lower_bound, panel_offsets, upper_bound, wide_squares
 from gpuclust.backends.records import NearestTwo, Points
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel, scratch
 
 REGISTER = 64 if simd.AVX512 else 32  # bytes
 ALL_ROWS = np.empty(0, np.int64)  #: in place of a list of rows

@@ -6,10 +6,10 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
-from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms
 from gpuclust.backends.records import Metric, Points
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import Chunks, parallel, scratch
 
 
 def paired_distances(

@@ -14,7 +14,6 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for, scratch
 from gpuclust.backends.cpu.widen import (
     band_size,
     transpose_band,
@@ -23,7 +22,8 @@ from gpuclust.backends.cpu.widen import (
     widen_run,
 )
 from gpuclust.backends.records import FLOAT64, Magnitudes, Points
-from gpuclust.jit import callback, helper, kernel
+from gpuclust.host.jit import callback, helper, kernel
+from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
 
 # The entries of a source. Steps are in elements; the norms' address is 0 if there are none.
 # IN_VECTORS says that widening loses nothing, so that norms may be applied after it.

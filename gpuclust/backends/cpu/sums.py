@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import workspace
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import BUFFER, N_FEATURES, read_listed, source_of
-from gpuclust.backends.cpu.threads import Chunks, is_shared, lasting, parallel, scratch
 from gpuclust.backends.records import Points, SumGrid
-from gpuclust.jit import helper, kernel
+from gpuclust.host import workspace
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, is_shared, lasting, parallel, scratch
 
 NO_WEIGHTS = np.empty(0)
 PRIVATE_TABLE_BYTES = 4 * 2**20  # threads share a larger table: they would seldom meet in it

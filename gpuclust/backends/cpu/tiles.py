@@ -16,7 +16,7 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.elementary import exp, log
 from gpuclust.backends.cpu.vector import Vector, emit_call, emit_load, emit_splat, vector_of
 from gpuclust.backends.records import Finish, Norm
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
 
 PANEL = 4  #: rows broadcast against a wide vector: enough independent sums to hide FMA latency
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.sums import NO_WEIGHTS
-from gpuclust.backends.cpu.threads import Chunks, parallel, parallel_for
 from gpuclust.backends.totals import TERM_LIMIT, TOTAL_LIMBS, total_from_limbs
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel, parallel_for
 
 # A block's terms, two for each weighted row, are rounded so that floating point adds them exactly.
 BLOCK_BITS = 8

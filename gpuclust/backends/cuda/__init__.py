@@ -1,6 +1,9 @@
 """The CUDA back end: CuPy arrays, and the kernels of ``cuda_kernels/``."""
 
+import functools
+import importlib
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -57,6 +60,12 @@ class CudaBackend(Gpu):
 
     def to_host(self, array: Array) -> np.ndarray:
         return self.driver.to_host(array)
+
+    def family(self, name: str) -> object:
+        """The functions that the family's module lists in ``__all__``, bound to this card."""
+        module = importlib.import_module(f"{__name__}.{name}")
+        bound = {key: functools.partial(getattr(module, key), self) for key in module.__all__}
+        return SimpleNamespace(**bound)
 
     magnitudes = read.magnitudes
     row_norms = read.row_norms

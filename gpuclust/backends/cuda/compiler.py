@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from gpuclust.notice import announce_compiling
+from gpuclust.host.notice import announce_compiling
 
 SOURCES = Path(str(importlib.resources.files("gpuclust") / "cuda_kernels"))
 REALS = ("float", "double")

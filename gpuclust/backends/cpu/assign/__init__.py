@@ -28,8 +28,8 @@ from gpuclust.backends.cpu.assign.nearby import NearbyAssigner
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.assign.whole import WholeAssigner
 from gpuclust.backends.cpu.nearest import ALL_ROWS
-from gpuclust.backends.cpu.threads import Chunks, parallel, round_up
 from gpuclust.backends.records import Points, SumGrid
+from gpuclust.host.threads import Chunks, parallel, round_up
 
 FEW_FEATURES = 4  # beyond this, a centre has too many neighbours to list
 WORTH_NEIGHBOURS = 200  # centres

@@ -11,7 +11,7 @@ from gpuclust.backends.cpu.assign.screen import add_pair_products, panel_product
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed
 from gpuclust.backends.cpu.simd import advance, load_sixteen, pointer
 from gpuclust.backends.cpu.tiles import lower_bound, sixteen_squares, upper_bound
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
 
 PANEL = 16
 ROWS = 8 if simd.AVX512 else 4  # broadcast against a panel at once: as many as registers hold

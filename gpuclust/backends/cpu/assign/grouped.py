@@ -30,8 +30,8 @@ from gpuclust.backends.cpu.assign.group_kernels import (
 )
 from gpuclust.backends.cpu.assign.scan import Scan
 from gpuclust.backends.cpu.assign.whole import WholeAssigner
-from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.records import Points, SumGrid
+from gpuclust.host.threads import round_up, scratch
 
 MOST_GROUPS = 256  # more would push a block's lists out of the cache
 BLOCK_BYTES = 384 * 1024  # a block's rows and scratch stay in the second-level cache

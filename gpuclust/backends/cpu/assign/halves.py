@@ -21,15 +21,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import workspace
 from gpuclust.backends.bounds import DOWN, FLOOR, GROW, bound_memory, margins
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.assign.route import Route
 from gpuclust.backends.cpu.read import BUFFER, N_FEATURES, read_listed, source_of
-from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.cpu.tiles import upper_bound
 from gpuclust.backends.records import Points, SumGrid
-from gpuclust.jit import helper, kernel
+from gpuclust.host import workspace
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import round_up, scratch
 
 # The rows of a plane. The last holds numbers: b, bounds on |Δn|, |Δb| and on the centres' distance
 # from the origin, and the doubt's factors of R², R and 1.

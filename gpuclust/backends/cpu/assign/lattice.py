@@ -21,10 +21,10 @@ from gpuclust.backends.cpu.assign import screen
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.nearest import REGISTER, keep_best, read_tile, write_lanes
 from gpuclust.backends.cpu.read import N_FEATURES, pointer_like, read, read_rows, source_of
-from gpuclust.backends.cpu.threads import lasting, round_up, scratch
 from gpuclust.backends.cpu.vector import Vector, emit_load, emit_splat
 from gpuclust.backends.records import Points
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import lasting, round_up, scratch
 
 RADIUS = 32_000  # in steps: a coordinate fits 16 bits, and half a squared distance 31
 MOST_FEATURES = 2**16  # up to here, rounding cannot carry a vector beyond 2^15 steps

@@ -16,7 +16,7 @@ from gpuclust.backends.cpu.nearest import ALL_ROWS, row_cost, scan_centres, tile
 from gpuclust.backends.cpu.read import source_of
 from gpuclust.backends.cpu.tiles import PANEL, lower_bound, upper_bound
 from gpuclust.backends.records import SumGrid
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
 
 
 class MoversAssigner(WholeAssigner):

@@ -15,10 +15,10 @@ from gpuclust.backends.cpu.assign.scan import Scan
 from gpuclust.backends.cpu.assign.whole import WholeAssigner, loosen_bounds
 from gpuclust.backends.cpu.nearest import keep_best, no_best
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed
-from gpuclust.backends.cpu.threads import Chunks, parallel, round_up, scratch
 from gpuclust.backends.cpu.tiles import line_squares, lower_bound, upper_bound
 from gpuclust.backends.records import SumGrid
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import Chunks, parallel, round_up, scratch
 
 BATCH = 256  # rows read at once
 _NO_LABEL = np.iinfo(np.int32).max

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import workspace
 from gpuclust.backends.cpu.sums import Summation
-from gpuclust.backends.cpu.threads import Chunks, is_shared, parallel, round_up
 from gpuclust.backends.records import Points, SumGrid
+from gpuclust.host import workspace
+from gpuclust.host.threads import Chunks, is_shared, parallel, round_up
 
 
 class Route(ABC):

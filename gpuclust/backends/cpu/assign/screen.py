@@ -20,11 +20,11 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
-from gpuclust.backends.cpu.threads import Chunks, parallel, round_up, scratch
 from gpuclust.backends.cpu.tiles import tile_function
 from gpuclust.backends.cpu.vector import emit_joined, emit_pieces
 from gpuclust.backends.records import Points
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import Chunks, parallel, round_up, scratch
 
 AVAILABLE = "+avx2" in simd.FEATURES.split(",")
 LENGTH = 32_000  # each coordinate fits 16 bits, and a product 32

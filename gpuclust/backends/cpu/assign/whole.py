@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 from numba.extending import intrinsic
 
-from gpuclust.backends import workspace
 from gpuclust.backends.bounds import DOWN, UP
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.assign.route import Route
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.nearest import ALL_ROWS
-from gpuclust.backends.cpu.threads import round_up
 from gpuclust.backends.cpu.tiles import upper_bound
 from gpuclust.backends.cpu.vector import Vector
 from gpuclust.backends.records import SumGrid
-from gpuclust.jit import helper, kernel
+from gpuclust.host import workspace
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import round_up
 
 WORTH_BOUNDS = 10_000  # cycles for a scan of all rows: below this, a call costs more than it saves
 

@@ -17,7 +17,7 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.elementary import exp, log
 from gpuclust.backends.cpu.vector import Vector, emit_load
 from gpuclust.backends.records import Norm
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
 
 BITS = 4
 FAN = 1 << BITS  #: two vectors of doubles, whose sums hide each other's latency

@@ -11,8 +11,8 @@ from gpuclust.backends.cpu.linkage import boxes, search
 from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
 from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT, WORK, Held, append
 from gpuclust.backends.cpu.linkage.search import Forest, centre_of, extra_of
-from gpuclust.backends.cpu.threads import Chunks, parallel
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel
 
 CHAIN_CYCLES, CHAIN_STEPS = 50_000_000, 512  # the most for one call
 HUB_RATIO = 16  # a hub has this many times the members of the mean cluster

@@ -13,7 +13,7 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.linkage import boxes
 from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
 from gpuclust.backends.records import Norm
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
 
 #: Which cluster a hub is, the members held, and the pairs that a table could have done meanwhile.
 CLUSTER, COUNT, WORK = range(3)

@@ -14,7 +14,7 @@ from gpuclust.backends.cpu.linkage import boxes, members
 from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
 from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT
 from gpuclust.backends.records import Norm
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
 
 ANYWHERE = 1e308  # a reach that leaves out only empty lanes
 FACTOR_SLACK = 1 + 2.0**-48  # as rounded, Ward's factor need not grow with the size

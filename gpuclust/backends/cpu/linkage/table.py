@@ -10,10 +10,10 @@ import numpy as np
 
 from gpuclust.backends.clusters import Clusters, Link, Members, Rule
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.threads import Chunks, parallel, round_up, scratch
 from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
 from gpuclust.backends.records import Norm
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel, round_up, scratch
 
 LANES = simd.WIDE // 8
 BLOCK = 64  # members that meet a tile while it is in the cache

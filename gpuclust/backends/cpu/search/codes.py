@@ -19,11 +19,11 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.assign import screen as pairs
 from gpuclust.backends.cpu.read import N_FEATURES, read, read_listed, source_of
 from gpuclust.backends.cpu.search.ranking import REGISTER
-from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.cpu.tiles import tile_function
 from gpuclust.backends.cpu.vector import emit_joined, emit_pieces
 from gpuclust.backends.records import Points
-from gpuclust.jit import kernel
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import round_up, scratch
 
 _BYTES = bool({"+avx512vnni", "+avxvnni"} & set(simd.FEATURES.split(",")))
 CODE: np.dtype[Any] = np.dtype(np.int8 if _BYTES else np.int16 if pairs.AVAILABLE else np.int32)

@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.neighbors import Question
 from gpuclust.backends.records import Finish
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
 
 REGISTER = 64 if simd.AVX512 else 32  #: bytes, which set what each route costs
 

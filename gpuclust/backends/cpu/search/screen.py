@@ -31,7 +31,6 @@ from gpuclust.backends.cpu.search.ranking import (
     rules_of,
     ward_weight,
 )
-from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.cpu.tiles import PANEL, panel_offsets
 from gpuclust.backends.cpu.vector import (
     emit_call,
@@ -42,7 +41,8 @@ from gpuclust.backends.cpu.vector import (
 )
 from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex, scattering_stride
 from gpuclust.backends.records import Points
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel, scratch
 
 SLACK = 2.0**-19
 BLOCK = 256  # queries that share one pass over the tiles

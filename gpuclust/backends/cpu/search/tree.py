@@ -10,9 +10,9 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
-from gpuclust.backends.cpu.threads import CHUNKS_PER_THREAD, parallel_for, thread_count
 from gpuclust.backends.records import Points
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import CHUNKS_PER_THREAD, parallel_for, thread_count
 
 LEAF = 16
 SAMPLE = 32  # rows that choose a node's split

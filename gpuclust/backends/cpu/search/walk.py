@@ -30,10 +30,10 @@ from gpuclust.backends.cpu.search.tree import (
     tile_order,
     tiling_cost,
 )
-from gpuclust.backends.cpu.threads import Chunks, parallel, scratch
 from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex
 from gpuclust.backends.records import Norm, Points
-from gpuclust.jit import Compiled, helper, kernel
+from gpuclust.host.jit import Compiled, helper, kernel
+from gpuclust.host.threads import Chunks, parallel, scratch
 
 LAST_RANK = 2**31 - 1  #: of an empty place in a list
 MIXED, FOREIGN = -1, -2  # the label of a node with several, and of a query that is not indexed

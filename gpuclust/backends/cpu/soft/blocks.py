@@ -11,10 +11,10 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.soft import moments
 from gpuclust.backends.cpu.soft.moments import BAND, DEPTH, FIRST, PULLS, SECOND
 from gpuclust.backends.cpu.sums import deposit, rounders_of
-from gpuclust.backends.cpu.threads import round_up, scratch
 from gpuclust.backends.records import SumGrid
 from gpuclust.backends.soft import BLOCK, PAD_COMPONENTS, MomentPlan, MomentTables, Products
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
+from gpuclust.host.threads import round_up, scratch
 
 
 class Sums(NamedTuple):

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.vector import emit_load, emit_transpose
 from gpuclust.backends.soft import CENTRE, COLUMNS, OFFSET, SCALE
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
 
 SIDE = 8  #: of the squares that are transposed in registers
 

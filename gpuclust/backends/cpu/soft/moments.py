@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.vector import Vector, emit_call, emit_load, emit_splat, vector_of
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
 
 PULLS, FIRST, SECOND = range(3)  #: the lines of a component's sums
 BAND = 8 if simd.AVX512 else 4  #: lines of products held in registers at once

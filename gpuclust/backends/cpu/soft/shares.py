@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.elementary import log, normal_exp
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
 
 
 @helper

@@ -12,7 +12,6 @@ from gpuclust.backends.cpu.elementary import exp, log
 from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
 from gpuclust.backends.cpu.soft import blocks, costs, shares
 from gpuclust.backends.cpu.sums import NO_WEIGHTS, PRIVATE_TABLE_BYTES
-from gpuclust.backends.cpu.threads import Chunks, parallel, round_up
 from gpuclust.backends.records import Points
 from gpuclust.backends.soft import (
     BLOCK,
@@ -26,7 +25,8 @@ from gpuclust.backends.soft import (
     Rule,
     SoftLabels,
 )
-from gpuclust.jit import helper, kernel
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel, round_up
 
 #: Rows in a stretch: enough to pay for loading a component's sums, few enough to stay in cache.
 #: Products of pairs take a whole block instead, so that only one component's sums are ever open.

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
 
-from gpuclust.graphs.precomputed import check_distances, looks_like_distances
+from gpuclust.neighbors.precomputed import check_distances, looks_like_distances
 
 X = np.random.default_rng(0).standard_normal((300, 5))
 

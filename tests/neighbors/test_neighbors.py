@@ -7,8 +7,8 @@ from sklearn import neighbors as peer
 
 from gpuclust import kneighbors_graph, nearest_neighbors, pairwise_distances
 from gpuclust.backends.records import Points
-from gpuclust.graphs import least
-from gpuclust.graphs.duplicates import stand_ins
+from gpuclust.neighbors import least
+from gpuclust.neighbors.duplicates import stand_ins
 from tests.data import assert_same_bits, blobs, hard
 
 X = blobs(120, 4, 3, dtype=np.float32)[0]

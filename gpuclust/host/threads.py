@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import joblib
 import numpy as np
 
-from gpuclust.backends import workspace
+from gpuclust.host import workspace
 
 Result = TypeVar("Result")
 Chunks = Iterable[tuple[int, int]]

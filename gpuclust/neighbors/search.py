@@ -11,12 +11,11 @@ from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors
 from gpuclust.backends.records import Array, Metric, Norm, Points
-from gpuclust.graphs.distances import metric_or_table, prepare_pair
-from gpuclust.graphs.duplicates import stand_ins
-from gpuclust.graphs.least import blockwise_neighbors, table_neighbors
-from gpuclust.graphs.precomputed import check_distances
-from gpuclust.graphs.sparse import check_node_count
-from gpuclust.rows.inputs import as_matrix, require_memory
+from gpuclust.neighbors.distances import metric_or_table, prepare_pair
+from gpuclust.neighbors.duplicates import stand_ins
+from gpuclust.neighbors.least import blockwise_neighbors, table_neighbors
+from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.rows.inputs import as_matrix, check_node_count, require_memory
 
 TREELESS_QUERIES = 24  # up to here, a row of distances each is cheaper than building an index
 FEW_QUERIES = 256  # up to here, measuring equal rows is cheaper than finding them

@@ -5,7 +5,7 @@ Equal keys leave in the order of their items. The caller keeps the size, and lea
 
 from typing import Any
 
-from gpuclust.jit import helper
+from gpuclust.host.jit import helper
 
 
 @helper

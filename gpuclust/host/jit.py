@@ -1,6 +1,6 @@
 """Numba, set up once: serial kernels that release the GIL and are cached on disk.
 
-Threads come from `backends.cpu.threads`, not from ``parallel=True``, which breaks after a fork.
+Threads come from `host.threads`, not from ``parallel=True``, which breaks after a fork.
 ``fastmath`` is never on: results must not depend on how the compiler orders arithmetic.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 import numba
 from numba.core import event
 
-from gpuclust.notice import announce_compiling
+from gpuclust.host.notice import announce_compiling
 
 Compiled = Callable[..., Any]
 

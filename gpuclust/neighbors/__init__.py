@@ -1,0 +1,1 @@
+"""Distances by metric name, exact nearest neighbours, and the search for equal rows."""
