@@ -24,7 +24,7 @@ class Neighbors(NamedTuple):
     indices: Array  #: int32
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
     """What `SearchIndex.neighbors` or `SearchIndex.nearest_other` asks, in one form."""
 
     k: int
@@ -56,7 +56,7 @@ class SearchIndex(ABC):
 
     def neighbors(self, queries: Points | None, k: int) -> Neighbors:
         """Each query's `k` nearest rows, nearest first; by default, each row's nearest others."""
-        return self.search(Question(k, queries))
+        return self.search(Query(k, queries))
 
     def nearest_other(
         self,
@@ -80,17 +80,17 @@ class SearchIndex(ABC):
             Only values up to the limit count.
         """
         listed = None if rows is None else rows.astype("int64")
-        found = self.search(Question(1, None, listed, labels, sizes, tags, limits))
+        found = self.search(Query(1, None, listed, labels, sizes, tags, limits))
         return Neighbors(found.distances.reshape(-1), found.indices.reshape(-1))
 
-    def asking(self, question: Question) -> Points:
-        return self.points if question.queries is None else question.queries
+    def asking(self, query: Query) -> Points:
+        return self.points if query.queries is None else query.queries
 
-    def n_answers(self, question: Question) -> int:
-        return len(self.asking(question) if question.rows is None else question.rows)
+    def n_answers(self, query: Query) -> int:
+        return len(self.asking(query) if query.rows is None else query.rows)
 
     @abstractmethod
-    def search(self, question: Question) -> Neighbors:
+    def search(self, query: Query) -> Neighbors:
         """Arrays of shape (n_answers, k)."""
 
 

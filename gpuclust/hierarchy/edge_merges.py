@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.hierarchy.merges import find_root, stable_order, unite
+from gpuclust.hierarchy.merges import stable_order
 from gpuclust.host import heap
+from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import helper, kernel
 
 WORK_PER_CALL = 2**21  # edges looked at between chances to see Ctrl-C

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.clusters import Merges
-from gpuclust.host.jit import helper, kernel
+from gpuclust.host.disjoint_sets import find_root, unite
+from gpuclust.host.jit import kernel
 
 #: Takes a stage's name, how much of it is done, and how much there is.
 Report = Callable[[str, float, float], None]
@@ -52,28 +53,6 @@ def stable_order(heights: np.ndarray) -> np.ndarray:
     keys.sort()
     keys &= low_bits
     return keys[np.argsort(heights.take(keys), kind="stable")]
-
-
-@helper
-def find_root(parents: Any, item: int) -> int:
-    """In a union-find forest whose roots hold minus their size."""
-    above = parents[np.uint64(item)]
-    while above >= 0:
-        top = parents[np.uint64(above)]
-        if top < 0:
-            return above
-        parents[np.uint64(item)] = top
-        item, above = top, parents[np.uint64(top)]
-    return item
-
-
-@helper
-def unite(parents: Any, a: int, b: int) -> int:
-    """Join two roots, and return the one that stays a root."""
-    root, other = (a, b) if parents[a] <= parents[b] else (b, a)
-    parents[root] += parents[other]
-    parents[other] = root
-    return root
 
 
 @kernel

@@ -15,7 +15,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from gpuclust.backends.base import Backend
 from gpuclust.backends.clusters import Merges
 from gpuclust.backends.records import Metric, Points
-from gpuclust.hierarchy.merges import ENTRIES_PER_CALL, Report, find_root, unite
+from gpuclust.hierarchy.merges import ENTRIES_PER_CALL, Report
+from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import kernel
 
 SCOUTS = 64  # if a piece knows no edge, one row in this many searches first, to set a limit
@@ -59,8 +60,8 @@ def spanning_merges(backend: Backend, points: Points, metric: Metric, progress: 
 
     def search(rows: np.ndarray, limits: np.ndarray) -> None:
         limits *= REACH
-        question = map(backend.to_device, (rows, forest.pieces, limits))
-        found = index.nearest_other(next(question), next(question), limits=next(question))
+        query = map(backend.to_device, (rows, forest.pieces, limits))
+        found = index.nearest_other(next(query), next(query), limits=next(query))
         _record(*forest.state, *lists, rows, limits, *map(backend.to_host, found))
 
     def doubtful() -> tuple[np.ndarray, np.ndarray]:

@@ -18,8 +18,8 @@ from gpuclust.hierarchy.edge_merges import (
     WORK_PER_CALL,
     Edges,
 )
-from gpuclust.hierarchy.merges import find_root
 from gpuclust.host import heap
+from gpuclust.host.disjoint_sets import find_root
 from gpuclust.host.jit import helper, kernel
 
 

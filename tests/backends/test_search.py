@@ -105,8 +105,8 @@ def test_a_borrowed_tiling_is_refitted(backend):
 def screened(monkeypatch):
     """Make the CPU use its screen, which small inputs do not repay."""
 
-    def route(index, question, out):
-        return search.Sweep(index, index._screen, question, out), 1
+    def route(index, query, out):
+        return search.Sweep(index, index._screen, query, out), 1
 
     monkeypatch.setattr(search.CpuIndex, "_route", route)
 
@@ -153,7 +153,7 @@ def test_the_cpu_takes_the_route_that_prunes():
     apart = noise + 1e4 * noise[np.arange(8000) % 4]  # far beyond what short integers resolve
     for X, wanted in (noise, search.Sweep), (apart, search.Walk):
         out = search.Neighbors(np.empty((8000, 5), np.float32), np.empty((8000, 5), np.int32))
-        assert type(index_of(cpu_backend(), X)._route(search.Question(5), out)[0]) is wanted
+        assert type(index_of(cpu_backend(), X)._route(search.Query(5), out)[0]) is wanted
 
 
 @pytest.mark.large

@@ -8,7 +8,7 @@ from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.cuda.screen import screen_is_sound
 from gpuclust.backends.cuda.sweep import Screen, sweep
 from gpuclust.backends.cuda.tree import Tree, tile_order, walk
-from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Question, SearchIndex
+from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Array, Metric, Norm, Points
 
 LEAST_SCREENED = 256  # rows: fewer would mostly be measured anyway
@@ -30,21 +30,21 @@ class CudaIndex(SearchIndex):
     def _screen(self) -> Screen:
         return Screen.of(self._gpu, self.points)
 
-    def search(self, question: Question) -> Neighbors:
-        xp, shape = self._gpu.xp, (self.n_answers(question), question.k)
+    def search(self, query: Query) -> Neighbors:
+        xp, shape = self._gpu.xp, (self.n_answers(query), query.k)
         out = Neighbors(xp.empty(shape, self.points.dtype), xp.empty(shape, np.int32))
         if not shape[0]:
             return out
-        question = self._as_kernels_take(question)
+        query = self._as_kernels_take(query)
         if not self._is_screened():
-            walk(self._gpu, self, self._tree, question, out)
-        elif len(failed := sweep(self._gpu, self, self._screen, question, out)):
+            walk(self._gpu, self, self._tree, query, out)
+        elif len(failed := sweep(self._gpu, self, self._screen, query, out)):
             rest = Neighbors(*(part[failed] for part in out))
-            question = question._replace(
-                rows=failed if question.rows is None else question.rows[failed],
-                limits=None if question.limits is None else question.limits[failed],
+            query = query._replace(
+                rows=failed if query.rows is None else query.rows[failed],
+                limits=None if query.limits is None else query.limits[failed],
             )
-            walk(self._gpu, self, self._tree, question, rest)
+            walk(self._gpu, self, self._tree, query, rest)
             out.distances[failed], out.indices[failed] = rest
         return out
 
@@ -53,14 +53,14 @@ class CudaIndex(SearchIndex):
         suits = self.metric.norm == Norm.SQUARED and d > FEW_FEATURES
         return suits and n >= LEAST_SCREENED and screen_is_sound(self._gpu)
 
-    def _as_kernels_take(self, question: Question) -> Question:
+    def _as_kernels_take(self, query: Query) -> Query:
         dtypes = {"labels": np.int32, "tags": np.int32, "sizes": np.float64}
         arrays = {
             name: self._gpu.xp.ascontiguousarray(array.astype(dtype, copy=False))
             for name, dtype in {**dtypes, "limits": self.points.dtype}.items()
-            if (array := getattr(question, name)) is not None
+            if (array := getattr(query, name)) is not None
         }
-        return question._replace(**arrays)
+        return query._replace(**arrays)
 
 
 def search_index(

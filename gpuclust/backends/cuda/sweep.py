@@ -11,7 +11,7 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import BLOCKS_PER_PROCESSOR, Gpu
 from gpuclust.backends.cuda.read import read
 from gpuclust.backends.cuda.screen import SIDE, Frame, Packed
-from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex, scattering_stride
+from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex, scattering_stride
 from gpuclust.backends.records import Array, Points
 
 SWEEP = KernelFile("sweep")
@@ -51,30 +51,28 @@ def _ranges(n_columns: int, k: int) -> Iterator[tuple[int, int]]:
         start, stop = stop, stop * GROWTH
 
 
-def sweep(
-    gpu: Gpu, index: SearchIndex, screen: Screen, question: Question, out: Neighbors
-) -> Array:
+def sweep(gpu: Gpu, index: SearchIndex, screen: Screen, query: Query, out: Neighbors) -> Array:
     """Fill in `out`, but for the answers that it returns: their candidates were too many."""
-    xp, points, asking, (m, k) = gpu.xp, index.points, index.asking(question), out.indices.shape
-    own, variant = question.queries is None, SWEEP.variant(points.dtype.itemsize)
-    rows = xp.arange(m, dtype=np.int64) if question.rows is None else question.rows
+    xp, points, asking, (m, k) = gpu.xp, index.points, index.asking(query), out.indices.shape
+    own, variant = query.queries is None, SWEEP.variant(points.dtype.itemsize)
+    rows = xp.arange(m, dtype=np.int64) if query.rows is None else query.rows
     if own:
         queries, packed_rows = screen.columns, screen.places[rows]
     else:
         queries = screen.frame.pack(gpu, asking, Packed.empty(gpu, *asking.data.shape))
         packed_rows = rows
     shares, most_share = None, 0.0
-    if question.sizes is not None:
-        sizes = question.sizes[screen.rows]
+    if query.sizes is not None:
+        sizes = query.sizes[screen.rows]
         shares = 0.5 / xp.where(sizes > 0, sizes, math.inf)
         shares, most_share = shares.astype(np.float32), float(shares.max())
     bounds = gpu.driver.to_device(margins(points.dtype, points.n_features))
     how = screen.rows, shares, screen.ratio, bounds
-    rules = question.labels, question.tags, question.sizes
+    rules = query.labels, query.tags, query.sizes
     scales = index.metric.finish, screen.frame.scale, most_share
 
     out.indices.fill(-1)
-    out.distances[:] = math.inf if question.limits is None else question.limits[:, None]
+    out.distances[:] = math.inf if query.limits is None else query.limits[:, None]
     capacity = 3 * GROWTH * k + 64
     size = min(m, max(SIDE, CANDIDATE_BYTES // (4 * capacity) // SIDE * SIDE))
     counts, tests = xp.zeros(m, np.int32), xp.empty((size, 2), np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import THREADS, Gpu
-from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex
+from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Array, Norm, Points
 
 TREE = KernelFile("tree")
@@ -68,39 +68,39 @@ def _tiles(gpu: Gpu, points: Points, rows: Array) -> Array:
     return tiles
 
 
-def walk(gpu: Gpu, index: SearchIndex, tree: Tree, question: Question, out: Neighbors) -> None:
-    xp, asking, own = gpu.xp, index.asking(question), question.queries is None
-    if question.rows is None:
+def walk(gpu: Gpu, index: SearchIndex, tree: Tree, query: Query, out: Neighbors) -> None:
+    xp, asking, own = gpu.xp, index.asking(query), query.queries is None
+    if query.rows is None:
         rows = places = tree.order if own else tile_order(gpu, asking)
     else:
-        places = _nearby_order(gpu, tree, asking, question).astype(np.int32, copy=False)
-        rows = question.rows[places].astype(np.int32)
+        places = _nearby_order(gpu, tree, asking, query).astype(np.int32, copy=False)
+        rows = query.rows[places].astype(np.int32)
     tiles = tree.tiles if rows is tree.order else _tiles(gpu, asking, rows)
-    queries = tiles, rows, places, question.limits, len(rows), own
+    queries = tiles, rows, places, query.limits, len(rows), own
 
-    rules = question.labels, question.tags, question.sizes
+    rules = query.labels, query.tags, query.sizes
     summary = tuple(
         None if rule is None else xp.empty(2 * tree.n_leaves, rule.dtype)
-        for rule in (question.labels, question.sizes)
+        for rule in (query.labels, query.sizes)
     )
     if any(part is not None for part in summary):
         tree.climb(gpu, "summarise", 1, rules, summary)
 
     blocks, long_lists = gpu.blocks(len(rows)), None
-    shared = question.k * THREADS * (tiles.itemsize + 4)
+    shared = query.k * THREADS * (tiles.itemsize + 4)
     if shared > MOST_SHARED:
         blocks = max(1, min(blocks, LONG_LIST_BYTES // shared))
         shared, long_lists = 0, xp.empty(blocks * shared, np.uint8)
     variant = WALK.variant(tiles.itemsize, index.metric.norm.name)
-    how = index.metric.finish, float(index.metric.parameter), question.k
+    how = index.metric.finish, float(index.metric.parameter), query.k
     arguments = tree, queries, rules, summary, *how, long_lists, xp.zeros(1, np.int64), *out
     gpu.launch(variant, "walk", blocks, *arguments, shared=shared)
 
 
-def _nearby_order(gpu: Gpu, tree: Tree, asking: Points, question: Question) -> Array:
-    """An order of `question.rows` that keeps neighbours close."""
-    if question.queries is not None:
-        return tile_order(gpu, asking[question.rows])
+def _nearby_order(gpu: Gpu, tree: Tree, asking: Points, query: Query) -> Array:
+    """An order of `query.rows` that keeps neighbours close."""
+    if query.queries is not None:
+        return tile_order(gpu, asking[query.rows])
     slots = gpu.xp.empty(tree.n_rows, np.int32)
     slots[tree.order] = gpu.xp.arange(tree.n_rows, dtype=np.int32)
-    return gpu.xp.argsort(slots[question.rows], kind="stable")
+    return gpu.xp.argsort(slots[query.rows], kind="stable")

@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust.backends.cpu.search.screen import Screen, Sweep, query_cost
 from gpuclust.backends.cpu.search.tree import LEAF, Tiling, Tree, tile_order, tiling_cost
 from gpuclust.backends.cpu.search.walk import Walk, pair_cost
-from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Question, SearchIndex
+from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Metric, Norm, Points
 
 PROBES = 6  # packets or panels of queries that try a route
@@ -26,9 +26,9 @@ class CpuIndex(SearchIndex):
         self._tiling = self._tiling or tile_order(self.points)
         return Tree.fit(self.points, self._tiling)
 
-    def _tree_for(self, question: Question) -> Tree:
+    def _tree_for(self, query: Query) -> Tree:
         """Few queries visit few nodes, so they cannot repay sorting the rows to the last level."""
-        (n, d), queries = self.points.data.shape, question.queries
+        (n, d), queries = self.points.data.shape, query.queries
         grain = 0 if queries is None else int(n / LEAF / len(queries) * GRAIN / 1.5 ** min(d, 99))
         if grain < 2 or self._tiling:
             return self._tree
@@ -38,33 +38,33 @@ class CpuIndex(SearchIndex):
     def _screen(self) -> Screen:
         return Screen.of(self.points)
 
-    def search(self, question: Question) -> Neighbors:
-        shape = self.n_answers(question), question.k
+    def search(self, query: Query) -> Neighbors:
+        shape = self.n_answers(query), query.k
         out = Neighbors(np.empty(shape, self.points.dtype), np.empty(shape, np.int32))
         if shape[0]:
-            route, cost = self._route(question, out)
+            route, cost = self._route(query, out)
             route.run(cost)
         return out
 
-    def _route(self, question: Question, out: Neighbors) -> tuple[Walk | Sweep, float]:
+    def _route(self, query: Query, out: Neighbors) -> tuple[Walk | Sweep, float]:
         """The cheaper route, and its cycles per query. Both give the same answer.
 
         Whether either prunes depends on the data, so a long search tries them on a few queries.
         """
         (n, d), m = self.points.data.shape, len(out.indices)
-        walk = functools.cache(lambda: Walk(self, self._tree_for(question), question, out))
+        walk = functools.cache(lambda: Walk(self, self._tree_for(query), query, out))
         walk_cost = functools.cache(lambda: walk().probe(PROBES))
-        unpruned, usual = n * pair_cost(self.points), query_cost(n, d, question.k)
+        unpruned, usual = n * pair_cost(self.points), query_cost(n, d, query.k)
         building = n * tiling_cost(self.points)
         if (
             d <= FEW_FEATURES
             or self.metric.norm != Norm.SQUARED
             or building + m * unpruned < m * usual
         ):
-            return walk(), min(40 * 1.7 ** min(d, 40), unpruned) + question.k * (30 + question.k)
+            return walk(), min(40 * 1.7 ** min(d, 40), unpruned) + query.k * (30 + query.k)
         if building + 16 * PROBES * unpruned < PROBE_SHARE * m * usual and walk_cost() < usual:
             return walk(), walk_cost()
-        sweep = Sweep(self, self._screen, question, out)
+        sweep = Sweep(self, self._screen, query, out)
         cost = sweep.probe(PROBES) if m > 64 * PROBES else usual
         if cost > MARGIN * usual and walk_cost() < cost:
             return walk(), walk_cost()

@@ -1,4 +1,4 @@
-"""What the tree and the screen share: a question's rules, and how a norm becomes a value."""
+"""What the tree and the screen share: a query's rules, and how a norm becomes a value."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.neighbors import Question
+from gpuclust.backends.neighbors import Query
 from gpuclust.backends.records import Finish
 from gpuclust.host.jit import helper
 
@@ -18,10 +18,10 @@ def given(array: np.ndarray | None, dtype: Any) -> np.ndarray:
     return np.empty(0, dtype) if array is None else np.require(array, dtype, ["C", "W"])
 
 
-def rules_of(question: Question) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def rules_of(query: Query) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The labels, tags and sizes."""
-    labels, tags = given(question.labels, np.int32), given(question.tags, np.int32)
-    return labels, tags, given(question.sizes, np.float64)
+    labels, tags = given(query.labels, np.int32), given(query.tags, np.int32)
+    return labels, tags, given(query.sizes, np.float64)
 
 
 @helper

@@ -39,7 +39,7 @@ from gpuclust.backends.cpu.vector import (
     emit_transpose,
     vector_of,
 )
-from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex, scattering_stride
+from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex, scattering_stride
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, scratch
@@ -98,21 +98,19 @@ def query_cost(n_rows: int, n_features: int, k: int, rechecks: float | None = No
 
 
 class Sweep:
-    """One question put to a screen."""
+    """One query put to a screen."""
 
-    def __init__(
-        self, index: SearchIndex, screen: Screen, question: Question, out: Neighbors
-    ) -> None:
-        self._index, self._screen, self._question, self._out = index, screen, question, out
-        self._asking = index.asking(question)
-        listed = np.arange(len(self._asking)) if question.rows is None else question.rows
+    def __init__(self, index: SearchIndex, screen: Screen, query: Query, out: Neighbors) -> None:
+        self._index, self._screen, self._query, self._out = index, screen, query, out
+        self._asking = index.asking(query)
+        listed = np.arange(len(self._asking)) if query.rows is None else query.rows
         self._listed = given(listed, np.int64)
-        self._limits = given(question.limits, index.points.dtype)
-        self._rules = rules_of(question)
+        self._limits = given(query.limits, index.points.dtype)
+        self._rules = rules_of(query)
         self._terms, self._most_share = screen.terms, 0.0
-        if question.sizes is not None:
+        if query.sizes is not None:
             sizes, self._terms = np.zeros((len(screen.terms), TILE)), screen.terms.copy()
-            sizes.reshape(-1)[: len(question.sizes)] = question.sizes
+            sizes.reshape(-1)[: len(query.sizes)] = query.sizes
             self._terms[:, _SHARE] = shares = 0.5 / np.where(sizes > 0, sizes, np.inf)
             self._terms[:, _BASE][sizes == 0] = np.inf
             self._most_share = float(shares.max())
@@ -126,7 +124,7 @@ class Sweep:
         starts = range(0, n, max(PANEL, n // n_panels))
         rechecks = self._work((start, min(start + PANEL, n)) for start in starts)
         n_rows, d = self._index.points.data.shape
-        return query_cost(n_rows, d, self._question.k, rechecks / (PANEL * len(starts)))
+        return query_cost(n_rows, d, self._query.k, rechecks / (PANEL * len(starts)))
 
     def _work(self, chunks: Chunks) -> int:
         points, (frame, tiles, _), rechecks = self._index.points, self._screen, 0
@@ -144,7 +142,7 @@ class Sweep:
                 part = slice(first, min(first + BLOCK, stop))
                 rows, out = self._listed[part], [array[part] for array in self._out]
                 out[0][:], out[1][:] = self._limits[part, None] if len(self._limits) else np.inf, -1
-                asked = source_of(self._asking), rows, self._question.queries is None
+                asked = source_of(self._asking), rows, self._query.queries is None
                 coded = frame.code(self._asking, rows)
                 rechecks += _sweep(*screen, *how, *asked, *coded, *self._rules, *buffers, *out)
                 out[0][out[1] < 0] = np.inf

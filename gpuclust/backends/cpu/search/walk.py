@@ -30,7 +30,7 @@ from gpuclust.backends.cpu.search.tree import (
     tile_order,
     tiling_cost,
 )
-from gpuclust.backends.neighbors import Neighbors, Question, SearchIndex
+from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Norm, Points
 from gpuclust.host.jit import Compiled, helper, kernel
 from gpuclust.host.threads import Chunks, parallel, scratch
@@ -47,15 +47,15 @@ def pair_cost(points: Points) -> float:
 
 
 class Walk:
-    """One question put to a tree."""
+    """One query put to a tree."""
 
-    def __init__(self, index: SearchIndex, tree: Tree, question: Question, out: Neighbors) -> None:
-        self._asking, self._metric, self._k = index.asking(question), index.metric, question.k
-        self._tree, self._out, self._own = tree, out, question.queries is None
+    def __init__(self, index: SearchIndex, tree: Tree, query: Query, out: Neighbors) -> None:
+        self._asking, self._metric, self._k = index.asking(query), index.metric, query.k
+        self._tree, self._out, self._own = tree, out, query.queries is None
         self._lanes = simd.LINE // tree.rows.itemsize
-        self._limits = given(question.limits, tree.rows.dtype)
-        self._places, self._listed = self._arrange(question)
-        self._by_row = rules_of(question)
+        self._limits = given(query.limits, tree.rows.dtype)
+        self._places, self._listed = self._arrange(query)
+        self._by_row = rules_of(query)
         self._by_slot = tuple(rule[tree.order] if len(rule) else rule for rule in self._by_row)
         labels, _, sizes = self._by_slot
         self._by_node = tuple(
@@ -64,16 +64,16 @@ class Walk:
         if len(labels) or len(sizes):
             _summarise(tree.spans, len(tree.order), labels, sizes, *self._by_node)
 
-    def _arrange(self, question: Question) -> tuple[np.ndarray, np.ndarray]:
+    def _arrange(self, query: Query) -> tuple[np.ndarray, np.ndarray]:
         """The answers' places and their queries' rows, in an order that keeps neighbours close."""
         asking, order = self._asking, self._tree.order
         if not self._own:
             pays = len(order) * pair_cost(asking) > 2 * tiling_cost(asking)
             order = tile_order(asking).order if pays else np.arange(len(asking), dtype=np.int64)
-        if question.rows is None:
+        if query.rows is None:
             return order, order
-        found = np.empty((2, len(question.rows) + 1), np.int64)
-        _in_order(question.rows, order, np.full(len(order), -1, np.int32), *found)
+        found = np.empty((2, len(query.rows) + 1), np.int64)
+        _in_order(query.rows, order, np.full(len(order), -1, np.int32), *found)
         return found[0, :-1], found[1, :-1]
 
     def run(self, cost: float) -> None:
