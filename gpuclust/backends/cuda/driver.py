@@ -14,6 +14,7 @@ from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import Array
 
 OLDEST_ARCHITECTURE = 75
+FAST_FLOAT64 = (80, 90, 100)  # A100 and A30, H100 and H200, B200
 FEW_BINS = 2**14
 STAGED_BYTES = 2**24  # `cupy.asarray` keeps a pinned copy of what it uploads; larger arrays skip it
 INSTALL = (
@@ -30,6 +31,13 @@ class Card(NamedTuple):
     model: str
     architecture: int  #: 90 for sm_90
     processors: int
+
+    @property
+    def float64_slowdown(self) -> int:
+        """How many times longer arithmetic takes in float64 than in float32."""
+        if self.architecture in FAST_FLOAT64:
+            return 2
+        return 32 if self.architecture == 75 else 64
 
 
 class Lane(Protocol):

@@ -14,6 +14,9 @@ from gpuclust.backends.records import Array, Points
 
 THREADS = 256  #: in every block, as in ``common.cuh``
 BLOCKS_PER_PROCESSOR = 8  # enough resident blocks to hide memory latency
+#: Float32 terms that one processor of the slowest supported card does in a second. A Turing
+#: processor has 64 lanes at 1.2 GHz, a term takes three instructions, and we assume 40% of peak.
+TERMS_PER_PROCESSOR = 1e10
 STORED_TYPES = tuple(map(np.dtype, "f4 f8 f2 u1 i1 u2 i2 u4 i4 u8 i8".split()))  # noqa: SIM905
 _STORED_CODES = {dtype: code for code, dtype in enumerate(STORED_TYPES)}
 _NUMBERS = int, np.integer, type(None)
@@ -32,6 +35,7 @@ class Gpu:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.xp, self.name = driver, driver.xp, f"cuda:{driver.card.index_}"
         self._kernel = functools.cache(driver.kernel)
+        self.terms_per_launch = TERMS_PER_PROCESSOR * driver.card.processors
 
     def launch(
         self, variant: Variant, name: str, blocks: int, *arguments: Any, shared: int = 0
@@ -47,6 +51,20 @@ class Gpu:
         """A grid for a kernel that strides over its items: no more blocks than the card holds."""
         resident = BLOCKS_PER_PROCESSOR * self.driver.card.processors
         return min(math.ceil(n_items / per_block), resident)
+
+    def spans(
+        self, n_items: int, terms_each: float, itemsize: int = 4, multiple: int = 1
+    ) -> list[slice]:
+        """Cut `n_items` into consecutive slices, each of which is at most a second's launch.
+
+        Ctrl-C and a display's watchdog are only served between launches. `terms_each` is an
+        item's worst cost, in terms (one feature of one pair) of `itemsize` bytes. Every slice
+        starts at a multiple of `multiple`, and so holds that many items even if they cost more.
+        """
+        slowdown = self.driver.card.float64_slowdown if itemsize == 8 else 1
+        fitting = int(self.terms_per_launch / max(terms_each * slowdown, 1))
+        step = max(fitting // multiple, 1) * multiple
+        return [slice(at, min(at + step, n_items)) for at in range(0, n_items, step)]
 
 
 class Tape(Gpu):
