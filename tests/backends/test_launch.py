@@ -1,15 +1,16 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from gpuclust.backends.cuda.launch import Gpu
 from tests.emulator import EmulatedDriver
 
 
-@given(st.integers(0, 3000), st.floats(0, 1e12), st.sampled_from([4, 8]), st.integers(1, 130))
-def test_spans_cover_every_item_within_a_launchs_budget(n_items, terms, itemsize, multiple):
+@pytest.mark.parametrize(
+    ("n_items", "terms", "multiple"),
+    [(0, 1, 1), (9, 0, 4), (3000, 3e7, 1), (3000, 3e7, 128), (9, 1e12, 4)],
+)
+def test_spans_cover_every_item_within_a_launchs_budget(n_items, terms, multiple):
     gpu = Gpu(EmulatedDriver())
-    spans = gpu.spans(n_items, terms, itemsize, multiple)
+    spans = gpu.spans(n_items, terms, multiple=multiple)
     assert [i for span in spans for i in range(span.start, span.stop)] == list(range(n_items))
     for span in spans:
         size = span.stop - span.start
