@@ -32,21 +32,6 @@ EXACT_FUNCTIONS = frozenset(
 )
 
 
-class Assigner(Protocol):
-    """Keeps each row at its nearest centre as the centres move. Its bounds are private."""
-
-    @property
-    def labels(self) -> Array:
-        """Each row's nearest centre by the defining distance; ties go to the lower index."""
-
-    @property
-    def sums(self) -> Array:
-        """`Backend.exact_sums` of the rows under `labels`."""
-
-    def assign(self, centres: Array) -> None:
-        """Bring `labels` and `sums` up to date, in place."""
-
-
 class Backend(Protocol):
     name: str  #: "cpu" or "cuda:N"
     xp: Any  #: the array module; see `EXACT_FUNCTIONS`
@@ -94,11 +79,7 @@ class Backend(Protocol):
     def nearest(self, points: Points, centres: Array) -> Array:
         """The labels of `nearest_two`, by the fastest route."""
 
-    # k-means and exact sums.
-
-    def assigner(
-        self, points: Points, weights: Array | None, n_clusters: int, grid: SumGrid
-    ) -> Assigner: ...
+    # Exact sums.
 
     def exact_sums(
         self, points: Points, weights: Array | None, labels: Array, n_segments: int, grid: SumGrid
@@ -108,26 +89,8 @@ class Backend(Protocol):
         Rows labelled -1 are left out. Tables on one grid merge by addition.
         """
 
-    def exact_means(
-        self, sums: Array, grid: SumGrid, previous: Array, unit: bool
-    ) -> tuple[Array, np.ndarray]:
-        """Means from `exact_sums`, in the dtype of `previous`, at unit length if `unit`.
-
-        Also returns, on the host, each mean's squared distance from `previous` in float64. A
-        segment without weight keeps its previous value and reports -1.
-        """
-
     def exact_total(self, values: Array, weights: Array | None) -> Fraction:
         """The weighted sum of a finite vector, without rounding."""
-
-    def capped_sums(
-        self, table: Array, caps: Array, scales: Array, labels: Array | None, n_segments: int
-    ) -> Array:
-        """For each row t of `table` and segment, ``Σ floor(min(t[i], caps[i]) · scales[i])``.
-
-        The product is in float64, not negative, and saturates at `totals.TERM_LIMIT`. Returns
-        int64 of shape (len(table), n_segments). Without labels there is one segment.
-        """
 
     # Neighbours and graphs.
 

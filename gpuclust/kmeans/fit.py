@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import Array, SumGrid
 from gpuclust.host.progress import silent
 from gpuclust.kmeans import lloyd
@@ -126,7 +127,7 @@ def mean_variance(rows: Rows) -> float:
     """The weighted variance of each feature, averaged over features."""
     sums = rows.reduce(_sum_of_rows, operator.add, rows.grid)
     origin = rows.backend.xp.zeros((1, rows.n_features), rows.dtype)
-    mean, _ = rows.backend.exact_means(sums, rows.grid, origin, False)
+    mean, _ = kmeans_kernels(rows.backend).exact_means(sums, rows.grid, origin, False)
     squares = rows.reduce(_squares_about, operator.add, mean)
     return float(squares / rows.reduce(total_weight, operator.add) / rows.n_features)
 

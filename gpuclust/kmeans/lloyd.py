@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.base import Assigner, Backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.families.kmeans import Assigner, kmeans_kernels
 from gpuclust.backends.records import Array, Points, SumGrid
 from gpuclust.rows.base import Rows, Shard
 
@@ -46,7 +47,7 @@ def lloyd(
             keep(n_iter - 1, centres)
         if watch:
             watch(n_iter - 1, centres)
-        means, shifts = rows.backend.exact_means(sums, rows.grid, centres, unit)
+        means, shifts = kmeans_kernels(rows.backend).exact_means(sums, rows.grid, centres, unit)
         moves = shifts.tolist()
         refilled = min(moves) < 0 and _refill(rows, centres, means, np.flatnonzero(shifts < 0))
         shift = math.inf if refilled else math.fsum([move for move in moves if move > 0])
@@ -107,7 +108,9 @@ def _assigned(shard: Shard, centres: Array, grid: SumGrid) -> Assigner | _Once:
         return _Once(shard, centres, grid)
     assigner, current = shard.state.pop("lloyd", (None, None))
     if assigner is None or len(current) != len(centres):
-        assigner = shard.backend.assigner(shard.points, shard.weights, len(centres), grid)
+        assigner = kmeans_kernels(shard.backend).assigner(
+            shard.points, shard.weights, len(centres), grid
+        )
     if current is not centres:
         assigner.assign(centres)
     shard.state["lloyd"] = assigner, centres

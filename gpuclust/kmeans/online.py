@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import FLOAT64, Array, Points, SumGrid
 from gpuclust.kmeans.lloyd import nearest_squares
 
@@ -34,7 +35,7 @@ class RunningCentres:
         backend = self._backend
         labels, costs = nearest_squares(backend, batch, self.centres)
         sums = backend.exact_sums(batch, weights, labels, len(self.counts), grid)
-        means, squares = backend.exact_means(sums, grid, self.means, False)
+        means, squares = kmeans_kernels(backend).exact_means(sums, grid, self.means, False)
         limbs = backend.to_host(sums[:, :, batch.n_features]).astype(np.float64)
         units = np.arange(grid.low, grid.low + grid.limbs * grid.width, grid.width, dtype=np.int32)
         won = np.ldexp(limbs, units).cumsum(axis=1)[:, -1]  # `sum` may add in another order

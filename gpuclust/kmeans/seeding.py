@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import Array, Metric, Points
 from gpuclust.backends.totals import TERM_LIMIT
 from gpuclust.host.progress import silent
@@ -79,7 +80,7 @@ def kmeans_plus_plus(
         candidates = lottery.draw(batch * trials, rng)
         table = sample.squares_from(candidates)
         for first in range(0, len(candidates), trials):
-            costs = backend.capped_sums(
+            costs = kmeans_kernels(backend).capped_sums(
                 table[first : first + trials], closest, lottery.scales, None, 1
             )
             costs = backend.to_host(costs)

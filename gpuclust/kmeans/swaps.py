@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import Array, Points
 from gpuclust.kmeans.lloyd import Stopping, inertia, lloyd, nearest_squares
 from gpuclust.kmeans.seeding import Lottery, Sample, trial_count
@@ -87,7 +88,9 @@ def _exchanges(
     endless = backend.xp.full(len(best), np.inf, best.dtype)
 
     def by_cluster(table: Array, caps: Array) -> np.ndarray:
-        return backend.to_host(backend.capped_sums(table, caps, lottery.scales, labels, k))
+        return backend.to_host(
+            kmeans_kernels(backend).capped_sums(table, caps, lottery.scales, labels, k)
+        )
 
     now, batch = by_cluster(best[None], best), max(BATCH, BATCH_DISTANCES // (trials * len(best)))
     losses, splits = (by_cluster(second[None], second) - now)[0], centres.shape[1] >= MANY_FEATURES

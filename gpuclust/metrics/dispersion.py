@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
+from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import FLOAT64, Array, Points
 from gpuclust.estimator import check_option
 from gpuclust.metrics.labels import Encoded, check_label_count, encode
@@ -42,7 +43,7 @@ def cluster_means(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = F
     fallback = backend.xp.zeros((n_clusters, rows.n_features), FLOAT64)
     if unit:  # where rows cancel, every direction is as good as any other
         fallback[:, 0] = 1
-    return backend.exact_means(sums, rows.grid, fallback, unit)[0]
+    return kmeans_kernels(backend).exact_means(sums, rows.grid, fallback, unit)[0]
 
 
 def mean_remainders(rows: ArrayRows, codes: Array, means: Array) -> Array:

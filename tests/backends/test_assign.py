@@ -8,6 +8,7 @@ from gpuclust.backends.cpu.assign import grouped, lattice, screen
 from gpuclust.backends.cuda import CudaBackend
 from gpuclust.backends.cuda import assign as cuda_assign
 from gpuclust.backends.cuda.screen import screen_is_sound
+from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import Points
 from gpuclust.rows.memory import ArrayRows
 from tests import oracles
@@ -18,7 +19,10 @@ from tests.emulator import EmulatedDriver
 def follow_moving_centres(backend, cpu, X, k, steps=7):
     """Lloyd steps, a jump, a duplicate centre and a standstill, each checked by a full scan."""
     rows, plain = (ArrayRows(b, Points.of(b.to_device(X))) for b in (backend, cpu))
-    assigner, centres = backend.assigner(rows.points, None, k, rows.grid), X[:k].copy()
+    assigner, centres = (
+        kmeans_kernels(backend).assigner(rows.points, None, k, rows.grid),
+        X[:k].copy(),
+    )
     for step in range(steps):
         assigner.assign(backend.to_device(centres))
         labels = cpu.nearest_two(plain.points, centres).labels
@@ -26,7 +30,9 @@ def follow_moving_centres(backend, cpu, X, k, steps=7):
         assert_same_bits(backend.to_host(assigner.labels), labels)
         assert_same_bits(backend.to_host(assigner.sums), sums)
         centres = (
-            centres.copy() if step == 4 else cpu.exact_means(sums, plain.grid, centres, False)[0]
+            centres.copy()
+            if step == 4
+            else kmeans_kernels(cpu).exact_means(sums, plain.grid, centres, False)[0]
         )
         if step == 3:
             centres[k // 2], centres[0] = X[-1], centres[-1]
@@ -85,7 +91,7 @@ def test_bounds_that_pass_over_the_movers_change_nothing(cpu, d, k, dtype, kind)
 def test_one_centres_jump_leaves_most_rows_alone(cpu):
     X = np.random.default_rng(0).random((20_000, 6), np.float32)
     rows, centres = ArrayRows(cpu, Points.of(X)), X[:300].copy()
-    assigner = cpu.assigner(rows.points, None, 300, rows.grid)
+    assigner = kmeans_kernels(cpu).assigner(rows.points, None, 300, rows.grid)
     assigner.assign(centres)
     centres[0] = X[-1]
     assigner.assign(centres)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import Points
 from gpuclust.backends.totals import TERM_LIMIT
 from gpuclust.rows.memory import ArrayRows
@@ -28,7 +29,9 @@ def test_sums_are_exact_and_means_correctly_rounded(backend, dtype, decades, d, 
     )
     sums = backend.exact_sums(rows.points, rows.weights, backend.to_device(labels), k, rows.grid)
     want = np.full((k, d), 7, dtype)
-    means, shifts = backend.exact_means(sums, rows.grid, backend.to_device(want.copy()), False)
+    means, shifts = kmeans_kernels(backend).exact_means(
+        sums, rows.grid, backend.to_device(want.copy()), False
+    )
     for j in set(labels) - {-1}:
         own, w = X[labels == j], weights[labels == j]
         want[j] = [float(oracles.exact_sum(column, w) / oracles.exact_sum(w)) for column in own.T]
@@ -50,7 +53,9 @@ def test_means_have_the_same_bits_on_the_gpu(gpu, cpu, dtype, unit):
         sums = backend.exact_sums(
             rows.points, rows.weights, backend.to_device(labels), 10, rows.grid
         )
-        means, shifts = backend.exact_means(sums, rows.grid, backend.to_device(X[:10]), unit)
+        means, shifts = kmeans_kernels(backend).exact_means(
+            sums, rows.grid, backend.to_device(X[:10]), unit
+        )
         found.append((backend.to_host(sums), backend.to_host(means), shifts))
     for got, want in zip(*found, strict=True):
         assert_same_bits(got, want)
@@ -65,7 +70,9 @@ def test_the_mean_of_equal_rows_is_that_row(backend):
         backend, Points.of(backend.to_device(distinct[labels])), weights=rng.random(999)
     )
     sums = backend.exact_sums(rows.points, rows.weights, backend.to_device(labels), 40, rows.grid)
-    means, _ = backend.exact_means(sums, rows.grid, backend.xp.zeros((40, 5)), False)
+    means, _ = kmeans_kernels(backend).exact_means(
+        sums, rows.grid, backend.xp.zeros((40, 5)), False
+    )
     assert_same_bits(backend.to_host(means), distinct)
 
 
@@ -95,7 +102,7 @@ def test_capped_sums_match_their_definition(backend, n_segments):
     terms = np.minimum(np.minimum(table, caps) * scales, TERM_LIMIT).astype(np.int64)
     want = np.stack([terms[:, labels == j].sum(axis=1) for j in range(n_segments)], axis=1)
     segments = backend.to_device(labels) if n_segments > 1 else None
-    found = backend.capped_sums(
+    found = kmeans_kernels(backend).capped_sums(
         *map(backend.to_device, (table, caps, scales)), segments, n_segments
     )
     assert_same_bits(backend.to_host(found), want)

@@ -18,7 +18,6 @@ from gpuclust.backends.cpu import (
     edges,
     elementary,
     mean_distances,
-    means,
     nearest,
     paired,
     read,
@@ -71,11 +70,8 @@ class CpuBackend:
     distances = staticmethod(distances.distances)
     nearest_two = staticmethod(nearest.nearest_two)
     nearest = staticmethod(assign.nearest)
-    assigner = staticmethod(assign.assigner)
     exact_sums = staticmethod(sums.exact_sums)
-    exact_means = staticmethod(means.exact_means)
     exact_total = staticmethod(totals.exact_total)
-    capped_sums = staticmethod(totals.capped_sums)
 
     search_index = staticmethod(search.CpuIndex)
     symmetrized = staticmethod(edges.symmetrized)

@@ -75,11 +75,8 @@ class CudaBackend(Gpu):
     nearest_two = distances.nearest_two
     distances = distances.distances
     nearest = assign.nearest
-    assigner = assign.assigner
     exact_sums = sums.exact_sums
-    exact_means = sums.exact_means
     exact_total = sums.exact_total
-    capped_sums = sums.capped_sums
 
     search_index = search.search_index
     symmetrized = edges.symmetrized

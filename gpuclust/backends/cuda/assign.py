@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.base import Assigner
 from gpuclust.backends.bounds import bound_memory, margins
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.distances import nearest_two, scan_centres, split_memory
@@ -24,6 +23,7 @@ from gpuclust.backends.cuda.screen import (
     screen_is_sound,
 )
 from gpuclust.backends.cuda.sums import Sums, count_rows
+from gpuclust.backends.families.kmeans import Assigner
 from gpuclust.backends.records import Array, NearestTwo, Points, SumGrid
 
 WIDTHS = (2, 3, 4, 8, 16)  # the fused kernel's row lengths

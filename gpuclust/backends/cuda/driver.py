@@ -10,6 +10,7 @@ import numpy as np
 from gpuclust.backends import DeviceError
 from gpuclust.backends.base import EXACT_FUNCTIONS
 from gpuclust.backends.cuda.compiler import Variant, cached_cubin
+from gpuclust.backends.cuda.stream import CupyLane, Lane
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import Array
 
@@ -38,16 +39,6 @@ class Card(NamedTuple):
         if self.architecture in FAST_FLOAT64:
             return 2
         return 32 if self.architecture == 75 else 64
-
-
-class Lane(Protocol):
-    """A buffer on the card that is filled while kernels work elsewhere."""
-
-    def reserve(self, piece: np.ndarray) -> Array:
-        """The buffer, shaped as `piece`. It is free once the kernels launched so far have ended."""
-
-    def fill(self, target: Array, piece: np.ndarray) -> Array:
-        """Copy `piece` to what `reserve` returned, and return that. Runs on another thread."""
 
 
 class Driver(Protocol):
@@ -140,36 +131,9 @@ class CupyDriver:
         )
 
     def lane(self) -> Lane:
-        return CupyLane(self)
+        return CupyLane(self.cupy, self.card.index_)
 
     def empty_caches(self) -> None:
         with self.active():
             self.cupy.get_default_memory_pool().free_all_blocks()
             self.cupy.get_default_pinned_memory_pool().free_all_blocks()
-
-
-class CupyLane:
-    """Copies from pinned memory on a stream of its own, which lets them overlap with kernels."""
-
-    def __init__(self, driver: CupyDriver) -> None:
-        self._driver, self._cuda = driver, driver.cupy.cuda
-        self._stream = self._cuda.Stream(non_blocking=True)
-        self._free = self._cuda.Event(disable_timing=True)
-        self._buffer, self._pinned = driver.xp.empty(0, np.uint8), np.empty(0, np.uint8)
-
-    def reserve(self, piece: np.ndarray) -> Array:
-        if piece.nbytes > self._buffer.size:
-            self._buffer = self._driver.xp.empty(piece.nbytes, np.uint8)
-            pinned = self._cuda.alloc_pinned_memory(piece.nbytes)
-            self._pinned = np.frombuffer(pinned, np.uint8, piece.nbytes)
-        self._free.record(self._cuda.get_current_stream())
-        return self._buffer[: piece.nbytes].view(piece.dtype).reshape(piece.shape)
-
-    def fill(self, target: Array, piece: np.ndarray) -> Array:
-        staged = self._pinned[: piece.nbytes].view(piece.dtype).reshape(piece.shape)
-        np.copyto(staged, piece)
-        with self._driver.active():
-            self._stream.wait_event(self._free)
-            target.set(staged, stream=self._stream)
-            self._stream.synchronize()
-        return target

@@ -4,16 +4,57 @@ import itertools
 import traceback
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.records import Array
+
+if TYPE_CHECKING:
+    from gpuclust.backends.cuda.launch import Gpu
 
 _CUDA_OUT_OF_MEMORY = 2  # the status of the runtime's error and of the driver's alike
 
 
-def stream(gpu: Gpu, pieces: Iterable[np.ndarray]) -> Iterator[Array]:
+class Lane(Protocol):
+    """A buffer on the card that is filled while kernels work elsewhere."""
+
+    def reserve(self, piece: np.ndarray) -> Array:
+        """The buffer, shaped as `piece`. It is free once the kernels launched so far have ended."""
+
+    def fill(self, target: Array, piece: np.ndarray) -> Array:
+        """Copy `piece` to what `reserve` returned, and return that. Runs on another thread."""
+
+
+class CupyLane:
+    """Copies from pinned memory on a stream of its own, which lets them overlap with kernels."""
+
+    def __init__(self, cupy: ModuleType, index: int) -> None:
+        self._cupy, self._cuda, self._index = cupy, cupy.cuda, index
+        self._stream = self._cuda.Stream(non_blocking=True)
+        self._free = self._cuda.Event(disable_timing=True)
+        self._buffer, self._pinned = cupy.empty(0, np.uint8), np.empty(0, np.uint8)
+
+    def reserve(self, piece: np.ndarray) -> Array:
+        if piece.nbytes > self._buffer.size:
+            self._buffer = self._cupy.empty(piece.nbytes, np.uint8)
+            pinned = self._cuda.alloc_pinned_memory(piece.nbytes)
+            self._pinned = np.frombuffer(pinned, np.uint8, piece.nbytes)
+        self._free.record(self._cuda.get_current_stream())
+        return self._buffer[: piece.nbytes].view(piece.dtype).reshape(piece.shape)
+
+    def fill(self, target: Array, piece: np.ndarray) -> Array:
+        staged = self._pinned[: piece.nbytes].view(piece.dtype).reshape(piece.shape)
+        np.copyto(staged, piece)
+        with self._cuda.Device(self._index):
+            self._stream.wait_event(self._free)
+            target.set(staged, stream=self._stream)
+            self._stream.synchronize()
+        return target
+
+
+def stream(gpu: "Gpu", pieces: Iterable[np.ndarray]) -> Iterator[Array]:
     remaining, lanes = iter(pieces), (gpu.driver.lane(), gpu.driver.lane())
     with ThreadPoolExecutor(1, thread_name_prefix="gpuclust-copy") as copier:
         arriving = None
@@ -28,7 +69,7 @@ def stream(gpu: Gpu, pieces: Iterable[np.ndarray]) -> Iterator[Array]:
                 return
 
 
-def ran_short(gpu: Gpu, error: Exception) -> bool:
+def ran_short(gpu: "Gpu", error: Exception) -> bool:
     if isinstance(error, MemoryError) or getattr(error, "status", None) == _CUDA_OUT_OF_MEMORY:
         traceback.clear_frames(error.__traceback__)  # they hold the failed attempt's arrays
         gpu.driver.empty_caches()

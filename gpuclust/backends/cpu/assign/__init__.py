@@ -18,7 +18,6 @@ import math
 
 import numpy as np
 
-from gpuclust.backends.base import Assigner
 from gpuclust.backends.cpu.assign import halves
 from gpuclust.backends.cpu.assign.group_kernels import PANEL
 from gpuclust.backends.cpu.assign.grouped import GroupedAssigner
@@ -28,6 +27,7 @@ from gpuclust.backends.cpu.assign.nearby import NearbyAssigner
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.assign.whole import WholeAssigner
 from gpuclust.backends.cpu.nearest import ALL_ROWS
+from gpuclust.backends.families.kmeans import Assigner
 from gpuclust.backends.records import Points, SumGrid
 from gpuclust.host.threads import Chunks, parallel, round_up
 
