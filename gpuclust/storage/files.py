@@ -14,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 import gpuclust
 from gpuclust.estimator import Estimator
 from gpuclust.host.atomic import replacing
-from gpuclust.storage.values import Encoder, decode, is_ours
+from gpuclust.storage.names import name_of
+from gpuclust.storage.values import Encoder, decode
+from gpuclust.storage.versions import VERSION
 
 FORMAT = "gpuclust model"
-#: Raise it with any change that an older gpuclust would misread.
-VERSION = 1
 
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, ImportError, LookupError),
@@ -57,7 +57,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _is_model(model: Any) -> bool:
-    return is_ours(type(model)) and (isinstance(model, Estimator) or hasattr(model, "predict"))
+    name = name_of(type(model))
+    return name is not None and (isinstance(model, Estimator) or name == "TableModel")
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -72,7 +73,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             if content["format"] != FORMAT:
                 raise ValueError("it is of another format")
             if content["version"] <= VERSION:
-                model = decode(content["model"], functools.cache(lambda n: _array(archive, n)))
+                array = functools.cache(lambda number: _array(archive, number))
+                model = decode(content["model"], array, content["version"])
                 if not _is_model(model):
                     raise ValueError("it holds no model")
                 return model

@@ -5,10 +5,8 @@ names its kind. Decoding runs no code from the file, and builds no class but our
 """
 
 import dataclasses
-import importlib
 import math
 import os
-import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -17,43 +15,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-import gpuclust
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.estimator import Estimator
+from gpuclust.storage.names import class_of, name_of
+from gpuclust.storage.versions import upgrade
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
-
-
-def is_ours(kind: Any) -> bool:
-    """Whether a file may name this class: an estimator or a plain record of this package."""
-    return (
-        isinstance(kind, type)
-        and kind.__module__.startswith("gpuclust.")
-        and (
-            issubclass(kind, Estimator)
-            or dataclasses.is_dataclass(kind)
-            or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
-        )
-    )
-
-
-def _class_name(kind: type) -> str:
-    """An estimator's public name, which outlasts a move between modules."""
-    is_public = kind.__name__ in gpuclust.__all__
-    return kind.__name__ if is_public else f"{kind.__module__}.{kind.__name__}"
-
-
-def _named_class(name: str) -> Any:
-    kind = None
-    if name in gpuclust.__all__:
-        kind = getattr(gpuclust, name)
-    elif re.fullmatch(r"gpuclust(\.[a-z]\w*)+\.[A-Za-z_]\w*", name):
-        module, _, attribute = name.rpartition(".")
-        kind = getattr(importlib.import_module(module), attribute, None)
-    if not is_ours(kind):
-        raise ValueError(f"it names {name!r}, which is no gpuclust model")
-    return kind
 
 
 class Encoder:
@@ -62,8 +30,8 @@ class Encoder:
 
     def encode(self, value: Any, where: str) -> Any:
         """`where` names the value in errors."""
-        if is_ours(type(value)):
-            return {"object": [_class_name(type(value)), self._state(value, where)]}
+        if name := name_of(type(value)):
+            return {"object": [name, self._state(value, where)]}
         if isinstance(value, np.generic) and not isinstance(value, str):
             return {"scalar": self._keep(np.asarray(value))}
         if isinstance(value, float) and not math.isfinite(value):
@@ -129,18 +97,19 @@ def _estimator_state(model: Estimator) -> dict[str, Any]:
     return state
 
 
-def decode(value: Any, array: Callable[[int], np.ndarray]) -> Any:
+def decode(value: Any, array: Callable[[int], np.ndarray], version: int) -> Any:
     """`array` fetches an array by its number. A malformed value raises whatever it trips over."""
     if isinstance(value, list):
-        return [decode(item, array) for item in value]
+        return [decode(item, array, version) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
     if kind == "object":
         name, state = content
-        state = {sys.intern(key): decode(item, array) for key, item in state.items()}
-        return _build(_named_class(name), state)
-    content = decode(content, array)
+        state = {sys.intern(key): decode(item, array, version) for key, item in state.items()}
+        name, state = upgrade(name, state, version)
+        return _build(class_of(name), state)
+    content = decode(content, array, version)
     match kind:
         case "array":
             return array(content)

@@ -121,8 +121,8 @@ def rewritten(path, name, change):
 
 
 def test_a_newer_file_says_so(path):
-    rewritten(path, "model.json", lambda text: json.dumps(json.loads(text) | {"version": 2}))
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+    rewritten(path, "model.json", lambda text: json.dumps(json.loads(text) | {"version": 99}))
+    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
         load(path)
 
 

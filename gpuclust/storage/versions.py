@@ -1,0 +1,11 @@
+"""The version of the model format, and the steps from older versions to it."""
+
+#: Raise it with any change that an older gpuclust would misread.
+VERSION = 2
+
+
+def upgrade(name: str, state: dict[str, object], version: int) -> tuple[str, dict[str, object]]:
+    """The class name and attributes of one object from a file of `version`, in today's form."""
+    if version < 2 and name.startswith("gpuclust.tables."):  # records had their module's path
+        name = name.rpartition(".")[2]
+    return name, state
