@@ -1,17 +1,18 @@
 """The commands, and the one place where an error becomes a message and an exit status."""
 
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
 
 import gpuclust
 from gpuclust.cli import options as o
-from gpuclust.cli.startup import load_command, take_process
 
 app = typer.Typer(
     add_completion=False,
@@ -20,6 +21,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _command(name: str) -> ModuleType:
+    """A command's module is imported only to run it, so that help appears at once."""
+    return importlib.import_module(f"gpuclust.cli.{name}")
 
 
 def _show_version(wanted: bool) -> None:
@@ -76,7 +82,7 @@ def cluster(
     scheduler: o.Scheduler = None,
 ) -> None:
     """Cluster the rows of a table, and describe the clusters."""
-    load_command("cluster").run(**locals())
+    _command("cluster").run(**locals())
 
 
 @app.command()
@@ -101,7 +107,7 @@ def predict(
     scheduler: o.Scheduler = None,
 ) -> None:
     """Label new rows with a saved model. Prints CSV unless --out names a file."""
-    load_command("predict").run(**locals())
+    _command("predict").run(**locals())
 
 
 @app.command()
@@ -134,7 +140,7 @@ def score(
     device: o.Device = "auto",
 ) -> None:
     """Judge a labelling by the features of a table, or compare two labellings."""
-    load_command("score").run(**locals())
+    _command("score").run(**locals())
 
 
 @app.command()
@@ -147,7 +153,7 @@ def demo(
     device: o.Device = "auto",
 ) -> None:
     """Cluster a photograph's pixels and a few million points, and write a report."""
-    load_command("demo").run(report, rows, device)
+    _command("demo").run(report, rows, device)
 
 
 @app.command()
@@ -157,13 +163,11 @@ def info(
     ] = False,
 ) -> None:
     """Show the versions and the devices that gpuclust can use."""
-    raise typer.Exit(0 if load_command("info").info(check) else 1)
+    raise typer.Exit(0 if _command("info").info(check) else 1)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0, with 1 for an error, 2 for a wrong command line, or 130 for Ctrl-C."""
-    if arguments is None:  # the process is ours
-        take_process()
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):  # a terminal that lacks a letter shows its code
             stream.reconfigure(errors="backslashreplace")

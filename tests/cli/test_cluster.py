@@ -281,17 +281,3 @@ def test_an_empty_name_is_not_the_current_folder(run, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["cluster", "", "-k", "3"])
     assert "is empty" in capsys.readouterr().err
-
-
-def test_a_run_postpones_slow_imports_and_they_still_work(run):
-    code = (
-        "import sys\nfrom gpuclust.cli.main import main\n"
-        "try: main()\nexcept SystemExit as stop: print(stop.code, 'scipy.stats' in sys.modules)\n"
-        "import numpy, scipy.stats\n"
-        "numpy.testing.assert_equal(scipy.stats.norm.cdf(0), scipy.special.expit(0))"
-    )
-    command = [sys.executable, "-c", code, *SHOPS.split(), "--report", "report.html"]
-    done = subprocess.run(
-        command, capture_output=True, encoding="utf-8", errors="replace", check=True
-    )
-    assert done.stdout.splitlines()[-1] == "0 False"

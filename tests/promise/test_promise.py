@@ -13,10 +13,11 @@ from tests.promise.properties import PROPERTIES, check
 ON_THE_CPU = [
     (prop, name) for prop in PROPERTIES if prop != "back_end" for name in PROPERTIES[prop].subjects
 ]
+MODULES = {"metrics", "plot", "report", "tables"}
 
 
 def test_the_table_has_everything_public():
-    names = {*gpuclust.__all__, *gpuclust.metrics.__all__} - {"metrics", "plot", "tables"}
+    names = {*gpuclust.__all__, *gpuclust.metrics.__all__} - MODULES
     # The estimators' cases cover `cut_tree`, and `storage` covers the files.
     assert names - SUBJECTS.keys() == {"cut_tree", "save", "load", "DeviceError", "Matching"}
 
