@@ -1,4 +1,8 @@
-"""Carrying on when a card runs short of memory: the job starts again, with less or on the CPU.
+"""The one way to run a job on a card: start it again if the card fills up or fails.
+
+A function that uses a card is decorated with `moves_to_cpu` and takes its back end from
+`use_backend`. When the card's memory runs out, a job that streams its rows starts again with a
+smaller `card_share`. After that, or after a `DeviceError`, ``device="auto"`` moves to the CPU.
 
 Every attempt gives the same bits, so an attempt must leave no trace. Its random draws are taken
 back, provided that their source went through `rewindable`.
@@ -7,6 +11,7 @@ back, provided that their source went through `rewindable`.
 import contextlib
 import contextvars
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
@@ -23,26 +28,25 @@ Source = TypeVar("Source", np.random.Generator, np.random.RandomState)
 SHARES = (0.9, 0.4, 0.1)
 
 
-class _AgainError(Exception):
+class _RetryError(Exception):
     """Ends an attempt that another can follow."""
 
 
-class _Attempts:
-    """Steps down through `shares` of the card. With none left, ``"auto"`` means the CPU."""
+class Attempts:
+    """A job's way down through `SHARES` to the CPU. A later `run` starts where the last ended."""
 
-    def __init__(self, shares: tuple[float, ...]) -> None:
-        self.shares = shares
+    def __init__(self) -> None:
+        self.shares: tuple[float, ...] = SHARES  #: with none left, ``"auto"`` means the CPU
         self.rewinds: list[Callable[[], None]] = []
 
     def run(self, attempt: Callable[[], Result]) -> Result:
-        """``attempt()``, again each time that a `guarded` card fills up."""
+        """Return ``attempt()``, which is called again each time that a `guarded` card gives out."""
         outer, token = _current.get(), _current.set(self)
         try:
             while True:
                 try:
                     return attempt()
-                except _AgainError:
-                    self.shares = self.shares[1:]
+                except _RetryError:
                     while self.rewinds:
                         self.rewinds.pop()()
         finally:
@@ -52,63 +56,54 @@ class _Attempts:
             self.rewinds = []
 
 
-_current = contextvars.ContextVar[_Attempts | None]("attempts", default=None)
-
-
-class Fallback:
-    """For a job that can stream its rows, and so plan by its share of the card."""
-
-    def __init__(self, device: str, backend: Backend) -> None:
-        self._device, self._backend, self._attempts = device, backend, _Attempts(SHARES)
-
-    def run(self, attempt: Callable[[Backend, float], Result]) -> Result:
-        """``attempt(backend, share)``. A later run starts where the last one ended up."""
-
-        def with_share() -> Result:
-            with guarded(self._backend, self._device) as backend:
-                return attempt(backend, (self._attempts.shares or (1.0,))[0])
-
-        return self._attempts.run(with_share)
+_current = contextvars.ContextVar[Attempts | None]("attempts", default=None)
 
 
 def moves_to_cpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a call that holds all its rows under `use_backend`: the whole card, or else the CPU."""
+    """Run each call of `function` as `Attempts`. It must have no side effects before it ends."""
 
     @functools.wraps(function)
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        return _Attempts((1.0,)).run(functools.partial(function, *arguments, **options))
+        return Attempts().run(functools.partial(function, *arguments, **options))
 
     return call
 
 
-def guarded(backend: Backend, device: str) -> contextlib.AbstractContextManager[Backend]:
-    """The back end that `device` chose, made current; or the CPU, if that has proved too small."""
-    if backend.on_host:
-        return contextlib.nullcontext(backend)
+def card_share() -> float:
+    """The share of its card's free memory that the running attempt may plan with."""
     attempts = _current.get()
-    if attempts and not attempts.shares and device == "auto":
-        return contextlib.nullcontext(backends.cpu_backend())
-    return _on_card(backend, bool(attempts and (device == "auto" or attempts.shares[1:])))
+    return attempts.shares[0] if attempts and attempts.shares else SHARES[0]
 
 
 @contextlib.contextmanager
-def _on_card(backend: Backend, can_repeat: bool) -> Iterator[Backend]:
+def guarded(backend: Backend, device: str, streams: bool = False) -> Iterator[Backend]:
+    """Make `backend` current and yield it, or yield the CPU if the job has given up its card."""
+    attempts = _current.get()
+    if backend.on_host or (attempts and not attempts.shares):
+        yield backend if backend.on_host else backends.cpu_backend()
+        return
     try:
         with backend.active():
             yield backend
     except Exception as error:
-        if not backend.ran_short(error):
+        if backend.ran_short(error):
+            left = attempts.shares[1:] if attempts and streams else ()
+            if not (attempts and (left or device == "auto")):
+                raise MemoryError(
+                    f"{backend.name} has too little free memory for this job ({error}); "
+                    "with device='auto' it would move to the CPU"
+                ) from None
+            attempts.shares = left
+        elif attempts and device == "auto" and isinstance(error, backends.DeviceError):
+            warnings.warn(f"{error}; using the CPU instead", RuntimeWarning, stacklevel=1)
+            attempts.shares = ()
+        else:
             raise
-        if can_repeat:
-            raise _AgainError from None
-        raise MemoryError(
-            f"{backend.name} has too little free memory for this job ({error}); "
-            "with device='auto' it would move to the CPU"
-        ) from None
+        raise _RetryError from None
 
 
 def rewindable(source: Source) -> Source:
-    """`source`, which goes back to its present state if the job starts again."""
+    """Return `source`, which goes back to its present state if the job starts again."""
     if attempts := _current.get():
         if isinstance(source, np.random.Generator):
             bits = source.bit_generator

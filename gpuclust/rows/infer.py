@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.backends.base import Backend
+from gpuclust.backends.fallback import card_share, moves_to_cpu
 from gpuclust.backends.records import Array, Metric
 from gpuclust.rows.arrays import ArrayData
 from gpuclust.rows.budget import ROW_BYTES, Budget, Needs
@@ -30,14 +31,14 @@ class Inference:
     metric: Metric
     width: int = 0  #: the columns of the result; 0 for a vector
 
+    @moves_to_cpu
     def each_row(self, data: Any, name: str = "X", first_row: int = 0) -> Array:
         """Errors call the rows of `data` those of `name` from `first_row` on."""
         if data.lazy:
             return data.map_rows(self._of_partition, self.width, self._result_dtype(data))
         needs = self._needs(data)
-
-        def attempt(backend: Backend, share: float) -> Array:
-            if self.place.holds_whole(backend, share, data, needs):
+        with self.place.use_backend(data, needs) as backend:
+            if self.place.holds_whole(backend, data, needs):
                 prepared = prepare(backend, data.matrix, self.metric, name, first_row)
                 return deliver(backend, self.function(backend, prepared), data.matrix)
             if data.matrix is not None and not data.mapped and self.place.memory_limit is None:
@@ -46,11 +47,9 @@ class Inference:
                 require_memory(cpu_backend(), 4 * data.n_rows * self.width, what, advice)
             budget = Budget.plan(self.place.memory_limit, needs)
             with budget.workspace.active():
-                batches = self._batches(backend, share, data, budget, name, first_row)
+                batches = self._batches(backend, data, budget, name, first_row)
                 result = joined(map(backend.to_host, batches), data.n_rows)
             return deliver(cpu_backend(), result, data.matrix)
-
-        return self.place.fallback(data, needs).run(attempt)
 
     def total(self, data: Any, sample_weight: Any) -> Fraction:
         """The exact weighted sum over rows."""
@@ -71,12 +70,12 @@ class Inference:
         return Needs(self.metric, self.terms_per_row * data.n_rows, row_bytes=16 * self.width)
 
     def _batches(
-        self, backend: Backend, share: float, data: Data, budget: Budget, name: str, first_row: int
+        self, backend: Backend, data: Data, budget: Budget, name: str, first_row: int
     ) -> Iterator[Array]:
         row_bytes = data.n_features * data.dtype.itemsize
         n_bytes = min(budget.batch_bytes, budget.shard_rows * row_bytes)
         if not backend.on_host:
-            room = int(min(LARGEST_PIECE, share * backend.free_memory() / PIECES_IN_FLIGHT))
+            room = int(min(LARGEST_PIECE, card_share() * backend.free_memory() / PIECES_IN_FLIGHT))
             n_bytes = min(n_bytes, room // (row_bytes + ROW_BYTES + 16 * self.width) * row_bytes)
             budget.workspace.bound_extra = room
         for batch in backend.stream(data.batches(0, data.n_rows, n_bytes)):

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust.backends import cpu_backend, deliver, select_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.fallback import SHARES, Fallback
+from gpuclust.backends.fallback import SHARES, card_share, guarded, moves_to_cpu
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import Array
 from gpuclust.rows.base import Result, Rows
@@ -27,15 +27,15 @@ class Place(NamedTuple):
     device: str = "auto"
     memory_limit: Any = None
 
-    def fallback(self, data: Data, needs: Needs) -> Fallback:
-        resident = gpu_index(data.matrix) is not None
-        backend = select_backend(
-            self.device, data.matrix if resident else data, needs.terms, streams=True
-        )
-        return Fallback(self.device, backend)
+    def use_backend(self, data: Data, needs: Needs) -> contextlib.AbstractContextManager[Backend]:
+        """As `backends.use_backend`, for a job that can stream its rows."""
+        rows = data if gpu_index(data.matrix) is None else data.matrix
+        backend = select_backend(self.device, rows, needs.terms, streams=True)
+        return guarded(backend, self.device, streams=True)
 
-    def holds_whole(self, backend: Backend, share: float, data: Data, needs: Needs) -> bool:
+    def holds_whole(self, backend: Backend, data: Data, needs: Needs) -> bool:
         """Whether the job can have its rows as one array, and allocate as it likes."""
+        share = card_share()
         if data.matrix is None or share < SHARES[0]:
             return False
         if gpu_index(data.matrix) is not None and not backend.on_host:
@@ -95,8 +95,8 @@ def _by_best_route(
             sample_weight = np.asarray(sample_weight)
     held: list[tuple[Holding, Budget]] = []  # files are read once, however many attempts it takes
 
-    def attempt(backend: Backend, share: float) -> Result:
-        if place.holds_whole(backend, share, data, needs):
+    def on(backend: Backend) -> Result:
+        if place.holds_whole(backend, data, needs):
             weights = as_weights(sample_weight, data.n_rows)
             points, magnitudes = prepare(backend, data.matrix, needs.metric)
             check_scale(magnitudes)
@@ -110,6 +110,11 @@ def _by_best_route(
                 held.append((Holding(arrays, weights, 0, needs, budget), budget))
         holding, budget = held[0]
         with budget.workspace.active():
-            return use(StreamedRows(backend, share, data, holding, needs))
+            return use(StreamedRows(backend, card_share(), data, holding, needs))
 
-    return place.fallback(data, needs).run(attempt)
+    @moves_to_cpu
+    def attempt() -> Result:
+        with place.use_backend(data, needs) as backend:
+            return on(backend)
+
+    return attempt()

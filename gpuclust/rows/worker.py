@@ -20,7 +20,7 @@ from distributed import get_worker
 import gpuclust
 from gpuclust.backends import cpu_backend, select_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.fallback import Fallback
+from gpuclust.backends.fallback import Attempts, card_share, guarded
 from gpuclust.host import workspace
 from gpuclust.rows.budget import Budget, Needs, host_room
 from gpuclust.rows.lazy import of_length
@@ -81,8 +81,8 @@ class Host:
         self._recent: list[tuple[np.ndarray, Backend, Any]] = []
         self._lock = threading.Lock()
         rows = np.broadcast_to(np.zeros((), task.stored), (n_rows, task.n_features))
-        backend = select_backend(task.device, rows, task.needs.terms, streams=True)
-        self._fallback = Fallback(task.device, backend)
+        self._backend = select_backend(task.device, rows, task.needs.terms, streams=True)
+        self._attempts = Attempts()
         _hosts[task.token, worker.address] = self
 
     def _check_room(self, n_rows: int) -> None:
@@ -154,7 +154,7 @@ class Host:
         return share.holding.survey
 
     def device(self, span: Span, share: Any) -> str:
-        return self._fallback.run(lambda backend, _: backend.name)
+        return self._backend.name if self._attempts.shares else "cpu"
 
     def take(self, span: Span, share: Any, dtype: np.dtype[Any], indices: np.ndarray) -> np.ndarray:
         own = indices[(span[0] <= indices) & (indices < span[1])]
@@ -179,13 +179,14 @@ class Host:
         return self._placed(share, dtype, run)
 
     def _placed(self, share: Any, dtype: np.dtype[Any], run: Callable[[Backend], Any]) -> Any:
-        def attempt(backend: Backend, portion: float) -> Any:
-            if share.placed != (backend, portion):
-                share.holding.place(backend, dtype, portion)
-                share.placed = backend, portion
-            return run(backend)
+        def attempt() -> Any:
+            with guarded(self._backend, self._task.device, streams=True) as backend:
+                if share.placed != (backend, card_share()):
+                    share.holding.place(backend, dtype, card_share())
+                    share.placed = backend, card_share()
+                return run(backend)
 
-        return self._fallback.run(attempt)
+        return self._attempts.run(attempt)
 
     def _on_device(self, backend: Backend, arguments: tuple[Any, ...]) -> list[Any]:
         """An array that the last step had too stays the same object, so its work is not redone."""
