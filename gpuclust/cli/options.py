@@ -5,9 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-METHODS = (
-    "kmeans, minibatch, bisecting, fuzzy, gmm, spectral, ward, average, complete, single, divisive"
-)
+from gpuclust.methods import METHODS
 
 
 def _option(metavar: str | None, text: str, *names: str) -> Any:
@@ -28,7 +26,9 @@ File = Annotated[
 
 # The method
 K = Annotated[Text, _option("N|auto", "The number of clusters.", "-k", "--clusters")]
-Method = Annotated[str, _option("NAME", f"One of {METHODS}. Default: kmeans.", "--method")]
+Method = Annotated[
+    str, _option("NAME", f"One of {', '.join(METHODS)}. Default: kmeans.", "--method")
+]
 Threshold = Annotated[float | None, _option("H", "Cut a hierarchy at this height, instead of -k.")]
 MaxK = Annotated[int, _option("N", "The most clusters that -k auto tries. Default: 10.")]
 Metric = Annotated[

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust import GaussianMixture
+from gpuclust.methods import METHODS
 from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot.groups import Groups
 from gpuclust.tables.result import Clustering
 
-#: Methods that give a row to the nearest centre, so that the next nearest is its rival.
-CENTRE_METHODS = ("kmeans", "minibatch", "bisecting", "fuzzy")
 MOST_EXAMPLES = 5
 #: Borderline rows are sought among as many as take this many distance terms, or table cells.
 SEARCH_TERMS, SEARCH_CELLS = 2e9, 2e7
@@ -38,7 +38,7 @@ class Doubt(NamedTuple):
 def follows_shapes(result: Clustering) -> bool:
     """Whether the method links neighbours, so that its clusters need not be compact."""
     linked = getattr(result.estimator, "connectivity", None) is not None
-    return linked or result.method in ("spectral", "single")
+    return linked or METHODS[result.method].follows_shapes
 
 
 def doubt(result: Clustering) -> Doubt | None:
@@ -48,7 +48,7 @@ def doubt(result: Clustering) -> Doubt | None:
     if result.confidence is not None:
         rows = np.arange(len(result.labels))
         return Doubt(rows, result.confidence, FIRM_CONFIDENCE, "have the lowest confidence")
-    if result.method in CENTRE_METHODS:
+    if METHODS[result.method].by_centres:
         return _by_centres(result)
     if (silhouette := result.silhouette) is None:
         return None
@@ -111,12 +111,12 @@ def _by_centres(result: Clustering) -> Doubt:
 
 def _remoteness(result: Clustering, rows: np.ndarray) -> np.ndarray:
     """How far each of a few rows is from each cluster, by the measure of `doubt`."""
-    if result.method == "gmm":
+    if isinstance(result.estimator, GaussianMixture):
         shares = result.estimator.predict_proba(result.features[rows])
         shares = shares[:, np.argsort(result.numbering)[: result.n_clusters]]
         # Where the other shares underflow to zero, the nearest mean decides.
         return np.lexsort((_to_centres(result, rows), -shares)).argsort(axis=1).astype(float)
-    if result.method in CENTRE_METHODS or result.silhouette is None:
+    if METHODS[result.method].by_centres or result.silhouette is None:
         return _to_centres(result, rows)
     scored = result.silhouette.rows
     if result.metric == "precomputed":

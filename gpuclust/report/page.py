@@ -7,6 +7,7 @@ import jinja2
 import numpy as np
 
 import gpuclust
+from gpuclust.methods import METHODS
 from gpuclust.plot.features import telling_features
 from gpuclust.plot.palette import color, text_color
 from gpuclust.plot.text import number, shorten
@@ -24,19 +25,6 @@ NAME_LETTERS = 160
 #: A cell of the profile table has its full shade this many standard deviations from the mean.
 FULL_SHADE = 2
 
-METHODS = {
-    "kmeans": "k-means",
-    "minibatch": "mini-batch k-means",
-    "bisecting": "bisecting k-means",
-    "fuzzy": "fuzzy c-means",
-    "gmm": "a Gaussian mixture",
-    "spectral": "spectral clustering",
-    "ward": "Ward's linkage",
-    "average": "average linkage",
-    "complete": "complete linkage",
-    "single": "single linkage",
-    "divisive": "divisive clustering",
-}
 #: The usual reading of compact clusters' mean silhouette, from the lowest score that earns it.
 VERDICTS = (
     (0.7, "well separated"),
@@ -99,7 +87,7 @@ def render(result: Clustering) -> str:
         result=result,
         n_rows=int(result.full_sizes.sum()),
         n_features=result.values.shape[1],
-        method=METHODS.get(result.method, result.method),
+        method=METHODS[result.method].title,
         verdict=_verdict(result),
         cards=[_card(result, doubt, cluster) for cluster in shown],
         doubt=doubt,

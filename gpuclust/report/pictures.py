@@ -12,12 +12,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.base import clone
 
-from gpuclust import plot
+from gpuclust import GaussianMixture, SpectralClustering, plot
+from gpuclust.methods import METHODS
 from gpuclust.plot.choosing import MOST_EIGENVALUES
 from gpuclust.plot.groups import Groups, sample_rows, sampling_note
 from gpuclust.plot.members import draw_silhouettes
 from gpuclust.plot.text import MOST_NAMED
-from gpuclust.report.members import CENTRE_METHODS, follows_shapes
+from gpuclust.report.members import follows_shapes
 from gpuclust.tables.result import Clustering
 
 #: Text stays text in the image, so that the browser's fonts show any script.
@@ -91,10 +92,10 @@ def _map(result: Clustering) -> Callable[..., Any]:
         "numbering": result.numbering,
         "feature_names": [f"{name} (scaled)" for name in columns] if scaled else columns,
     }
-    if result.method == "gmm":
+    if isinstance(result.estimator, GaussianMixture):
         return partial(plot.ellipses, result.estimator, features, labels=result.labels, **on_model)
     as_fitted = features.shape[1] == 2 and not scaled and result.metric == "euclidean"
-    if result.method in CENTRE_METHODS and as_fitted:
+    if METHODS[result.method].by_centres and as_fitted:
         return partial(plot.regions, result.estimator, features, **on_model)
     centres = result.centres
     if flat:
@@ -131,7 +132,7 @@ def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             " a join is a good place to cut.",
             partial(plot.dendrogram, model, names=names, numbering=result.numbering),
         )
-    if result.method == "spectral" and result.n_clusters < min(
+    if isinstance(model, SpectralClustering) and result.n_clusters < min(
         MOST_EIGENVALUES, len(result.labels)
     ):
         eigenvalues, note = _spectrum(result)
@@ -167,7 +168,7 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             silhouette.score,
         )
         yield Plan("separation", "Silhouettes", caption, partial(draw_silhouettes, *scored, names))
-    if result.n_clusters > 1 and result.method in CENTRE_METHODS:
+    if result.n_clusters > 1 and METHODS[result.method].by_centres:
         yield Plan(
             "separation",
             "Distances to the centres",

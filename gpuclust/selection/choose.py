@@ -13,13 +13,14 @@ from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.estimator import check_cluster_count, check_number, check_option
 from gpuclust.graphs.sparse import device_witness, is_sparse
 from gpuclust.host.progress import Progress
+from gpuclust.methods import METHODS
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.selection import gap
-from gpuclust.selection.methods import METHODS, Setup
 from gpuclust.selection.pick import conclude
 from gpuclust.selection.subject import Subject, open_subject
 from gpuclust.selection.sweep import Sweep
+from gpuclust.selection.trials import Setup
 
 CRITERIA = ("auto", "gap", "silhouette", "elbow", "bic", "eigengap")
 DEFAULT_MOST = 10  #: the largest k of a default sweep
@@ -88,6 +89,8 @@ def choose_k(
     3
     """
     check_option("method", method, METHODS)
+    if metric is not None and (method, metric) != ("ward", "precomputed"):  # as `linkage` allows
+        METHODS[method].check(metric)
     is_affinity = method == "spectral" and params.get("affinity") == "precomputed"
     X = X if is_affinity and is_sparse(X) else as_matrix(X)
     n_rows, counts, seed = X.shape[0], _counts(ks, X.shape[0]), _seed(random_state)
@@ -215,7 +218,11 @@ def _gaps(
     if not subject.has_features:
         subject = subject.sample(max(MOST_EMBEDDED, 2 * counts[-1]), rng)[0].with_features()
         setup = setup._replace(metric="euclidean")
-    if not METHODS[setup.method].has_own_gap or setup.params.get("connectivity") is not None:
+    if (
+        METHODS[setup.method].is_soft
+        or setup.method == "spectral"
+        or setup.params.get("connectivity") is not None
+    ):
         setup, known = _stand_in(setup, subject), None
     backend, ks, done = setup.backend, sorted({1, *counts}), itertools.count()
     rows = backend.to_host(backend.read(subject.rows.points))

@@ -16,7 +16,7 @@ from gpuclust.neighbors.precomputed import check_distances, looks_like_distances
 from gpuclust.rows.inputs import check_scale, prepare
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.selection import gap
-from gpuclust.selection.methods import Trial
+from gpuclust.selection.trials import Trial
 
 
 @dataclass(frozen=True)

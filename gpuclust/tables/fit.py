@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.labelled import Roster
-from gpuclust.tables.methods import BY_NEAREST_ROW, Method
 from gpuclust.tables.model import centres_of, number_by_size
 from gpuclust.tables.preparation import Choices, Prepared, learn
 from gpuclust.tables.read import open_table
@@ -67,22 +67,22 @@ def cluster(
 
 def split_options(
     fixed: dict[str, Any], options: dict[str, Any]
-) -> tuple[Reading, Choices, Method]:
-    known = {*Reading._fields, *Choices._fields, *Method._fields} - {*fixed}
+) -> tuple[Reading, Choices, FitOptions]:
+    known = {*Reading._fields, *Choices._fields, *FitOptions._fields} - {*fixed}
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"there is no option {unknown[0]!r}; there are {', '.join(sorted(known))}")
     reading, choices, method = (
         {name: value for name, value in (options | fixed).items() if name in record._fields}
-        for record in (Reading, Choices, Method)
+        for record in (Reading, Choices, FitOptions)
     )
-    return Reading(**reading), Choices(**choices), Method(**method)
+    return Reading(**reading), Choices(**choices), FitOptions(**method)
 
 
 def cluster_table(
     data: Any,
     reading: Reading,
     choices: Choices,
-    method: Method,
+    method: FitOptions,
     keep_columns: bool = False,
     distance: bool = False,
     before_fit: Callable[[Prepared], None] | None = None,
@@ -105,7 +105,7 @@ def cluster_table(
     fitted = method.fit(X, X, notes)
     found, centres = fitted.labels, centres_of(fitted.estimator)
     n_labels = found.max() + 1 if centres is None else len(centres)
-    if method.name in BY_NEAREST_ROW:
+    if method.method.by_nearest_row:
         found = _equal_rows_together(X, found, notes)
     first_rows = np.full(n_labels, len(found))
     np.minimum.at(first_rows, found, np.arange(len(found)))

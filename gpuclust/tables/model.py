@@ -9,11 +9,11 @@ import numpy as np
 
 import gpuclust
 from gpuclust.estimator import Estimator, check_option
+from gpuclust.methods import METHODS
 from gpuclust.tables import reshape
 from gpuclust.tables.features import BLOCK_VALUES, Feature
 from gpuclust.tables.labelled import Labelled, Roster, labelled
 from gpuclust.tables.layout import numbered_names
-from gpuclust.tables.methods import ESTIMATORS, SOFT
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, apply
 from gpuclust.tables.read import open_table
@@ -52,8 +52,7 @@ class TableModel:
         names = getattr(estimator, "feature_names_in_", numbered_names(estimator.n_features_in_))
         plan = Preparation([Feature(str(name)) for name in names])
         plan.by_position = not hasattr(estimator, "feature_names_in_")
-        methods = {name: method for method, name in ESTIMATORS.items()}
-        method = methods[type(estimator).__name__]
+        method = next(m.name for m in METHODS.values() if m.estimator == type(estimator).__name__)
         metric, centres = getattr(estimator, "metric", "euclidean"), centres_of(estimator)
         count = estimator.n_clusters_ if centres is None else len(centres)
         return cls(plan, estimator, np.arange(count, dtype=np.int32), method, metric, None, centres)
@@ -110,7 +109,7 @@ class TableModel:
     def assign(self, X: np.ndarray, device: str) -> tuple[np.ndarray, np.ndarray | None]:
         """The clusters of prepared rows, and their confidence if the method has one."""
         if not len(X):
-            return np.empty(0, np.int32), np.empty(0) if self.method in SOFT else None
+            return np.empty(0, np.int32), np.empty(0) if METHODS[self.method].is_soft else None
         if self.training_labels is not None:
             if self.metric == "precomputed":
                 return self.training_labels[X.argmin(axis=1)], None
@@ -119,7 +118,7 @@ class TableModel:
             )
             return self.training_labels[nearest[:, 0]], None
         estimator = self.on_device(device)
-        confidence = estimator.confidence(X) if self.method in SOFT else None
+        confidence = estimator.confidence(X) if METHODS[self.method].is_soft else None
         return self.numbering[estimator.predict(X)], confidence
 
     def on_device(self, device: str) -> Any:

@@ -13,9 +13,10 @@ from scipy import sparse
 
 import gpuclust
 from gpuclust.host.atomic import replacing
+from gpuclust.methods import METHODS
 from gpuclust.tables.features import blocks
+from gpuclust.tables.fit_options import FitOptions, Fitted
 from gpuclust.tables.labelled import Labelled, Roster, labelled
-from gpuclust.tables.methods import BY_NEAREST_ROW, SOFT, Fitted, Method
 from gpuclust.tables.model import TableModel, centre_distances, centres_of, members_of
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.table import id_names
@@ -77,12 +78,12 @@ class Clustering:
     streamed_sizes: np.ndarray | None = None  #: of all rows, where the rest describes a sample
 
     @classmethod
-    def of(cls, fitted: Fitted, method: Method, plan: Preparation, **fields: Any) -> Self:
+    def of(cls, fitted: Fitted, method: FitOptions, plan: Preparation, **fields: Any) -> Self:
         """The other `fields` differ between a table and streamed files."""
         fields |= {"estimator": fitted.estimator, "seconds": fitted.seconds, "sweep": fitted.sweep}
         fields |= {"method": method.name, "metric": method.distance, "p": method.p}
         result = cls(preparation=plan, scale=plan.scale, **fields)
-        if method.name in SOFT:
+        if method.method.is_soft:
             result.confidence = result.model.assign(result.features, method.device)[1]
         if not isinstance(method.k, str | None) and (count := result.n_clusters) < method.k:
             result.notes.append(f"Found only {count:,} of the {method.k:,} clusters asked for.")
@@ -146,7 +147,7 @@ class Clustering:
             self.preparation, self.estimator, self.numbering, self.method, self.metric, self.p
         )
         model.centres = self.centres
-        if self.method in BY_NEAREST_ROW:
+        if METHODS[self.method].by_nearest_row:
             model.training_labels = self.labels
             model.training_rows = None if self.metric == "precomputed" else self.features
         return model

@@ -4,9 +4,10 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from gpuclust.methods import STREAMED
 from gpuclust.rows.budget import host_room
 from gpuclust.rows.files import find_files, is_large, open_files
-from gpuclust.tables.methods import STREAMED, Method
+from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.preparation import Choices
 from gpuclust.tables.table import Reading
 from gpuclust.tables.wording import listed
@@ -16,7 +17,7 @@ LEAST_COPIES = 4
 
 
 def obstacles(
-    reading: Reading, choices: Choices, method: Method, keep_columns: bool, distance: bool
+    reading: Reading, choices: Choices, method: FitOptions, keep_columns: bool, distance: bool
 ) -> list[str]:
     """The options given that need the whole table in memory."""
     given = {

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from gpuclust.methods import STREAMED
 from gpuclust.rows.cluster import on_cluster
 from gpuclust.rows.files import Files, column_kinds, find_files, open_files, with_ids
 from gpuclust.tables.columns import NUMBER
-from gpuclust.tables.methods import STREAMED, Method
+from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.model import TableModel, centres_of, number_by_size
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, choose_columns, match_columns
@@ -72,7 +73,7 @@ def _id_name(files: Files, ids: list[str]) -> str:
 def cluster_files(
     source: str,
     choices: Choices,
-    method: Method,
+    method: FitOptions,
     scheduler: str | None,
     before_fit: Callable[[int], None],
 ) -> Iterator[tuple[Clustering, Iterator[pa.Table]]]:

@@ -12,9 +12,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
-from gpuclust.cli import cluster, demo, options
+from gpuclust.cli import cluster, demo
 from gpuclust.cli.main import main
-from gpuclust.tables import methods, write
+from gpuclust.methods import METHODS
+from gpuclust.tables import fit_options, write
 from tests.tables.samples import FEATURES, groups, shops
 
 SHOPS = "cluster shops.csv -k 3 --scale standard"
@@ -140,7 +141,7 @@ def test_an_error_is_one_message(run, line, message):
 
 def test_too_many_rows_for_a_sheet_are_refused_before_the_fit(run, monkeypatch):
     monkeypatch.setattr(write, "SHEET_ROWS", 10)
-    monkeypatch.setattr(methods.Method, "fit", None)
+    monkeypatch.setattr(fit_options.FitOptions, "fit", None)
     assert "write CSV or Parquet" in run(f"{SHOPS} --out a.xlsx").err
 
 
@@ -200,10 +201,9 @@ def test_the_report_is_written(run):
 
 
 def test_help_names_every_method_and_imports_nothing_heavy():
-    assert options.METHODS.split(", ") == list(methods.ESTIMATORS)
     command = [sys.executable, "-X", "importtime", "-m", "gpuclust", "cluster", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--max-missing" in done.stdout
+    assert all(name in done.stdout for name in ("--max-missing", *METHODS))
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert not imported & {"numpy", "pandas", "numba", "sklearn", "pyarrow"}
 

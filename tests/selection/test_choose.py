@@ -5,8 +5,8 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_circles
 
 from gpuclust import GaussianMixture, KMeans, choose_k, kneighbors_graph
+from gpuclust.methods import METHODS
 from gpuclust.selection import choose
-from gpuclust.selection.methods import METHODS
 from tests.data import assert_same_bits
 
 KS = range(1, 6)
@@ -127,7 +127,7 @@ def test_the_gpu_gives_the_same_bits(gpu, monkeypatch):
         ({"ks": [241]}, "too few rows"),
         ({"method": "dbscan"}, "method must be"),
         ({"criterion": "bic"}, "does not apply"),
-        ({"method": "gmm", "metric": "cosine"}, "Euclidean"),
+        ({"method": "gmm", "metric": "cosine"}, "metric cosine goes with method"),
         ({"budget": -1}, "budget"),
         ({"X": 1 - np.eye(4)}, "precomputed"),
     ],

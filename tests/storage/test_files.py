@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 import gpuclust
 from gpuclust import backends, load, save
 from gpuclust.host.atomic import replacing
-from gpuclust.tables.methods import ESTIMATORS
+from gpuclust.methods import METHODS
 from tests.tables.samples import FEATURES, shops
 
 X = shops(60)[FEATURES] / [1000, 10, 1000]
@@ -41,7 +41,7 @@ def assert_same(first, second):
         assert_array_equal(first, second, strict=True)
 
 
-@pytest.mark.parametrize("name", sorted(set(ESTIMATORS.values())))
+@pytest.mark.parametrize("name", sorted({method.estimator for method in METHODS.values()}))
 def test_every_estimator_comes_back_whole(tmp_path, name):
     model = getattr(gpuclust, name)(3).fit(X)
     save(model, tmp_path / "model")

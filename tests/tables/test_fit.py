@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import silhouette_score
 
 import gpuclust
-from gpuclust.tables import cluster, methods
+from gpuclust.methods import METHODS
+from gpuclust.tables import cluster
 from gpuclust.tables import result as result_module
 from tests.tables.samples import FEATURES, groups, shops
 
@@ -36,7 +37,7 @@ def test_the_case_study_gives_the_books_groups(data_folder, partition, options):
         assert result.inertia == pytest.approx(expected["inertia"])
 
 
-@pytest.mark.parametrize("method", methods.ESTIMATORS)
+@pytest.mark.parametrize("method", METHODS)
 def test_every_method_numbers_by_size_and_its_saved_model_agrees(tmp_path, method):
     frame = shops(60)
     result = cluster(frame, 3, method=method, scale="standard", distance=True)

@@ -1,54 +1,31 @@
-"""The methods by name, and the estimator that each set of options stands for."""
+"""The options that choose and tune the estimator, and the fit that they ask for."""
 
+import os
 import time
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import gpuclust
-from gpuclust.estimator import check_integer, check_number, check_option
+from gpuclust.estimator import Estimator, check_integer, check_number, check_option
+from gpuclust.host.types import Labels, Numbers
+from gpuclust.methods import METHODS, SPECIAL_OPTIONS, Method
 from gpuclust.neighbors.distances import METRIC_NAMES
+from gpuclust.selection.sweep import Sweep
 from gpuclust.tables.wording import counted
 
-LINKAGES = ("ward", "average", "complete", "single")
-ESTIMATORS = {
-    "kmeans": "KMeans",
-    "minibatch": "MiniBatchKMeans",
-    "bisecting": "BisectingKMeans",
-    "fuzzy": "FuzzyCMeans",
-    "gmm": "GaussianMixture",
-    "spectral": "SpectralClustering",
-    **dict.fromkeys(LINKAGES, "AgglomerativeClustering"),
-    "divisive": "DivisiveClustering",
-}
-SOFT = ("gmm", "fuzzy")
-STREAMED = ("kmeans", *SOFT)
-ANY_METRIC = ("spectral", "average", "complete", "single", "divisive")
-#: These have no rule of their own that gives every training row its label back.
-BY_NEAREST_ROW = ("spectral", *LINKAGES, "divisive")
 #: Gaussian similarity is quadratic, so larger tables take the nearest-neighbour graph.
 MOST_GAUSSIAN_ROWS = 5000
 DEFAULT_NEIGHBORS = 10
 
-_APPLIES_TO = {
-    "threshold": (*LINKAGES, "bisecting", "divisive"),
-    "neighbors": ("spectral", *LINKAGES),
-    "covariance": ("gmm",),
-    "fuzziness": ("fuzzy",),
-    "memory_limit": STREAMED,
-    "checkpoint": STREAMED,
-}
-
 
 class Fitted(NamedTuple):
     estimator: Any
-    labels: Any  #: in the estimator's own numbering
-    sweep: Any  #: what `choose_k` returned, or None
+    labels: Labels  #: in the estimator's own numbering
+    sweep: Sweep | None  #: what `choose_k` returned
     seconds: float
 
 
-class Method(NamedTuple):
-    """The options that choose and tune the estimator."""
+class FitOptions(NamedTuple):
+    """As the user gave them. The command line has an option for each."""
 
     name: str = "kmeans"
     k: int | str | None = None
@@ -62,19 +39,16 @@ class Method(NamedTuple):
     seed: int = 0
     device: str = "auto"
     memory_limit: int | str | None = None
-    checkpoint: Any = None
+    checkpoint: str | os.PathLike[str] | None = None
 
     def check(self) -> None:
         """Refuse what can be refused before any data is read."""
-        check_option("--method", self.name, ESTIMATORS)
-        for option, methods in _APPLIES_TO.items():
-            if getattr(self, option) is not None and self.name not in methods:
-                raise ValueError(
-                    f"--{option.replace('_', '-')} goes with --method {'|'.join(methods)}, "
-                    f"not {self.name}"
-                )
+        check_option("--method", self.name, METHODS)
+        check_option("--metric", self.distance, (*METRIC_NAMES, "precomputed"))
+        given = [name for name in SPECIAL_OPTIONS if getattr(self, name) is not None]
+        self.method.check(self.distance, given, prefix="--")
         if self.k is None and self.threshold is None:
-            other = ", or a --threshold" * (self.name in _APPLIES_TO["threshold"])
+            other = ", or a --threshold" * ("threshold" in self.method.options)
             raise ValueError(f"say how many clusters: -k N, or -k auto{other}")
         if self.k is not None and self.threshold is not None:
             raise ValueError("give -k or --threshold, not both")
@@ -90,23 +64,18 @@ class Method(NamedTuple):
             check_option("--covariance", self.covariance, ("full", "tied", "diag", "spherical"))
         if self.fuzziness is not None and not self.fuzziness > 1:
             raise ValueError(f"--fuzziness must be above 1, not {self.fuzziness}")
-        self._check_metric()
-
-    def _check_metric(self) -> None:
-        metric = check_option("--metric", self.distance, (*METRIC_NAMES, "precomputed"))
-        angles = ("cosine", "correlation") * (self.name in ("kmeans", "minibatch", "bisecting"))
-        if self.name not in ANY_METRIC and metric not in ("euclidean", *angles):
-            raise ValueError(
-                f"--metric {metric} goes with --method {'|'.join(ANY_METRIC)}, not {self.name}"
-            )
-        if self.p is not None and metric != "minkowski":
+        if self.p is not None and self.metric != "minkowski":
             raise ValueError("--p goes with --metric minkowski")
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.name]
 
     @property
     def distance(self) -> str:
         return self.metric or "euclidean"
 
-    def fit(self, X: Any, sample: np.ndarray, notes: list[str]) -> Fitted:
+    def fit(self, X: Any, sample: Numbers, notes: list[str]) -> Fitted:
         """`sample` is `X` itself, or rows that stand for it where it is streamed."""
         start = time.perf_counter()
         k, sweep, parameters = self.k, None, self._parameters(sample, notes)
@@ -121,7 +90,7 @@ class Method(NamedTuple):
         if not isinstance(self.k, str | None) and self.k > n_rows:
             raise ValueError(f"-k {self.k} is more than the {counted(n_rows, 'row')} to cluster")
 
-    def _parameters(self, X: np.ndarray, notes: list[str]) -> dict[str, Any]:
+    def _parameters(self, X: Numbers, notes: list[str]) -> dict[str, Any]:
         """The estimator's parameters that are particular to this method and data."""
         given = {"p": self.p, "covariance_type": self.covariance, "m": self.fuzziness}
         found: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -139,23 +108,18 @@ class Method(NamedTuple):
             )
         return found
 
-    def _estimator(self, k: int | None, parameters: dict[str, Any]) -> Any:
-        kind = getattr(gpuclust, ESTIMATORS[self.name])
+    def _estimator(self, k: int | None, parameters: dict[str, Any]) -> Estimator:
         shared = {
-            "n_clusters": k,
-            "n_components": k if self.name == "gmm" else None,
             "distance_threshold": self.threshold,
-            "linkage": self.name,
             "metric": self.distance,
             "random_state": self.seed,
             "device": self.device,
             "memory_limit": self.memory_limit,
             "checkpoint": self.checkpoint,
         }
-        accepted = kind().get_params()
-        return kind(**{name: shared[name] for name in shared if name in accepted}, **parameters)
+        return self.method.build(k, shared, **parameters)
 
-    def _choose_k(self, X: np.ndarray, parameters: dict[str, Any], notes: list[str]) -> Any:
+    def _choose_k(self, X: Numbers, parameters: dict[str, Any], notes: list[str]) -> Sweep:
         """Sweep the number of clusters, and note the outcome."""
         if len(X) < 3:
             raise ValueError("-k auto needs at least three rows")
@@ -163,7 +127,7 @@ class Method(NamedTuple):
         sweep = gpuclust.choose_k(
             X,
             ks,
-            method="kmeans" if self.name == "minibatch" else self.name,
+            method=self.name,
             metric=self.distance,
             random_state=self.seed,
             device=self.device,

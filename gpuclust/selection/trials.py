@@ -11,8 +11,7 @@ import gpuclust
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array
 from gpuclust.hierarchy.cut import Stop, cut
-
-LINKAGES = ("ward", "average", "complete", "single")
+from gpuclust.methods import METHODS
 
 
 class Trial(NamedTuple):
@@ -30,15 +29,12 @@ class Setup(NamedTuple):
     params: dict[str, Any]
 
     def trials(self, X: Array, ks: list[int]) -> Iterator[Trial]:
-        return METHODS[self.method].trials(self, X, ks)
+        return _TRIALS[METHODS[self.method].estimator](self, X, ks)
 
-    def estimator(self, kind: Any, k: int) -> Any:
-        model = kind(k, device=self.backend.name, **self.params)
-        known = model.get_params()
-        if "metric" not in known and self.metric != "euclidean":
-            raise ValueError(f"method={self.method!r} is Euclidean, but metric={self.metric!r}")
-        shared = {"metric": self.metric, "random_state": self.seed}
-        return model.set_params(**{name: shared[name] for name in shared if name in known})
+    def estimator(self, k: int) -> Any:
+        method = METHODS["kmeans" if self.method == "minibatch" else self.method]
+        shared = {"metric": self.metric, "random_state": self.seed, "device": self.backend.name}
+        return method.build(k, shared, **self.params)
 
 
 def _quietly(fit: Callable[..., Any], *arguments: Any) -> Any:
@@ -50,18 +46,18 @@ def _quietly(fit: Callable[..., Any], *arguments: Any) -> Any:
 
 def _kmeans(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
     for k in ks:
-        model = _quietly(setup.estimator(gpuclust.KMeans, k).fit, X)
+        model = _quietly(setup.estimator(k).fit, X)
         yield Trial(model.labels_, {"inertia": model.inertia_})
 
 
 def _fuzzy(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
     for k in ks:
-        yield Trial(_quietly(setup.estimator(gpuclust.FuzzyCMeans, k).fit, X).labels_, {})
+        yield Trial(_quietly(setup.estimator(k).fit, X).labels_, {})
 
 
 def _mixture(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
     for k in ks:
-        model = _quietly(setup.estimator(gpuclust.GaussianMixture, k).fit, X)
+        model = _quietly(setup.estimator(k).fit, X)
         yield Trial(model.predict(X), {"bic": model.bic(X)})
 
 
@@ -70,7 +66,7 @@ def _spectral(setup: Setup, X: Any, ks: list[int]) -> Iterator[Trial]:
     from gpuclust.spectral.sweep import sweep
 
     setup = setup._replace(params={"gamma": "auto", **setup.params})  # no fixed one suits all data
-    found = _quietly(sweep, setup.estimator(gpuclust.SpectralClustering, ks[-1]), X, ks)
+    found = _quietly(sweep, setup.estimator(ks[-1]), X, ks)
     gaps = np.append(eigengap_scores(found.eigenvalues), np.nan)
     for k, labels in zip(ks, found.labels, strict=True):
         yield Trial(setup.backend.to_device(labels), {"eigengap": float(gaps[k - 1])})
@@ -89,25 +85,18 @@ def _linkage(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
 
 
 def _divisive(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
-    kind = gpuclust.BisectingKMeans if setup.method == "bisecting" else gpuclust.DivisiveClustering
-    model = _quietly(setup.estimator(kind, ks[-1]).fit, X)
+    model = _quietly(setup.estimator(ks[-1]).fit, X)
     for groups in _cuts(setup.backend, model.linkage_matrix_, ks):
         yield Trial(groups[model.labels_], {})
 
 
-class Method(NamedTuple):
-    trials: Callable[[Setup, Array, list[int]], Iterator[Trial]]
-    criterion: str  #: what picks by default
-    is_linear: bool  #: its time grows as the rows do, whatever they are
-    has_own_gap: bool = True  #: noise is clustered by this method, and not by k-means
-
-
-METHODS = {
-    "kmeans": Method(_kmeans, "gap", True),
-    "gmm": Method(_mixture, "bic", True, has_own_gap=False),
-    "fuzzy": Method(_fuzzy, "gap", True, has_own_gap=False),
-    "spectral": Method(_spectral, "eigengap", False, has_own_gap=False),
-    **dict.fromkeys(LINKAGES, Method(_linkage, "gap", False)),
-    "bisecting": Method(_divisive, "gap", True),
-    "divisive": Method(_divisive, "gap", False),
+_TRIALS = {
+    "KMeans": _kmeans,
+    "MiniBatchKMeans": _kmeans,
+    "GaussianMixture": _mixture,
+    "FuzzyCMeans": _fuzzy,
+    "SpectralClustering": _spectral,
+    "AgglomerativeClustering": _linkage,
+    "BisectingKMeans": _divisive,
+    "DivisiveClustering": _divisive,
 }
