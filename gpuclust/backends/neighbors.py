@@ -36,6 +36,24 @@ class Query(NamedTuple):
     limits: Array | None = None  #: one per answer
 
 
+def tree_rows(n_features: int) -> float:
+    """Estimate how many rows a box tree measures for one query, however many it holds.
+
+    Each feature multiplies them by about 1.7 in uniform noise, and by less in real data.
+    """
+    return 24 * 1.6 ** min(n_features, 100)
+
+
+def tree_is_cheaper(n_rows: int, n_features: int) -> bool:
+    """Whether a box tree is expected to answer a query in fewer cycles than the integer screen.
+
+    The screen meets every row cheaply, and then measures about a hundred. A tree is also the
+    better choice among equal rows, which cost it nothing.
+    """
+    by_tree = min(n_rows, tree_rows(n_features)) * (2 + 1.2 * n_features) / 6
+    return by_tree < n_rows * (0.3 + n_features / 32) + 6000
+
+
 def scattering_stride(n: int) -> int:
     """A step that visits all of `n` places, with every stretch of visits spread evenly.
 
