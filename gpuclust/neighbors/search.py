@@ -12,7 +12,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors
 from gpuclust.backends.records import Array, Metric, Norm, Points
 from gpuclust.neighbors.distances import metric_or_table, prepare_pair
-from gpuclust.neighbors.duplicates import stand_ins
+from gpuclust.neighbors.duplicates import Copies, find_copies
 from gpuclust.neighbors.least import blockwise_neighbors, table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.rows.inputs import as_matrix, check_node_count, require_memory
@@ -45,15 +45,31 @@ def find_neighbors(
     tree_suffices = is_narrow and metric.norm != Norm.MINKOWSKI
     if tree_suffices or len(asking) <= FEW_QUERIES:
         return backend.search_index(points, metric).neighbors(queries, k)
-    # The last copy that is kept has k others before it, so its answer suits the later ones too.
-    chosen = stand_ins(backend, points, k + 1)
-    is_kept = None if chosen is None else chosen == xp.arange(n)
-    if is_kept is None or n - int(xp.count_nonzero(is_kept)) < n // 200:
+    surplus = _surplus_copies(backend, points, k)
+    if len(surplus.rows) <= n // 200:
         return backend.search_index(points, metric).neighbors(queries, k)
-    kept = xp.flatnonzero(is_kept)
+    is_kept = xp.ones(n, bool)
+    is_kept[surplus.rows] = False
+    kept, places = xp.flatnonzero(is_kept), xp.cumsum(is_kept) - 1
+    places[surplus.rows] = places[surplus.originals]
     distances, indices = backend.search_index(points[kept], metric).neighbors(queries, k)
-    answers = slice(None) if queries is not None else (xp.cumsum(is_kept) - 1)[chosen]
+    answers = places if queries is None else slice(None)
     return Neighbors(distances[answers], kept.astype(np.int32)[indices[answers]])
+
+
+def _surplus_copies(backend: Backend, points: Points, k: int) -> Copies:
+    """Return the copies of a row after its k-th, each with that k-th copy as its original.
+
+    Ties go to the lower index, so they are nobody's neighbours. The k-th copy has k equal rows
+    before it, so its neighbours are theirs too.
+    """
+    xp, (rows, originals) = backend.xp, find_copies(backend, points)
+    surplus = xp.flatnonzero(originals[k:] == originals[: max(len(rows) - k, 0)]) + k
+    if not len(surplus):
+        return Copies(surplus, surplus)
+    starts = xp.concatenate([xp.ones(1, bool), originals[1:] != originals[:-1]])
+    run_starts = xp.flatnonzero(starts)[xp.cumsum(starts) - 1]
+    return Copies(rows[surplus], rows[run_starts[surplus] + (k - 1)])
 
 
 def check_neighbor_count(n_neighbors: Any, n_rows: int, skip_self: bool) -> int:

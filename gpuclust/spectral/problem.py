@@ -13,7 +13,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array, Metric
 from gpuclust.graphs.sparse import device_witness, is_sparse, to_sparse
 from gpuclust.host.progress import Progress
-from gpuclust.neighbors.duplicates import stand_ins
+from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.inputs import check_scale, prepare, require_memory
@@ -57,7 +57,7 @@ class Problem:
             if self.gamma is None:
                 self.gamma = affinities.automatic_gamma(self.geometry)
             self.affinity = affinities.gaussian_affinity(self.geometry, self.gamma)
-            self._originals = stand_ins(backend, self.geometry.points, 1)
+            self._originals = first_equal_rows(backend, self.geometry.points)
         self.affinity.cap_loops()
 
     def solve(self, count: int, seed: int) -> Eigenpairs:

@@ -8,7 +8,6 @@ from sklearn import neighbors as peer
 from gpuclust import kneighbors_graph, nearest_neighbors, pairwise_distances
 from gpuclust.backends.records import Points
 from gpuclust.neighbors import least
-from gpuclust.neighbors.duplicates import stand_ins
 from tests.data import assert_same_bits, blobs, hard
 
 X = blobs(120, 4, 3, dtype=np.float32)[0]
@@ -69,8 +68,6 @@ def test_narrow_and_strided_input_is_read_in_place(backend):
 def test_surplus_copies_are_set_aside_without_changing_the_answer(backend):
     wide = hard("blobs", 300, 20)
     wide[::3], wide[1::30] = 0, wide[1]
-    chosen = backend.to_host(stand_ins(backend, Points.of(backend.to_device(wide)), 4))
-    assert chosen[::3].tolist() == [0, 3, 6] + [9] * 97
     table = pairwise_distances(wide)
     assert_sorted_table(nearest_neighbors(wide, 3, device=backend.name), table)
     assert_sorted_table(nearest_neighbors(wide, 3, wide, device=backend.name), table, False)
