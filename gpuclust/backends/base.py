@@ -16,7 +16,6 @@ from gpuclust.backends.blocks import Links
 from gpuclust.backends.clusters import Clusters, ClusterTable, Members, Rule
 from gpuclust.backends.neighbors import Membership, Merge, SearchIndex, Visits
 from gpuclust.backends.records import Array, Graph, Magnitudes, Metric, NearestTwo, Points, SumGrid
-from gpuclust.backends.soft import Components, MomentPlan, MomentTables, SoftLabels
 
 #: The functions of `Backend.xp` whose results are exact, and so equal, everywhere. Indexing and
 #: operators are too. Arithmetic, comparisons and sorts are exact on integers and float64 only,
@@ -183,16 +182,6 @@ class Backend(Protocol):
         to the slot's, and takes the slot with a probability that is its share of the new total.
         The draw is the top 53 bits of the product of the two uint64 `keys`.
         """
-
-    # Soft clustering, whose arithmetic `soft` defines.
-
-    def soft_labels(self, points: Points, components: Components, memberships: bool) -> SoftLabels:
-        """What the components make of each row. The table of `memberships` is built if asked."""
-
-    def soft_moments(
-        self, points: Points, weights: Array | None, components: Components, plan: MomentPlan
-    ) -> tuple[MomentTables, Array]:
-        """Each component's moments, and each row's score. Blocks count from the first row."""
 
     # Data that the back end cannot hold whole.
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.families.mixture import Products, Rule
 from gpuclust.backends.records import FLOAT64, Array
-from gpuclust.backends.soft import Products, Rule
 from gpuclust.host.progress import silent
 from gpuclust.kmeans.fit import mean_variance
-from gpuclust.mixture import per_row
-from gpuclust.mixture.blueprint import Blueprint, precision_for
+from gpuclust.mixture import predict
+from gpuclust.mixture.components import Components, precision_for
+from gpuclust.mixture.e_step import EStep, Moments
 from gpuclust.mixture.starts import first_centres
-from gpuclust.mixture.sweep import Moments, Sweeper
 from gpuclust.rows.base import Rows
 from gpuclust.rows.checkpoint import Checkpoint, State
 
@@ -40,10 +40,10 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def blueprint(centres: np.ndarray, m: float) -> Blueprint:
+def components(centres: np.ndarray, m: float) -> Components:
     narrow = m >= FLOAT32_FUZZINESS and halvings(len(centres), m) <= FLOAT32_HALVINGS
     least = precision_for(centres) if narrow else FLOAT64
-    return Blueprint(Rule.FUZZY, centres, least, fuzziness=m)
+    return Components(Rule.FUZZY, centres, least, fuzziness=m)
 
 
 def halvings(n_clusters: int, m: float) -> float:
@@ -59,7 +59,7 @@ def fit_cmeans(
     checkpoint: Checkpoint | None = None,
 ) -> Fit:
     """The run with the lowest objective."""
-    sweeper, init, kept = Sweeper(rows), settings.init, checkpoint or Checkpoint(rng)
+    e_step, init, kept = EStep(rows), settings.init, checkpoint or Checkpoint(rng)
     variance = mean_variance(rows)
 
     def start(number: int) -> State:
@@ -75,13 +75,13 @@ def fit_cmeans(
         centres, n_iter, shift = state["centres"], int(state["n_iter"]), float(state["shift"])
         while n_iter < settings.max_iter and shift > settings.tol:
             progress("iterating", n_iter, settings.max_iter)
-            moments = _step(sweeper, centres, settings.m)
+            moments = _step(e_step, centres, settings.m)
             # An outlier would make up the variance, but it has a centre and adds no objective.
-            scale = min(variance, float(moments.score / sweeper.total_weight) / rows.n_features)
+            scale = min(variance, float(moments.score / e_step.total_weight) / rows.n_features)
             moved, centres = float(np.square(moments.means - centres).sum()), moments.means
             n_iter, shift = n_iter + 1, moved / scale if scale else 0.0
             kept.keep(stage, centres=centres, n_iter=n_iter, shift=shift)
-        objective = per_row.total_score(rows, blueprint(centres, settings.m))
+        objective = predict.total_score(rows, components(centres, settings.m))
         return Fit(centres, float(objective), n_iter, shift <= settings.tol)
 
     n_runs = settings.n_init if isinstance(init, str) else 1
@@ -89,12 +89,12 @@ def fit_cmeans(
 
 
 def labels(rows: Rows, centres: np.ndarray, m: float) -> Array:
-    return per_row.labels(rows, blueprint(centres, m))
+    return predict.labels(rows, components(centres, m))
 
 
-def _step(sweeper: Sweeper, centres: np.ndarray, m: float) -> Moments:
-    model = blueprint(centres, m)
-    moments = sweeper.moments(model, centres, Products.SQUARES, sweeper.precision(model))
+def _step(e_step: EStep, centres: np.ndarray, m: float) -> Moments:
+    model = components(centres, m)
+    moments = e_step.moments(model, centres, Products.SQUARES, e_step.precision(model))
     if moments.pulls.min() < FAINT_PULL * 2.0 ** -math.ceil(halvings(len(centres), m)):
-        moments = sweeper.moments(model, centres, Products.SQUARES, FLOAT64, FAINT_DEPTH)
+        moments = e_step.moments(model, centres, Products.SQUARES, FLOAT64, FAINT_DEPTH)
     return moments

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.families.mixture import Rule
 from gpuclust.backends.records import FLOAT32, FLOAT64
-from gpuclust.backends.soft import Rule
 from gpuclust.host.progress import silent
-from gpuclust.mixture import gaussians
-from gpuclust.mixture.blueprint import Blueprint, precision_for
-from gpuclust.mixture.gaussians import Gaussians
+from gpuclust.mixture import m_step
+from gpuclust.mixture.components import Components, precision_for
+from gpuclust.mixture.e_step import EStep
+from gpuclust.mixture.m_step import Gaussians
 from gpuclust.mixture.starts import first_centres
-from gpuclust.mixture.sweep import Sweeper
 from gpuclust.rows.base import Rows
 from gpuclust.rows.checkpoint import Checkpoint
 
@@ -65,7 +65,7 @@ class Criteria(NamedTuple):
     @classmethod
     def of(cls, model: Gaussians, log_likelihood: float, total_weight: float) -> "Criteria":
         count, misfit = model.n_parameters, -2 * log_likelihood
-        bic = misfit + count * float(gaussians.log([total_weight])[0])
+        bic = misfit + count * float(m_step.log([total_weight])[0])
         return cls(log_likelihood, bic, misfit + 2 * count)
 
 
@@ -77,20 +77,20 @@ def fit_mixture(
     checkpoint: Checkpoint | None = None,
 ) -> Fit:
     """The run with the highest lower bound."""
-    sweeper, kept = Sweeper(rows), checkpoint or Checkpoint(rng)
+    e_step, kept = EStep(rows), checkpoint or Checkpoint(rng)
 
     def run(number: int) -> Fit:
-        start = functools.partial(_start, sweeper, settings, number, rng, progress, kept)
+        start = functools.partial(_start, e_step, settings, number, rng, progress, kept)
         name = f"{number} after {settings.lower_bound}"  # tells one warm start from another
         model = _model(settings, kept.remember(f"start {name}", lambda: _arrays(start())))
-        return _iterate(sweeper, model, settings, progress, kept, f"em {name}")
+        return _iterate(e_step, model, settings, progress, kept, f"em {name}")
 
     n_runs = settings.n_init if settings.means is None else 1
     return max(map(run, range(n_runs)), key=lambda fit: fit.lower_bound)
 
 
 def _iterate(
-    sweeper: Sweeper,
+    e_step: EStep,
     model: Gaussians,
     settings: Settings,
     progress: Callable[[str, float, float], None],
@@ -105,44 +105,44 @@ def _iterate(
         previous = bounds[-2] if len(bounds) > 1 else settings.lower_bound
         return bool(bounds) and abs(bounds[-1] - previous) < settings.tol
 
-    blueprint = model.blueprint(sweeper.rows.dtype)
+    components = model.components(e_step.rows.dtype)
     while len(bounds) < settings.max_iter and not converged():
         progress("iterating", len(bounds), settings.max_iter)
-        model, blueprint, bound = _step(sweeper, blueprint, settings)
+        model, components, bound = _step(e_step, components, settings)
         bounds = [*bounds, bound]
         checkpoint.keep(stage, bounds=bounds, **_arrays(model))
     return Fit(model, bounds, converged())
 
 
 def _step(
-    sweeper: Sweeper, old: Blueprint, settings: Settings
-) -> tuple[Gaussians, Blueprint, float]:
-    """One E-step and M-step: the new model, its blueprint, and the old one's mean score.
+    e_step: EStep, old: Components, settings: Settings
+) -> tuple[Gaussians, Components, float]:
+    """One E-step and M-step: the new model, its components, and the old one's mean score.
 
     It is nearly always one pass. Another follows if the result shows that the first lost digits.
     """
-    kind, smallest = settings.covariance_type, sweeper.rows.magnitudes.smallest
-    origins, dtype, depth = old.centres, sweeper.precision(old), 0
+    kind, smallest = settings.covariance_type, e_step.rows.magnitudes.smallest
+    origins, dtype, depth = old.centres, e_step.precision(old), 0
     for _ in range(MOST_PASSES):
-        moments = sweeper.moments(old, origins, gaussians.KINDS[kind], dtype, depth)
-        model = gaussians.estimate(moments, kind, settings.reg_covar, smallest)
-        new, origins = model.blueprint(sweeper.rows.dtype), model.means
+        moments = e_step.moments(old, origins, m_step.KINDS[kind], dtype, depth)
+        model = m_step.estimate(moments, kind, settings.reg_covar, smallest)
+        new, origins = model.components(e_step.rows.dtype), model.means
         if not depth and _has_collapsed(old, new):
             dtype, depth = FLOAT64, GREATER_DEPTH
         elif dtype < new.least:
             dtype = new.least
         elif (moments.drifts**2 <= MOST_DRIFT[dtype] * model.by_feature(model.covariances)).all():
             break
-    return model, new, float(moments.score / sweeper.total_weight)
+    return model, new, float(moments.score / e_step.total_weight)
 
 
-def _has_collapsed(old: Blueprint, new: Blueprint) -> bool:
+def _has_collapsed(old: Components, new: Components) -> bool:
     limits = MOST_SHRINKAGE * old.inverse_deviations
     return old.rule == Rule.GAUSSIAN and bool(np.count_nonzero(new.inverse_deviations > limits))
 
 
 def _start(
-    sweeper: Sweeper,
+    e_step: EStep,
     settings: Settings,
     run: int,
     rng: np.random.Generator,
@@ -154,32 +154,30 @@ def _start(
     if len(given) == len(_ARRAYS):
         return _model(settings, given)
     if settings.means is not None:
-        model = _from_nearest(sweeper, settings.means, settings)
+        model = _from_nearest(e_step, settings.means, settings)
         weights = np.where(model.weights > 0, model.weights, 1 / len(model.weights))
         model = model._replace(weights=weights / weights.sum())  # so that every given mean counts
     elif settings.init_params == "random":
-        model = _from_random_shares(sweeper, settings, rng)
+        model = _from_random_shares(e_step, settings, rng)
     else:
         k, method = settings.n_components, settings.init_params
-        centres = first_centres(sweeper.rows, k, method, run, rng, progress, checkpoint)
-        model = _from_nearest(sweeper, centres, settings)
+        centres = first_centres(e_step.rows, k, method, run, rng, progress, checkpoint)
+        model = _from_nearest(e_step, centres, settings)
     return model._replace(**given)
 
 
-def _from_nearest(sweeper: Sweeper, centres: np.ndarray, settings: Settings) -> Gaussians:
-    return _step(sweeper, Blueprint(Rule.NEAREST, centres, precision_for(centres)), settings)[0]
+def _from_nearest(e_step: EStep, centres: np.ndarray, settings: Settings) -> Gaussians:
+    return _step(e_step, Components(Rule.NEAREST, centres, precision_for(centres)), settings)[0]
 
 
-def _from_random_shares(
-    sweeper: Sweeper, settings: Settings, rng: np.random.Generator
-) -> Gaussians:
+def _from_random_shares(e_step: EStep, settings: Settings, rng: np.random.Generator) -> Gaussians:
     """Uniform random shares leave each component near the one Gaussian that fits all rows.
 
     Their means scatter about its mean with a third of that mean's sampling variance.
     """
-    rows, k = sweeper.rows, settings.n_components
-    whole = _from_nearest(sweeper, np.zeros((1, rows.n_features)), settings)
-    scatter = gaussians.draw(whole, k, rng)[0] - whole.means
+    rows, k = e_step.rows, settings.n_components
+    whole = _from_nearest(e_step, np.zeros((1, rows.n_features)), settings)
+    scatter = m_step.draw(whole, k, rng)[0] - whole.means
     shapes = whole.covariances, whole.factors
     if whole.kind != "tied":
         shapes = whole.covariances.repeat(k, axis=0), whole.factors.repeat(k, axis=0)

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuclust.backends.families.mixture import Products
 from gpuclust.backends.records import Array
-from gpuclust.backends.soft import Products
 from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
 from gpuclust.mixture import cmeans
-from gpuclust.mixture.blueprint import Blueprint
-from gpuclust.mixture.model import TYPICAL_PASSES, SoftModel, checked_parameter, on_host
-from gpuclust.mixture.sweep import table_bytes
+from gpuclust.mixture.base import TYPICAL_PASSES, SoftModel, checked_parameter, on_host
+from gpuclust.mixture.components import Components
+from gpuclust.mixture.e_step import table_bytes
 from gpuclust.rows.data import open_data
 from gpuclust.rows.job import Job
 
@@ -135,9 +135,9 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
         """Minus the objective of `X` under these centres."""
         return -self._total_score(X, sample_weight)[0]
 
-    def _blueprint(self) -> Blueprint:
+    def _components(self) -> Components:
         centres = on_host(self.cluster_centers_)
-        return cmeans.blueprint(centres, self._fuzziness(len(centres)))
+        return cmeans.components(centres, self._fuzziness(len(centres)))
 
     def _fuzziness(self, k: int) -> float:
         m, most = check_number("m", self.m, 1), cmeans.MOST_HALVINGS / cmeans.halvings(k, 1)

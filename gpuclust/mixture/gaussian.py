@@ -10,11 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.backends.records import Array
 from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
-from gpuclust.mixture import em, gaussians, per_row
-from gpuclust.mixture.blueprint import Blueprint
-from gpuclust.mixture.gaussians import Gaussians
-from gpuclust.mixture.model import TYPICAL_PASSES, SoftModel, checked_parameter, on_host
-from gpuclust.mixture.sweep import table_bytes
+from gpuclust.mixture import em, m_step, predict
+from gpuclust.mixture.base import TYPICAL_PASSES, SoftModel, checked_parameter, on_host
+from gpuclust.mixture.components import Components
+from gpuclust.mixture.e_step import table_bytes
+from gpuclust.mixture.m_step import Gaussians
 from gpuclust.rows.data import open_data
 from gpuclust.rows.inputs import LARGEST, require_memory
 from gpuclust.rows.job import Job
@@ -128,7 +128,7 @@ class GaussianMixture(DensityMixin, SoftModel):
         data = open_data(X)
         settings, d = self._settings(data.n_rows, data.n_features), data.n_features
         k, kind = settings.n_components, settings.covariance_type
-        model_bytes = table_bytes(k, d, gaussians.KINDS[kind])
+        model_bytes = table_bytes(k, d, m_step.KINDS[kind])
         what = f"a mixture of {k:,} components with {kind} covariance of {d:,} features"
         advice = "use covariance_type='diag', or fewer features or components"
         require_memory(cpu_backend(), HOST_COPIES * model_bytes, what, advice)
@@ -138,7 +138,7 @@ class GaussianMixture(DensityMixin, SoftModel):
             arrays = *found.model[1:], found.model.precisions
             return found, [job.deliver(array) for array in arrays], job.device
 
-        terms = TYPICAL_PASSES * data.size * k * (1 + gaussians.is_dense(kind) * d // 2)
+        terms = TYPICAL_PASSES * data.size * k * (1 + m_step.is_dense(kind) * d // 2)
         found, arrays, self.device_ = self._fit_rows(
             data, fit, sample_weight, terms=terms, model_bytes=model_bytes
         )
@@ -182,7 +182,7 @@ class GaussianMixture(DensityMixin, SoftModel):
         """Random rows from the mixture, grouped by component, and the component of each."""
         self._check_fitted()
         count, rng = check_integer("n_samples", n_samples), generator(self.random_state)
-        X, labels = gaussians.draw(gaussians.triangular(self._gaussians()), count, rng)
+        X, labels = m_step.draw(m_step.triangular(self._gaussians()), count, rng)
         return deliver(cpu_backend(), X, self.means_), deliver(cpu_backend(), labels, self.means_)
 
     def _likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
@@ -190,14 +190,14 @@ class GaussianMixture(DensityMixin, SoftModel):
         total, n_rows = self._total_score(X, sample_weight)
         if sample_weight is None:
             return total, n_rows
-        return total, float(self._infer_total(X, per_row.ones, 1, sample_weight=sample_weight)[0])
+        return total, float(self._infer_total(X, predict.ones, 1, sample_weight=sample_weight)[0])
 
     def _criteria(self, X: Any, sample_weight: Any) -> em.Criteria:
         total, weight = self._likelihood(X, sample_weight)
         return em.Criteria.of(self._gaussians(), total, weight)
 
-    def _blueprint(self) -> Blueprint:
-        return gaussians.blueprint_of(self._gaussians())
+    def _components(self) -> Components:
+        return m_step.components_of(self._gaussians())
 
     def _gaussians(self) -> Gaussians:
         arrays = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
@@ -211,13 +211,13 @@ class GaussianMixture(DensityMixin, SoftModel):
 
     def _shape(self, k: int, d: int) -> tuple[int, ...]:
         shapes = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
-        return shapes[check_option("covariance_type", self.covariance_type, gaussians.KINDS)]
+        return shapes[check_option("covariance_type", self.covariance_type, m_step.KINDS)]
 
     def _settings(self, n_rows: int, d: int) -> em.Settings:
         k = check_cluster_count("n_components", self.n_components, n_rows)
         settings = em.Settings(
             k,
-            check_option("covariance_type", self.covariance_type, gaussians.KINDS),
+            check_option("covariance_type", self.covariance_type, m_step.KINDS),
             check_number("tol", self.tol),
             check_number("reg_covar", self.reg_covar),
             check_integer("max_iter", self.max_iter, 0),
@@ -234,7 +234,7 @@ class GaussianMixture(DensityMixin, SoftModel):
                     "warm_start needs the n_components, covariance_type and number of features of "
                     "the previous fit; set warm_start=False to start afresh"
                 )
-            _, weights, means, covariances, factors = gaussians.triangular(self._gaussians())
+            _, weights, means, covariances, factors = m_step.triangular(self._gaussians())
             settings = settings._replace(lower_bound=self.lower_bound_)
         else:
             weights = None if self.weights_init is None else self._given_weights(k)
@@ -262,14 +262,14 @@ class GaussianMixture(DensityMixin, SoftModel):
         given = checked_parameter(name, self.precisions_init, self._shape(k, d), LARGEST_PRECISION)
         parts = []
         for j, one in enumerate(given[None] if kind == "tied" else given):
-            place, dense = name if kind == "tied" else f"{name}[{j}]", gaussians.is_dense(kind)
+            place, dense = name if kind == "tied" else f"{name}[{j}]", m_step.is_dense(kind)
             diagonal = one.diagonal() if dense else one
             if diagonal.min() < 1 / LARGEST_PRECISION:
                 raise ValueError(f"{place} must be positive, but has {diagonal.min():g}")
             if dense and (abs(one - one.T) > 1e-4 * np.outer(*[np.sqrt(diagonal)] * 2)).any():
                 raise ValueError(f"{place} is not symmetric")
             try:
-                parts.append(gaussians.from_precisions(kind, one))
+                parts.append(m_step.from_precisions(kind, one))
             except np.linalg.LinAlgError:
                 raise ValueError(f"{place} is not positive definite") from None
         covariances, factors = (np.reshape(each, given.shape) for each in zip(*parts, strict=True))

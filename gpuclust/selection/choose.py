@@ -18,8 +18,8 @@ from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.selection import gap
 from gpuclust.selection.pick import conclude
+from gpuclust.selection.result import Sweep
 from gpuclust.selection.subject import Subject, open_subject
-from gpuclust.selection.sweep import Sweep
 from gpuclust.selection.trials import Setup
 
 CRITERIA = ("auto", "gap", "silhouette", "elbow", "bic", "eigengap")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuclust.selection.gap import TOLERANCE, log_inertias
-from gpuclust.selection.sweep import Sweep
+from gpuclust.selection.result import Sweep
 
 
 def conclude(

@@ -9,7 +9,7 @@ from gpuclust.estimator import Estimator, check_integer, check_number, check_opt
 from gpuclust.host.types import Labels, Numbers
 from gpuclust.methods import METHODS, SPECIAL_OPTIONS, Method
 from gpuclust.neighbors.distances import METRIC_NAMES
-from gpuclust.selection.sweep import Sweep
+from gpuclust.selection.result import Sweep
 from gpuclust.tables.wording import counted
 
 #: Gaussian similarity is quadratic, so larger tables take the nearest-neighbour graph.

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from gpuclust import FuzzyCMeans, GaussianMixture
 from gpuclust.backends.records import Points
-from gpuclust.mixture import cmeans, em, per_row, sweep
+from gpuclust.mixture import cmeans, e_step, em, predict
 from gpuclust.rows.base import BLOCK_ROWS
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
@@ -75,11 +75,11 @@ def test_uneven_shards_give_the_same_mixture(kind, cpu):
     settings, found = em.Settings(3, kind, max_iter=4), []
     for rows in whole_and_cut(cpu):
         fit = em.fit_mixture(rows, settings, generator(0))
-        plan = fit.model.blueprint()
+        plan = fit.model.components()
         extras = (
             fit.lower_bounds,
-            per_row.labels(rows, plan),
-            float(per_row.total_score(rows, plan)),
+            predict.labels(rows, plan),
+            float(predict.total_score(rows, plan)),
         )
         found.append([*fit.model[1:], *extras])
     for got, want in zip(*found, strict=True):
@@ -98,7 +98,7 @@ def test_uneven_shards_give_the_same_fuzzy_centres(cpu):
 def test_the_plain_functions_agree_with_the_estimator(cpu):
     rows, model = ArrayRows(cpu, Points.of(X)), GaussianMixture(3, random_state=0).fit(X)
     fit = em.fit_mixture(rows, em.Settings(3), generator(0))
-    assert_same_bits(per_row.labels(rows, fit.model.blueprint()), model.predict(X))
+    assert_same_bits(predict.labels(rows, fit.model.components()), model.predict(X))
 
 
 @each_estimator
@@ -124,7 +124,7 @@ def test_a_folder_of_uneven_files_fits_as_their_rows_do(model, tmp_path):
 def test_an_interrupted_fit_resumes_to_the_same_bits(model, passes, tmp_path, monkeypatch):
     monkeypatch.setattr("gpuclust.rows.checkpoint.LEAST_SECONDS", 0)
     monkeypatch.setattr("gpuclust.rows.checkpoint.COST_SHARE", np.inf)
-    moments, calls = sweep.Sweeper.moments, []
+    moments, calls = e_step.EStep.moments, []
 
     def counted(*arguments, **options):
         calls.append(None)
@@ -132,7 +132,7 @@ def test_an_interrupted_fit_resumes_to_the_same_bits(model, passes, tmp_path, mo
             raise KeyboardInterrupt
         return moments(*arguments, **options)
 
-    monkeypatch.setattr(sweep.Sweeper, "moments", counted)
+    monkeypatch.setattr(e_step.EStep, "moments", counted)
     model, stop = clone(model).set_params(n_init=2), 0
     model.set_params(**{"init" if hasattr(model, "init") else "init_params": "kmeans"})
     want, needed = clone(model).fit(X), len(calls)

@@ -23,7 +23,6 @@ from gpuclust.backends.cpu import (
     read,
     search,
     simd,
-    soft,
     sums,
     totals,
 )
@@ -91,9 +90,6 @@ class CpuBackend:
     block_gram = staticmethod(blocks.block_gram)
     block_update = staticmethod(blocks.block_update)
     sample_links = staticmethod(blocks.sample_links)
-
-    soft_labels = staticmethod(soft.soft_labels)
-    soft_moments = staticmethod(soft.soft_moments)
 
     def stream(self, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         return iter(pieces)

@@ -21,7 +21,6 @@ from gpuclust.backends.cuda import (
     paired,
     read,
     search,
-    soft,
     stream,
     sums,
 )
@@ -96,9 +95,6 @@ class CudaBackend(Gpu):
     block_gram = blocks.block_gram
     block_update = blocks.block_update
     sample_links = blocks.sample_links
-
-    soft_labels = soft.soft_labels
-    soft_moments = soft.soft_moments
 
     ran_short = stream.ran_short
     stream = stream.stream

@@ -1,4 +1,4 @@
-"""From the costs of one tile of rows to their shares, in place. See `backends.soft.Rule`.
+"""From the costs of one tile of rows to their shares, in place, by the family's `Rule`.
 
 Component j's wide vector is at ``table[j * step]``. Each function returns the rows' totals.
 """

@@ -1,4 +1,4 @@
-"""The pass of soft clustering, in batches of rows. `backends.soft` defines its arithmetic."""
+"""The mixture kernels on a card. `backends.families.mixture` defines their arithmetic."""
 
 import math
 from collections.abc import Iterator
@@ -9,29 +9,31 @@ import numpy as np
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.cuda.sums import Sums
-from gpuclust.backends.records import Array, Points
-from gpuclust.backends.soft import (
+from gpuclust.backends.families.mixture import (
     BLOCK,
     COLUMNS,
     COST_LIMIT,
     PAD_COMPONENTS,
-    Components,
     Form,
     MomentPlan,
     MomentTables,
+    PackedComponents,
     Products,
     SoftLabels,
 )
+from gpuclust.backends.records import Array, Points
 
-SOFT = KernelFile("soft")
-QUAD, WARP_ROWS, SIDE = 4, 128, 32  #: as in ``soft.cu``
+__all__ = ["soft_labels", "soft_moments"]
+
+MIXTURE = KernelFile("mixture")
+QUAD, WARP_ROWS, SIDE = 4, 128, 32  #: as in ``mixture.cu``
 #: A batch's copies of its rows, and its table. Sums run in row order within a block, so it takes
 #: hundreds of blocks to fill a card.
 WORKSPACE_BYTES = 2**28
 
 
 class Batch(NamedTuple):
-    """The struct of ``soft.cu``."""
+    """The struct of ``mixture.cu``."""
 
     by_feature: Array
     by_row: Array | None
@@ -45,7 +47,9 @@ class Batch(NamedTuple):
     width: int
 
 
-def soft_labels(gpu: Gpu, points: Points, components: Components, memberships: bool) -> SoftLabels:
+def soft_labels(
+    gpu: Gpu, points: Points, components: PackedComponents, memberships: bool
+) -> SoftLabels:
     n, k, dtype = len(points), len(components.constants), points.dtype
     out = SoftLabels(
         gpu.xp.empty(n, np.int32),
@@ -60,7 +64,7 @@ def soft_labels(gpu: Gpu, points: Points, components: Components, memberships: b
 
 
 def soft_moments(
-    gpu: Gpu, points: Points, weights: Array | None, components: Components, plan: MomentPlan
+    gpu: Gpu, points: Points, weights: Array | None, components: PackedComponents, plan: MomentPlan
 ) -> tuple[MomentTables, Array]:
     k, d = len(components.constants), points.n_features
     tables, scores = plan.empty_tables(gpu.xp, k, d), gpu.xp.empty(len(points), points.dtype)
@@ -74,16 +78,16 @@ def soft_moments(
         _find_shares(gpu, batch, components, part, plan.weight_scale, out)
         blocks = math.ceil(math.ceil(batch.count_ / BLOCK) * k * tiles / THREADS)
         arguments = batch, plan.origins, *sums, len(tables.products)
-        gpu.launch(SOFT.variant(scores.itemsize), name, blocks, *arguments)
+        gpu.launch(MIXTURE.variant(scores.itemsize), name, blocks, *arguments)
     return tables, scores
 
 
 def _costed_batches(
-    gpu: Gpu, points: Points, components: Components, summing: bool
+    gpu: Gpu, points: Points, components: PackedComponents, summing: bool
 ) -> Iterator[tuple[slice, Batch]]:
     """Each batch of whole blocks, with the costs in its table."""
     k, d, dtype = len(components.constants), points.n_features, points.dtype
-    variant, padded = SOFT.variant(dtype.itemsize), COLUMNS * math.ceil(d / COLUMNS)
+    variant, padded = MIXTURE.variant(dtype.itemsize), COLUMNS * math.ceil(d / COLUMNS)
     whitened = components.form == Form.WHITENED
     row_bytes = dtype.itemsize * (k + padded * (1 + summing + whitened))
     room = WORKSPACE_BYTES
@@ -123,7 +127,7 @@ def _costed_batches(
 def _find_shares(
     gpu: Gpu,
     batch: Batch,
-    components: Components,
+    components: PackedComponents,
     weights: Array | None,
     weight_scale: float,
     out: SoftLabels,
@@ -131,4 +135,4 @@ def _find_shares(
     size = batch.table.itemsize
     rule = components.rule, components.fuzziness, components.cutoff, COST_LIMIT[size]
     arguments = batch, components.constants, *rule, weights, weight_scale, out
-    gpu.launch(SOFT.variant(size), "shares", math.ceil(batch.count_ / THREADS), *arguments)
+    gpu.launch(MIXTURE.variant(size), "shares", math.ceil(batch.count_ / THREADS), *arguments)

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.vector import emit_load, emit_transpose
-from gpuclust.backends.soft import CENTRE, COLUMNS, OFFSET, SCALE
+from gpuclust.backends.families.mixture import CENTRE, COLUMNS, OFFSET, SCALE
 from gpuclust.host.jit import helper
 
 SIDE = 8  #: of the squares that are transposed in registers

@@ -1,6 +1,6 @@
 """The records of soft clustering that cross the seam, and the arithmetic that they define.
 
-All of it is in the working precision, which is that of `Components.vectors`.
+All of it is in the working precision, which is that of `PackedComponents.vectors`.
 
 1. **Costs.** A row's cost under a component is ``min(s + constant, COST_LIMIT)``, where
    ``s = fma(y, y, s)`` over the columns y of its `Form`, in order.
@@ -12,11 +12,12 @@ All of it is in the working precision, which is that of `Components.vectors`.
 """
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from gpuclust.backends.records import Array, SumGrid
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Array, Points, SumGrid
 
 BLOCK = 1024  #: divides `rows.base.BLOCK_ROWS`
 PAD_FEATURES, PAD_COMPONENTS = 16, 4  #: arrays are padded with zeros to multiples of these
@@ -47,7 +48,7 @@ class Rule(IntEnum):
     NEAREST = 2
 
 
-class Components(NamedTuple):
+class PackedComponents(NamedTuple):
     rule: Rule
     form: Form
     fuzziness: float  #: m
@@ -92,3 +93,19 @@ class SoftLabels(NamedTuple):
     scores: Array
     confidences: Array  #: the largest membership
     memberships: Array | None  #: (n_rows, k)
+
+
+class MixtureKernels(Protocol):
+    def soft_labels(
+        self, points: Points, packed: PackedComponents, memberships: bool
+    ) -> SoftLabels:
+        """Return each row's label, score and confidence, and its `memberships` if asked."""
+
+    def soft_moments(
+        self, points: Points, weights: Array | None, packed: PackedComponents, plan: MomentPlan
+    ) -> tuple[MomentTables, Array]:
+        """Return each component's moments and each row's score. Blocks count from the first row."""
+
+
+def mixture_kernels(backend: Backend) -> MixtureKernels:
+    return cast(MixtureKernels, backend.family("mixture"))

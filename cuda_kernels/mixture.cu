@@ -1,12 +1,12 @@
-// The pass of soft clustering on one batch of rows: the twin of backends/cpu/soft/. The arithmetic
-// is defined in backends/soft.py.
+// The pass of soft clustering on one batch of rows: the twin of backends/cpu/mixture/. The arithmetic
+// is defined in backends/families/mixture.py.
 //
 // The batch is first copied in the working precision, so that every later load is an aligned Quad.
 // The kernels after that share data through the L1 cache, and need no barriers.
 #include "elementary.cuh"
 #include "sums.cuh"
 
-constexpr int BLOCK = 1024, COLUMNS = 8, PAD_COMPONENTS = 4;  // as in backends/soft.py
+constexpr int BLOCK = 1024, COLUMNS = 8, PAD_COMPONENTS = 4;  // as in backends/families/mixture.py
 enum Vectors { CENTRE, SCALE, OFFSET };
 enum Rule { GAUSSIAN, FUZZY, NEAREST };
 
@@ -141,7 +141,7 @@ KERNEL diagonal_squares(Batch batch, const real* vectors, const real* columns) {
         if (first + j < batch.n_components) store_quad(batch.table + (first + j) * batch.step + job.row, totals[j]);
 }
 
-// The twin of backends.soft.SoftLabels. All but the scores may be null.
+// The twin of backends.families.mixture.SoftLabels. All but the scores may be null.
 struct SoftLabels {
     int* labels;
     real *scores, *confidences, *memberships;

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gpuclust.backends import cpu_backend
+from gpuclust.backends.families.mixture import Products, Rule
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT32, FLOAT64
-from gpuclust.backends.soft import Products, Rule
-from gpuclust.mixture.blueprint import LONGEST, SHORTEST, Blueprint
-from gpuclust.mixture.sweep import Moments
+from gpuclust.mixture.components import LONGEST, SHORTEST, Components
+from gpuclust.mixture.e_step import Moments
 
 #: The covariance types, and the second moments that each needs.
 KINDS = {
@@ -65,7 +65,7 @@ class Gaussians(NamedTuple):
             return values.diagonal(0, -2, -1)
         return values.reshape(len(self.weights), -1)
 
-    def blueprint(self, least: np.dtype[Any] = FLOAT32) -> Blueprint:
+    def components(self, least: np.dtype[Any] = FLOAT32) -> Components:
         """A row's cost is -2 log(weight · density), less a shift that keeps the constants small.
 
         `least` is the rows' own precision, if that is known.
@@ -74,7 +74,7 @@ class Gaussians(NamedTuple):
         logs = log(np.concatenate([self.weights, scales.ravel()]))
         logs = logs[:k] + logs[k:].reshape(scales.shape).sum(axis=-1) * (d // scales.shape[-1])
         shift = logs[self.weights.argmax()]
-        return Blueprint(
+        return Components(
             Rule.GAUSSIAN,
             self.means,
             self._precision(scales) if least == FLOAT32 else least,
@@ -108,17 +108,17 @@ def triangular(model: Gaussians) -> Gaussians:
     return model
 
 
-def blueprint_of(model: Gaussians) -> Blueprint:
+def components_of(model: Gaussians) -> Components:
     """A small model's is remembered by its bytes: it takes as long as scoring a few rows does."""
     if model.means.size + model.factors.size > SMALL_MODEL:
-        return triangular(model).blueprint()
+        return triangular(model).components()
     return _remembered(model.kind, *[(array.shape, array.tobytes()) for array in model[1:]])
 
 
 @functools.lru_cache(maxsize=8)
-def _remembered(kind: str, *arrays: tuple[tuple[int, ...], bytes]) -> Blueprint:
+def _remembered(kind: str, *arrays: tuple[tuple[int, ...], bytes]) -> Components:
     model = Gaussians(kind, *(np.frombuffer(data).reshape(shape) for shape, data in arrays))
-    return triangular(model).blueprint()
+    return triangular(model).components()
 
 
 def log(values: Any) -> np.ndarray:

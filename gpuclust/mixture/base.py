@@ -9,8 +9,8 @@ import numpy as np
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.records import FLOAT64, Array
 from gpuclust.estimator import Estimator
-from gpuclust.mixture.blueprint import Blueprint
-from gpuclust.mixture.per_row import Field, evaluate
+from gpuclust.mixture.components import Components
+from gpuclust.mixture.predict import Field, evaluate
 from gpuclust.rows.inputs import LARGEST, as_array
 
 TYPICAL_PASSES = 20  # a fit does the work of about this many iterations
@@ -31,18 +31,18 @@ class SoftModel(Estimator):
         """Each row's largest share, without the table of `predict_proba`."""
         return self._per_row(X, "confidences")
 
-    def _blueprint(self) -> Blueprint:
+    def _components(self) -> Components:
         raise NotImplementedError
 
     def _function(self, field: Field) -> tuple[Callable[..., Array], int, int]:
         """The function of a batch of rows, its terms for each row, and its number of clusters."""
         self._check_fitted()
-        blueprint = self._blueprint()
-        terms = blueprint.centres.size
-        self.__dict__.setdefault("n_features_in_", blueprint.centres.shape[1])  # if built by hand
-        if blueprint.factors is not None:
-            terms += blueprint.factors.size // 2
-        return functools.partial(evaluate, blueprint, field), terms, len(blueprint.centres)
+        components = self._components()
+        terms = components.centres.size
+        self.__dict__.setdefault("n_features_in_", components.centres.shape[1])  # if built by hand
+        if components.factors is not None:
+            terms += components.factors.size // 2
+        return functools.partial(evaluate, components, field), terms, len(components.centres)
 
     def _per_row(self, X: Any, field: Field) -> Array:
         function, terms, k = self._function(field)

@@ -8,11 +8,17 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.soft import moments
-from gpuclust.backends.cpu.soft.moments import BAND, DEPTH, FIRST, PULLS, SECOND
+from gpuclust.backends.cpu.mixture import moments
+from gpuclust.backends.cpu.mixture.moments import BAND, DEPTH, FIRST, PULLS, SECOND
 from gpuclust.backends.cpu.sums import deposit, rounders_of
+from gpuclust.backends.families.mixture import (
+    BLOCK,
+    PAD_COMPONENTS,
+    MomentPlan,
+    MomentTables,
+    Products,
+)
 from gpuclust.backends.records import SumGrid
-from gpuclust.backends.soft import BLOCK, PAD_COMPONENTS, MomentPlan, MomentTables, Products
 from gpuclust.host.jit import helper
 from gpuclust.host.threads import round_up, scratch
 

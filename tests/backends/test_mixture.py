@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpuclust.backends.cpu.soft import sweep
-from gpuclust.backends.cuda import soft
+from gpuclust.backends.cpu.mixture import passes
+from gpuclust.backends.cuda import mixture
+from gpuclust.backends.families.mixture import BLOCK, Form, Products, Rule, mixture_kernels
 from gpuclust.backends.records import Points
-from gpuclust.backends.soft import BLOCK, Form, Products, Rule
 from gpuclust.host import threads
-from gpuclust.mixture import cmeans, gaussians
-from gpuclust.mixture.blueprint import Blueprint, components
-from gpuclust.mixture.per_row import CUTOFF
-from gpuclust.mixture.sweep import Sweeper
+from gpuclust.mixture import cmeans, m_step
+from gpuclust.mixture.components import Components, pack
+from gpuclust.mixture.e_step import EStep
+from gpuclust.mixture.predict import CUTOFF
 from gpuclust.rows.base import BLOCK_ROWS
 from gpuclust.rows.memory import ArrayRows
 from tests.data import assert_same_bits, blobs
@@ -36,32 +36,32 @@ CASES = [
 
 
 def problem(rule, n, d, k, dtype):
-    """Rows, a blueprint, and the scores, memberships and unweighted pulls that it should give."""
+    """Rows, a components, and the scores, memberships and unweighted pulls that it should give."""
     pool = blobs(max(n, 50), d, k, spread=2.5 * np.sqrt(d), dtype=dtype)[0]
     X, start = pool[:n], oracles.random_start(pool, k, rule if rule in oracles.KINDS else "full")
     weights, means = start["weights_init"], start["means_init"]
     if rule in oracles.KINDS:
-        covariances, factors = gaussians.from_precisions(rule, start["precisions_init"])
+        covariances, factors = m_step.from_precisions(rule, start["precisions_init"])
         scores, shares = oracles.posterior(X, rule, weights, means, covariances)
-        model = gaussians.Gaussians(rule, weights, means, covariances, factors)
-        return X, model.blueprint(), scores, shares, shares
+        model = m_step.Gaussians(rule, weights, means, covariances, factors)
+        return X, model.components(), scores, shares, shares
     if rule == "nearest":
         squares = oracles.memberships(X, means, 2)[1]
         shares = np.eye(k)[squares.argmin(axis=1)]
-        return X, Blueprint(Rule.NEAREST, means, dtype), squares.min(axis=1), shares, shares
+        return X, Components(Rule.NEAREST, means, dtype), squares.min(axis=1), shares, shares
     shares, squares = oracles.memberships(X, means, rule)
-    return X, cmeans.blueprint(means, rule), (shares**rule * squares).sum(1), shares, shares**rule
+    return X, cmeans.components(means, rule), (shares**rule * squares).sum(1), shares, shares**rule
 
 
-def soft_labels(backend, X, blueprint):
-    packed = components(backend, blueprint, X.dtype, CUTOFF[X.dtype])
-    found = backend.soft_labels(Points.of(backend.to_device(X)), packed, True)
+def soft_labels(backend, X, components):
+    packed = pack(backend, components, X.dtype, CUTOFF[X.dtype])
+    found = mixture_kernels(backend).soft_labels(Points.of(backend.to_device(X)), packed, True)
     return [backend.to_host(field) for field in found]
 
 
-def moments(backend, X, weights, blueprint, products, cuts=()):
+def moments(backend, X, weights, components, products, cuts=()):
     rows = ArrayRows(backend, Points.of(backend.to_device(X)), weights=weights, cuts=cuts)
-    return Sweeper(rows).moments(blueprint, blueprint.centres, products, X.dtype)
+    return EStep(rows).moments(components, components.centres, products, X.dtype)
 
 
 def row_weights(n):
@@ -78,10 +78,10 @@ def assert_same_moments(got, want):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(("rule", "n", "d", "k"), CASES)
 def test_the_pass_follows_the_textbook(cpu, rule, n, d, k, dtype):
-    X, blueprint, scores, shares, pulls = problem(rule, n, d, k, dtype)
+    X, components, scores, shares, pulls = problem(rule, n, d, k, dtype)
     close = {"rtol": TOLERANCE[dtype], "atol": TOLERANCE[dtype]}
-    labels, found_scores, confidences, memberships = soft_labels(cpu, X, blueprint)
-    assert_allclose(found_scores.astype(float) + blueprint.score_shift, scores, **close)
+    labels, found_scores, confidences, memberships = soft_labels(cpu, X, components)
+    assert_allclose(found_scores.astype(float) + components.score_shift, scores, **close)
     assert_allclose(memberships, shares, **close)
     assert_same_bits(labels, shares.argmax(axis=1).astype(np.int32))
     assert_same_bits(confidences, memberships.max(axis=1))
@@ -89,7 +89,7 @@ def test_the_pass_follows_the_textbook(cpu, rule, n, d, k, dtype):
     totals, means, spreads = oracles.weighted_moments(X, pulls * weights[:, None])
     pooled = np.average(spreads, axis=0, weights=totals)[None]
     for products, want in zip(Products, [spreads.diagonal(0, 1, 2), spreads, pooled], strict=True):
-        found = moments(cpu, X, weights, blueprint, products)
+        found = moments(cpu, X, weights, components, products)
         assert_allclose(found.pulls, totals, **close)
         assert_allclose(found.means, means, **close)
         assert_allclose(found.spreads / 100, want / 100, **close)
@@ -99,39 +99,39 @@ def test_the_pass_follows_the_textbook(cpu, rule, n, d, k, dtype):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(("rule", "n", "d", "k"), CASES)
 def test_the_gpu_gives_the_bits_of_the_cpu(cpu, gpu, rule, n, d, k, dtype, monkeypatch):
-    monkeypatch.setattr(soft, "WORKSPACE_BYTES", 1 if dtype == np.float32 else 2**28)
-    X, blueprint, *_ = problem(rule, n, d, k, dtype)
-    found = (soft_labels(backend, X, blueprint) for backend in (gpu, cpu))
+    monkeypatch.setattr(mixture, "WORKSPACE_BYTES", 1 if dtype == np.float32 else 2**28)
+    X, components, *_ = problem(rule, n, d, k, dtype)
+    found = (soft_labels(backend, X, components) for backend in (gpu, cpu))
     for got, want in zip(*found, strict=True):
         assert_same_bits(got, want)
     for products in Products:
         weights = None if (products + k) % 2 else row_weights(n)
         assert_same_moments(
-            *(moments(each, X, weights, blueprint, products) for each in (gpu, cpu))
+            *(moments(each, X, weights, components, products) for each in (gpu, cpu))
         )
 
 
 @pytest.mark.parametrize("products", Products)
 @pytest.mark.parametrize("private_bytes", [0, 2**22])
 def test_threads_and_cuts_do_not_show(cpu, products, private_bytes, monkeypatch):
-    X, blueprint, *_ = problem("full", 9 * BLOCK + 77, 6, 5, DTYPES[0])
+    X, components, *_ = problem("full", 9 * BLOCK + 77, 6, 5, DTYPES[0])
     weights = row_weights(len(X))
-    want = moments(cpu, X, weights, blueprint, products)
+    want = moments(cpu, X, weights, components, products)
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setattr(threads, "WORTH_A_THREAD", 100)
-    monkeypatch.setattr(sweep, "PRIVATE_TABLE_BYTES", private_bytes)
+    monkeypatch.setattr(passes, "PRIVATE_TABLE_BYTES", private_bytes)
     cuts = BLOCK_ROWS, 7 * BLOCK_ROWS, 9 * BLOCK_ROWS
-    assert_same_moments(moments(cpu, X, weights, blueprint, products, cuts), want)
+    assert_same_moments(moments(cpu, X, weights, components, products, cuts), want)
 
 
 def test_a_shard_cut_inside_a_block_is_refused(cpu):
-    X, blueprint, *_ = problem("diag", 100, 2, 2, DTYPES[1])
+    X, components, *_ = problem("diag", 100, 2, 2, DTYPES[1])
     with pytest.raises(ValueError, match="inside a block"):
-        moments(cpu, X, None, blueprint, False, [50])
+        moments(cpu, X, None, components, False, [50])
 
 
 def test_a_tied_model_whitens_once_only_while_its_means_are_near(cpu):
     _, near, *_ = problem("tied", 100, 3, 3, DTYPES[0])
     far = near._replace(centres=near.centres * [[1], [1], [1e6]])
-    forms = [components(cpu, each, DTYPES[0], 1.0).form for each in (near, far)]
+    forms = [pack(cpu, each, DTYPES[0], 1.0).form for each in (near, far)]
     assert forms == [Form.WHITENED, Form.TRIANGULAR]

@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.families.mixture import (
+    BLOCK,
+    MomentPlan,
+    PackedComponents,
+    Products,
+    Rule,
+    mixture_kernels,
+)
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT32, FLOAT64, Magnitudes, Points, SumGrid
-from gpuclust.backends.soft import BLOCK, Components, MomentPlan, Products, Rule
 from gpuclust.kmeans.sample import total_weight
-from gpuclust.mixture.blueprint import (
+from gpuclust.mixture.components import (
     LONGEST,
     SHORTEST,
-    Blueprint,
-    components,
+    Components,
+    pack,
     padded_shape,
 )
 from gpuclust.rows.base import Rows, Shard
@@ -40,7 +47,7 @@ class Moments(NamedTuple):
     score: Fraction  #: the weighted sum of the rows' scores
 
 
-class Sweeper:
+class EStep:
     """Makes the passes of one fit."""
 
     def __init__(self, rows: Rows) -> None:
@@ -50,22 +57,22 @@ class Sweeper:
         self._weight_scale = math.ldexp(1, 1 - math.frexp(heaviest)[1])  # the heaviest is below 2
         self._lightest = lightest * self._weight_scale
 
-    def precision(self, blueprint: Blueprint) -> np.dtype[Any]:
+    def precision(self, components: Components) -> np.dtype[Any]:
         """float32 if the rows are, and nothing in a pass can leave its range."""
-        if not self.rows.dtype == blueprint.least == FLOAT32:
+        if not self.rows.dtype == components.least == FLOAT32:
             return FLOAT64
         largest = self.rows.magnitudes.largest
-        reach = largest + float(np.abs(blueprint.centres).max())
+        reach = largest + float(np.abs(components.centres).max())
         narrow = (
             SHORTEST <= largest <= LONGEST
-            and reach * blueprint.largest_scale * self.rows.n_features**2 <= FLOAT32_COLUMNS
+            and reach * components.largest_scale * self.rows.n_features**2 <= FLOAT32_COLUMNS
             and self._lightest >= FLOAT32_WEIGHTS
         )
         return FLOAT32 if narrow else FLOAT64
 
     def moments(
         self,
-        blueprint: Blueprint,
+        components: Components,
         origins: np.ndarray,
         products: Products,
         dtype: np.dtype[Any],
@@ -80,10 +87,10 @@ class Sweeper:
         rounded[:k, :d] = origins
         depth = depth or DEPTH[dtype]
         n_sums = (self.rows.n_rows // BLOCK + 1) * (k if products == Products.POOLED else 1)
-        extent = self._extent(blueprint, origins, math.ldexp(1, -depth))
+        extent = self._extent(components, origins, math.ldexp(1, -depth))
         grid = SumGrid.covering(n_sums, extent, dtype, None)
         plan = MomentPlan(backend.to_device(rounded), products, self._weight_scale, grid)
-        packed = components(backend, blueprint, dtype, depth * LOG_TWO)
+        packed = pack(backend, components, dtype, depth * LOG_TWO)
         *tables, score = self.rows.reduce(_shard_moments, _add_each, packed, plan)
         firsts, seconds = (_from_limbs(backend.to_host(table), grid) for table in tables)
         pulls = firsts[:, d]
@@ -100,16 +107,16 @@ class Sweeper:
             with one_blas_thread():
                 spreads -= weighed.T @ weighed
         means = np.where(pulls[:, None] > 0, rounded[:k, :d] + drifts, origins)
-        score += Fraction(blueprint.score_shift) * self.total_weight
+        score += Fraction(components.score_shift) * self.total_weight
         return Moments(pulls, means, drifts, spreads, score)
 
-    def _extent(self, blueprint: Blueprint, origins: np.ndarray, least_pull: float) -> Magnitudes:
+    def _extent(self, components: Components, origins: np.ndarray, least_pull: float) -> Magnitudes:
         """From the faintest pull on the smallest value, up to a whole block at the largest."""
         smallest, largest = self.rows.magnitudes
         reach = max(1.0, largest + float(np.abs(origins).max()))
         faintest = least_pull * self._lightest * min(1.0, smallest) * min(1.0, smallest)
-        if blueprint.rule == Rule.FUZZY:  # a row's pulls may all be as low as k^-m
-            faintest = math.ldexp(faintest, -int(blueprint.fuzziness * len(origins).bit_length()))
+        if components.rule == Rule.FUZZY:  # a row's pulls may all be as low as k^-m
+            faintest = math.ldexp(faintest, -int(components.fuzziness * len(origins).bit_length()))
         return Magnitudes(max(faintest, math.ulp(0)), 4 * BLOCK * reach * reach)
 
 
@@ -118,12 +125,14 @@ def table_bytes(k: int, d: int, products: Products) -> int:
     return 8 * 5 * (k * d + (k * d, k * d * d // 2, d * d // 2)[products])
 
 
-def _shard_moments(shard: Shard, packed: Components, plan: MomentPlan) -> tuple[Any, ...]:
+def _shard_moments(shard: Shard, packed: PackedComponents, plan: MomentPlan) -> tuple[Any, ...]:
     """The two `MomentTables`, and the weighted sum of the scores."""
     if shard.first_row % BLOCK:
         raise ValueError(f"a shard starts at row {shard.first_row}, inside a block of {BLOCK}")
     points = Points(shard.points.data, packed.vectors.dtype)
-    tables, scores = shard.backend.soft_moments(points, shard.weights, packed, plan)
+    tables, scores = mixture_kernels(shard.backend).soft_moments(
+        points, shard.weights, packed, plan
+    )
     return *tables, shard.backend.exact_total(scores, shard.weights)
 
 

@@ -9,22 +9,22 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.elementary import exp, log
+from gpuclust.backends.cpu.mixture import blocks, costs, shares
 from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
-from gpuclust.backends.cpu.soft import blocks, costs, shares
 from gpuclust.backends.cpu.sums import NO_WEIGHTS, PRIVATE_TABLE_BYTES
-from gpuclust.backends.records import Points
-from gpuclust.backends.soft import (
+from gpuclust.backends.families.mixture import (
     BLOCK,
     COST_LIMIT,
     PAD_COMPONENTS,
-    Components,
     Form,
     MomentPlan,
     MomentTables,
+    PackedComponents,
     Products,
     Rule,
     SoftLabels,
 )
+from gpuclust.backends.records import Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, round_up
 
@@ -34,7 +34,7 @@ STRETCH = 256
 
 
 class _Model(NamedTuple):
-    """`Components` in plain numbers, which Numba passes faster than enumerations."""
+    """`PackedComponents` in plain numbers, which Numba passes faster than enumerations."""
 
     rule: int
     form: int
@@ -69,7 +69,7 @@ class _Job(NamedTuple):
     memberships: np.ndarray
 
 
-def soft_labels(points: Points, components: Components, memberships: bool) -> SoftLabels:
+def soft_labels(points: Points, components: PackedComponents, memberships: bool) -> SoftLabels:
     (n, k), dtype = (len(points), len(components.constants)), points.dtype
     table, labels = np.empty((n * memberships, k), dtype), np.empty(n, np.int32)
     job = _Job(NO_WEIGHTS, 1.0, np.empty(n, dtype), labels, np.empty(n, dtype), table.ravel())
@@ -78,14 +78,14 @@ def soft_labels(points: Points, components: Components, memberships: bool) -> So
     def worker(chunks: Chunks) -> None:
         work = _workspace(points, k, STRETCH)
         for start, stop in chunks:
-            _sweep(start, stop, source, model, work, no_sums, job)
+            _pass(start, stop, source, model, work, no_sums, job)
 
     parallel(worker, n, _cycles(points, components, False))
     return SoftLabels(labels, job.scores, job.confidences, table if memberships else None)
 
 
 def soft_moments(
-    points: Points, weights: np.ndarray | None, components: Components, plan: MomentPlan
+    points: Points, weights: np.ndarray | None, components: PackedComponents, plan: MomentPlan
 ) -> tuple[MomentTables, np.ndarray]:
     (n, d), k, dtype = points.data.shape, len(components.constants), points.dtype
     unused = np.empty(0, np.int32), np.empty(0, dtype), np.empty(0, dtype)
@@ -101,7 +101,7 @@ def soft_moments(
         work = _workspace(points, k, BLOCK if pairs else STRETCH)
         sums = blocks.open_sums(plan, d, tables, np.zeros_like(locks) if private else locks)
         for start, stop in chunks:
-            _sweep(start, stop, source, model, work, sums, job)
+            _pass(start, stop, source, model, work, sums, job)
         return tables
 
     for tables in parallel(worker, n, _cycles(points, components, pairs), BLOCK):
@@ -111,13 +111,13 @@ def soft_moments(
     return total, job.scores
 
 
-def _model(components: Components) -> _Model:
+def _model(components: PackedComponents) -> _Model:
     rule, form, m, cutoff, constants, vectors, factors = components
     limit = COST_LIMIT[vectors.itemsize]
     return _Model(int(rule), int(form), m, cutoff, constants, vectors, factors, limit)
 
 
-def _cycles(points: Points, components: Components, pairs: bool) -> float:
+def _cycles(points: Points, components: PackedComponents, pairs: bool) -> float:
     d = points.n_features
     dense = pairs or components.form != Form.DIAGONAL
     return len(components.constants) * (2 + d / 8 + dense * d * d / 64) * points.dtype.itemsize / 4
@@ -137,7 +137,7 @@ def _workspace(points: Points, k: int, stretch: int) -> _Workspace:
 
 
 @kernel
-def _sweep(start: int, stop: int, source: Any, model: Any, work: Any, sums: Any, job: Any) -> None:
+def _pass(start: int, stop: int, source: Any, model: Any, work: Any, sums: Any, job: Any) -> None:
     d, k, summing = source[N_FEATURES], len(model.constants), len(sums.locks) > 0
     rows, table, per_row = (
         simd.pointer(work.rows),

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.families.mixture import PackedComponents, SoftLabels, mixture_kernels
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
-from gpuclust.backends.soft import Components, SoftLabels
-from gpuclust.mixture.blueprint import Blueprint, components
+from gpuclust.mixture.components import Components, pack
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.inputs import Prepared, natural_dtype
 
@@ -19,58 +19,58 @@ CUTOFF = {FLOAT32: 87.0, FLOAT64: 708.0}  #: shares reach down to the least norm
 FLOAT32_SCORE = 2.0**60  #: a row that scores beyond this may have overflowed, and is done again
 
 
-def evaluate(blueprint: Blueprint, field: Field, backend: Backend, prepared: Prepared) -> Array:
+def evaluate(components: Components, field: Field, backend: Backend, prepared: Prepared) -> Array:
     """One field of `SoftLabels`. Scores are float64; memberships have the rows' own precision."""
-    points, d = prepared.points, blueprint.centres.shape[1]
+    points, d = prepared.points, components.centres.shape[1]
     if points.n_features != d:
         raise ValueError(f"X has {points.n_features} features, but the model's centres have {d}")
-    dtype = max(natural_dtype(points.data.dtype), blueprint.least)
-    packed = _packed(backend, blueprint, dtype)
-    return _evaluate(backend, points, packed, field, blueprint.score_shift)
+    dtype = max(natural_dtype(points.data.dtype), components.least)
+    packed = _packed(backend, components, dtype)
+    return _evaluate(backend, points, packed, field, components.score_shift)
 
 
 def ones(backend: Backend, prepared: Prepared) -> Array:
     return backend.xp.ones(len(prepared.points))
 
 
-def labels(rows: Rows, blueprint: Blueprint) -> Array:
-    return rows.collect(_labels, *_packed_for_any(rows, blueprint))
+def labels(rows: Rows, components: Components) -> Array:
+    return rows.collect(_labels, *_packed_for_any(rows, components))
 
 
-def total_score(rows: Rows, blueprint: Blueprint) -> Fraction:
+def total_score(rows: Rows, components: Components) -> Fraction:
     """The weighted sum of the rows' scores."""
-    packed = _packed_for_any(rows, blueprint)
-    return rows.reduce(_total_score, operator.add, blueprint.score_shift, *packed)
+    packed = _packed_for_any(rows, components)
+    return rows.reduce(_total_score, operator.add, components.score_shift, *packed)
 
 
-def _packed(backend: Backend, blueprint: Blueprint, dtype: np.dtype) -> list[Components]:
+def _packed(backend: Backend, components: Components, dtype: np.dtype) -> list[PackedComponents]:
     """In float32 if that is the precision to try first, and then in float64."""
     dtypes: list[np.dtype] = [FLOAT32, FLOAT64] if dtype == FLOAT32 else [FLOAT64]
-    return [components(backend, blueprint, each, CUTOFF[each]) for each in dtypes]
+    return [pack(backend, components, each, CUTOFF[each]) for each in dtypes]
 
 
-def _packed_for_any(rows: Rows, blueprint: Blueprint) -> list[Components]:
+def _packed_for_any(rows: Rows, components: Components) -> list[PackedComponents]:
     """Only a shard knows how its rows are stored."""
-    return _packed(rows.backend, blueprint, blueprint.least)
+    return _packed(rows.backend, components, components.least)
 
 
-def _labels(shard: Shard, *packed: Components) -> Array:
+def _labels(shard: Shard, *packed: PackedComponents) -> Array:
     return _evaluate(shard.backend, shard.points, list(packed), "labels", 0.0)
 
 
-def _total_score(shard: Shard, shift: float, *packed: Components) -> Fraction:
+def _total_score(shard: Shard, shift: float, *packed: PackedComponents) -> Fraction:
     scores = _evaluate(shard.backend, shard.points, list(packed), "scores", shift)
     return shard.backend.exact_total(scores, shard.weights)
 
 
 def _evaluate(
-    backend: Backend, points: Points, packed: list[Components], field: Field, shift: float
+    backend: Backend, points: Points, packed: list[PackedComponents], field: Field, shift: float
 ) -> Array:
     natural = natural_dtype(points.data.dtype)
 
-    def soft_labels(part: Points, model: Components) -> SoftLabels:
+    def soft_labels(part: Points, model: PackedComponents) -> SoftLabels:
         part = Points(part.data, model.vectors.dtype)
-        return backend.soft_labels(part, model, field == "memberships")
+        return mixture_kernels(backend).soft_labels(part, model, field == "memberships")
 
     def chosen(found: SoftLabels) -> Array:
         values = getattr(found, field)

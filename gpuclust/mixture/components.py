@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.lapack import one_blas_thread
-from gpuclust.backends.records import FLOAT32, FLOAT64
-from gpuclust.backends.soft import (
+from gpuclust.backends.families.mixture import (
     CENTRE,
     COLUMNS,
     COST_LIMIT,
@@ -15,10 +13,12 @@ from gpuclust.backends.soft import (
     PAD_COMPONENTS,
     PAD_FEATURES,
     SCALE,
-    Components,
     Form,
+    PackedComponents,
     Rule,
 )
+from gpuclust.backends.lapack import one_blas_thread
+from gpuclust.backends.records import FLOAT32, FLOAT64
 
 #: Lengths between these have squares that float32 can weigh by a share and add up.
 SHORTEST, LONGEST = 2.0**-30, 2.0**50
@@ -28,7 +28,7 @@ SHORTEST, LONGEST = 2.0**-30, 2.0**50
 WHITENING_REACH = {FLOAT32: 2.0**8, FLOAT64: 2.0**14}
 
 
-class Blueprint(NamedTuple):
+class Components(NamedTuple):
     rule: Rule
     centres: np.ndarray  #: (k, d)
     least: np.dtype[Any]  #: the narrowest precision that serves
@@ -58,15 +58,15 @@ def padded_shape(n_components: int, n_features: int) -> tuple[int, int]:
     return n_components + -n_components % PAD_COMPONENTS, n_features + -n_features % PAD_FEATURES
 
 
-def components(
-    backend: Backend, blueprint: Blueprint, dtype: np.dtype[Any], cutoff: float
-) -> Components:
+def pack(
+    backend: Backend, components: Components, dtype: np.dtype[Any], cutoff: float
+) -> PackedComponents:
     """What rounding takes from a centre returns in its offsets, so no digit is lost far from 0."""
-    (k, d), factors, centres = blueprint.centres.shape, blueprint.factors, blueprint.centres
+    (k, d), factors, centres = components.centres.shape, components.factors, components.centres
     height, width = padded_shape(k, d)
     vectors, form = np.zeros((height + 1, 3, width), dtype), Form.DIAGONAL
     if factors is not None and factors.ndim == 2:
-        origin = centres[np.argmin(blueprint.constants)].astype(dtype)
+        origin = centres[np.argmin(components.constants)].astype(dtype)
         with one_blas_thread():
             whitened = (centres - origin) @ factors
         if np.abs(whitened).max() <= WHITENING_REACH[dtype]:
@@ -74,17 +74,17 @@ def components(
     vectors[:k, CENTRE, :d] = centres
     remainders = vectors[:k, CENTRE, :d] - centres
     if factors is None or form == Form.WHITENED:
-        vectors[:k, SCALE, :d] = blueprint.scales
-        vectors[:k, OFFSET, :d] = remainders * blueprint.scales
+        vectors[:k, SCALE, :d] = components.scales
+        vectors[:k, OFFSET, :d] = remainders * components.scales
     else:
         form = Form.TRIANGULAR
         if dtype == FLOAT32:
             with one_blas_thread():
                 vectors[:k, OFFSET, :d] = (remainders[:, None] @ factors)[:, 0]
     constants = np.empty(k, dtype)
-    constants[:] = np.minimum(blueprint.constants, COST_LIMIT[dtype.itemsize])
+    constants[:] = np.minimum(components.constants, COST_LIMIT[dtype.itemsize])
     arrays = map(backend.to_device, (constants, vectors, _panels(factors, d, dtype)))
-    return Components(blueprint.rule, form, float(blueprint.fuzziness), cutoff, *arrays)
+    return PackedComponents(components.rule, form, float(components.fuzziness), cutoff, *arrays)
 
 
 def _panels(factors: np.ndarray | None, d: int, dtype: np.dtype[Any]) -> np.ndarray:
