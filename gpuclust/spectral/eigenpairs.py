@@ -4,32 +4,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import Array
 from gpuclust.host.progress import silent
+from gpuclust.linalg import eigensolver
+from gpuclust.linalg.lobpcg import Solution, Target, block_width
+from gpuclust.linalg.multigrid import upload
+from gpuclust.linalg.operator import SHIFT, Operator, SparseOperator
 from gpuclust.rows.inputs import require_memory
 from gpuclust.spectral.affinity import Affinity, host_arrays
-from gpuclust.spectral.chebyshev import chebyshev
-from gpuclust.spectral.direct import solve_on_host
-from gpuclust.spectral.lobpcg import Solution, block_width, lobpcg
-from gpuclust.spectral.multigrid import Multigrid
-from gpuclust.spectral.operators import (
-    SHIFT,
-    DenseOperator,
-    Operator,
-    SparseOperator,
-    scaled_laplacian,
-)
+from gpuclust.spectral.operators import DenseOperator, scaled_laplacian
 from gpuclust.spectral.slabs import WORKSPACE
 
 LAPLACIANS = ("random_walk", "symmetric", "unnormalized")
-WARM_UP = 3  # multigrid steps that bring random vectors near enough to judge the spectrum
-#: The share of the mean eigenvalue above which a polynomial beats multigrid. A costly operator
-#: can afford only the first degree, so it changes later.
-POLYNOMIAL_FROM = {False: 0.02, True: 0.2}
 LIGHT = 1e-8  # of the mean mass; see `_settle_light_rows`
 
 
@@ -67,10 +55,7 @@ def smallest_eigenpairs(
     vectors = _null_vectors(backend, backend.to_host(affinity.pieces), mass, n_null)
     values, residuals, determined = np.zeros(count), np.zeros(count), True
     if count > n_null:
-        with one_blas_thread():
-            found = _solve(
-                backend, affinity, mass, vectors, count - n_null, tolerance, seed, progress
-            )
+        found = _solve(backend, affinity, mass, vectors, count - n_null, tolerance, seed, progress)
         vectors = xp.concatenate([vectors, _with_positive_peaks(xp, found.vectors)], axis=1)
         unit = mass[0] if kind == "unnormalized" else 1
         values[n_null:] = np.maximum.accumulate(np.maximum(found.values - SHIFT, 0)) * unit
@@ -113,47 +98,19 @@ def _solve(
     """The `count` smallest eigenpairs beside `null`, without spare columns."""
     graph = host_arrays(backend, affinity.take_graph())
     matrix, order = scaled_laplacian(graph, mass, reorder=affinity.slabs is None)
-    del graph
+    graph = upload(backend, matrix)
     operator: Operator
     if affinity.slabs is None:
-        operator = SparseOperator(backend, matrix)
+        operator = SparseOperator(backend, graph)
     else:
         operator = DenseOperator(backend, affinity.slabs, affinity.degrees, mass)
     places, mass = backend.to_device(order), mass[order]
-    null = null[places]
-    if found := solve_on_host(operator, matrix, null, count, tolerance, seed):
-        found = found._replace(vectors=backend.to_device(found.vectors))
-    else:
-        precondition = _Preconditioner(operator, matrix, np.sqrt(mass / mass.max()), count)
-        found = lobpcg(operator, precondition, null, count, tolerance, seed, progress)
+    target, smooth = Target(null[places], count, tolerance, seed), np.sqrt(mass / mass.max())
+    found = eigensolver.smallest_eigenpairs(operator, graph, smooth, target, progress)
     found = _settle_light_rows(operator, found, mass < LIGHT * mass.mean())
     vectors = backend.xp.empty((len(mass), count), np.float64)
     vectors[places] = found.vectors[:, :count]
     return found._replace(vectors=vectors)
-
-
-class _Preconditioner:
-    """Multigrid while the wanted eigenvalues are small, and a polynomial if they prove large."""
-
-    def __init__(
-        self, operator: Operator, matrix: sparse.csr_array, null: np.ndarray, count: int
-    ) -> None:
-        self.operator, self.count = operator, count
-        self.multigrid = Multigrid(operator.backend, matrix, null, block_width(count))
-        self.threshold = POLYNOMIAL_FROM[operator.costly] * operator.diagonal.mean()
-
-    def __call__(self, step: int, values: np.ndarray, residuals: Array, spare: list[Array]) -> None:
-        if step < WARM_UP or values[self.count - 1] < self.threshold:
-            self.multigrid(residuals, spare[0])
-        elif self.operator.costly:
-            spare[0][:] = residuals / self.operator.backend.to_device(self._gaps(values))
-        else:
-            chebyshev(self.operator, values, residuals, spare)
-
-    def _gaps(self, values: np.ndarray) -> np.ndarray:
-        """Davidson's shifted diagonal, kept positive. It parts eigenvalues that follow degrees."""
-        floors = np.maximum(values[-1] - np.minimum(values, values[self.count - 1]), 1e-9)
-        return np.maximum(self.operator.diagonal[:, None] - values, 0) + floors
 
 
 def _settle_light_rows(operator: Operator, found: Solution, light: np.ndarray) -> Solution:
@@ -167,7 +124,7 @@ def _settle_light_rows(operator: Operator, found: Solution, light: np.ndarray) -
     backend, vectors, rows = operator.backend, found.vectors, np.flatnonzero(light)
     count, width = len(found.values), vectors.shape[1]
     values, errors = (np.pad(a, (0, width - count)) for a in (found.values, found.residuals))
-    gaps = operator.diagonal[rows, None] - values
+    gaps = backend.to_host(operator.diagonal)[rows, None] - values
     steps = backend.to_device(1 / np.where(gaps > np.maximum(values, 0.01), gaps, np.inf))
     rows, shifts, noise = map(backend.to_device, (rows, -values, np.maximum(errors, SHIFT)))
     vectors[rows] = backend.xp.where(abs(vectors[rows]) > noise, vectors[rows], 0.0)

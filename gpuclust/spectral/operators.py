@@ -6,61 +6,30 @@ ordinary symmetric problem, and the masses are at least the degrees, so its eige
 """
 
 import math
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Array, Graph
+from gpuclust.backends.records import Array
 from gpuclust.host.jit import kernel
-from gpuclust.spectral.products import as_csr
+from gpuclust.linalg.operator import SHIFT
+from gpuclust.linalg.products import as_csr
 from gpuclust.spectral.slabs import Slabs
 
-#: Added to the diagonal. It outweighs rounding, so that multigrid sees a definite matrix.
-SHIFT = 2.0**-45
 LOOKAHEAD = 64  # rows
 
 
-class Operator(Protocol):
-    """``M^-½ (D - A) M^-½ + SHIFT``."""
-
-    backend: Backend
-    diagonal: np.ndarray
-    n_terms: int  #: in the longest row
-    costly: bool  #: a product takes far longer than a pass over a block
-
-    def apply(
-        self, block: Array, out: Array, base: Array | None = None, factors: Array | None = None
-    ) -> None:
-        """As `Backend.sparse_product`."""
-
-    def to_dense(self) -> np.ndarray: ...
-
-
-class SparseOperator:
-    costly = False
-
-    def __init__(self, backend: Backend, matrix: sparse.csr_array) -> None:
-        self.backend, self.graph, self.to_dense = backend, upload(backend, matrix), matrix.toarray
-        self.diagonal = matrix.data[matrix.indptr[:-1]]  # each row starts with it
-        self.n_terms = int(np.diff(matrix.indptr).max())
-
-    def apply(
-        self, block: Array, out: Array, base: Array | None = None, factors: Array | None = None
-    ) -> None:
-        self.backend.sparse_product(self.graph, block, out, base, factors)
-
-
 class DenseOperator:
-    costly = True
+    is_dense = True
 
     def __init__(
         self, backend: Backend, slabs: Slabs, degrees: np.ndarray, mass: np.ndarray
     ) -> None:
         self.backend, self.slabs, self.n_terms = backend, slabs, len(mass)
-        self.diagonal = degrees / mass + SHIFT
-        self._diagonal = backend.to_device(self.diagonal[:, None])
+        self.diagonal = backend.to_device(degrees / mass + SHIFT)
+        self.trace = float(backend.exact_total(self.diagonal, None))
         self._scales = backend.to_device(1 / np.sqrt(mass)[:, None])
 
     def apply(
@@ -69,7 +38,7 @@ class DenseOperator:
         scaled = block * self._scales
         # The affinity is symmetric, so a slab of columns gives the same rows of the product.
         rows = [self.backend.block_gram([slab], scaled) for _, slab in self.slabs]
-        product = block * self._diagonal - self.backend.xp.concatenate(rows) * self._scales
+        product = block * self.diagonal[:, None] - self.backend.xp.concatenate(rows) * self._scales
         out[:] = product if base is None else product + base * (1.0 if factors is None else factors)
 
     def to_dense(self) -> np.ndarray:
@@ -80,14 +49,8 @@ class DenseOperator:
                 self.backend.to_host(slab), -scales, matrix[:, first : first + slab.shape[1]]
             )
         matrix *= scales.T
-        np.fill_diagonal(matrix, self.diagonal)
+        np.fill_diagonal(matrix, self.backend.to_host(self.diagonal))
         return matrix
-
-
-def upload(backend: Backend, matrix: sparse.csr_array) -> Graph:
-    parts = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
-    indptr, indices, weights = map(backend.to_device, parts)
-    return Graph(indptr, indices, weights, matrix.shape[1])
 
 
 def scaled_laplacian(

@@ -18,10 +18,10 @@ from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.inputs import check_scale, prepare, require_memory
 from gpuclust.spectral import affinity as affinities
+from gpuclust.spectral.components import join_pieces
 from gpuclust.spectral.eigenpairs import Eigenpairs, smallest_eigenpairs, solver_cost
 from gpuclust.spectral.geometry import Features, Geometry, Table
 from gpuclust.spectral.labels import discretized_labels, kmeans_labels, qr_labels, unit_rows
-from gpuclust.spectral.pieces import join_pieces
 
 
 class Settings(NamedTuple):

@@ -55,7 +55,6 @@ LOW_THRESHOLDS = {
     "kmeans.sample.LEAST_ROWS": 30,
     "kmeans.swaps.SMALL_BUDGET": 1e6,
     "metrics.separation.BOUND_TERMS": 0,
-    "spectral.direct.MOST_WIDTH": 4,
 }
 
 

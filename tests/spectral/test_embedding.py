@@ -5,16 +5,10 @@ from scipy.spatial.distance import cdist
 from sklearn import manifold
 
 from gpuclust import spectral_embedding
-from gpuclust.spectral import direct, lobpcg, slabs
+from gpuclust.linalg import lobpcg
+from gpuclust.spectral import slabs
 from tests.data import assert_same_bits, blobs
 from tests.spectral import oracles
-
-
-@pytest.fixture(autouse=True)
-def _search(request, monkeypatch):
-    """Graphs of this size would be factored, so only tests of both routes allow that."""
-    if not ("factored" in request.fixturenames and request.getfixturevalue("factored")):
-        monkeypatch.setattr(direct, "MOST_WIDTH", 0)
 
 
 def solve(A, count, kind="random_walk", **options):
@@ -51,8 +45,8 @@ EXAMPLES += ["complete", "wide kernel", "kernel", "narrow kernel"]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-@pytest.mark.parametrize(("n", "factored"), [(40, False), (440, False), (280, True)])
-def test_eigenpairs_match_a_dense_solver(name, n, factored):
+@pytest.mark.parametrize("n", [40, 440])
+def test_eigenpairs_match_a_dense_solver(name, n):
     A = example(name, n)
     for kind in oracles.KINDS:
         L, want = oracles.laplacian(A, kind), oracles.eigenvalues(A, kind, 8)
@@ -122,25 +116,13 @@ def test_a_barely_attached_node_lies_with_its_neighbours(backend, n):
 
 @pytest.mark.parametrize("link", [1e-6, 1e-11, 1e-30])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("factored", [False, True])
-def test_more_equal_tiny_eigenvalues_than_the_block_holds_converge(
-    monkeypatch, link, form, factored
-):
+def test_more_equal_tiny_eigenvalues_than_the_block_holds_converge(monkeypatch, link, form):
     monkeypatch.setattr(lobpcg, "MOST_STEPS", 100)
     A = np.kron(np.eye(30), example("sheet", 20))
     A[::20, ::20] += link
     want, found = oracles.eigenvalues(A, "symmetric", 8), solve(form(A), 8)
     np.testing.assert_allclose(found.eigenvalues, want, rtol=1e-8, atol=1e-14)
     assert found.residuals.max() < 2e-8
-
-
-@pytest.mark.parametrize("shape", [oracles.path, oracles.cycle, oracles.grid])
-@pytest.mark.parametrize("factored", [True])
-def test_a_narrow_graph_needs_no_search(monkeypatch, shape, factored):
-    monkeypatch.setattr(lobpcg, "MOST_STEPS", 1)
-    graph, want = shape(900)
-    found = solve(graph, 6, "unnormalized").eigenvalues
-    np.testing.assert_allclose(found, want[:6], rtol=1e-8, atol=1e-15)
 
 
 def test_every_eigenvector_can_be_asked_for():

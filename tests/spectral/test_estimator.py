@@ -274,7 +274,7 @@ def test_rows_of_one_direction_are_equal_under_cosine():
     assert_same_partition(labels, np.arange(15) % 3)
 
 
-def test_a_factored_graph_of_barely_linked_groups_is_called_arbitrary():
+def test_a_chain_of_barely_linked_groups_is_called_arbitrary():
     links = np.where(np.arange(1, 300) % 15, 1, 5e-13)
     A = sparse.diags_array([links, links], offsets=[1, -1]).tocsr()
     with pytest.warns(UserWarning, match="more than 2 groups.*arbitrary"):

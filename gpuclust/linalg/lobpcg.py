@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.blocks import padded_width
-from gpuclust.backends.records import Array
+from gpuclust.host.types import Float64s
+from gpuclust.linalg.operator import SHIFT, Operator
 from gpuclust.rows.random import row_uniforms
-from gpuclust.spectral.operators import SHIFT, Operator
 
 MOST_STEPS = 2000
 STRICT_STEPS = 500  # for which the search aims beyond the tolerance, where eigenvalues crowd
@@ -24,66 +24,58 @@ INDEPENDENT = 1e-5  # the least squared sine between new directions and the rest
 EPSILON = np.finfo(np.float64).eps
 #: New directions must gain this much energy to replace X. Where more eigenvalues are equal to
 #: rounding than the block holds, X would otherwise wander among their vectors for ever.
-INERTIA = 16 * EPSILON
+LEAST_GAIN = 16 * EPSILON
 PATIENCE = 8  # steps without a gain after which rounding is taken to be the limit
 
 #: Called with the step, the Ritz values, their residuals, and two spare blocks. It leaves the new
 #: directions in the first of those, and may overwrite all three.
-Preconditioner = Callable[[int, np.ndarray, Array, list[Array]], None]
+Preconditioner = Callable[[int, Float64s, Float64s, list[Float64s]], None]
 
 
 class Solution(NamedTuple):
-    values: np.ndarray
-    vectors: Array  #: the first ``len(values)`` columns count
-    residuals: np.ndarray
+    values: Float64s
+    vectors: Float64s  #: the first ``len(values)`` columns count
+    residuals: Float64s
     following: float  #: an upper bound on the next eigenvalue
 
 
-class Tolerance(NamedTuple):
-    share: float  #: of an eigenvalue
-    mean: float  #: of the spectrum beside the null vectors
-    floor: float  #: what rounding leaves of a residual
+class Target(NamedTuple):
+    """The `n_pairs` smallest eigenpairs that are orthogonal to the orthonormal block `null`."""
 
-    @classmethod
-    def of(cls, operator: Operator, n_null: int, share: float) -> "Tolerance":
-        mean = math.fsum(operator.diagonal) / (len(operator.diagonal) - n_null)
-        return cls(share, mean, EPSILON * max(128, 4 * math.sqrt(operator.n_terms)))
-
-    def allowed(self, values: np.ndarray, strict: bool = True) -> np.ndarray:
-        """Residuals. Any vector is nearly an eigenvector if the spectrum crowds round its mean."""
-        scales = np.minimum(values, abs(self.mean - values)) if strict else values
-        return np.maximum(self.share * scales, self.floor)
+    null: Float64s
+    n_pairs: int
+    tolerance: float  #: the residual allowed, as a share of its eigenvalue
+    seed: int  #: of the starting vectors
 
 
 def block_width(count: int) -> int:
-    """Room for guard vectors too, without which the last pair converges as slowly as its gap."""
+    """Return `count` plus guard vectors, which speed up the last pair when its gap is small."""
     return padded_width(count + max(2, count // 5))
 
 
 def lobpcg(
     operator: Operator,
     precondition: Preconditioner,
-    null: Array,
-    count: int,
-    tolerance: float,
-    seed: int,
+    target: Target,
     progress: Callable[[str, float, float], None],
 ) -> Solution:
-    """The `count` smallest eigenpairs that are orthogonal to the orthonormal block `null`."""
+    """Return the eigenpairs that `target` asks for, or raise if they do not converge."""
+    null, count, tolerance, seed = target
     search = _Search(operator, null, block_width(count), seed)
-    limits = Tolerance.of(operator, null.shape[1], tolerance)
-    history = collections.deque[tuple[np.ndarray, np.ndarray]](maxlen=PATIENCE)
+    mean = operator.trace / (len(null) - null.shape[1])  # of the other eigenvalues
+    rounding = EPSILON * max(128, 4 * math.sqrt(operator.n_terms))  # the least possible residual
+    history = collections.deque[tuple[Float64s, Float64s]](maxlen=PATIENCE)
     stalled = np.zeros(count, bool)
     for step in range(MOST_STEPS):
         norms, values = search.residuals()[:count], search.values[:count]
-        allowed = limits.allowed(values, strict=step < STRICT_STEPS)
+        # Where the spectrum crowds round its mean, any vector is nearly an eigenvector.
+        scales = np.minimum(values, abs(mean - values)) if step < STRICT_STEPS else values
+        allowed = np.maximum(tolerance * scales, rounding)
         if len(history) == PATIENCE:
             # An error e adds e to the residual but only e² to the energy, which guides the search.
             # Among eigenvalues that are equal to rounding, it is lost once e² is.
             old_values, old_norms = history[0]
-            stalled = (abs(old_values - values) <= limits.floor) & (
-                stalled | (norms > old_norms / 2)
-            )
+            stalled = (abs(old_values - values) <= rounding) & (stalled | (norms > old_norms / 2))
             allowed[stalled] = np.maximum(allowed[stalled], math.sqrt(EPSILON))
         history.append((values, norms))
         converged = norms <= allowed
@@ -104,20 +96,20 @@ def lobpcg(
 
 
 class _Search:
-    """The blocks, and their inner products: `overlaps` plain, `energies` under the operator."""
+    """The basis S = [null, X, P], with `overlaps` = Sᵀ S and `energies` = Sᵀ A S on the host."""
 
-    def __init__(self, operator: Operator, null: Array, width: int, seed: int) -> None:
+    def __init__(self, operator: Operator, null: Float64s, width: int, seed: int) -> None:
         self.operator, self.backend, self.null, self.width = operator, operator.backend, null, width
         self.vectors, *self.spare = (self._new_block() for _ in range(4))
-        self.moves: Array | None = None
-        self.images: list[Array] = []  # of X and P, if the operator is too costly to apply twice
+        self.moves: Float64s | None = None
+        self.images: list[Float64s] = []  # A X and A P, kept if the operator is dense
         flat, chunk = self.vectors.reshape(-1), 2**18
         for start in range(0, flat.size, chunk):
             stop = min(start + chunk, flat.size)
             flat[start:stop] = row_uniforms(self.backend.xp, seed, start, stop) - 0.5
         self.refresh()
 
-    def residuals(self) -> np.ndarray:
+    def residuals(self) -> Float64s:
         """Leave ``A X - X Λ`` in the first spare block, and return its columns' lengths."""
         out, shifts = self.spare[0], self.backend.to_device(-self.values)
         if self.images:
@@ -159,14 +151,14 @@ class _Search:
         growth = np.linalg.norm(coefficients[: -self.width], 2) ** 2
         self.drift, self.is_fresh = (self.drift + EPSILON) * max(growth, 1.25), False
 
-    def _add_energies(self, blocks: list[Array]) -> None:
-        image = self._new_block() if self.operator.costly else self.spare[0]
+    def _add_energies(self, blocks: list[Float64s]) -> None:
+        image = self._new_block() if self.operator.is_dense else self.spare[0]
         self.operator.apply(blocks[-1], image)
         self.energies = _bordered(self.energies, self._gram(blocks, image))
-        if self.operator.costly:
+        if self.operator.is_dense:
             self.images.append(image)
 
-    def _orthonormaliser(self, overlaps: np.ndarray) -> np.ndarray:
+    def _orthonormaliser(self, overlaps: Float64s) -> Float64s:
         """Combinations that are orthonormal, orthogonal to `null`, and start with X's span."""
         n_null = self.null.shape[1]
         basis = np.eye(len(overlaps))[:, :n_null]
@@ -177,19 +169,19 @@ class _Search:
             basis = np.hstack([basis, kept])
         return basis[:, n_null:]
 
-    def _rotate(self, blocks: list[Array], basis: np.ndarray) -> np.ndarray:
+    def _rotate(self, blocks: list[Float64s], basis: Float64s) -> Float64s:
         """Rayleigh-Ritz. P spans what the old X has beyond the new one, padded with zeros."""
         width, n_null = self.width, self.null.shape[1]
         energies = basis.T @ self.energies @ basis
-        penalties = INERTIA * (np.arange(len(energies)) >= width)
+        penalties = LEAST_GAIN * (np.arange(len(energies)) >= width)
         rotation = np.linalg.eigh(energies + np.diag(penalties))[1]
         moves = np.zeros((len(energies) - width, width))
         moves[:, : min(moves.shape)] = np.linalg.qr(rotation[:width, width:].T)[0]
         rotation = np.hstack([rotation[:, :width], rotation[:, width:] @ moves])
         coefficients, energies = basis @ rotation, rotation.T @ energies @ rotation
         self.values = np.diag(energies)[:width]
-        self.overlaps = _beside(np.eye(n_null), rotation.T @ rotation)
-        self.energies = _beside(SHIFT * np.eye(n_null), energies)
+        self.overlaps = _block_diagonal(np.eye(n_null), rotation.T @ rotation)
+        self.energies = _block_diagonal(SHIFT * np.eye(n_null), energies)
         outs = [self.spare[0], self.spare[2]]
         self.backend.block_update(blocks, self._upload(coefficients), outs)
         self.spare[0] = self.vectors
@@ -203,33 +195,31 @@ class _Search:
             self.backend.block_update(images, self._upload(coefficients), self.images)
         return coefficients
 
-    def _blocks(self) -> list[Array]:
+    def _blocks(self) -> list[Float64s]:
         return [self.null, self.vectors] + ([] if self.moves is None else [self.moves])
 
-    def _new_block(self) -> Array:
+    def _new_block(self) -> Float64s:
         return self.backend.block_memory(len(self.null) * self.width).reshape(-1, self.width)
 
-    def _gram(self, lefts: list[Array], right: Array) -> np.ndarray:
+    def _gram(self, lefts: list[Float64s], right: Float64s) -> Float64s:
         return self.backend.to_host(self.backend.block_gram(lefts, right))
 
-    def _upload(self, matrix: np.ndarray) -> Array:
+    def _upload(self, matrix: Float64s) -> Float64s:
         return self.backend.to_device(np.ascontiguousarray(matrix))
 
 
-def _bordered(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """A symmetric matrix with more columns, and with the same as rows."""
+def _bordered(matrix: Float64s, columns: Float64s) -> Float64s:
+    """Return a symmetric matrix extended by `columns`, and by their transpose as rows."""
     size, out = len(matrix), np.empty((len(columns), len(columns)))
     out[:size, :size], out[:, size:], out[size:, :size] = matrix, columns, columns[:size].T
     return out
 
 
-def _beside(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _block_diagonal(first: Float64s, second: Float64s) -> Float64s:
     return _bordered(first, np.vstack([np.zeros((len(first), len(second))), second]))
 
 
-def _complement(
-    overlaps: np.ndarray, basis: np.ndarray, width: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _complement(overlaps: Float64s, basis: Float64s, width: int) -> tuple[Float64s, Float64s]:
     """Make the last `width` vectors orthonormal, and orthogonal to the combinations in `basis`.
 
     Returns the combinations that do so, and the squared share of each that lay outside `basis`.

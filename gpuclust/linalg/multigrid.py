@@ -11,9 +11,9 @@ from scipy import linalg, sparse
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array, Graph
-from gpuclust.spectral.aggregation import aggregate, smoother_of
-from gpuclust.spectral.operators import SHIFT, upload
-from gpuclust.spectral.products import multiply
+from gpuclust.linalg.aggregation import aggregate, smoother_of
+from gpuclust.linalg.operator import SHIFT
+from gpuclust.linalg.products import as_csr, multiply
 
 COARSEST = 64  # nodes that are solved for directly
 #: Smoothing the prolongator fills the coarse matrix in, the more so in more dimensions. A level
@@ -25,6 +25,12 @@ MOST_FILL = 8.0
 STRONG = (0.55, 0.25)
 
 
+def upload(backend: Backend, matrix: sparse.csr_array) -> Graph:
+    parts = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
+    indptr, indices, weights = map(backend.to_device, parts)
+    return Graph(indptr, indices, weights, matrix.shape[1])
+
+
 class _Level(NamedTuple):
     smoother: Graph
     down: Graph
@@ -34,9 +40,8 @@ class _Level(NamedTuple):
 
 
 class Multigrid:
-    def __init__(
-        self, backend: Backend, matrix: sparse.csr_array, null: np.ndarray, width: int
-    ) -> None:
+    def __init__(self, backend: Backend, graph: Graph, null: np.ndarray, width: int) -> None:
+        matrix = as_csr(*map(backend.to_host, graph[:3]), graph.n_columns)
         self.backend, budget = backend, MOST_FILL * matrix.nnz
         self.levels: list[_Level] = []
         smoother = smoother_of(matrix, null)
