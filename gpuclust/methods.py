@@ -4,7 +4,7 @@
 entry here. It imports no estimator until one is built, because ``--help`` lists the methods.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import gpuclust
@@ -42,7 +42,7 @@ class Method(NamedTuple):
             names = "|".join(able)
             raise ValueError(f"{prefix}{what} goes with {prefix}method {names}, not {self.name}")
 
-    def build(self, k: int | None, shared: dict[str, object], **own: object) -> "Estimator":
+    def build(self, k: int | None, shared: Mapping[str, object], **own: object) -> "Estimator":
         """The unfitted estimator, with its `own` parameters and those of `shared` that it has."""
         model = getattr(gpuclust, self.estimator)(k, **own)
         shared = {"linkage": self.name, **shared}

@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import ScalarFormatter
 from matplotlib.transforms import Bbox, ScaledTranslation, Transform
+from matplotlib.typing import ColorType
 
 from gpuclust.plot.palette import INK, MUTED, RULE
 from gpuclust.plot.text import LITERAL
 
 #: Where a picture goes: on given axes, on an empty figure, or on a new pyplot figure.
 Target = Axes | Figure | None
+#: Where a picture of several panels goes: on a `Target`, or on one given Axes for each.
+Panels = Target | Sequence[Axes] | np.ndarray
 
 WIDTH, HEIGHT = 7.5, 4.8  # inches
 SMALL, NORMAL = 8.5, 9.5  # points
@@ -33,7 +37,7 @@ def open_axes(target: Target, height: float = HEIGHT, width: float = WIDTH) -> A
     return _style(target)
 
 
-def open_panels(target: Any, shape: tuple[int, int], height: float, width: float) -> np.ndarray:
+def open_panels(target: Panels, shape: tuple[int, int], height: float, width: float) -> np.ndarray:
     """A grid of axes: the given ones, or new ones that share the place of a single `target`."""
     if isinstance(target, Axes):
         place = target.get_subplotspec()
@@ -104,7 +108,7 @@ def note(ax: Axes, *sentences: str) -> None:
     if not any(sentences):
         return
 
-    def below(renderer: Any) -> Bbox:
+    def below(renderer: RendererBase) -> Bbox:
         scales = [axis.get_tightbbox(renderer) for axis in (ax.xaxis, ax.yaxis)]
         return Bbox.union([ax.bbox, *filter(None, scales)])
 
@@ -135,7 +139,7 @@ def shifted(ax: Axes, transform: Transform, right: float, up: float) -> Transfor
     return transform + ScaledTranslation(right / 72, up / 72, ax.figure.dpi_scale_trans)
 
 
-def swatch(colour: Any) -> Line2D:
+def swatch(colour: ColorType) -> Line2D:
     return Line2D([], [], marker="o", markersize=7, markeredgewidth=0, linestyle="", color=colour)
 
 

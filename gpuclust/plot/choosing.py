@@ -1,15 +1,17 @@
 """Curves that help to choose the number of clusters."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from gpuclust.estimator import check_integer
+from gpuclust.host.types import Floats, Integers
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import fitted, host_array, sampling_note
 from gpuclust.plot.palette import FAINT, INK, MUTED
+from gpuclust.selection.result import Sweep
 from gpuclust.spectral.eigengap import eigengap_scores
 
 #: The curves of a sweep, in the order of their panels.
@@ -26,7 +28,7 @@ MOST_MARKERS = 40
 MOST_EIGENVALUES = 30
 
 
-def elbow(sweep: Any, *, ax: canvas.Target = None) -> Axes:
+def elbow(sweep: Sweep, *, ax: canvas.Target = None) -> Axes:
     """Inertia against the number of clusters, with its bend marked. `sweep` is from `choose_k`."""
     if "inertia" not in _scores_of(sweep):
         raise ValueError("this sweep has no inertia, and so no elbow; use plot.scores")
@@ -37,7 +39,7 @@ def elbow(sweep: Any, *, ax: canvas.Target = None) -> Axes:
     return ax
 
 
-def scores(sweep: Any, *, ax: Any = None) -> np.ndarray:
+def scores(sweep: Sweep, *, ax: canvas.Panels = None) -> np.ndarray:
     """Each score of a `choose_k` sweep in a panel of its own, with the pick marked.
 
     `ax` is one Axes for each score, or a single one that gives up its place to them. The result is
@@ -67,7 +69,12 @@ def scores(sweep: Any, *, ax: Any = None) -> np.ndarray:
     return panels
 
 
-def eigengap(eigenvalues: Any, n_clusters: int | None = None, *, ax: canvas.Target = None) -> Axes:
+def eigengap(
+    eigenvalues: ArrayLike | BaseEstimator,
+    n_clusters: int | None = None,
+    *,
+    ax: canvas.Target = None,
+) -> Axes:
     """The smallest eigenvalues of a graph's Laplacian. A jump after the k-th suggests k clusters.
 
     Parameters
@@ -80,7 +87,7 @@ def eigengap(eigenvalues: Any, n_clusters: int | None = None, *, ax: canvas.Targ
     if hasattr(eigenvalues, "fit"):
         model, eigenvalues = eigenvalues, fitted(eigenvalues, "eigenvalues_", "SpectralClustering")
         if n_clusters is None:
-            n_clusters = int(model.labels_.max()) + 1
+            n_clusters = int(fitted(model, "labels_", "SpectralClustering").max()) + 1
     values = host_array(eigenvalues, "eigenvalues")
     if values.ndim != 1 or len(values) < 2 or not np.isfinite(values).all():
         raise ValueError("eigenvalues must be a list of two or more finite numbers")
@@ -101,13 +108,13 @@ def eigengap(eigenvalues: Any, n_clusters: int | None = None, *, ax: canvas.Targ
     return ax
 
 
-def _scores_of(sweep: Any) -> dict[str, np.ndarray]:
+def _scores_of(sweep: Sweep) -> dict[str, np.ndarray]:
     if not hasattr(sweep, "scores"):
         raise TypeError(f"sweep must be what choose_k returned, not a {type(sweep).__name__}")
     return sweep.scores
 
 
-def _curve(ax: Axes, ks: np.ndarray, values: np.ndarray, marked: int | None, word: str) -> None:
+def _curve(ax: Axes, ks: Integers, values: Floats, marked: int | None, word: str) -> None:
     marker = "o" if len(ks) <= MOST_MARKERS else ""
     ax.plot(ks, values, color=CURVE, linewidth=1.4, marker=marker, markersize=4, clip_on=False)
     ax.set(xlabel="number of clusters", xlim=(ks[0] - 0.5, ks[-1] + 0.5), ymargin=0.15)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from gpuclust.host.types import Floats, Integers
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import Groups
 from gpuclust.plot.palette import INK, text_color
@@ -34,7 +35,7 @@ class View(NamedTuple):
     top: float
 
     @classmethod
-    def of(cls, points: np.ndarray, margin: float = 0.05) -> "View":
+    def of(cls, points: Floats, margin: float = 0.05) -> "View":
         return cls(*limits(points[:, 0], margin), *limits(points[:, 1], margin))
 
     @property
@@ -53,7 +54,7 @@ class View(NamedTuple):
         x, y = max(height / most - width, 0) / 2, max(width * least - height, 0) / 2
         return View(self.left - x, self.right + x, self.bottom - y, self.top + y)
 
-    def contains(self, points: np.ndarray) -> np.ndarray:
+    def contains(self, points: Floats) -> np.ndarray:
         x, y = points.T
         return (x >= self.left) & (x < self.right) & (y >= self.bottom) & (y < self.top)
 
@@ -61,9 +62,7 @@ class View(NamedTuple):
         ax.set(xlim=self[:2], ylim=self[2:], aspect="equal" if true_to_scale else "auto")
 
 
-def draw_rows(
-    ax: Axes, points: np.ndarray, groups: Groups, view: View, opacity: float = 0.8
-) -> str:
+def draw_rows(ax: Axes, points: Floats, groups: Groups, view: View, opacity: float = 0.8) -> str:
     """Draw the rows within `view`, and return a note for the reader."""
     inside = view.contains(points)
     n_outside = len(points) - int(inside.sum())
@@ -96,9 +95,7 @@ def _dot_area(ax: Axes, n_dots: int) -> float:
     return float(np.clip(200 * width * height / max(n_dots, 1) ** 0.9, 2.5, 42))
 
 
-def _density(
-    ax: Axes, points: np.ndarray, codes: np.ndarray, colours: np.ndarray, view: View
-) -> None:
+def _density(ax: Axes, points: Floats, codes: Integers, colours: Floats, view: View) -> None:
     """Each cell takes its rows' mean colour, and an opacity that grows with their number."""
     fineness = np.interp(np.log10(len(points) + 1), (4.5, 6), CELLS_PER_INCH)
     width, height = canvas.inches(ax)
@@ -136,7 +133,7 @@ def _density(
     )
 
 
-def draw_centres(ax: Axes, points: np.ndarray, colours: np.ndarray, names: Sequence[str]) -> None:
+def draw_centres(ax: Axes, points: Floats, colours: Floats, names: Sequence[str]) -> None:
     """Badges with the clusters' names, or plain marks where those would cover the picture."""
     if len(points) > MOST_BADGES:
         ax.scatter(points[:, 0], points[:, 1], s=4, c=INK, linewidths=0, zorder=4)

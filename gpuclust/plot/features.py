@@ -1,13 +1,14 @@
 """Where the clusters lie on each feature, in that feature's own units."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from gpuclust.estimator import check_integer
+from gpuclust.host.types import Floats, Integers
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_VECTOR_DOTS
 from gpuclust.plot.groups import Groups, host_matrix
@@ -26,10 +27,10 @@ TITLE_LETTERS = 96
 
 
 def profiles(
-    X: Any,
-    labels: Any,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
-    feature_names: Sequence[Any] | None = None,
+    feature_names: Sequence[object] | None = None,
     max_features: int = 12,
     ax: canvas.Target = None,
 ) -> Axes:
@@ -105,9 +106,7 @@ def profiles(
     return ax
 
 
-def telling_features(
-    means: np.ndarray, sizes: np.ndarray, deviations: np.ndarray, most: int
-) -> np.ndarray:
+def telling_features(means: Floats, sizes: Integers, deviations: Floats, most: int) -> np.ndarray:
     """The `most` features with the largest share of their variance between clusters, in order.
 
     `means` has a row for each cluster, and `deviations` is each feature's standard deviation.
@@ -117,7 +116,7 @@ def telling_features(
     return np.sort(np.argsort(-between, kind="stable")[:most])
 
 
-def _draw_scale(ax: Axes, values: np.ndarray, top: float, bottom: float) -> tuple[float, float]:
+def _draw_scale(ax: Axes, values: Floats, top: float, bottom: float) -> tuple[float, float]:
     """A band with round numbers under it. Returns the value at its left, and its range."""
     low, high = values.min(), values.max()
     pad = 0.04 * (high - low) if high - low > 1e-9 * abs(high) else abs(high) / 2 or 1

@@ -1,12 +1,15 @@
 """Users' arrays on the host, and their labels as clusters with names and colours."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.records import Metric
+from gpuclust.host.types import Floats, Integers
 from gpuclust.metrics.labels import encode
 from gpuclust.plot import canvas
 from gpuclust.plot.palette import rgb
@@ -19,11 +22,11 @@ MOST_KEYS = 16
 LEAST_SAMPLED = 5
 
 
-def host_array(values: Any, name: str) -> np.ndarray:
+def host_array(values: ArrayLike, name: str) -> np.ndarray:
     return cpu_backend().to_device(as_array(values, name))
 
 
-def host_matrix(X: Any, name: str = "X") -> np.ndarray:
+def host_matrix(X: ArrayLike, name: str = "X") -> np.ndarray:
     """Finite rows on the host. Rows that are there already are not copied."""
     return prepare(cpu_backend(), as_matrix(X, name), Metric(), name).points.data
 
@@ -40,13 +43,13 @@ def sampling_note(n_shown: int, n_rows: int) -> str:
 
 
 class Groups(NamedTuple):
-    codes: np.ndarray  #: each row's position in `labels`
-    labels: np.ndarray  #: the distinct labels, sorted
-    sizes: np.ndarray
-    colours: np.ndarray  #: red, green and blue for each of `labels`
+    codes: Integers  #: each row's position in `labels`
+    labels: Integers  #: the distinct labels, sorted
+    sizes: Integers
+    colours: Floats  #: red, green and blue for each of `labels`
 
     @classmethod
-    def of(cls, labels: Any, n_rows: int) -> "Groups":
+    def of(cls, labels: ArrayLike, n_rows: int) -> "Groups":
         codes, distinct, sizes = encode(cpu_backend(), labels, n_rows=n_rows)
         kind = distinct.dtype.kind
         if kind == "f" and np.all((distinct % 1 == 0) & (abs(distinct) < 2**53)):
@@ -72,7 +75,7 @@ class Groups(NamedTuple):
         rank = np.arange(len(codes)) - np.searchsorted(codes, codes)
         return np.union1d(rows[~short[self.codes[rows]]], candidates[rank < wanted[codes]])
 
-    def centres(self, centers: Any, n_features: int) -> np.ndarray:
+    def centres(self, centers: ArrayLike, n_features: int) -> np.ndarray:
         """The row of `centers` for each cluster: by its number, or else in sorted order."""
         centres = host_matrix(centers, "centers")
         if centres.shape[1] != n_features:
@@ -90,7 +93,7 @@ class Groups(NamedTuple):
             canvas.legend(ax, list(map(canvas.swatch, self.colours)), texts, "cluster (rows)")
 
 
-def renumbering(numbering: Any, n_clusters: int) -> np.ndarray:
+def renumbering(numbering: ArrayLike | None, n_clusters: int) -> np.ndarray:
     """The number under which each of a model's labels is shown."""
     if numbering is None:
         return np.arange(n_clusters)
@@ -100,7 +103,7 @@ def renumbering(numbering: Any, n_clusters: int) -> np.ndarray:
     return numbers[:n_clusters]  # a model may have found fewer clusters than were asked for
 
 
-def fitted(model: Any, attribute: str, example: str) -> np.ndarray:
+def fitted(model: BaseEstimator, attribute: str, example: str) -> np.ndarray:
     """A model's fitted array, on the host."""
     if not hasattr(model, attribute):
         raise ValueError(

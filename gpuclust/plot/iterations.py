@@ -4,12 +4,15 @@ import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.estimator import check_cluster_count, check_integer
+from gpuclust.host.types import Floats, Integers, Numbers, Seed
 from gpuclust.kmeans.estimator import KMeans
 from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot import canvas
@@ -28,13 +31,18 @@ PANELS_ACROSS = (3, 2)
 
 
 class Step(NamedTuple):
-    centres: np.ndarray
-    labels: np.ndarray
+    centres: Floats
+    labels: Integers
     inertia: float
 
 
 def steps(
-    X: Any, start: Any, *, n_panels: int = 6, random_state: Any = 0, ax: Any = None
+    X: ArrayLike,
+    start: int | ArrayLike,
+    *,
+    n_panels: int = 6,
+    random_state: Seed = 0,
+    ax: canvas.Panels = None,
 ) -> np.ndarray:
     """Lloyd's algorithm, one panel a step: the start, some steps on the way, and the end.
 
@@ -87,7 +95,7 @@ def steps(
     return panels[: len(shown)]
 
 
-def _lloyd(X: np.ndarray, centres: np.ndarray) -> Iterator[Step]:
+def _lloyd(X: Numbers, centres: Floats) -> Iterator[Step]:
     """The start and each step after it, up to the first that moves no row."""
     if centres.shape[1] != X.shape[1]:
         raise ValueError(f"start has {centres.shape[1]} features, but X has {X.shape[1]}")
@@ -120,11 +128,12 @@ def _title(run: Sequence[Step], index: int) -> str:
     return f"{name}: inertia {number(run[index].inertia)}"
 
 
-def _draw_paths(ax: Any, paths: np.ndarray) -> None:
+def _draw_paths(ax: Axes, paths: Floats) -> None:
     """Each centre where it is now, with the way that it came."""
     few = paths.shape[1] <= MOST_BADGES
     if few:
         ax.plot(*paths.transpose(2, 0, 1), color=INK, linewidth=1, zorder=3)
     colours = rgb(np.arange(paths.shape[1]))
     size, edge = (60, 1.3) if few else (5, 0.4)
-    ax.scatter(*paths[-1].T, s=size, c=colours, edgecolors=INK, linewidths=edge, zorder=4)
+    x, y = paths[-1].T
+    ax.scatter(x, y, s=size, c=colours, edgecolors=INK, linewidths=edge, zorder=4)

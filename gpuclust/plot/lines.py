@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from scipy import sparse
 
+from gpuclust.host.types import Integers, Numbers
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import Groups, sampling_note
 from gpuclust.plot.palette import INK
@@ -18,13 +20,13 @@ MOST_CLUSTERS = 30
 LEAST_LABEL_GAP = 0.03
 
 
-def check_square(table: Any, metric: str) -> int:
+def check_square(table: Numbers | sparse.csr_array, metric: str) -> int:
     if table.shape[0] != table.shape[1]:
         raise ValueError(f"metric={metric!r} needs a square matrix, not shape {table.shape}")
     return table.shape[0]
 
 
-def take_rows(data: np.ndarray, rows: np.ndarray, metric: str) -> np.ndarray:
+def take_rows(data: Numbers, rows: Integers, metric: str) -> np.ndarray:
     if metric != "precomputed":
         return data[rows]
     check_square(data, metric)
@@ -50,7 +52,7 @@ def sample_lines(groups: Groups, most: int) -> tuple[np.ndarray, str]:
     return rows, f"{cluster_note(groups)} {sampling_note(len(rows), len(among))}".strip()
 
 
-def runs(codes: np.ndarray) -> list[tuple[int, int, int]]:
+def runs(codes: Integers) -> list[tuple[int, int, int]]:
     """The code, start and stop of each cluster among sorted `codes`."""
     present, starts = np.unique(codes, return_index=True)
     return list(zip(present, starts, [*starts[1:], len(codes)], strict=True))
@@ -59,8 +61,8 @@ def runs(codes: np.ndarray) -> list[tuple[int, int, int]]:
 def open_lines(
     target: canvas.Target,
     groups: Groups,
-    rows: np.ndarray,
-    names: Sequence[Any] | None,
+    rows: Integers,
+    names: Sequence[object] | None,
     square: bool = False,
 ) -> Axes:
     """Axes with a line for each of `rows`, from the top, named by row or else by cluster."""
@@ -82,7 +84,7 @@ def open_lines(
     return ax
 
 
-def cluster_ticks(groups: Groups, codes: np.ndarray, gap: float) -> tuple[list[Any], list[str]]:
+def cluster_ticks(groups: Groups, codes: Integers, gap: float) -> tuple[list[Any], list[str]]:
     """The middle and the name of each cluster among sorted `codes`, where there is room."""
     places: list[float] = []
     texts = []
@@ -94,7 +96,7 @@ def cluster_ticks(groups: Groups, codes: np.ndarray, gap: float) -> tuple[list[A
     return places, texts
 
 
-def colour_strip(ax: Axes, groups: Groups, codes: np.ndarray, below: bool = False) -> None:
+def colour_strip(ax: Axes, groups: Groups, codes: Integers, below: bool = False) -> None:
     """Each cluster's colour beside its rows, just outside the axes."""
     spans = runs(codes)
     ends = np.array([[(0, start - 0.5), (0, stop - 0.5)] for _, start, stop in spans])

@@ -1,13 +1,16 @@
 """Clusters in two dimensions: plain, with decision regions, and with mixture ellipses."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
+from gpuclust.host.types import Floats
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_BADGES, View, draw_centres, draw_rows
 from gpuclust.plot.groups import Groups, fitted, host_array, host_matrix, renumbering
@@ -32,12 +35,12 @@ class Map(NamedTuple):
 
 
 def clusters(
-    X: Any,
-    labels: Any,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
-    centers: Any = None,
-    names: Sequence[Any] | None = None,
-    feature_names: Sequence[Any] | None = None,
+    centers: ArrayLike | None = None,
+    names: Sequence[object] | None = None,
+    feature_names: Sequence[object] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
     """The rows in their clusters' colours, on two principal components if there are more features.
@@ -58,12 +61,12 @@ def clusters(
 
 
 def regions(
-    model: Any,
-    X: Any,
+    model: BaseEstimator,
+    X: ArrayLike,
     *,
-    numbering: Any = None,
-    names: Sequence[Any] | None = None,
-    feature_names: Sequence[Any] | None = None,
+    numbering: ArrayLike | None = None,
+    names: Sequence[object] | None = None,
+    feature_names: Sequence[object] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
     """`clusters`, over a map of where a model with centres would put a new row.
@@ -94,19 +97,19 @@ def regions(
     return ax
 
 
-def _predict(model: Any, rows: np.ndarray) -> np.ndarray:
+def _predict(model: BaseEstimator, rows: Floats) -> np.ndarray:
     columns = getattr(model, "feature_names_in_", None)
     return model.predict(rows if columns is None else pd.DataFrame(rows, columns=columns))
 
 
 def ellipses(
-    model: Any,
-    X: Any,
+    model: BaseEstimator,
+    X: ArrayLike,
     *,
-    labels: Any = None,
-    numbering: Any = None,
-    names: Sequence[Any] | None = None,
-    feature_names: Sequence[Any] | None = None,
+    labels: ArrayLike | None = None,
+    numbering: ArrayLike | None = None,
+    names: Sequence[object] | None = None,
+    feature_names: Sequence[object] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
     """`clusters`, with each component of a Gaussian mixture at one and two standard deviations.
@@ -136,7 +139,7 @@ def ellipses(
     return drawn.ax
 
 
-def _in_plane(covariance: np.ndarray, plane: Plane) -> np.ndarray:
+def _in_plane(covariance: Floats, plane: Plane) -> np.ndarray:
     """The 2 x 2 covariance in `plane`, from a matrix, its diagonal or one variance."""
     directions = plane.directions
     return (directions @ covariance if covariance.ndim == 2 else directions * covariance) @ (
@@ -145,11 +148,11 @@ def _in_plane(covariance: np.ndarray, plane: Plane) -> np.ndarray:
 
 
 def _draw_map(
-    X: Any,
-    labels: Any,
-    centers: Any,
-    names: Sequence[Any] | None,
-    feature_names: Sequence[Any] | None,
+    X: ArrayLike,
+    labels: ArrayLike,
+    centers: ArrayLike | None,
+    names: Sequence[object] | None,
+    feature_names: Sequence[object] | None,
     target: canvas.Target,
 ) -> Map:
     matrix = host_matrix(X)

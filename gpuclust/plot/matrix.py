@@ -1,13 +1,14 @@
 """The similarity of each pair of rows, sorted by cluster."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from numpy.typing import ArrayLike
 from scipy import sparse
 
+from gpuclust.host.types import Numbers
 from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import Groups, host_matrix
@@ -29,12 +30,12 @@ SHADES = LinearSegmentedColormap.from_list("shades", ["white", "#9fb3c8", "#102a
 
 
 def similarity(
-    X: Any,
-    labels: Any,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
     metric: str = "euclidean",
     p: float | None = None,
-    names: Sequence[Any] | None = None,
+    names: Sequence[object] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
     """The similarity of each pair of rows, sorted by cluster. Good clusters are dark squares.
@@ -74,7 +75,7 @@ def similarity(
 
 
 def _similarities(
-    data: np.ndarray, groups: Groups, metric: str, p: float | None
+    data: Numbers, groups: Groups, metric: str, p: float | None
 ) -> tuple[np.ndarray, np.ndarray, str]:
     """Sampled rows, the most central of each cluster first; their similarities; and a note."""
     rows, note = sample_lines(groups, MATRIX_SIDE)
@@ -91,7 +92,9 @@ def _similarities(
     return rows[order], image[np.ix_(order, order)], note.strip()
 
 
-def _block_means(affinity: Any, groups: Groups) -> tuple[np.ndarray, np.ndarray, str]:
+def _block_means(
+    affinity: Numbers | sparse.csr_array, groups: Groups
+) -> tuple[np.ndarray, np.ndarray, str]:
     """The first row of each block of sorted rows, the mean of each pair of blocks, and a note."""
     n_rows = check_square(affinity, "affinity")
     side = min(n_rows, MATRIX_SIDE)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from numpy.typing import ArrayLike
 
 from gpuclust import metrics
+from gpuclust.host.types import Floats, Integers
 from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_VECTOR_DOTS
@@ -36,12 +38,12 @@ MOST_CENTRES = 8
 
 
 def silhouettes(
-    X: Any,
-    labels: Any,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
     metric: str = "euclidean",
     p: float | None = None,
-    names: Sequence[Any] | None = None,
+    names: Sequence[object] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
     """How well each row sits in its cluster: near 1 well inside, below 0 nearer to another.
@@ -79,10 +81,10 @@ def silhouettes(
 
 def draw_silhouettes(
     groups: Groups,
-    rows: np.ndarray,
-    values: np.ndarray,
+    rows: Integers,
+    values: Floats,
     mean: float,
-    names: Sequence[Any] | None,
+    names: Sequence[object] | None,
     ax: canvas.Target,
 ) -> Axes:
     """`values` are those of `rows`, which may be a sample of the rows of `groups`."""
@@ -112,13 +114,13 @@ def draw_silhouettes(
 
 
 def distances(
-    X: Any,
-    labels: Any,
-    centers: Any,
+    X: ArrayLike,
+    labels: ArrayLike,
+    centers: ArrayLike,
     *,
     metric: str = "euclidean",
     p: float | None = None,
-    names: Sequence[Any] | None = None,
+    names: Sequence[object] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
     """Each row's distance to each centre. A borderline row has two dots close together.

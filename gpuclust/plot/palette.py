@@ -3,6 +3,8 @@
 import numpy as np
 from matplotlib.colors import hsv_to_rgb, to_hex, to_rgba_array
 
+from gpuclust.host.types import Integers
+
 INK, MUTED, RULE, FAINT = "#1f2933", "#616e7c", "#b8c0c9", "#e8ebef"
 
 #: Neighbours in this list differ in lightness as well as hue, for colour-blind readers.
@@ -17,7 +19,7 @@ UNLABELLED = to_rgba_array("#9aa5b1")[0, :3]
 GOLDEN_TURN = (3 - 5**0.5) / 2
 
 
-def rgb(numbers: np.ndarray) -> np.ndarray:
+def rgb(numbers: Integers) -> np.ndarray:
     """Red, green and blue for each cluster number."""
     numbers = np.asarray(numbers, np.int64)
     hue = numbers % 2**20 * GOLDEN_TURN % 1

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils.extmath import randomized_svd, svd_flip
 
+from gpuclust.host.types import Floats, Numbers
 from gpuclust.plot.groups import sample_rows
 from gpuclust.plot.text import wrap
 
@@ -20,12 +21,12 @@ FENCE = 4
 
 
 class Plane(NamedTuple):
-    origin: np.ndarray
-    directions: np.ndarray  #: two rows, each of unit length or zero
+    origin: Floats
+    directions: Floats  #: two rows, each of unit length or zero
     titles: tuple[str, str]
 
     @classmethod
-    def of(cls, X: np.ndarray, feature_names: Sequence[str]) -> "Plane":
+    def of(cls, X: Numbers, feature_names: Sequence[str]) -> "Plane":
         """The features themselves if there are two at most, or else two principal components."""
         n_rows, n_features = X.shape
         if n_features <= 2:
@@ -52,7 +53,7 @@ class Plane(NamedTuple):
     def n_features(self) -> int:
         return len(self.origin)
 
-    def project(self, X: np.ndarray) -> np.ndarray:
+    def project(self, X: Numbers) -> np.ndarray:
         points = np.empty((len(X), 2))
         step = max(BLOCK_VALUES // self.n_features, 1)
         for start in range(0, len(X), step):
@@ -61,12 +62,12 @@ class Plane(NamedTuple):
             ) @ self.directions.T
         return points
 
-    def lift(self, points: np.ndarray) -> np.ndarray:
+    def lift(self, points: Floats) -> np.ndarray:
         """The rows that lie in the plane at `points`."""
         return self.origin + points @ self.directions
 
 
-def limits(values: np.ndarray, margin: float = 0.05) -> tuple[float, float]:
+def limits(values: Floats, margin: float = 0.05) -> tuple[float, float]:
     """The range in which to show `values`: all but far outliers, and a margin."""
     sample = values[sample_rows(len(values), 20_000)]
     low = np.quantile(sample, BULK_QUANTILE, method="lower")

@@ -1,14 +1,15 @@
 """Names beside their dots, placed so that none covers another."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.lines import Line2D
 from matplotlib.transforms import IdentityTransform
 
+from gpuclust.host.types import Floats
 from gpuclust.plot.palette import INK, MUTED
 from gpuclust.plot.text import LITERAL, shorten
 
@@ -26,9 +27,7 @@ class NameTags(Artist):
     Places are chosen on each drawing, when the size of the axes is known, so zooming in shows more.
     """
 
-    def __init__(
-        self, ax: Axes, points: np.ndarray, names: Sequence[Any], centres: np.ndarray
-    ) -> None:
+    def __init__(self, ax: Axes, points: Floats, names: Sequence[object], centres: Floats) -> None:
         super().__init__()
         self.set(zorder=1.2, in_layout=False)  # before the names, and under the dots
         self._ax, self._points, self._centres = ax, points, centres
@@ -38,8 +37,8 @@ class NameTags(Artist):
             for point, name in zip(points, names, strict=True)
         ]
 
-    def draw(self, renderer: Any) -> None:
-        pixels = renderer.points_to_pixels(1)
+    def draw(self, renderer: RendererBase) -> None:
+        pixels = np.asarray(renderer.points_to_pixels(1))
         dots = self._ax.transData.transform(np.vstack([self._points, self._centres]))
         taken = np.hstack([dots - CLEARANCE * pixels, dots + CLEARANCE * pixels])
         waiting, names_taken = {}, np.empty((0, 4))
@@ -77,7 +76,7 @@ class NameTags(Artist):
                     line.set(linewidth=0.5, transform=IdentityTransform())
                     line.draw(renderer)
 
-    def _are_free(self, boxes: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    def _are_free(self, boxes: Floats, taken: Floats) -> np.ndarray:
         """Boxes are rows of left, bottom, right and top."""
         low, high, room = boxes[:, None, :2], boxes[:, None, 2:], self._ax.bbox
         overlaps = np.any(((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=2), axis=1)

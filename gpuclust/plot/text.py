@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
+
 #: Keywords under which Matplotlib draws a string as it is, dollar signs and all.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 NAME_LETTERS = 32
@@ -16,7 +18,7 @@ JOINERS = "\u200c\u200d"
 MOST_NAMED = 60
 
 
-def shorten(text: Any, most: int = NAME_LETTERS) -> str:
+def shorten(text: object, most: int = NAME_LETTERS) -> str:
     """One printable line. The middle goes, since long names often differ only at one end.
 
     >>> shorten("European Union (27 countries)", 22)
@@ -33,7 +35,7 @@ def shorten(text: Any, most: int = NAME_LETTERS) -> str:
     return f"{head}…{tail}"
 
 
-def wrap(text: Any, width: int, most_lines: int = 2) -> str:
+def wrap(text: object, width: int, most_lines: int = 2) -> str:
     line = shorten(text, (width - 8) * most_lines)
     return textwrap.fill(line, _letters_within(width, line))
 
@@ -67,19 +69,20 @@ def number(value: float, spread: float = 0) -> str:
     return text.replace("-", "−")
 
 
-def row_names(names: Any, X: Any, n_rows: int) -> Sequence[Any] | None:
+def row_names(names: Sequence[object] | None, X: object, n_rows: int) -> Sequence[object] | None:
     """`names`, or else a data frame's index unless that only counts rows."""
     if names is None:
-        labelled = hasattr(X, "iloc") and X.index.dtype.kind not in "iu"
-        return X.index if labelled else None
+        if isinstance(X, pd.DataFrame | pd.Series) and X.index.dtype.kind not in "iu":
+            return X.index
+        return None
     if len(names) != n_rows:
         raise ValueError(f"there are {len(names):,} names for {n_rows:,} rows")
-    if hasattr(names, "iloc"):
+    if isinstance(names, pd.Series):
         return names.array  # by position, not by index
     return names if hasattr(names, "__getitem__") else list(names)
 
 
-def column_names(names: Sequence[Any] | None, X: Any, n_features: int) -> list[str]:
+def column_names(names: Sequence[object] | None, X: object, n_features: int) -> list[str]:
     """`names`, or else a data frame's columns, or else numbers."""
     if names is None:
         names = getattr(X, "columns", [f"feature {j}" for j in range(n_features)])

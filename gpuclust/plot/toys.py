@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 
 import gpuclust
 from gpuclust import metrics
 from gpuclust.estimator import check_integer
+from gpuclust.host.types import Integers, Numbers
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import View, draw_rows
 from gpuclust.plot.groups import Groups, host_array, host_matrix, sample_rows, sampling_note
@@ -39,7 +41,7 @@ def toy_sets(n_samples: int = 1000, random_state: int = 0) -> dict[str, tuple[np
     }
 
 
-def _neighbours(X: np.ndarray) -> Any:
+def _neighbours(X: Numbers) -> Any:
     return gpuclust.kneighbors_graph(X, N_NEIGHBORS)
 
 
@@ -59,11 +61,11 @@ def default_methods(random_state: int = 0) -> dict[str, Any]:
 
 
 def compare_methods(
-    methods: Mapping[str, Any] | None = None,
-    sets: Mapping[str, tuple[Any, int]] | None = None,
+    methods: Mapping[str, BaseEstimator] | None = None,
+    sets: Mapping[str, tuple[ArrayLike, int]] | None = None,
     *,
     random_state: int = 0,
-    ax: Any = None,
+    ax: canvas.Panels = None,
 ) -> np.ndarray:
     """A grid with a column for each method and a row for each data set.
 
@@ -106,14 +108,14 @@ def compare_methods(
     return panels
 
 
-def _fit(method: Any, X: np.ndarray, n_clusters: int) -> np.ndarray:
+def _fit(method: BaseEstimator, X: Numbers, n_clusters: int) -> np.ndarray:
     model = clone(method)
     counts = [name for name in ("n_clusters", "n_components") if name in model.get_params()]
     model.set_params(**dict.fromkeys(counts[:1], n_clusters))
     return host_array(model.fit_predict(X), "labels")
 
 
-def _numbered_like(reference: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _numbered_like(reference: Integers, labels: Integers) -> np.ndarray:
     """`labels`, renumbered so that the same group has the same colour along a row of the grid."""
     mapping = metrics.match_labels(reference, labels).mapping
     distinct, codes = np.unique(labels, return_inverse=True)

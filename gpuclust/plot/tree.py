@@ -1,14 +1,17 @@
 """The dendrogram."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from gpuclust.estimator import check_integer, check_number
 from gpuclust.hierarchy.cut import Stop, check_linkage, cut
+from gpuclust.host.types import Floats, Integers
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import Groups, fitted, renumbering
 from gpuclust.plot.palette import INK, UNLABELLED
@@ -27,12 +30,12 @@ class Top(NamedTuple):
 
 
 def dendrogram(
-    tree: Any,
+    tree: ArrayLike | BaseEstimator,
     *,
-    names: Sequence[Any] | None = None,
+    names: Sequence[object] | None = None,
     threshold: float | None = None,
-    labels: Any = None,
-    numbering: Any = None,
+    labels: ArrayLike | None = None,
+    numbering: ArrayLike | None = None,
     max_leaves: int | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
@@ -106,7 +109,7 @@ def dendrogram(
     return ax
 
 
-def _top(Z: np.ndarray, n_shown: int) -> Top:
+def _top(Z: Floats, n_shown: int) -> Top:
     n_leaves = len(Z) + 1
     last = range(n_leaves - n_shown, len(Z))
     merges = {n_leaves + step: (int(Z[step, 0]), int(Z[step, 1])) for step in last}
@@ -121,7 +124,7 @@ def _top(Z: np.ndarray, n_shown: int) -> Top:
 
 
 def _leaf_contents(
-    Z: np.ndarray, top: Top, codes: np.ndarray, sizes: np.ndarray
+    Z: Floats, top: Top, codes: Integers, sizes: Integers
 ) -> tuple[list[int], list[int]]:
     """The cluster (or `MIXED`) and the number of rows under each drawn leaf."""
     n_leaves = len(Z) + 1
@@ -139,9 +142,7 @@ def _leaf_contents(
     return code[branches].tolist(), np.bincount(branch_of, sizes)[branches].astype(int).tolist()
 
 
-def _draw_branches(
-    ax: Axes, Z: np.ndarray, top: Top, leaf_codes: list[int], colours: np.ndarray
-) -> None:
+def _draw_branches(ax: Axes, Z: Floats, top: Top, leaf_codes: list[int], colours: Floats) -> None:
     """A line from each node to its parent, in the node's colour. The last colour is for `MIXED`."""
     place = {leaf: (0.0, float(y)) for y, leaf in enumerate(top.leaves)}
     code = dict(zip(top.leaves, leaf_codes, strict=True))

@@ -168,7 +168,7 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             silhouette.score,
         )
         yield Plan("separation", "Silhouettes", caption, partial(draw_silhouettes, *scored, names))
-    if result.n_clusters > 1 and METHODS[result.method].by_centres:
+    if result.n_clusters > 1 and result.centres is not None and METHODS[result.method].by_centres:
         yield Plan(
             "separation",
             "Distances to the centres",

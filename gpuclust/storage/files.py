@@ -26,7 +26,7 @@ _DAMAGE = (
 )
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: object, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator, or the `model` of a table's clusters, to one file.
 
     The file holds arrays and JSON, and no pickle. It replaces `path` only once it is complete.
@@ -40,7 +40,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ...     load(f"{folder}/two.gpuclust").predict([[1], [11]])
     array([0, 1], dtype=int32)
     """
-    model = model.model if hasattr(type(model), "model") else model
+    model = getattr(model, "model", model)  # a table's result stands for its model
     if not _is_model(model):
         raise TypeError(f"only gpuclust's own models can be saved, not a {type(model).__name__}")
     if isinstance(model, Estimator):
@@ -56,7 +56,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
                 np.lib.format.write_array(entry, array, allow_pickle=False)
 
 
-def _is_model(model: Any) -> bool:
+def _is_model(model: object) -> bool:
     name = name_of(type(model))
     return name is not None and (isinstance(model, Estimator) or name == "TableModel")
 

@@ -21,6 +21,8 @@ from gpuclust.estimator import Estimator
 from gpuclust.storage.names import class_of, name_of
 from gpuclust.storage.versions import upgrade
 
+Json = bool | int | float | str | list | dict | None
+
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
@@ -28,7 +30,7 @@ class Encoder:
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
 
-    def encode(self, value: Any, where: str) -> Any:
+    def encode(self, value: object, where: str) -> Json:
         """`where` names the value in errors."""
         if name := name_of(type(value)):
             return {"object": [name, self._state(value, where)]}
@@ -52,8 +54,8 @@ class Encoder:
         if isinstance(value, np.random.Generator):
             return {"generator": self.encode(value.bit_generator.state, where)}
         if type(value).__module__.startswith("cupyx.scipy.sparse"):
-            value = value.get()
-        if sparse.issparse(value):
+            value = value.get()  # type: ignore[attr-defined]
+        if isinstance(value, sparse.sparray | sparse.spmatrix):
             rows = value.tocsr()
             parts = [rows.data, rows.indices, rows.indptr, rows.shape, sparse.isspmatrix(value)]
             return {"sparse": self.encode(parts, where)}
@@ -73,13 +75,14 @@ class Encoder:
         self.arrays.append(array)
         return len(self.arrays) - 1
 
-    def _state(self, value: Any, where: str) -> Any:
+    def _state(self, value: object, where: str) -> Json:
         if isinstance(value, tuple):
             state = value._asdict()  # type: ignore[attr-defined]
         elif isinstance(value, Estimator):
             state = _estimator_state(value)
         else:
-            state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            fields = dataclasses.fields(value)  # type: ignore[arg-type]
+            state = {field.name: getattr(value, field.name) for field in fields}
         return {name: self.encode(item, f"{where}.{name}") for name, item in state.items()}
 
 
@@ -97,7 +100,7 @@ def _estimator_state(model: Estimator) -> dict[str, Any]:
     return state
 
 
-def decode(value: Any, array: Callable[[int], np.ndarray], version: int) -> Any:
+def decode(value: Json, array: Callable[[int], np.ndarray], version: int) -> Any:
     """`array` fetches an array by its number. A malformed value raises whatever it trips over."""
     if isinstance(value, list):
         return [decode(item, array, version) for item in value]
@@ -141,7 +144,7 @@ def decode(value: Any, array: Callable[[int], np.ndarray], version: int) -> Any:
     raise ValueError(f"it holds a value of the unknown kind {kind!r}")
 
 
-def _build(kind: Any, state: Any) -> Any:
+def _build(kind: type, state: dict[str, object]) -> Any:
     if not issubclass(kind, Estimator):
         return kind(**state)
     model = kind()  # so that parameters added since the file was written have their defaults

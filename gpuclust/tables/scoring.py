@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import gpuclust
+from gpuclust.host.types import Indices, Mask
 from gpuclust.tables.preparation import Choices, Prepared, learn
 from gpuclust.tables.read import open_table
 from gpuclust.tables.reshape import filter_rows, parse_conditions
@@ -21,14 +22,14 @@ EXACT_TERMS = 1e11
 ESTIMATE_ROWS = 2000
 
 
-class Labels(NamedTuple):
-    codes: np.ndarray  #: positions in `names`, or -1 for a blank
+class Labelling(NamedTuple):
+    codes: Indices  #: positions in `names`, or -1 for a blank
     names: list[str]
 
 
 def score(
-    path: Any,
-    other_path: Any,
+    path: str,
+    other_path: str | None,
     labels: str | None,
     against: str | None,
     reading: Reading,
@@ -75,15 +76,15 @@ def _label_column(table: Table, name: str | None, option: str) -> str:
     return table.column(name or "cluster", option)
 
 
-def _labels(table: Table, name: str) -> Labels:
+def _labels(table: Table, name: str) -> Labelling:
     """``1.0`` is the label ``1``."""
     codes, distinct = pd.factorize(table.frame[name])
     text = pc.replace_substring_regex(as_text(pd.Series(distinct)), r"^(-?\d+)\.0$", r"\1")
     merged, names = pd.factorize(text.to_pandas())
-    return Labels(np.append(merged, -1)[codes], names.tolist())
+    return Labelling(np.append(merged, -1)[codes], names.tolist())
 
 
-def _aligned(other: Table, column: str, ids: pd.DataFrame, notes: list[str]) -> Labels:
+def _aligned(other: Table, column: str, ids: pd.DataFrame, notes: list[str]) -> Labelling:
     """The labels of `other` for the rows of `ids`: by the ids that both have, or by position."""
     labels = _labels(other, column)
     leading = other.names[: other.names.index(column)] or other.names[1:]
@@ -117,14 +118,14 @@ def _keys(ids: pd.DataFrame) -> pa.Array:
     return pc.binary_join_element_wise(*parts, pa.scalar("\0", parts[0].type))
 
 
-def _note_blanks(present: np.ndarray, notes: list[str]) -> None:
+def _note_blanks(present: Mask, notes: list[str]) -> None:
     if not present.any():
         raise ValueError("no row has a label")
     if not present.all():
         notes.append(f"Left out {counted((~present).sum(), 'row')} without a label.")
 
 
-def _compare(first: Labels, second: Labels, notes: list[str], device: str) -> dict[str, Any]:
+def _compare(first: Labelling, second: Labelling, notes: list[str], device: str) -> dict[str, Any]:
     (found, names), (true, true_names) = first, second
     _note_blanks(present := (found >= 0) & (true >= 0), notes)
     pair, metrics = (true[present], found[present]), gpuclust.metrics
@@ -145,7 +146,7 @@ def _compare(first: Labels, second: Labels, notes: list[str], device: str) -> di
 
 
 def _judge(
-    prepared: Prepared, labels: Labels, metric: str, p: float | None, device: str
+    prepared: Prepared, labels: Labelling, metric: str, p: float | None, device: str
 ) -> dict[str, Any]:
     notes, X, metrics = prepared.table.notes, prepared.features, gpuclust.metrics
     codes = labels.codes[prepared.kept]
