@@ -23,7 +23,7 @@ WARM_UP_ROWS = 50_000
 def run(report: Path | None, n_rows: int, device: str) -> None:
     names = (f"gpuclust-demo{f'-{n}' * (n > 1)}.html" for n in itertools.count(1))
     report = report or next(path for path in map(Path, names) if not path.exists())
-    check_paths({"--report": report}, [])
+    check_paths([], report=report)
     console = open_console()
 
     photograph = load_sample_image("china.jpg")

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -191,7 +191,7 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error} (GPUCLUST_TRACEBACK=1 shows where)"
 
 
-def _show_warning(message: Any, *details: Any, **more: Any) -> None:
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
     _say("Warning", str(message))
 
 

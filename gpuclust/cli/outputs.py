@@ -6,19 +6,22 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
+import gpuclust
 from gpuclust.cli.terminal import open_console
 from gpuclust.host.atomic import replacing
+from gpuclust.tables import Clustering
 
 #: A report, model or checkpoint under such a name is a slip, which could replace someone's data.
 OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".pdf")
 
 
-def check_paths(outputs: dict[str, Any], inputs: Sequence[Any]) -> None:
-    """`outputs` maps each option to its path, or to None."""
+def check_paths(inputs: Sequence[str | Path], **outputs: str | os.PathLike[str] | None) -> None:
+    """Refuse outputs, given by their options' names, that would fail or overwrite another file."""
     taken = [("the input", Path(path)) for path in inputs if str(path) != "-"]
-    for option, name in outputs.items():
+    for key, name in outputs.items():
+        option = f"--{key}"
         if name is None or (option == "--out" and name == "-"):
             continue
         path = Path(name)
@@ -73,10 +76,8 @@ def labels_stream(out: str) -> Iterator[IO[bytes]]:
     sys.stdout.buffer.flush()
 
 
-def write_report(result: Any, path: Path) -> None:
+def write_report(result: Clustering, path: Path) -> None:
     with open_console(stderr=True).status("Drawing the report"):
-        from gpuclust.report import render
-
-        page = render(result)
+        page = gpuclust.report.render(result)
     with replacing(path) as stream:
         stream.write(page.encode(errors="replace"))

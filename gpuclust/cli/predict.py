@@ -34,7 +34,7 @@ def run(
         loaded = TableModel.around(loaded)
     options["where"] = [condition for condition in where if condition] if where else None
     stream = route.must_stream(file, memory_limit, scheduler, [])
-    check_paths({"--out": out}, [model, *(find_files(file) if stream else [file])])
+    check_paths([model, *(find_files(file) if stream else [file])], out=out)
     sizes = np.zeros(len(loaded.numbering), int)
     notes: list[str] = []
 

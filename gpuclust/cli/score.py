@@ -1,7 +1,5 @@
 """``gpuclust score``."""
 
-from typing import Any
-
 from rich.table import Table
 
 from gpuclust.cli.terminal import figure, open_console, print_json, print_notes, printable
@@ -33,12 +31,10 @@ def run(
     labels: str | None,
     against: str | None,
     as_json: bool,
-    **options: Any,
+    **options: object,
 ) -> None:
-    reading, choices, method = split_options({}, options)
-    scores = score(
-        file, other, labels, against, reading, choices, method.metric, method.p, method.device
-    )
+    reading, choices, fit = split_options({}, options)
+    scores = score(file, other, labels, against, reading, choices, fit.metric, fit.p, fit.device)
     if as_json:
         print_json(scores)
         return

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from typing import Any
 
 from rich.console import Console
 
@@ -27,11 +26,11 @@ def print_notes(console: Console, notes: list[str]) -> None:
         console.print(printable(note), soft_wrap=True, style="dim")
 
 
-def print_json(content: dict[str, Any]) -> None:
+def print_json(content: dict[str, object]) -> None:
     print(json.dumps(_finite(content), indent=2, allow_nan=False))
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: object) -> object:
     """JSON has no NaN or infinity."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}

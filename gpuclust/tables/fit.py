@@ -1,14 +1,18 @@
 """`cluster`: read, prepare, fit and number."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.records import Points
+from gpuclust.host.types import Labels, Numbers
+from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.labelled import Roster
 from gpuclust.tables.model import centres_of, number_by_size
+from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, Prepared, learn
 from gpuclust.tables.read import open_table
 from gpuclust.tables.result import Clustering
@@ -16,14 +20,25 @@ from gpuclust.tables.table import Reading
 from gpuclust.tables.wording import counted
 
 
+class ReadyTable(NamedTuple):
+    """What the fit and its result need of a table. The file's text, which is large, is not here."""
+
+    plan: Preparation
+    features: Numbers
+    values: pd.DataFrame  #: the features in their original units
+    roster: Roster
+    notes: list[str]
+    shape: tuple[int, int]  #: the rows of the output, and how many original columns it keeps
+
+
 def cluster(
-    data: Any,
+    data: object,
     k: int | str | None = None,
     *,
     method: str = "kmeans",
     keep_columns: bool = False,
     distance: bool = False,
-    **options: Any,
+    **options: object,
 ) -> Clustering:
     """Cluster the rows of a table, with the options of ``gpuclust cluster``.
 
@@ -61,85 +76,74 @@ def cluster(
     >>> result.labels, result.members(1), result.profiles["sales"].tolist()
     (array([1, 0, 1, 0, 0], dtype=int32), ['a', 'c'], [8.0, 1.5])
     """
-    reading, choices, recipe = split_options({"k": k, "name": method}, options)
-    return cluster_table(data, reading, choices, recipe, keep_columns, distance)
+    reading, choices, fit = split_options({"k": k, "name": method}, options)
+    choices.check()
+    fit.check()
+    return fit_table(prepare_table(data, reading, choices, fit.metric, keep_columns), fit, distance)
 
 
 def split_options(
-    fixed: dict[str, Any], options: dict[str, Any]
+    fixed: dict[str, object], options: dict[str, object]
 ) -> tuple[Reading, Choices, FitOptions]:
+    """Sort keyword options into those that read, prepare and fit."""
     known = {*Reading._fields, *Choices._fields, *FitOptions._fields} - {*fixed}
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"there is no option {unknown[0]!r}; there are {', '.join(sorted(known))}")
-    reading, choices, method = (
-        {name: value for name, value in (options | fixed).items() if name in record._fields}
+    given: dict[str, Any] = options | fixed
+    reading, choices, fit = (
+        {name: given[name] for name in record._fields if name in given}
         for record in (Reading, Choices, FitOptions)
     )
-    return Reading(**reading), Choices(**choices), FitOptions(**method)
+    return Reading(**reading), Choices(**choices), FitOptions(**fit)
 
 
-def cluster_table(
-    data: Any,
-    reading: Reading,
-    choices: Choices,
-    method: FitOptions,
-    keep_columns: bool = False,
-    distance: bool = False,
-    before_fit: Callable[[Prepared], None] | None = None,
-) -> Clustering:
-    choices.check()
-    method.check()
+def prepare_table(
+    data: object, reading: Reading, choices: Choices, metric: str | None, keep_columns: bool
+) -> ReadyTable:
     table = open_table(data, reading, lambda name: keep_columns or choices.spells(name))
-    plan, prepared = learn(table, choices, method.metric)
-    if before_fit:
-        before_fit(prepared)
-    X, source, notes = prepared.features, table.source, table.notes
-    roster = Roster.of(prepared, keep_columns)
+    plan, prepared = learn(table, choices, metric)
+    if metric in ("cosine", "correlation"):
+        _check_angles(prepared, metric)
     names = plan.names[: prepared.values.shape[1]]
     values = pd.DataFrame(prepared.values, columns=names, copy=False)
-    if method.distance in ("cosine", "correlation"):
-        _check_angles(prepared, method.distance)
-    del table, prepared  # the text of a large file need not outlive this
+    shape = len(prepared.table), len(prepared.table.names) if keep_columns else 0
+    roster = Roster.of(prepared, keep_columns)
+    return ReadyTable(plan, prepared.features, values, roster, table.notes, shape)
 
-    method.check_rows(len(X))
-    fitted = method.fit(X, X, notes)
-    found, centres = fitted.labels, centres_of(fitted.estimator)
-    n_labels = found.max() + 1 if centres is None else len(centres)
-    if method.method.by_nearest_row:
-        found = _equal_rows_together(X, found, notes)
-    first_rows = np.full(n_labels, len(found))
-    np.minimum.at(first_rows, found, np.arange(len(found)))
-    numbering = number_by_size(np.bincount(found, minlength=n_labels), first_rows)
+
+def fit_table(table: ReadyTable, options: FitOptions, distance: bool) -> Clustering:
+    X, roster = table.features, table.roster
+    options.check_rows(len(X))
+    fitted = options.fit(X, X, table.notes)
+    labels, centres = fitted.labels, centres_of(fitted.estimator)
+    n_labels = labels.max() + 1 if centres is None else len(centres)
+    if options.method.by_nearest_row:
+        labels = _equal_rows_together(X, labels, table.notes)
+    first_rows = np.full(n_labels, len(labels))
+    np.minimum.at(first_rows, labels, np.arange(len(labels)))
+    numbering = number_by_size(np.bincount(labels, minlength=n_labels), first_rows)
     return Clustering.of(
         fitted,
-        method,
-        plan,
-        labels=numbering[found],
+        options,
+        table.plan,
+        labels=numbering[labels],
         features=X,
-        values=values,
+        values=table.values,
         ids=roster.ids if roster.kept.all() else roster.ids[roster.kept],
         numbering=numbering,
-        notes=notes,
-        source=source,
+        notes=table.notes,
+        source=table.plan.source,
         roster=roster,
         with_distance=distance,
     )
 
 
-def _equal_rows_together(X: np.ndarray, labels: np.ndarray, notes: list[str]) -> np.ndarray:
+def _equal_rows_together(X: Numbers, labels: Labels, notes: list[str]) -> Labels:
     """A tree or a graph may part equal rows, but no model could: each joins the first of them."""
-    hashes = np.zeros(len(X), np.uint64)
-    for column in X.T:  # adding 0 turns -0 into 0
-        hashes = pd.util.hash_array(hashes) ^ pd.util.hash_array(column + 0.0)
-    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
-    twins = firsts[kinds]
-    moved = np.flatnonzero(labels != labels[twins])
-    moved = moved[(X[moved] == X[twins[moved]]).all(axis=1)]
-    if len(moved):
-        notes.append(f"Moved {counted(len(moved), 'row')} to the cluster of an identical row.")
-        labels = labels.copy()
-        labels[moved] = labels[twins[moved]]
-    return labels
+    joined = labels[first_equal_rows(cpu_backend(), Points.of(X))]
+    if n_moved := int((joined != labels).sum()):
+        notes.append(f"Moved {counted(n_moved, 'row')} to the cluster of an identical row.")
+    return joined
 
 
 def _check_angles(prepared: Prepared, metric: str) -> None:

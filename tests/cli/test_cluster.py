@@ -114,7 +114,7 @@ def test_control_characters_do_not_reach_the_terminal(run):
     ],
 )
 def test_outputs_are_checked_before_any_work(run, monkeypatch, extra, message):
-    monkeypatch.setattr(cluster, "cluster_table", None)
+    monkeypatch.setattr(cluster, "prepare_table", None)
     before = Path("shops.csv").read_bytes()
     status, out, err = run(f"{SHOPS} {extra}")
     assert (status, out, err.count("\n")) == (1, "", 1)
@@ -240,14 +240,6 @@ def test_compressed_standard_input_is_refused_by_name(run):
 )
 def test_a_bad_value_is_blamed_on_its_option(run, option):
     assert run(f"cluster shops.csv -k 3 {option}").err.startswith(f"Error: {option.split()[0]}")
-
-
-def test_loading_kernels_meanwhile_changes_nothing(run, monkeypatch):
-    line = "cluster shops.csv -k 3 --scale none --out -"
-    expected = run(line).out
-    monkeypatch.setattr("gpuclust.cli.cluster.SLOW_BYTES", 0)
-    monkeypatch.setattr("pyarrow.cpu_count", lambda: 2)
-    assert run(line).out == expected
 
 
 @pytest.mark.parametrize("method", ["kmeans", "gmm", "fuzzy"])
