@@ -185,11 +185,14 @@ inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vo
 // Integers only: float atomics would make results depend on the order of threads.
 template <class T> concept Atomic = std::is_integral_v<T>;
 template <Atomic T> T atomicAdd(T* at, T value) { const T old = *at; return *at = old + value, old; }
+template <Atomic T> T atomicOr(T* at, T value) { const T old = *at; return *at = old | value, old; }
 template <Atomic T> T atomicMax(T* at, T value) { const T old = *at; return *at = std::max(old, value), old; }
 template <Atomic T> T atomicMin(T* at, T value) { const T old = *at; return *at = std::min(old, value), old; }
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline float __int_as_float(int x) { return emulator::recast<float>(x); }
 inline int __float_as_int(float x) { return emulator::recast<int>(x); }
@@ -219,6 +222,29 @@ inline void load_matrices(unsigned (&out)[4], const unsigned short* row) {
     const auto row_of = emulator::exchange(row);
     const unsigned lane = threadIdx.x % 32;
     for (int i = 0; i < 4; ++i) memcpy(out + i, row_of(8 * i + lane / 4) + lane % 4 * 2, 4);
+}
+
+inline void tensor_multiply(int (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    struct Fragment { unsigned upper[2], lower[2], column[2]; };
+    const auto of = emulator::exchange(Fragment{{a0, a2}, {a1, a3}, {b0, b1}});
+    const unsigned lane = threadIdx.x % 32;
+    typedef signed char Bytes __attribute__((vector_size(32)));
+    typedef short Shorts __attribute__((vector_size(64)));
+    Bytes rows[2], columns[2];
+    for (int part = 0; part < 4; ++part)
+        for (int i = 0; i < 2; ++i) {
+            const Fragment row = of(lane / 4 * 4 + part), column = of((lane % 4 * 2 + i) * 4 + part);
+            memcpy((char*)&rows[i] + 8 * part, i ? row.lower : row.upper, 8);
+            memcpy((char*)&columns[i] + 8 * part, column.column, 8);
+        }
+    for (int e = 0; e < 4; ++e) {
+        const Shorts terms = __builtin_convertvector(rows[e / 2], Shorts) * __builtin_convertvector(columns[e % 2], Shorts);
+        long total = c[e];
+#pragma GCC unroll 32
+        for (int f = 0; f < 32; ++f) total += terms[f];
+        emulator::require(total == (int)total, "an integer product overflowed");
+        c[e] = (int)total;
+    }
 }
 
 // Four products and the running sum are aligned to the largest, cut to TENSOR_BITS, and added.
