@@ -1,4 +1,4 @@
-// Merging graphs, and finding their pieces. Both are bound by the latency of memory.
+// Merging graphs, and finding their connected components. Both are bound by the latency of memory.
 #include "common.cuh"
 
 struct Graph {  // as in records.py
@@ -30,7 +30,7 @@ KERNEL merge_rows(i64 n_rows, Graph first, Graph second, i64 how, Graph out) {
     }
 }
 
-// Parents only ever fall, and a stale one is still in the same piece, so plain reads are safe.
+// Parents only ever fall, and a stale one is still in the same component, so plain reads are safe.
 DEVICE int root_of(int* parents, int row) {
     for (int parent; (parent = parents[row]) != row; row = parent) {
         const int grandparent = parents[parent];

@@ -1,8 +1,8 @@
 // Mean distances from rows to clusters, under the compile-time NORM.
 //
 // A block takes 64 visiting rows of one group through its clusters' members (see tiles.cuh). The
-// order of the sums is that of backends/neighbors.py: the 16 threads across a tile are its slots. So
-// float64 enters once per 512 members, and arithmetic in the working precision is the limit.
+// order of the sums is that of families/mean_distances.py: the 16 threads across a tile are its slots.
+// So float64 enters once per 512 members, and arithmetic in the working precision is the limit.
 #include "tiles.cuh"
 
 constexpr int RUN = 512;

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuclust.backends.blocks import Links
 from gpuclust.backends.clusters import Clusters, ClusterTable, Members, Rule
-from gpuclust.backends.neighbors import Membership, Merge, SearchIndex, Visits
+from gpuclust.backends.neighbors import Merge, SearchIndex
 from gpuclust.backends.records import Array, Graph, Magnitudes, Metric, NearestTwo, Points, SumGrid
 
 #: The functions of `Backend.xp` whose results are exact, and so equal, everywhere. Indexing and
@@ -103,14 +103,6 @@ class Backend(Protocol):
 
     def component_roots(self, graph: Graph) -> Array:
         """The lowest row that each row is linked to, by edges in either direction: int32."""
-
-    def least_mean_distances(
-        self, points: Points, metric: Metric, clusters: Membership, visits: Visits
-    ) -> Array:
-        """For each visit, the row's least mean distance to a cluster of its group: float64.
-
-        The metric finishes with a root or not at all.
-        """
 
     # Distances along edges, and divisive splits.
 

@@ -110,24 +110,3 @@ class SearchIndex(ABC):
     @abstractmethod
     def search(self, query: Query) -> Neighbors:
         """Arrays of shape (n_answers, k)."""
-
-
-#: `least_mean_distances` adds a cluster's distances in member order, in runs of `RUN`. Within a
-#: run, and in the working precision, each four in a row are added, the sum of four number j is
-#: added to slot ``j % SLOTS``, and the upper half of the slots is added to the lower until one is
-#: left. The runs are added in float64.
-RUN, SLOTS = 512, 16
-
-
-class Membership(NamedTuple):
-    members: Array  #: int64: the rows, cluster by cluster
-    starts: Array  #: int64: where each cluster starts in `members`, and the end; none is empty
-
-
-class Visits(NamedTuple):
-    """Rows to compare with groups of clusters. Group g is the `span` clusters from ``g · span``."""
-
-    rows: Array  #: int64, group by group
-    starts: Array  #: int64: where each group starts in `rows`, and the end
-    span: int = 1
-    skipped: Array | None = None  #: int32: for each entry of `rows`, a cluster to leave out

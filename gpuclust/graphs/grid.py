@@ -2,15 +2,16 @@
 
 import math
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Graph, Points
-from gpuclust.graphs.sparse import edge_rows, to_sparse
+from gpuclust.backends.records import FLOAT32, FLOAT64, Graph, Points
+from gpuclust.graphs.sparse import Sparse, edge_rows, to_sparse
+from gpuclust.host.types import Float64s, Mask, Numbers
 from gpuclust.neighbors.distances import SQUARED, gaussian_metric
 from gpuclust.rows.inputs import LARGEST, as_array, check_node_count, require_memory
 
@@ -23,11 +24,11 @@ def grid_to_graph(
     n_y: int,
     n_z: int = 1,
     *,
-    mask: Any = None,
-    return_as: Any = None,
-    dtype: Any = int,
+    mask: ArrayLike | None = None,
+    return_as: type | None = None,
+    dtype: DTypeLike = int,
     device: str = "auto",
-) -> Any:
+) -> Sparse | Numbers:
     """The graph that links each cell of a grid to itself and to those that share a side with it.
 
     Parameters
@@ -60,15 +61,15 @@ def grid_to_graph(
 
 @moves_to_cpu
 def img_to_graph(
-    img: Any,
+    img: ArrayLike,
     *,
-    mask: Any = None,
-    return_as: Any = None,
-    dtype: Any = None,
+    mask: ArrayLike | None = None,
+    return_as: type | None = None,
+    dtype: DTypeLike | None = None,
     channel_axis: int | str | None = "auto",
     gamma: float | None = None,
     device: str = "auto",
-) -> Any:
+) -> Sparse | Numbers:
     """The grid of an image, with each edge weighing the distance between its two colours.
 
     Edges of weight zero are stored. As in scikit-learn, the diagonal holds a grey image's values;
@@ -107,7 +108,7 @@ def img_to_graph(
         return _returned(backend, graph, img, return_as, natural if dtype is None else dtype)
 
 
-def _channels_last(img: Array, mask: Any, channel_axis: Any) -> Array:
+def _channels_last(img: Numbers, mask: ArrayLike | None, channel_axis: int | str | None) -> Numbers:
     if channel_axis == "auto":
         is_colour = img.ndim == 3 and img.shape[2] in (3, 4) and np.ndim(mask) != 3
         channel_axis = -1 if is_colour or img.ndim == 4 else None
@@ -128,7 +129,7 @@ def _channels_last(img: Array, mask: Any, channel_axis: Any) -> Array:
     return colours
 
 
-def _as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:
+def _as_mask(mask: ArrayLike | None, shape: tuple[int, ...]) -> Mask | None:
     if mask is None:
         return None
     mask = as_array(mask, "mask")
@@ -138,7 +139,7 @@ def _as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:
     return mask.reshape(shape) != 0
 
 
-def _grid(backend: Backend, shape: tuple[int, ...], mask: Array | None) -> Graph:
+def _grid(backend: Backend, shape: tuple[int, ...], mask: Mask | None) -> Graph:
     xp, size = backend.xp, math.prod(shape)
     check_node_count(size, "the grid")
     require_memory(backend, size * NODE_BYTES, f"a grid of {size:,} cells", "scale it down")
@@ -159,7 +160,7 @@ def _grid(backend: Backend, shape: tuple[int, ...], mask: Array | None) -> Graph
     return Graph(xp.cumsum(counts), indices, xp.ones(len(indices), np.float64), len(links))
 
 
-def _pixels(backend: Backend, colours: Array, mask: Array | None) -> Array:
+def _pixels(backend: Backend, colours: Numbers, mask: Mask | None) -> Float64s:
     """The nodes' colours in float64. Cells outside the mask may hold anything."""
     flat = backend.to_device(colours).reshape(-1, colours.shape[-1])
     pixels = backend.read(Points(flat, FLOAT64))
@@ -172,7 +173,9 @@ def _pixels(backend: Backend, colours: Array, mask: Array | None) -> Array:
     return pixels if kept is None else pixels[kept]
 
 
-def _colour_weights(backend: Backend, graph: Graph, pixels: Array, gamma: float | None) -> Array:
+def _colour_weights(
+    backend: Backend, graph: Graph, pixels: Float64s, gamma: float | None
+) -> Float64s:
     xp, rows = backend.xp, edge_rows(backend, graph).astype(np.int64)
     is_loop, columns = rows == graph.indices, graph.indices.astype(np.int64)
     squares = backend.paired_distances(Points.of(pixels), rows, columns, SQUARED)
@@ -187,7 +190,13 @@ def _colour_weights(backend: Backend, graph: Graph, pixels: Array, gamma: float 
     return weights
 
 
-def _returned(backend: Backend, graph: Graph, like: Any, return_as: Any, dtype: Any) -> Any:
+def _returned(
+    backend: Backend,
+    graph: Graph,
+    like: Numbers | Mask | None,
+    return_as: type | None,
+    dtype: DTypeLike,
+) -> Sparse | Numbers:
     if gpu_index(like) is not None and np.dtype(dtype).kind != "f":
         dtype = np.float64
     if np.dtype(dtype) == np.float32:

@@ -1,15 +1,17 @@
 """The graph that links each row to its nearest neighbours."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpuclust.backends import moves_to_cpu
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Merge, Neighbors
-from gpuclust.backends.records import FLOAT64, Array, Graph, Metric, Points
-from gpuclust.graphs.sparse import to_sparse
+from gpuclust.backends.records import FLOAT64, Graph, Metric, Points
+from gpuclust.estimator import check_option
+from gpuclust.graphs.sparse import Sparse, to_sparse
+from gpuclust.host.types import Float64s
 from gpuclust.neighbors.distances import gaussian_metric, metric_or_table, prepare_pair
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
@@ -22,7 +24,7 @@ SYMMETRIES = ("directed", "symmetric", "mutual")
 
 @moves_to_cpu
 def kneighbors_graph(
-    X: Any,
+    X: ArrayLike,
     n_neighbors: int,
     *,
     mode: str = "connectivity",
@@ -34,7 +36,7 @@ def kneighbors_graph(
     gamma: float | str = "auto",
     n_jobs: int | None = None,
     device: str = "auto",
-) -> Any:
+) -> Sparse:
     """The graph that links each row to its exact nearest neighbours.
 
     Parameters
@@ -68,9 +70,10 @@ def kneighbors_graph(
            [0., 0., 2.],
            [1., 2., 0.]])
     """
-    _check_choice("mode", mode, MODES)
-    _check_choice("symmetry", symmetry, SYMMETRIES)
-    _check_choice("include_self", include_self, (False, True, "auto"))
+    check_option("mode", mode, MODES)
+    check_option("symmetry", symmetry, SYMMETRIES)
+    if include_self not in (False, True, "auto"):
+        raise ValueError(f"include_self must be True, False or 'auto', not {include_self!r}")
     if gamma != "auto":
         if mode != "gaussian":
             raise ValueError(f"gamma goes with mode='gaussian', but mode={mode!r}")
@@ -97,14 +100,9 @@ def kneighbors_graph(
         return to_sparse(backend, graph, X)
 
 
-def _check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
 def _weights(
     backend: Backend, found: Neighbors, mode: str, gamma: float | str, has_self: bool
-) -> Array | None:
+) -> Float64s | None:
     xp = backend.xp
     if mode != "gaussian":
         return xp.ones(found.indices.shape, np.float64) if mode == "connectivity" else None
@@ -133,7 +131,7 @@ def _with_self(backend: Backend, found: Neighbors) -> Neighbors:
 
 
 def _neighbor_graph(
-    backend: Backend, found: Neighbors, n_columns: int, weights: Array | None
+    backend: Backend, found: Neighbors, n_columns: int, weights: Float64s | None
 ) -> Graph:
     """An edge to each neighbour, which weighs its distance unless there are `weights`."""
     xp, (m, k) = backend.xp, found.indices.shape

@@ -1,33 +1,38 @@
 """Our `Graph` record: to and from sparse arrays, and the few operations on its structure."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from gpuclust.backends import DeviceError, cuda_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import FLOAT64, Array, Graph, Points
+from gpuclust.backends.records import FLOAT64, Graph, Points
+from gpuclust.host.types import Float64s, Int32s, Integers, Labels, Mask, Numbers
 from gpuclust.rows.inputs import as_matrix, check_node_count
+
+Sparse: TypeAlias = sparse.sparray | sparse.spmatrix  #: or CuPy's matrix of the same format
+Matrix: TypeAlias = Sparse | ArrayLike
 
 BLOCK_CELLS = 2**22  # of a dense matrix, widened at once
 
 
-def _is_cupy_sparse(A: Any) -> bool:
+def _is_cupy_sparse(A: Matrix) -> bool:
     return type(A).__module__.startswith("cupyx.scipy.sparse")
 
 
-def is_sparse(A: Any) -> bool:
+def is_sparse(A: Matrix) -> bool:
     return sparse.issparse(A) or _is_cupy_sparse(A)
 
 
-def device_witness(A: Any) -> Any:
+def device_witness(A: Matrix) -> Matrix:
     """An array that lives where `A` does, for `use_backend` and `deliver`."""
     return A.data if _is_cupy_sparse(A) else A
 
 
-def as_graph(backend: Backend, A: Any, name: str = "X") -> Graph:
+def as_graph(backend: Backend, A: Matrix, name: str = "X") -> Graph:
     """The stored entries of a sparse matrix, or the cells of a dense one that are not zero.
 
     The graph may share memory with `A`, so it must not be changed in place.
@@ -53,13 +58,13 @@ def as_graph(backend: Backend, A: Any, name: str = "X") -> Graph:
     return Graph(indptr.astype(np.int64), indices.astype(np.int32, copy=False), weights, A.shape[1])
 
 
-def _widened(backend: Backend, values: Array) -> Array:
+def _widened(backend: Backend, values: Numbers) -> Float64s:
     if values.dtype != np.float32 or not len(values):
         return values.astype(np.float64)
     return backend.read(Points(values.reshape(-1, 1), FLOAT64)).reshape(-1)
 
 
-def _from_dense(backend: Backend, matrix: Array) -> Graph:
+def _from_dense(backend: Backend, matrix: Numbers) -> Graph:
     xp, (n_rows, n_columns) = backend.xp, matrix.shape
     counts, indices, weights = [xp.zeros(1, np.int64)], [], []
     step = max(1, BLOCK_CELLS // n_columns)
@@ -73,7 +78,7 @@ def _from_dense(backend: Backend, matrix: Array) -> Graph:
     return Graph(indptr, xp.concatenate(indices), xp.concatenate(weights), n_columns)
 
 
-def to_sparse(backend: Backend, graph: Graph, like: Any = None) -> Any:
+def to_sparse(backend: Backend, graph: Graph, like: Matrix | None = None) -> Sparse:
     """SciPy's CSR array, or CuPy's CSR matrix if `like` is on a GPU."""
     like, shape = device_witness(like), (graph.n_rows, graph.n_columns)
     index_type = np.int32 if len(graph.indices) < 2**31 else np.int64
@@ -94,9 +99,9 @@ def to_sparse(backend: Backend, graph: Graph, like: Any = None) -> Any:
 
 
 def from_edges(
-    backend: Backend, rows: Array, columns: Array, weights: Array, shape: tuple[int, int]
+    backend: Backend, rows: Integers, columns: Integers, weights: Numbers, shape: tuple[int, int]
 ) -> Graph:
-    """From distinct (row, column) pairs in any order."""
+    """Build a graph from distinct (row, column) pairs in any order."""
     xp = backend.xp
     cells = rows.astype(np.int64) * shape[1] + columns
     order = xp.argsort(cells, kind="stable")
@@ -109,14 +114,14 @@ def from_edges(
     )
 
 
-def edge_rows(backend: Backend, graph: Graph) -> Array:
+def edge_rows(backend: Backend, graph: Graph) -> Int32s:
     """The row of each stored entry."""
     xp = backend.xp
     starts = xp.bincount(graph.indptr, minlength=len(graph.indices) + 1)[:-1]
     return xp.cumsum(starts, dtype=np.int32) - 1
 
 
-def keep_edges(backend: Backend, graph: Graph, mask: Array) -> Graph:
+def keep_edges(backend: Backend, graph: Graph, mask: Mask) -> Graph:
     xp = backend.xp
     kept_before = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(mask, dtype=np.int64)])
     return Graph(
@@ -124,10 +129,10 @@ def keep_edges(backend: Backend, graph: Graph, mask: Array) -> Graph:
     )
 
 
-def components(backend: Backend, graph: Graph) -> tuple[int, Array]:
-    """The number of pieces of a square graph, and each row's, numbered by their lowest rows.
+def components(backend: Backend, graph: Graph) -> tuple[int, Labels]:
+    """Return a square graph's number of connected components, and each row's component.
 
-    Every stored entry links its row and its column, whatever its weight.
+    Components are numbered in the order of their lowest rows. Every stored entry is a link.
     """
     xp, roots = backend.xp, backend.component_roots(graph)
     seen = xp.cumsum(roots == xp.arange(graph.n_rows, dtype=np.int32), dtype=np.int32)

@@ -31,8 +31,10 @@ def feature_merges(
     if link == Link.SINGLE and points.n_features <= FEW_FEATURES and metric.norm != Norm.MINKOWSKI:
         return _single_merges(backend, points, metric, progress)  # its tree skips equal rows
     distinct, points = distinct_rows(backend, wide), points if link == Link.SINGLE else wide
+    gone, kept = (backend.to_host(part).astype(np.int32) for part in distinct.copies)
+    among_copies = Merges(kept, gone, np.zeros(len(gone)))
     if len(distinct.rows) == 1:
-        return distinct.merges
+        return among_copies
     if has_copies := len(distinct.rows) < len(points):
         points = points[distinct.rows]
     if link == Link.SINGLE:
@@ -42,7 +44,7 @@ def feature_merges(
     if not has_copies:
         return merges
     names = backend.to_host(distinct.rows).astype(np.int32)
-    return joined([distinct.merges, renamed(merges, names)])
+    return joined([among_copies, renamed(merges, names)])
 
 
 def _is_small(n: int, d: int, link: Link) -> bool:

@@ -5,13 +5,16 @@ changes a score, and labellings that agree score exactly 1.
 """
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpuclust.backends import cpu_backend
 from gpuclust.estimator import check_number, check_option
+from gpuclust.host.types import Int64s
 from gpuclust.metrics.contingency import Contingency, Side, contingency
 
 
@@ -24,11 +27,11 @@ class _Pairs(NamedTuple):
     both: int
 
 
-def _pairs(labels_true: Any, labels_pred: Any, device: str) -> _Pairs:
+def _pairs(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) -> _Pairs:
     table = contingency(labels_true, labels_pred, device)
     n = table.n_rows
 
-    def together(sizes: np.ndarray) -> int:
+    def together(sizes: Int64s) -> int:
         sizes = sizes if n * n < 2**63 else sizes.astype(object)
         return int(np.dot(sizes, sizes)) - n
 
@@ -37,8 +40,8 @@ def _pairs(labels_true: Any, labels_pred: Any, device: str) -> _Pairs:
 
 
 def pair_confusion_matrix(
-    labels_true: Any, labels_pred: Any, *, device: str = "auto"
-) -> np.ndarray:
+    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+) -> Int64s:
     """Ordered pairs of rows: apart or together in the truth (down) and the prediction (across).
 
     >>> pair_confusion_matrix([0, 0, 1, 1], [0, 0, 1, 2])
@@ -48,7 +51,7 @@ def pair_confusion_matrix(
     return np.array(_pairs(labels_true, labels_pred, device), np.int64).reshape(2, 2)
 
 
-def rand_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+def rand_score(labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto") -> float:
     """The share of pairs of rows on which two labellings agree, from 0 to 1.
 
     >>> rand_score([0, 0, 1, 1], ["a", "a", "b", "c"])
@@ -58,7 +61,9 @@ def rand_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> f
     return (pairs.neither + pairs.both) / sum(pairs) if sum(pairs) else 1.0
 
 
-def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+def adjusted_rand_score(
+    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+) -> float:
     """Hubert and Arabie's index: 1 for equal partitions, about 0 by chance, and at least -0.5.
 
     >>> adjusted_rand_score([0, 0, 1, 1], [0, 1, 0, 1])
@@ -91,7 +96,7 @@ def _entropies(table: Contingency) -> _Entropies:
     if not n:
         return _Entropies(*[Fraction(0)] * 4)
 
-    def entropy(counts: np.ndarray, out_of: Any) -> Fraction:
+    def entropy(counts: Int64s, out_of: Int64s | int) -> Fraction:
         weights = counts.astype(np.float64)
         return host.exact_total(host.elementary("log", out_of / weights), weights) / n
 
@@ -107,7 +112,11 @@ def _explained(left: Fraction, whole: Fraction) -> Fraction:
 
 
 def homogeneity_completeness_v_measure(
-    labels_true: Any, labels_pred: Any, *, beta: float = 1.0, device: str = "auto"
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    beta: float = 1.0,
+    device: str = "auto",
 ) -> tuple[float, float, float]:
     """The three scores from one count. A `beta` above 1 gives completeness more weight.
 
@@ -123,29 +132,39 @@ def homogeneity_completeness_v_measure(
     return float(homogeneity), float(completeness), float(v_measure)
 
 
-def homogeneity_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+def homogeneity_score(
+    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+) -> float:
     """``1 - H(class | cluster) / H(class)``: 1 if no cluster mixes classes."""
     return homogeneity_completeness_v_measure(labels_true, labels_pred, device=device)[0]
 
 
-def completeness_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+def completeness_score(
+    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+) -> float:
     """``1 - H(cluster | class) / H(cluster)``: 1 if no class is split."""
     return homogeneity_completeness_v_measure(labels_true, labels_pred, device=device)[1]
 
 
 def v_measure_score(
-    labels_true: Any, labels_pred: Any, *, beta: float = 1.0, device: str = "auto"
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    beta: float = 1.0,
+    device: str = "auto",
 ) -> float:
     """The harmonic mean of homogeneity and completeness."""
     return homogeneity_completeness_v_measure(labels_true, labels_pred, beta=beta, device=device)[2]
 
 
-def mutual_info_score(labels_true: Any, labels_pred: Any, *, device: str = "auto") -> float:
+def mutual_info_score(
+    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+) -> float:
     """What one labelling tells of the other, in nats."""
     return float(_entropies(contingency(labels_true, labels_pred, device)).shared)
 
 
-_AVERAGES: dict[str, Any] = {
+_AVERAGES: dict[str, Callable[[Fraction, Fraction], Fraction | float]] = {
     "min": min,
     "geometric": lambda a, b: a if a == b else math.sqrt(a * b),
     "arithmetic": lambda a, b: (a + b) / 2,
@@ -154,7 +173,11 @@ _AVERAGES: dict[str, Any] = {
 
 
 def normalized_mutual_info_score(
-    labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic", device: str = "auto"
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    average_method: str = "arithmetic",
+    device: str = "auto",
 ) -> float:
     """Mutual information over the min, geometric, arithmetic or max mean of the two entropies.
 

@@ -1,15 +1,16 @@
 """How many rows each pair of labels shares. Only pairs that occur are kept."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import ArrayLike, DTypeLike
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import Array
 from gpuclust.estimator import check_number
+from gpuclust.host.types import Indices, Int64s, Numbers
 from gpuclust.metrics.labels import Numbered, as_labels, number
 from gpuclust.rows.inputs import require_memory
 
@@ -20,15 +21,15 @@ MOST_PASSES = 128  # each is a few launches on a GPU
 class Side(NamedTuple):
     """One labelling's part in a `Contingency`."""
 
-    cells: np.ndarray  #: each cell's place in `classes`
+    cells: Indices  #: each cell's place in `classes`
     classes: np.ndarray  #: the distinct labels, sorted
-    sizes: np.ndarray  #: int64: the rows in each class
+    sizes: Int64s  #: the rows in each class
 
 
 class Contingency(NamedTuple):
     """The cells that are not empty, on the host, sorted by true and then by predicted label."""
 
-    counts: np.ndarray  #: int64
+    counts: Int64s
     true: Side
     pred: Side
 
@@ -38,7 +39,7 @@ class Contingency(NamedTuple):
 
 
 @moves_to_cpu
-def contingency(labels_true: Any, labels_pred: Any, device: str) -> Contingency:
+def contingency(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) -> Contingency:
     true, pred = as_labels(labels_true, "labels_true"), as_labels(labels_pred, "labels_pred")
     if len(true) != len(pred):
         raise ValueError(
@@ -56,11 +57,11 @@ def contingency(labels_true: Any, labels_pred: Any, device: str) -> Contingency:
     return Contingency(counts, _side(first, rows, counts), _side(second, columns, counts))
 
 
-def _count_pairs(backend: Backend, first: Numbered, second: Numbered) -> tuple[Array, Array]:
-    """Each ``first · second.span + second`` that occurs, rising, and how often."""
+def _count_pairs(backend: Backend, first: Numbered, second: Numbered) -> tuple[Int64s, Int64s]:
+    """Return each ``first · second.span + second`` that occurs, rising, and how often it does."""
     xp, n_rows, n_cells = backend.xp, len(first.values), first.span * second.span
 
-    def keys(start: int, stop: int) -> Array:
+    def keys(start: int, stop: int) -> Int64s:
         found = first.offsets(start, stop)
         found *= second.span
         found += second.offsets(start, stop)
@@ -75,7 +76,7 @@ def _count_pairs(backend: Backend, first: Numbered, second: Numbered) -> tuple[A
     return used, table[used]
 
 
-def _side(numbered: Numbered, offsets: np.ndarray, counts: np.ndarray) -> Side:
+def _side(numbered: Numbered, offsets: Int64s, counts: Int64s) -> Side:
     sizes = np.bincount(offsets, counts).astype(np.int64)  # whole numbers add exactly in float64
     used = np.flatnonzero(sizes)
     cells = offsets if len(used) == len(sizes) else (np.cumsum(sizes > 0) - 1)[offsets]
@@ -83,14 +84,14 @@ def _side(numbered: Numbered, offsets: np.ndarray, counts: np.ndarray) -> Side:
 
 
 def contingency_matrix(
-    labels_true: Any,
-    labels_pred: Any,
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
     *,
     eps: float | None = None,
     sparse: bool = False,
-    dtype: Any = np.int64,
+    dtype: DTypeLike = np.int64,
     device: str = "auto",
-) -> Any:
+) -> Numbers | scipy.sparse.csr_matrix:
     """The rows in each true class (down) and each predicted cluster (across), in sorted order.
 
     With ``sparse=True`` the result is a SciPy CSR matrix. `eps` is added to every cell of a

@@ -5,15 +5,17 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.kmeans import kmeans_kernels
-from gpuclust.backends.records import FLOAT64, Array, Points
+from gpuclust.backends.records import FLOAT64, Points
 from gpuclust.estimator import check_option
+from gpuclust.host.types import Float64s, Labels
 from gpuclust.metrics.labels import Encoded, check_label_count, encode
 from gpuclust.neighbors.distances import EUCLIDEAN, parse_metric
 from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, prepare
@@ -25,19 +27,19 @@ FAR = 2.0**16
 
 
 class Scatter(NamedTuple):
-    means: Array  #: of each cluster
-    squares: Array  #: each row's squared distance to its cluster's mean
+    means: Float64s  #: of each cluster
+    squares: Float64s  #: each row's squared distance to its cluster's mean
     inertia: Fraction
 
 
-def scatter(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = False) -> Scatter:
-    """For int32 `codes` below `n_clusters`. With `unit`, the means have unit length."""
+def scatter(rows: ArrayRows, codes: Labels, n_clusters: int, unit: bool = False) -> Scatter:
+    """Return the clusters' means, at unit length if `unit`, and the rows' distances from them."""
     backend, means = rows.backend, cluster_means(rows, codes, n_clusters, unit)
     squares = backend.own_distances(dataclasses.replace(rows.points, dtype=FLOAT64), means, codes)
     return Scatter(means, squares, backend.exact_total(squares, rows.weights))
 
 
-def cluster_means(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = False) -> Array:
+def cluster_means(rows: ArrayRows, codes: Labels, n_clusters: int, unit: bool = False) -> Float64s:
     backend = rows.backend
     sums = backend.exact_sums(rows.points, rows.weights, codes, n_clusters, rows.grid)
     fallback = backend.xp.zeros((n_clusters, rows.n_features), FLOAT64)
@@ -46,8 +48,8 @@ def cluster_means(rows: ArrayRows, codes: Array, n_clusters: int, unit: bool = F
     return kmeans_kernels(backend).exact_means(sums, rows.grid, fallback, unit)[0]
 
 
-def mean_remainders(rows: ArrayRows, codes: Array, means: Array) -> Array:
-    """What rounding took from `cluster_means`: the means of the differences from them."""
+def mean_remainders(rows: ArrayRows, codes: Labels, means: Float64s) -> Float64s:
+    """Return each true mean less its rounded value in `means`."""
     backend, columns = rows.backend, []
     for f in range(rows.n_features):
         differences = feature(backend, rows.points, f) - means[:, f][codes]
@@ -56,7 +58,7 @@ def mean_remainders(rows: ArrayRows, codes: Array, means: Array) -> Array:
     return backend.xp.concatenate(columns, axis=1)
 
 
-def feature(backend: Backend, points: Points, f: int) -> Array:
+def feature(backend: Backend, points: Points, f: int) -> Float64s:
     """One column as kernels read it, in float64."""
     return backend.read(Points(points.data[:, f : f + 1], FLOAT64, points.norms))[:, 0]
 
@@ -65,18 +67,24 @@ def _is_far(rows: ArrayRows, found: Scatter) -> bool:
     return 0 < FAR * math.sqrt(found.inertia / rows.n_rows) < rows.magnitudes.largest
 
 
-def _unrounded_distances(xp: Any, means: Array, remainders: Array, block: slice) -> Array:
-    """From some means to all. Each pair is subtracted first, since no one origin suits them all."""
+def _unrounded_distances(
+    backend: Backend, means: Float64s, remainders: Float64s, block: slice
+) -> Float64s:
+    """Return the distances from a `block` of the means to all, with their remainders counted."""
     squares = 0.0
     for mean, remainder in zip(means.T, remainders.T, strict=True):
         difference = (mean[block, None] - mean) + (remainder[block, None] - remainder)
         squares += difference * difference
-    return xp.sqrt(squares)
+    return backend.xp.sqrt(squares)
 
 
 @contextlib.contextmanager
 def _labelled(
-    X: Any, labels: Any, device: str, sample_weight: Any = None, metric: str = "euclidean"
+    X: ArrayLike,
+    labels: ArrayLike,
+    device: str,
+    sample_weight: ArrayLike | None = None,
+    metric: str = "euclidean",
 ) -> Iterator[tuple[ArrayRows, Encoded, Scatter]]:
     parsed = parse_metric(check_option("metric", metric, ("euclidean", "cosine", "correlation")))
     matrix = as_matrix(X)
@@ -91,10 +99,10 @@ def _labelled(
 
 @moves_to_cpu
 def inertia(
-    X: Any,
-    labels: Any,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     metric: str = "euclidean",
     device: str = "auto",
 ) -> float:
@@ -111,10 +119,10 @@ def inertia(
 
 @moves_to_cpu
 def mean_squared_error(
-    X: Any,
-    labels: Any,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     metric: str = "euclidean",
     device: str = "auto",
 ) -> float:
@@ -130,7 +138,7 @@ def mean_squared_error(
 
 
 @moves_to_cpu
-def calinski_harabasz_score(X: Any, labels: Any, *, device: str = "auto") -> float:
+def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike, *, device: str = "auto") -> float:
     """The variance between clusters over that within them. Higher is better.
 
     As in scikit-learn, it is 1 where there is no variance within clusters.
@@ -152,7 +160,7 @@ def calinski_harabasz_score(X: Any, labels: Any, *, device: str = "auto") -> flo
 
 
 @moves_to_cpu
-def davies_bouldin_score(X: Any, labels: Any, *, device: str = "auto") -> float:
+def davies_bouldin_score(X: ArrayLike, labels: ArrayLike, *, device: str = "auto") -> float:
     """The mean over clusters of the worst ``(radius + other radius) / distance``. Lower is better.
 
     A radius is the mean distance of a cluster's rows to their mean. As in scikit-learn, clusters
@@ -173,7 +181,7 @@ def davies_bouldin_score(X: Any, labels: Any, *, device: str = "auto") -> float:
             if remainders is None:
                 apart = backend.distances(Points.of(means[block]), Points.of(means), EUCLIDEAN)
             else:
-                apart = _unrounded_distances(xp, means, remainders, block)
+                apart = _unrounded_distances(backend, means, remainders, block)
             ratios = (radii[block, None] + radii) / xp.where(apart > 0, apart, np.inf)
             worst[block] = xp.max(ratios, axis=1)
         return float(backend.exact_total(worst, None) / k)

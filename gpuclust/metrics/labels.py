@@ -1,33 +1,39 @@
 """From labels of any kind to small integers."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import Array
+from gpuclust.host.types import Indices, Int64s, Integers, Labels
 from gpuclust.rows.inputs import as_array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    Vector: TypeAlias = np.ndarray | pd.Series  #: a label for each row
 
 LEAST_SPAN = 1024  # integers within this range, or that of the row count, index a table directly
 
 
 class Encoded(NamedTuple):
-    codes: Array  #: int32 on the back end: each row's place in `classes`
+    codes: Labels  #: on the back end: each row's place in `classes`
     classes: np.ndarray  #: the distinct labels, sorted
-    counts: np.ndarray  #: int64: the rows in each class
+    counts: Int64s  #: the rows in each class
 
 
 class Numbered(NamedTuple):
     """Labels as integers from `low` to ``low + span - 1``, some of which may be unused."""
 
-    values: Array
+    values: Integers
     low: int
     span: int
     classes: np.ndarray | None = None  #: what each number stands for, if not for itself
 
-    def offsets(self, start: int = 0, stop: int | None = None) -> Array:
+    def offsets(self, start: int = 0, stop: int | None = None) -> Int64s:
         """The numbers of some rows less `low`, in a new int64 array."""
         offsets = self.values[start:stop].astype(np.int64)
         if self.low:
@@ -40,7 +46,7 @@ class Numbered(NamedTuple):
         return self.classes[offsets]
 
 
-def as_labels(labels: Any, name: str = "labels") -> Any:
+def as_labels(labels: ArrayLike, name: str = "labels") -> "Vector":
     """A vector: NumPy's, CuPy's, or a pandas column of a type that NumPy lacks."""
     if gpu_index(labels) is not None or hasattr(labels, "detach"):
         vector = as_array(labels, name)
@@ -60,7 +66,7 @@ def as_labels(labels: Any, name: str = "labels") -> Any:
     return vector
 
 
-def number(backend: Backend, vector: Any, name: str) -> Numbered:
+def number(backend: Backend, vector: "Vector", name: str) -> Numbered:
     """Number an `as_labels` vector that is not empty, in the order of its labels."""
     if hasattr(vector, "factorize"):
         return _number_by_hash(backend, vector, name)
@@ -82,10 +88,10 @@ def number(backend: Backend, vector: Any, name: str) -> Numbered:
     return _number_by_hash(backend, vector, name)
 
 
-def _number_by_hash(backend: Backend, vector: Any, name: str) -> Numbered:
+def _number_by_hash(backend: Backend, vector: "Vector", name: str) -> Numbered:
     import pandas as pd
 
-    def factorize(values: Any, sort: bool) -> tuple[np.ndarray, Any]:
+    def factorize(values: "Vector", sort: bool) -> tuple[Indices, np.ndarray]:
         if not isinstance(values.dtype, np.dtype) or values.dtype.kind not in "OU":
             return pd.factorize(values, sort)
         # Among nothing but strings, pandas 2 reads each only up to its first NUL.
@@ -100,7 +106,7 @@ def _number_by_hash(backend: Backend, vector: Any, name: str) -> Numbered:
 
 
 def encode(
-    backend: Backend, labels: Any, name: str = "labels", n_rows: int | None = None
+    backend: Backend, labels: ArrayLike, name: str = "labels", n_rows: int | None = None
 ) -> Encoded:
     """Labels as 0 to k - 1, in sorted order. `n_rows` is the length of the data they label."""
     vector = as_labels(labels, name)

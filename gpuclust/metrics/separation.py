@@ -12,8 +12,9 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.bounds import FLOOR, margins
-from gpuclust.backends.neighbors import Membership, Visits
-from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
+from gpuclust.backends.families.mean_distances import Membership, Visits, mean_distance_kernels
+from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
+from gpuclust.host.types import Float64s, Indices, Integers, Labels
 from gpuclust.metrics.dispersion import FAR, cluster_means, feature, mean_remainders, scatter
 from gpuclust.metrics.labels import Encoded
 from gpuclust.neighbors.distances import SQUARED
@@ -26,15 +27,15 @@ BOUND_TERMS = 2000
 
 
 class Separation(NamedTuple):
-    own: Array  #: float64; the row itself counts, at distance zero
-    other: Array
+    own: Float64s  #: the row itself counts, at distance zero
+    other: Float64s
 
 
 class Route(Protocol):
     block: int  #: rows to measure at once
 
-    def __call__(self, rows: Array) -> Separation:
-        """For int64 `rows` that are listed cluster by cluster."""
+    def __call__(self, rows: Indices) -> Separation:
+        """Measure `rows`, which are listed cluster by cluster."""
 
 
 def choose_route(backend: Backend, points: Points, metric: Metric | None, labels: Encoded) -> Route:
@@ -52,8 +53,8 @@ def _block(n_clusters: int, cells: int = TABLE_CELLS) -> int:
     return min(MOST_ROWS, max(1, cells // n_clusters))
 
 
-def _split(backend: Backend, means: Array, codes: Array) -> Separation:
-    """From a table of clusters by rows, which is spoilt."""
+def _split(backend: Backend, means: Float64s, codes: Labels) -> Separation:
+    """Read a `Separation` from a table of clusters by rows, and overwrite the table."""
     cells = codes, backend.xp.arange(len(codes))
     own = means[cells]
     means[cells] = math.inf
@@ -71,7 +72,7 @@ class _FromTable:
         self._backend, self._table, self._labels = backend, table, labels
         self.block = _block(len(table), TABLE_CELLS // 8)
 
-    def __call__(self, rows: Array) -> Separation:
+    def __call__(self, rows: Indices) -> Separation:
         backend, (codes, _, counts) = self._backend, self._labels
         columns = ArrayRows(backend, Points(self._table.data[rows].T, self._table.dtype))
         return _split(backend, cluster_means(columns, codes, len(counts)), codes[rows])
@@ -93,7 +94,7 @@ class _ClosedForm:
         if len(self._far):
             self._remainders = mean_remainders(rows, labels.codes, self._means.data)[self._far]
 
-    def __call__(self, rows: Array) -> Separation:
+    def __call__(self, rows: Indices) -> Separation:
         points = self._points[rows]
         table = self._backend.distances(self._means, points, SQUARED)
         if len(self._far):
@@ -101,7 +102,7 @@ class _ClosedForm:
         table += self._variances
         return _split(self._backend, table, self._codes[rows])
 
-    def _corrections(self, points: Points) -> Array:
+    def _corrections(self, points: Points) -> Float64s:
         """About a rounded mean m = μ - δ, the two terms lack -2 (x - m) · δ."""
         total, means = 0.0, self._means.data[self._far]
         for f in range(points.n_features):
@@ -110,7 +111,7 @@ class _ClosedForm:
         return total
 
 
-def _moments(rows: ArrayRows, labels: Encoded) -> tuple[Points, Array]:
+def _moments(rows: ArrayRows, labels: Encoded) -> tuple[Points, Float64s]:
     """Each cluster's mean, and a column of their rows' mean squared distances from it."""
     k = len(labels.counts)
     means, squares, _ = scatter(rows, labels.codes, k)
@@ -128,17 +129,19 @@ class _Measured:
         starts = np.concatenate([[0], np.cumsum(labels.counts)])
         self._clusters = Membership(members, backend.to_device(starts))
 
-    def __call__(self, rows: Array) -> Separation:
+    def __call__(self, rows: Indices) -> Separation:
         codes, ends = self._codes[rows], self._backend.to_device(np.array([0, len(rows)], np.int64))
-        return Separation(self._to(rows, codes), self._least(Visits(rows, ends, self._k, codes)))
+        return Separation(
+            self._mean_distances(rows, codes), self._least(Visits(rows, ends, self._k, codes))
+        )
 
-    def _least(self, visits: Visits) -> Array:
-        return self._backend.least_mean_distances(
+    def _least(self, visits: Visits) -> Float64s:
+        return mean_distance_kernels(self._backend).least_mean_distances(
             self._points, self._metric, self._clusters, visits
         )
 
-    def _to(self, rows: Array, clusters: Array) -> Array:
-        """Each row's mean distance to the cluster beside it; those must not fall."""
+    def _mean_distances(self, rows: Indices, clusters: Integers) -> Float64s:
+        """Return the mean distance from ``rows[i]`` to ``clusters[i]``, which are sorted."""
         xp = self._backend.xp
         starts = xp.searchsorted(clusters, xp.arange(self._k + 1, dtype=clusters.dtype))
         return self._least(Visits(rows, starts.astype(np.int64, copy=False)))
@@ -162,7 +165,7 @@ class _Bounded(_Measured):
             d * 2.0**-51
         )
 
-    def __call__(self, rows: Array) -> Separation:
+    def __call__(self, rows: Indices) -> Separation:
         backend, xp, m = self._backend, self._backend.xp, len(rows)
         codes, places = self._codes[rows], xp.arange(m)
         bounds = backend.distances(self._means, _widened(self._points)[rows], self._metric)
@@ -173,12 +176,12 @@ class _Bounded(_Measured):
         promising = xp.argmin(promise, axis=0)
         del promise
         order, other = xp.argsort(promising, kind="stable"), xp.empty(m, FLOAT64)
-        other[order] = self._to(rows[order], promising[order])
+        other[order] = self._mean_distances(rows[order], promising[order])
 
         bounds[promising, places] = math.inf
         cells = xp.flatnonzero(bounds <= (other * self._factor + self._floor)[None, :])
         if len(cells):
             bounds.fill(math.inf)
-            bounds.reshape(-1)[cells] = self._to(rows[cells % m], cells // m)
+            bounds.reshape(-1)[cells] = self._mean_distances(rows[cells % m], cells // m)
             other = xp.minimum(other, xp.min(bounds, axis=0))
-        return Separation(self._to(rows, codes), other)
+        return Separation(self._mean_distances(rows, codes), other)

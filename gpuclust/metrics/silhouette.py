@@ -4,17 +4,19 @@ import contextlib
 import math
 from collections.abc import Iterator
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.utils import check_random_state
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import rewindable
-from gpuclust.backends.records import FLOAT64, Array, Metric, Points
+from gpuclust.backends.records import FLOAT64, Metric, Points
 from gpuclust.host.progress import Progress
+from gpuclust.host.types import Float64s, Indices, Int64s, Numbers, Seed
 from gpuclust.metrics.dispersion import cluster_means
 from gpuclust.metrics.labels import Encoded, check_label_count, encode
 from gpuclust.metrics.separation import choose_route
@@ -27,8 +29,8 @@ from gpuclust.rows.random import generator
 
 class ClusterSilhouettes(NamedTuple):
     labels: np.ndarray  #: sorted
-    sizes: np.ndarray
-    means: np.ndarray
+    sizes: Int64s
+    means: Float64s
 
 
 class SilhouetteEstimate(NamedTuple):
@@ -43,8 +45,8 @@ def silhouettes(
     points: Points,
     metric: Metric | None,
     labels: Encoded,
-    rows: Array | None = None,
-) -> Array:
+    rows: Indices | None = None,
+) -> Float64s:
     """The silhouette of each of `rows`, by default all, among all rows: float64.
 
     Without a metric, `points` is a checked table of distances.
@@ -74,7 +76,12 @@ class _Problem(NamedTuple):
 
 @contextlib.contextmanager
 def _checked(
-    X: Array, labels: Any, metric: str, p: float | None, device: str, pairs: float | None = None
+    X: Numbers,
+    labels: ArrayLike,
+    metric: str,
+    p: float | None,
+    device: str,
+    pairs: float | None = None,
 ) -> Iterator[_Problem]:
     parsed = metric_or_table(metric, p)
     pairs = float(len(X)) ** 2 if pairs is None else pairs
@@ -88,11 +95,11 @@ def _checked(
         yield _Problem(backend, points, parsed, encoded)
 
 
-def _mean(backend: Backend, values: Array) -> float:
+def _mean(backend: Backend, values: Float64s) -> float:
     return float(backend.exact_total(values, None) / len(values))
 
 
-def _check_sample_size(size: Any, n_rows: int) -> int:
+def _check_sample_size(size: int, n_rows: int) -> int:
     if not isinstance(size, Integral) or size < 2:
         raise ValueError(f"sample_size must be a whole number of at least 2, not {size!r}")
     return min(int(size), n_rows)
@@ -100,8 +107,13 @@ def _check_sample_size(size: Any, n_rows: int) -> int:
 
 @moves_to_cpu
 def silhouette_samples(
-    X: Any, labels: Any, *, metric: str = "euclidean", p: float | None = None, device: str = "auto"
-) -> Array:
+    X: ArrayLike,
+    labels: ArrayLike,
+    *,
+    metric: str = "euclidean",
+    p: float | None = None,
+    device: str = "auto",
+) -> Float64s:
     """Each row's exact silhouette, ``(b - a) / max(a, b)``, from -1 to 1.
 
     `a` is its mean distance to the other rows of its cluster, and `b` the least of its mean
@@ -130,12 +142,12 @@ def silhouette_samples(
 
 @moves_to_cpu
 def silhouette_score(
-    X: Any,
-    labels: Any,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
     metric: str = "euclidean",
     sample_size: int | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
     p: float | None = None,
     device: str = "auto",
 ) -> float:
@@ -157,7 +169,7 @@ def silhouette_score(
         return _mean(problem.backend, silhouettes(*problem))
 
 
-def _among(problem: _Problem, rows: Array) -> _Problem:
+def _among(problem: _Problem, rows: Indices) -> _Problem:
     backend, points, metric, labels = problem
     labels = encode(backend, labels.codes[rows])
     check_label_count(len(labels.classes), len(rows), "the silhouette of this sample")
@@ -169,7 +181,12 @@ def _among(problem: _Problem, rows: Array) -> _Problem:
 
 @moves_to_cpu
 def silhouette_by_cluster(
-    X: Any, labels: Any, *, metric: str = "euclidean", p: float | None = None, device: str = "auto"
+    X: ArrayLike,
+    labels: ArrayLike,
+    *,
+    metric: str = "euclidean",
+    p: float | None = None,
+    device: str = "auto",
 ) -> ClusterSilhouettes:
     """Each cluster's label, size and mean of `silhouette_samples`, as host arrays.
 
@@ -185,12 +202,12 @@ def silhouette_by_cluster(
 
 @moves_to_cpu
 def silhouette_estimate(
-    X: Any,
-    labels: Any,
+    X: ArrayLike,
+    labels: ArrayLike,
     *,
     sample_size: int = 2000,
     confidence: float = 0.95,
-    random_state: Any = 0,
+    random_state: Seed = 0,
     metric: str = "euclidean",
     p: float | None = None,
     device: str = "auto",

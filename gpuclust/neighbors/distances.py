@@ -3,11 +3,13 @@
 import dataclasses
 import math
 from numbers import Real
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT64, Array, Finish, Metric, Norm, Points
+from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
+from gpuclust.host.types import Floats, Numbers
 from gpuclust.rows.inputs import as_matrix, check_scale, prepare, require_memory
 
 EUCLIDEAN = Metric(finish=Finish.ROOT)
@@ -54,9 +56,9 @@ def gaussian_metric(gamma: float) -> Metric:
 
 
 def prepare_pair(
-    backend: Backend, X: Array, Y: Array | None, metric: Metric, name: str = "Y"
+    backend: Backend, X: Numbers, Y: Numbers | None, metric: Metric, name: str = "Y"
 ) -> tuple[Points, Points]:
-    """Two checked sets in one precision. Without `Y`, `X` twice."""
+    """Check two sets of rows, and return them in one precision. Without `Y`, both are `X`."""
     if Y is not None and Y.shape[1] != X.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features, but {name} has {Y.shape[1]}")
     first = prepare(backend, X, metric)
@@ -70,7 +72,7 @@ def prepare_pair(
     )
 
 
-def distance_table(backend: Backend, rows: Points, columns: Points, metric: Metric) -> Array:
+def distance_table(backend: Backend, rows: Points, columns: Points, metric: Metric) -> Floats:
     """`Backend.distances`, refused at once if the table cannot fit."""
     what = f"a table of {len(rows):,} x {len(columns):,} distances"
     n_bytes = len(rows) * len(columns) * rows.dtype.itemsize
@@ -80,15 +82,15 @@ def distance_table(backend: Backend, rows: Points, columns: Points, metric: Metr
 
 @moves_to_cpu
 def pairwise_distances(
-    X: Any,
-    Y: Any = None,
+    X: ArrayLike,
+    Y: ArrayLike | None = None,
     metric: str = "euclidean",
     *,
     p: float | None = None,
     gamma: float | None = None,
     n_jobs: int | None = None,
     device: str = "auto",
-) -> Array:
+) -> Floats:
     """The distance between every row of `X` and every row of `Y`.
 
     Distances come from direct differences, so they keep their digits far from the origin. The

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.clusters import Merges
 from gpuclust.backends.records import FLOAT64, Metric, Points
 from gpuclust.host.types import Float64s, Indices, Int64s
 from gpuclust.rows.random import row_uniforms
@@ -28,7 +27,7 @@ class Copies(NamedTuple):
 class Distinct(NamedTuple):
     rows: Indices  #: the first of each set of equal rows, rising
     weights: Float64s  #: how many rows each stands for
-    merges: Merges  #: on the host: each copy joins its original, at height zero
+    copies: Copies  #: all the other rows
 
 
 def first_equal_rows(backend: Backend, points: Points) -> Indices:
@@ -39,15 +38,14 @@ def first_equal_rows(backend: Backend, points: Points) -> Indices:
 
 
 def distinct_rows(backend: Backend, points: Points) -> Distinct:
-    """Return one row of each set of equal rows, with the set's size and the merges that make it."""
+    """Return one row of each set of equal rows, and the set's size."""
     xp, copies = backend.xp, find_copies(backend, points)
     weights = xp.ones(len(points))
     if len(copies.rows):
         weights += xp.bincount(copies.originals, minlength=len(points))
         weights[copies.rows] = 0
     rows = xp.flatnonzero(weights > 0)
-    gone, kept = (backend.to_host(part).astype(np.int32) for part in copies)
-    return Distinct(rows, weights[rows], Merges(kept, gone, np.zeros(len(gone))))
+    return Distinct(rows, weights[rows], copies)
 
 
 def find_copies(backend: Backend, points: Points) -> Copies:

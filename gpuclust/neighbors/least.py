@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors
-from gpuclust.backends.records import FLOAT64, Array, Points
+from gpuclust.backends.records import FLOAT64, Points
+from gpuclust.host.types import Float64s, FloatType, Indices, Numbers
 
 BLOCK_CELLS = 2**19  # of a block, which stays in the cache for its few passes
 LEAST_ROWS = 64  # in a block, so that long rows are cut and their columns are read once for many
@@ -16,9 +17,9 @@ GROUPS = 64, 1024  # the least that fill NumPy's inner loop, and the most that a
 
 
 def table_neighbors(backend: Backend, table: Points, k: int, skip_self: bool) -> Neighbors:
-    """Each row's `k` nearest columns."""
+    """Return each row's `k` nearest columns."""
 
-    def block_of(rows: slice, columns: slice) -> Array:
+    def block_of(rows: slice, columns: slice) -> Numbers:
         return table.data[rows, columns]
 
     return blockwise_neighbors(backend, block_of, table.data.shape, table.dtype, k, skip_self)
@@ -26,13 +27,13 @@ def table_neighbors(backend: Backend, table: Points, k: int, skip_self: bool) ->
 
 def blockwise_neighbors(
     backend: Backend,
-    block_of: Callable[[slice, slice], Array],
+    block_of: Callable[[slice, slice], Numbers],
     shape: tuple[int, int],
-    dtype: np.dtype,
+    dtype: FloatType,
     k: int,
     skip_self: bool,
 ) -> Neighbors:
-    """The same for a table that is made a block at a time."""
+    """Return each row's `k` nearest columns in a table that `block_of` makes a block at a time."""
     xp, (m, n), count = backend.xp, shape, k + skip_self
     found = Neighbors(xp.empty((m, k), dtype), xp.empty((m, k), np.int32))
     width = min(n, max(BLOCK_CELLS // min(m, LEAST_ROWS), 64 * count))
@@ -56,10 +57,11 @@ def blockwise_neighbors(
     return found
 
 
-def _least(xp: Any, block: Array, k: int) -> tuple[Array, Array]:
-    """The first `k` values and columns of each row's stable order, from sorting few more.
+def _least(xp: ModuleType, block: Float64s, k: int) -> tuple[Float64s, Indices]:
+    """Return each row's `k` least values and their columns. Ties go to the lower column.
 
-    The k-th least of the minima of disjoint groups of columns is at least the k-th least entry.
+    The k-th least of the minima of disjoint groups of columns is at least the k-th least entry,
+    so only the entries up to that are sorted.
     """
     m, n = block.shape
     groups = max(2 * k, GROUPS[0], min(n // 16, GROUPS[1]))
@@ -76,8 +78,8 @@ def _least(xp: Any, block: Array, k: int) -> tuple[Array, Array]:
     return values, cells[places + starts[:-1, None]] - origins[:-1, None]
 
 
-def _sorted_start(xp: Any, values: Array, k: int) -> tuple[Array, Array]:
-    """`_least` of values without a sign bit, which order as their bits do.
+def _sorted_start(xp: ModuleType, values: Float64s, k: int) -> tuple[Float64s, Indices]:
+    """Do as `_least`, by sorting whole rows. The values have no sign bit, so they order as bits do.
 
     A plain sort of integers is many times as fast as a stable argsort, so each value gives up its
     last bits to its place. The few rows in which those bits mattered are sorted again.

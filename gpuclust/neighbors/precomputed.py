@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT64, Array, Metric, Points
+from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.host.types import Float64s, Numbers
 from gpuclust.rows.inputs import natural_dtype, prepare
 
 SIDE = 240  # rows of a strip: no power of two, or its mirror image would share few cache sets
@@ -14,7 +15,7 @@ STRIP = 2**22  # cells compared between two looks at the result
 
 def check_distances(
     backend: Backend,
-    matrix: Array,
+    matrix: Numbers,
     name: str = "X",
     *,
     square: bool = True,
@@ -54,7 +55,7 @@ def check_distances(
     return Points(data, natural_dtype(data.dtype))
 
 
-def looks_like_distances(backend: Backend, matrix: Array) -> bool:
+def looks_like_distances(backend: Backend, matrix: Numbers) -> bool:
     """Whether a table would pass `check_distances`, and is not all zero."""
     if matrix.shape[0] != matrix.shape[1]:
         return False
@@ -64,15 +65,15 @@ def looks_like_distances(backend: Backend, matrix: Array) -> bool:
         return False
 
 
-def _exact(backend: Backend, block: Array) -> Array:
+def _exact(backend: Backend, block: Numbers) -> Float64s:
     return backend.read(Points(block, FLOAT64))
 
 
-def _value(backend: Backend, data: Array, row: int, column: int) -> float:
+def _value(backend: Backend, data: Numbers, row: int, column: int) -> float:
     return float(_exact(backend, data[row : row + 1, column : column + 1])[0, 0])
 
 
-def _first_negative(backend: Backend, data: Array) -> tuple[int, int] | None:
+def _first_negative(backend: Backend, data: Numbers) -> tuple[int, int] | None:
     step = max(1, STRIP // data.shape[1])
     for start in range(0, len(data), step):
         block = data[start : start + step]
@@ -87,7 +88,7 @@ def _first_negative(backend: Backend, data: Array) -> tuple[int, int] | None:
     return None
 
 
-def _rounding(backend: Backend, data: Array) -> tuple[float, float]:
+def _rounding(backend: Backend, data: Numbers) -> tuple[float, float]:
     """The relative and the absolute difference that rounding explains.
 
     That is far more than one unit in the last place, since tables often come from the dot form,
@@ -102,18 +103,18 @@ def _rounding(backend: Backend, data: Array) -> tuple[float, float]:
     )
 
 
-def _first_on_diagonal(backend: Backend, data: Array) -> int | None:
+def _first_on_diagonal(backend: Backend, data: Numbers) -> int | None:
     rows = backend.xp.arange(len(data))
     wrong = _exact(backend, data[rows, rows].reshape(-1, 1)) > _rounding(backend, data)[1]
     return int(wrong.argmax()) if wrong.any() else None
 
 
-def is_exactly_symmetric(backend: Backend, data: Array) -> bool:
+def is_exactly_symmetric(backend: Backend, data: Numbers) -> bool:
     return _first_asymmetry(backend, data, 0.0, 0.0) is None
 
 
 def _first_asymmetry(
-    backend: Backend, data: Array, relative: float, absolute: float
+    backend: Backend, data: Numbers, relative: float, absolute: float
 ) -> tuple[int, int] | None:
     xp = backend.xp
     for top in range(0, len(data), SIDE):

@@ -3,14 +3,15 @@
 import contextlib
 from collections.abc import Iterator
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors
-from gpuclust.backends.records import Array, Metric, Norm, Points
+from gpuclust.backends.neighbors import Neighbors, tree_is_cheaper
+from gpuclust.backends.records import Metric, Norm, Points
+from gpuclust.host.types import Numbers
 from gpuclust.neighbors.distances import metric_or_table, prepare_pair
 from gpuclust.neighbors.duplicates import Copies, find_copies
 from gpuclust.neighbors.least import blockwise_neighbors, table_neighbors
@@ -30,9 +31,8 @@ def search_terms(n_queries: int, n_rows: int, n_features: int) -> float:
 def find_neighbors(
     backend: Backend, points: Points, metric: Metric, k: int, queries: Points | None = None
 ) -> Neighbors:
-    """`SearchIndex.neighbors`, and other routes for the kinds of input that it is slow on."""
+    """Return each query's `k` nearest rows, or without `queries` each row's nearest others."""
     xp, n, asking = backend.xp, len(points), points if queries is None else queries
-    is_narrow = points.n_features <= FEW_FEATURES
     if (k > 32 and k * k > LIST_COST * n) or len(asking) <= TREELESS_QUERIES < n:
         return blockwise_neighbors(
             backend,
@@ -42,7 +42,7 @@ def find_neighbors(
             k,
             skip_self=queries is None,
         )
-    tree_suffices = is_narrow and metric.norm != Norm.MINKOWSKI
+    tree_suffices = tree_is_cheaper(n, points.n_features) and metric.norm != Norm.MINKOWSKI
     if tree_suffices or len(asking) <= FEW_QUERIES:
         return backend.search_index(points, metric).neighbors(queries, k)
     surplus = _surplus_copies(backend, points, k)
@@ -72,7 +72,7 @@ def _surplus_copies(backend: Backend, points: Points, k: int) -> Copies:
     return Copies(rows[surplus], rows[run_starts[surplus] + (k - 1)])
 
 
-def check_neighbor_count(n_neighbors: Any, n_rows: int, skip_self: bool) -> int:
+def check_neighbor_count(n_neighbors: int, n_rows: int, skip_self: bool) -> int:
     if not isinstance(n_neighbors, Integral) or isinstance(n_neighbors, bool) or n_neighbors < 1:
         raise ValueError(f"n_neighbors must be a whole number of at least 1, not {n_neighbors!r}")
     if int(n_neighbors) > n_rows - skip_self:
@@ -83,7 +83,7 @@ def check_neighbor_count(n_neighbors: Any, n_rows: int, skip_self: bool) -> int:
 
 @contextlib.contextmanager
 def searching(
-    device: str, X: Array, n_queries: int, k: int, metric: Metric | None, edge_bytes: int
+    device: str, X: Numbers, n_queries: int, k: int, metric: Metric | None, edge_bytes: int
 ) -> Iterator[Backend]:
     """The back end for a search whose result takes `edge_bytes` for each neighbour."""
     check_node_count(max(len(X), n_queries))
@@ -97,9 +97,9 @@ def searching(
 
 @moves_to_cpu
 def nearest_neighbors(
-    X: Any,
+    X: ArrayLike,
     n_neighbors: int = 5,
-    queries: Any = None,
+    queries: ArrayLike | None = None,
     *,
     metric: str = "euclidean",
     p: float | None = None,

@@ -17,7 +17,6 @@ from gpuclust.backends.cpu import (
     distances,
     edges,
     elementary,
-    mean_distances,
     nearest,
     paired,
     read,
@@ -75,7 +74,6 @@ class CpuBackend:
     search_index = staticmethod(search.CpuIndex)
     symmetrized = staticmethod(edges.symmetrized)
     component_roots = staticmethod(edges.component_roots)
-    least_mean_distances = staticmethod(mean_distances.least_mean_distances)
 
     paired_distances = staticmethod(paired.paired_distances)
     fold_rows = staticmethod(columns.fold_rows)

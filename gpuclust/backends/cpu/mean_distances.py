@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
 from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
-from gpuclust.backends.neighbors import RUN, SLOTS, Membership, Visits
+from gpuclust.backends.families.mean_distances import RUN, SLOTS, Membership, Visits
 from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, scratch

@@ -17,7 +17,6 @@ from gpuclust.backends.cuda import (
     edges,
     elementary,
     linkage,
-    mean_distances,
     paired,
     read,
     search,
@@ -80,7 +79,6 @@ class CudaBackend(Gpu):
     search_index = search.search_index
     symmetrized = edges.symmetrized
     component_roots = edges.component_roots
-    least_mean_distances = mean_distances.least_mean_distances
 
     paired_distances = paired.paired_distances
     fold_rows = columns.fold_rows

@@ -1,11 +1,12 @@
-"""Making graphs symmetric, and finding their pieces."""
+"""Making graphs symmetric, and finding their connected components."""
 
 import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.neighbors import Merge
-from gpuclust.backends.records import Array, Graph
+from gpuclust.backends.records import Graph
+from gpuclust.host.types import Int32s
 
 EDGES = KernelFile("edges", REAL=("double",))
 
@@ -31,7 +32,7 @@ def symmetrized(gpu: Gpu, graph: Graph, how: Merge) -> Graph:
     return out
 
 
-def component_roots(gpu: Gpu, graph: Graph) -> Array:
+def component_roots(gpu: Gpu, graph: Graph) -> Int32s:
     n = graph.n_rows
     parents, roots = gpu.xp.arange(n, dtype=np.int32), gpu.xp.empty(n, np.int32)
     gpu.launch(EDGES.variant(8), "join_edges", gpu.blocks(4 * n), n, graph, parents)
