@@ -41,7 +41,7 @@ def labelled(
     clusters[roster.kept] = labels
     added: dict[str, Any] = {"cluster": pd.arrays.IntegerArray(clusters, ~roster.kept)}
     for name, values in extras.items():
-        added[name] = np.full(len(clusters), np.nan)
+        added[name] = np.full(len(clusters), np.nan, float if values.dtype.kind == "f" else object)
         added[name][roster.kept] = values
     pieces = [roster.ids, pd.DataFrame(added, copy=False), roster.original]
     frame = pd.concat([x.reset_index(drop=True) for x in pieces if x is not None], axis=1)

@@ -50,6 +50,8 @@ class Prepared(NamedTuple):
     kept: np.ndarray  #: which of those rows the matrices hold
     values: np.ndarray  #: in the original units, with gaps filled
     features: np.ndarray  #: scaled
+    observed: np.ndarray  #: `values` with NaN in the gaps; the same array if there are none
+    weights: np.ndarray | None = None  #: of the kept rows
 
 
 def learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparation, Prepared]:
@@ -81,9 +83,9 @@ def learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparati
     if plan.missing == "mean":
         present = (~np.isnan(values)).sum(axis=0)
         plan.means = np.sum([np.nansum(block, axis=0) for _, block in blocks(values)], 0) / present
-    values = fill(table, values, gaps, kept, plan, learning=True)
-    learn_scale(table, values, choices.scale, plan)
-    return plan, Prepared(table, ids, kept, values, scaled(values, plan))
+    filled = fill(table, values, gaps, kept, plan, learning=True)
+    learn_scale(table, filled, choices.scale, plan)
+    return plan, Prepared(table, ids, kept, filled, scaled(filled, plan), values)
 
 
 def apply(plan: Preparation, table: Table) -> Prepared:
@@ -112,8 +114,9 @@ def apply(plan: Preparation, table: Table) -> Prepared:
     if dropped and plan.max_missing is not None:
         other_gaps = find_gaps(encode(table, dropped), dropped).sum(axis=1)
     kept = rows_to_keep(table, ids, gaps, plan, other_gaps)
-    values = fill(table, _rows(values, kept), _rows(gaps, kept), kept, plan)
-    return Prepared(table, ids, kept, values, scaled(values, plan))
+    values = _rows(values, kept)
+    filled = fill(table, values, _rows(gaps, kept), kept, plan)
+    return Prepared(table, ids, kept, filled, scaled(filled, plan), values)
 
 
 def _learn_distances(
@@ -127,7 +130,8 @@ def _learn_distances(
     plan.ids, names, matrix = distance_tables.read_square(table, plan.ids, names)
     plan.features = [Feature(name) for name in names]
     kept = np.ones(len(table), bool)
-    return plan, Prepared(table, _id_frame(table, plan.ids), kept, matrix[:, :0], matrix)
+    values = matrix[:, :0]
+    return plan, Prepared(table, _id_frame(table, plan.ids), kept, values, matrix, values)
 
 
 def choose_columns(
