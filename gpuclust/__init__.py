@@ -2,6 +2,8 @@
 
 import lazy_loader
 
+from gpuclust.host import thread_limit as _thread_limit  # noqa: F401 (shows our threads to threadpoolctl)
+
 __version__ = "0.2.0"
 
 # The names in __init__.pyi load on first use, so that the command line starts quickly.

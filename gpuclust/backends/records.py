@@ -7,6 +7,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gpuclust.host.types import (
+    Float64s,
+    Floats,
+    FloatType,
+    Int32s,
+    Int64s,
+    Integers,
+    Labels,
+    Mask,
+    Numbers,
+)
+
 #: A NumPy array on the CPU back end, a CuPy array on the CUDA one.
 Array: TypeAlias = Any
 
@@ -21,19 +33,19 @@ class Points:
     ``(data[i, f] - norms[i, 0]) * norms[i, 1]``, computed in float64 and rounded to `dtype`.
     """
 
-    data: Array  #: (n_rows, n_features), of any real type, with any strides
-    dtype: np.dtype[Any]  #: the working precision: float32 or float64
-    norms: Array | None = None  #: (n_rows, 2) float64, C-contiguous
+    data: Numbers  #: (n_rows, n_features), of any real type, with any strides
+    dtype: FloatType  #: the working precision: float32 or float64
+    norms: Float64s | None = None  #: (n_rows, 2) float64, C-contiguous
 
     @classmethod
-    def of(cls, array: Array) -> "Points":
+    def of(cls, array: Floats) -> "Points":
         """An array that is already in its working precision."""
         return cls(array, array.dtype)
 
     def __len__(self) -> int:
         return int(self.data.shape[0])
 
-    def __getitem__(self, rows: slice | Array) -> "Points":
+    def __getitem__(self, rows: slice | Integers | Mask) -> "Points":
         if isinstance(rows, slice) or rows.dtype == bool or not self.data.flags.c_contiguous:
             data = self.data[rows]
         else:
@@ -98,7 +110,7 @@ class SumGrid(NamedTuple):
 
     @classmethod
     def covering(
-        cls, n_rows: int, values: Magnitudes, dtype: np.dtype[Any], weights: Magnitudes | None
+        cls, n_rows: int, values: Magnitudes, dtype: FloatType, weights: Magnitudes | None
     ) -> "SumGrid":
         """The grid that holds every bit of each weight, and of each value times its weight."""
         low, high = _bit_range(values, np.finfo(dtype).nmant + 1)
@@ -122,17 +134,17 @@ def _bit_range(magnitudes: Magnitudes, precision: int) -> tuple[int, int]:
 
 
 class NearestTwo(NamedTuple):
-    labels: Array  #: int32
-    best: Array  #: squared distance to the nearest centre
-    second: Array  #: and to the next; infinity if there is none
+    labels: Labels
+    best: Floats  #: squared distance to the nearest centre
+    second: Floats  #: and to the next; infinity if there is none
 
 
 class Graph(NamedTuple):
     """A sparse matrix in CSR form, with each row's columns rising and distinct."""
 
-    indptr: Array  #: int64, one more than there are rows
-    indices: Array  #: int32
-    weights: Array  #: float64
+    indptr: Int64s  #: one more than there are rows
+    indices: Int32s
+    weights: Float64s
     n_columns: int
 
     @property

@@ -2,11 +2,21 @@
 
 import contextlib
 import os
+import platform
+import re
 import secrets
 import shutil
+import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
+
+import psutil
+
+ABANDONED_AFTER = 24 * 3600  # seconds without a write, for a draft whose writer we cannot see
+_HOST = f"{zlib.crc32(platform.node().encode()):08x}"
+_DRAFT = re.compile(r"\..*\.gpuclust-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]{8}\.tmp")
 
 
 @contextlib.contextmanager
@@ -21,7 +31,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
     if target.exists() and not os.access(target, os.W_OK):  # a rename would not ask
         raise PermissionError(f"cannot write {path}: it is write-protected")
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
+    _remove_stale_drafts(target.parent)
+    writer = f"{_HOST}-{os.getpid()}-{secrets.token_hex(4)}"
+    draft = target.with_name(f".{target.name[:40]}.gpuclust-{writer}.tmp")
     try:
         with draft.open("xb") as stream:
             if target.exists():
@@ -32,3 +44,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _remove_stale_drafts(folder: Path) -> None:
+    """Delete what killed runs left in `folder`. A draft's name gives its host and process."""
+    for draft in folder.glob(".*.gpuclust-*.tmp"):
+        if writer := _DRAFT.fullmatch(draft.name):
+            with contextlib.suppress(OSError):  # another user's, or already gone
+                killed = writer[1] == _HOST and not psutil.pid_exists(int(writer[2]))
+                if killed or time.time() - draft.stat().st_mtime > ABANDONED_AFTER:
+                    draft.unlink()

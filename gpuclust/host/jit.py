@@ -4,6 +4,7 @@ Threads come from `host.threads`, not from ``parallel=True``, which breaks after
 ``fastmath`` is never on: results must not depend on how the compiler orders arithmetic.
 """
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -12,37 +13,71 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.ccallback import CFunc as Callback
+from numba.core.compiler import CompileResult
+from numba.core.typing import Signature
 
 from gpuclust.host.notice import announce_compiling
 
 Compiled = Callable[..., Any]
 
 
-def kernel(function: Callable[..., Any]) -> Compiled:
+class _Cache(caching.FunctionCache):
+    """Numba's cache, but a damaged entry is compiled again and a failed write is passed over."""
+
+    def load_overload(self, signature: Signature, context: object) -> CompileResult | None:
+        try:
+            found = super().load_overload(signature, context)
+        except Exception:  # unpickling a truncated file can raise anything
+            self._forget()
+            return None
+        # Numba writes the index first, so after a failed write it may name another's code.
+        wanted = tuple(getattr(signature, "args", signature))
+        return found if found is not None and found.signature.args == wanted else None
+
+    def save_overload(self, signature: Signature, compiled: CompileResult) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception:  # a full disk, or a damaged index that could not be replaced
+            self._forget()
+
+    def _forget(self) -> None:
+        with contextlib.suppress(OSError):
+            self.flush()
+
+
+def kernel(function: Callable[..., object]) -> Compiled:
     """Compile a function that Python calls."""
-    return _cached(numba.njit, function, nogil=True, no_cfunc_wrapper=True)
+    cache = _cache_for(function)
+    compiled = numba.njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function)
+    compiled._cache = cache
+    return compiled
 
 
-def callback(function: Callable[..., Any], signature: Any) -> Any:
+def callback(function: Callable[..., None], signature: Signature) -> Callback:
     """Compile a function that kernels call by address, so that they need no copy of it."""
-    return _cached(functools.partial(numba.cfunc, signature), function, _nrt=False)
+    cache, options = _cache_for(function), {"error_model": "numpy", "_nrt": False}
+    compiled = Callback(function, (signature.args, signature.return_type), {}, options)
+    compiled._cache = cache
+    compiled.compile()
+    return compiled
 
 
-def helper(function: Callable[..., Any]) -> Compiled:
+def helper(function: Callable[..., object]) -> Compiled:
     """Compile a function that is inlined into kernels. It cannot allocate or return arrays."""
-    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return numba.njit(error_model="numpy", forceinline=True, **options)(function)
 
 
-def _cached(compiler: Any, function: Callable[..., Any], **options: Any) -> Any:
+def _cache_for(function: Callable[..., object]) -> _Cache | caching.NullCache:
     # Numba names a cache file after the function and watches only the function's own file.
     # A digest in the name makes an edit to a helper in another file count too.
     function.__qualname__ = f"{function.__name__}_{_digest(function.__module__)}"
     try:
-        return compiler(cache=True, error_model="numpy", **options)(function)
+        return _Cache(function)
     except RuntimeError:  # no directory is writable
-        return compiler(error_model="numpy", **options)(function)
+        return caching.NullCache()
 
 
 @functools.cache
@@ -73,11 +108,11 @@ def _source(name: str) -> str:
 
 
 class _CompileListener(event.Listener):
-    def on_start(self, compile_event: Any) -> None:
+    def on_start(self, compile_event: event.Event) -> None:
         if compile_event.data["dispatcher"].py_func.__module__.startswith("gpuclust."):
             announce_compiling("CPU")
 
-    def on_end(self, compile_event: Any) -> None:
+    def on_end(self, compile_event: event.Event) -> None:
         """Nothing is left to say."""
 
 

@@ -1,17 +1,20 @@
 """A plain thread pool over chunks of rows, and scratch memory for its workers."""
 
+import contextlib
+import contextvars
 import functools
 import math
+import numbers
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import joblib
 import numpy as np
+import numpy.typing as npt
 
-from gpuclust.host import workspace
+from gpuclust.host import progress, thread_limit, workspace
 
 Result = TypeVar("Result")
 Chunks = Iterable[tuple[int, int]]
@@ -22,15 +25,26 @@ LONGEST_CHUNK = 50_000_000  # Ctrl-C is seen between chunks
 CHUNKS_PER_THREAD = 4  # pruning makes chunks uneven
 LONG_SCRATCH = 2**17  # elements: more than a thread's tiles, which must not spill
 
-_cores = functools.cache(joblib.cpu_count)  # honours affinity and container quotas
+_n_jobs = contextvars.ContextVar[int | None]("n_jobs", default=None)
 
 
 def thread_count() -> int:
-    """`OMP_NUM_THREADS` if it is set, or else the cores that this process may use."""
-    if (own := workspace.current().threads) is not None:
-        return own
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(asked) if asked.isdecimal() and int(asked) > 0 else int(_cores())
+    """The threads that this job may use. See `thread_limit` for the process's own count."""
+    available = workspace.current().threads or thread_limit.process_threads()
+    n_jobs = _n_jobs.get() or available
+    return min(n_jobs, available) if n_jobs > 0 else max(available + 1 + n_jobs, 1)
+
+
+@contextlib.contextmanager
+def limited(n_jobs: int | None) -> Iterator[None]:
+    """Use at most `n_jobs` threads. None adds no limit, -1 means all, and -2 all but one."""
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}")
+    token = _n_jobs.set(n_jobs or _n_jobs.get())
+    try:
+        yield
+    finally:
+        _n_jobs.reset(token)
 
 
 @functools.cache
@@ -45,27 +59,24 @@ def is_shared(n_items: int, cost: float) -> bool:
 
 
 def parallel(
-    worker: Callable[[Chunks], Result], n_items: int, cost: float, multiple: int = 64
+    worker: Callable[[Chunks], Result],
+    n_items: int,
+    cost: float,
+    multiple: int = 64,
+    stage: str = "working",
 ) -> list[Result]:
     """Run `worker` on each thread, and return what each returned.
 
     A worker sets up its scratch, then draws (start, stop) ranges until none is left. `cost` is the
-    cycles that one item takes, and ranges start at multiples of `multiple`.
+    cycles that one item takes, and ranges start at multiples of `multiple`. A long run reports its
+    progress under the name `stage`.
     """
     if n_items * cost < 2 * WORTH_A_THREAD:
         return [worker(((0, n_items),))]
-    return _in_chunks(worker, n_items, n_items * cost, multiple)
-
-
-def _in_chunks(
-    worker: Callable[[Chunks], Result], n_items: int, total: float, multiple: int
-) -> list[Result]:
-    available = thread_count()
+    total, available = n_items * cost, thread_count()
     n_threads = min(available, int(total / WORTH_A_THREAD))
     wanted = min(n_threads * CHUNKS_PER_THREAD, total / WORTH_A_THREAD) if n_threads > 1 else 1
     size = math.ceil(n_items / max(wanted, total / LONGEST_CHUNK) / multiple) * multiple
-    if n_threads == 1:
-        return [worker([(at, min(at + size, n_items)) for at in range(0, n_items, size)])]
     starts, lock, failed = iter(range(0, n_items, size)), threading.Lock(), threading.Event()
 
     def chunks() -> Chunks:
@@ -74,6 +85,8 @@ def _in_chunks(
                 start = next(starts, None)
             if start is None:
                 return
+            if total > LONGEST_CHUNK:  # only the calling thread has a display to report to
+                progress.report(stage, start, n_items, inner=True)
             yield start, min(start + size, n_items)
 
     n_others = min(n_threads, math.ceil(n_items / size)) - 1
@@ -88,7 +101,12 @@ def _in_chunks(
 
 
 def parallel_for(
-    kernel: Callable[..., Any], n_items: int, cost: float, *arguments: Any, multiple: int = 64
+    kernel: Callable[..., object],
+    n_items: int,
+    cost: float,
+    *arguments: object,
+    multiple: int = 64,
+    stage: str = "working",
 ) -> None:
     """Call ``kernel(start, stop, *arguments)`` over all items."""
     if n_items * cost < 2 * WORTH_A_THREAD:
@@ -99,17 +117,17 @@ def parallel_for(
         for start, stop in chunks:
             kernel(start, stop, *arguments)
 
-    parallel(worker, n_items, cost, multiple)
+    parallel(worker, n_items, cost, multiple, stage)
 
 
-def scratch(size: int, dtype: Any) -> np.ndarray:
+def scratch(size: int, dtype: npt.DTypeLike) -> np.ndarray:
     """A zeroed vector that starts on a cache line. A long one counts against `memory_limit`."""
     padded = (np.zeros if size < LONG_SCRATCH else workspace.zeros)(size + 64, dtype)
     start = -padded.ctypes.data % 64 // padded.itemsize
     return padded[start : start + size]
 
 
-def lasting(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def lasting(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """`scratch` that a shard keeps between steps, so that any size counts against the limit."""
     allocate = workspace.zeros if workspace.current().is_limited else scratch
     return allocate(math.prod(shape), dtype).reshape(shape)

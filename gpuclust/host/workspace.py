@@ -15,9 +15,9 @@ import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 LINE = 64
 # Small arrays share a file, since each mapping holds a descriptor. The files grow as they go.
@@ -76,7 +76,7 @@ def current() -> Workspace:
     return _current.get()
 
 
-def zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+def zeros(shape: int | tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """`numpy.zeros`, for a host array that grows with the data and outlives a step."""
     space = _current.get()
     if not space.is_limited:

@@ -1,11 +1,11 @@
 """The CPU back end: NumPy arrays, and SIMD Numba kernels on a thread pool."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import llvmlite.binding
 import numpy as np
 import psutil
 
@@ -42,7 +42,7 @@ class CpuBackend:
         features = simd.FEATURES.split(",")
         known = {"+avx512f": "AVX-512", "+avx2": "AVX2", "+neon": "NEON"}
         vectors = next((name for flag, name in known.items() if flag in features), "basic vectors")
-        text = f"{llvmlite.binding.get_host_cpu_name()}, {vectors}, {thread_count()} threads"
+        text = f"{simd.CPU_NAME}, {vectors}, {thread_count()} threads"
         return text + "; no hardware FMA, so about 25x slower" * ("-fma" in features)
 
     def free_memory(self) -> int:
@@ -57,6 +57,7 @@ class CpuBackend:
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
 
+    @functools.cache  # noqa: B019 (there is one back end)
     def family(self, name: str) -> object:
         return importlib.import_module(f"{__name__}.{name}")
 

@@ -8,13 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba.core import types
-from numba.extending import intrinsic
 
 from gpuclust.backends.blocks import LINK_SLOTS, MOST_INPUTS, MOST_OUTPUTS, Links, gram_run
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.tiles import panel_offsets
-from gpuclust.backends.cpu.vector import Vector
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import parallel_for, scratch
@@ -25,16 +22,7 @@ BATCH = 32  # rows that stay in the first-level cache while their columns take t
 _ABSENT = np.empty((0, 0))
 
 
-def _zeros(lanes: int) -> Any:
-    @intrinsic
-    def zeros(_: Any) -> Any:
-        vector = Vector(types.float64, lanes)
-        return vector(), lambda context, *_: context.get_value_type(vector)(None)
-
-    return zeros
-
-
-_widest, _sixteen, _eight, _four = map(_zeros, (WIDEST, 16, 8, 4))
+_widest, _sixteen, _eight, _four = map(simd.float64_zeros, (WIDEST, 16, 8, 4))
 
 
 def _padded(blocks: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, ...]:

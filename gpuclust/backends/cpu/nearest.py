@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.read import pointer_like, read_listed, read_rows, source_of
+from gpuclust.backends.cpu.read import read_listed, read_rows, source_of
 from gpuclust.backends.cpu.tiles import PANEL, lower_bound, panel_offsets, upper_bound, wide_squares
 from gpuclust.backends.records import NearestTwo, Points
 from gpuclust.host.jit import helper, kernel
@@ -79,7 +79,7 @@ def write_lanes(out: Any, listed: Any, first: int, count: int, values: Any, spar
     if count == simd.lanes_of(values) and not len(listed):
         simd.store(to, first, values)
         return
-    lanes = pointer_like(spare, to)
+    lanes = simd.pointer_like(spare, to)
     simd.store(lanes, 0, values)
     for i in range(count):
         to[simd.pointer(listed)[first + i] if len(listed) else first + i] = lanes[i]

@@ -5,25 +5,24 @@ reader for its type. So a kernel is compiled once per working precision, whateve
 """
 
 import functools
-from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.widen import (
+from gpuclust.backends.cpu.microkernels import (
     band_size,
+    call_at,
     transpose_band,
     widen_eight,
     widen_one,
     widen_run,
 )
+from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.records import FLOAT64, Magnitudes, Points
-from gpuclust.host.jit import callback, helper, kernel
+from gpuclust.host.jit import Callback, callback, helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
+from gpuclust.host.types import Float64s, Floats, FloatType, Int64s
 
 # The entries of a source. Steps are in elements; the norms' address is 0 if there are none.
 # IN_VECTORS says that widening loses nothing, so that norms may be applied after it.
@@ -48,7 +47,7 @@ def source_of(points: Points) -> np.ndarray:
 
 
 @functools.cache
-def _format(stored: np.dtype[Any], working: np.dtype[Any]) -> tuple[int, int, int]:
+def _format(stored: np.dtype[np.number], working: FloatType) -> tuple[int, int, int]:
     """The reader's address, whether the data is float16, and whether widening loses nothing."""
     is_half = stored.char == "e"
     reader = _reader(np.dtype(np.uint16) if is_half else stored, working)
@@ -56,58 +55,37 @@ def _format(stored: np.dtype[Any], working: np.dtype[Any]) -> tuple[int, int, in
 
 
 @helper
-def read_rows(source: Any, start: int, count: int, out: Any, row_step: int, step: int) -> None:
+def read_rows(
+    source: Int64s, start: int, count: int, out: Pointer, row_step: int, step: int
+) -> None:
     """Write feature f of row ``start + i`` to ``out[i * row_step + f * step]``."""
-    _call_reader(simd.pointer(source), 0, start, count, out, row_step, step)
+    entries, first, n_rows = simd.pointer(source), np.int64(start), np.int64(count)
+    steps = np.int64(row_step), np.int64(step)
+    call_at(entries[READER], (entries[DATA], entries, 0, first, n_rows, out, *steps))
 
 
 @helper
-def read_listed(source: Any, rows: Any, count: int, out: Any, row_step: int, step: int) -> None:
+def read_listed(
+    source: Int64s, rows: Pointer, count: int, out: Pointer, row_step: int, step: int
+) -> None:
     """The same for the rows that an int64 pointer lists."""
-    _call_reader(simd.pointer(source), rows, 0, count, out, row_step, step)
-
-
-@intrinsic
-def _call_reader(
-    _: Any, source: Any, rows: Any, start: Any, count: Any, out: Any, row_step: Any, step: Any
-) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        values = list(values)
-        if not isinstance(values[1].type, ir.IntType):
-            values[1] = builder.ptrtoint(values[1], cgutils.intp_t)
-        data = builder.load(builder.gep(values[0], [cgutils.intp_t(DATA)]))
-        values.insert(0, builder.inttoptr(data, cgutils.voidptr_t))
-        shape = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        builder.call(builder.inttoptr(builder.load(values[1]), shape.as_pointer()), values)
-
-    index = types.intp
-    return types.none(source, types.unliteral(rows), index, index, out, index, index), emit
-
-
-@intrinsic
-def _pointer_at(_: Any, address: Any, dtype: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(dtype.dtype)(types.intp, dtype), emit
-
-
-@intrinsic
-def pointer_like(_: Any, base: Any, like: Any) -> Any:
-    """The same address, as a pointer to a type such as ``np.int32`` or to another's elements."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(like.dtype)(base, like), emit
+    entries, steps = simd.pointer(source), (np.int64(row_step), np.int64(step))
+    call_at(entries[READER], (entries[DATA], entries, rows, 0, np.int64(count), out, *steps))
 
 
 @helper
 def _normalise(
-    norms: Any, listed: int, start: int, count: int, d: int, out: Any, row_step: int, step: int
+    norms: Pointer,
+    listed: int,
+    start: int,
+    count: int,
+    d: int,
+    out: Pointer,
+    row_step: int,
+    step: int,
 ) -> None:
     """In place. Rows that are in lanes come in eights."""
-    rows, eight = _pointer_at(listed, np.int64), simd.load_line(simd.pointer(_IN_ORDER), 0)
+    rows, eight = simd.pointer_at(listed, np.int64), simd.load_line(simd.pointer(_IN_ORDER), 0)
     if step == 1:
         for i in range(count):
             row, to = rows[i] if listed else start + i, simd.advance(out, i * row_step)
@@ -124,11 +102,18 @@ def _normalise(
 
 
 def _read(
-    data: Any, source: Any, listed: int, start: int, count: int, out: Any, row_step: int, step: int
+    data: Pointer,
+    source: Pointer,
+    listed: int,
+    start: int,
+    count: int,
+    out: Pointer,
+    row_step: int,
+    step: int,
 ) -> None:
     d, half = source[N_FEATURES], source[IS_HALF] != 0
     stride, feature_stride = source[ROW_STEP], source[FEATURE_STEP]
-    rows, norms = _pointer_at(listed, np.int64), _pointer_at(source[NORMS], np.float64)
+    rows, norms = simd.pointer_at(listed, np.int64), simd.pointer_at(source[NORMS], np.float64)
     done = 0  # rows that vectors have copied
     if not source[IN_VECTORS]:
         pass
@@ -179,11 +164,10 @@ def _read(
 
 
 @functools.cache
-def _reader(stored: np.dtype[Any], working: np.dtype[Any]) -> Any:
-    data, out = (types.CPointer(numba.from_dtype(dtype)) for dtype in (stored, working))
-    index = types.int64
-    signature = types.void(data, types.CPointer(index), index, index, index, out, index, index)
-    return callback(_read, signature)
+def _reader(stored: np.dtype[np.number], working: FloatType) -> Callback:
+    data, out = (Pointer(numba.from_dtype(dtype)) for dtype in (stored, working))
+    index = numba.int64
+    return callback(_read, numba.void(data, Pointer(index), index, index, index, out, index, index))
 
 
 def read(points: Points) -> np.ndarray:
@@ -193,7 +177,7 @@ def read(points: Points) -> np.ndarray:
 
 
 @kernel
-def _read_chunk(start: int, stop: int, source: Any, out: Any) -> None:
+def _read_chunk(start: int, stop: int, source: Int64s, out: Floats) -> None:
     d = source[N_FEATURES]
     read_rows(source, start, stop - start, simd.advance(simd.pointer(out), start * d), d, 1)
 
@@ -213,7 +197,7 @@ def magnitudes(points: Points) -> Magnitudes:
 
 
 @kernel
-def _magnitudes(start: int, stop: int, source: Any, buffer: Any) -> tuple[float, float]:
+def _magnitudes(start: int, stop: int, source: Int64s, buffer: Floats) -> tuple[float, float]:
     # What the buffer holds past a short read is zero or was read before, so it does no harm.
     d, values = source[N_FEATURES], simd.pointer(buffer)
     smallest = simd.fill(simd.load_line(values, 0), np.inf)
@@ -243,7 +227,9 @@ def row_norms(data: np.ndarray, centred: bool) -> np.ndarray:
 
 
 @kernel
-def _row_norms(start: int, stop: int, source: Any, centred: bool, buffer: Any, norms: Any) -> None:
+def _row_norms(
+    start: int, stop: int, source: Int64s, centred: bool, buffer: Float64s, norms: Float64s
+) -> None:
     """Eight rows in lanes, so that each row's sums run in feature order."""
     d, tile = source[N_FEATURES], simd.pointer(buffer)
     for first in range(start, stop, 8):

@@ -10,7 +10,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.vector import emit_call, emit_joined, emit_pieces
+from gpuclust.backends.cpu.simd import emit_call, emit_joined, emit_pieces
 
 LEAST = 2.0**-800  # above this, x - g² cannot underflow
 _EIGHT, _MASK = ir.VectorType(ir.DoubleType(), 8), ir.IntType(8)

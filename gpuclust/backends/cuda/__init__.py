@@ -59,6 +59,7 @@ class CudaBackend(Gpu):
     def to_host(self, array: Array) -> np.ndarray:
         return self.driver.to_host(array)
 
+    @functools.cache  # noqa: B019 (a card lasts as long as the process)
     def family(self, name: str) -> object:
         """The functions that the family's module lists in ``__all__``, bound to this card."""
         module = importlib.import_module(f"{__name__}.{name}")

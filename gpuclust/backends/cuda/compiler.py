@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+from gpuclust.host.atomic import replacing
 from gpuclust.host.notice import announce_compiling
 
 SOURCES = Path(str(importlib.resources.files("gpuclust") / "cuda_kernels"))
@@ -79,9 +80,8 @@ def cached_cubin(variant: Variant, architecture: int) -> Path:
     if not path.exists():
         announce_compiling("GPU")
         code = compile_cubin(variant, architecture)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(code)
-        os.replace(partial.name, path)
+        with replacing(path) as stream:
+            stream.write(code)
     return path
 
 

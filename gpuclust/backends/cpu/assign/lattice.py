@@ -20,8 +20,8 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.assign import screen
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.nearest import REGISTER, keep_best, read_tile, write_lanes
-from gpuclust.backends.cpu.read import N_FEATURES, pointer_like, read, read_rows, source_of
-from gpuclust.backends.cpu.vector import Vector, emit_load, emit_splat
+from gpuclust.backends.cpu.read import N_FEATURES, read, read_rows, source_of
+from gpuclust.backends.cpu.simd import Vector, emit_load, emit_splat
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import lasting, round_up, scratch
@@ -211,7 +211,7 @@ def _scan_lattice(
 ) -> int:
     """As `scan_centres`. It lists the rows whose bounds overlap, and returns their number."""
     d, tile, n_left = source[N_FEATURES], simd.pointer(buffer), 0
-    pairs = pointer_like(simd.advance(tile, d * LANES), np.int32)
+    pairs = simd.pointer_like(simd.advance(tile, d * LANES), np.int32)
     grow, shrink, floor = margins[GROW] / factor, margins[SHRINK] / factor, margins[FLOOR]
     for first in range(start, stop, LANES):
         count = min(LANES, stop - first)

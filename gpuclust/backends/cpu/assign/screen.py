@@ -19,9 +19,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.microkernels import tile_function
 from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
-from gpuclust.backends.cpu.tiles import tile_function
-from gpuclust.backends.cpu.vector import emit_joined, emit_pieces
+from gpuclust.backends.cpu.simd import emit_joined, emit_pieces
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import Chunks, parallel, round_up, scratch

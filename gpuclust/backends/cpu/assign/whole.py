@@ -10,8 +10,8 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.assign.route import Route
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.nearest import ALL_ROWS
+from gpuclust.backends.cpu.simd import Vector
 from gpuclust.backends.cpu.tiles import upper_bound
-from gpuclust.backends.cpu.vector import Vector
 from gpuclust.backends.records import SumGrid
 from gpuclust.host import workspace
 from gpuclust.host.jit import helper, kernel

@@ -14,8 +14,8 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.elementary import exp, log
-from gpuclust.backends.cpu.vector import Vector, emit_load
+from gpuclust.backends.cpu.microkernels import exp, log
+from gpuclust.backends.cpu.simd import Vector, emit_load
 from gpuclust.backends.records import Norm
 from gpuclust.host.jit import helper
 

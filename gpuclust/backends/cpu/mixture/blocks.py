@@ -4,8 +4,6 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core import types
-from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.mixture import moments
@@ -87,14 +85,6 @@ def add_stretch(
             _close(sums, simd.advance(running, i * size), j + i, d)
 
 
-@intrinsic
-def _exchange(_: Any, address: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("xchg", values[0], values[1], "acq_rel")
-
-    return types.int64(address, types.int64), emit
-
-
 @helper
 def _close(sums: Any, running: Any, j: int, d: int) -> None:
     """Move component j's sums to the tables."""
@@ -102,7 +92,7 @@ def _close(sums: Any, running: Any, j: int, d: int) -> None:
         return
     width, closed = sums.origins.shape[1], simd.pointer(sums.closed)
     lock = simd.advance(simd.pointer(sums.locks), j)
-    while _exchange(lock, 1):
+    while simd.exchange(lock, 1):
         continue
     moments.take_lines(simd.advance(running, FIRST * width), 1, width, d, closed)
     closed[d], running[PULLS] = running[PULLS], 0
@@ -110,7 +100,7 @@ def _close(sums: Any, running: Any, j: int, d: int) -> None:
     n_lines = d if sums.pairs else 1
     moments.take_lines(simd.advance(running, SECOND * width), n_lines, width, d, closed)
     _round_into(sums.products, j % len(sums.products), closed, sums.rounders)
-    _exchange(lock, 0)
+    simd.exchange(lock, 0)
 
 
 @helper

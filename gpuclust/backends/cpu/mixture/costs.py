@@ -6,29 +6,12 @@ feature in the triangular one.
 
 from typing import Any
 
-from llvmlite import ir
-from numba.core import types
-from numba.extending import intrinsic
-
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.vector import emit_load, emit_transpose
+from gpuclust.backends.cpu.microkernels import transpose_eight
 from gpuclust.backends.families.mixture import CENTRE, COLUMNS, OFFSET, SCALE
 from gpuclust.host.jit import helper
 
 SIDE = 8  #: of the squares that are transposed in registers
-
-
-@intrinsic
-def _transpose_square(_: Any, rows: Any, row_step: Any, out: Any, out_step: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.VectorType(context.get_value_type(rows.dtype), SIDE)
-        places = [[builder.mul(step, step.type(i)) for i in range(SIDE)] for step in values[1::2]]
-        lines = [emit_load(builder, values[0], at, kind) for at in places[0]]
-        for line, at in zip(emit_transpose(builder, lines), places[1], strict=True):
-            address = builder.bitcast(builder.gep(values[2], [at]), kind.as_pointer())
-            builder.store(line, address, align=1)
-
-    return types.none(rows, types.intp, out, types.intp), emit
 
 
 @helper
@@ -38,7 +21,7 @@ def fill_tile(rows: Any, d: int, tile: Any) -> None:
     for i in range(0, lanes, SIDE):
         for f in range(0, d, SIDE):
             square, out = simd.advance(rows, i * d + f), simd.advance(tile, f * lanes + i)
-            _transpose_square(square, d, out, lanes)
+            transpose_eight(square, d, out, lanes)
 
 
 @helper

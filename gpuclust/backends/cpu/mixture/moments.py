@@ -10,11 +10,8 @@ nor are the products above the diagonal, or past the last feature.
 
 from typing import Any
 
-from numba.core import cgutils, types
-from numba.extending import intrinsic
-
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.vector import Vector, emit_call, emit_load, emit_splat, vector_of
+from gpuclust.backends.cpu.microkernels import outer_product_function
 from gpuclust.host.jit import helper
 
 PULLS, FIRST, SECOND = range(3)  #: the lines of a component's sums
@@ -55,31 +52,6 @@ def _add_row(values: Any, t: Any, pull: float) -> Any:
     return values[0] + u, simd.fma(t, u, values[1])
 
 
-@intrinsic
-def _together(_: Any, values: Any) -> Any:
-    """A tuple of scalars in the lanes of one register, since AVX2 has none to spare."""
-    vector = Vector(values.dtype, values.count)
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes = context.get_value_type(vector)(None)
-        for i, value in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
-            lanes = builder.insert_element(lanes, value, cgutils.int32_t(i))
-        return lanes
-
-    return vector(values), emit
-
-
-@intrinsic
-def _apart(_: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = [
-            builder.extract_element(values[0], cgutils.int32_t(i)) for i in range(vector.lanes)
-        ]
-        return context.make_tuple(builder, signature.return_type, lanes)
-
-    return types.UniTuple(vector.dtype, vector.lanes)(vector), emit
-
-
 @helper
 def add_squares(
     x: Any,
@@ -99,7 +71,8 @@ def add_squares(
         simd.advance(sums, 2 * size),
         simd.advance(sums, 3 * size),
     )
-    totals = _together((sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS]))
+    # Four totals share one register, since AVX2 has none to spare.
+    totals = simd.to_vector((sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS]))
     for f in range(0, d, _lanes(x)):
         o0, o1 = _load(origins, f), _load(origins, width + f)
         o2, o3 = _load(origins, 2 * width + f), _load(origins, 3 * width + f)
@@ -113,43 +86,16 @@ def add_squares(
             s0, s1 = _add_row(s0, values - o0, r0), _add_row(s1, values - o1, r1)
             s2, s3 = _add_row(s2, values - o2, r2), _add_row(s3, values - o3, r3)
             if f == 0:
-                totals = totals + _together((r0, r1, r2, r3))
+                totals = totals + simd.to_vector((r0, r1, r2, r3))
         _store_sums(sums, width, f, s0)
         _store_sums(at1, width, f, s1)
         _store_sums(at2, width, f, s2)
         _store_sums(at3, width, f, s3)
-    sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS] = _apart(totals)
+    sums[PULLS], at1[PULLS], at2[PULLS], at3[PULLS] = simd.to_tuple(totals)
 
 
-def _product_function(n_bytes: int) -> Any:
-    @intrinsic
-    def add_products(_: Any, sums: Any, width: Any, t: Any, u: Any, step: Any, count: Any) -> Any:
-        """For `BAND` lines b of `sums`, and each row i in order, add ``t[i, b] * u[i, :]``."""
-        vector = vector_of(sums.dtype, n_bytes)
-
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            sums, width, t, u, step, count = values
-            kind, index = context.get_value_type(vector), cgutils.intp_t
-            lines = [builder.gep(sums, [builder.mul(width, index(b))]) for b in range(BAND)]
-            lines = [builder.bitcast(line, kind.as_pointer()) for line in lines]
-            totals = [cgutils.alloca_once_value(builder, builder.load(a, align=1)) for a in lines]
-            with cgutils.for_range(builder, count) as loop:
-                at = builder.mul(loop.index, step)
-                pulled = emit_load(builder, u, at, kind)
-                for b, total in enumerate(totals):
-                    factor = builder.load(builder.gep(t, [builder.add(at, index(b))]))
-                    terms = [emit_splat(builder, factor, vector.lanes), pulled]
-                    added = emit_call(builder, "fma", [*terms, builder.load(total)])
-                    builder.store(added, total)
-            for line, total in zip(lines, totals, strict=True):
-                builder.store(builder.load(total), line, align=1)
-
-        return types.none(sums, types.intp, t, u, types.intp, types.intp), emit
-
-    return add_products
-
-
-_add_line, _add_two_lines = _product_function(simd.LINE), _product_function(2 * simd.LINE)
+_add_line = outer_product_function(BAND, simd.LINE)
+_add_two_lines = outer_product_function(BAND, 2 * simd.LINE)
 
 
 @helper

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.elementary import exp, log
+from gpuclust.backends.cpu.microkernels import exp, log
 from gpuclust.backends.cpu.mixture import blocks, costs, shares
 from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
 from gpuclust.backends.cpu.sums import NO_WEIGHTS, PRIVATE_TABLE_BYTES

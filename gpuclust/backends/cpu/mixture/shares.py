@@ -6,7 +6,7 @@ Component j's wide vector is at ``table[j * step]``. Each function returns the r
 from typing import Any
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.elementary import log, normal_exp
+from gpuclust.backends.cpu.microkernels import log, normal_exp
 from gpuclust.host.jit import helper
 
 

@@ -17,10 +17,10 @@ from numba.core import cgutils
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.assign import screen as pairs
+from gpuclust.backends.cpu.microkernels import tile_function
 from gpuclust.backends.cpu.read import N_FEATURES, read, read_listed, source_of
 from gpuclust.backends.cpu.search.ranking import REGISTER
-from gpuclust.backends.cpu.tiles import tile_function
-from gpuclust.backends.cpu.vector import emit_joined, emit_pieces
+from gpuclust.backends.cpu.simd import emit_joined, emit_pieces
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import round_up, scratch

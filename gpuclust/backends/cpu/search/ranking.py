@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.neighbors import Query
@@ -43,11 +42,4 @@ def norm_reach(value: Any, finish: int) -> Any:
     if finish == Finish.NONE:
         return value
     norm = value * value if finish == Finish.ROOT else value * 2.0
-    return simd.fma(norm, 1.000001, _least_normal(norm))
-
-
-@intrinsic
-def _least_normal(_: Any, like: Any) -> Any:
-    kind = getattr(like, "dtype", like)
-    value = float(np.finfo(kind.name).tiny)
-    return kind(like), lambda context, *_: context.get_constant(kind, value)
+    return simd.fma(norm, 1.000001, simd.least_normal(norm))

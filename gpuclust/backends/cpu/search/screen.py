@@ -14,12 +14,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from gpuclust.backends.bounds import FLOOR, GROW, margins
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.microkernels import pair_function
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
 from gpuclust.backends.cpu.search import codes
 from gpuclust.backends.cpu.search.codes import BIAS, ERROR, SQUARE, STEP, TILE, TOTAL, Frame
@@ -32,13 +30,6 @@ from gpuclust.backends.cpu.search.ranking import (
     ward_weight,
 )
 from gpuclust.backends.cpu.tiles import PANEL, panel_offsets
-from gpuclust.backends.cpu.vector import (
-    emit_call,
-    emit_joined,
-    emit_load,
-    emit_transpose,
-    vector_of,
-)
 from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex, scattering_stride
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import helper, kernel
@@ -49,6 +40,7 @@ BLOCK = 256  # queries that share one pass over the tiles
 PACKED_AT_ONCE = 16 * TILE
 PAIRED = 2 * REGISTER  # bytes of distances measured at once: one register would wait for its FMAs
 _paired_lanes = simd.lane_counter(PAIRED)
+_pair_squares = pair_function(PAIRED)
 
 # The float32 terms of the test. For a candidate: its step, |ŷ|² - ρy², ρy and 1/2b.
 # For a query: their factors -2·step, 1 (whose place the limit takes), -2(M + ρx) and -K.
@@ -147,35 +139,6 @@ class Sweep:
                 rechecks += _sweep(*screen, *how, *asked, *coded, *self._rules, *buffers, *out)
                 out[0][out[1] < 0] = np.inf
         return rechecks
-
-
-@intrinsic
-def _pair_squares(_: Any, rows: Any, firsts: Any, seconds: Any, length: Any) -> Any:
-    """In lane i, the defining distance between the `rows` numbered `firsts[i]` and `seconds[i]`.
-
-    Differences are taken along the rows and transposed in registers. Both sides are padded with
-    zeros to `length`, and adding a zero changes no sum.
-    """
-    vector = vector_of(rows.dtype, PAIRED)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows, *lists, length = values
-        index, side = length.type, vector.lanes // 2
-        kind = ir.VectorType(context.get_value_type(vector.dtype), side)
-        totals = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(2)]
-        numbers = [
-            [builder.load(builder.gep(listed, [index(i)])) for listed in lists]
-            for i in range(vector.lanes)
-        ]
-        pairs = [[builder.gep(rows, [builder.mul(length, i)]) for i in pair] for pair in numbers]
-        with cgutils.for_range_slice(builder, index(0), length, index(side)) as (f, _):
-            for total, square in zip(totals, (pairs[:side], pairs[side:]), strict=True):
-                lines = ([emit_load(builder, row, f, kind) for row in pair] for pair in square)
-                for t in emit_transpose(builder, [builder.fsub(x, y) for x, y in lines]):
-                    builder.store(emit_call(builder, "fma", [t, t, builder.load(total)]), total)
-        return emit_joined(builder, [builder.load(total) for total in totals])
-
-    return vector(rows, firsts, seconds, types.intp), emit
 
 
 @helper
