@@ -1,7 +1,6 @@
 """The real CUDA back end and its real sources, run on the host. See `cuda.h` and `arrays`."""
 
 import collections
-import contextlib
 import ctypes
 import functools
 import hashlib
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuclust.backends.cuda import CudaBackend
 from gpuclust.backends.cuda.compiler import SOURCES
 from gpuclust.backends.cuda.driver import Card
 from tests.emulator import arrays
@@ -26,6 +26,8 @@ FLAGS += ["-fno-trapping-math", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-f
 FLAGS += ["-Wno-attributes"]
 # A card faults on a misaligned load, which the host would let pass. This ends the process instead.
 FLAGS += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+#: What `cuda.h` counts, in its order. A term is a fused multiply-add.
+COUNTED = "int8 products", "half products", "float32 terms", "float64 terms"
 _one_launch = threading.Lock()
 
 
@@ -79,6 +81,7 @@ class _Launch(ctypes.Structure):
         *((name, ctypes.c_long) for name in ("blocks", "threads", "shared", "seed", "count")),
         ("arguments", ctypes.POINTER(ctypes.c_char_p)),
         ("sizes", ctypes.POINTER(ctypes.c_long)),
+        ("counted", ctypes.POINTER(ctypes.c_long)),
     ]
 
 
@@ -106,6 +109,7 @@ class _Lane:
 
     def fill(self, target, piece):
         self.counts["streamed bytes"] += piece.nbytes
+        arrays.traffic["bus bytes"] += piece.nbytes
         target.host[...] = piece
         return target
 
@@ -114,22 +118,24 @@ class EmulatedDriver:
     """`edits` are (old, new) replacements in the sources, for tests that break a kernel."""
 
     xp = arrays.xp
-    card = Card(0, "emulated card", 75, 1)
 
-    def __init__(self, edits=()):
+    def __init__(self, edits=(), index=0):
         self.edits, self.counts = tuple(edits), collections.Counter()
+        self.card = Card(index, "emulated card", 75, 1)
 
     def active(self):
-        return contextlib.nullcontext()
+        return arrays.on_card(self.card.index_)
 
     def free_memory(self):
         return 4 * 2**30
 
     def to_device(self, array):
-        if isinstance(array, arrays.DeviceArray):
+        if isinstance(array, arrays.DeviceArray) and array.card == self.card.index_:
             return array
-        arrays.traffic["uploads"] += 1
-        return arrays.upload(array)
+        with self.active():
+            uploaded = arrays.upload(getattr(array, "host", array))
+        arrays.traffic.update({"uploads": 1, "bus bytes": uploaded.nbytes})
+        return uploaded
 
     def to_host(self, array):
         return array.fetched().copy()
@@ -145,15 +151,23 @@ class EmulatedDriver:
         function.restype = ctypes.c_char_p
 
         def launch(blocks, threads, arguments, shared):
+            arrays.require_current(self.card.index_)
             self.counts[name] += 1
             arrays.traffic["launches"] += 1
             packed, n = [_as_bytes(argument) for argument in arguments], len(arguments)
             tables = (ctypes.c_char_p * n)(*packed), (ctypes.c_long * n)(*map(len, packed))
-            call = _Launch(blocks, threads, shared, self.counts.total(), n, *tables)
+            counted = (ctypes.c_long * len(COUNTED))()
+            call = _Launch(blocks, threads, shared, self.counts.total(), n, *tables, counted)
             with _one_launch:
                 fault = function(ctypes.byref(call))
             assert fault is None, f"{name}: {fault.decode()}"
             words = np.frombuffer(b"".join(packed), np.uint64)
-            arrays.check_guards(words[words > 2**20].tolist())
+            arrays.traffic.update(dict(zip(COUNTED, counted, strict=True)))
+            arrays.check_arguments(words[words > 2**20].tolist())
 
         return launch
+
+
+def backend(edits=(), index=0):
+    """The CUDA back end on an emulated card."""
+    return CudaBackend(EmulatedDriver(edits, index))

@@ -1,11 +1,14 @@
 """Stand-ins for CuPy's arrays, as strict as those and stricter.
 
 They refuse to mix with NumPy's, start out poisoned, and sit between guard zones. The module offers
-only `EXACT_FUNCTIONS`, and refuses the uses of them that would differ on a card.
+only `EXACT_FUNCTIONS`, and refuses the uses of them that would differ on a card. As in CUDA, each
+thread has a current card, on which it allocates and works.
 """
 
 import collections
+import contextlib
 import operator
+import threading
 import types
 import weakref
 
@@ -15,7 +18,8 @@ from gpuclust.backends.base import EXACT_FUNCTIONS
 
 GUARD = 256  # bytes, which is also a real allocation's alignment
 #: What a card would be asked for: "launches" of our kernels, "array operations", "uploads", and
-#: "waits", in which the host stands still until the card has caught up.
+#: "waits", in which the host stands still until the card has caught up. "bus bytes" go to or from
+#: the host. "memory bytes" take each array of an operation or a launch to cross memory once.
 traffic = collections.Counter()
 
 _MAKERS = {"arange", "full", "ones", "zeros"}
@@ -29,20 +33,44 @@ _WAITS = {"bincount": 3, "flatnonzero": 1, "nonzero": 1, "repeat": 1, "unique": 
 _KEYWORDS = {"axis", "dtype", "keepdims", "kind", "minlength", "side"}
 _KEYWORDS |= {"return_counts", "return_index", "return_inverse"}
 _live = weakref.WeakValueDictionary()
+_thread = threading.local()
+#: The bytes that have been allocated on each card.
+allocated = collections.Counter()
+
+
+def current_card():
+    return getattr(_thread, "card", 0)
+
+
+@contextlib.contextmanager
+def on_card(index):
+    previous, _thread.card = current_card(), index
+    try:
+        yield
+    finally:
+        _thread.card = previous
+
+
+def require_current(card):
+    if card != current_card():
+        raise ValueError(f"card {card} was used while card {current_card()} is current")
 
 
 def allocate(shape, dtype):
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.full(size + 3 * GUARD, 0xFF, np.uint8)  # NaN as a float, -1 as an integer
     start = GUARD + -raw.ctypes.data % GUARD
-    _live[raw.ctypes.data + start, size] = raw
+    _live[raw.ctypes.data + start, size, current_card()] = raw
+    allocated[current_card()] += size
     return DeviceArray(raw[start : start + size].view(dtype).reshape(shape))
 
 
-def check_guards(addresses):
-    """Fail if a kernel wrote beside any of the arrays that these addresses point into."""
-    for (address, size), raw in list(_live.items()):
+def check_arguments(addresses):
+    """Fail if a kernel wrote beside an array that it was given, or got one of another card."""
+    for (address, size, card), raw in list(_live.items()):
         if any(address <= other <= address + size for other in addresses):
+            require_current(card)
+            traffic["memory bytes"] += size
             start = address - raw.ctypes.data
             if raw[:start].min() != 0xFF or raw[start + size :].min() != 0xFF:
                 raise AssertionError(f"a kernel wrote outside an array of {size} bytes")
@@ -63,6 +91,7 @@ def _stored(host):
 
 def _unwrap(value):
     if isinstance(value, DeviceArray):
+        require_current(value.card)
         return value.host
     if isinstance(value, np.ndarray):
         raise TypeError("a host array was mixed with device arrays")
@@ -79,8 +108,14 @@ def _wrap(value, inputs=()):
         value = np.asarray(value)  # CuPy returns no Python numbers
     if any(isinstance(i, np.ndarray) and np.may_share_memory(value, i) for i in inputs):
         return DeviceArray(value)
-    traffic["array operations"] += value.size > 0
+    _count_operation(value)
     return _stored(value)
+
+
+def _count_operation(result):
+    """It reads about as much as it writes."""
+    traffic["array operations"] += np.size(result) > 0
+    traffic["memory bytes"] += 2 * result.nbytes
 
 
 def _flushed(value):
@@ -127,6 +162,8 @@ def _function(name):
         _check_call(name, arguments, options)
         traffic["waits"] += _WAITS.get(name, 0)
         inputs = arguments if name in _COPIES else tuple(map(_flushed, arguments))
+        if name not in _COPIES:
+            traffic["memory bytes"] += sum(getattr(array, "nbytes", 0) for array in inputs)
         if name == "nonzero":  # the columns of one table
             return tuple(_wrap(np.argwhere(*inputs)).T)
         return _wrap(getattr(np, name)(*inputs, **options), arguments)
@@ -149,14 +186,23 @@ class DeviceArray:
     __array_ufunc__ = None
     __hash__ = None
 
-    def __init__(self, host):
-        self.host = host
+    def __init__(self, host, card=None):
+        self.host, self.card = host, current_card() if card is None else card
+
+    def _derived(self, value):
+        """A view, which any thread may make, or a result, which the current card computes."""
+        if isinstance(value, np.ndarray) and (
+            np.may_share_memory(value, self.host) or not value.size
+        ):
+            return DeviceArray(value, self.card)
+        require_current(self.card)
+        return _wrap(value)
 
     def __array__(self, *arguments, **options):
         raise TypeError("a device array was converted to NumPy implicitly")
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self.card
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):
@@ -164,13 +210,14 @@ class DeviceArray:
         if name in ("item", "tolist"):
             return getattr(self.fetched(), name)
         if name in ("reshape", "ravel", "view", "copy", "transpose"):
-            return lambda *arguments: _wrap(getattr(self.host, name)(*arguments), [self.host])
+            return lambda *arguments: self._derived(getattr(self.host, name)(*arguments))
         if name in ("all", "any", "argmax", "argmin", "cumsum", "max", "min", "sum", "take"):
             return lambda *arguments, **options: getattr(xp, name)(self, *arguments, **options)
         raise AttributeError(f"device arrays do not offer {name}")
 
     def fetched(self):
         traffic["waits"] += 1
+        traffic["bus bytes"] += self.nbytes
         return self.host
 
     @property
@@ -187,13 +234,13 @@ class DeviceArray:
 
     @property
     def T(self):
-        return DeviceArray(self.host.T)
+        return DeviceArray(self.host.T, self.card)
 
     def astype(self, dtype, copy=True):
         if self.dtype == dtype and not copy:
             return self
-        traffic["array operations"] += 1
-        return upload(_converted(self.host, dtype))
+        _count_operation(self.host)
+        return upload(_converted(_unwrap(self), dtype))
 
     def fill(self, value):
         self[...] = value
@@ -209,9 +256,10 @@ class DeviceArray:
         found = self.host[index]
         if not _index_arrays(index) and isinstance(found, np.generic):  # in CuPy, a view
             found = self.host[(*index, ...) if isinstance(index, tuple) else (index, ...)]
-        return _wrap(found, [self.host])
+        return self._derived(found)
 
     def __setitem__(self, index, value):
+        require_current(self.card)
         index, value = _unwrap(index), _unwrap(value)
         if isinstance(value, list | tuple):
             raise TypeError("a host sequence was assigned to a device array")
@@ -223,8 +271,8 @@ class DeviceArray:
                     return  # the end of ``array[part] += other``
                 raise ValueError("an assignment that overlaps its source is a race on a card")
             value = _converted(value, self.dtype)
-        traffic["array operations"] += 1
         self.host[index] = value
+        _count_operation(self.host[index])
         if scatters and np.ndim(value):
             kept = self.host[index]
             if ((kept != value) & (kept == kept)).any():
@@ -256,12 +304,12 @@ def _operator(name, reflected=False, in_place=False):
     def method(self, *others):
         if any(isinstance(other, list | tuple) for other in others):
             raise TypeError("a host sequence was mixed with device arrays")
-        operands = [_flushed(value) for value in (self.host, *_unwrap(others))]
+        operands = [_flushed(value) for value in _unwrap((self, *others))]
         operands = operands[::-1] if reflected else operands
         with np.errstate(all="ignore"):
             result = _flushed(function(*operands))
         _check_operation(name, operands, result.dtype)
-        traffic["array operations"] += 1
+        _count_operation(result)
         if not in_place:
             return _stored(result)
         np.copyto(self.host, result)

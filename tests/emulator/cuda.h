@@ -17,7 +17,7 @@
 #include <tuple>
 #include <vector>
 
-using std::fabs, std::floor, std::fma, std::fmax, std::fmin, std::rint, std::sqrt;
+using std::fabs, std::floor, std::fmax, std::fmin, std::rint, std::sqrt;
 
 #define __CUDA_ARCH__ 750
 #define __device__
@@ -54,6 +54,8 @@ static jmp_buf scheduler;
 static std::function<void()> body;
 static const char* fault;
 static std::mt19937 shuffler;
+enum Counted { INT8_PRODUCTS, HALF_PRODUCTS, FLOAT32_TERMS, FLOAT64_TERMS };
+static long* counted;
 alignas(16) static char mailboxes[2][MOST_THREADS][32];
 
 inline void pause(State state) {
@@ -123,6 +125,7 @@ struct Launch {
     long blocks, threads, shared, seed, n_arguments;
     const char** arguments;
     const long* sizes;
+    long* counted;
 };
 
 // Returns what went wrong, or null.
@@ -135,7 +138,7 @@ const char* run(void (*kernel)(Parameters...), const Launch& launch) {
     if (launch.n_arguments != sizeof...(Parameters)) return "the number of arguments is wrong";
     std::tuple<Parameters...> values;
     int at = 0;
-    fault = nullptr;
+    fault = nullptr, counted = launch.counted;
     const auto unpack = [&](auto& value) {
         require(launch.sizes[at] == sizeof(value), "an argument has the wrong size");
         if (!fault) memcpy((void*)&value, launch.arguments[at++], sizeof(value));
@@ -189,6 +192,10 @@ template <Atomic T> T atomicOr(T* at, T value) { const T old = *at; return *at =
 template <Atomic T> T atomicMax(T* at, T value) { const T old = *at; return *at = std::max(old, value), old; }
 template <Atomic T> T atomicMin(T* at, T value) { const T old = *at; return *at = std::min(old, value), old; }
 
+inline float counted_fma(float a, float b, float c) { return ++emulator::counted[emulator::FLOAT32_TERMS], std::fma(a, b, c); }
+inline double counted_fma(double a, double b, double c) { return ++emulator::counted[emulator::FLOAT64_TERMS], std::fma(a, b, c); }
+#define fma counted_fma
+
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
@@ -225,6 +232,7 @@ inline void load_matrices(unsigned (&out)[4], const unsigned short* row) {
 }
 
 inline void tensor_multiply(int (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    emulator::counted[emulator::INT8_PRODUCTS] += 16 * 8 * 32 / 32;  // this lane's share
     struct Fragment { unsigned upper[2], lower[2], column[2]; };
     const auto of = emulator::exchange(Fragment{{a0, a2}, {a1, a3}, {b0, b1}});
     const unsigned lane = threadIdx.x % 32;
@@ -253,6 +261,7 @@ inline void tensor_multiply(int (&c)[4], unsigned a0, unsigned a1, unsigned a2, 
 #endif
 
 inline void tensor_multiply(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    emulator::counted[emulator::HALF_PRODUCTS] += 16 * 8 * 16 / 32;
     struct Fragment { unsigned short a[4][2], b[2][2]; } mine;
     memcpy(mine.a, a, 16), memcpy(mine.b[0], &b0, 4), memcpy(mine.b[1], &b1, 4);
     const auto of = emulator::exchange(mine);

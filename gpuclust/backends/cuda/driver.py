@@ -111,12 +111,13 @@ class CupyDriver:
         if gpu_index(array) is not None and not isinstance(array, self.cupy.ndarray):
             with self.cupy.cuda.Device(gpu_index(array)):
                 array = self.cupy.from_dlpack(array)
-        elif isinstance(array, np.ndarray) and array.nbytes > STAGED_BYTES:
+        with self.active():
+            if not isinstance(array, np.ndarray) or array.nbytes <= STAGED_BYTES:
+                return self.cupy.asarray(array)
             order: Literal["C", "F"] = "F" if array.flags.f_contiguous else "C"
             target = self.cupy.empty(array.shape, array.dtype, order)
             target.set(np.asarray(array, order=order))
             return target
-        return self.cupy.asarray(array)
 
     def to_host(self, array: Array) -> np.ndarray:
         return self.cupy.asnumpy(array)
