@@ -10,6 +10,9 @@ from numpy.testing import assert_array_equal
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.cpu import search, simd
+from gpuclust.backends.cuda import screened_search
+from gpuclust.backends.cuda import search as cuda_search
+from gpuclust.backends.neighbors import Query
 from gpuclust.backends.records import Points
 from gpuclust.neighbors.distances import EUCLIDEAN, SQUARED, parse_metric
 from tests import oracles
@@ -103,12 +106,13 @@ def test_a_borrowed_tiling_is_refitted(backend):
 
 @pytest.fixture
 def screened(monkeypatch):
-    """Make the CPU use its screen, which small inputs do not repay."""
+    """Make each back end use its screen, which small inputs do not repay."""
 
     def route(index, query, out):
         return search.Sweep(index, index._screen, query, out), 1
 
     monkeypatch.setattr(search.CpuIndex, "_route", route)
+    monkeypatch.setattr(cuda_search, "tree_is_cheaper", lambda n, d: False)
 
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
@@ -137,14 +141,30 @@ def test_the_screen_follows_the_rules(backend, screened, kind, uses):
     check_nearest_other(backend, hard(kind, 280, 14, np.float64), uses)
 
 
-def test_rows_that_the_screen_cannot_tell_apart_go_to_the_tree(emulated):
-    X = hard("blobs", 400, 14, np.float64)
+def test_rows_that_the_screen_cannot_tell_apart_go_to_the_tree(emulated, screened):
+    X = hard("blobs", 900, 14, np.float64)
     X[::2] += 1e7
     walks = emulated.driver.counts["walk"]
     check_nearest_other(emulated, hard("blobs", 400, 14, np.float64), ("limits",))
     assert emulated.driver.counts["walk"] == walks
     check_nearest_other(emulated, X, ("limits",))
     assert emulated.driver.counts["walk"] == walks + 1
+
+
+@pytest.mark.parametrize("d", [64, 100, 190, 256, 300])
+def test_the_screen_takes_rows_of_any_length(backend, screened, d):
+    X = hard("blobs", 75, d + 1)[:, :d] if d % 2**6 else hard("blobs", 75, d)
+    table = without_self(np.sqrt(oracles.squared_distances(X, X)))
+    assert_least(backend, index_of(backend, X).neighbors(None, 3), table, 3)
+
+
+@pytest.mark.parametrize("n_asking", [300, 800])
+def test_a_search_in_many_launches_misses_no_pair(gpu, screened, monkeypatch, n_asking):
+    monkeypatch.setattr(screened_search, "CANDIDATE_BYTES", 1)
+    X = hard("blobs", 801, 14)
+    rows = np.random.default_rng(0).permutation(801)[:n_asking]
+    found = index_of(gpu, X, SQUARED).search(Query(2, rows=gpu.to_device(rows)))
+    assert_least(gpu, found, without_self(oracles.squared_distances(X, X))[rows], 2)
 
 
 def test_the_cpu_takes_the_route_that_prunes():

@@ -201,6 +201,7 @@ inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return ((uint64_t)high << 32 | low) << by % 32 >> 32; }
 inline float __int_as_float(int x) { return emulator::recast<float>(x); }
 inline int __float_as_int(float x) { return emulator::recast<int>(x); }
 inline double __longlong_as_double(long long x) { return emulator::recast<double>(x); }

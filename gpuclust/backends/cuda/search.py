@@ -5,13 +5,11 @@ import functools
 import numpy as np
 
 from gpuclust.backends.cuda.launch import Gpu
-from gpuclust.backends.cuda.screen import screen_is_sound
-from gpuclust.backends.cuda.sweep import Screen, sweep
+from gpuclust.backends.cuda.quantise import MOST_FEATURES
+from gpuclust.backends.cuda.screened_search import Screen, ScreenedSearch, list_capacity
 from gpuclust.backends.cuda.tree import Tree, tile_order, walk
-from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Query, SearchIndex
+from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex, tree_is_cheaper
 from gpuclust.backends.records import Array, Metric, Norm, Points
-
-LEAST_SCREENED = 256  # rows: fewer would mostly be measured anyway
 
 
 class CudaIndex(SearchIndex):
@@ -31,27 +29,26 @@ class CudaIndex(SearchIndex):
         return Screen.of(self._gpu, self.points)
 
     def search(self, query: Query) -> Neighbors:
-        xp, shape = self._gpu.xp, (self.n_answers(query), query.k)
-        out = Neighbors(xp.empty(shape, self.points.dtype), xp.empty(shape, np.int32))
-        if not shape[0]:
+        n, d = self.points.data.shape
+        suits = self.metric.norm == Norm.SQUARED and d <= MOST_FEATURES
+        return self._search(self._as_kernels_take(query), suits and not tree_is_cheaper(n, d))
+
+    def _search(self, query: Query, screened: bool) -> Neighbors:
+        """Queries that overflow the screen's lists get longer ones if few, or else the tree."""
+        xp, n, m, k = self._gpu.xp, len(self.points), self.n_answers(query), query.k
+        out = Neighbors(xp.empty((m, k), self.points.dtype), xp.empty((m, k), np.int32))
+        if not m:
             return out
-        query = self._as_kernels_take(query)
-        if not self._is_screened():
+        if not screened:
             walk(self._gpu, self, self._tree, query, out)
-        elif len(failed := sweep(self._gpu, self, self._screen, query, out)):
-            rest = Neighbors(*(part[failed] for part in out))
+        elif len(failed := ScreenedSearch(self._gpu, self, self._screen, query, out).run()):
             query = query._replace(
                 rows=failed if query.rows is None else query.rows[failed],
                 limits=None if query.limits is None else query.limits[failed],
             )
-            walk(self._gpu, self, self._tree, query, rest)
-            out.distances[failed], out.indices[failed] = rest
+            has_room = list_capacity(len(failed), n, k) > 4 * list_capacity(m, n, k)
+            out.distances[failed], out.indices[failed] = self._search(query, has_room)
         return out
-
-    def _is_screened(self) -> bool:
-        n, d = self.points.data.shape
-        suits = self.metric.norm == Norm.SQUARED and d > FEW_FEATURES
-        return suits and n >= LEAST_SCREENED and screen_is_sound(self._gpu)
 
     def _as_kernels_take(self, query: Query) -> Query:
         dtypes = {"labels": np.int32, "tags": np.int32, "sizes": np.float64}
