@@ -1,8 +1,9 @@
 """What every estimator shares: opening its input, checks, and pickling without a GPU."""
 
+import contextlib
 import math
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
@@ -13,17 +14,18 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust.backends import DeviceError, cpu_backend, select_backend
-from gpuclust.backends.fallback import rewindable
+from gpuclust.backends.fallback import across_attempts, moves_to_cpu
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import FLOAT32, Array, Metric
+from gpuclust.backends.records import Array, Metric
 from gpuclust.host.progress import Progress
-from gpuclust.rows.base import Result, Rows
+from gpuclust.host.types import Numbers
+from gpuclust.rows.base import Result
 from gpuclust.rows.budget import Needs, parse_size
 from gpuclust.rows.checkpoint import Checkpoint
 from gpuclust.rows.data import open_data
 from gpuclust.rows.infer import Inference, RowFunction
-from gpuclust.rows.inputs import as_matrix, is_dask
-from gpuclust.rows.job import Job, Place, with_rows
+from gpuclust.rows.inputs import Input, Weights, as_matrix, is_dask
+from gpuclust.rows.job import Job, Place, open_rows
 from gpuclust.rows.random import generator
 from gpuclust.rows.source import Data
 
@@ -36,39 +38,38 @@ class Estimator(BaseEstimator):
     device: str
     _restored = False
 
-    def _fit_rows(
-        self,
-        data: Data,
-        fit: Callable[[Job], Result],
-        sample_weight: Any = None,
-        metric: Metric = PLAIN,
-        terms: float = 0,
-        least: np.dtype[Any] = FLOAT32,
-        model_bytes: int = 0,
-        row_bytes: int = 0,
-    ) -> Result:
-        """``fit(job)`` on the rows of `data`, wherever they lie. See `Needs` for the arguments.
+    @contextlib.contextmanager
+    def _job(self, data: Data, sample_weight: Weights, needs: Needs) -> Iterator[Job]:
+        """Yield the rows of `data`, wherever they lie, and what else a driver takes.
 
-        `fit` is called again if a card runs short of memory, so it must have no side effects.
+        The caller must be `moves_to_cpu`. A later attempt resumes from the same checkpoint.
         """
         path = getattr(self, "checkpoint", None)
         if path is not None and not isinstance(path, str | os.PathLike):
             raise ValueError(f"checkpoint must be the path of a file, not {path!r}")
         rng = generator(getattr(self, "random_state", None))
-        checkpoint = Checkpoint(rng, path)
-        needs = Needs(metric, terms, least, model_bytes, row_bytes)
-
-        with Progress(getattr(self, "verbose", False)) as progress:
-
-            def use(rows: Rows) -> Result:
-                rewindable(rng)
-                if path is not None:
-                    checkpoint.open(rows, self._digest())
-                return fit(Job(data, rows, rng, checkpoint, progress))
-
-            result = with_rows(data, sample_weight, self._place(self.device), needs, use)
+        checkpoint = across_attempts("checkpoint", lambda: Checkpoint(rng, path))
+        checkpoint.rng = rng
+        with (
+            Progress(getattr(self, "verbose", False)) as progress,
+            open_rows(data, sample_weight, self._place(self.device), needs) as rows,
+        ):
+            if path is not None:
+                checkpoint.open(rows, self._digest())
+            yield Job(data, rows, rng, checkpoint, progress)
         checkpoint.remove()
-        return result
+
+    @moves_to_cpu
+    def _fit_rows(
+        self,
+        data: Data,
+        fit: Callable[[Job], Result],
+        sample_weight: Weights,
+        terms: float,
+        model_bytes: int,
+    ) -> Result:
+        with self._job(data, sample_weight, Needs(terms=terms, model_bytes=model_bytes)) as job:
+            return fit(job)
 
     def _digest(self) -> str:
         """Of the parameters that shape a result. A generator or function counts by its kind."""
@@ -84,7 +85,7 @@ class Estimator(BaseEstimator):
 
     def _infer(
         self,
-        X: Any,
+        X: Input,
         function: RowFunction,
         terms_per_row: float,
         metric: Metric = PLAIN,
@@ -94,34 +95,28 @@ class Estimator(BaseEstimator):
 
         `function` is pickled for Dask. Its result has `width` columns, or is a vector.
         """
-        data = self._new_data(X)
-        return self._inference(function, terms_per_row, metric, width).each_row(data)
+        data, place = self._new_data(X), self._place(self._inference_device())
+        return Inference(function, place, terms_per_row, metric, width).each_row(data)
 
     def _infer_total(
         self,
-        X: Any,
+        X: Input,
         function: RowFunction,
         terms_per_row: float,
         metric: Metric = PLAIN,
-        sample_weight: Any = None,
+        sample_weight: Weights = None,
     ) -> tuple[Fraction, int]:
         """The exact weighted sum of `_infer`'s vector, and the number of rows."""
-        data = self._new_data(X)
-        inference = self._inference(function, terms_per_row, metric, 0)
-        return inference.total(data, sample_weight), data.n_rows
-
-    def _inference(
-        self, function: RowFunction, terms_per_row: float, metric: Metric, width: int
-    ) -> Inference:
-        return Inference(
-            function, self._place(self._inference_device()), terms_per_row, metric, width
-        )
+        data, place = self._new_data(X), self._place(self._inference_device())
+        return Inference(function, place, terms_per_row, metric).total(
+            data, sample_weight
+        ), data.n_rows
 
     def _place(self, device: str) -> Place:
         limit = getattr(self, "memory_limit", None)
         return Place(device, None if limit is None else parse_size(limit))
 
-    def _remember_columns(self, X: Any, matrix: Array | Data) -> None:
+    def _remember_columns(self, X: Input, matrix: Numbers | Data) -> None:
         """Record the width and the column names, once a fit has succeeded."""
         if isinstance(matrix, Data):
             X = matrix = matrix.header
@@ -136,7 +131,7 @@ class Estimator(BaseEstimator):
         if "n_features_in_" not in self.__dict__:
             check_is_fitted(self)
 
-    def _new_data(self, X: Any) -> Data:
+    def _new_data(self, X: Input) -> Data:
         """`open_data` of an `X` that must have the columns of the fit."""
         self._check_fitted()
         names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
@@ -150,7 +145,7 @@ class Estimator(BaseEstimator):
             validate_data(self, data.header, reset=False, skip_check_array=True)
         return data
 
-    def _new_input(self, X: Any) -> Array:
+    def _new_input(self, X: Input) -> Array:
         """`X` as a matrix, which must have the columns of the fit."""
         self._check_fitted()
         if hasattr(X, "columns") and not (is_dask(X) or isinstance(X, Data)):
@@ -179,29 +174,29 @@ class Estimator(BaseEstimator):
         self._restored = True
 
 
-def check_integer(name: str, value: Any, least: int = 1) -> int:
+def check_integer(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, (int, Integral)) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
 
 
-def check_number(name: str, value: Any, least: float = 0) -> float:
+def check_number(name: str, value: object, least: float = 0) -> float:
     if (
         isinstance(value, bool)
-        or not isinstance(value, (float, int, Real))
+        or not isinstance(value, Real)
         or not least <= float(value) < math.inf
     ):
         raise ValueError(f"{name} must be a finite number of at least {least}, not {value!r}")
     return float(value)
 
 
-def check_option(name: str, value: Any, options: Collection[str]) -> str:
+def check_option(name: str, value: object, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
 
 
-def check_cluster_count(name: str, value: Any, n_rows: int) -> int:
-    if check_integer(name, value) > n_rows:
+def check_cluster_count(name: str, value: object, n_rows: int) -> int:
+    if (count := check_integer(name, value)) > n_rows:
         raise ValueError(f"n_samples={n_rows} should be >= {name}={value}: there are too few rows")
-    return int(value)
+    return count

@@ -119,19 +119,20 @@ def round_milliseconds(X: np.ndarray, k: int) -> Call:
     from gpuclust.kmeans import lloyd
     from gpuclust.rows.budget import Needs
     from gpuclust.rows.data import open_data
-    from gpuclust.rows.job import Place, with_rows
+    from gpuclust.rows.job import Place, open_rows
 
     spread = open_data(_cluster(X, 2))
 
-    def use(rows: Any) -> float:
+    def median_round() -> float:
         times, centres = [], X[:k].copy()
-        for _ in range(40):
-            began = time.perf_counter()
-            rows.reduce(lloyd._assign, operator.add, centres, rows.grid)
-            times.append(1000 * (time.perf_counter() - began))
+        with open_rows(spread, None, Place("cpu"), Needs()) as rows:
+            for _ in range(40):
+                began = time.perf_counter()
+                rows.reduce(lloyd._sums, operator.add, centres, rows.grid)
+                times.append(1000 * (time.perf_counter() - began))
         return statistics.median(times)
 
-    return lambda: with_rows(spread, None, Place("cpu"), Needs(), use)
+    return median_round
 
 
 def minibatch(X: np.ndarray, module: str, k: int, **options: Any) -> Call:

@@ -11,9 +11,10 @@ back, provided that their source went through `rewindable`.
 import contextlib
 import contextvars
 import functools
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -26,6 +27,7 @@ Source = TypeVar("Source", np.random.Generator, np.random.RandomState)
 
 #: The shares of a card's free memory that one attempt after another may plan with.
 SHARES = (0.9, 0.4, 0.1)
+CALLER_LEVEL = 4  #: the `stacklevel` that makes a `moves_to_cpu` function warn its caller
 
 
 class _RetryError(Exception):
@@ -38,6 +40,7 @@ class Attempts:
     def __init__(self) -> None:
         self.shares: tuple[float, ...] = SHARES  #: with none left, ``"auto"`` means the CPU
         self.rewinds: list[Callable[[], None]] = []
+        self.kept: dict[str, object] = {}  #: see `across_attempts`
 
     def run(self, attempt: Callable[[], Result]) -> Result:
         """Return ``attempt()``, which is called again each time that a `guarded` card gives out."""
@@ -46,7 +49,8 @@ class Attempts:
             while True:
                 try:
                     return attempt()
-                except _RetryError:
+                except _RetryError as retry:
+                    traceback.clear_frames(retry.__traceback__)  # they hold arrays on the card
                     while self.rewinds:
                         self.rewinds.pop()()
         finally:
@@ -100,6 +104,14 @@ def guarded(backend: Backend, device: str, streams: bool = False) -> Iterator[Ba
         else:
             raise
         raise _RetryError from None
+
+
+def across_attempts(name: str, make: Callable[[], Result]) -> Result:
+    """Return ``make()``, which only the first attempt of the running `moves_to_cpu` call calls."""
+    kept = attempts.kept if (attempts := _current.get()) else {}
+    if name not in kept:
+        kept[name] = make()
+    return cast(Result, kept[name])
 
 
 def rewindable(source: Source) -> Source:

@@ -4,22 +4,24 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT64, Array, Points
-from gpuclust.estimator import check_integer, check_number, check_option
+from gpuclust.backends.fallback import CALLER_LEVEL
+from gpuclust.backends.records import Points
+from gpuclust.estimator import check_option
 from gpuclust.hierarchy.cut import check_stop
 from gpuclust.hierarchy.topdown import divide
 from gpuclust.hierarchy.two_means import Bisector
 from gpuclust.host.progress import Progress
-from gpuclust.kmeans.fit import Settings
-from gpuclust.kmeans.model import CentreModel
-from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, prepare
+from gpuclust.host.types import Floats, Numbers, Seed
+from gpuclust.kmeans.lloyd import widened
+from gpuclust.kmeans.model import SEEDINGS, CentreModel, Init
+from gpuclust.rows.inputs import Input, Weights, as_matrix, as_weights, check_scale, prepare
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
 
@@ -72,9 +74,9 @@ class BisectingKMeans(CentreModel):
         n_clusters: int | None = 8,
         *,
         distance_threshold: float | None = None,
-        init: Any = "k-means++",
+        init: Init = "k-means++",
         n_init: int | str = 1,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int = 300,
         verbose: bool | int = 0,
         tol: float = 1e-4,
@@ -99,9 +101,11 @@ class BisectingKMeans(CentreModel):
         self.device = device
 
     @moves_to_cpu
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        matrix, settings = as_matrix(X), self._settings()
+        matrix, settings = as_matrix(X), self._settings(2)
+        if not callable(self.init):
+            check_option("init", self.init, SEEDINGS)
         stop = check_stop(self.n_clusters, self.distance_threshold, len(matrix))
         strategy = check_option("bisecting_strategy", self.bisecting_strategy, STRATEGIES)
         weights, terms = as_weights(sample_weight, len(matrix)), TERMS_PER_VALUE * matrix.size
@@ -109,7 +113,7 @@ class BisectingKMeans(CentreModel):
             points, magnitudes = prepare(backend, matrix, self._metric())
             check_scale(magnitudes)
             rows = ArrayRows(backend, points, magnitudes, weights)
-            splitter = Bisector(rows, settings, strategy, generator(self.random_state))
+            splitter = Bisector(rows, settings, self.init, strategy, generator(self.random_state))
             division = divide(splitter.whole(), splitter.split, stop, progress)
             k, nodes = len(division.leaves), [leaf.centre for leaf in division.leaves]
             nodes += [centre for pair in division.centres for centre in pair]
@@ -127,39 +131,26 @@ class BisectingKMeans(CentreModel):
                 f"only {self.n_clusters_} of n_clusters={self.n_clusters} were found: "
                 "X has fewer distinct rows"
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=CALLER_LEVEL)
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Input) -> Numbers:
         """The cluster that each row reaches by taking the nearer centre of every split."""
         return self._infer(X, *self._against_centres(self._along_tree(_descend)))
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Input, y: object = None, sample_weight: Weights = None) -> float:
         """Minus the inertia of `X` under the clusters that `predict` gives."""
         how = self._against_centres(self._along_tree(_squares))
         return -float(self._infer_total(X, *how, sample_weight)[0])
 
-    def _along_tree(self, function: Callable[..., Array]) -> Callable[..., Array]:
+    def _along_tree(self, function: Callable[..., Numbers]) -> Callable[..., Numbers]:
         self._check_fitted()
         return functools.partial(function, self.linkage_matrix_, self.split_centers_)
 
-    def _settings(self) -> Settings:
-        check_option("algorithm", self.algorithm, ("lloyd", "elkan"))
-        if not callable(self.init):
-            check_option("init", self.init, ("k-means++", "random"))
-        return Settings(
-            2,
-            self.init,
-            "auto" if self.n_init == "auto" else check_integer("n_init", self.n_init),
-            check_integer("max_iter", self.max_iter),
-            check_number("tol", self.tol),
-            self._metric().unit,
-        )
-
 
 def _descend(
-    tree: np.ndarray, forks: Array, backend: Backend, points: Points, centres: Array
-) -> Array:
+    tree: np.ndarray, forks: Floats, backend: Backend, points: Points, centres: Floats
+) -> Numbers:
     """Send each row down the tree, to the nearer centre of each split."""
     xp, n_leaves, forks = backend.xp, len(centres), backend.to_device(forks)
     labels, pending = xp.empty(len(points), np.int32), [(2 * n_leaves - 2, xp.arange(len(points)))]
@@ -175,7 +166,7 @@ def _descend(
 
 
 def _squares(
-    tree: np.ndarray, forks: Array, backend: Backend, points: Points, centres: Array
-) -> Array:
+    tree: np.ndarray, forks: Floats, backend: Backend, points: Points, centres: Floats
+) -> Numbers:
     found = backend.own_distances(points, centres, _descend(tree, forks, backend, points, centres))
-    return backend.read(Points(found[:, None], FLOAT64))[:, 0]
+    return widened(backend, found)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.records import Array, Points, SumGrid
+from gpuclust.backends.records import Points, SumGrid
+from gpuclust.host.progress import report
+from gpuclust.host.types import Floats
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.fit import Settings, fit_kmeans, mean_variance
 from gpuclust.kmeans.online import RunningCentres
@@ -33,7 +35,7 @@ class Schedule(NamedTuple):
     reassignment_ratio: float
 
 
-class Draw:
+class RowSampler:
     """Rows drawn with replacement, in proportion to their weights."""
 
     def __init__(self, job: Job, weights: np.ndarray | None) -> None:
@@ -57,35 +59,33 @@ class Draw:
             yield from (drawn[start : start + size] for start in range(0, len(drawn), size))
 
 
-def first_centres(job: Job, draw: Draw, size: int, settings: Settings) -> Array:
+def first_centres(job: Job, draw: RowSampler, size: int, settings: Settings) -> Floats:
     """The best of a few short runs on `size` rows."""
     rows = job.rows
     some = rows if size >= rows.n_rows else ArrayRows(rows.backend, draw(size), rows.magnitudes)
     if settings.n_init == "auto":
-        least, affordable = (
-            3 if settings.init == "random" else 1,
-            rows.n_rows // (START_PASSES * size),
-        )
+        least = 3 if settings.init == "random" else 1
+        affordable = rows.n_rows // (START_PASSES * size)
         settings = settings._replace(n_init=min(max(affordable, least), MOST_STARTS))
     short = settings._replace(max_iter=START_ITERATIONS, tol=0)
-    centres = fit_kmeans(some, short, job.rng, job.progress).centres
+    centres = fit_kmeans(some, short, job.rng).centres
     lloyd.release(some)
     return centres
 
 
-def descend(job: Job, draw: Draw, state: RunningCentres, schedule: Schedule) -> tuple[int, float]:
+def descend(
+    job: Job, draw: RowSampler, state: RunningCentres, schedule: Schedule
+) -> tuple[int, float]:
     """Take in batches until a rule says stop. Returns their number and a row's mean cost."""
     rows, size = job.rows, schedule.batch_size
     grid = SumGrid.covering(size, rows.magnitudes, rows.dtype, None)
     least_shift = schedule.tol * mean_variance(rows) if schedule.tol else -1.0
     review = math.ceil(REVIEW_ROWS * len(state.counts) / size)
-    least_rate, warm_up = (
-        min(2 * size / (rows.n_rows + 1), 1),
-        min(WARM_UP_STEPS, rows.n_rows / size / 3),
-    )
+    least_rate = min(2 * size / (rows.n_rows + 1), 1)
+    warm_up = min(WARM_UP_STEPS, rows.n_rows / size / 3)
     smoothed, lowest, stalled = 0.0, math.inf, 0
     for n_steps, batch in enumerate(draw.batches(size, schedule.most_steps), 1):
-        job.progress("batches", n_steps, schedule.most_steps)
+        report("batches", n_steps, schedule.most_steps)
         if n_steps > review:
             state.move_starved(batch, None, schedule.reassignment_ratio)
             review *= 2

@@ -1,18 +1,21 @@
 """The `KMeans` estimator."""
 
+import os
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust.backends.records import FLOAT32, Array
-from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
+from gpuclust.backends import moves_to_cpu
+from gpuclust.backends.fallback import CALLER_LEVEL
+from gpuclust.estimator import check_cluster_count
+from gpuclust.host.types import Seed
 from gpuclust.kmeans import lloyd
-from gpuclust.kmeans.fit import Fit, Settings, fit_kmeans
-from gpuclust.kmeans.model import CentreModel, GivenCentres, sums_bytes
+from gpuclust.kmeans.fit import fit_kmeans
+from gpuclust.kmeans.model import CentreModel, Init, read_centres
 from gpuclust.rows.data import open_data
-from gpuclust.rows.job import Job
+from gpuclust.rows.inputs import Input, Weights
 
 TYPICAL_PASSES = 10  # a pruned fit does the work of about this many dense iterations
 
@@ -73,19 +76,19 @@ class KMeans(CentreModel):
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
+        init: Init = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         verbose: bool | int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: str = "euclidean",
         history: bool = False,
         device: str = "auto",
         memory_limit: int | str | None = None,
-        checkpoint: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -102,59 +105,34 @@ class KMeans(CentreModel):
         self.memory_limit = memory_limit
         self.checkpoint = checkpoint
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    @moves_to_cpu
+    def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored.
 
         `X` is an array, a data frame, a Dask collection, or a path, folder or glob of ``.npy`` or
         Parquet files.
         """
-        data, metric = open_data(X), self._metric()
-        settings, given = self._settings(data.n_rows), None
-        if not isinstance(self.init, str):
-            given = GivenCentres(self.init, data, settings.n_clusters, metric, self.random_state)
-
-        def run(job: Job) -> tuple[Fit, Array, str]:
-            rows = job.rows
-            init = settings.init if given is None else given.on(rows.backend, rows.dtype)
-            fit = fit_kmeans(
-                rows, settings._replace(init=init), job.rng, job.progress, job.checkpoint
-            )
-            labels = None if data.lazy else job.deliver(lloyd.labels(rows, fit.centres))
-            return fit._replace(centres=job.deliver(fit.centres)), labels, job.device
-
-        fit, labels, self.device_ = self._fit_rows(
-            data,
-            run,
-            sample_weight,
-            metric,
-            terms=TYPICAL_PASSES * data.size * settings.n_clusters,
-            least=FLOAT32 if given is None else given.least,
-            model_bytes=sums_bytes(settings.n_clusters, data),
-        )
-        self.cluster_centers_, self.inertia_, self.n_iter_ = fit.centres, fit.inertia, fit.n_iter
+        data = open_data(X)
+        k = check_cluster_count("n_clusters", self.n_clusters, data.n_rows)
+        settings = self._settings(k)._replace(history=bool(self.history))
+        given = self._given_centres(data, k)
+        with self._job(data, sample_weight, self._needs(data, k, TYPICAL_PASSES, given)) as job:
+            if given is not None:
+                settings = settings._replace(init=read_centres(given, job.rows))
+            fit = fit_kmeans(job.rows, settings, job.rng, job.checkpoint)
+            labels = None if data.lazy else job.deliver(lloyd.labels(job.rows, fit.centres))
+            centres, device = job.deliver(fit.centres), job.device
+        self.cluster_centers_, self.device_ = centres, device
+        self.inertia_, self.n_iter_ = fit.inertia, fit.n_iter
         self.__dict__.pop("inertia_history_", None)
         if self.history:
             self.inertia_history_ = np.array(fit.history)
         self._remember_columns(X, data)
         self.labels_ = self.predict(data) if data.lazy else labels
-        if fit.n_occupied < settings.n_clusters:
+        if fit.n_empty:
             cause = (
                 "X has fewer distinct rows" if fit.n_iter < self.max_iter else "max_iter is too low"
             )
-            message = f"only {fit.n_occupied} of n_clusters={self.n_clusters} are in use: {cause}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            message = f"only {k - fit.n_empty} of n_clusters={k} are in use: {cause}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=CALLER_LEVEL)
         return self
-
-    def _settings(self, n_rows: int) -> Settings:
-        check_option("algorithm", self.algorithm, ("lloyd", "elkan"))
-        if isinstance(self.init, str):
-            check_option("init", self.init, ("k-means++", "random"))
-        return Settings(
-            check_cluster_count("n_clusters", self.n_clusters, n_rows),
-            self.init,
-            "auto" if self.n_init == "auto" else check_integer("n_init", self.n_init),
-            check_integer("max_iter", self.max_iter),
-            check_number("tol", self.tol),
-            self._metric().unit,
-            bool(self.history),
-        )

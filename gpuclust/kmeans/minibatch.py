@@ -3,38 +3,28 @@
 import math
 import operator
 from fractions import Fraction
-from typing import Any, NamedTuple, Self, cast
+from typing import Self
 
 import numpy as np
 
-from gpuclust.backends import cpu_backend
-from gpuclust.backends.records import FLOAT32, Array, Points
-from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
-from gpuclust.kmeans.descent import Draw, Schedule, descend, first_centres
-from gpuclust.kmeans.fit import Settings
+from gpuclust.backends import cpu_backend, moves_to_cpu
+from gpuclust.backends.records import Points
+from gpuclust.estimator import check_cluster_count, check_integer, check_number
+from gpuclust.host.types import Float64s, Floats, Labels, Seed
+from gpuclust.kmeans.descent import RowSampler, Schedule, descend, first_centres
 from gpuclust.kmeans.lloyd import nearest_squares
-from gpuclust.kmeans.model import CentreModel, GivenCentres, sums_bytes
+from gpuclust.kmeans.model import CentreModel, Init, read_centres
 from gpuclust.kmeans.online import RunningCentres
 from gpuclust.rows.base import Shard
 from gpuclust.rows.data import open_data
-from gpuclust.rows.inputs import as_matrix, as_weights
+from gpuclust.rows.inputs import Input, Weights, as_matrix, as_weights
 from gpuclust.rows.job import Job
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.source import Data
 
 
-class _Outcome(NamedTuple):
-    centres: Array
-    means: np.ndarray
-    counts: np.ndarray
-    n_steps: int
-    labels: Array | None
-    inertia: float
-    device: str
-
-
 class MiniBatchKMeans(CentreModel):
-    """k-means from small random batches, or from data that arrives in pieces (`partial_fit`).
+    """k-means from small random batches, or from data that arrives in chunks (`partial_fit`).
 
     The result is the same on every device. It is an approximation: where all rows can be read
     repeatedly, `KMeans` reaches a lower inertia.
@@ -69,7 +59,7 @@ class MiniBatchKMeans(CentreModel):
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
     labels_ : int32 array of shape (n_samples,)
-        Of all rows after `fit`, and of the latest piece after `partial_fit`.
+        Of all rows after `fit`, and of the latest chunk after `partial_fit`.
     inertia_ : float
         Of the same rows. Without `compute_labels`, an estimate.
     n_steps_ : int
@@ -85,16 +75,20 @@ class MiniBatchKMeans(CentreModel):
     array([ 1., 12.])
     """
 
+    n_steps_: int
+    _means: Float64s  #: and `_counts`: those of `RunningCentres`, on the host
+    _counts: Float64s
+
     def __init__(
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
+        init: Init = "k-means++",
         max_iter: int = 100,
         batch_size: int = 1024,
         verbose: bool | int = 0,
         compute_labels: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
         tol: float = 0.0,
         max_no_improvement: int | None = 10,
         init_size: int | None = None,
@@ -120,125 +114,107 @@ class MiniBatchKMeans(CentreModel):
         self.device = device
         self.memory_limit = memory_limit
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    @moves_to_cpu
+    def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`, which are drawn in proportion to their weights."""
         data = open_data(X)
-        given, weights = self._checked_start(data), as_weights(sample_weight, data.n_rows)
-        schedule = self._schedule(data.n_rows)
-
-        def run(job: Job) -> _Outcome:
-            draw = Draw(job, weights)
+        k, schedule = (
+            check_cluster_count("n_clusters", self.n_clusters, data.n_rows),
+            self._schedule(data.n_rows),
+        )
+        given, weights = self._given_centres(data, k), as_weights(sample_weight, data.n_rows)
+        with self._job(data, weights, self._needs(data, k, 1, given)) as job:
+            draw = RowSampler(job, weights)
             state = self._start(job, draw, given)
             n_steps, mean_cost = descend(job, draw, state, schedule)
-            return self._outcome(job, state, n_steps, mean_cost * draw.total_weight)
-
-        outcome = self._run(data, run, weights, given.least if given else FLOAT32)
-        self.n_iter_ = math.ceil(outcome.n_steps * schedule.batch_size / data.n_rows)
+            fitted = self._fitted(job, state, n_steps, mean_cost * draw.total_weight)
+        self.n_iter_ = math.ceil(n_steps * schedule.batch_size / data.n_rows)
         self._remember_columns(X, data)
-        return self._store(outcome, data)
+        return self._store(fitted, data)
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Take in one piece, as one batch. The first piece also seeds the centres."""
-        is_first = not hasattr(self, "_counts")
+    @moves_to_cpu
+    def partial_fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
+        """Take in the rows of `X` as one batch. The first call also seeds the centres."""
+        is_first, k = not hasattr(self, "_counts"), check_integer("n_clusters", self.n_clusters)
         data = open_data(as_matrix(X) if is_first else self._new_input(X))
-        given = self._checked_start(data) if is_first else self._check_parameters()
+        ratio = self._schedule(data.n_rows).reassignment_ratio
+        if is_first:
+            given = self._given_centres(data, check_cluster_count("n_clusters", k, data.n_rows))
+        else:
+            given = Points.of(self.cluster_centers_)  # whose precision must not narrow
         weights = as_weights(sample_weight, data.n_rows)
-
-        def run(job: Job) -> _Outcome:
+        with self._job(data, weights, self._needs(data, k, 1, given)) as job:
             rows, backend = job.rows, job.rows.backend
-            if is_first:
-                state = self._start(job, Draw(job, weights), given)
-            else:
-                means = backend.to_device(self._means)
-                state = RunningCentres(
-                    backend, means, self._counts, rows.dtype, self._metric().unit
-                )
             if isinstance(rows, ArrayRows):
                 batch = rows.points
             else:
                 batch = Points.of(rows.take(np.arange(rows.n_rows)))
             own = None if weights is None else backend.to_device(weights)
-            if not is_first:
-                state.move_starved(batch, own, self.reassignment_ratio)
+            if is_first:
+                state = self._start(job, RowSampler(job, weights), given)
+            else:
+                means, unit = backend.to_device(self._means), self._metric().unit
+                state = RunningCentres(backend, means, self._counts, rows.dtype, unit)
+                state.move_starved(batch, own, ratio)
             cost, _ = state.absorb(batch, own, rows.grid)
-            return self._outcome(job, state, 1 if is_first else self.n_steps_ + 1, cost)
-
-        least = (given.least if given else FLOAT32) if is_first else self.cluster_centers_.dtype
-        outcome = self._run(data, run, weights, least)
+            fitted = self._fitted(job, state, 1 if is_first else self.n_steps_ + 1, cost)
         if is_first:
             self._remember_columns(X, data.matrix)
-        return self._store(outcome, data)
+        return self._store(fitted, data)
 
-    def _check_parameters(self) -> None:
-        for name in "n_clusters", "max_iter", "batch_size":
-            check_integer(name, getattr(self, name))
-        check_number("tol", self.tol)
-        check_number("reassignment_ratio", self.reassignment_ratio)
-        if self.max_no_improvement is not None:
-            check_integer("max_no_improvement", self.max_no_improvement, 0)
-        if self.init_size is not None:
-            check_integer("init_size", self.init_size)
-        if self.n_init != "auto":
-            check_integer("n_init", self.n_init)
-
-    def _checked_start(self, data: Data) -> GivenCentres | None:
-        self._check_parameters()
-        k = check_cluster_count("n_clusters", self.n_clusters, data.n_rows)
-        if isinstance(self.init, str):
-            check_option("init", self.init, ("k-means++", "random"))
-            return None
-        return GivenCentres(self.init, data, k, self._metric(), self.random_state)
-
-    def _run(self, data: Data, run: Any, weights: np.ndarray | None, least: Any) -> _Outcome:
-        terms, model_bytes = data.size * self.n_clusters, sums_bytes(self.n_clusters, data)
-        return self._fit_rows(data, run, weights, self._metric(), terms, least, model_bytes)
-
-    def _start(self, job: Job, draw: Draw, given: GivenCentres | None) -> RunningCentres:
-        rows, k, unit = job.rows, self.n_clusters, self._metric().unit
-        if given is not None:
-            centres = given.on(rows.backend, rows.dtype)
-        else:
-            size = max(self.init_size or 3 * self.batch_size, 3 * k)
-            settings = Settings(k, self.init, cast(Any, self.n_init), unit=unit)
-            centres = first_centres(job, draw, size, settings)
-        return RunningCentres(rows.backend, centres, np.zeros(k), rows.dtype, unit)
-
-    def _schedule(self, n_rows: int) -> Schedule:
-        size, stalls = min(self.batch_size, n_rows), self.max_no_improvement
-        patience = math.inf if stalls is None else max(stalls, 1)
-        most_steps = self.max_iter * n_rows // size
-        return Schedule(size, most_steps, self.tol, patience, self.reassignment_ratio)
-
-    def _outcome(self, job: Job, state: RunningCentres, n_steps: int, inertia: float) -> _Outcome:
-        rows, labels = job.rows, None
-        if self.compute_labels:
-            if not job.data.lazy:
-                labels = job.deliver(rows.collect(_labels, state.centres))
-            inertia = float(rows.reduce(_inertia, operator.add, state.centres))
-        means = cpu_backend().to_device(state.means)
-        centres = job.deliver(state.centres)
-        return _Outcome(centres, means, state.counts, n_steps, labels, inertia, job.device)
-
-    def _store(self, outcome: _Outcome, data: Data) -> Self:
-        self.cluster_centers_, self._means, self._counts, self.n_steps_ = outcome[:4]
-        self.inertia_, self.device_ = outcome.inertia, outcome.device
-        self.__dict__.pop("labels_", None)
-        if self.compute_labels:
-            self.labels_ = self.predict(data) if data.lazy else outcome.labels
-        return self
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_predict(self, X: Input, y: object = None, sample_weight: Weights = None) -> Labels:
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
 
+    def _schedule(self, n_rows: int) -> Schedule:
+        settings, patience = self._settings(self.n_clusters), math.inf
+        size = min(check_integer("batch_size", self.batch_size), n_rows)
+        if self.max_no_improvement is not None:
+            patience = max(check_integer("max_no_improvement", self.max_no_improvement, 0), 1)
+        if self.init_size is not None:
+            check_integer("init_size", self.init_size)
+        ratio = check_number("reassignment_ratio", self.reassignment_ratio)
+        return Schedule(size, settings.max_iter * n_rows // size, settings.tol, patience, ratio)
 
-def _labels(shard: Shard, centres: Array) -> Array:
+    def _start(self, job: Job, draw: RowSampler, given: Points | None) -> RunningCentres:
+        rows, k, settings = job.rows, self.n_clusters, self._settings(self.n_clusters)
+        size = max(self.init_size or 3 * self.batch_size, 3 * k)
+        centres = (
+            first_centres(job, draw, size, settings) if given is None else read_centres(given, rows)
+        )
+        return RunningCentres(rows.backend, centres, np.zeros(k), rows.dtype, settings.unit)
+
+    def _fitted(
+        self, job: Job, state: RunningCentres, n_steps: int, inertia: float
+    ) -> dict[str, object]:
+        """Return the fitted attributes by name. They are set only once the job has succeeded."""
+        fitted: dict[str, object] = {
+            "n_steps_": n_steps,
+            "inertia_": inertia,
+            "_counts": state.counts,
+        }
+        if self.compute_labels:
+            if not job.data.lazy:
+                fitted["labels_"] = job.deliver(job.rows.collect(_labels, state.centres))
+            fitted["inertia_"] = float(job.rows.reduce(_inertia, operator.add, state.centres))
+        fitted["_means"] = cpu_backend().to_device(state.means)
+        return fitted | {"cluster_centers_": job.deliver(state.centres), "device_": job.device}
+
+    def _store(self, fitted: dict[str, object], data: Data) -> Self:
+        self.__dict__.pop("labels_", None)
+        self.__dict__.update(fitted)
+        if self.compute_labels and data.lazy:
+            self.labels_ = self.predict(data)
+        return self
+
+
+def _labels(shard: Shard, centres: Floats) -> Labels:
     labels, squares = nearest_squares(shard.backend, shard.points, centres)
     shard.state["inertia"] = shard.backend.exact_total(squares, shard.weights)
     return labels
 
 
-def _inertia(shard: Shard, centres: Array) -> Fraction:
+def _inertia(shard: Shard, centres: Floats) -> Fraction:
     if "inertia" not in shard.state:
         _labels(shard, centres)
     return shard.state.pop("inertia")

@@ -3,47 +3,92 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
+import numpy.typing as npt
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
+from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Metric, Points
-from gpuclust.estimator import Estimator, check_option
-from gpuclust.kmeans.lloyd import nearest_squares
+from gpuclust.estimator import Estimator, check_integer, check_number, check_option
+from gpuclust.host.types import Floats, FloatType, Labels, Seed
+from gpuclust.kmeans.fit import Settings
+from gpuclust.kmeans.lloyd import nearest_squares, widened
 from gpuclust.neighbors.distances import distance_table, parse_metric
+from gpuclust.rows.base import Rows
+from gpuclust.rows.budget import Needs
 from gpuclust.rows.infer import RowFunction
-from gpuclust.rows.inputs import Prepared, as_matrix, float32_limit, natural_dtype, prepare
+from gpuclust.rows.inputs import (
+    Input,
+    Prepared,
+    Weights,
+    as_matrix,
+    float32_limit,
+    natural_dtype,
+    prepare,
+)
 from gpuclust.rows.source import Data
 
-CentreFunction = Callable[[Backend, Points, Array], Array]
+CentreFunction = Callable[[Backend, Points, Floats], Array]
+Init: TypeAlias = str | npt.ArrayLike | Callable[..., npt.ArrayLike]
+SEEDINGS = ("k-means++", "random")
 METRICS = ("euclidean", "cosine", "correlation")
 
 
 class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """The base of estimators whose model is `cluster_centers_`."""
 
+    init: Init
+    n_init: int | str
+    max_iter: int
+    tol: float
+    random_state: Seed
     metric: str
-    cluster_centers_: Array
+    cluster_centers_: Floats
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Input) -> Labels:
         """The nearest centre of each row, as int32; a tie goes to the lower index."""
         return self._infer(X, *self._against_centres(_nearest))
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Input) -> Floats:
         """The distance from each row to each centre under `metric`: (n_samples, n_clusters)."""
         table = functools.partial(_distances, metric=self._metric())
         return self._infer(X, *self._against_centres(table), width=len(self.cluster_centers_))
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Input, y: object = None, sample_weight: Weights = None) -> float:
         """Minus the inertia of `X` under these centres."""
         return -float(self._infer_total(X, *self._against_centres(_squares), sample_weight)[0])
 
     def _metric(self) -> Metric:
         return parse_metric(check_option("metric", self.metric, METRICS))
+
+    def _settings(self, n_clusters: int) -> Settings:
+        """Check the parameters that all these estimators have. A given `init` is left out."""
+        check_option("algorithm", getattr(self, "algorithm", "lloyd"), ("lloyd", "elkan"))
+        init = self.init if isinstance(self.init, str) else "k-means++"
+        return Settings(
+            n_clusters,
+            check_option("init", init, SEEDINGS),
+            "auto" if self.n_init == "auto" else check_integer("n_init", self.n_init),
+            check_integer("max_iter", self.max_iter),
+            check_number("tol", self.tol),
+            self._metric().unit,
+        )
+
+    def _given_centres(self, data: Data, n_clusters: int) -> Points | None:
+        if isinstance(self.init, str):
+            return None
+        return given_centres(self.init, data, n_clusters, self._metric(), self.random_state)
+
+    def _needs(self, data: Data, n_clusters: int, n_passes: int, given: Points | None) -> Needs:
+        """The largest result of a step is a table of exact sums, of two limbs or three."""
+        limbs = 2 if natural_dtype(data.dtype) == FLOAT32 else 3
+        sums_bytes = 8 * limbs * n_clusters * (data.n_features + 8)
+        least = FLOAT32 if given is None else given.dtype
+        return Needs(self._metric(), n_passes * data.size * n_clusters, least, sums_bytes)
 
     def _against_centres(self, function: CentreFunction) -> tuple[RowFunction, int, Metric]:
         self._check_fitted()
@@ -60,11 +105,11 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return tags
 
 
-def per_row(function: CentreFunction, fitted: Array, backend: Backend, rows: Prepared) -> Array:
+def per_row(function: CentreFunction, fitted: Floats, backend: Backend, rows: Prepared) -> Array:
     """``function(backend, points, centres)``, each row in a precision that no other row sways."""
     points, centres = rows.points, backend.to_device(fitted)
 
-    def in_precision(part: Points, dtype: np.dtype[Any]) -> Array:
+    def in_precision(part: Points, dtype: FloatType) -> Array:
         ready = centres.dtype == dtype and centres.flags.c_contiguous
         widened = centres if ready else backend.read(Points(centres, dtype))
         return function(backend, Points(part.data, dtype, part.norms), widened)
@@ -80,44 +125,34 @@ def per_row(function: CentreFunction, fitted: Array, backend: Backend, rows: Pre
     return result
 
 
-def _nearest(backend: Backend, points: Points, centres: Array) -> Array:
+def _nearest(backend: Backend, points: Points, centres: Floats) -> Labels:
     return backend.nearest(points, centres)
 
 
-def _distances(backend: Backend, points: Points, centres: Array, metric: Metric) -> Array:
+def _distances(backend: Backend, points: Points, centres: Floats, metric: Metric) -> Floats:
     return distance_table(backend, points, Points.of(centres), metric)
 
 
-def _squares(backend: Backend, points: Points, centres: Array) -> Array:
-    _, found = nearest_squares(backend, points, centres)
-    return backend.read(Points(found[:, None], FLOAT64))[:, 0]
+def _squares(backend: Backend, points: Points, centres: Floats) -> Floats:
+    return widened(backend, nearest_squares(backend, points, centres)[1])
 
 
-class GivenCentres:
-    """An `init` that is an array or a callable, checked."""
-
-    def __init__(
-        self, init: Any, data: Data, n_clusters: int, metric: Metric, random_state: Any
-    ) -> None:
-        if callable(init):
-            if data.matrix is None:
-                raise TypeError("a callable init needs all rows in one array; pass the centres")
-            init = init(data.matrix, n_clusters, random_state=check_random_state(random_state))
-        given, expected = as_matrix(init, "init"), (n_clusters, data.n_features)
-        if given.shape != expected:
-            raise ValueError(
-                f"init has shape {given.shape}, but (n_clusters, n_features) is {expected}"
-            )
-        self._points, found = prepare(cpu_backend(), given, metric, "init")
-        #: The narrowest precision in which they do not overflow.
-        self.least = FLOAT64 if found.largest > float32_limit(data.n_features) else FLOAT32
-
-    def on(self, backend: Backend, dtype: np.dtype[Any]) -> Array:
-        """As kernels read them."""
-        return backend.to_device(cpu_backend().read(dataclasses.replace(self._points, dtype=dtype)))
+def given_centres(init: Init, data: Data, n_clusters: int, metric: Metric, seed: Seed) -> Points:
+    """Check an `init` that is an array or a callable, and return its centres on the host."""
+    if callable(init):
+        if data.matrix is None:
+            raise TypeError("a callable init needs all rows in one array; pass the centres")
+        init = init(data.matrix, n_clusters, random_state=rewindable(check_random_state(seed)))
+    given, expected = as_matrix(init, "init"), (n_clusters, data.n_features)
+    if given.shape != expected:
+        raise ValueError(
+            f"init has shape {given.shape}, but (n_clusters, n_features) is {expected}"
+        )
+    points, found = prepare(cpu_backend(), given, metric, "init")
+    overflows = found.largest > float32_limit(data.n_features)
+    return dataclasses.replace(points, dtype=FLOAT64 if overflows else FLOAT32)
 
 
-def sums_bytes(n_clusters: int, data: Data) -> int:
-    """The size of a table of exact sums, which for most data has this many limbs."""
-    limbs = 2 if natural_dtype(data.dtype) == FLOAT32 else 3
-    return 8 * limbs * n_clusters * (data.n_features + 8)
+def read_centres(given: Points, rows: Rows) -> Floats:
+    """Return `given_centres` in the precision of `rows`, on their back end."""
+    return rows.backend.to_device(cpu_backend().read(dataclasses.replace(given, dtype=rows.dtype)))

@@ -1,19 +1,19 @@
 """Centres that follow batches of rows: each is the running mean of the rows that it has won."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.kmeans import kmeans_kernels
-from gpuclust.backends.records import FLOAT64, Array, Points, SumGrid
+from gpuclust.backends.records import FLOAT64, Points, SumGrid
+from gpuclust.host.types import Float64s, Floats, FloatType
 from gpuclust.kmeans.lloyd import nearest_squares
 
 
 class RunningCentres:
     def __init__(
-        self, backend: Backend, means: Array, counts: np.ndarray, dtype: np.dtype[Any], unit: bool
+        self, backend: Backend, means: Floats, counts: Float64s, dtype: FloatType, unit: bool
     ) -> None:
         self._backend, self._dtype, self._unit = backend, dtype, unit
         #: In float64, where a late and small correction still counts. Not normalised.
@@ -30,7 +30,7 @@ class RunningCentres:
             centres = backend.xp.where(norms[:, 1:] == 0, self.centres, centres)
         self.centres = centres
 
-    def absorb(self, batch: Points, weights: Array | None, grid: SumGrid) -> tuple[float, float]:
+    def absorb(self, batch: Points, weights: Float64s | None, grid: SumGrid) -> tuple[float, float]:
         """Take in a batch. Returns its inertia before, and the sum of the means' squared moves."""
         backend = self._backend
         labels, costs = nearest_squares(backend, batch, self.centres)
@@ -48,7 +48,7 @@ class RunningCentres:
         shift = math.fsum((squares * rates * rates).tolist())
         return float(backend.exact_total(costs, weights)), shift
 
-    def move_starved(self, batch: Points, weights: Array | None, ratio: float) -> None:
+    def move_starved(self, batch: Points, weights: Float64s | None, ratio: float) -> None:
         """Let the centres with under `ratio` of the largest weight split the costliest clusters.
 
         One moves only if a split should gain more than its own rows lose by joining the next

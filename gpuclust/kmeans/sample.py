@@ -7,14 +7,14 @@ data's for any centres, and a few far-away rows are kept where a uniform sample 
 
 import operator
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.records import FLOAT64, Array, Magnitudes, Points
-from gpuclust.kmeans.lloyd import nearest_squares
+from gpuclust.backends.records import Magnitudes, Points
+from gpuclust.host.types import Float64s, Floats
+from gpuclust.kmeans.lloyd import nearest_squares, widened
 from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus
-from gpuclust.rows.base import Rows, Shard
+from gpuclust.rows.base import Rows, Shard, concatenate_columns
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import draw_seed, row_uniforms
 
@@ -24,15 +24,6 @@ ROUGH_TRIALS = 2  # the rough solution need only leave no large group uncovered
 STRETCH = 2**16  # rows per pass of array operations, so that temporaries stay small
 
 Drawn = tuple[np.ndarray, np.ndarray]  # row numbers and weights
-
-
-class Rates(NamedTuple):
-    """The three parts of a row's chance."""
-
-    per_cost: float
-    per_weight: float
-    #: By rough cluster. A small one that has a rough centre adds no cost, and would be lost.
-    per_member: Array
 
 
 def sample_size(n_rows: int, n_clusters: int) -> int:
@@ -45,18 +36,19 @@ def sample_size(n_rows: int, n_clusters: int) -> int:
 def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Sample:
     size = sample_size(rows.n_rows, n_clusters)
     if size == rows.n_rows:
-        indices, weights = rows.reduce(_every_row, _join)
+        indices, weights = rows.reduce(_every_row, concatenate_columns)
     else:
         uniform = np.sort((rng.random(size // 2) * rows.n_rows).astype(np.int64))
         pilot = Sample(rows.backend, rows.take(uniform), np.ones(len(uniform)))
         rough = kmeans_plus_plus(pilot, n_clusters, rng, ROUGH_TRIALS)
         cost, weight, *counts = map(float, rows.reduce(_totals, operator.add, rough))
-        rates = Rates(
-            size / 2 / cost if cost > 1e-290 else 0.0,
-            size * 3 / 8 / weight,
-            rows.backend.to_device(size / 8 / n_clusters / np.maximum(counts, 1)),
-        )
-        indices, weights = rows.reduce(_draw, _join, rough, *rates, draw_seed(rng))
+        # The three parts of a row's chance. Without the last, a small cluster that has a rough
+        # centre of its own would be lost, since it adds no cost.
+        per_cost = size / 2 / cost if cost > 1e-290 else 0.0
+        per_weight = size * 3 / 8 / weight
+        per_member = rows.backend.to_device(size / 8 / n_clusters / np.maximum(counts, 1))
+        arguments = rough, per_cost, per_weight, per_member, draw_seed(rng)
+        indices, weights = rows.reduce(_draw, concatenate_columns, *arguments)
     return Sample(rows.backend, rows.take(indices), weights)
 
 
@@ -82,7 +74,7 @@ def _every_row(shard: Shard) -> Drawn:
     return shard.first_row + kept, weights[kept]
 
 
-def _totals(shard: Shard, rough: Array) -> np.ndarray:
+def _totals(shard: Shard, rough: Floats) -> np.ndarray:
     """The cost, the weight, and the rows in each cluster."""
     backend = shard.backend
     labels, squares = nearest_squares(backend, shard.points, rough)
@@ -94,7 +86,7 @@ def _totals(shard: Shard, rough: Array) -> np.ndarray:
 
 
 def _draw(
-    shard: Shard, rough: Array, per_cost: float, per_weight: float, per_member: Array, seed: int
+    shard: Shard, rough: Floats, per_cost: float, per_weight: float, per_member: Float64s, seed: int
 ) -> Drawn:
     backend, xp, parts = shard.backend, shard.backend.xp, []
     labels, squares = (shard.state.pop(f"rough {name}", None) for name in ("labels", "squares"))
@@ -103,7 +95,7 @@ def _draw(
     stretch = max(STRETCH, len(squares) // 64)
     for start in range(0, len(squares), stretch):
         part = slice(start, min(start + stretch, len(squares)))
-        chance = backend.read(Points(squares[part, None], FLOAT64))[:, 0] * per_cost + per_weight
+        chance = widened(backend, squares[part]) * per_cost + per_weight
         weights = None if shard.weights is None else shard.weights[part]
         if weights is None:
             chance += per_member.take(labels[part])
@@ -113,8 +105,4 @@ def _draw(
         kept = xp.flatnonzero(row_uniforms(xp, seed, first, first + len(chance)) < chance)
         weights = (1.0 if weights is None else weights[kept]) / xp.minimum(chance[kept], 1.0)
         parts.append((first + backend.to_host(kept), backend.to_host(weights)))
-    return _join(*parts)
-
-
-def _join(*parts: Drawn) -> Drawn:
-    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+    return concatenate_columns(*parts)

@@ -1,16 +1,16 @@
 """First centres, drawn from a sample that is in memory."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.kmeans import kmeans_kernels
-from gpuclust.backends.records import Array, Metric, Points
+from gpuclust.backends.records import Metric, Points
 from gpuclust.backends.totals import TERM_LIMIT
-from gpuclust.host.progress import silent
+from gpuclust.host.progress import report
+from gpuclust.host.types import Float64s, Floats, Indices
 
 TABLE_SIZE = 2**22  # distances computed for one batch of candidates
 STALE = 0.8  # a batch ends when the cost has fallen to this share of what it was drawn from
@@ -18,13 +18,13 @@ STALE = 0.8  # a batch ends when the cost has fallen to this share of what it wa
 
 class Sample(NamedTuple):
     backend: Backend
-    data: Array  #: in the working precision
-    weights: np.ndarray  #: above zero, on the host
+    data: Floats  #: in the working precision
+    weights: Float64s  #: above zero, on the host
 
-    def take(self, indices: np.ndarray) -> Array:
+    def take(self, indices: Indices) -> Floats:
         return self.data.take(self.backend.to_device(indices), axis=0)
 
-    def squares_from(self, indices: np.ndarray) -> Array:
+    def squares_from(self, indices: Indices) -> Floats:
         """The squared distances from some of the rows to all of them."""
         return self.backend.distances(Points.of(self.take(indices)), Points.of(self.data), Metric())
 
@@ -32,7 +32,7 @@ class Sample(NamedTuple):
 class Lottery:
     """Draws rows in proportion to weight times squared distance."""
 
-    def __init__(self, sample: Sample, squares: Array) -> None:
+    def __init__(self, sample: Sample, squares: Floats) -> None:
         self._cumulative = (sample.weights * sample.backend.to_host(squares)).cumsum()
         self.cost = float(self._cumulative[-1])
         #: For `capped_sums`: they bring the cost to half the limit of one term.
@@ -55,13 +55,16 @@ def trial_count(n_clusters: int) -> int:
     return 2 + n_clusters.bit_length() * 2 // 3
 
 
+def seed_centres(sample: Sample, n_clusters: int, init: str, rng: np.random.Generator) -> Floats:
+    """Return first centres by ``"k-means++"`` or by ``"random"``."""
+    if init == "random":
+        return random_rows(sample, n_clusters, rng)
+    return kmeans_plus_plus(sample, n_clusters, rng, trial_count(n_clusters))
+
+
 def kmeans_plus_plus(
-    sample: Sample,
-    n_clusters: int,
-    rng: np.random.Generator,
-    trials: int,
-    progress: Callable[[str, float, float], None] = silent,
-) -> Array:
+    sample: Sample, n_clusters: int, rng: np.random.Generator, trials: int
+) -> Floats:
     """Greedy k-means++: of `trials` rows drawn by squared distance, take the one that gains most.
 
     Candidates for several centres are drawn at once, so that one pass over the sample serves them.
@@ -71,7 +74,7 @@ def kmeans_plus_plus(
     closest = sample.squares_from(np.array(chosen))[0]
     most = max(1, TABLE_SIZE // (trials * len(sample.data)))
     while len(chosen) < n_clusters:
-        progress("seeding", len(chosen), n_clusters)
+        report("seeding", len(chosen), n_clusters, inner=True)
         lottery = Lottery(sample, closest)
         if lottery.cost == 0:  # every row is a centre already
             chosen += chosen[:1] * (n_clusters - len(chosen))
@@ -94,7 +97,7 @@ def kmeans_plus_plus(
     return sample.take(np.array(chosen))
 
 
-def random_rows(sample: Sample, n_clusters: int, rng: np.random.Generator) -> Array:
+def random_rows(sample: Sample, n_clusters: int, rng: np.random.Generator) -> Floats:
     """Distinct rows, drawn in proportion to their weights."""
     backend = sample.backend
     logs = backend.to_host(

@@ -1,11 +1,13 @@
 """Leaving a poor local optimum: exchange a centre for a row, run Lloyd, and keep what is better."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from gpuclust.backends.families.kmeans import kmeans_kernels
-from gpuclust.backends.records import Array, Points
+from gpuclust.backends.records import Points
+from gpuclust.host.progress import report
+from gpuclust.host.types import Floats, Labels
 from gpuclust.kmeans.lloyd import Stopping, inertia, lloyd, nearest_squares
 from gpuclust.kmeans.seeding import Lottery, Sample, trial_count
 from gpuclust.rows.base import Rows
@@ -30,29 +32,26 @@ def swap_budget(n_rows: int, n_sampled: int, n_features: int, n_clusters: int) -
     return int(max(SMALL_BUDGET * fade, scaled) / ((TRIAL_ITERATIONS + 4) * iteration))
 
 
-def tightened(stopping: Stopping, tol: float, sample: Sample, centres: Array) -> Stopping:
-    """Also go on while an iteration gains more than a tenth of `tol` of the inertia.
+def inertia_shift(tol: float, sample: Sample, centres: Floats) -> float:
+    """Return the centres' shift at which an iteration gains a tenth of `tol` of the inertia.
 
     A limit relative to the variance alone stops at once where outliers or far-apart groups make up
     that variance. An iteration gains about the mean weight of a cluster times the squared moves.
     """
     _, squares = nearest_squares(sample.backend, Points.of(sample.data), centres)
     mean_square = Lottery(sample, squares).cost / sample.weights.cumsum()[-1]
-    return stopping._replace(
-        shift=min(stopping.shift, float(tol / 10 * len(centres) * mean_square))
-    )
+    return float(tol / 10 * len(centres) * mean_square)
 
 
 def improve_by_swaps(
     sample: Sample,
     rows: Rows,
-    centres: Array,
+    centres: Floats,
     stopping: Stopping,
     unit: bool,
     budget: int,
     rng: np.random.Generator,
-    progress: Callable[[str, float, float], None],
-) -> Array:
+) -> Floats:
     """Converge on the sample, which `rows` holds too, and then try up to `budget` exchanges."""
     trial = Stopping(min(TRIAL_ITERATIONS, stopping.max_iter), stopping.shift)
     patience = TINY_PATIENCE if rows.n_rows <= TINY_ROWS else PATIENCE
@@ -63,7 +62,7 @@ def improve_by_swaps(
             return centres
         held = rows.backend.to_host(centres).tobytes()  # most exchanges lead back to these
         for start in _exchanges(sample, centres, min(patience, budget - tried), rng):
-            progress("searching", tried := tried + 1, budget)
+            report("searching", tried := tried + 1, budget)
             if start is None:
                 continue
             candidate = lloyd(rows, start, trial, unit).centres
@@ -76,8 +75,8 @@ def improve_by_swaps(
 
 
 def _exchanges(
-    sample: Sample, centres: Array, count: int, rng: np.random.Generator
-) -> Iterator[Array | None]:
+    sample: Sample, centres: Floats, count: int, rng: np.random.Generator
+) -> Iterator[Floats | None]:
     """`count` times, draw a few rows and yield the centres after their cheapest new exchange.
 
     Yields None for an exchange that moves no row to another cluster: Lloyd would only undo it.
@@ -87,7 +86,7 @@ def _exchanges(
     lottery, trials, seen = Lottery(sample, best), trial_count(k), set()
     endless = backend.xp.full(len(best), np.inf, best.dtype)
 
-    def by_cluster(table: Array, caps: Array) -> np.ndarray:
+    def by_cluster(table: Floats, caps: Floats) -> np.ndarray:
         return backend.to_host(
             kmeans_kernels(backend).capped_sums(table, caps, lottery.scales, labels, k)
         )
@@ -117,12 +116,12 @@ def _exchanges(
 
 def _split(
     sample: Sample,
-    centres: Array,
+    centres: Floats,
     rows: np.ndarray,
-    labels: Array,
+    labels: Labels,
     costs: np.ndarray,
     losses: np.ndarray,
-) -> Array:
+) -> Floats:
     """Halve the costliest of the rows' clusters, with the centre that would be missed least.
 
     With many features a row is far from all others, so as a centre it would win only itself. A
@@ -139,7 +138,7 @@ def _split(
     return changed
 
 
-def _with_row(centres: Array, sample: Sample, row: int, centre: int) -> Array:
+def _with_row(centres: Floats, sample: Sample, row: int, centre: int) -> Floats:
     changed = centres.copy()
     changed[centre] = sample.data[row]
     return changed

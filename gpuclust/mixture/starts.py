@@ -32,10 +32,10 @@ def first_centres(
     """
     if method == "kmeans":
         settings = Settings(k, n_init="auto" if run == 0 and k >= LEAST_TO_SEARCH else 1)
-        centres = fit_kmeans(rows, settings, rng, progress, checkpoint.part(f"run {run}")).centres
+        centres = fit_kmeans(rows, settings, rng, checkpoint.part(f"run {run}")).centres
         lloyd.release(rows)
     elif method == "k-means++":
-        centres = kmeans_plus_plus(draw_sample(rows, k, rng), k, rng, trial_count(k), progress)
+        centres = kmeans_plus_plus(draw_sample(rows, k, rng), k, rng, trial_count(k))
     else:
         centres = random_rows(draw_sample(rows, k, rng), k, rng)
     return rows.backend.to_host(centres).astype(np.float64)

@@ -1,19 +1,18 @@
 """One array as `Data`: in memory, on a card, or mapped from a file."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import Array
+from gpuclust.host.types import Numbers
 from gpuclust.rows.inputs import as_array, as_matrix
 from gpuclust.rows.source import Data
 
 
 class ArrayPart:
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Numbers) -> None:
         self.array, self.n_rows = array, len(array)
 
     def in_place(self) -> np.ndarray | None:
@@ -28,7 +27,7 @@ class ArrayPart:
 
 
 class ArrayData(Data):
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: object) -> None:
         self.mapped = isinstance(X, np.memmap)
         if self.mapped and X.ndim == 2 and X.size and ArrayPart(X).in_place() is None:
             self._part, sample = ArrayPart(X), as_matrix(X[:1])  # converted a batch at a time

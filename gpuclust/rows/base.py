@@ -12,6 +12,7 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array, Magnitudes, Points, SumGrid
+from gpuclust.host.types import Float64s, Floats, FloatType, Indices
 
 Result = TypeVar("Result")
 
@@ -25,7 +26,7 @@ class Shard:
 
     backend: Backend
     points: Points
-    weights: Array | None
+    weights: Float64s | None
     first_row: int
     #: What steps keep between calls. It is a cache: a step must rebuild what it does not find.
     state: dict[str, Any] = field(default_factory=dict)
@@ -36,18 +37,18 @@ class Rows(Protocol):
     backend: Backend  #: holds the arguments and results of steps
     n_rows: int
     n_features: int
-    dtype: np.dtype[Any]  #: the working precision
+    dtype: FloatType  #: the working precision
     magnitudes: Magnitudes
     grid: SumGrid  #: holds the weighted sum of all rows exactly
 
-    def take(self, indices: np.ndarray) -> Array:
+    def take(self, indices: Indices) -> Floats:
         """A few rows, as kernels read them."""
 
     def reduce(
         self,
         step: Callable[..., Result],
         merge: Callable[[Result, Result], Result],
-        *arguments: Any,
+        *arguments: object,
     ) -> Result:
         """``step(shard, *arguments)`` on each shard, merged in row order.
 
@@ -55,5 +56,10 @@ class Rows(Protocol):
         An array among the `arguments` is the back end's. Arrays within a record are the host's.
         """
 
-    def collect(self, step: Callable[..., Array], *arguments: Any) -> Array:
+    def collect(self, step: Callable[..., Array], *arguments: object) -> Array:
         """The per-row results of ``step(shard, *arguments)``, joined; on the host if many."""
+
+
+def concatenate_columns(*parts: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    """Merge the results of a step that returns several host arrays."""
+    return tuple(np.concatenate(column) for column in zip(*parts, strict=True))

@@ -4,11 +4,12 @@ import math
 import re
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import psutil
 
 from gpuclust.backends.records import FLOAT32, Metric
+from gpuclust.host.types import FloatType
 from gpuclust.host.workspace import Workspace
 from gpuclust.rows.base import BLOCK_ROWS
 
@@ -20,18 +21,20 @@ MODEL_COPIES = 4  # one being made, the merged ones before and after it, and the
 # The shares of a budget. The rest is for thread scratch, the allocator's slack and compiled code.
 STATE_SHARE, STEP_SHARE, BATCH_SHARE = 0.35, 0.2, 0.025
 
+MemoryLimit: TypeAlias = float | str | None  #: as users give it; see `parse_size`
+
 
 class Needs(NamedTuple):
     """What a job asks of the place where it runs."""
 
     metric: Metric = Metric()
     terms: float = 0  #: rows · centres · features · passes, for ``device="auto"``
-    least: Any = FLOAT32  #: the narrowest working precision
+    least: FloatType = FLOAT32  #: the narrowest working precision
     model_bytes: int = 0  #: the size of one step's result
     row_bytes: int = 0  #: a step's temporaries for each row, beyond `ROW_BYTES`
 
 
-def parse_size(size: Any) -> int:
+def parse_size(size: float | str) -> int:
     """Bytes, from a number or from text.
 
     >>> parse_size("1.5 GB"), parse_size("64MiB"), parse_size(2e6)
@@ -67,7 +70,7 @@ def free_memory() -> int:
     return free
 
 
-def host_room(memory_limit: Any) -> int:
+def host_room(memory_limit: MemoryLimit) -> int:
     """The bytes that a job may add. A process already near its limit may add a quarter of it."""
     if memory_limit is None:
         return free_memory()
@@ -81,7 +84,7 @@ class Budget(NamedTuple):
     batch_bytes: int  #: the most that is read or converted at once
 
     @classmethod
-    def plan(cls, memory_limit: Any, needs: Needs, most: float = math.inf) -> "Budget":
+    def plan(cls, memory_limit: MemoryLimit, needs: Needs, most: float = math.inf) -> "Budget":
         room, models = int(min(host_room(memory_limit), most)), MODEL_COPIES * needs.model_bytes
         if models > max(room, SMALL_BYTES):
             raise MemoryError(

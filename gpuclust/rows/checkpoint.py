@@ -14,7 +14,9 @@ import numpy as np
 
 import gpuclust
 from gpuclust.backends import cpu_backend
-from gpuclust.backends.records import Array, SumGrid
+from gpuclust.backends.records import SumGrid
+from gpuclust.host.atomic import replacing
+from gpuclust.host.types import Int64s
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.random import row_uniforms
 
@@ -32,7 +34,7 @@ class Checkpoint:
     def __init__(
         self, rng: np.random.Generator, path: str | os.PathLike[str] | None = None
     ) -> None:
-        self._rng, self._path = rng, None if path is None else Path(path)
+        self.rng, self._path = rng, None if path is None else Path(path)
         self._states: dict[str, State] = {}
         self._draws: dict[str, Any] = {}  # the generator's state at the end of each stage
         self._fit, self._prefix, self._due = "", "", 0.0
@@ -60,10 +62,10 @@ class Checkpoint:
     def remember(self, name: str, compute: Callable[[], State]) -> State:
         """The outcome of a stage, computed only once. The generator is left as it left it."""
         if (name := self._prefix + name) in self._draws:
-            self._rng.bit_generator.state = self._draws[name]
+            self.rng.bit_generator.state = self._draws[name]
         else:
             self._states[name] = _on_host(compute())
-            self._draws[name] = self._rng.bit_generator.state
+            self._draws[name] = self.rng.bit_generator.state
             if self._path is not None:
                 self._write(self._path)
         return self._states[name]
@@ -73,7 +75,7 @@ class Checkpoint:
         state = self._states.get(self._prefix + name)
         return None if state is None else _on_host(state)
 
-    def keep(self, name: str, **state: Any) -> None:
+    def keep(self, name: str, **state: object) -> None:
         """Note a stage's progress. It reaches the file as often as that is cheap."""
         self._states[self._prefix + name] = state
         if self._path is not None and time.monotonic() >= self._due:
@@ -82,7 +84,6 @@ class Checkpoint:
     def remove(self) -> None:
         if self._path is not None:
             self._path.unlink(missing_ok=True)
-            _draft(self._path).unlink(missing_ok=True)
 
     def _write(self, path: Path) -> None:
         began = time.monotonic()
@@ -96,15 +97,8 @@ class Checkpoint:
                     plain[name][key] = value
         facts = {"format": FORMAT, "fit": self._fit, "states": plain, "draws": self._draws}
         facts["arrays"] = list(arrays)  # no checksum covers the archive's own list
-        try:
-            with _draft(path).open("wb") as file:
-                text = json.dumps(facts, default=lambda value: value.tolist())
-                np.savez(file, facts=text, **arrays)
-                file.flush()
-                os.fsync(file.fileno())
-            _draft(path).replace(path)
-        finally:
-            _draft(path).unlink(missing_ok=True)
+        with replacing(path) as file:
+            np.savez(file, facts=json.dumps(facts, default=lambda value: value.tolist()), **arrays)
         ended = time.monotonic()
         self._due = ended + max(LEAST_SECONDS, (ended - began) / COST_SHARE)
 
@@ -131,11 +125,6 @@ class Checkpoint:
         self._states, self._draws = states, facts["draws"]
 
 
-def _draft(path: Path) -> Path:
-    """Always the same name, so that kills do not pile drafts up."""
-    return path.with_name(path.name + ".partial")
-
-
 def _on_host(state: State) -> State:
     return {
         key: cpu_backend().to_device(value) if hasattr(value, "__dlpack_device__") else value
@@ -143,7 +132,7 @@ def _on_host(state: State) -> State:
     }
 
 
-def _sums_by_number(shard: Shard, grid: SumGrid) -> Array:
+def _sums_by_number(shard: Shard, grid: SumGrid) -> Int64s:
     draws = row_uniforms(shard.backend.xp, 0, shard.first_row, shard.first_row + len(shard.points))
     labels = (draws * SEGMENTS).astype(np.int32)
     return shard.backend.exact_sums(shard.points, shard.weights, labels, SEGMENTS, grid)

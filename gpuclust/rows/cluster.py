@@ -11,41 +11,33 @@ import contextlib
 import functools
 import itertools
 import pickle
-import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
+from distributed import Client, Future, get_worker, wait, worker_client
 
 import gpuclust
 from gpuclust.backends import cpu_backend
+from gpuclust.rows import worker
 from gpuclust.rows.base import BLOCK_ROWS, Result
-from gpuclust.rows.budget import Needs
-from gpuclust.rows.inputs import check_heaviest
-from gpuclust.rows.streamed import Survey
+from gpuclust.rows.budget import MemoryLimit, Needs
+from gpuclust.rows.inputs import Weights, check_heaviest
+from gpuclust.rows.lazy import LazyData
+from gpuclust.rows.streamed import Ranges
+from gpuclust.rows.worker import Span
 
-CONNECT_SECONDS = 10
 WORKER_SECONDS = 120  # to wait for a worker, when the cluster has none
 MOST_LOSSES = 5  # within one step: beyond that, the step itself is what kills the workers
 POLL_SECONDS = 0.5
 FAN_OUT = 4  # with more spans than this, workers merge their results in a tree
 
 
-def current_client() -> Any:
-    """The Dask client in use, or None."""
-    if "distributed" in sys.modules:
-        with contextlib.suppress(ValueError):
-            return sys.modules["distributed"].get_client()
-    return None
-
-
 def _thread_lent() -> contextlib.AbstractContextManager[Any]:
     """A fit that is itself a task must let its worker run others while it waits for them."""
-    from distributed import get_worker, worker_client
-
     try:
         get_worker()
     except ValueError:
@@ -53,38 +45,22 @@ def _thread_lent() -> contextlib.AbstractContextManager[Any]:
     return worker_client()
 
 
-@contextlib.contextmanager
-def on_cluster(address: str, files: Any) -> Iterator[Any]:
-    """Connect to a scheduler, and yield the `Files` as an `X` that its workers read themselves."""
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise ImportError('a cluster needs Dask; pip install "gpuclust[dask]"') from error
-    from gpuclust.rows.lazy import LazyFiles
-
-    try:
-        client = Client(address, timeout=CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise ConnectionError(
-            f"no Dask scheduler answers at {address} ({error}); check the address, and that "
-            "'dask scheduler' runs there"
-        ) from None
-    with client:
-        yield LazyFiles(files)
-
-
 class ClusterRows:
     """Arguments and results are on the host. Call `close` to free the workers."""
 
     def __init__(
-        self, client: Any, data: Any, weights: Any, device: str, memory_limit: Any, needs: Needs
+        self,
+        client: Client,
+        data: LazyData,
+        weights: Weights,
+        device: str,
+        memory_limit: MemoryLimit,
+        needs: Needs,
     ) -> None:
-        from gpuclust.rows import worker
-
         self.backend, self.n_rows, self.n_features = cpu_backend(), data.n_rows, data.n_features
-        self._client, self._data, self._worker = client, data, worker
+        self._client, self._data = client, data
         self._weights = None if weights is None else data.weight_blocks(weights)
-        self._task = worker.Task(
+        self._spec = worker.FitSpec(
             uuid.uuid4().hex,
             gpuclust.__version__,
             data.n_features,
@@ -94,15 +70,15 @@ class ClusterRows:
             device,
             memory_limit,
         )
-        self._hosts: dict[str, Any] = {}  # by address: the futures that keep the actors alive
+        self._actors: dict[str, Future] = {}  # by address: the futures that keep the actors alive
         self._spans = [(0, self.n_rows)]
-        self._homes: dict[tuple[int, int], str] = {}  # who last answered for each span
+        self._homes: dict[Span, str] = {}  # who last answered for each span
         try:
             self._load(self._spans, busy=set())
-            survey = functools.reduce(Survey.merge, self._ask("survey"))
-            check_heaviest(survey.weights.largest if survey.weights else 1)
-            self.magnitudes = survey.values
-            self.dtype, self.grid = survey.arithmetic(data, needs)
+            ranges = functools.reduce(Ranges.merge, self._ask("ranges"))
+            check_heaviest(ranges.weights.largest if ranges.weights else 1)
+            self.magnitudes = ranges.values
+            self.dtype, self.grid = ranges.arithmetic(data, needs)
         except BaseException:
             self.close()
             raise
@@ -114,7 +90,7 @@ class ClusterRows:
         return "dask: " + ", ".join(f"{count} x {name}" for name, count in sorted(counts.items()))
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        parts = self._ask("take", self.dtype, indices)
+        parts = self._ask("take", self.dtype, self.grid, indices)
         out = np.empty((len(indices), self.n_features), self.dtype)
         for (start, stop), part in zip(self._spans, parts, strict=True):
             out[(start <= indices) & (indices < stop)] = part
@@ -124,44 +100,40 @@ class ClusterRows:
         self,
         step: Callable[..., Result],
         merge: Callable[[Result, Result], Result],
-        *arguments: Any,
+        *arguments: object,
     ) -> Result:
-        request = self.dtype, step, merge, *arguments
+        request = self.dtype, self.grid, step, merge, *arguments
         if len(self._spans) > FAN_OUT and (reply := self._through_tree(request)) is not None:
             return pickle.loads(reply)
         return functools.reduce(merge, self._ask("reduce", *request))
 
-    def _through_tree(self, request: tuple[Any, ...]) -> bytes | None:
+    def _through_tree(self, request: tuple[object, ...]) -> bytes | None:
         if not set(self._homes.values()) <= self._client.nthreads().keys():
             return None
         route = [(span, self._homes[span]) for span in self._spans]
-        message = self._task.token, route, FAN_OUT, pickle.dumps(request)
-        replies = self._client.run(
-            self._worker.relay, *message, workers=[route[0][1]], on_error="ignore"
-        )
+        message = self._spec.token, route, FAN_OUT, pickle.dumps(request)
+        replies = self._client.run(worker.relay, *message, workers=[route[0][1]], on_error="ignore")
         return replies.get(route[0][1])
 
-    def collect(self, step: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
-        return np.concatenate(self._ask("collect", self.dtype, step, *arguments))
+    def collect(self, step: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
+        return np.concatenate(self._ask("collect", self.dtype, self.grid, step, *arguments))
 
     def close(self) -> None:
-        while self._hosts:
-            self._hosts.popitem()[1].release()
+        while self._actors:
+            self._actors.popitem()[1].release()
 
-    def _broadcast(self, method: str, *arguments: Any) -> dict[str, Any]:
-        """What each worker's host returns. Workers that die meanwhile are left out."""
-        message = self._task.token, method, pickle.dumps(arguments)
+    def _broadcast(self, method: str, *arguments: object) -> dict[str, Any]:
+        """What each worker's actor returns. Workers that die meanwhile are left out."""
+        message = self._spec.token, method, pickle.dumps(arguments)
         found = {}
-        for address, reply in self._client.run(
-            self._worker.serve, *message, on_error="return"
-        ).items():
+        for address, reply in self._client.run(worker.serve, *message, on_error="return").items():
             if isinstance(reply, bytes):
                 found[address] = pickle.loads(reply)
-            elif address in self._hosts and not isinstance(reply, OSError):
+            elif address in self._actors and not isinstance(reply, OSError):
                 raise reply
         return found
 
-    def _ask(self, *request: Any) -> list[Any]:
+    def _ask(self, *request: object) -> list[Any]:
         """Each span's answer, in row order."""
         for _ in range(MOST_LOSSES):
             replies = self._broadcast("answer", self._spans, *request)
@@ -181,7 +153,7 @@ class ClusterRows:
             "they run out of memory, set memory_limit"
         )
 
-    def _load(self, spans: list[tuple[int, int]], busy: set[str]) -> None:
+    def _load(self, spans: list[Span], busy: set[str]) -> None:
         """Share `spans` among the idle workers, or else among all. Gives up if one dies."""
         client, kept = self._client, [span for span in self._spans if span not in spans]
         if not (live := sorted(client.nthreads())):
@@ -190,26 +162,26 @@ class ClusterRows:
         idle = [address for address in live if address not in busy]
         shares = share_out(spans, idle if len(idle) >= len(spans) else live)
         self._spans = sorted(kept + [span for span, _ in shares])
-        if self._hosts:
+        if self._actors:
             self._broadcast("forget", kept)
-        for address in self._hosts.keys() - busy:
-            self._hosts.pop(address).release()
+        for address in self._actors.keys() - busy:
+            self._actors.pop(address).release()
         machines = collections.Counter(urlsplit(address).hostname for address in live)
         for (start, stop), address in shares:
-            if address not in self._hosts:
-                needs = self._task.needs
+            if address not in self._actors:
+                needs = self._spec.needs
                 needs = needs._replace(terms=needs.terms * (stop - start) / self.n_rows)
                 arguments = stop - start, machines[urlsplit(address).hostname]
-                self._hosts[address] = client.submit(
-                    functools.partial(self._worker.Host, self._task._replace(needs=needs)),
+                self._actors[address] = client.submit(
+                    functools.partial(worker.WorkerRows, self._spec._replace(needs=needs)),
                     *arguments,
-                    key=f"gpuclust-host-{uuid.uuid4().hex}",
+                    key=f"gpuclust-rows-{uuid.uuid4().hex}",
                     actor=True,
                     workers=[address],
                 )
         needed = {address for _, address in shares}
         with _thread_lent():
-            if self._finish([self._hosts[address] for address in needed], needed):
+            if self._finish([self._actors[address] for address in needed], needed):
                 tasks = self._deliveries(shares)
                 try:
                     self._finish(tasks, needed)
@@ -217,12 +189,12 @@ class ClusterRows:
                     for task in tasks:
                         task.release()
 
-    def _deliveries(self, shares: list[tuple[tuple[int, int], str]]) -> list[Any]:
+    def _deliveries(self, shares: list[tuple[Span, str]]) -> list[Future]:
         """Tasks that bring each span to its worker. A partition is dropped once it is copied."""
-        data, token, tasks = self._data, self._task.token, []
+        data, token, tasks = self._data, self._spec.token, []
 
-        def send(address: str, *arguments: Any) -> None:
-            load = functools.partial(self._worker.load, token, *arguments[:-1])
+        def send(address: str, *arguments: object) -> None:
+            load = functools.partial(worker.load, token, *arguments[:-1])
             key = f"gpuclust-load-{uuid.uuid4().hex}"
             # Before more partitions are computed, so that they do not pile up.
             options = {"key": key, "workers": [address], "priority": 1}
@@ -246,16 +218,14 @@ class ClusterRows:
                 send(address, "receive", span, data.edges[i], data.parts[i].n_rows, futures[i])
         return tasks
 
-    def _finish(self, futures: list[Any], needed: set[str]) -> bool:
+    def _finish(self, futures: list[Future], needed: set[str]) -> bool:
         """Wait for `futures` and raise their first error. False if a `needed` worker has gone."""
-        from distributed import wait
-
         while True:
             with contextlib.suppress(TimeoutError, CancelledError):
                 wait(futures, POLL_SECONDS)
             if not needed <= self._client.nthreads().keys():
                 self._client.cancel(
-                    [future for future in futures if future not in self._hosts.values()]
+                    [future for future in futures if future not in self._actors.values()]
                 )
                 return False
             for future in futures:
@@ -270,20 +240,18 @@ class ClusterRows:
                 return True
 
 
-def share_out(
-    spans: list[tuple[int, int]], workers: list[str]
-) -> list[tuple[tuple[int, int], str]]:
-    """Cut `spans` at block edges into about one piece for each worker.
+def share_out(spans: list[Span], workers: list[str]) -> list[tuple[Span, str]]:
+    """Cut `spans` at block edges into about one part for each worker.
 
     >>> share_out([(0, 5000)], ["a", "b"])
     [((0, 2048), 'a'), ((2048, 5000), 'b')]
     """
-    pieces: list[tuple[int, int]] = []
+    parts: list[Span] = []
     count = max(len(workers) // len(spans), 1)
     for start, stop in spans:
         cuts = {
             start + round((stop - start) * i / count / BLOCK_ROWS) * BLOCK_ROWS
             for i in range(count)
         }
-        pieces += itertools.pairwise(sorted({cut for cut in cuts if cut < stop} | {stop}))
-    return list(zip(pieces, itertools.cycle(workers)))
+        parts += itertools.pairwise(sorted({cut for cut in cuts if cut < stop} | {stop}))
+    return list(zip(parts, itertools.cycle(workers)))

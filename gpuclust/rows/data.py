@@ -1,16 +1,22 @@
 """Opening whatever a user passes as `X`."""
 
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpuclust.rows.arrays import ArrayData
-from gpuclust.rows.inputs import is_dask, is_path
+from gpuclust.rows.inputs import Input, is_dask, is_path
 from gpuclust.rows.source import Data
 
+if TYPE_CHECKING:
+    from gpuclust.rows.files import Files
 
-def open_data(X: Any, columns: Sequence[str] | None = None) -> Data:
+CONNECT_SECONDS = 10
+
+
+def open_data(X: Input, columns: Sequence[str] | None = None) -> Data:
     """An array, a data frame, a path, folder or glob, or a Dask collection. No file is loaded.
 
     `columns` chooses the features of Parquet files.
@@ -28,3 +34,23 @@ def open_data(X: Any, columns: Sequence[str] | None = None) -> Data:
 
         return LazyData(X)
     return ArrayData(X)
+
+
+@contextlib.contextmanager
+def on_cluster(address: str, files: "Files") -> Iterator[Data]:
+    """Connect to a scheduler, and yield the `Files` as an `X` that its workers read themselves."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ImportError('a cluster needs Dask; pip install "gpuclust[dask]"') from error
+    from gpuclust.rows.lazy import LazyFiles
+
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"no Dask scheduler answers at {address} ({error}); check the address, and that "
+            "'dask scheduler' runs there"
+        ) from None
+    with client:
+        yield LazyFiles(files)

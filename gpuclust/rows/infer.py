@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,14 @@ from gpuclust.backends import cpu_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import card_share, moves_to_cpu
 from gpuclust.backends.records import Array, Metric
+from gpuclust.host import workspace
+from gpuclust.host.types import Float64s
 from gpuclust.rows.arrays import ArrayData
 from gpuclust.rows.budget import ROW_BYTES, Budget, Needs
-from gpuclust.rows.inputs import Prepared, as_weights, prepare, require_memory
+from gpuclust.rows.inputs import Prepared, Weights, as_weights, prepare, require_memory
 from gpuclust.rows.job import Place
 from gpuclust.rows.source import Data
-from gpuclust.rows.streamed import LARGEST_PIECE, PIECES_IN_FLIGHT, joined
+from gpuclust.rows.streamed import CHUNKS_IN_FLIGHT, LARGEST_CHUNK, joined
 
 RowFunction = Callable[[Backend, Prepared], Array]
 
@@ -32,7 +33,7 @@ class Inference:
     width: int = 0  #: the columns of the result; 0 for a vector
 
     @moves_to_cpu
-    def each_row(self, data: Any, name: str = "X", first_row: int = 0) -> Array:
+    def each_row(self, data: Data, name: str = "X", first_row: int = 0) -> Array:
         """Errors call the rows of `data` those of `name` from `first_row` on."""
         if data.lazy:
             return data.map_rows(self._of_partition, self.width, self._result_dtype(data))
@@ -51,20 +52,19 @@ class Inference:
                 result = joined(map(backend.to_host, batches), data.n_rows)
             return deliver(cpu_backend(), result, data.matrix)
 
-    def total(self, data: Any, sample_weight: Any) -> Fraction:
+    def total(self, data: Data, sample_weight: Weights) -> Fraction:
         """The exact weighted sum over rows."""
         if data.lazy:
             return data.sum_rows(self._total_of_partition, sample_weight)
-        if self.place.memory_limit is None and data.matrix is not None and not data.mapped:
-            return self._total(data, as_weights(sample_weight, data.n_rows))
-        with Budget.plan(self.place.memory_limit, self._needs(data)).workspace.active():
+        space = workspace.current()
+        if self.place.memory_limit is not None or data.matrix is None or data.mapped:
+            space = Budget.plan(self.place.memory_limit, self._needs(data)).workspace
+        with space.active():
             return self._total(data, as_weights(sample_weight, data.n_rows))
 
-    def _total(self, data: Data, weights: np.ndarray | None, *where: Any) -> Fraction:
-        cpu = cpu_backend()
-        return cpu.exact_total(
-            np.ascontiguousarray(cpu.to_device(self.each_row(data, *where))), weights
-        )
+    def _total(self, data: Data, weights: Float64s | None, first_row: int = 0) -> Fraction:
+        values = cpu_backend().to_device(self.each_row(data, "X", first_row))
+        return cpu_backend().exact_total(np.ascontiguousarray(values), weights)
 
     def _needs(self, data: Data) -> Needs:
         return Needs(self.metric, self.terms_per_row * data.n_rows, row_bytes=16 * self.width)
@@ -75,14 +75,14 @@ class Inference:
         row_bytes = data.n_features * data.dtype.itemsize
         n_bytes = min(budget.batch_bytes, budget.shard_rows * row_bytes)
         if not backend.on_host:
-            room = int(min(LARGEST_PIECE, card_share() * backend.free_memory() / PIECES_IN_FLIGHT))
+            room = int(min(LARGEST_CHUNK, card_share() * backend.free_memory() / CHUNKS_IN_FLIGHT))
             n_bytes = min(n_bytes, room // (row_bytes + ROW_BYTES + 16 * self.width) * row_bytes)
             budget.workspace.bound_extra = room
         for batch in backend.stream(data.batches(0, data.n_rows, n_bytes)):
             yield self.function(backend, prepare(backend, batch, self.metric, name, first_row))
             first_row += len(batch)
 
-    def _result_dtype(self, data: Data) -> np.dtype[Any]:
+    def _result_dtype(self, data: Data) -> np.dtype[np.number]:
         row = np.zeros((1, data.n_features), data.dtype)
         row[0, 0] = 1  # has a direction under every metric
         return self.function(cpu_backend(), prepare(cpu_backend(), row, self.metric)).dtype
@@ -93,4 +93,4 @@ class Inference:
     def _total_of_partition(
         self, matrix: np.ndarray, weights: np.ndarray | None, first_row: int
     ) -> Fraction:
-        return self._total(ArrayData(matrix), weights, "X", first_row)
+        return self._total(ArrayData(matrix), weights, first_row)

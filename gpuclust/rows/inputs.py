@@ -1,10 +1,14 @@
 """From what users pass to `Points`, with every check made before the work starts."""
 
+import contextlib
 import math
 import os
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 from scipy import sparse
 
 from gpuclust.backends import cpu_backend, cuda_backend
@@ -12,7 +16,12 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Magnitudes, Metric, Points
 from gpuclust.host import workspace
+from gpuclust.host.types import FloatType, Numbers
 from gpuclust.rows.source import Data
+
+if TYPE_CHECKING:
+    import distributed
+    import pandas as pd
 
 #: Magnitudes beyond these cannot be squared, summed over features and weighted in float64.
 LARGEST, SMALLEST = 1e120, 1e-140
@@ -21,16 +30,29 @@ WEIGHT_STRETCH = 2**18  # weights checked at once, so that temporaries stay smal
 MOST_NODES = 2**31 - 2  #: of a graph, whose columns are int32
 
 
+#: What an estimator takes as `X`: an array or frame (Dask's too), files by name, or opened files.
+Input: TypeAlias = npt.ArrayLike | str | os.PathLike[str] | Sequence[os.PathLike[str]] | Data
+Weights: TypeAlias = npt.ArrayLike | None  #: a user's `sample_weight`
+
+
 class Prepared(NamedTuple):
     points: Points
     magnitudes: Magnitudes  #: of the rows as kernels read them
 
 
-def is_dask(X: Any) -> bool:
+def is_dask(X: object) -> bool:
     return type(X).__module__.partition(".")[0] in ("dask", "dask_cudf")
 
 
-def is_path(X: Any) -> bool:
+def current_client() -> "distributed.Client | None":
+    """The Dask client in use, or None."""
+    if "distributed" in sys.modules:
+        with contextlib.suppress(ValueError):
+            return sys.modules["distributed"].get_client()
+    return None
+
+
+def is_path(X: object) -> bool:
     """A path, folder or glob, or a list of `Path` objects or of the names of data files."""
     if isinstance(X, list | tuple) and X:
         return isinstance(X[0], os.PathLike) or (
@@ -39,7 +61,7 @@ def is_path(X: Any) -> bool:
     return isinstance(X, str | os.PathLike)
 
 
-def as_array(X: Any, name: str = "X") -> Array:
+def as_array(X: object, name: str = "X") -> Array:
     """A real NumPy or CuPy array. One that is already such an array is not copied."""
     array = X if type(X) is np.ndarray else _unwrapped(X, name)
     kind = array.dtype.kind
@@ -63,7 +85,7 @@ def _is_addressable(array: np.ndarray) -> bool:
     return whole_steps and array.dtype.isnative and array.flags.aligned
 
 
-def _unwrapped(X: Any, name: str) -> Array:
+def _unwrapped(X: object, name: str) -> Array:
     """The NumPy or CuPy array behind a frame, a tensor, a list or the like."""
     if is_dask(X) or is_path(X) or isinstance(X, Data):
         what, advice = (
@@ -90,7 +112,7 @@ def _unwrapped(X: Any, name: str) -> Array:
     return np.asarray(X)
 
 
-def _frame_values(frame: Any, name: str) -> np.ndarray:
+def _frame_values(frame: "pd.DataFrame", name: str) -> np.ndarray:
     """Of a pandas data frame."""
     dtypes = set(frame.dtypes.tolist())
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in dtypes):
@@ -103,7 +125,7 @@ def _frame_values(frame: Any, name: str) -> np.ndarray:
     return frame.to_numpy(np.float64, na_value=np.nan)
 
 
-def _is_numeric(column: Any) -> bool:
+def _is_numeric(column: "pd.Series") -> bool:
     from pandas.api.types import is_numeric_dtype
 
     if column.dtype != object:
@@ -115,7 +137,7 @@ def _is_numeric(column: Any) -> bool:
     return True
 
 
-def as_matrix(X: Any, name: str = "X") -> Array:
+def as_matrix(X: object, name: str = "X") -> Array:
     """`as_array`, with at least one row and one column."""
     array = as_array(X, name)
     if array.ndim != 2:
@@ -132,7 +154,7 @@ def as_matrix(X: Any, name: str = "X") -> Array:
     return array
 
 
-def natural_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
+def natural_dtype(stored: np.dtype[np.number]) -> FloatType:
     return FLOAT32 if stored == FLOAT32 or stored.itemsize <= 2 else FLOAT64
 
 
@@ -141,7 +163,7 @@ def float32_limit(n_features: int) -> float:
     return 2.0**62 / math.sqrt(n_features)
 
 
-def working_dtype(stored: np.dtype[Any], found: Magnitudes, n_features: int) -> np.dtype[Any]:
+def working_dtype(stored: np.dtype[np.number], found: Magnitudes, n_features: int) -> FloatType:
     """The natural precision, unless squares would overflow or underflow in it."""
     too_small = found.smallest < 2.0**-63 or 0 < found.largest < 2.0**-40
     return (
@@ -150,7 +172,7 @@ def working_dtype(stored: np.dtype[Any], found: Magnitudes, n_features: int) -> 
 
 
 def prepare(
-    backend: Backend, matrix: Array, metric: Metric, name: str = "X", first_row: int = 0
+    backend: Backend, matrix: Numbers, metric: Metric, name: str = "X", first_row: int = 0
 ) -> Prepared:
     """Put an `as_matrix` array on the back end, check its values and choose its precision.
 
@@ -211,7 +233,7 @@ def _unit_rows(
     return Prepared(unit, found)
 
 
-def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def as_weights(sample_weight: Weights, n_rows: int) -> np.ndarray | None:
     """Checked float64 weights on the host, or None if every row weighs 1."""
     if sample_weight is None:
         return None

@@ -1,31 +1,32 @@
-"""Running a fit on its data, by whichever route suits where that lies and how large it is."""
+"""Opening the rows of a fit: whole on one back end, streamed in shards, or on a Dask cluster."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends import cpu_backend, deliver, select_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.fallback import SHARES, card_share, guarded, moves_to_cpu
+from gpuclust.backends.fallback import SHARES, across_attempts, card_share, guarded
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import Array
-from gpuclust.rows.base import Result, Rows
-from gpuclust.rows.budget import SMALL_BYTES, Budget, Needs, footprint, free_memory
+from gpuclust.host.types import Numbers
+from gpuclust.rows.base import Rows
+from gpuclust.rows.budget import SMALL_BYTES, Budget, MemoryLimit, Needs, footprint, free_memory
 from gpuclust.rows.checkpoint import Checkpoint
-from gpuclust.rows.inputs import as_weights, check_scale, is_dask, prepare
+from gpuclust.rows.inputs import Weights, as_weights, check_scale, current_client, is_dask, prepare
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.source import Data
-from gpuclust.rows.streamed import Holding, StreamedRows, gather
+from gpuclust.rows.streamed import StreamedRows, gather
 
 
 class Place(NamedTuple):
     """The user's say in where a job runs."""
 
     device: str = "auto"
-    memory_limit: Any = None
+    memory_limit: MemoryLimit = None
 
     def use_backend(self, data: Data, needs: Needs) -> contextlib.AbstractContextManager[Backend]:
         """As `backends.use_backend`, for a job that can stream its rows."""
@@ -65,56 +66,45 @@ class Job:
         """Where the rows are, for `device_`."""
         return str(getattr(self.rows, "devices", self.rows.backend.name))
 
-    def deliver(self, array: Array) -> Array:
+    def deliver(self, array: Numbers) -> Array:
         """A host or back-end array as the user expects it: CuPy for GPU input, NumPy otherwise."""
         backend = cpu_backend() if isinstance(array, np.ndarray) else self.rows.backend
         return deliver(backend, array, self.data.matrix)
 
 
-def with_rows(
-    data: Data, sample_weight: Any, place: Place, needs: Needs, use: Callable[[Rows], Result]
-) -> Result:
-    """``use(rows)``, which is called again if a card runs short of memory."""
-    result = _by_best_route(data, sample_weight, place, needs, use)
-    data.check_unchanged()  # bounds and sums are void if a mapped file was written to meanwhile
-    return result
+@contextlib.contextmanager
+def open_rows(data: Data, sample_weight: Weights, place: Place, needs: Needs) -> Iterator[Rows]:
+    """Yield the rows of `data`, with their back end current. The caller must be `moves_to_cpu`."""
+    if data.lazy and (client := current_client()):
+        from gpuclust.rows.cluster import ClusterRows
 
-
-def _by_best_route(
-    data: Data, sample_weight: Any, place: Place, needs: Needs, use: Callable[[Rows], Result]
-) -> Result:
-    if data.lazy:
-        from gpuclust.rows.cluster import ClusterRows, current_client
-
-        if (client := current_client()) is not None:
-            with contextlib.closing(
-                ClusterRows(client, data, sample_weight, *place, needs)
-            ) as rows:
-                return use(rows)
-        if is_dask(sample_weight):
-            sample_weight = np.asarray(sample_weight)
-    held: list[tuple[Holding, Budget]] = []  # files are read once, however many attempts it takes
-
-    def on(backend: Backend) -> Result:
-        if place.holds_whole(backend, data, needs):
-            weights = as_weights(sample_weight, data.n_rows)
-            points, magnitudes = prepare(backend, data.matrix, needs.metric)
-            check_scale(magnitudes)
-            points = dataclasses.replace(points, dtype=max(points.dtype, needs.least))
-            return use(ArrayRows(backend, points, magnitudes, weights))
-        if not held:
-            budget = Budget.plan(place.memory_limit, needs)
-            with budget.workspace.active():
-                weights = as_weights(sample_weight, data.n_rows)
-                arrays = gather(data, 0, data.n_rows, budget)
-                held.append((Holding(arrays, weights, 0, needs, budget), budget))
-        holding, budget = held[0]
-        with budget.workspace.active():
-            return use(StreamedRows(backend, card_share(), data, holding, needs))
-
-    @moves_to_cpu
-    def attempt() -> Result:
+        with contextlib.closing(ClusterRows(client, data, sample_weight, *place, needs)) as spread:
+            yield spread
+    else:
+        weights = (
+            np.asarray(sample_weight) if data.lazy and is_dask(sample_weight) else sample_weight
+        )
         with place.use_backend(data, needs) as backend:
-            return on(backend)
+            if place.holds_whole(backend, data, needs):
+                yield _whole(backend, data, weights, needs)
+            else:
+                rows = across_attempts("rows", lambda: _streamed(data, weights, place, needs))
+                with rows.budget.workspace.active():
+                    rows.place(backend, *rows.ranges.arithmetic(data, needs))
+                    yield rows
+    data.check_unchanged()  # bounds and sums are void if a mapped file was written to meanwhile
 
-    return attempt()
+
+def _whole(backend: Backend, data: Data, sample_weight: Weights, needs: Needs) -> ArrayRows:
+    weights = as_weights(sample_weight, data.n_rows)
+    points, magnitudes = prepare(backend, data.matrix, needs.metric)
+    check_scale(magnitudes)
+    points = dataclasses.replace(points, dtype=max(points.dtype, needs.least))
+    return ArrayRows(backend, points, magnitudes, weights)
+
+
+def _streamed(data: Data, sample_weight: Weights, place: Place, needs: Needs) -> StreamedRows:
+    budget = Budget.plan(place.memory_limit, needs)
+    with budget.workspace.active():
+        weights = as_weights(sample_weight, data.n_rows)
+        return StreamedRows(gather(data, 0, data.n_rows, budget), weights, 0, needs, budget)

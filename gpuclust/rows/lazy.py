@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import dask.array as da
@@ -15,16 +15,30 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 
 from gpuclust.backends import cpu_backend
+from gpuclust.host.types import Numbers
 from gpuclust.rows.arrays import ArrayPart
+from gpuclust.rows.base import Result
 from gpuclust.rows.files import Files
-from gpuclust.rows.inputs import as_array, as_matrix, check_heaviest, checked_weights, is_dask
-from gpuclust.rows.source import Data
+from gpuclust.rows.inputs import (
+    Weights,
+    as_array,
+    as_matrix,
+    check_heaviest,
+    checked_weights,
+    current_client,
+    is_dask,
+)
+from gpuclust.rows.source import Data, Part
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
 
 FILE_PARTITION_BYTES = 2**27
 
 
 class LazyPart:
-    def __init__(self, matrix: Any, n_rows: int) -> None:
+    def __init__(self, matrix: Delayed, n_rows: int) -> None:
         self.matrix, self.n_rows = matrix, n_rows
 
     def in_place(self) -> None:
@@ -50,7 +64,7 @@ class LazyData(Data):
     lazy = True
     files: Files | None = None  #: if the rows are those of files, which workers read themselves
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: "da.Array | dd.DataFrame") -> None:
         if X.ndim != 2:
             raise ValueError(
                 f"Expected 2D array, got {X.ndim}D array instead: X is a Dask {type(X).__name__}"
@@ -90,7 +104,7 @@ class LazyData(Data):
             as_matrix(np.empty((0, self.n_features)))
         return [LazyPart(*pair) for pair in zip(self.matrices(), self._lengths, strict=True)]
 
-    def weight_blocks(self, sample_weight: Any) -> list[Any]:
+    def weight_blocks(self, sample_weight: Weights) -> list[Any]:
         """Checked lazy weights, cut as the rows are."""
         if not is_dask(sample_weight):
             given = cpu_backend().to_device(as_array(sample_weight, "sample_weight"))
@@ -109,7 +123,9 @@ class LazyData(Data):
         blocks = weights.rechunk((lengths,)).to_delayed(optimize_graph=False)
         return list(map(dask.delayed(_as_weights), blocks, self.edges))
 
-    def map_rows(self, function: Callable[..., np.ndarray], width: int, dtype: Any) -> da.Array:
+    def map_rows(
+        self, function: Callable[..., np.ndarray], width: int, dtype: np.dtype[np.number]
+    ) -> da.Array:
         """``function(matrix, name, first_row)`` of each partition, lazily."""
         tail, count = (width,) if width else (), len(self._recipes)
         empty, apply = np.empty((0, *tail), dtype), dask.delayed(_unless_empty)
@@ -125,7 +141,7 @@ class LazyData(Data):
         ]
         return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
-    def sum_rows(self, function: Callable[..., Fraction], sample_weight: Any) -> Fraction:
+    def sum_rows(self, function: Callable[..., Fraction], sample_weight: Weights) -> Fraction:
         """The sum of ``function(matrix, weights, first_row)`` over the partitions."""
         weights: list[Any] = [None] * len(self.parts)
         heaviest = []
@@ -164,7 +180,7 @@ class LazyFiles(LazyData):
         self.files.check_unchanged()
 
 
-def _partitions(frame: Any) -> list[Delayed]:
+def _partitions(frame: "dd.DataFrame") -> list[Delayed]:
     """As `to_delayed`. `from_delayed` misnames its aliases, which breaks an array built on them."""
     frame = frame.optimize()
     tasks = {
@@ -176,12 +192,16 @@ def _partitions(frame: Any) -> list[Delayed]:
     return [Delayed(key, graph, layer=layer) for key in frame.__dask_keys__()]
 
 
-def _read(part: Any, start: int, stop: int, dtype: np.dtype[Any]) -> np.ndarray:
+def _read(part: Part, start: int, stop: int, dtype: np.dtype[np.number]) -> np.ndarray:
     return np.concatenate(list(part.batches(start, stop, stop - start)), dtype=dtype)
 
 
 def _as_matrix(
-    block: Any, number: int, names: list[Any] | None, n_features: int, dtype: np.dtype[Any]
+    block: "Numbers | pd.DataFrame",
+    number: int,
+    names: list[object] | None,
+    n_features: int,
+    dtype: np.dtype[np.number],
 ) -> np.ndarray:
     name = f"partition {number} of X"
     if not len(block):
@@ -196,18 +216,18 @@ def _as_matrix(
     return matrix.astype(dtype, copy=False)
 
 
-def _as_weights(block: Any, first_row: int) -> np.ndarray:
+def _as_weights(block: Numbers, first_row: int) -> np.ndarray:
     return checked_weights(cpu_backend().to_device(as_array(block, "sample_weight")), first_row)
 
 
-def _unless_empty(function: Callable[..., Any], empty: Any, matrix: Any, *arguments: Any) -> Any:
+def _unless_empty(
+    function: Callable[..., Result], empty: Result, matrix: Numbers, *arguments: object
+) -> Result:
     return function(matrix, *arguments) if len(matrix) else empty
 
 
 def computed_blocks(array: da.Array) -> Iterator[np.ndarray]:
     """An array's blocks in order. A cluster works ahead by as many as it has threads."""
-    from gpuclust.rows.cluster import current_client
-
     blocks, client = array.to_delayed().ravel(), current_client()
     if client is None:
         yield from (block.compute() for block in blocks)

@@ -1,13 +1,12 @@
 """Rows that one back end holds whole."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Array, Magnitudes, Points, SumGrid
+from gpuclust.host.types import Float64s, Floats, Indices
 from gpuclust.rows.base import Result, Shard
 
 
@@ -19,7 +18,7 @@ class ArrayRows:
         backend: Backend,
         points: Points,
         magnitudes: Magnitudes | None = None,
-        weights: Array | None = None,
+        weights: Float64s | None = None,
         cuts: Sequence[int] = (),
     ) -> None:
         self.backend, self.points, self.dtype = backend, points, points.dtype
@@ -35,20 +34,17 @@ class ArrayRows:
             for a, b in itertools.pairwise(sorted({0, *cuts, self.n_rows}))
         ]
 
-    def take(self, indices: np.ndarray) -> Array:
+    def take(self, indices: Indices) -> Floats:
         return self.backend.read(self.points[self.backend.to_device(indices)])
 
     def reduce(
         self,
         step: Callable[..., Result],
         merge: Callable[[Result, Result], Result],
-        *arguments: Any,
+        *arguments: object,
     ) -> Result:
-        result = step(self.shards[0], *arguments)
-        for shard in self.shards[1:]:
-            result = merge(result, step(shard, *arguments))
-        return result
+        return functools.reduce(merge, [step(shard, *arguments) for shard in self.shards])
 
-    def collect(self, step: Callable[..., Array], *arguments: Any) -> Array:
+    def collect(self, step: Callable[..., Array], *arguments: object) -> Array:
         parts = [step(shard, *arguments) for shard in self.shards]
         return parts[0] if len(parts) == 1 else self.backend.xp.concatenate(parts)

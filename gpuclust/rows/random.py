@@ -1,15 +1,15 @@
 """Random numbers that depend only on a seed and a row's number, not on shard or back end."""
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from gpuclust.backends.fallback import rewindable
-from gpuclust.backends.records import Array
+from gpuclust.host.types import Float64s, Seed
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def generator(random_state: Seed) -> np.random.Generator:
     """The host's generator for a scikit-learn ``random_state``, or for a NumPy `Generator`."""
     if isinstance(random_state, np.random.Generator):
         return rewindable(random_state)
@@ -23,7 +23,7 @@ def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.random() * 2**53)
 
 
-def row_uniforms(xp: Any, seed: int, start: int, stop: int) -> Array:
+def row_uniforms(xp: ModuleType, seed: int, start: int, stop: int) -> Float64s:
     """A float64 in (0, 1) for each of rows `start` to `stop`: SplitMix64 of its number."""
     state = xp.arange(start, stop, dtype=np.uint64)
     state *= np.uint64(0x9E3779B97F4A7C15)

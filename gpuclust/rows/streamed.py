@@ -7,14 +7,16 @@ many as it has room for, with their bounds; the others pass through it on every 
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Array, Magnitudes, Points, SumGrid
+from gpuclust.backends.fallback import card_share
+from gpuclust.backends.records import Magnitudes, Points, SumGrid
 from gpuclust.host import workspace
+from gpuclust.host.types import Floats, FloatType, Indices, Numbers
 from gpuclust.rows.base import BLOCK_ROWS, Result, Shard
 from gpuclust.rows.budget import (
     MODEL_COPIES,
@@ -29,8 +31,8 @@ from gpuclust.rows.inputs import check_scale, natural_dtype, prepare, working_dt
 from gpuclust.rows.source import Data
 
 WORTH_MAPPING = 2**25  # bytes: smaller files are copied together, since each shard has a set cost
-LARGEST_PIECE = 2**28  # bytes sent to a card at once: enough to hide the launches
-PIECES_IN_FLIGHT = 4  # two lanes, a packed copy, and a step's temporaries
+LARGEST_CHUNK = 2**28  # bytes sent to a card at once: enough to hide the launches
+CHUNKS_IN_FLIGHT = 4  # two lanes, a packed copy, and a step's temporaries
 SHORT_BOUND_SHARE = 0.25  # where bounds would push the rows out of the page cache
 
 
@@ -62,17 +64,17 @@ def gather(data: Data, start: int, stop: int, budget: Budget) -> list[np.ndarray
     return arrays
 
 
-class Survey(NamedTuple):
-    """What one pass over the rows finds."""
+class Ranges(NamedTuple):
+    """The ranges of absolute values among the rows and among their weights."""
 
     values: Magnitudes
     weights: Magnitudes | None
 
-    def merge(self, other: "Survey") -> "Survey":
+    def merge(self, other: "Ranges") -> "Ranges":
         weights = self.weights and other.weights and self.weights.merge(other.weights)
-        return Survey(self.values.merge(other.values), weights)
+        return Ranges(self.values.merge(other.values), weights)
 
-    def arithmetic(self, data: Data, needs: Needs) -> tuple[np.dtype[Any], SumGrid]:
+    def arithmetic(self, data: Data, needs: Needs) -> tuple[FloatType, SumGrid]:
         """The working precision and the grid, just as a fit in memory chooses them."""
         check_scale(self.values)
         dtype = natural_dtype(data.dtype)
@@ -82,8 +84,11 @@ class Survey(NamedTuple):
         return dtype, SumGrid.covering(data.n_rows, self.values, dtype, self.weights)
 
 
-class Holding:
-    """The consecutive rows that one process holds, checked. Its workspace must be active."""
+class StreamedRows:
+    """The consecutive rows that one process holds, checked. They are `Rows` once they are placed.
+
+    The budget's workspace must be active in every call.
+    """
 
     def __init__(
         self,
@@ -93,10 +98,8 @@ class Holding:
         needs: Needs,
         budget: Budget,
     ) -> None:
-        self._needs, self._budget, cpu = needs, budget, cpu_backend()
+        self._needs, self.budget, cpu = needs, budget, cpu_backend()
         self._stored: list[Shard] = []
-        self._resident: list[Shard] = []
-        self._passing: list[Shard] = []
         found, at = Magnitudes(np.inf, 0.0), 0
         for array in arrays:
             for start in range(0, len(array), budget.shard_rows):
@@ -108,14 +111,16 @@ class Holding:
                 self._stored.append(Shard(cpu, points, own, first_row + at))
                 found, at = found.merge(magnitudes), at + len(rows)
         heaviness = None if weights is None else cpu.magnitudes(Points.of(weights[:, None]))
-        self.survey = Survey(found, heaviness)
+        self.ranges, self.magnitudes = Ranges(found, heaviness), found
+        self.n_rows, self.n_features = at, arrays[0].shape[1]
 
-    def place(self, backend: Backend, dtype: np.dtype[Any], share: float) -> None:
-        """Decide which rows stay on `backend`, within a `share` of its free memory."""
-        self._backend, self._resident, self._passing = backend, [], []
+    def place(self, backend: Backend, dtype: FloatType, grid: SumGrid) -> None:
+        """Decide which rows stay on `backend`, within the job's share of its free memory."""
+        self.backend, self.dtype, self.grid = backend, dtype, grid
+        self._resident: list[Shard] = []
+        self._streamed: list[Shard] = []
         self._stored = [_cut(shard, 0, len(shard.points), dtype) for shard in self._stored]
-        needs, space = self._needs, self._budget.workspace
-        n_rows = sum(len(shard.points) for shard in self._stored)
+        needs, space, n_rows = self._needs, self.budget.workspace, self.n_rows
         n_bytes = sum(shard.points.data.nbytes for shard in self._stored)
         if backend.on_host:
             space.bound_share = 1.0 if 2 * n_bytes < free_memory() else SHORT_BOUND_SHARE
@@ -123,45 +128,55 @@ class Holding:
             for shard in self._resident:
                 shard.kept = len(self._stored) == 1 or shard.points.data.nbytes >= needs.model_bytes
             return
-        room = backend.free_memory() * share
-        piece_bytes = int(min(LARGEST_PIECE, room / 2 / PIECES_IN_FLIGHT))
+        room = backend.free_memory() * card_share()
+        chunk_bytes = int(min(LARGEST_CHUNK, room / 2 / CHUNKS_IN_FLIGHT))
         # Packing rows anew on each pass costs far less than sending them does.
         space.bound_share = float(n_bytes + footprint(n_rows, n_bytes, needs) < room)
-        space.bound_extra = piece_bytes
-        room -= PIECES_IN_FLIGHT * piece_bytes + MODEL_COPIES * needs.model_bytes
+        space.bound_extra = chunk_bytes
+        room -= CHUNKS_IN_FLIGHT * chunk_bytes + MODEL_COPIES * needs.model_bytes
         per_row = n_bytes / n_rows + ROW_BYTES + needs.row_bytes + 24  # and a norm and a weight
-        host_rows = PIECES_IN_FLIGHT * self._budget.batch_bytes / per_row  # lanes pin host memory
-        piece_rows = whole_blocks(min(piece_bytes / per_row, host_rows))
+        host_rows = CHUNKS_IN_FLIGHT * self.budget.batch_bytes / per_row  # lanes pin host memory
+        chunk_rows = whole_blocks(min(chunk_bytes / per_row, host_rows))
         for shard in self._stored:
-            n, fixed = len(shard.points), 2 * needs.model_bytes + piece_bytes
+            n, fixed = len(shard.points), 2 * needs.model_bytes + chunk_bytes
             fitting = int(max(room - fixed, 0) / per_row)
             kept = n if fitting >= n else fitting // BLOCK_ROWS * BLOCK_ROWS
             if kept:
-                self._resident.append(self._uploaded(_cut(shard, 0, kept, dtype), piece_rows))
+                self._resident.append(self._uploaded(_cut(shard, 0, kept, dtype), chunk_rows))
             room = room - fixed - kept * per_row if kept == n else 0
-            self._passing += [
-                _cut(shard, start, start + piece_rows, dtype)
-                for start in range(kept, n, piece_rows)
+            self._streamed += [
+                _cut(shard, start, start + chunk_rows, dtype)
+                for start in range(kept, n, chunk_rows)
             ]
 
-    def _uploaded(self, shard: Shard, piece_rows: int) -> Shard:
-        host, starts = shard.points.data, range(0, len(shard.points), piece_rows)
-        data = self._backend.xp.empty(host.shape, host.dtype)
-        pieces = self._backend.stream(host[start : start + piece_rows] for start in starts)
-        for start, piece in zip(starts, pieces, strict=True):
-            data[start : start + piece_rows] = piece
+    def _uploaded(self, shard: Shard, chunk_rows: int) -> Shard:
+        host, starts = shard.points.data, range(0, len(shard.points), chunk_rows)
+        data = self.backend.xp.empty(host.shape, host.dtype)
+        chunks = self.backend.stream(host[start : start + chunk_rows] for start in starts)
+        for start, chunk in zip(starts, chunks, strict=True):
+            data[start : start + chunk_rows] = chunk
         return self._with_data(shard, data, kept=True)
 
-    def _with_data(self, shard: Shard, data: Array, kept: bool) -> Shard:
+    def _with_data(self, shard: Shard, data: Numbers, kept: bool) -> Shard:
         norms, weights = (
-            None if array is None else self._backend.to_device(array)
+            None if array is None else self.backend.to_device(array)
             for array in (shard.points.norms, shard.weights)
         )
         points = Points(data, shard.points.dtype, norms)
-        return Shard(self._backend, points, weights, shard.first_row, kept=kept)
+        return Shard(self.backend, points, weights, shard.first_row, kept=kept)
 
-    def results(self, step: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
-        """`step` on each shard, in row order."""
+    def reduce(
+        self,
+        step: Callable[..., Result],
+        merge: Callable[[Result, Result], Result],
+        *arguments: object,
+    ) -> Result:
+        return functools.reduce(merge, self._results(step, *arguments))
+
+    def collect(self, step: Callable[..., Numbers], *arguments: object) -> np.ndarray:
+        return joined(map(self.backend.to_host, self._results(step, *arguments)), self.n_rows)
+
+    def _results(self, step: Callable[..., Result], *arguments: object) -> Iterator[Result]:
         for shard in self._resident:
             before = dict(shard.state)
             yield step(shard, *arguments)
@@ -170,16 +185,17 @@ class Holding:
             for name, value in shard.state.items():
                 if isinstance(value, np.ndarray) and value is not before.get(name):
                     shard.state[name] = _in_workspace(value)
-        if self._passing:
-            pieces = self._backend.stream(shard.points.data for shard in self._passing)
-            for shard, data in zip(self._passing, pieces, strict=True):
+        if self._streamed:
+            chunks = self.backend.stream(shard.points.data for shard in self._streamed)
+            for shard, data in zip(self._streamed, chunks, strict=True):
                 yield step(self._with_data(shard, data, kept=False), *arguments)
 
-    def take(self, indices: np.ndarray) -> np.ndarray:
-        """The rows with these numbers, as kernels read them, on the host."""
-        first = self._stored[0].points
-        out = workspace.zeros((len(indices), first.n_features), first.dtype)
-        size = max(self._budget.batch_bytes // (8 * first.n_features), 64)
+    def take(self, indices: Indices) -> Floats:
+        """Of the rows with these numbers, those that this process holds."""
+        first_row = self._stored[0].first_row
+        indices = indices[(first_row <= indices) & (indices < first_row + self.n_rows)]
+        out = workspace.zeros((len(indices), self.n_features), self.dtype)
+        size = max(self.budget.batch_bytes // (8 * self.n_features), 64)
         order = np.argsort(indices, kind="stable")  # so that a file is read forwards
         cuts = indices[order].searchsorted([shard.first_row for shard in self._stored]).tolist()
         for shard, (a, b) in zip(
@@ -188,10 +204,10 @@ class Holding:
             for start in range(a, b, size):
                 places = order[start : min(start + size, b)]
                 out[places] = cpu_backend().read(shard.points[indices[places] - shard.first_row])
-        return out
+        return self.backend.to_device(out)
 
 
-def _cut(shard: Shard, start: int, stop: int, dtype: np.dtype[Any]) -> Shard:
+def _cut(shard: Shard, start: int, stop: int, dtype: FloatType) -> Shard:
     points = shard.points[start:stop]
     weights = None if shard.weights is None else shard.weights[start:stop]
     return Shard(
@@ -215,32 +231,3 @@ def joined(parts: Iterator[np.ndarray], n_rows: int) -> np.ndarray:
             out[:at] = narrow[:at]
         out[at : (at := at + len(part))] = part
     return out
-
-
-class StreamedRows:
-    """A `Holding` of all rows, as `Rows`. `collect` returns a host array."""
-
-    def __init__(
-        self, backend: Backend, share: float, data: Data, holding: Holding, needs: Needs
-    ) -> None:
-        self.backend, self.holding = backend, holding
-        self.n_rows, self.n_features = data.n_rows, data.n_features
-        self.magnitudes = holding.survey.values
-        self.dtype, self.grid = holding.survey.arithmetic(data, needs)
-        holding.place(backend, self.dtype, share)
-
-    def take(self, indices: np.ndarray) -> Array:
-        return self.backend.to_device(self.holding.take(indices))
-
-    def reduce(
-        self,
-        step: Callable[..., Result],
-        merge: Callable[[Result, Result], Result],
-        *arguments: Any,
-    ) -> Result:
-        return functools.reduce(merge, self.holding.results(step, *arguments))
-
-    def collect(self, step: Callable[..., Array], *arguments: Any) -> np.ndarray:
-        return joined(
-            map(self.backend.to_host, self.holding.results(step, *arguments)), self.n_rows
-        )

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gpuclust.methods import STREAMED
-from gpuclust.rows.cluster import on_cluster
+from gpuclust.rows.data import on_cluster
 from gpuclust.rows.files import Files, column_kinds, find_files, open_files, with_ids
 from gpuclust.tables.columns import NUMBER
 from gpuclust.tables.fit_options import FitOptions

@@ -101,7 +101,7 @@ def test_the_gpu_gives_the_same_bits(gpu, monkeypatch):
         ({"n_clusters": None}, "neither"),
         ({"bisecting_strategy": "worst"}, "biggest_inertia"),
         ({"init": X[:2]}, "init must be"),
-        ({"init": lambda rows, k, random_state: rows[:3]}, "init returned"),
+        ({"init": lambda rows, k, random_state: rows[:3]}, "init has shape"),
     ],
 )
 def test_bad_parameters_are_named(options, message):

@@ -32,7 +32,7 @@ def watch(monkeypatch):
         seen = []
 
         class Watching(Progress):
-            def __call__(self, stage, done, total):
+            def __call__(self, stage, done, total, inner=False):
                 if stage == "iterating":
                     seen.append(done)
                     if len(seen) == at:

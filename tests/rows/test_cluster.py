@@ -17,7 +17,7 @@ from gpuclust.host.progress import Progress
 from gpuclust.kmeans import lloyd
 from gpuclust.rows import cluster, job
 from gpuclust.rows.budget import Needs
-from gpuclust.rows.data import open_data
+from gpuclust.rows.data import on_cluster, open_data
 from gpuclust.rows.files import open_files, with_ids
 from tests.data import assert_same_bits, blobs
 from tests.rows.support import assert_same_fit
@@ -73,7 +73,7 @@ def assert_freed(client):
     def held():
         from gpuclust.rows import worker
 
-        return len(worker._hosts)
+        return len(worker._actors)
 
     deadline = time.monotonic() + 10
     while any(client.run(held).values()):
@@ -113,7 +113,7 @@ def test_workers_that_merge_in_a_tree_give_the_same_bits(client, in_memory, monk
         cluster.ClusterRows, "_ask", lambda rows, *r: requests.append(r[0]) or ask(rows, *r)
     )
     assert_same_fit(model().fit(lazy()), in_memory)
-    assert set(requests) == {"survey", "take", "device"}
+    assert set(requests) == {"ranges", "take", "device"}
 
 
 def test_a_fit_may_be_a_task_on_a_worker_with_one_thread(client, in_memory):
@@ -152,12 +152,10 @@ def test_predict_computes_nothing_until_it_is_asked_to(client, in_memory):
 
 
 def test_workers_keep_their_bounds_between_steps(client):
-    def use(rows):
+    with job.open_rows(open_data(lazy()), None, job.Place(), Needs()) as rows:
         lloyd.inertia(rows, X[:6])
         assert_same_bits(lloyd.labels(rows, X[:6]), KMeans(6, init=X[:6]).fit(X[:6]).predict(X))
-        return rows.reduce(lloyd._release, operator.add)
-
-    assert job.with_rows(open_data(lazy()), None, job.Place(), Needs(), use) == 2
+        assert rows.reduce(lloyd._release, operator.add) == 2
 
 
 def test_files_are_read_by_the_workers_and_their_ids_stream_through(
@@ -166,7 +164,7 @@ def test_files_are_read_by_the_workers_and_their_ids_stream_through(
     for number, part in enumerate(frames()):
         part.assign(id=f"file {number}").to_parquet(tmp_path / f"{number}.parquet")
     files = open_files(tmp_path)
-    with cluster.on_cluster(local_cluster.scheduler_address, files) as data:
+    with on_cluster(local_cluster.scheduler_address, files) as data:
         fitted = model().fit(data)
         ids, labels = zip(*with_ids(files, fitted.labels_), strict=True)
     assert_same_bits(fitted.cluster_centers_, in_memory.cluster_centers_)
@@ -203,13 +201,13 @@ def test_a_method_that_needs_all_rows_says_so():
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("gpuclust.rows.data.CONNECT_SECONDS", 0.2)
     with socket.socket() as reserved:  # bound, but not listening
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with (
             pytest.raises(ConnectionError, match=f"no Dask scheduler answers at {address}"),
-            cluster.on_cluster(address, None),
+            on_cluster(address, None),
         ):
             pytest.fail("connected")
 
@@ -223,7 +221,7 @@ def test_a_worker_killed_mid_fit_changes_nothing(
     victims = [psutil.Process(next(iter(local_cluster.workers.values())).pid)]
 
     class Killing(Progress):
-        def __call__(self, stage, done, total):
+        def __call__(self, stage, done, total, inner=False):
             if (stage, done) == ("iterating", 3):
                 victims.pop().kill()
 

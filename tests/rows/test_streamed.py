@@ -39,14 +39,10 @@ def test_one_late_row_sets_the_precision_of_every_shard():
 
 
 def test_per_row_state_past_the_limit_spills():
-    def use(rows):
+    data = open_data(np.tile(X, (20, 1)))
+    with job.open_rows(data, None, job.Place("cpu", "1MB"), Needs()) as rows:
         lloyd.inertia(rows, rows.take(np.arange(5)))
-        return workspace.current().spilled
-
-    spilled = job.with_rows(
-        open_data(np.tile(X, (20, 1))), None, job.Place("cpu", "1MB"), Needs(), use
-    )
-    assert spilled >= 16 * 20 * len(X) - 10**6
+        assert workspace.current().spilled >= 16 * 20 * len(X) - 10**6
 
 
 def test_a_workspace_takes_freed_memory_back_and_spills_zeroed_arrays():
@@ -78,9 +74,9 @@ def test_sizes_are_decimal_unless_they_say_otherwise():
     assert [parse_size(s) for s in ("2G", "2 gb", "2GiB", "1e6")] == [2e9, 2e9, 2**31, 1e6]
 
 
-def test_stream_yields_each_piece(backend):
-    pieces = [X[:5], X[5:900:2].astype(np.float16), X[:1].T, X[7:9]]
-    for got, want in zip(backend.stream(pieces), pieces, strict=True):
+def test_stream_yields_each_chunk(backend):
+    chunks = [X[:5], X[5:900:2].astype(np.float16), X[:1].T, X[7:9]]
+    for got, want in zip(backend.stream(chunks), chunks, strict=True):
         np.testing.assert_array_equal(backend.to_host(got), want)
     assert list(backend.stream([])) == []
 
@@ -101,12 +97,10 @@ def test_what_fits_on_the_card_is_sent_only_once(emulated, monkeypatch):
     monkeypatch.setattr(job, "SMALL_BYTES", 0)
     monkeypatch.setattr(emulated.driver, "free_memory", lambda: 480_000)
 
-    def use(rows):
+    with job.open_rows(open_data(X), None, job.Place("cuda"), Needs()) as rows:
         centres, before = rows.take(np.arange(5)), emulated.driver.counts["streamed bytes"]
         lloyd.inertia(rows, centres)
-        return emulated.driver.counts["streamed bytes"] - before
-
-    assert 0 < job.with_rows(open_data(X), None, job.Place("cuda"), Needs(), use) < X.nbytes
+        assert 0 < emulated.driver.counts["streamed bytes"] - before < X.nbytes
 
 
 @pytest.fixture
