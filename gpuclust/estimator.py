@@ -57,7 +57,7 @@ class Estimator(BaseEstimator):
             if path is not None:
                 checkpoint.open(rows, self._digest())
             yield Job(data, rows, rng, checkpoint, progress)
-        checkpoint.remove()
+        checkpoint.finish()
 
     @moves_to_cpu
     def _fit_rows(

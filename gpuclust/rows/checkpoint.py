@@ -1,19 +1,21 @@
 """What a fit has reached, kept so that it can go on from there to the same bits."""
 
+import contextlib
+import contextvars
 import copy
 import hashlib
 import json
 import operator
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gpuclust
-from gpuclust.backends import cpu_backend
+from gpuclust.backends import DeviceError, cpu_backend
 from gpuclust.backends.records import SumGrid
 from gpuclust.host.atomic import replacing
 from gpuclust.host.types import Int64s
@@ -26,6 +28,24 @@ FORMAT = "gpuclust checkpoint 1"
 LEAST_SECONDS = 1.0  # between writes
 COST_SHARE = 0.05  # of the time may go to writing
 SEGMENTS = 8  # rows are summed by a hash of their number, so that their order counts too
+
+_finished = contextvars.ContextVar[list["Checkpoint"] | None]("finished fits", default=None)
+
+
+@contextlib.contextmanager
+def kept_until_done() -> Iterator[None]:
+    """Keep the checkpoints of the fits in this block until the block has ended without an error.
+
+    If writing their results fails, the same fits resume at their end.
+    """
+    finished: list[Checkpoint] = []
+    token = _finished.set(finished)
+    try:
+        yield
+    finally:
+        _finished.reset(token)
+    for checkpoint in finished:
+        checkpoint.finish()
 
 
 class Checkpoint:
@@ -72,8 +92,7 @@ class Checkpoint:
 
     def latest(self, name: str) -> State | None:
         """What was last kept under `name`, with its arrays on the host."""
-        state = self._states.get(self._prefix + name)
-        return None if state is None else _on_host(state)
+        return self._fetched().get(self._prefix + name)
 
     def keep(self, name: str, **state: object) -> None:
         """Note a stage's progress. It reaches the file as often as that is cheap."""
@@ -81,24 +100,49 @@ class Checkpoint:
         if self._path is not None and time.monotonic() >= self._due:
             self._write(self._path)
 
+    def finish(self) -> None:
+        """Remove the file, or within `kept_until_done` bring it up to date."""
+        if self._path is None or (finished := _finished.get()) is None:
+            self.remove()
+            return
+        with contextlib.suppress(OSError):  # on a full disk, the last state that fitted stays
+            self._write(self._path)
+        finished.append(self)
+
     def remove(self) -> None:
         if self._path is not None:
             self._path.unlink(missing_ok=True)
 
+    def _fetched(self) -> dict[str, State]:
+        """Bring all states to the host. One that lay on a card that has failed is lost."""
+        for name in list(self._states):
+            try:
+                self._states[name] = _on_host(self._states[name])
+            except DeviceError:
+                del self._states[name]
+        return self._states
+
     def _write(self, path: Path) -> None:
         began = time.monotonic()
         arrays: dict[str, Any] = {}
-        plain: dict[str, State] = {name: {} for name in self._states}
+        plain: dict[str, State] = {name: {} for name in self._fetched()}
         for name, state in self._states.items():
-            for key, value in _on_host(state).items():
+            for key, value in state.items():
                 if isinstance(value, np.ndarray):
                     arrays[f"{name}:{key}"] = value
                 else:
                     plain[name][key] = value
         facts = {"format": FORMAT, "fit": self._fit, "states": plain, "draws": self._draws}
         facts["arrays"] = list(arrays)  # no checksum covers the archive's own list
-        with replacing(path) as file:
-            np.savez(file, facts=json.dumps(facts, default=lambda value: value.tolist()), **arrays)
+        text = json.dumps(facts, default=lambda value: value.tolist())
+        try:
+            with replacing(path) as file:
+                np.savez(file, facts=text, **arrays)
+        except OSError as error:
+            if error.errno is None:
+                raise
+            reason = f"cannot write the checkpoint: {error.strerror}"
+            raise OSError(error.errno, reason, str(path)) from None
         ended = time.monotonic()
         self._due = ended + max(LEAST_SECONDS, (ended - began) / COST_SHARE)
 
@@ -113,6 +157,8 @@ class Checkpoint:
                 for place in facts.get("arrays", ()):
                     name, _, key = place.rpartition(":")
                     states[name][key] = arrays[place]
+            except (ImportError, MemoryError):
+                raise
             except Exception as error:  # what a damaged archive raises depends on the byte
                 raise ValueError(
                     f"{path} is damaged, or is not a gpuclust checkpoint; choose another path"

@@ -1,5 +1,6 @@
 """A fit that is cut short resumes to the same bits."""
 
+import errno
 import multiprocessing
 import os
 import sys
@@ -145,3 +146,28 @@ def test_a_path_that_cannot_be_written_fails_before_the_work(tmp_path, watch):
     with pytest.raises(FileNotFoundError):
         model(checkpoint=tmp_path / "absent" / "fit").fit(X)
     assert seen == []
+
+
+def test_a_finished_fit_is_kept_until_its_results_are_safe(tmp_path, watch):
+    def fit_and_write(out):
+        with checkpoint.kept_until_done():
+            fitted = model(checkpoint=tmp_path / "fit").fit(X)
+            np.save(out, fitted.labels_)
+        return fitted
+
+    with pytest.raises(FileNotFoundError):
+        fit_and_write(tmp_path / "absent" / "labels.npy")
+    iterations = watch()
+    resumed = fit_and_write(tmp_path / "labels.npy")
+    assert iterations == []
+    assert [path.name for path in tmp_path.iterdir()] == ["labels.npy"]
+    assert_same_fit(resumed, model().fit(X))
+
+
+def test_a_full_disk_names_the_checkpoint(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"checkpoint: No space left.*fit\.checkpoint"):
+        model(checkpoint=tmp_path / "fit.checkpoint").fit(X)
