@@ -3,7 +3,7 @@
 #include "common.cuh"
 
 constexpr int TALL = 64, NARROW = 16, SHARE = 4, DEPTH = 32;
-constexpr int MOST_INPUTS = 4, LINK_SLOTS = 16;  // as in backends/blocks.py
+constexpr int MOST_INPUTS = 4;  // as in backends/blocks.py
 
 struct __align__(16) Pair { double first, second; };
 
@@ -135,22 +135,4 @@ KERNEL_OF_BLOCKS(4) block_update(Stack blocks, const double* coefficients, i64 n
     Pair* to = reinterpret_cast<Pair*>(&out[i0 + Terms::row()]);
     to[0] = {total[0], total[1]};
     to[1] = {total[2], total[3]};
-}
-
-// A thread for each slot of a row: half a warp reads consecutive entries.
-KERNEL_OF_BLOCKS(4) sample_links(const double* table, i64 n_rows, i64 width, i64 first, const int* labels,
-                                 const u64* keys, int* columns, double* weights) {
-    for (i64 at = thread_index(); at < n_rows * LINK_SLOTS; at += thread_count()) {
-        const i64 row = at / LINK_SLOTS;
-        double total = weights[at];
-        int pick = columns[at];
-        for (i64 j = first + ((at - first) & (LINK_SLOTS - 1)); j < first + width; j += LINK_SLOTS) {
-            const double weight = labels[j] != labels[row] ? table[row * width + j - first] : 0;
-            const double draw = (double)(i64)(keys[row] * keys[j] >> 11) * 0x1p-53;
-            total += weight;
-            if (draw * total < weight) pick = (int)j;
-        }
-        weights[at] = total;
-        columns[at] = pick;
-    }
 }

@@ -1,12 +1,5 @@
 // Merging graphs, and finding their connected components. Both are bound by the latency of memory.
-#include "common.cuh"
-
-struct Graph {  // as in records.py
-    i64* indptr;
-    int* indices;
-    double* weights;
-    i64 n_columns;
-};
+#include "graph.cuh"
 
 enum Merge { MEAN, UNION, MUTUAL };
 

@@ -12,7 +12,6 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from gpuclust.backends.blocks import Links
 from gpuclust.backends.clusters import Clusters, ClusterTable, Members, Rule
 from gpuclust.backends.neighbors import Merge, SearchIndex
 from gpuclust.backends.records import Array, Graph, Magnitudes, Metric, NearestTwo, Points, SumGrid
@@ -141,8 +140,8 @@ class Backend(Protocol):
 
     # Block algebra for the eigensolver; see `blocks`.
 
-    def block_memory(self, size: int) -> Array:
-        """Room for `size` float64 that starts on a cache line."""
+    def block_memory(self, n_rows: int, width: int) -> Array:
+        """Room for a block, which starts on a cache line."""
 
     def sparse_product(
         self,
@@ -164,16 +163,6 @@ class Backend(Protocol):
         self, blocks: Sequence[Array], coefficients: Array, outs: Sequence[Array]
     ) -> None:
         """``hstack(outs) = hstack(blocks) @ coefficients``. No output may be an input."""
-
-    def sample_links(
-        self, table: Array, first: int, labels: Array, keys: Array, links: Links
-    ) -> None:
-        """Offer each row of a float64 `table` its entries, which are columns `first` on.
-
-        Column j goes to slot ``j % LINK_SLOTS``, unless it has the row's label. It adds its weight
-        to the slot's, and takes the slot with a probability that is its share of the new total.
-        The draw is the top 53 bits of the product of the two uint64 `keys`.
-        """
 
     # Data that the back end cannot hold whole.
 

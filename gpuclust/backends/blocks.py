@@ -7,24 +7,13 @@ of `WIDTH_STEP`. Every sum is a chain of FMAs in index order.
 """
 
 import math
-from typing import NamedTuple
-
-from gpuclust.backends.records import Array
 
 WIDTH_STEP = 4  #: float64 in a GPU memory sector, and in an AVX2 vector
 MOST_INPUTS, MOST_OUTPUTS = 4, 2  #: blocks in one call
-LINK_SLOTS = 16
 
 _SHORTEST_RUN = 256
 _MOST_RUNS = 1024  # enough to fill a card
 _MOST_PARTIAL_SUMS = 2**20
-
-
-class Links(NamedTuple):
-    """A sample of each row's entries. Both arrays have shape (n_rows, `LINK_SLOTS`)."""
-
-    columns: Array  #: int32
-    weights: Array  #: float64: the total of the entries that each one stands for
 
 
 def padded_width(n_columns: int) -> int:

@@ -199,7 +199,7 @@ class _Search:
         return [self.null, self.vectors] + ([] if self.moves is None else [self.moves])
 
     def _new_block(self) -> Float64s:
-        return self.backend.block_memory(len(self.null) * self.width).reshape(-1, self.width)
+        return self.backend.block_memory(len(self.null), self.width)
 
     def _gram(self, lefts: list[Float64s], right: Float64s) -> Float64s:
         return self.backend.to_host(self.backend.block_gram(lefts, right))

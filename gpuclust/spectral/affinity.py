@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.families.spectral import spectral_kernels
 from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
 from gpuclust.graphs import sparse as graphs
-from gpuclust.host.jit import kernel
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.rows.inputs import LARGEST, as_matrix, require_memory
 from gpuclust.spectral.geometry import Geometry, symmetric_columns
@@ -25,12 +25,14 @@ HEAVIEST_LOOP = 4.0
 
 @dataclasses.dataclass
 class Affinity:
+    backend: Backend
     _graph: Graph  #: the affinity if it is sparse; or else a sample that has the same pieces
     slabs: Slabs | None  #: the affinity if it is dense
     degrees: np.ndarray  #: row sums without the diagonal
     loops: np.ndarray  #: the diagonal
-    n_pieces: int
-    pieces: Array  #: int32, numbered by their first rows
+    has_loop: Array  #: whether each row of the graph stores its diagonal entry
+    n_components: int
+    components: Array  #: int32, numbered by their first rows
 
     def take_graph(self) -> Graph:
         """Once only, so that its memory is free again before the eigensolver needs it."""
@@ -40,7 +42,7 @@ class Affinity:
 
     def cap_loops(self) -> None:
         """A row that is far more like itself than like all others would be a cluster of its own."""
-        self.loops = np.minimum(self.loops, HEAVIEST_LOOP * self.degrees)
+        self.loops = self.backend.xp.minimum(self.loops, HEAVIEST_LOOP * self.degrees)
 
 
 def as_square(A: Any, name: str) -> Any:
@@ -131,7 +133,7 @@ def gaussian_affinity(geometry: Geometry, gamma: float) -> Affinity:
     n = len(geometry.points)
     columns = functools.partial(geometry.similarities, gamma=gamma)
     affinity = _dense_affinity(Slabs(geometry.backend, n, columns))
-    if n > 1 and affinity.degrees.max() < np.finfo(np.float64).tiny:
+    if n > 1 and float(affinity.degrees.max()) < np.finfo(np.float64).tiny:
         raise ValueError(
             f"with gamma={gamma:g}, every similarity between two rows underflows; "
             "lower gamma, or pass gamma='auto'"
@@ -159,29 +161,14 @@ def automatic_gamma(geometry: Geometry) -> float:
 
 def sparse_affinity(backend: Backend, graph: Graph) -> Affinity:
     """Of a symmetric graph with positive weights."""
-    return Affinity(graph, None, *row_sums(backend, graph), *graphs.components(backend, graph))
+    degrees, loops = spectral_kernels(backend).row_sums(graph)
+    components = graphs.components(backend, graph)
+    return Affinity(backend, graph, None, degrees, loops, loops > 0, *components)
 
 
 def host_arrays(backend: Backend, graph: Graph) -> list[np.ndarray]:
     """Writable, since Numba would compile its kernels again for read-only ones."""
     return [np.require(backend.to_host(part), requirements="W") for part in graph[:3]]
-
-
-def row_sums(backend: Backend, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
-    """On the host: each row's sum without the diagonal, and the diagonal."""
-    sums = np.zeros(graph.n_rows), np.zeros(graph.n_rows)
-    _row_sums(*host_arrays(backend, graph), *sums)
-    return sums
-
-
-@kernel
-def _row_sums(indptr: Any, indices: Any, weights: Any, degrees: Any, loops: Any) -> None:
-    for row in range(len(degrees)):
-        degree = loop = 0.0
-        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            degree += weights[entry] * (indices[entry] != row)
-            loop += weights[entry] * (indices[entry] == row)
-        degrees[row], loops[row] = degree, loop
 
 
 def _dense_affinity(slabs: Slabs) -> Affinity:
@@ -193,6 +180,5 @@ def _dense_affinity(slabs: Slabs) -> Affinity:
         rows, columns, weights = map(backend.xp.concatenate, zip(*edges, strict=True))
         graph = graphs.from_edges(backend, rows, columns, weights, (slabs.n, slabs.n))
         n_pieces, pieces = graphs.components(backend, graph)
-    return Affinity(
-        graph, slabs, backend.to_host(degrees), backend.to_host(slabs.diagonal), n_pieces, pieces
-    )
+    has_loop = backend.xp.zeros(slabs.n, bool)
+    return Affinity(backend, graph, slabs, degrees, slabs.diagonal, has_loop, n_pieces, pieces)

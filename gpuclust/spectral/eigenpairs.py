@@ -1,20 +1,20 @@
 """The smallest eigenpairs of an affinity's Laplacian."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Array
-from gpuclust.host.progress import silent
-from gpuclust.linalg import eigensolver
+from gpuclust.backends.families.spectral import spectral_kernels
+from gpuclust.host.types import Float64s, Indices, Labels
+from gpuclust.linalg.eigensolver import smallest_eigenpairs
 from gpuclust.linalg.lobpcg import Solution, Target, block_width
-from gpuclust.linalg.multigrid import upload
 from gpuclust.linalg.operator import SHIFT, Operator, SparseOperator
 from gpuclust.rows.inputs import require_memory
-from gpuclust.spectral.affinity import Affinity, host_arrays
-from gpuclust.spectral.operators import DenseOperator, scaled_laplacian
+from gpuclust.spectral.affinity import Affinity
+from gpuclust.spectral.operators import DenseLaplacian, sparse_laplacian
 from gpuclust.spectral.slabs import WORKSPACE
 
 LAPLACIANS = ("random_walk", "symmetric", "unnormalized")
@@ -22,111 +22,103 @@ LIGHT = 1e-8  # of the mean mass; see `_settle_light_rows`
 
 
 class Eigenpairs(NamedTuple):
-    values: np.ndarray  #: rising
-    vectors: Array  #: (n_rows, len(values)), on the back end
-    residuals: np.ndarray  #: ``|L v - λ v|`` for the unit vectors of the symmetric form
+    values: Float64s  #: rising, on the host
+    vectors: Float64s  #: (n_rows, len(values)), on the back end
+    residuals: Float64s  #: ``|L v - λ v|`` for the unit vectors of the symmetric form
     determined: bool = True  #: False if more eigenvalues than these are zero to rounding
 
 
 def solver_cost(n: int, n_entries: int, count: int, is_sparse: bool) -> tuple[float, int]:
-    """For `use_backend`: the work in distance terms, and the bytes."""
+    """Return the work in distance terms, and the bytes, as `use_backend` takes them."""
     width = block_width(count)
     if is_sparse:
         return 200.0 * (n_entries + n * width) * width, 60 * n_entries + 8 * n * (5 * width + count)
     return 50.0 * n_entries * width, min(8 * n_entries, WORKSPACE) + 8 * n * (12 * width + 500)
 
 
-def smallest_eigenpairs(
-    backend: Backend,
+def laplacian_eigenpairs(
     affinity: Affinity,
     kind: str,
     count: int,
     tolerance: float,
     seed: int,
-    progress: Callable[[str, float, float], None] = silent,
+    progress: Callable[[str, float, float], None],
 ) -> Eigenpairs:
-    """First a null vector for each piece, larger pieces first; then the rest."""
-    xp, mass = backend.xp, _masses(affinity.degrees + affinity.loops, kind)
-    n, n_null = len(mass), min(affinity.n_pieces, count)
+    """Return the `count` smallest. The first are the components' null vectors, largest first."""
+    backend, xp = affinity.backend, affinity.backend.xp
+    sums = affinity.degrees + affinity.loops
+    n, n_null, largest = len(sums), min(affinity.n_components, count), float(sums.max()) or 1.0
     n_bytes = 8 * n * (count + n_null + (5 * block_width(count - n_null) if count > n_null else 0))
-    require_memory(
-        backend, n_bytes, f"finding {count:,} eigenvectors of {n:,} rows", "ask for fewer"
-    )
-    vectors = _null_vectors(backend, backend.to_host(affinity.pieces), mass, n_null)
+    what = f"finding {count:,} eigenvectors of {n:,} rows"
+    require_memory(backend, n_bytes, what, "ask for fewer")
+    if kind == "unnormalized":  # a constant mass only divides the eigenvalues
+        mass, unit = xp.full(n, largest, np.float64), largest
+    else:
+        mass, unit = xp.where(sums > 0, sums, min(largest, 1.0)), 1.0
+    vectors = _null_vectors(backend, affinity.components, mass, n_null)
     values, residuals, determined = np.zeros(count), np.zeros(count), True
     if count > n_null:
-        found = _solve(backend, affinity, mass, vectors, count - n_null, tolerance, seed, progress)
-        vectors = xp.concatenate([vectors, _with_positive_peaks(xp, found.vectors)], axis=1)
-        unit = mass[0] if kind == "unnormalized" else 1
+        found = _solve(affinity, mass, Target(vectors, count - n_null, tolerance, seed), progress)
+        # The sign of an eigenvector is free: make its largest entry positive.
+        signs = xp.where(xp.max(found.vectors, axis=0) < -xp.min(found.vectors, axis=0), -1.0, 1.0)
+        vectors = xp.concatenate([vectors, found.vectors * signs], axis=1)
         values[n_null:] = np.maximum.accumulate(np.maximum(found.values - SHIFT, 0)) * unit
         residuals[n_null:], determined = found.residuals * unit, found.following > 2 * SHIFT
     if kind == "random_walk":
-        vectors /= backend.to_device(np.sqrt(mass)[:, None])
+        vectors /= xp.sqrt(mass)[:, None]
     return Eigenpairs(values, vectors, residuals, bool(determined))
 
 
-def _masses(sums: np.ndarray, kind: str) -> np.ndarray:
-    """M. For ``D - A`` it is constant, which only scales the eigenvalues."""
-    largest = sums.max() or 1.0
-    if kind == "unnormalized":
-        return np.full(len(sums), largest)
-    return np.where(sums > 0, sums, min(largest, 1.0))
-
-
-def _null_vectors(backend: Backend, pieces: np.ndarray, mass: np.ndarray, count: int) -> Array:
-    """The unit vectors of the `count` largest pieces."""
-    sizes = np.bincount(pieces)
-    # Rounding in a long sum is corrected by a second one, of the remainders.
-    rough = np.bincount(pieces, mass) / sizes
-    volumes = rough * sizes + np.bincount(pieces, mass - rough[pieces])
-    entries = np.sqrt(mass) / np.sqrt(volumes)[pieces]
-    largest = np.argsort(-sizes, kind="stable")[:count]
-    inside = backend.to_device(pieces[:, None]) == backend.to_device(largest)
-    return inside * backend.to_device(entries[:, None])
+def _null_vectors(backend: Backend, components: Labels, mass: Float64s, count: int) -> Float64s:
+    """Return a unit vector for each of the `count` largest components: the root of its masses."""
+    xp = backend.xp
+    largest = xp.argsort(-xp.bincount(components), kind="stable")[:count]
+    volumes = [backend.exact_total(mass[components == label], None) for label in largest.tolist()]
+    lengths = backend.to_device(np.array([math.sqrt(volume) for volume in volumes]))
+    return xp.where(components[:, None] == largest, xp.sqrt(mass)[:, None], 0.0) / lengths
 
 
 def _solve(
-    backend: Backend,
     affinity: Affinity,
-    mass: np.ndarray,
-    null: Array,
-    count: int,
-    tolerance: float,
-    seed: int,
+    mass: Float64s,
+    target: Target,
     progress: Callable[[str, float, float], None],
 ) -> Solution:
-    """The `count` smallest eigenpairs beside `null`, without spare columns."""
-    graph = host_arrays(backend, affinity.take_graph())
-    matrix, order = scaled_laplacian(graph, mass, reorder=affinity.slabs is None)
-    graph = upload(backend, matrix)
+    """Return the eigenpairs of the symmetric form that `target` asks for, without spare columns."""
+    backend, xp, graph = affinity.backend, affinity.backend.xp, affinity.take_graph()
+    if affinity.slabs is None:  # in this order, a row's neighbours are in the cache
+        nodes = spectral_kernels(backend).breadth_first_order(graph)
+    else:
+        nodes = xp.arange(len(mass), dtype=np.int32)
+    mass, target = mass[nodes], target._replace(null=target.null[nodes])
+    matrix = sparse_laplacian(backend, graph, affinity.has_loop, nodes, mass)
+    del graph
     operator: Operator
     if affinity.slabs is None:
-        operator = SparseOperator(backend, graph)
+        operator = SparseOperator(backend, matrix)
     else:
-        operator = DenseOperator(backend, affinity.slabs, affinity.degrees, mass)
-    places, mass = backend.to_device(order), mass[order]
-    target, smooth = Target(null[places], count, tolerance, seed), np.sqrt(mass / mass.max())
-    found = eigensolver.smallest_eigenpairs(operator, graph, smooth, target, progress)
-    found = _settle_light_rows(operator, found, mass < LIGHT * mass.mean())
-    vectors = backend.xp.empty((len(mass), count), np.float64)
-    vectors[places] = found.vectors[:, :count]
+        operator = DenseLaplacian(affinity.slabs, affinity.degrees, mass)
+    found = smallest_eigenpairs(operator, matrix, xp.sqrt(mass / mass.max()), target, progress)
+    light = xp.flatnonzero(mass < LIGHT * float(backend.exact_total(mass, None) / len(mass)))
+    if len(light):
+        found = _settle_light_rows(operator, found, light)
+    vectors = xp.empty((len(mass), target.n_pairs), np.float64)
+    vectors[nodes] = found.vectors[:, : target.n_pairs]
     return found._replace(vectors=vectors)
 
 
-def _settle_light_rows(operator: Operator, found: Solution, light: np.ndarray) -> Solution:
-    """Recompute, from their neighbours, the entries of rows with almost no mass.
+def _settle_light_rows(operator: Operator, found: Solution, rows: Indices) -> Solution:
+    """Recompute, from their neighbours, the entries of `rows`, which have almost no mass.
 
     Such an entry is smaller than the solver's error, and the random-walk vector divides it by the
     root of the mass, which would turn that error into a far outlier.
     """
-    if not light.any():
-        return found
-    backend, vectors, rows = operator.backend, found.vectors, np.flatnonzero(light)
+    backend, vectors = operator.backend, found.vectors
     count, width = len(found.values), vectors.shape[1]
     values, errors = (np.pad(a, (0, width - count)) for a in (found.values, found.residuals))
-    gaps = backend.to_host(operator.diagonal)[rows, None] - values
+    gaps = backend.to_host(operator.diagonal[rows])[:, None] - values
     steps = backend.to_device(1 / np.where(gaps > np.maximum(values, 0.01), gaps, np.inf))
-    rows, shifts, noise = map(backend.to_device, (rows, -values, np.maximum(errors, SHIFT)))
+    shifts, noise = map(backend.to_device, (-values, np.maximum(errors, SHIFT)))
     vectors[rows] = backend.xp.where(abs(vectors[rows]) > noise, vectors[rows], 0.0)
     residuals = backend.xp.empty_like(vectors)
     operator.apply(vectors, residuals, vectors, shifts)
@@ -135,9 +127,3 @@ def _settle_light_rows(operator: Operator, found: Solution, light: np.ndarray) -
         operator.apply(vectors, residuals, vectors, shifts)
     squares = backend.to_host(backend.block_gram([residuals], residuals))
     return found._replace(residuals=np.sqrt(np.diag(squares))[:count])
-
-
-def _with_positive_peaks(xp: Any, vectors: Array) -> Array:
-    """The sign of an eigenvector is free: make its largest entry positive."""
-    vectors *= xp.where(xp.max(vectors, axis=0) < -xp.min(vectors, axis=0), -1.0, 1.0)
-    return vectors

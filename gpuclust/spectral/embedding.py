@@ -11,7 +11,7 @@ from gpuclust.graphs.sparse import device_witness, is_sparse
 from gpuclust.host.progress import Progress
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral.affinity import as_square, given_affinity
-from gpuclust.spectral.eigenpairs import LAPLACIANS, smallest_eigenpairs, solver_cost
+from gpuclust.spectral.eigenpairs import LAPLACIANS, laplacian_eigenpairs, solver_cost
 
 TOLERANCE = 1e-6
 
@@ -98,7 +98,7 @@ def spectral_embedding(
     cost = solver_cost(n, matrix.nnz if is_sparse(matrix) else n * n, count, is_sparse(matrix))
     with use_backend(device, witness, *cost) as backend, Progress() as progress:
         affinity = given_affinity(backend, matrix, "adjacency")
-        found = smallest_eigenpairs(backend, affinity, kind, count, tolerance, seed, progress)
+        found = laplacian_eigenpairs(affinity, kind, count, tolerance, seed, progress)
         vectors = deliver(backend, backend.xp.ascontiguousarray(found.vectors[:, first:]), witness)
     if not return_eigenvalues:
         return vectors

@@ -150,13 +150,13 @@ class SpectralClustering(ClusterMixin, Estimator):
         with open_problem(matrix, settings, count, self.device, self.verbose) as problem:
             backend, found = problem.backend, problem.solve(count, solver_seed)
             k = k or suggested_count(
-                found.values[: self.max_clusters + 1], problem.affinity.n_pieces
+                found.values[: self.max_clusters + 1], problem.affinity.n_components
             )
             labels = problem.labels(found, k, n_vectors or k, label_seed)
             embedding = backend.xp.ascontiguousarray(found.vectors[:, : n_vectors or k])
             self.labels_ = deliver(backend, labels, witness)
             self.embedding_ = deliver(backend, embedding, witness)
-        self.n_clusters_, self.n_connected_components_ = k, problem.affinity.n_pieces
+        self.n_clusters_, self.n_connected_components_ = k, problem.affinity.n_components
         self.eigenvalues_, self.residuals_, self.device_ = (
             found.values,
             found.residuals,

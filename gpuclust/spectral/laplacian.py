@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
+from gpuclust.backends.families.spectral import spectral_kernels
 from gpuclust.backends.records import FLOAT64, Array, Graph, Points
 from gpuclust.estimator import check_option
 from gpuclust.graphs import sparse as graphs
@@ -16,7 +17,6 @@ from gpuclust.spectral.affinity import (
     checked_graph,
     checked_table,
     host_arrays,
-    row_sums,
 )
 from gpuclust.spectral.eigenpairs import LAPLACIANS
 
@@ -89,7 +89,8 @@ def _divisors(xp: Any, sums: Array, kind: str) -> tuple[Array, Array]:
 
 def _sparse(backend: Backend, graph: Graph, kind: str) -> tuple[Graph, Array]:
     """On the host: one pass, which is bound by memory."""
-    (degrees, loops), n = row_sums(backend, graph), graph.n_rows
+    degrees, loops = map(backend.to_host, spectral_kernels(backend).row_sums(graph))
+    n = graph.n_rows
     room, sums = len(graph.indices) + n, degrees + loops
     out = np.zeros(n + 1, np.int64), np.empty(room, np.int32), np.empty(room)
     _subtract_rows(*host_arrays(backend, graph), degrees, *_divisors(np, sums, kind), *out)

@@ -19,7 +19,7 @@ from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.inputs import check_scale, prepare, require_memory
 from gpuclust.spectral import affinity as affinities
 from gpuclust.spectral.components import join_pieces
-from gpuclust.spectral.eigenpairs import Eigenpairs, smallest_eigenpairs, solver_cost
+from gpuclust.spectral.eigenpairs import Eigenpairs, laplacian_eigenpairs, solver_cost
 from gpuclust.spectral.geometry import Features, Geometry, Table
 from gpuclust.spectral.labels import discretized_labels, kmeans_labels, qr_labels, unit_rows
 
@@ -62,12 +62,12 @@ class Problem:
 
     def solve(self, count: int, seed: int) -> Eigenpairs:
         how = self.settings.laplacian, count, self.settings.tolerance, seed, self.progress
-        return smallest_eigenpairs(self.backend, self.affinity, *how)
+        return laplacian_eigenpairs(self.affinity, *how)
 
     def labels(self, found: Eigenpairs, k: int, n_vectors: int, seed: int) -> Array:
         backend, settings = self.backend, self.settings
-        if k <= self.affinity.n_pieces:
-            return join_pieces(backend, self.affinity.pieces, k, self.geometry)
+        if k <= self.affinity.n_components:
+            return join_pieces(backend, self.affinity.components, k, self.geometry)
         if (groups := self._groups_of_equal_rows(k)) is not None:
             return groups
         if not found.determined:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.blocks import LINK_SLOTS, Links
+from gpuclust.backends.families.spectral import LINK_SLOTS, Links, spectral_kernels
 from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Array, Graph
 from gpuclust.graphs.sparse import from_edges
@@ -48,8 +48,9 @@ class Slabs:
         links = Links(xp.zeros(shape, np.int32), xp.zeros(shape, np.float64))
         keys = (row_uniforms(xp, 0, 0, self.n) * 2.0**53).astype(np.uint64)
         keys *= np.uint64(0x9E3779B97F4A7C15)  # odd numbers, with all 64 bits in use
+        kernels = spectral_kernels(self.backend)
         for first, slab in self:
-            self.backend.sample_links(slab, first, labels, keys, links)
+            kernels.sample_links(slab, first, labels, keys, links)
         rows, slots = xp.nonzero(links.weights)
         edges = rows.astype(np.int32), links.columns[rows, slots], links.weights[rows, slots]
         graph = from_edges(self.backend, *edges, (self.n, self.n))

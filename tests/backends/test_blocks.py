@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpuclust.backends.blocks import LINK_SLOTS, Links
 from gpuclust.backends.records import Graph
 from tests.data import assert_same_bits
 
@@ -10,7 +9,7 @@ from tests.data import assert_same_bits
 def sparse_product(backend, matrix, block, base, factors):
     parts = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
     graph = Graph(*map(backend.to_device, parts), matrix.shape[1])
-    out = backend.block_memory(matrix.shape[0] * block.shape[1]).reshape(matrix.shape[0], -1)
+    out = backend.block_memory(matrix.shape[0], block.shape[1])
     if base is not None:
         out[:] = backend.to_device(base)
     factors = None if factors is None else backend.to_device(factors)
@@ -50,7 +49,7 @@ def test_update_combines_blocks_into_two(backend, cpu, n, widths, width):
     coefficients = rng.standard_normal((sum(widths), width + 4))
 
     def run(on):
-        outs = [on.block_memory(n * w).reshape(n, w) for w in (width, 4)]
+        outs = [on.block_memory(n, w) for w in (width, 4)]
         on.block_update([on.to_device(a) for a in blocks], on.to_device(coefficients), outs)
         return np.hstack([on.to_host(out) for out in outs])
 
@@ -66,19 +65,16 @@ def test_threads_do_not_change_a_gram_matrix(cpu, monkeypatch):
     assert_same_bits(*found)
 
 
-def test_links_are_drawn_by_weight_among_other_labels(backend):
-    rng, n = np.random.default_rng(0), 90
-    table = rng.random((n, n)) * (rng.random((n, n)) < 0.4)
-    labels, keys = rng.integers(0, 4, n, np.int32), rng.integers(0, 2**64, n, np.uint64)
-    want = Links(np.zeros((n, LINK_SLOTS), np.int32), np.zeros((n, LINK_SLOTS)))
-    got = Links(*(backend.to_device(part.copy()) for part in want))
-    for i, j in np.argwhere(labels[:, None] != labels):
-        want.weights[i, j % LINK_SLOTS] += table[i, j]
-        draw = (int(keys[i]) * int(keys[j]) % 2**64 >> 11) / 2**53
-        if draw * want.weights[i, j % LINK_SLOTS] < table[i, j]:
-            want.columns[i, j % LINK_SLOTS] = j
-    for first, last in (0, 37), (37, n):
-        slab = backend.to_device(table[:, first:last].copy())
-        backend.sample_links(slab, first, backend.to_device(labels), backend.to_device(keys), got)
-    for found, expected in zip(got, want, strict=True):
-        assert_same_bits(backend.to_host(found), expected)
+def test_short_launches_give_the_same_bits(emulated, cpu, monkeypatch):
+    monkeypatch.setattr(emulated, "terms_per_launch", 3000)
+    rng = np.random.default_rng(0)
+    block, coefficients = rng.random((700, 4)), rng.random((4, 4))
+    matrix = sparse.random_array((700, 700), density=0.002, format="csr", random_state=rng)
+
+    def run(on):
+        given, out = on.to_device(block), on.block_memory(700, 4)
+        on.block_update([given], on.to_device(coefficients), [out])
+        gram = on.to_host(on.block_gram([given, out], out))
+        return np.vstack([on.to_host(out), gram, sparse_product(on, matrix, block, block, None)])
+
+    assert_same_bits(run(emulated), run(cpu))

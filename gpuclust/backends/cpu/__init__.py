@@ -88,7 +88,6 @@ class CpuBackend:
     sparse_product = staticmethod(blocks.sparse_product)
     block_gram = staticmethod(blocks.block_gram)
     block_update = staticmethod(blocks.block_update)
-    sample_links = staticmethod(blocks.sample_links)
 
     def stream(self, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         return iter(pieces)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.blocks import LINK_SLOTS, MOST_INPUTS, MOST_OUTPUTS, Links, gram_run
+from gpuclust.backends.blocks import MOST_INPUTS, MOST_OUTPUTS, gram_run
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.tiles import panel_offsets
 from gpuclust.backends.records import Graph
@@ -30,8 +30,8 @@ def _padded(blocks: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, ...]:
     return (*blocks, *[_ABSENT] * (count - len(blocks)))
 
 
-def block_memory(size: int) -> np.ndarray:
-    return scratch(size, np.float64)
+def block_memory(n_rows: int, width: int) -> np.ndarray:
+    return scratch(n_rows * width, np.float64).reshape(n_rows, width)
 
 
 def sparse_product(
@@ -109,7 +109,7 @@ def block_gram(lefts: Sequence[np.ndarray], right: np.ndarray) -> np.ndarray:
     n, shape = len(right), (sum(left.shape[1] for left in lefts), right.shape[1])
     size = shape[0] * shape[1]
     run = gram_run(n, size)
-    partial = block_memory(-(-n // run) * size).reshape(-1, *shape)
+    partial = block_memory(-(-n // run), size).reshape(-1, *shape)
     arguments = run, _padded(lefts, MOST_INPUTS), right, partial
     parallel_for(_block_gram, len(partial), run * (size / 8 + shape[0]), *arguments, multiple=1)
     return np.add.reduce(partial, axis=0)  # along the slowest axis, NumPy adds in order
@@ -160,7 +160,7 @@ def _gram_rows(
 def block_update(
     blocks: Sequence[np.ndarray], coefficients: np.ndarray, outs: Sequence[np.ndarray]
 ) -> None:
-    aligned = block_memory(coefficients.size).reshape(coefficients.shape)
+    aligned = block_memory(*coefficients.shape)
     aligned[:] = coefficients
     arguments = _padded(blocks, MOST_INPUTS), aligned, _padded(outs, MOST_OUTPUTS)
     parallel_for(_block_update, len(outs[0]), aligned.size / 8 + sum(aligned.shape), *arguments)
@@ -211,26 +211,3 @@ def _update_rows(
         simd.store(out, r1 * width + column, s1)
         simd.store(out, r2 * width + column, s2)
         simd.store(out, r3 * width + column, s3)
-
-
-def sample_links(
-    table: np.ndarray, first: int, labels: np.ndarray, keys: np.ndarray, links: Links
-) -> None:
-    parallel_for(_sample_links, len(table), 3 * table.shape[1], table, first, labels, keys, *links)
-
-
-@kernel
-def _sample_links(
-    start: int, stop: int, table: Any, first: int, labels: Any, keys: Any, columns: Any, sums: Any
-) -> None:
-    label, key, width = simd.pointer(labels), simd.pointer(keys), table.shape[1]
-    for row in range(start, stop):
-        entries = simd.advance(simd.pointer(table), row * width - first)
-        picks = simd.advance(simd.pointer(columns), row * LINK_SLOTS)
-        totals = simd.advance(simd.pointer(sums), row * LINK_SLOTS)
-        own_label, own_key = label[row], key[row]
-        for j in range(first, first + width):
-            slot, weight = j & (LINK_SLOTS - 1), entries[j] if label[j] != own_label else 0.0
-            total, pick = totals[slot] + weight, picks[slot]
-            draw = np.int64((own_key * key[j]) >> np.uint64(11)) * 2.0**-53
-            totals[slot], picks[slot] = total, j if draw * total < weight else pick

@@ -93,7 +93,6 @@ class CudaBackend(Gpu):
     sparse_product = blocks.sparse_product
     block_gram = blocks.block_gram
     block_update = blocks.block_update
-    sample_links = blocks.sample_links
 
     ran_short = stream.ran_short
     stream = stream.stream

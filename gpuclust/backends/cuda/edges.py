@@ -11,7 +11,7 @@ from gpuclust.host.types import Int32s
 EDGES = KernelFile("edges", REAL=("double",))
 
 
-def _transposed(gpu: Gpu, graph: Graph) -> Graph:
+def transposed(gpu: Gpu, graph: Graph) -> Graph:
     xp = gpu.xp
     order = xp.argsort(graph.indices, kind="stable")
     indptr = xp.searchsorted(graph.indices[order], xp.arange(graph.n_columns + 1, dtype=np.int32))
@@ -21,7 +21,7 @@ def _transposed(gpu: Gpu, graph: Graph) -> Graph:
 
 def symmetrized(gpu: Gpu, graph: Graph, how: Merge) -> Graph:
     xp, n = gpu.xp, graph.n_rows
-    launch = EDGES.variant(8), "merge_rows", gpu.blocks(n), n, graph, _transposed(gpu, graph), how
+    launch = EDGES.variant(8), "merge_rows", gpu.blocks(n), n, graph, transposed(gpu, graph), how
     counts = xp.zeros(n + 1, np.int64)
     gpu.launch(*launch, (counts, None, None, 0))
     indptr = xp.cumsum(counts)

@@ -1,0 +1,165 @@
+"""The CPU's `MultigridKernels`. Indices are cast to unsigned, so that Numba does not wrap them."""
+
+import numpy as np
+from scipy import sparse
+
+from gpuclust.backends.families.multigrid import DOMINANT, STEP, Smoother
+from gpuclust.backends.records import Graph
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import Chunks, parallel, parallel_for
+from gpuclust.host.types import Float64s, Int32s, Labels
+
+CYCLES_PER_TERM = 8
+
+
+def _row_cost(matrix: Graph) -> float:
+    return CYCLES_PER_TERM * len(matrix.indices) / max(matrix.n_rows, 1)
+
+
+def smoother(matrix: Graph, smooth: Float64s) -> Smoother:
+    out = Smoother(np.empty_like(smooth), np.empty_like(matrix.weights), np.empty_like(smooth))
+    parallel_for(_smoother, len(smooth), _row_cost(matrix), matrix, smooth, out)
+    return out
+
+
+@kernel
+def _smoother(start: int, stop: int, matrix: Graph, smooth: Float64s, out: Smoother) -> None:
+    indptr, indices, values, _ = matrix
+    steps, weights, heaviest = out
+    for row in range(start, stop):
+        total = most = own = 0.0
+        entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
+        for entry in entries:
+            term = values[entry] * smooth[np.uint32(indices[entry])]
+            total, most, own = total + abs(term), max(most, -term), max(own, term)
+        step = STEP * smooth[row] / total if total > 0 else 0.0
+        steps[row] = step if total > 0 else 1.0
+        heaviest[row] = most * smooth[row] if total - own > DOMINANT * own else 0.0
+        for entry in entries:
+            weights[entry] = (indices[entry] == row) - step * values[entry]
+
+
+def aggregate(matrix: Graph, smooth: Float64s, heaviest: Float64s, share: float) -> Labels:
+    founded, labels = np.full(len(smooth), -1, np.int32), np.empty(len(smooth), np.int32)
+    level = matrix, smooth, heaviest, share, founded, labels
+    _found_aggregates(*level)
+    parallel_for(_join_aggregates, len(smooth), _row_cost(matrix), *level)
+    return labels
+
+
+@kernel
+def _found_aggregates(
+    matrix: Graph,
+    smooth: Float64s,
+    heaviest: Float64s,
+    share: float,
+    founded: Labels,
+    members: Int32s,
+) -> None:
+    indptr, indices, values, _ = matrix
+    count = 0
+    for row in range(len(smooth)):
+        if founded[row] >= 0 or heaviest[row] == 0:
+            continue
+        n_strong = 0
+        for entry in range(indptr[row], indptr[row + 1]):
+            other = indices[entry]
+            weight = -values[entry] * smooth[other] * smooth[row]
+            if weight > share * max(heaviest[row], heaviest[other]):
+                if founded[other] >= 0:
+                    n_strong = 0
+                    break
+                members[n_strong] = other
+                n_strong += 1
+        if n_strong:
+            founded[row] = count
+            for i in range(n_strong):
+                founded[members[i]] = count
+            count += 1
+
+
+@kernel
+def _join_aggregates(
+    start: int,
+    stop: int,
+    matrix: Graph,
+    smooth: Float64s,
+    heaviest: Float64s,
+    share: float,
+    founded: Labels,
+    labels: Labels,
+) -> None:
+    indptr, indices, values, _ = matrix
+    for row in range(start, stop):
+        node = row
+        # Unless a step ends in an aggregate it ends at a far heavier node, so there is no cycle.
+        while founded[node] < 0 and heaviest[node] > 0:
+            best, target = share * heaviest[node], -1
+            for entry in range(indptr[node], indptr[node + 1]):
+                other = indices[entry]
+                weight = -values[entry] * smooth[other] * smooth[node]
+                if weight > best and (founded[other] >= 0 or share * heaviest[other] >= weight):
+                    best, target = weight, other
+            if target < 0 or (founded[target] < 0 and heaviest[target] <= heaviest[node]):
+                break
+            node = target
+        labels[row] = founded[node]
+
+
+def multiply(left: Graph, right: Graph) -> Graph:
+    """Gustavson's product. Each chunk of rows fills arrays of its own, which are then joined."""
+    indptr, chunks = np.zeros(left.n_rows + 1, np.int64), {}
+
+    def worker(ranges: Chunks) -> None:
+        workspace = np.full(right.n_columns, -1, np.int32), np.zeros(right.n_columns)
+        for start, stop in ranges:
+            room = _count_terms(start, stop, left, right) + 1
+            out = Graph(indptr, np.empty(room, np.int32), np.empty(room), right.n_columns)
+            size = _multiply(start, stop, left, right, *workspace, out)
+            chunks[start] = out.indices[:size], out.weights[:size]
+
+    parallel(worker, left.n_rows, _row_cost(left) * (1 + _row_cost(right) / CYCLES_PER_TERM))
+    indices, weights = zip(*(chunks[start] for start in sorted(chunks)), strict=True)
+    return Graph(
+        np.cumsum(indptr), np.concatenate(indices), np.concatenate(weights), right.n_columns
+    )
+
+
+@kernel
+def _count_terms(start: int, stop: int, left: Graph, right: Graph) -> int:
+    count = 0
+    for middle in left.indices[left.indptr[start] : left.indptr[stop]]:
+        count += right.indptr[np.uint32(middle + 1)] - right.indptr[np.uint32(middle)]
+    return count
+
+
+@kernel
+def _multiply(
+    start: int, stop: int, left: Graph, right: Graph, last_row: Int32s, sums: Float64s, out: Graph
+) -> int:
+    """Write each row's length to ``out.indptr[row + 1]``, and return the number of entries."""
+    left_starts, left_columns, left_values, _ = left
+    right_starts, right_columns, right_values, _ = right
+    lengths, indices, values, _ = out
+    at = np.uint64(0)
+    for row in range(start, stop):
+        first = at
+        for entry in range(np.uint64(left_starts[row]), np.uint64(left_starts[row + 1])):
+            middle, factor = np.uint32(left_columns[entry]), left_values[entry]
+            for term in range(np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])):
+                column = np.uint32(right_columns[term])
+                indices[at] = column  # kept only if new to this row, which no branch would predict
+                at += np.uint64(last_row[column] != row)
+                last_row[column] = row
+                sums[column] += factor * right_values[term]
+        for entry in range(first, at):
+            column = np.uint32(indices[entry])
+            values[entry], sums[column] = sums[column], 0
+        lengths[row + 1] = at - first
+    return int(at)
+
+
+def transposed(matrix: Graph) -> Graph:
+    shape = matrix.n_rows, matrix.n_columns
+    out = sparse.csr_array((matrix.weights, matrix.indices, matrix.indptr), shape).tocsc()
+    return Graph(out.indptr.astype(np.int64), out.indices.astype(np.int32), out.data, shape[0])

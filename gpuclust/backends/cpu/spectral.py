@@ -1,0 +1,113 @@
+"""The CPU's `SpectralKernels`. All but the sampling wait for memory."""
+
+import numpy as np
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.families.spectral import LINK_SLOTS, Links, Ordering
+from gpuclust.backends.records import Graph
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import parallel_for
+from gpuclust.host.types import Float64s, Int32s, Int64s, Labels
+
+LOOKAHEAD = 8  # rows between asking for a row's memory and using it
+
+
+def row_sums(graph: Graph) -> tuple[Float64s, Float64s]:
+    n = graph.n_rows
+    degrees, loops = np.empty(n), np.empty(n)
+    parallel_for(_row_sums, n, 4 * len(graph.indices) / n, graph, degrees, loops)
+    return degrees, loops
+
+
+@kernel
+def _row_sums(start: int, stop: int, graph: Graph, degrees: Float64s, loops: Float64s) -> None:
+    indptr, indices, weights, _ = graph
+    for row in range(start, stop):
+        degree = loop = 0.0
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            degree += weights[entry] if indices[entry] != row else 0.0
+            loop += weights[entry] if indices[entry] == row else 0.0
+        degrees[row], loops[row] = degree, loop
+
+
+@helper
+def _prefetch_row(
+    indptr: Int64s, entries: Int32s | Float64s, nodes: Int32s, place: int, end: int
+) -> None:
+    """Ask for the entries of a node that comes soon, and for the start of one that comes later."""
+    simd.prefetch(simd.pointer(indptr), np.int64(nodes[min(place + 2 * LOOKAHEAD, end - 1)]))
+    node = nodes[min(place + LOOKAHEAD, end - 1)]
+    simd.prefetch(simd.pointer(entries), indptr[node])
+    simd.prefetch(simd.pointer(entries), indptr[node + 1] - 1)
+
+
+@kernel
+def breadth_first_order(graph: Graph) -> Int32s:
+    indptr, indices, _, n = graph
+    nodes, is_unseen = np.empty(n + 1, np.int32), np.ones(n, np.bool_)
+    seed = n_queued = 0
+    for head in range(n):
+        if head == n_queued:  # a component is complete
+            while not is_unseen[seed]:
+                seed += 1
+            nodes[head], is_unseen[seed], n_queued = seed, False, n_queued + 1
+        _prefetch_row(indptr, indices, nodes, head, n_queued)
+        for entry in range(np.uint64(indptr[nodes[head]]), np.uint64(indptr[nodes[head] + 1])):
+            other = np.uint32(indices[entry])
+            if is_unseen[other]:
+                nodes[n_queued], is_unseen[other], n_queued = other, False, n_queued + 1
+    return nodes[:n]
+
+
+def fill_laplacian(
+    graph: Graph, ordering: Ordering, mass: Float64s, shift: float, out: Graph
+) -> None:
+    arguments = graph, ordering, mass, 1 / np.sqrt(mass), shift, out
+    parallel_for(_fill_laplacian, len(mass), 20 * len(graph.indices) / len(mass), *arguments)
+
+
+@kernel
+def _fill_laplacian(
+    start: int,
+    stop: int,
+    graph: Graph,
+    ordering: Ordering,
+    mass: Float64s,
+    scales: Float64s,
+    shift: float,
+    out: Graph,
+) -> None:
+    (indptr, indices, weights, _), (nodes, places) = graph, ordering
+    starts, columns, values, _ = out
+    for row in range(start, stop):
+        _prefetch_row(indptr, indices, nodes, row, stop)
+        _prefetch_row(indptr, weights, nodes, row, stop)
+        node, at, degree = nodes[row], np.uint64(starts[row]), 0.0
+        for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
+            if indices[entry] != node:
+                at += np.uint64(1)
+                columns[at] = column = places[np.uint32(indices[entry])]
+                values[at] = -weights[entry] * scales[row] * scales[np.uint32(column)]
+                degree += weights[entry]
+        columns[starts[row]], values[starts[row]] = row, degree / mass[row] + shift
+
+
+def sample_links(table: Float64s, first: int, labels: Labels, keys: Int64s, links: Links) -> None:
+    parallel_for(_sample_links, len(table), 3 * table.shape[1], table, first, labels, keys, links)
+
+
+@kernel
+def _sample_links(
+    start: int, stop: int, table: Float64s, first: int, labels: Labels, keys: Int64s, links: Links
+) -> None:
+    label, key, width = simd.pointer(labels), simd.pointer(keys), table.shape[1]
+    for row in range(start, stop):
+        entries = simd.advance(simd.pointer(table), row * width - first)
+        picks = simd.advance(simd.pointer(links.columns), row * LINK_SLOTS)
+        totals = simd.advance(simd.pointer(links.weights), row * LINK_SLOTS)
+        own_label, own_key = label[row], key[row]
+        for j in range(first, first + width):
+            slot, weight = j & (LINK_SLOTS - 1), entries[j] if label[j] != own_label else 0.0
+            total, pick = totals[slot] + weight, picks[slot]
+            draw = np.int64((own_key * key[j]) >> np.uint64(11)) * 2.0**-53
+            totals[slot], picks[slot] = total, j if draw * total < weight else pick
