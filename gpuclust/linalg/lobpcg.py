@@ -75,7 +75,8 @@ def lobpcg(
             # An error e adds e to the residual but only e² to the energy, which guides the search.
             # Among eigenvalues that are equal to rounding, it is lost once e² is.
             old_values, old_norms = history[0]
-            stalled = (abs(old_values - values) <= rounding) & (stalled | (norms > old_norms / 2))
+            is_still = abs(old_values - values) <= EPSILON + rounding * values
+            stalled = is_still & (stalled | (norms > old_norms / 2))
             allowed[stalled] = np.maximum(allowed[stalled], math.sqrt(EPSILON))
         history.append((values, norms))
         converged = norms <= allowed
