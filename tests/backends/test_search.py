@@ -109,7 +109,7 @@ def screened(monkeypatch):
     """Make each back end use its screen, which small inputs do not repay."""
 
     def route(index, query, out):
-        return search.Sweep(index, index._screen, query, out), 1
+        return search.ScreenedSearch(index, index._screen, query, out), 1
 
     monkeypatch.setattr(search.CpuIndex, "_route", route)
     monkeypatch.setattr(cuda_search, "tree_is_cheaper", lambda n, d: False)
@@ -171,7 +171,7 @@ def test_the_cpu_takes_the_route_that_prunes():
     rng = np.random.default_rng(0)
     noise = rng.random((8000, 64), np.float32)
     apart = noise + 1e4 * noise[np.arange(8000) % 4]  # far beyond what short integers resolve
-    for X, wanted in (noise, search.Sweep), (apart, search.Walk):
+    for X, wanted in (noise, search.ScreenedSearch), (apart, search.Walk):
         out = search.Neighbors(np.empty((8000, 5), np.float32), np.empty((8000, 5), np.int32))
         assert type(index_of(cpu_backend(), X)._route(search.Query(5), out)[0]) is wanted
 

@@ -1,16 +1,17 @@
 """Distance tables, and each row's distance to its own centre."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
-from gpuclust.backends.cpu.roots import wide_roots
+from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms, panel_offsets, wide_squares
 from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
+from gpuclust.host.types import Floats, FloatType, Int64s, Labels
 
 BLOCK_BYTES = 256 * 1024  # a block of each side stays in the second-level cache
 MOST_PACKED = 4096  # points in a block of tiles
@@ -19,7 +20,28 @@ MIRROR_BYTES = 768  # from rows this long, copying a distance is much cheaper th
 MIRROR_SIDE = 16  # of the squares that are copied, so that both sides use whole cache lines
 
 
-def distances(rows: Points, columns: Points, metric: Metric) -> np.ndarray:
+class Measure(NamedTuple):
+    """A `Metric` in plain numbers, as kernels take it."""
+
+    norm: int
+    finish: int
+    parameter: float
+
+    @classmethod
+    def of(cls, metric: Metric) -> "Measure":
+        return cls(int(metric.norm), int(metric.finish), float(metric.parameter))
+
+
+class _Side(NamedTuple):
+    """Rows `start` to `stop` of one set, and room for a block of them."""
+
+    source: Int64s
+    buffer: Floats
+    start: int
+    stop: int
+
+
+def distances(rows: Points, columns: Points, metric: Metric) -> Floats:
     out = _new_table(len(rows), len(columns), rows.dtype)
     lanes, d = simd.WIDE // rows.dtype.itemsize, rows.n_features
     # Columns go in lanes, so that stores are whole vectors, unless they are too few to fill them.
@@ -33,23 +55,24 @@ def distances(rows: Points, columns: Points, metric: Metric) -> np.ndarray:
     is_symmetric = rows.data is columns.data and rows.norms is columns.norms
     halved = is_symmetric and terms * rows.dtype.itemsize >= MIRROR_BYTES
     sources = source_of(packed), source_of(plain)
-    how = int(metric.norm), int(metric.finish), float(metric.parameter), flipped, halved
+    how = Measure.of(metric), flipped, halved
 
     def worker(chunks: Chunks) -> None:
         sizes = packed_block * d, plain_block * d, PANEL * lanes
-        buffers = [scratch(size, rows.dtype) for size in sizes]
+        tiles, block, panel = (scratch(size, rows.dtype) for size in sizes)
         for chunk in chunks:
-            ranges = (*chunk, 0, len(plain)) if split_packed else (0, len(packed), *chunk)
-            _distances(*ranges, *sources, *how, *buffers, out)
+            spans = (chunk, (0, len(plain))) if split_packed else ((0, len(packed)), chunk)
+            sides = _Side(sources[0], tiles, *spans[0]), _Side(sources[1], block, *spans[1])
+            _distances(*sides, *how, panel, out)
 
     counts = sorted((len(packed), len(plain)))
-    parallel(worker, counts[1], counts[0] * (1 + terms / 16) + d)
+    parallel(worker, counts[1], counts[0] * (1 + terms / 16) + d, stage="distances")
     if halved:
         parallel_for(_mirror, len(out), 2 * len(out), out)
     return out
 
 
-def _new_table(m: int, n: int, dtype: np.dtype[Any]) -> np.ndarray:
+def _new_table(m: int, n: int, dtype: FloatType) -> Floats:
     """A large one covers whole huge pages: the system would clear its ragged ends in small ones."""
     n_bytes = m * n * dtype.itemsize
     if n_bytes < 16 * HUGE_PAGE:
@@ -59,7 +82,7 @@ def _new_table(m: int, n: int, dtype: np.dtype[Any]) -> np.ndarray:
 
 
 @kernel
-def _mirror(start: int, stop: int, table: Any) -> None:
+def _mirror(start: int, stop: int, table: Floats) -> None:
     """Fill in these rows' entries above the diagonal."""
     n, out = len(table), simd.pointer(table)
     for top in range(start, stop, MIRROR_SIDE):
@@ -71,23 +94,21 @@ def _mirror(start: int, stop: int, table: Any) -> None:
 
 @kernel
 def _distances(
-    start: int,
-    stop: int,
-    plain_start: int,
-    plain_stop: int,
-    packed_source: Any,
-    plain_source: Any,
-    norm: int,
-    finish: int,
-    parameter: float,
+    packed: _Side,
+    plain: _Side,
+    how: Measure,
     flipped: bool,
     halved: bool,
-    tile_buffer: Any,
-    row_buffer: Any,
-    panel_buffer: Any,
-    result: Any,
+    panel_buffer: Floats,
+    result: Floats,
 ) -> None:
-    """If `halved`, entries above the diagonal may be left out."""
+    """Fill in part of the table, whose columns are the `packed` side unless it is `flipped`.
+
+    If `halved`, entries above the diagonal may be left out.
+    """
+    packed_source, tile_buffer, start, stop = packed
+    plain_source, row_buffer, plain_start, plain_stop = plain
+    norm, finish, parameter = how
     tiles, rows, out = simd.pointer(tile_buffer), simd.pointer(row_buffer), simd.pointer(result)
     panel, lanes, d = simd.pointer(panel_buffer), simd.wide_lanes(tiles), plain_source[N_FEATURES]
     lane_step, row_step = (result.shape[1], 1) if flipped else (1, result.shape[1])
@@ -125,18 +146,24 @@ def _distances(
 
 @helper
 def _euclidean_panels(
-    tiles: Any, size: int, rows: Any, offsets: Any, d: int, out: Any, step: int
+    tiles: Pointer,
+    size: int,
+    rows: Pointer,
+    offsets: tuple[int, ...],
+    d: int,
+    out: Pointer,
+    step: int,
 ) -> None:
     """Whole panels stay in registers, so that one's roots overlap the next one's sums."""
     for at in range(0, size, simd.wide_lanes(tiles)):
         a, b, c, e = wide_squares(simd.advance(tiles, at * d), rows, offsets, d)
-        simd.store(out, at, wide_roots(a))
-        simd.store(out, at + step, wide_roots(b))
-        simd.store(out, at + 2 * step, wide_roots(c))
-        simd.store(out, at + 3 * step, wide_roots(e))
+        simd.store(out, at, simd.sqrt(a))
+        simd.store(out, at + step, simd.sqrt(b))
+        simd.store(out, at + 2 * step, simd.sqrt(c))
+        simd.store(out, at + 3 * step, simd.sqrt(e))
 
 
-def own_distances(points: Points, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def own_distances(points: Points, centres: Floats, labels: Labels) -> Floats:
     out, d = np.empty(len(points), points.dtype), points.n_features
     sources = source_of(points), source_of(Points.of(centres))
 
@@ -154,12 +181,12 @@ def own_distances(points: Points, centres: np.ndarray, labels: np.ndarray) -> np
 def _own_distances(
     start: int,
     stop: int,
-    source: Any,
-    centres: Any,
-    labels: Any,
-    buffer: Any,
-    own_buffer: Any,
-    result: Any,
+    source: Int64s,
+    centres: Int64s,
+    labels: Labels,
+    buffer: Floats,
+    own_buffer: Int64s,
+    result: Floats,
 ) -> None:
     """Rows and their centres are transposed alike, so that each lane sums one pair in order."""
     d, width, own = source[N_FEATURES], len(own_buffer), simd.pointer(own_buffer)

@@ -1,84 +1,79 @@
-"""Making graphs symmetric, and finding their pieces. Both are bound by memory."""
-
-from typing import Any
+"""Making graphs symmetric, and finding their connected components. Both are bound by memory."""
 
 import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Graph
+from gpuclust.host.disjoint_sets import attach, find_root, find_roots
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import parallel_for
+from gpuclust.host.types import Int32s, Int64s
+
+_PAST = 2**31 - 1  # the column that stands for the end of a row
 
 
 def symmetrized(graph: Graph, how: Merge) -> Graph:
     n, size = graph.n_rows, len(graph.indices)
-    mirror = np.zeros(n + 2, np.int64), np.empty(size, np.int32), np.empty(size)
-    _transpose(*graph[:3], *mirror)
-    sides, cost = (*graph[:3], *mirror, int(how)), 16 * size / max(n, 1)
-    indptr = np.zeros(n + 1, np.int64)
-    parallel_for(_merge_rows, n, cost, *sides, indptr, np.empty(0, np.int32), np.empty(0))
+    mirror = Graph(np.zeros(n + 2, np.int64), np.empty(size, np.int32), np.empty(size), n)
+    _transpose(graph, mirror)
+    indptr, cost = np.zeros(n + 1, np.int64), 16 * size / max(n, 1)
+    parallel_for(_count_merged, n, cost, graph, mirror, int(how), indptr)
     np.cumsum(indptr, out=indptr)
     out = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1]), n)
-    if indptr[-1]:
-        parallel_for(_merge_rows, n, cost, *sides, *out[:3])
+    parallel_for(_merge_rows, n, cost, graph, mirror, int(how), out)
     return out
 
 
 @kernel
-def _transpose(indptr: Any, indices: Any, weights: Any, starts: Any, rows: Any, out: Any) -> None:
-    """A counting sort. `starts` runs one place ahead until each column has been filled."""
-    columns, places = simd.pointer(indices), simd.pointer(starts)
-    for entry in range(len(indices)):
+def _transpose(graph: Graph, out: Graph) -> None:
+    """Sort the entries by column. ``out.indptr`` runs one place ahead until a column is filled."""
+    columns, places = simd.pointer(graph.indices), simd.pointer(out.indptr)
+    rows, weights = simd.pointer(out.indices), simd.pointer(out.weights)
+    for entry in range(len(graph.indices)):
         places[columns[entry] + 2] += 1
-    for column in range(2, len(starts)):
+    for column in range(2, len(out.indptr)):
         places[column] += places[column - 1]
-    for row in range(len(indptr) - 1):
-        for entry in range(indptr[row], indptr[row + 1]):
+    for row in range(len(graph.indptr) - 1):
+        for entry in range(graph.indptr[row], graph.indptr[row + 1]):
             at = places[columns[entry] + 1]
             places[columns[entry] + 1] = at + 1
-            simd.pointer(rows)[at], simd.pointer(out)[at] = row, simd.pointer(weights)[entry]
+            rows[at], weights[at] = row, simd.pointer(graph.weights)[entry]
 
 
 @kernel
-def _merge_rows(
-    start: int,
-    stop: int,
-    a_indptr: Any,
-    a_indices: Any,
-    a_weights: Any,
-    b_indptr: Any,
-    b_indices: Any,
-    b_weights: Any,
-    how: int,
-    indptr: Any,
-    indices: Any,
-    weights: Any,
+def _count_merged(
+    start: int, stop: int, first: Graph, second: Graph, how: int, out: Int64s
 ) -> None:
-    """Without room in `indices`, only count each row's edges, into ``indptr[row + 1]``."""
-    firsts, seconds = simd.pointer(a_indices), simd.pointer(b_indices)
-    xs, ys = simd.pointer(a_weights), simd.pointer(b_weights)
-    columns, out, counting = simd.pointer(indices), simd.pointer(weights), len(indices) == 0
+    """Write the number of each merged row's edges to ``out[row + 1]``."""
+    firsts, seconds = simd.pointer(first.indices), simd.pointer(second.indices)
     for row in range(start, stop):
-        a, a_end, b, b_end = a_indptr[row], a_indptr[row + 1], b_indptr[row], b_indptr[row + 1]
-        if counting:
-            shared, total = 0, a_end - a + b_end - b
-            while a < a_end and b < b_end:
-                i, j = firsts[a], seconds[b]
-                a, b, shared = a + (i <= j), b + (j <= i), shared + (i == j)
-            indptr[row + 1] = shared if how == Merge.MUTUAL else total - shared
-            continue
-        # Selections rather than branches, since nothing predicts which side comes next.
-        at, end = indptr[row], indptr[row + 1]
-        while at < end and a < a_end and b < b_end:
+        a, a_end = first.indptr[row], first.indptr[row + 1]
+        b, b_end = second.indptr[row], second.indptr[row + 1]
+        shared, total = 0, a_end - a + b_end - b
+        while a < a_end and b < b_end:
             i, j = firsts[a], seconds[b]
-            x, y = simd.where(i <= j, xs[a], 0.0), simd.where(j <= i, ys[b], 0.0)
-            columns[at], out[at] = min(i, j), _merged_weight(x, y, how)
-            a, b, at = a + (i <= j), b + (j <= i), at + ((how != Merge.MUTUAL) | (i == j))
-        rest, values, first = (firsts, xs, a) if a < a_end else (seconds, ys, b)
-        for more in range(end - at):
-            columns[at + more] = rest[first + more]
-            out[at + more] = _merged_weight(values[first + more], 0.0, how)
+            a, b, shared = a + (i <= j), b + (j <= i), shared + (i == j)
+        out[row + 1] = shared if how == Merge.MUTUAL else total - shared
+
+
+@kernel
+def _merge_rows(start: int, stop: int, first: Graph, second: Graph, how: int, out: Graph) -> None:
+    """Fill in the rows of `out`, whose ``indptr`` is complete."""
+    firsts, seconds = simd.pointer(first.indices), simd.pointer(second.indices)
+    xs, ys = simd.pointer(first.weights), simd.pointer(second.weights)
+    columns, weights = simd.pointer(out.indices), simd.pointer(out.weights)
+    for row in range(start, stop):
+        a, a_end = first.indptr[row], first.indptr[row + 1]
+        b, b_end = second.indptr[row], second.indptr[row + 1]
+        at, end = out.indptr[row], out.indptr[row + 1]
+        while at < end:
+            i, j = firsts[a] if a < a_end else _PAST, seconds[b] if b < b_end else _PAST
+            if how != Merge.MUTUAL or i == j:
+                x, y = xs[a] if i <= j else 0.0, ys[b] if j <= i else 0.0
+                columns[at], weights[at] = min(i, j), _merged_weight(x, y, how)
+                at += 1
+            a, b = a + (i <= j), b + (j <= i)
 
 
 @helper
@@ -88,28 +83,19 @@ def _merged_weight(x: float, y: float, how: int) -> float:
     return (simd.maximum(x, y) if how == Merge.UNION else simd.minimum(x, y)) + 0.0  # never -0
 
 
-def component_roots(graph: Graph) -> np.ndarray:
-    parents = np.arange(graph.n_rows, dtype=np.int32)
+def component_roots(graph: Graph) -> Int32s:
+    parents = np.full(graph.n_rows, -1, np.int32)
     _join_edges(graph.indptr, graph.indices, parents)
-    return parents
-
-
-@helper
-def _root(parents: Any, row: int) -> int:
-    while parents[row] != row:
-        parents[row] = parents[parents[row]]
-        row = parents[row]
-    return row
+    return find_roots(parents)
 
 
 @kernel
-def _join_edges(indptr: Any, indices: Any, parents: Any) -> None:
-    """Union-find in which the lower root wins, so a parent always precedes its child."""
+def _join_edges(indptr: Int64s, indices: Int32s, parents: Int32s) -> None:
+    """Join the sets of each edge's rows. The lower root stays, so it ends as the lowest row."""
     for row in range(len(parents)):
-        root = _root(parents, row)
+        root = find_root(parents, row)
         for at in range(indptr[row], indptr[row + 1]):
-            other = _root(parents, np.int64(indices[at]))
-            parents[max(root, other)] = min(root, other)
-            root = min(root, other)
-    for row in range(len(parents)):
-        parents[row] = parents[parents[row]]
+            other = find_root(parents, np.int64(indices[at]))
+            if other != root:
+                attach(parents, min(root, other), max(root, other))
+                root = min(root, other)

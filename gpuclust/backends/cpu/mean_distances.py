@@ -3,49 +3,68 @@
 With few features the square roots are the limit, and with many, the defining kernel.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.distances import Measure
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
+from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
 from gpuclust.backends.families.mean_distances import RUN, SLOTS, Membership, Visits
 from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, scratch
+from gpuclust.host.types import Float64s, Floats, Int64s
 
 BATCH = 512  # visiting rows that share one reading of the members
 MEMBER_BYTES = 64 * 1024  # of members read at once
 
 
+class _Scratch(NamedTuple):
+    tiles: Floats  #: a batch of visiting rows, in lanes
+    members: Floats
+    slots: Floats
+    panel: Floats
+    totals: Float64s  #: each visiting row's sum over one cluster
+
+
 def least_mean_distances(
     points: Points, metric: Metric, clusters: Membership, visits: Visits
-) -> np.ndarray:
+) -> Float64s:
     out, d = np.full(len(visits.rows), np.inf), points.n_features
     lanes, row_bytes = simd.WIDE // points.dtype.itemsize, d * points.dtype.itemsize
     batch = lanes * max(1, min(BATCH, 8 * MEMBER_BYTES // row_bytes) // lanes)
     held = PANEL * max(4, min(RUN, MEMBER_BYTES // row_bytes) // PANEL)
     skipped = np.empty(0, np.int32) if visits.skipped is None else visits.skipped
-    how = int(metric.norm), int(metric.finish), float(metric.parameter)
-    arguments = source_of(points), *how, *clusters, *visits[:3], skipped
+    arguments = source_of(points), Measure.of(metric), clusters, visits._replace(skipped=skipped)
 
     def worker(chunks: Chunks) -> None:
         sizes = batch * d, held * d, batch * SLOTS, PANEL * lanes
-        buffers = [scratch(size, points.dtype) for size in sizes]
+        room = _Scratch._make([*(scratch(size, points.dtype) for size in sizes), np.zeros(batch)])
         for start, stop in chunks:
-            _least_means(start, stop, *arguments, *buffers, np.zeros(batch), out)
+            _least_means(start, stop, *arguments, room, out)
 
     sizes = np.diff(clusters.starts[:: visits.span])
     members = float(np.diff(visits.starts) @ sizes) / max(len(out), 1)
     pair_cost = 0.3 + d * (30 if metric.norm == Norm.MINKOWSKI else 1) / 32
-    parallel(worker, len(out), members * pair_cost + d, multiple=min(batch, 256))
+    parallel(
+        worker, len(out), members * pair_cost + d, multiple=min(batch, 256), stage="silhouette"
+    )
     return out
 
 
 @helper
 def _add_members(
-    tile: Any, rows: Any, count: int, done: int, d: int, how: Any, panel: Any, slots: Any
+    tile: Pointer,
+    rows: Pointer,
+    count: int,
+    done: int,
+    d: int,
+    how: Measure,
+    panel: Pointer,
+    slots: Pointer,
 ) -> None:
     """Add the distances to `count` members to the slots, after `done` others of the same run."""
     (norm, finish, p), lanes = how, simd.wide_lanes(tile)
@@ -61,8 +80,8 @@ def _add_members(
 
 
 @helper
-def _add_run(slots: Any, count: int, totals: Any) -> None:
-    """Slots that a short run has not reached stand for zeros, which change no sum."""
+def _add_run(slots: Pointer, count: int, totals: Pointer) -> None:
+    """Add the slots of a run of `count` members to the totals. Unused slots count as zeros."""
     lanes, used, half = simd.wide_lanes(slots), min(SLOTS, (count + PANEL - 1) // PANEL), SLOTS // 2
     while half:
         for at in range(0, (used - half) * lanes, lanes):
@@ -78,26 +97,22 @@ def _add_run(slots: Any, count: int, totals: Any) -> None:
 def _least_means(
     start: int,
     stop: int,
-    source: Any,
-    norm: int,
-    finish: int,
-    p: float,
-    members: Any,
-    starts: Any,
-    visitors: Any,
-    group_starts: Any,
-    span: int,
-    skipped: Any,
-    tile_buffer: Any,
-    row_buffer: Any,
-    slot_buffer: Any,
-    panel_buffer: Any,
-    totals: Any,
-    out: Any,
+    source: Int64s,
+    how: Measure,
+    clusters: Membership,
+    visits: Visits,
+    room: _Scratch,
+    out: Float64s,
 ) -> None:
-    d, tiles, rows = source[N_FEATURES], simd.pointer(tile_buffer), simd.pointer(row_buffer)
-    slots, panel, sums = simd.pointer(slot_buffer), simd.pointer(panel_buffer), simd.pointer(totals)
-    lanes, held, how, group = simd.wide_lanes(tiles), len(row_buffer) // d, (norm, finish, p), 0
+    (members, starts), (visitors, group_starts, span, skipped) = clusters, visits
+    d, tiles, rows = source[N_FEATURES], simd.pointer(room.tiles), simd.pointer(room.members)
+    slots, panel, totals = simd.pointer(room.slots), simd.pointer(room.panel), room.totals
+    sums, lanes, held, group = (
+        simd.pointer(totals),
+        simd.wide_lanes(tiles),
+        len(room.members) // d,
+        0,
+    )
     while start < stop:
         while group_starts[group + 1] <= start:
             group += 1

@@ -14,6 +14,7 @@ from numba.core.types import Integer, Type
 
 from gpuclust.backends.cpu.simd import (
     AVX512,
+    FEATURES,
     I32,
     I64,
     Definition,
@@ -23,6 +24,7 @@ from gpuclust.backends.cpu.simd import (
     emit_joined,
     emit_load,
     emit_named,
+    emit_pieces,
     emit_splat,
     emit_store,
     instruction,
@@ -46,6 +48,36 @@ def add_absolute(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
 def max_absolute(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
     size = emit_call(b, "fabs", [b.fsub(x, y)])
     return b.select(b.fcmp_ordered(">", size, total), size, total)
+
+
+#: Whether the host multiplies 32-bit words as two 16-bit integers each, or as four bytes.
+HAS_PAIR_PRODUCTS = "+avx2" in FEATURES.split(",")
+HAS_BYTE_PRODUCTS = bool({"+avx512vnni", "+avxvnni"} & set(FEATURES.split(",")))
+
+
+def add_product(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
+    return b.add(total, b.mul(x, y))
+
+
+def add_pair_products(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
+    """Add to each 32-bit lane the two products of its signed halves."""
+    if not HAS_PAIR_PRODUCTS:  # never run, but it has to compile
+        return total
+    is_wide = "+avx512bw" in FEATURES.split(",")
+    lanes, name = (16, "avx512.pmaddw.d.512") if is_wide else (8, "avx2.pmadd.wd")
+    shorts, sums = ir.VectorType(ir.IntType(16), 2 * lanes), []
+    for part, *factors in zip(*(emit_pieces(b, v, lanes) for v in (total, x, y)), strict=True):
+        halves = [b.bitcast(factor, shorts) for factor in factors]
+        sums.append(b.add(part, emit_named(b, f"llvm.x86.{name}", halves, part.type)))
+    return emit_joined(b, sums)
+
+
+def add_byte_products(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
+    """Add to each 32-bit lane the four products of its bytes: unsigned in `x`, signed in `y`."""
+    lanes = 16 if AVX512 else 8
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"
+    pieces = zip(*(emit_pieces(b, vector, lanes) for vector in (total, x, y)), strict=True)
+    return emit_joined(b, [emit_named(b, name, terms, terms[0].type) for terms in pieces])
 
 
 def tile_function(accumulate: Callable[..., Value], n_bytes: int = 0, lanes: int = 0) -> Compiled:

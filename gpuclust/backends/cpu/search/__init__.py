@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from gpuclust.backends.cpu.search.screen import Screen, Sweep, query_cost
+from gpuclust.backends.cpu.quantise import MOST_FEATURES
+from gpuclust.backends.cpu.search.screen import Screen, ScreenedSearch, query_cost
 from gpuclust.backends.cpu.search.tree import LEAF, Tiling, Tree, tile_order, tiling_cost
 from gpuclust.backends.cpu.search.walk import Walk, pair_cost
 from gpuclust.backends.neighbors import FEW_FEATURES, Neighbors, Query, SearchIndex
@@ -46,7 +47,7 @@ class CpuIndex(SearchIndex):
             route.run(cost)
         return out
 
-    def _route(self, query: Query, out: Neighbors) -> tuple[Walk | Sweep, float]:
+    def _route(self, query: Query, out: Neighbors) -> tuple[Walk | ScreenedSearch, float]:
         """The cheaper route, and its cycles per query. Both give the same answer.
 
         Whether either prunes depends on the data, so a long search tries them on a few queries.
@@ -58,14 +59,15 @@ class CpuIndex(SearchIndex):
         building = n * tiling_cost(self.points)
         if (
             d <= FEW_FEATURES
+            or d > MOST_FEATURES
             or self.metric.norm != Norm.SQUARED
             or building + m * unpruned < m * usual
         ):
             return walk(), min(40 * 1.7 ** min(d, 40), unpruned) + query.k * (30 + query.k)
         if building + 16 * PROBES * unpruned < PROBE_SHARE * m * usual and walk_cost() < usual:
             return walk(), walk_cost()
-        sweep = Sweep(self, self._screen, query, out)
-        cost = sweep.probe(PROBES) if m > 64 * PROBES else usual
+        screened = ScreenedSearch(self, self._screen, query, out)
+        cost = screened.probe(PROBES) if m > 64 * PROBES else usual
         if cost > MARGIN * usual and walk_cost() < cost:
             return walk(), walk_cost()
-        return sweep, cost
+        return screened, cost

@@ -1,35 +1,38 @@
 """What the tree and the screen share: a query's rules, and how a norm becomes a value."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.neighbors import Query
 from gpuclust.backends.records import Finish
 from gpuclust.host.jit import helper
+from gpuclust.host.types import Float64s, Int32s, Labels
 
+Value: TypeAlias = simd.Vector | float
 REGISTER = 64 if simd.AVX512 else 32  #: bytes, which set what each route costs
 
 
-def given(array: np.ndarray | None, dtype: Any) -> np.ndarray:
+def given(array: np.ndarray | None, dtype: DTypeLike) -> np.ndarray:
     """An optional array as kernels take it: empty if it is absent."""
     return np.empty(0, dtype) if array is None else np.require(array, dtype, ["C", "W"])
 
 
-def rules_of(query: Query) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def rules_of(query: Query) -> tuple[Labels, Int32s, Float64s]:
     """The labels, tags and sizes."""
     labels, tags = given(query.labels, np.int32), given(query.tags, np.int32)
     return labels, tags, given(query.sizes, np.float64)
 
 
 @helper
-def ward_weight(a: Any, b: Any) -> Any:
+def ward_weight(a: Value, b: Value) -> Value:
     return (a * b * 2.0) / (a + b)
 
 
 @helper
-def finished(norms: Any, finish: int) -> Any:
+def finished(norms: Value, finish: int) -> Value:
     """`tiles.finished`, without the code for a Gaussian."""
     if finish == Finish.ROOT:
         return simd.sqrt(norms)
@@ -37,8 +40,8 @@ def finished(norms: Any, finish: int) -> Any:
 
 
 @helper
-def norm_reach(value: Any, finish: int) -> Any:
-    """No norm above this finishes at `value` or below."""
+def norm_reach(value: Value, finish: int) -> Value:
+    """Return a norm above which none finishes at `value` or below."""
     if finish == Finish.NONE:
         return value
     norm = value * value if finish == Finish.ROOT else value * 2.0

@@ -1,26 +1,24 @@
 """Searching by integer products with every row, and measuring only the pairs that they leave open.
 
-A candidate y can enter the list of a query x only within a distance R, which the k-th best sets.
-With Ward's weights, R² = K·(1/2a + 1/2b); without, it is K. So by the bound of `codes`, with M
+A candidate y can enter the list of a query x only within a distance R, which the k-th best K sets.
+With Ward's weights, R² = K·(1/2a + 1/2b); without, it is K. So by bound (1) of `quantised`, with M
 the greatest R over all sizes b, a pair is discarded if
 
     |x̂|² + |ŷ|² - 2 x̂·ŷ  >  R² + 2 M (ρx + ρy) + (ρx + ρy)².
 
-Both sides are linear in a few numbers per candidate. Each term is moved by `SLACK` of its size
-in the pair's favour, which pays for evaluating it in float32. An overflow leaves the pair open.
+Both sides are linear in a few numbers per candidate. Each term is moved by a share of its size in
+the pair's favour, which pays for evaluating it in float32. An overflow leaves the pair open.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.bounds import FLOOR, GROW, margins
-from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.microkernels import pair_function
-from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
-from gpuclust.backends.cpu.search import codes
-from gpuclust.backends.cpu.search.codes import BIAS, ERROR, SQUARE, STEP, TILE, TOTAL, Frame
+from gpuclust.backends.cpu import microkernels, simd
+from gpuclust.backends.cpu.quantise import LANES, precision_of, quantise
+from gpuclust.backends.cpu.read import N_FEATURES, read, read_listed, read_rows, source_of
 from gpuclust.backends.cpu.search.ranking import (
     REGISTER,
     finished,
@@ -29,18 +27,31 @@ from gpuclust.backends.cpu.search.ranking import (
     rules_of,
     ward_weight,
 )
+from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.cpu.tiles import PANEL, panel_offsets
 from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex, scattering_stride
+from gpuclust.backends.quantised import ERROR, SQUARE, STEP, Quantiser, example_rows
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import Chunks, parallel, scratch
+from gpuclust.host.threads import Chunks, parallel, round_up, scratch
+from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Int32s, Int64s, Labels
 
-SLACK = 2.0**-19
+# A 32-bit word holds four codes where the host multiplies bytes, two on other x86, and else one.
+if microkernels.HAS_BYTE_PRODUCTS:
+    CODE, _add_products = np.dtype("i1"), microkernels.add_byte_products
+elif microkernels.HAS_PAIR_PRODUCTS:
+    CODE, _add_products = np.dtype("i2"), microkernels.add_pair_products
+else:
+    CODE, _add_products = np.dtype("i4"), microkernels.add_product
+BIAS = 128 * (CODE.itemsize == 1)  # added to a tile's codes: one factor of a byte is unsigned
+TERMS_PER_CYCLE = 1.6 * REGISTER / CODE.itemsize
+TILE = simd.WIDE // 4  # rows in lanes
 BLOCK = 256  # queries that share one pass over the tiles
-PACKED_AT_ONCE = 16 * TILE
+PACKED_AT_ONCE = 1024  # rows
 PAIRED = 2 * REGISTER  # bytes of distances measured at once: one register would wait for its FMAs
 _paired_lanes = simd.lane_counter(PAIRED)
-_pair_squares = pair_function(PAIRED)
+_pair_squares = microkernels.pair_function(PAIRED)
+_tile_products = microkernels.tile_function(_add_products, lanes=TILE)
 
 # The float32 terms of the test. For a candidate: its step, |ŷ|² - ρy², ρy and 1/2b.
 # For a query: their factors -2·step, 1 (whose place the limit takes), -2(M + ρx) and -K.
@@ -50,46 +61,81 @@ _WHOLE_TILE = -1 if TILE == 64 else (1 << TILE) - 1  # a bit for each row
 
 
 class Screen(NamedTuple):
-    frame: Frame
-    tiles: np.ndarray  #: int32 (n_tiles, n_words, TILE)
-    terms: np.ndarray  #: float32 (n_tiles, 4, TILE)
+    quantiser: Quantiser
+    tiles: Int32s  #: the rows' codes, of shape (n_tiles, n_words, TILE)
+    terms: Float32s  #: of shape (n_tiles, 4, TILE)
 
     @classmethod
     def of(cls, points: Points) -> "Screen":
-        frame, n_tiles = Frame.around(points), math.ceil(len(points) / TILE)
-        n_words = len(frame.origin) * codes.CODE.itemsize // 4
+        (n, d), n_tiles = points.data.shape, math.ceil(len(points) / TILE)
+        quantiser = Quantiser.around(read(points[example_rows(n)]), precision_of(CODE))
+        n_words, slack = round_up(d, LANES) * CODE.itemsize // 4, quantiser.slack_factors[1]
         tiles = scratch(n_tiles * n_words * TILE, np.int32).reshape(n_tiles, n_words, TILE)
         terms = scratch(n_tiles * 4 * TILE, np.float32).reshape(n_tiles, 4, TILE)
 
         def worker(chunks: Chunks) -> None:
             for start, stop in chunks:
                 for first in range(start, stop, PACKED_AT_ONCE):
-                    rows = np.arange(first, min(first + PACKED_AT_ONCE, stop), dtype=np.int64)
-                    words, facts = frame.code(points, np.minimum(rows, len(points) - 1))
-                    words.view(np.uint8)[...] ^= BIAS
-                    part, facts = (
-                        slice(first // TILE, rows[-1] // TILE + 1),
-                        facts.reshape(-1, TILE, 4),
-                    )
-                    tiles[part] = words.reshape(-1, TILE, n_words).transpose(0, 2, 1)
-                    step, square, error = (facts[..., fact] for fact in (STEP, SQUARE, ERROR))
+                    rows = np.arange(first, min(first + PACKED_AT_ONCE, stop))
+                    codes, own = quantise(points[np.minimum(rows, n - 1)], quantiser, CODE)
+                    codes.view(np.uint8)[...] ^= BIAS
+                    part = slice(first // TILE, rows[-1] // TILE + 1)
+                    tiles[part] = codes.view(np.int32).reshape(-1, TILE, n_words).transpose(0, 2, 1)
+                    step, square, error = own.T[[STEP, SQUARE, ERROR]].reshape(3, -1, TILE)
                     terms[part, _STEP], terms[part, _ERROR] = step, error
-                    terms[part, _BASE] = square * (1 - SLACK) - error * error * (1 + SLACK)
+                    terms[part, _BASE] = square * (1 - slack) - error * error * (1 + slack)
 
-        parallel(worker, n_tiles * TILE, 60 + 2 * points.n_features, multiple=TILE)
-        return cls(frame, tiles, terms)
+        parallel(worker, n_tiles * TILE, 60 + 2 * d, multiple=TILE)
+        return cls(quantiser, tiles, terms)
+
+
+class _Columns(NamedTuple):
+    """The indexed rows, as the kernel takes them."""
+
+    source: Int64s
+    n_rows: int
+    tiles: Int32s
+    terms: Float32s
+    stride: int  #: from one tile to the next that is visited
+
+
+class _Block(NamedTuple):
+    """Up to `BLOCK` queries."""
+
+    source: Int64s
+    rows: Indices
+    are_columns: bool  #: then none is its own neighbour
+    words: Int32s  #: their codes
+    terms: Float32s  #: as `quantise` gives them
+    biases: Int32s  #: what `BIAS` adds to each of a query's products
+
+
+class _Margins(NamedTuple):
+    """What turns a query's k-th best value into its side of the test."""
+
+    finish: int
+    grow: float  #: this and the floor are those of `margins`, in scaled units
+    floor: float
+    slack: float  #: the share of each term that pays for float32
+    most_share: float  #: the greatest 1/2b
+
+
+class _Scratch(NamedTuple):
+    rows: Floats  #: the queries, then the rows of a tile, then some distances between them
+    terms: Float32s  #: each query's side of the test
+    pairs: Int64s  #: the places in `rows` of the open pairs that wait to be measured
 
 
 def query_cost(n_rows: int, n_features: int, k: int, rechecks: float | None = None) -> float:
-    """Cycles, with the usual number of `rechecks` unless that is known."""
+    """Estimate a query's cycles. By default it measures the usual number of candidates."""
     if rechecks is None:
         rechecks = TILE + 2 * k * math.log(1 + n_rows / TILE)
-    return n_rows * (10 / REGISTER + n_features / codes.TERMS_PER_CYCLE) + rechecks * (
+    return n_rows * (10 / REGISTER + n_features / TERMS_PER_CYCLE) + rechecks * (
         60 + n_features / 2
     )
 
 
-class Sweep:
+class ScreenedSearch:
     """One query put to a screen."""
 
     def __init__(self, index: SearchIndex, screen: Screen, query: Query, out: Neighbors) -> None:
@@ -108,10 +154,10 @@ class Sweep:
             self._most_share = float(shares.max())
 
     def run(self, cost: float) -> None:
-        parallel(self._work, len(self._listed), cost, multiple=BLOCK // 2)
+        parallel(self._work, len(self._listed), cost, multiple=BLOCK // 2, stage="searching")
 
     def probe(self, n_panels: int) -> float:
-        """The cycles that a query takes, from a few that are spread over all."""
+        """Estimate a query's cycles by answering a few, which are spread over all."""
         n = len(self._listed)
         starts = range(0, n, max(PANEL, n // n_panels))
         rechecks = self._work((start, min(start + PANEL, n)) for start in starts)
@@ -119,44 +165,47 @@ class Sweep:
         return query_cost(n_rows, d, self._query.k, rechecks / (PANEL * len(starts)))
 
     def _work(self, chunks: Chunks) -> int:
-        points, (frame, tiles, _), rechecks = self._index.points, self._screen, 0
-        length, lanes = len(frame.origin), PAIRED // points.dtype.itemsize
-        bounds = margins(points.dtype, points.n_features).astype(np.float64) * frame.scale
-        screen = source_of(points), len(points), tiles, self._terms, scattering_stride(len(tiles))
-        how = int(self._index.metric.finish), bounds[GROW], bounds[FLOOR], self._most_share
-        buffers = (
-            scratch((BLOCK + TILE) * length + lanes, points.dtype),
+        points, (quantiser, tiles, _), rechecks = self._index.points, self._screen, 0
+        (n, d), lanes = points.data.shape, PAIRED // points.dtype.itemsize
+        columns = _Columns(source_of(points), n, tiles, self._terms, scattering_stride(len(tiles)))
+        grow, floor = margins(points.dtype, d)[[GROW, FLOOR]].astype(np.float64) * quantiser.scale
+        finish, slack = int(self._index.metric.finish), quantiser.slack_factors[1]
+        how = _Margins(finish, grow, floor, slack, self._most_share)
+        room = _Scratch(
+            scratch((BLOCK + TILE) * round_up(d, LANES) + lanes, points.dtype),
             np.empty((BLOCK, 4), np.float32),
             np.zeros((2, PANEL * TILE + 2 * lanes), np.int64),
         )
+        source, are_columns = source_of(self._asking), self._query.queries is None
         for start, stop in chunks:
             for first in range(start, stop, BLOCK):
                 part = slice(first, min(first + BLOCK, stop))
-                rows, out = self._listed[part], [array[part] for array in self._out]
-                out[0][:], out[1][:] = self._limits[part, None] if len(self._limits) else np.inf, -1
-                asked = source_of(self._asking), rows, self._query.queries is None
-                coded = frame.code(self._asking, rows)
-                rechecks += _sweep(*screen, *how, *asked, *coded, *self._rules, *buffers, *out)
-                out[0][out[1] < 0] = np.inf
+                rows, out = self._listed[part], Neighbors(*(array[part] for array in self._out))
+                out.distances[:] = self._limits[part, None] if len(self._limits) else np.inf
+                out.indices[:] = -1
+                codes, terms = quantise(self._asking[rows], quantiser, CODE)
+                biases = codes.sum(axis=1, dtype=np.int32) * BIAS
+                block = _Block(source, rows, are_columns, codes.view(np.int32), terms, biases)
+                rechecks += _search_block(columns, block, how, *self._rules, room, out)
+                out.distances[out.indices < 0] = np.inf
         return rechecks
 
 
 @helper
-def _set_terms(terms: Any, facts: Any, worst: Any, share: float, how: Any) -> None:
-    """A query's side of the test, from its k-th best and its 1/2a (1 without weights)."""
-    finish, grow, floor, most_share = how
-    reach = np.float64(norm_reach(worst, finish)) * grow * grow * (1 + SLACK)
-    most, error = np.sqrt(reach * (share + most_share)), facts[ERROR] + floor
-    terms[_STEP], terms[_SHARE] = -2 * facts[STEP], -reach
-    terms[_ERROR] = -2 * (most + error) * (1 + SLACK)
-    limit = (reach * share + (2 * most + error) * error) * (1 + SLACK)
-    terms[_LIMIT] = limit - facts[SQUARE] * (1 - SLACK)
+def _set_terms(terms: Pointer, own: Pointer, worst: float, share: float, how: _Margins) -> None:
+    """Write a query's side of the test, from its k-th best and its 1/2a (1 without weights)."""
+    reach = np.float64(norm_reach(worst, how.finish)) * how.grow * how.grow * (1 + how.slack)
+    most, error = np.sqrt(reach * (share + how.most_share)), own[ERROR] + how.floor
+    terms[_STEP], terms[_SHARE] = -2 * own[STEP], -reach
+    terms[_ERROR] = -2 * (most + error) * (1 + how.slack)
+    limit = (reach * share + (2 * most + error) * error) * (1 + how.slack)
+    terms[_LIMIT] = limit - own[SQUARE] * (1 - how.slack)
 
 
 @helper
-def _discarded(products: Any, total: float, own: Any, theirs: Any) -> int:
-    """A bit for each row of a tile that cannot enter the query's list."""
-    exact = simd.convert(products - BIAS * np.int64(total), np.float32)
+def _discarded(products: Vector, bias: int, own: Pointer, theirs: Pointer) -> int:
+    """Return a bit for each row of a tile that cannot enter the query's list."""
+    exact = simd.convert(products - bias if BIAS else products, np.float32)
     score = simd.fma(
         simd.load_wide(theirs, _ERROR * TILE), own[_ERROR], simd.load_wide(theirs, _BASE * TILE)
     )
@@ -166,8 +215,10 @@ def _discarded(products: Any, total: float, own: Any, theirs: Any) -> int:
 
 
 @helper
-def _offer(values: Any, rows: Any, k: int, value: Any, row: int, tags: Any, tag: int) -> bool:
-    """Insert into one sorted list. `tag` is negative if ties go by row."""
+def _offer(
+    values: Pointer, rows: Pointer, k: int, value: float, row: int, tags: Pointer, tag: int
+) -> bool:
+    """Return whether a row enters a sorted list, and insert it. Ties go by row if `tag` < 0."""
     at = k
     while at and value <= values[at - 1]:
         held = rows[at - 1]
@@ -183,50 +234,30 @@ def _offer(values: Any, rows: Any, k: int, value: Any, row: int, tags: Any, tag:
 
 
 @kernel
-def _sweep(
-    source: Any,
-    n: int,
-    tiles: Any,
-    tile_terms: Any,
-    stride: int,
-    finish: int,
-    grow: float,
-    floor: float,
-    most_share: float,
-    query_source: Any,
-    listed: Any,
-    own: bool,
-    words: Any,
-    all_facts: Any,
-    labels: Any,
-    tags: Any,
-    sizes: Any,
-    buffer: Any,
-    query_terms: Any,
-    pending: Any,
-    out_values: Any,
-    out_rows: Any,
+def _search_block(
+    columns: _Columns,
+    block: _Block,
+    how: _Margins,
+    labels: Labels,
+    tags: Int32s,
+    sizes: Float64s,
+    room: _Scratch,
+    out: Neighbors,
 ) -> int:
     """Take a block of queries through all tiles, and return how many pairs were measured."""
-    (count, k), n_words, d = out_rows.shape, words.shape[1], source[N_FEATURES]
-    queries, terms, facts = simd.pointer(buffer), simd.pointer(query_terms), simd.pointer(all_facts)
-    lanes, length, how = (
-        _paired_lanes(queries),
-        (d + 15) // 16 * 16,
-        (finish, grow, floor, most_share),
-    )
-    # The buffer holds the queries, and then those rows of the tile that some open pair needs.
-    values = simd.pointer(out_values)
-    squares = simd.advance(queries, (BLOCK + TILE) * length)
-    askers, candidates = (
-        simd.pointer(pending),
-        simd.advance(simd.pointer(pending), pending.shape[1]),
-    )
-    read_listed(query_source, simd.pointer(listed), count, queries, length, 1)
+    source, n, tiles, tile_terms, stride = columns
+    (count, k), n_words, listed = out.indices.shape, block.words.shape[1], block.rows
+    queries, terms = simd.pointer(room.rows), simd.pointer(room.terms)
+    quantised, biases = simd.pointer(block.terms), simd.pointer(block.biases)
+    lanes, length = _paired_lanes(queries), (source[N_FEATURES] + LANES - 1) // LANES * LANES
+    values, squares = simd.pointer(out.distances), simd.advance(queries, (BLOCK + TILE) * length)
+    askers = simd.pointer(room.pairs)
+    candidates = simd.advance(askers, room.pairs.shape[1])
+    read_listed(block.source, simd.pointer(listed), count, queries, length, 1)
     for i in range(count):
         share = 0.5 / sizes[listed[i]] if len(sizes) else 1.0
         _set_terms(
-            simd.advance(terms, 4 * i), simd.advance(facts, 4 * i), values[i * k], share, how
+            simd.advance(terms, 4 * i), simd.advance(quantised, 4 * i), values[i * k], share, how
         )
         if share == np.inf or values[i * k] < 0:  # it takes no part
             terms[4 * i + _ERROR] = terms[4 * i + _SHARE] = 0
@@ -241,14 +272,14 @@ def _sweep(
         unread = present
         for first in range(0, count, PANEL):
             at = panel_offsets(first, count, 4)
-            a, b, c, e = codes.tile_products(
-                tile, simd.pointer(words), panel_offsets(first, count, n_words), n_words
+            a, b, c, e = _tile_products(
+                tile, simd.pointer(block.words), panel_offsets(first, count, n_words), n_words
             )
             discarded = (
-                _discarded(a, facts[at[0] + TOTAL], simd.advance(terms, at[0]), theirs),
-                _discarded(b, facts[at[1] + TOTAL], simd.advance(terms, at[1]), theirs),
-                _discarded(c, facts[at[2] + TOTAL], simd.advance(terms, at[2]), theirs),
-                _discarded(e, facts[at[3] + TOTAL], simd.advance(terms, at[3]), theirs),
+                _discarded(a, biases[at[0] >> 2], simd.advance(terms, at[0]), theirs),
+                _discarded(b, biases[at[1] >> 2], simd.advance(terms, at[1]), theirs),
+                _discarded(c, biases[at[2] >> 2], simd.advance(terms, at[2]), theirs),
+                _discarded(e, biases[at[3] >> 2], simd.advance(terms, at[3]), theirs),
             )
             is_last = first + PANEL >= count
             if (
@@ -269,7 +300,7 @@ def _sweep(
                     is_own = (
                         labels[row] == labels[listed[i]]
                         if len(labels)
-                        else own and row == listed[i]
+                        else block.are_columns and row == listed[i]
                     )
                     waiting += not (is_own or (len(sizes) > 0 and sizes[row] == 0))
 
@@ -278,15 +309,15 @@ def _sweep(
                 waiting, rechecks = waiting - size, rechecks + size
                 pairs = simd.advance(askers, waiting), simd.advance(candidates, waiting)
                 norms = _pair_squares(queries, pairs[0], pairs[1], length)
-                simd.store(squares, 0, finished(norms, finish))
+                simd.store(squares, 0, finished(norms, how.finish))
                 for j in range(size):
                     i, row, share = pairs[0][j], first_row + pairs[1][j] - BLOCK, 1.0
                     if len(sizes):
                         squares[j] *= ward_weight(sizes[listed[i]], sizes[row])
                         share = 0.5 / sizes[listed[i]]
                     best, tag = simd.advance(values, i * k), tags[listed[i]] if len(tags) else -1
-                    found = simd.advance(simd.pointer(out_rows), i * k)
+                    found = simd.advance(simd.pointer(out.indices), i * k)
                     if _offer(best, found, k, squares[j], row, simd.pointer(tags), tag):
-                        mine = simd.advance(terms, 4 * i), simd.advance(facts, 4 * i)
+                        mine = simd.advance(terms, 4 * i), simd.advance(quantised, 4 * i)
                         _set_terms(mine[0], mine[1], best[k - 1], share, how)
     return rechecks
