@@ -2,7 +2,8 @@
 
 import lazy_loader
 
-from gpuclust.host import thread_limit as _thread_limit  # noqa: F401 (shows our threads to threadpoolctl)
+# Registers our threads with threadpoolctl.
+from gpuclust.host import thread_limit as _thread_limit  # noqa: F401
 
 __version__ = "0.2.0"
 

@@ -34,12 +34,19 @@ class Backend(Protocol):
     name: str  #: "cpu" or "cuda:N"
     xp: Any  #: the array module; see `EXACT_FUNCTIONS`
     on_host: bool  #: whether `to_device` uses a host array where it lies
+    failed: bool  #: whether CUDA or a self-check has failed on it, so that ``"auto"`` shuns it
 
     def active(self) -> AbstractContextManager[Any]:
         """A context in which `xp` allocates on this back end's device."""
 
     def describe(self) -> str:
         """The hardware, for people."""
+
+    def terms_per_second(self, itemsize: int) -> float:
+        """The estimated speed in a working precision; see `backends.auto`."""
+
+    def self_checks(self) -> Iterator[tuple[str, bool]]:
+        """Run a card's self-checks afresh, and yield each one's name and whether it passed."""
 
     def free_memory(self) -> int:
         """Bytes that can still be allocated."""

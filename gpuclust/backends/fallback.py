@@ -99,7 +99,7 @@ def guarded(backend: Backend, device: str, streams: bool = False) -> Iterator[Ba
                 ) from None
             attempts.shares = left
         elif attempts and device == "auto" and isinstance(error, backends.DeviceError):
-            warnings.warn(f"{error}; using the CPU instead", RuntimeWarning, stacklevel=1)
+            warn_of_fault(str(error))
             attempts.shares = ()
         else:
             raise
@@ -112,6 +112,12 @@ def across_attempts(name: str, make: Callable[[], Result]) -> Result:
     if name not in kept:
         kept[name] = make()
     return cast(Result, kept[name])
+
+
+@functools.cache
+def warn_of_fault(fault: str) -> None:
+    """Say, once in a process, why ``"auto"`` has left a card."""
+    warnings.warn(f"{fault}; using the CPU instead", RuntimeWarning, stacklevel=1)
 
 
 def rewindable(source: Source) -> Source:

@@ -1,15 +1,21 @@
-"""Telling GPU arrays from host arrays, without importing any GPU library."""
-
-from typing import Any
+"""What a back end needs to know of the user's array, found without importing any GPU library."""
 
 import numpy as np
+
+from gpuclust.backends.records import FLOAT32, FLOAT64
+from gpuclust.host.types import FloatType
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 
 
-def gpu_index(array: Any) -> int | None:
+def gpu_index(array: object) -> int | None:
     """The card that holds `array`, or None for anything on the host."""
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
         return None
     kind, index = array.__dlpack_device__()
     return int(index) if kind in _DLPACK_CUDA else None
+
+
+def natural_dtype(stored: np.dtype[np.generic]) -> FloatType:
+    """The narrowest working precision that holds values of this type."""
+    return FLOAT32 if stored == FLOAT32 or stored.itemsize <= 2 else FLOAT64

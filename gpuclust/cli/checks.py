@@ -1,55 +1,44 @@
-"""Small jobs whose results must have the same bits everywhere.
+"""Jobs with default options, whose results must have the same bits everywhere."""
 
-Inputs are built from integers, so they too are the same on every machine and NumPy version.
-"""
-
-import hashlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 import gpuclust
-from gpuclust.rows.random import row_uniforms
+from gpuclust.selfcheck import digest_of, hard_rows
 
-Check = Callable[[int, str], list[Any]]  #: from a number of rows and a device to results
+Check = Callable[[int, str], list[npt.ArrayLike]]  #: from a number of rows and a device to results
 CHECK_ROWS = 20_011  # past the size at which fits sample, and no multiple of any tile
 
 
-def _rows(n: int, d: int, dtype: type = np.float32) -> np.ndarray:
-    """Five overlapping groups on a coarse lattice, so with ties, and away from the origin."""
-    noise = row_uniforms(np, 1, 0, 2 * n * d).reshape(2, n, d)
-    centres = row_uniforms(np, 2, 0, 5 * d).reshape(5, d)
-    steps = np.floor(300 * centres[np.arange(n) % 5] + 100 * (noise[0] + noise[1]))
-    return (steps / 7 + 1000).astype(dtype)
-
-
 def _fit(
-    name: str, d: int, kept: str, dtype: type = np.float32, thinning: int = 1, **options: Any
+    name: str, d: int, kept: str, dtype: type = np.float32, thinning: int = 1, **options: object
 ) -> Check:
     """`thinning` takes fewer rows, for the methods whose cost grows faster than they do."""
 
-    def run(n: int, device: str) -> list[Any]:
-        X = _rows(max(n // thinning, min(n, 300)), d, dtype)
+    def run(n: int, device: str) -> list[npt.ArrayLike]:
+        X = hard_rows(max(n // thinning, min(n, 300)), d, dtype)
         model = getattr(gpuclust, name)(device=device, **options)
         return [model.fit_predict(X), *(getattr(model, attribute) for attribute in kept.split())]
 
     return run
 
 
-def _distances(n: int, device: str) -> list[Any]:
-    X = _rows(min(n, 500), 19)
+def _distances(n: int, device: str) -> list[npt.ArrayLike]:
+    X = hard_rows(min(n, 500), 19)
     metrics = "euclidean", "cityblock", "chebyshev", "correlation", "gaussian"
     tables = [gpuclust.pairwise_distances(X, X[:9], metric, device=device) for metric in metrics]
     return [*tables, gpuclust.pairwise_distances(X, X[:9], "minkowski", p=3, device=device)]
 
 
 def _neighbors(d: int) -> Check:
-    return lambda n, device: list(gpuclust.nearest_neighbors(_rows(n, d), 7, device=device))
+    return lambda n, device: list(gpuclust.nearest_neighbors(hard_rows(n, d), 7, device=device))
 
 
-def _scores(n: int, device: str) -> list[Any]:
-    X, labels, scores = _rows(n, 4), np.arange(n) % 5, gpuclust.metrics
+def _scores(n: int, device: str) -> list[npt.ArrayLike]:
+    X, labels, scores = hard_rows(n, 4), np.arange(n) % 5, gpuclust.metrics
     return [
         scores.silhouette_samples(X, labels, device=device),
         scores.davies_bouldin_score(X, labels, device=device),
@@ -94,4 +83,4 @@ USES_LAPACK = ("GaussianMixture", "SpectralClustering")
 def fingerprint(name: str, device: str, n_rows: int, portable: bool = False) -> str:
     """A hash of a check's results. A `portable` one is also equal between machines."""
     results = CHECKS[name](n_rows, device)[: 1 if portable and name in USES_LAPACK else None]
-    return hashlib.sha256(b"".join(np.asarray(r).tobytes() for r in results)).hexdigest()[:16]
+    return digest_of(results)

@@ -1,8 +1,13 @@
 """``gpuclust info``: the back ends, and the proof that they agree on this machine."""
 
 import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from gpuclust import __version__
+
+if TYPE_CHECKING:
+    from gpuclust.backends.base import Backend
 
 
 def info(check: bool) -> bool:
@@ -10,31 +15,37 @@ def info(check: bool) -> bool:
     from gpuclust.backends import DeviceError, cpu_backend, cuda_backend
 
     print(f"gpuclust {__version__}\ncpu     {cpu_backend().describe()}")
-    cards: list[str] = []
+    cards: list[Backend] = []
     for index in itertools.count():
         try:
-            backend = cuda_backend(index)
+            card = cuda_backend(index)
+            print(f"{card.name:7} {card.describe()}, {card.free_memory() / 1e9:.1f} GB free")
         except DeviceError as error:
             if not cards:
                 print(f"cuda    not available: {error}")
             break
-        print(f"{backend.name:7} {backend.describe()}, {backend.free_memory() / 1e9:.1f} GB free")
-        cards.append(backend.name)
-    if check and not cards:
+        cards.append(card)
+    if not check:
+        return True
+    if not cards:
         print("There is no GPU to compare with the CPU.")
         return False
-    return not check or _compare(cards)
-
-
-def _compare(cards: list[str]) -> bool:
-    from gpuclust.cli.checks import CHECK_ROWS, CHECKS, fingerprint
-
     agree = True
-    for name in CHECKS:
-        expected = fingerprint(name, "cpu", CHECK_ROWS)
-        for card in cards:
-            same = fingerprint(name, card, CHECK_ROWS) == expected
-            print(f"{name:32} {card}  {'same bits' if same else 'DIFFERENT'}", flush=True)
+    for card in cards:
+        for name, same in _comparisons(card):
+            print(f"{name:44} {card.name}  {'same bits' if same else 'DIFFERENT'}", flush=True)
             agree &= same
     print("The back ends agree." if agree else "The back ends differ: use device='cpu'.")
     return agree
+
+
+def _comparisons(card: "Backend") -> Iterator[tuple[str, bool]]:
+    """The self-checks afresh, and then, if all pass, every method on more rows."""
+    from gpuclust.cli.checks import CHECK_ROWS, CHECKS, fingerprint
+
+    sound = True
+    for name, passed in card.self_checks():
+        sound &= passed
+        yield f"self-check: {name}", passed
+    for name in CHECKS if sound else ():
+        yield name, fingerprint(name, card.name, CHECK_ROWS) == fingerprint(name, "cpu", CHECK_ROWS)

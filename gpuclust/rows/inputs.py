@@ -13,8 +13,8 @@ from scipy import sparse
 
 from gpuclust.backends import cpu_backend, cuda_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Magnitudes, Metric, Points
+from gpuclust.backends.interchange import gpu_index, natural_dtype
+from gpuclust.backends.records import FLOAT64, Array, Magnitudes, Metric, Points
 from gpuclust.host import workspace
 from gpuclust.host.types import FloatType, Numbers
 from gpuclust.rows.source import Data
@@ -152,10 +152,6 @@ def as_matrix(X: object, name: str = "X") -> Array:
             "while a minimum of 1 is required."
         )
     return array
-
-
-def natural_dtype(stored: np.dtype[np.number]) -> FloatType:
-    return FLOAT32 if stored == FLOAT32 or stored.itemsize <= 2 else FLOAT64
 
 
 def float32_limit(n_features: int) -> float:

@@ -31,7 +31,7 @@ class Place(NamedTuple):
     def use_backend(self, data: Data, needs: Needs) -> contextlib.AbstractContextManager[Backend]:
         """As `backends.use_backend`, for a job that can stream its rows."""
         rows = data if gpu_index(data.matrix) is None else data.matrix
-        backend = select_backend(self.device, rows, needs.terms, streams=True)
+        backend = select_backend(self.device, rows, needs.terms, streams=True, least=needs.least)
         return guarded(backend, self.device, streams=True)
 
     def holds_whole(self, backend: Backend, data: Data, needs: Needs) -> bool:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -7,15 +8,62 @@ import pytest
 from gpuclust import DeviceError, KMeans, backends
 from gpuclust.backends import select_backend
 from gpuclust.backends.cuda import driver
+from gpuclust.backends.cuda.driver import Card
 
 X = np.zeros((1000, 8), np.float32)
 
 
-def test_auto_uses_the_gpu_only_where_it_pays(gpu):
-    assert select_backend("auto", X, terms=1e6).name == "cpu"
-    assert select_backend("auto", X, terms=1e11).name == gpu.name
+H100, RTX_4090 = Card(0, "H100", 90, 132), Card(0, "RTX 4090", 89, 128)
+
+
+def rows(n, d, dtype=np.float32):
+    """They take no memory, but say that they do."""
+    return np.broadcast_to(dtype(0), (n, d))
+
+
+@pytest.mark.parametrize(
+    ("card", "threads", "X", "terms_per_value", "chosen"),
+    [
+        pytest.param(H100, 16, rows(10**6, 128), 30 * 1024, "cuda:0", id="a long fit"),
+        pytest.param(H100, 16, rows(10**5, 32), 30 * 1024, "cpu", id="a fit of 0.04 s"),
+        pytest.param(H100, 1, rows(10**7, 32), 32, "cpu", id="predict at k=32"),
+        pytest.param(H100, 16, rows(10**5, 128), 30 * 1024, "cpu", id="many threads"),
+        pytest.param(H100, 1, rows(10**5, 128), 30 * 1024, "cuda:0", id="one thread"),
+        pytest.param(RTX_4090, 16, rows(10**6, 128), 10**6, "cuda:0", id="GeForce, float32"),
+        pytest.param(
+            RTX_4090, 16, rows(10**6, 128, np.float64), 10**6, "cpu", id="GeForce, float64"
+        ),
+        pytest.param(H100, 16, rows(10**6, 128, np.float64), 10**6, "cuda:0", id="H100, float64"),
+        pytest.param(H100, 16, rows(10**8, 128), 10**6, "cpu", id="too large to hold"),
+    ],
+)
+def test_auto_takes_the_device_that_it_estimates_faster(
+    emulated, monkeypatch, card, threads, X, terms_per_value, chosen
+):
+    monkeypatch.setattr(emulated.driver, "card", card)
+    monkeypatch.setattr(backends, "_started", set())
+    monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+    assert select_backend("auto", X, X.size * terms_per_value).name == chosen
+
+
+@pytest.mark.parametrize(("k", "chosen"), [(32, "cpu"), (4096, "cuda:0")])
+def test_streaming_must_pay_for_the_bus_on_every_pass(emulated, monkeypatch, k, chosen):
+    monkeypatch.setattr(emulated.driver, "card", H100)
+    monkeypatch.setenv("OMP_NUM_THREADS", "16")
+    X = rows(10**8, 128)
+    assert select_backend("auto", X, X.size * 30 * k, streams=True).name == chosen
+
+
+def test_a_card_that_has_started_takes_shorter_jobs(emulated, monkeypatch):
+    monkeypatch.setattr(emulated.driver, "card", H100)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    for started, chosen in (set(), "cpu"), ({os.getpid()}, "cuda:0"):
+        monkeypatch.setattr(backends, "_started", started)
+        assert select_backend("auto", X, terms=3e10).name == chosen
+
+
+def test_auto_leaves_rows_on_their_card(gpu):
     assert select_backend("auto", gpu.to_device(X), terms=1).name == gpu.name
-    assert select_backend("auto", X, terms=1e11, extra_bytes=2**50).name == "cpu"
 
 
 def test_auto_is_the_cpu_without_a_card(monkeypatch):

@@ -9,6 +9,7 @@ from gpuclust.cli.info import info
 def one_card(emulated, monkeypatch):
     monkeypatch.setattr(backends, "_probe", lambda _, index: "none" if index else emulated)
     monkeypatch.setattr(checks, "CHECK_ROWS", 30)
+    monkeypatch.setattr(emulated, "self_checks", lambda: [("distances", True)])
 
 
 def test_without_a_card_it_says_why_and_proves_nothing(monkeypatch, capsys):
@@ -28,6 +29,12 @@ def test_the_check_fails_where_results_differ(one_card, monkeypatch, capsys):
     monkeypatch.setattr(checks, "CHECKS", {"broken": lambda n, device: [len(device)]})
     assert not info(check=True)
     assert "DIFFERENT" in capsys.readouterr().out
+
+
+def test_the_check_stops_at_a_failed_self_check(one_card, emulated, monkeypatch, capsys):
+    monkeypatch.setattr(emulated, "self_checks", lambda: [("distances", False)])
+    assert not info(check=True)
+    assert "KMeans" not in capsys.readouterr().out
 
 
 @pytest.mark.gpu

@@ -61,11 +61,15 @@ def _built(text):
     return path
 
 
+def kernel_names(source):
+    return re.findall(r"^KERNEL(?:_OF_BLOCKS\(.*?\))?\s(\w+)\(", source, re.MULTILINE)
+
+
 @functools.cache
 def _library(variant, edits):
     source = _expanded(f"{variant.file}.cu", set())
     macros = "".join(f"#define {name} {value}\n" for name, value in variant.macros)
-    for name in re.findall(r"^KERNEL(?:_OF_BLOCKS\(.*?\))?\s(\w+)\(", source, re.MULTILINE):
+    for name in kernel_names(source):
         source += (
             f'extern "C" __global__ const char* run_{name}(const emulator::Launch* launch) '
             f"{{ return emulator::run({name}, *launch); }}\n"
@@ -122,6 +126,7 @@ class EmulatedDriver:
     def __init__(self, edits=(), index=0):
         self.edits, self.counts = tuple(edits), collections.Counter()
         self.card = Card(index, "emulated card", 75, 1)
+        self.identity = repr((self.card, self.edits))
 
     def active(self):
         return arrays.on_card(self.card.index_)
@@ -130,10 +135,9 @@ class EmulatedDriver:
         return 4 * 2**30
 
     def to_device(self, array):
-        if isinstance(array, arrays.DeviceArray) and array.card == self.card.index_:
+        if isinstance(array, arrays.DeviceArray) and array.card == arrays.current_card():
             return array
-        with self.active():
-            uploaded = arrays.upload(getattr(array, "host", array))
+        uploaded = arrays.upload(getattr(array, "host", array))
         arrays.traffic.update({"uploads": 1, "bus bytes": uploaded.nbytes})
         return uploaded
 
@@ -168,6 +172,6 @@ class EmulatedDriver:
         return launch
 
 
-def backend(edits=(), index=0):
+def backend(edits=(), index=0, checked=False):
     """The CUDA back end on an emulated card."""
-    return CudaBackend(EmulatedDriver(edits, index))
+    return CudaBackend(EmulatedDriver(edits, index), checked)

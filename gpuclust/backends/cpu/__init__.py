@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 
 from gpuclust.backends import cuda_backend
+from gpuclust.backends.auto import cpu_terms_per_second
 from gpuclust.backends.cpu import (
     assign,
     blocks,
@@ -34,6 +35,7 @@ class CpuBackend:
     name = "cpu"
     xp: Any = np
     on_host = True
+    failed = False
 
     def active(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -45,13 +47,19 @@ class CpuBackend:
         text = f"{simd.CPU_NAME}, {vectors}, {thread_count()} threads"
         return text + "; no hardware FMA, so about 25x slower" * ("-fma" in features)
 
+    def terms_per_second(self, itemsize: int) -> float:
+        return cpu_terms_per_second(itemsize)
+
+    def self_checks(self) -> Iterator[tuple[str, bool]]:
+        return iter(())
+
     def free_memory(self) -> int:
         return int(psutil.virtual_memory().available)
 
-    def to_device(self, array: Any) -> np.ndarray:
+    def to_device(self, array: object) -> np.ndarray:
         if (index := gpu_index(array)) is not None:
-            with (home := cuda_backend(index)).active():
-                return home.to_host(home.to_device(array))
+            home = cuda_backend(index)
+            return home.to_host(home.to_device(array))
         return np.asarray(array)
 
     def to_host(self, array: np.ndarray) -> np.ndarray:

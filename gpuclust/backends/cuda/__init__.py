@@ -1,14 +1,15 @@
 """The CUDA back end: CuPy arrays, and the kernels of ``cuda_kernels/``."""
 
+import contextlib
 import functools
 import importlib
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from gpuclust.backends import DeviceError
+from gpuclust.backends.auto import card_terms_per_second
 from gpuclust.backends.cuda import (
     assign,
     blocks,
@@ -23,41 +24,64 @@ from gpuclust.backends.cuda import (
     stream,
     sums,
 )
-from gpuclust.backends.cuda.driver import INSTALL, Driver
+from gpuclust.backends.cuda.compiler import Variant
+from gpuclust.backends.cuda.driver import Driver, Kernel, is_fault
 from gpuclust.backends.cuda.launch import Gpu
-from gpuclust.backends.records import Array, Points
+from gpuclust.backends.cuda.verdicts import Verdicts, pins
 
 
 class CudaBackend(Gpu):
     on_host = False
 
-    def __init__(self, driver: Driver) -> None:
-        """Runs one of CuPy's kernels and one of ours, since either compiler may be missing."""
+    def __init__(self, driver: Driver, checked: bool = False) -> None:
+        """If `checked`, each kernel passes a self-check before its first launch."""
         super().__init__(driver)
-        try:
-            with self.active():
-                found = self.magnitudes(Points.of(self.xp.arange(4, dtype=np.float32)[:, None]))
-        except Exception as error:
-            raise DeviceError(
-                f"{self.describe()} cannot run kernels ({error}); {INSTALL}"
-            ) from error
-        if found != (1, 3):
-            raise DeviceError(f"{self.describe()} computed {found} for the numbers 0 to 3")
+        self.failed, self._verdicts = False, Verdicts(driver)
+        if checked:
+            self._kernel = self._vouched_kernel
 
-    def active(self) -> AbstractContextManager[Any]:
-        return self.driver.active()
+    def _vouched_kernel(self, variant: Variant, name: str) -> Kernel:
+        try:
+            return self._verdicts.kernel(variant, name)
+        except DeviceError:
+            self.failed = True
+            raise
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            with self.driver.active():
+                yield
+        except Exception as error:
+            if not is_fault(error):
+                raise
+            self.failed = True
+            raise DeviceError(
+                f"{self.name} ({self.driver.card.model}) failed with {type(error).__name__}: "
+                f"{error} (gpuclust info --check tests the card and its libraries)"
+            ) from error
 
     def describe(self) -> str:
         return f"{self.driver.card.model} (sm_{self.driver.card.architecture})"
 
+    def terms_per_second(self, itemsize: int) -> float:
+        card = self.driver.card
+        return card_terms_per_second(card.processors, itemsize, card.float64_slowdown)
+
+    def self_checks(self) -> Iterator[tuple[str, bool]]:
+        return ((f"{pin.case}, {pin.dtype}", self._verdicts.check(pin)) for pin in pins())
+
     def free_memory(self) -> int:
-        return self.driver.free_memory()
+        with self.active():
+            return self.driver.free_memory()
 
-    def to_device(self, array: Any) -> Array:
-        return self.driver.to_device(array)
+    def to_device(self, array: object) -> np.ndarray:
+        with self.active():
+            return self.driver.to_device(array)
 
-    def to_host(self, array: Array) -> np.ndarray:
-        return self.driver.to_host(array)
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        with self.active():
+            return self.driver.to_host(array)
 
     @functools.cache  # noqa: B019 (a card lasts as long as the process)
     def family(self, name: str) -> object:

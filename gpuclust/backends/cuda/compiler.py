@@ -22,6 +22,10 @@ REALS = ("float", "double")
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 
 
+class CompileError(RuntimeError):
+    """NVRTC is too old for the card, or lacks one of its own files."""
+
+
 class Variant(NamedTuple):
     """One ``.cu`` file with a value for each of its macros."""
 
@@ -67,7 +71,7 @@ def compile_cubin(variant: Variant, architecture: int, *extra: str) -> bytes:
             log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
             nvrtc.nvrtcGetProgramLog(program, log)
             reason = log.rstrip(b"\0").decode(errors="replace").strip() or status.name
-            raise RuntimeError(f"NVRTC cannot compile {variant} for sm_{architecture}: {reason}")
+            raise CompileError(f"NVRTC cannot compile {variant} for sm_{architecture}: {reason}")
         code = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, code)
         return bytes(code)
@@ -76,7 +80,7 @@ def compile_cubin(variant: Variant, architecture: int, *extra: str) -> bytes:
 
 
 def cached_cubin(variant: Variant, architecture: int) -> Path:
-    path = _cache_folder() / f"{variant}-sm_{architecture}-{_fingerprint()}.cubin"
+    path = cache_folder() / f"{variant}-sm_{architecture}-{source_digest()}.cubin"
     if not path.exists():
         announce_compiling("GPU")
         code = compile_cubin(variant, architecture)
@@ -86,7 +90,7 @@ def cached_cubin(variant: Variant, architecture: int) -> Path:
 
 
 @functools.cache
-def _fingerprint() -> str:
+def source_digest() -> str:
     """Of all sources, of the options above, and of NVRTC's version."""
     from cuda.bindings import nvrtc
 
@@ -95,7 +99,7 @@ def _fingerprint() -> str:
 
 
 @functools.cache
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpuclust")
         folder.mkdir(parents=True, exist_ok=True)

@@ -4,13 +4,14 @@ import functools
 import math
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.cuda.compiler import Variant
-from gpuclust.backends.cuda.driver import Driver
-from gpuclust.backends.records import Array, Points
+from gpuclust.backends.cuda.driver import Driver, Kernel
+from gpuclust.backends.records import Points
+from gpuclust.host.types import Integers
 
 THREADS = 256  #: in every block, as in ``common.cuh``
 BLOCKS_PER_PROCESSOR = 8  # enough resident blocks to hide memory latency
@@ -25,8 +26,8 @@ _NUMBERS = int, np.integer, type(None)
 class RowList(NamedTuple):
     """Rows that one kernel lists for another. The default stands for every row."""
 
-    rows: Array | None = None
-    length: Array | None = None
+    rows: Integers | None = None
+    length: Integers | None = None
 
 
 class Gpu:
@@ -34,11 +35,11 @@ class Gpu:
 
     def __init__(self, driver: Driver) -> None:
         self.driver, self.xp, self.name = driver, driver.xp, f"cuda:{driver.card.index_}"
-        self._kernel = functools.cache(driver.kernel)
+        self._kernel: Callable[[Variant, str], Kernel] = functools.cache(driver.kernel)
         self.terms_per_launch = TERMS_PER_PROCESSOR * driver.card.processors
 
     def launch(
-        self, variant: Variant, name: str, blocks: int, *arguments: Any, shared: int = 0
+        self, variant: Variant, name: str, blocks: int, *arguments: object, shared: int = 0
     ) -> None:
         """Integers arrive as i64, floats as double, and None as a null pointer.
 
@@ -75,10 +76,10 @@ class Tape(Gpu):
 
     def __init__(self, gpu: Gpu) -> None:
         vars(self).update(vars(gpu))
-        self._calls: list[tuple[Callable[[], None], Any]] = []
+        self._calls: list[tuple[Callable[[], None], object]] = []
 
     def launch(
-        self, variant: Variant, name: str, blocks: int, *arguments: Any, shared: int = 0
+        self, variant: Variant, name: str, blocks: int, *arguments: object, shared: int = 0
     ) -> None:
         if blocks:
             packed = tuple(map(_argument, arguments))
@@ -90,7 +91,7 @@ class Tape(Gpu):
             call()
 
 
-def _argument(value: Any) -> Any:
+def _argument(value: object) -> object:
     if isinstance(value, Points):
         data = value.data
         steps = [stride // data.itemsize for stride in data.strides]
@@ -105,6 +106,6 @@ def _argument(value: Any) -> Any:
 
 
 @functools.cache
-def _struct(n_fields: int) -> tuple[struct.Struct, np.dtype[Any]]:
+def _struct(n_fields: int) -> tuple[struct.Struct, np.dtype[np.void]]:
     """CuPy passes a host array of one element by value."""
     return struct.Struct(f"{n_fields}q"), np.dtype(f"V{8 * n_fields}")

@@ -69,8 +69,12 @@ def stream(gpu: "Gpu", pieces: Iterable[np.ndarray]) -> Iterator[Array]:
                 return
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or getattr(error, "status", None) == _CUDA_OUT_OF_MEMORY
+
+
 def ran_short(gpu: "Gpu", error: Exception) -> bool:
-    if isinstance(error, MemoryError) or getattr(error, "status", None) == _CUDA_OUT_OF_MEMORY:
+    if is_out_of_memory(error):
         traceback.clear_frames(error.__traceback__)  # they hold the failed attempt's arrays
         gpu.driver.empty_caches()
         return True
