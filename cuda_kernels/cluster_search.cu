@@ -1,49 +1,24 @@
-// Each cluster's nearest other, by a walk over a 32-way tree of boxes of centres.
+// Each cluster's nearest other, by a walk over the box tree of the centres, which lie in their own order.
 //
-// A warp takes a query, with a node's children in its lanes, and always descends into the child
-// with the least bound. Memory latency is the limit; queries that follow each other lie close
+// A warp takes a query, with a node's 32 descendants five levels down in its lanes, and always enters
+// the one with the least bound. Memory latency is the limit; queries that follow each other lie close
 // together and share nodes in the cache. The bounds are those of backends/cpu/linkage/search.py.
 #include "linkage.cuh"
 
-constexpr int BITS = 5, LEVELS = 7;
+constexpr int BITS = 5, STAGES = 7;  // stage 0 is the clusters, stage 1 the leaves, and each further one five levels up
 constexpr int BOUND_NORM = NORM == MINKOWSKI ? SQUARED : NORM;
-constexpr double ANYWHERE = 1e308, EMPTY_EXTRA = 1e290, FACTOR_SLACK = 1 + 0x1p-48, FLOOR = 1e-150;
+constexpr double ANYWHERE = 1e308, FACTOR_SLACK = 1 + 0x1p-48, FLOOR = 1e-150;
 
-// Level 0 is the clusters; entry i of a level encloses entries 32i on of the one below. A level
-// above 0 stores its low corners by feature, then the least extra, then its high corners.
-struct Tree {
-    double* cells;
-    i64 m, d, link;
-
-    DEVICE i64 count(int level) const { return ((m - 1) >> (BITS * level)) + 1; }
-
-    DEVICE double* rows(int level) const {
-        i64 before = 0;
-        for (int below = 1; below < level; ++below) before += count(below);
-        return cells + before * (2 * d + 1);
-    }
-
-    DEVICE double extra(const Clusters& clusters, i64 i) const {
-        return link == WARD ? clusters.sizes[i] : clusters.spreads[i];
-    }
+struct Search {
+    const i64* queries;
+    const double *weights, *least_weights;  // by cluster and by node: Ward's sizes, or else the spreads
+    i64 count, link;
 };
 
-// One thread for each number of the boxes of `level`.
-KERNEL enclose(Tree tree, Clusters clusters, i64 level) {
-    const i64 d = tree.d, count = tree.count(level), below = tree.count(level - 1);
-    for (i64 at = thread_index(); at < count * (2 * d + 1); at += thread_count()) {
-        const i64 row = at % (2 * d + 1), box = at / (2 * d + 1);
-        double found = row < d ? INF : row == d ? EMPTY_EXTRA : -INF;
-        for (i64 i = box << BITS; i < smaller((box + 1) << BITS, below); ++i) {
-            double value;
-            if (level > 1) value = tree.rows(level - 1)[row * below + i];
-            else if (clusters.sizes[i] == 0) continue;
-            else value = row == d ? tree.extra(clusters, i) : clusters.centres[i * d + row % (d + 1)];
-            found = row <= d ? fmin(found, value) : fmax(found, value);
-        }
-        tree.rows(level)[row * count + box] = found;
-    }
-}
+struct Partners {
+    i64* clusters;
+    double* values;
+};
 
 // One thread for each pair.
 KERNEL_OF_BLOCKS(4) join_clusters(Clusters clusters, Members members, i64 d, const i64* all_kept, const i64* all_gone,
@@ -73,32 +48,23 @@ DEVICE unsigned scramble(unsigned position) {
     return mixed ^ (mixed >> 15);
 }
 
-// For this lane's child of the node above `level`. The query itself is left out.
-DEVICE double bound(const Tree& tree, const Clusters& clusters, int level, i64 node, i64 query) {
-    const i64 i = (node << BITS) + lane(), count = tree.count(level);
-    const int d = (int)tree.d;
-    if (i >= count || (level == 0 && (i == query || clusters.sizes[i] == 0))) return INF;
-    const double* centre = clusters.centres + query * d;
-    double found = 0, extra;
-    if (level == 0) {
-        found = norm_between<BOUND_NORM>(clusters.centres + i * d, centre, d, 0);
-        extra = tree.extra(clusters, i);
-    } else {
-        const double* box = tree.rows(level) + i;
-        for (int f = 0; f < d; ++f) {
-            const double outside = fmax(box[f * count] - centre[f], centre[f] - box[(d + 1 + f) * count]);
-            found = add_term<BOUND_NORM>(found, fmax(outside, 0.0));
-        }
-        extra = box[d * count];
-    }
-    if (tree.link == WARD) return found * ward_factor(tree.extra(clusters, query), extra);
-    return tree.link != AVERAGE && BOUND_NORM == SQUARED ? found + (extra + tree.extra(clusters, query)) : found;
+// For this lane's entry of a stage, under entry `above` of the next. The query itself is left out.
+DEVICE double bound(const Tree& tree, const Clusters& clusters, const Search& search, int stage, i64 above, i64 query) {
+    const i64 i = (above << BITS) + lane(), count = stage ? tree.n_leaves >> (BITS * (stage - 1)) : tree.n_rows;
+    const int d = (int)tree.n_features;
+    if (i >= count || (stage == 0 && (i == query || clusters.sizes[i] == 0))) return INF;
+    const double* centre = tree.tiles + query / LEAF * LEAF * d + query % LEAF;
+    const double found = stage ? norm_to_box<BOUND_NORM, LEAF>(tree, count + i, centre)
+                               : norm_between<BOUND_NORM, LEAF>(tree.tiles + above * LEAF * d + lane(), centre, d, 0);
+    const double own = search.weights[query], weight = stage ? search.least_weights[count + i] : search.weights[i];
+    if (weight == INF) return INF;
+    if (search.link == WARD) return found * ward_weight(own, weight);
+    return search.link != AVERAGE && BOUND_NORM == SQUARED ? found + (weight + own) : found;
 }
 
 // The pair's value, or anything above `best` if it is. The query's members take the lanes, 32 at a time.
-DEVICE double member_value(const Tree& tree, const Clusters& clusters, const Members& members, double p,
+DEVICE double member_value(i64 link, int d, const Clusters& clusters, const Members& members, double p,
                            i64 query, i64 other, double best) {
-    const int d = (int)tree.d;
     double total = 0;
     for (int next = clusters.first[query]; next >= 0;) {
         int mine = next, count = 0;
@@ -106,60 +72,64 @@ DEVICE double member_value(const Tree& tree, const Clusters& clusters, const Mem
             if (count == lane()) mine = next;
         double found = 0;
         for (int y = clusters.first[other]; y >= 0; y = members.following[y]) {
-            const double norm = norm_between<NORM>(members.points + (i64)mine * d, members.points + (i64)y * d, d, p);
-            if (tree.link == AVERAGE) found = fma(NORM == SQUARED ? sqrt(norm) : norm, members.weights[y], found);
+            const double norm = norm_between<NORM, 1>(members.points + (i64)mine * d, members.points + (i64)y * d, d, p);
+            if (link == AVERAGE) found = fma(NORM == SQUARED ? sqrt(norm) : norm, members.weights[y], found);
             else if (__any_sync(WHOLE_WARP, norm > best)) return INF;
             else found = fmax(found, norm);
         }
-        if (tree.link == COMPLETE) total = fmax(total, warp_max(found));
+        if (link == COMPLETE) total = fmax(total, warp_max(found));
         else
             for (int i = 0; i < count; ++i) total += __shfl_sync(WHOLE_WARP, members.weights[mine] * found, i);
     }
-    return tree.link == COMPLETE ? total : total / (clusters.sizes[query] * clusters.sizes[other]);
+    return link == COMPLETE ? total : total / (clusters.sizes[query] * clusters.sizes[other]);
 }
 
-// The greatest bound that a cluster no farther than `best` can have; see Slack in clusters.py.
-DEVICE double reach_of(const Tree& tree, const double* centre, double best, double tolerance, double stretch) {
-    if (tree.link < AVERAGE) return best * FACTOR_SLACK;
-    const double height = tree.link == COMPLETE && NORM == SQUARED ? sqrt(best) : best;
+// The greatest bound that a cluster no farther than `best` can have; see Slack in families/linkage.py.
+DEVICE double reach_of(i64 link, int d, const double* centre, double best, double tolerance, double stretch) {
+    if (link < AVERAGE) return best * FACTOR_SLACK;
+    const double height = link == COMPLETE && NORM == SQUARED ? sqrt(best) : best;
     double magnitude = 0;
-    for (int f = 0; f < tree.d; ++f) magnitude += fabs(centre[f]);
+    for (int f = 0; f < d; ++f) magnitude += fabs(centre[f]);
     const double radius = (height + tolerance * (height + magnitude) + FLOOR) * stretch;
     return BOUND_NORM == SQUARED ? radius * radius : radius;
 }
 
 KERNEL_OF_BLOCKS(NORM >= CHEBYSHEV ? 2 : 3)
-nearest_clusters(Tree tree, Clusters clusters, Members members, double p, double tolerance, double stretch, i64 top,
-                 const i64* queries, i64 n_queries, i64* partners, double* values) {
-    __shared__ double pending[LEVELS][THREADS];  // the bounds of the children not yet visited
-    for (i64 at = thread_index() / 32; at < n_queries; at += thread_count() / 32) {
-        const i64 query = queries[at];
+nearest_clusters(Tree tree, Clusters clusters, Members members, Search search, double p, double tolerance, double stretch,
+                 Partners out) {
+    const int d = (int)tree.n_features;
+    int top = 0;
+    while ((tree.n_leaves - 1) >> (BITS * top)) ++top;
+    __shared__ double pending[STAGES][THREADS];  // the bounds of the children not yet visited
+    for (i64 at = thread_index() / 32; at < search.count; at += thread_count() / 32) {
+        const i64 query = search.queries[at];
         const unsigned tag = scramble((unsigned)query);
         i64 partner = -1, node = 0;
         double best = INF, reach = ANYWHERE;
-        int level = (int)top;
-        pending[level][threadIdx.x] = bound(tree, clusters, level, node, query);
-        while (level <= top) {
-            const double own = pending[level][threadIdx.x];
+        int stage = top;
+        pending[stage][threadIdx.x] = bound(tree, clusters, search, stage, node, query);
+        while (stage <= top) {
+            const double own = pending[stage][threadIdx.x];
             if (!__any_sync(WHOLE_WARP, own <= reach)) {
-                ++level, node >>= BITS;
+                ++stage, node >>= BITS;
                 continue;
             }
             const double least = -warp_max(-own);
             const int chosen = __ffs(__ballot_sync(WHOLE_WARP, own == least)) - 1;
             const i64 child = (node << BITS) + chosen;
-            if (lane() == chosen) pending[level][threadIdx.x] = INF;
-            if (level) {
-                --level, node = child;
-                pending[level][threadIdx.x] = bound(tree, clusters, level, node, query);
+            if (lane() == chosen) pending[stage][threadIdx.x] = INF;
+            if (stage) {
+                --stage, node = child;
+                pending[stage][threadIdx.x] = bound(tree, clusters, search, stage, node, query);
                 continue;
             }
-            const double value = tree.link < AVERAGE ? least : member_value(tree, clusters, members, p, query, child, best);
+            const double value =
+                search.link < AVERAGE ? least : member_value(search.link, d, clusters, members, p, query, child, best);
             if (value < best || (value == best && (tag ^ scramble((unsigned)child)) < (tag ^ scramble((unsigned)partner)))) {
                 partner = child, best = value;
-                reach = reach_of(tree, clusters.centres + query * tree.d, best, tolerance, stretch);
+                reach = reach_of(search.link, d, clusters.centres + query * d, best, tolerance, stretch);
             }
         }
-        if (lane() == 0) partners[at] = partner, values[at] = best;
+        if (lane() == 0) out.clusters[at] = partner, out.values[at] = best;
     }
 }

@@ -12,13 +12,19 @@ KERNEL list_members(Clusters clusters, Members members, const i64* ends, i64 m, 
     }
 }
 
-// totals[r, x - skipped]: member x against the members of cluster chosen[r].
+struct Listed {
+    const double *rows, *by_feature, *weights;
+    const i64* ends;
+    i64 n, d;
+};
+
+// totals[r, x - skipped]: member x, from `start` to `stop`, against the members of cluster chosen[r].
 // A block takes one cluster and 256 members, which it reads by feature; the cluster's are broadcast.
-KERNEL member_totals(const double* rows, const double* by_feature, const double* weights, const i64* ends, i64 n,
-                     i64 d, const i64* chosen, i64 skipped, i64 link, double p, double* totals) {
-    const i64 across = (n - skipped + THREADS - 1) / THREADS, r = blockIdx.x / across, i = chosen[r];
-    const i64 x = skipped + blockIdx.x % across * THREADS + threadIdx.x, end = ends[i];
-    if (x >= n) return;
+KERNEL member_totals(Listed listed, const i64* chosen, i64 skipped, i64 start, i64 stop, i64 link, double p, double* totals) {
+    const auto [rows, by_feature, weights, ends, n, d] = listed;
+    const i64 across = (stop - start + THREADS - 1) / THREADS, r = blockIdx.x / across, i = chosen[r];
+    const i64 x = start + blockIdx.x % across * THREADS + threadIdx.x, end = ends[i];
+    if (x >= stop) return;
     double total = 0;
     for (i64 y = i ? ends[i - 1] : 0; y < end; y += SHARE) {
         double norms[SHARE] = {};
@@ -32,7 +38,7 @@ KERNEL member_totals(const double* rows, const double* by_feature, const double*
 #pragma unroll
         for (int j = 0; j < SHARE; ++j) {
             if (y + j >= end) break;
-            const double norm = NORM == MINKOWSKI ? norm_between<NORM>(rows + x * d, rows + (y + j) * d, (int)d, p) : norms[j];
+            const double norm = NORM == MINKOWSKI ? norm_between<NORM, 1>(rows + x * d, rows + (y + j) * d, (int)d, p) : norms[j];
             total = link == AVERAGE ? fma(NORM == SQUARED ? sqrt(norm) : norm, weights[y + j], total) : fmax(total, norm);
         }
     }
@@ -51,7 +57,7 @@ KERNEL pair_values(Clusters clusters, const double* totals, const i64* ends, i64
             value = link == AVERAGE ? value + term : fmax(value, term);
         }
         if (link == AVERAGE) value /= clusters.sizes[i] * clusters.sizes[j];
-        if (link == WARD) value *= ward_factor(clusters.sizes[i], clusters.sizes[j]);
+        if (link == WARD) value *= ward_weight(clusters.sizes[i], clusters.sizes[j]);
         if (link == MEAN_SQUARE) value += clusters.spreads[j] + clusters.spreads[i];
         out[at] = value;
     }

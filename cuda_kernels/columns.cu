@@ -1,4 +1,4 @@
-// Running sums down the columns of a table: the twins of backends/cpu/columns.py.
+// Running sums down the columns of a table: the twins of backends/cpu/linkage/columns.py.
 // A thread per column, so a warp reads whole lines. Reading the table is the limit, and the loops
 // are unrolled to keep several reads in flight.
 #include "common.cuh"

@@ -1,4 +1,4 @@
-// Building the tree of tree.cuh, a level at a time. The sorts between levels take most of the time.
+// Building the tree of tree.cuh. The sorts that order its rows, one for each level, take most of the time.
 #include "tree.cuh"
 
 // Keys that sort each run of `span` slots by the feature that varies most in it. A warp takes 32
@@ -35,14 +35,14 @@ KERNEL fill_tiles(Points points, const int* order, i64 count, real* tiles) {
         tiles[at] = points(order[smaller(at / (LEAF * d) * LEAF + at % LEAF, count - 1)], at / LEAF % d);
 }
 
-// The boxes of the level whose first node is `level`. A thread per node and feature.
-DEVICE void fit_level(const Tree& tree, i64 level) {
+// The boxes of `count` nodes of one level. The block's threads take a node and feature each.
+DEVICE void fit_nodes(const Tree& tree, i64 first, i64 count) {
     const i64 d = tree.n_features;
-    for (i64 at = thread_index(); at < level * d; at += thread_count()) {
-        const i64 node = level + at / d, f = at % d, slot = (node - level) * LEAF;
+    for (i64 at = threadIdx.x; at < count * d; at += THREADS) {
+        const i64 node = first + at / d, f = at % d, slot = (node - tree.n_leaves) * LEAF;
         real low = INF, high = -INF;
         int first_row = NO_ROW;
-        if (level < tree.n_leaves)
+        if (node < tree.n_leaves)
             for (i64 child = 2 * node; child < 2 * node + 2; ++child) {
                 low = smaller(low, tree.boxes[2 * (child * d + f)]);
                 high = larger(high, tree.boxes[2 * (child * d + f) + 1]);
@@ -58,11 +58,12 @@ DEVICE void fit_level(const Tree& tree, i64 level) {
     }
 }
 
-// The summary of that level. A thread per node.
-DEVICE void summarise_level(const Tree& tree, i64 level, const Rules& rules, const Summary& summary) {
-    for (i64 node = level + thread_index(); node < 2 * level; node += thread_count()) {
-        const bool is_leaf = level == tree.n_leaves;
-        const i64 slot = (node - level) * LEAF;
+// The summary of those nodes. A thread per node.
+DEVICE void summarise_nodes(const Tree& tree, i64 first, i64 n_nodes, const Rules& rules, const double* weights,
+                            const Summary& summary) {
+    for (i64 node = first + threadIdx.x; node < first + n_nodes; node += THREADS) {
+        const bool is_leaf = node >= tree.n_leaves;
+        const i64 slot = (node - tree.n_leaves) * LEAF;
         const i64 count = is_leaf ? smaller<i64>(LEAF, tree.n_rows - slot) : 1 + (tree.first_rows[2 * node + 1] != NO_ROW);
         int label = MIXED;
         double least = INF;
@@ -72,29 +73,28 @@ DEVICE void summarise_level(const Tree& tree, i64 level, const Rules& rules, con
                 const int other = is_leaf ? rules.labels[part] : summary.labels[part];
                 label = i == 0 || other == label ? other : MIXED;
             }
-            if (rules.sizes) {
-                const double size = is_leaf ? rules.sizes[part] : summary.least_sizes[part];
-                if (size > 0) least = smaller(least, size);
-            }
+            if (rules.sizes && (!is_leaf || rules.sizes[part] > 0))
+                least = smaller(least, is_leaf ? weights[part] : summary.least_weights[part]);
         }
         if (rules.labels) summary.labels[node] = label;
-        if (rules.sizes) summary.least_sizes[node] = least;
+        if (rules.sizes) summary.least_weights[node] = least;
     }
 }
 
-// Blocks cannot wait for each other, so a level is a launch. A lone block goes on up to the root.
+// Blocks cannot wait for each other, so each climbs from its share of a level to the one node above that share.
 template <class Step>
 DEVICE void climb(i64 level, Step step) {
-    do {
-        step(level);
+    for (i64 count = level / gridDim.x, first = level + blockIdx.x * count; count; first /= 2, count /= 2) {
+        step(first, count);
         __syncthreads();
-    } while (gridDim.x == 1 && (level /= 2));
+    }
 }
 
-KERNEL_OF_BLOCKS(4) fit(Tree tree, i64 first_level) {
-    climb(first_level, [&](i64 level) { fit_level(tree, level); });
+// A level is known by its first node.
+KERNEL_OF_BLOCKS(4) fit(Tree tree, i64 level) {
+    climb(level, [&](i64 first, i64 count) { fit_nodes(tree, first, count); });
 }
 
-KERNEL_OF_BLOCKS(4) summarise(Tree tree, i64 first_level, Rules rules, Summary summary) {
-    climb(first_level, [&](i64 level) { summarise_level(tree, level, rules, summary); });
+KERNEL_OF_BLOCKS(4) summarise(Tree tree, i64 level, Rules rules, const double* weights, Summary summary) {
+    climb(level, [&](i64 first, i64 count) { summarise_nodes(tree, first, count, rules, weights, summary); });
 }

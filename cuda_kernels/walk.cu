@@ -16,19 +16,10 @@ struct Queries {
     i64 count, own;
 };
 
-DEVICE real accumulated(real total, real t) {
-    return NORM == SQUARED ? fma(t, t, total) : NORM == MANHATTAN ? total + fabs(t) : fmax(total, fabs(t));
-}
-
-// From the Chebyshev norm, as in tile_norms.
-DEVICE real minkowski(const real* x, const real* y, int d, real reach, real p) {
-    real powers = 0;
-    for (int f = 0; f < d; ++f) {
-        const real t = x[f * LEAF] - y[f * LEAF];
-        if (t != 0) powers += our_exp(our_log(fabs(t) / reach) * p);
-    }
-    return reach > 0 ? reach * our_exp(our_log(powers) / p) : 0;
-}
+struct Answers {
+    real* distances;
+    int* indices;
+};
 
 // One lane's sorted list. Its entries are THREADS apart, so a warp's are side by side.
 struct List {
@@ -57,7 +48,7 @@ struct List {
 // `long_lists` holds each block's lists if they do not fit its shared memory. `taken` starts at zero.
 KERNEL_OF_BLOCKS(3 - (sizeof(real) == 8) - (NORM >= CHEBYSHEV))
 walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, double p, i64 k, char* long_lists,
-     i64* taken, real* out_values, int* out_rows) {
+     i64* taken, Answers out) {
     const int d = (int)tree.n_features, n_leaves = (int)tree.n_leaves;
     char* memory = long_lists ? long_lists + blockIdx.x * k * THREADS * (sizeof(real) + 4) : dynamic_shared<char>();
     List list{(real*)memory + threadIdx.x, (int*)(memory + k * THREADS * sizeof(real)) + threadIdx.x, (int)k};
@@ -78,12 +69,8 @@ walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, doubl
 
         // The lanes that want a node.
         const auto measure = [&](int node, real& bound) {
-            const real* box = tree.boxes + 2 * (i64)node * d;
-            bound = 0;
-            for (int f = 0; f < d; ++f)
-                bound = accumulated(bound, x[f * LEAF] - fmin(fmax(x[f * LEAF], box[2 * f]), box[2 * f + 1]));
-            bound = finished(bound, (int)finish);
-            if (rules.sizes) bound *= ward_weight(size, (real)summary.least_sizes[node]) * INWARD;
+            bound = finished(norm_to_box<NORM, LEAF>(tree, node, x), (int)finish);
+            if (rules.sizes) bound *= ward_weight(size, (real)summary.least_weights[node]) * INWARD;
             const int first_row = tree.first_rows[node];
             const bool open = first_row != NO_ROW && !(rules.labels && summary.labels[node] == label);
             return __ballot_sync(WHOLE_WARP, open && list.wants(bound, rules.tags ? -1 : first_row));
@@ -109,7 +96,7 @@ walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, doubl
 
             const int slot = (node - n_leaves) * LEAF;  // rows are numbered in 32 bits
             const int count = smaller(LEAF, (int)tree.n_rows - slot);
-            const real least_weight = rules.sizes ? ward_weight(size, (real)summary.least_sizes[node]) * INWARD : 1;
+            const real least_weight = rules.sizes ? ward_weight(size, (real)summary.least_weights[node]) * INWARD : 1;
             for (int start = 0; start < count; start += BATCH) {
                 const real* y = tree.tiles + ((i64)slot * d + start);
                 real totals[BATCH] = {};
@@ -119,7 +106,7 @@ walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, doubl
                     for (int j = 0; j < BATCH; j += SHARE) {
                         const Share theirs = *reinterpret_cast<const Share*>(y + f * LEAF + j);
 #pragma unroll
-                        for (int i = 0; i < SHARE; ++i) totals[j + i] = accumulated(totals[j + i], mine - theirs.at[i]);
+                        for (int i = 0; i < SHARE; ++i) totals[j + i] = add_term<NORM>(totals[j + i], mine - theirs.at[i]);
                     }
                 }
                 // Each lane then takes only its own hopefuls, so that lanes insert side by side.
@@ -133,7 +120,7 @@ walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, doubl
 #pragma unroll
                     for (int i = 1; i < BATCH; ++i) value = i == j ? totals[i] : value;
                     if ((rules.labels ? rules.labels[row] : row) == label || (rules.sizes && rules.sizes[row] == 0)) continue;
-                    if constexpr (NORM == MINKOWSKI) value = minkowski(x, y + j, d, value, (real)p);
+                    if constexpr (NORM == MINKOWSKI) value = norm_between<NORM, LEAF>(x, y + j, d, (real)p);
                     value = finished(value, (int)finish);
                     if (rules.sizes) value *= ward_weight(size, (real)rules.sizes[row]);
                     const int rank = rules.tags ? rules.tags[row] ^ tag : row;
@@ -143,8 +130,8 @@ walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, doubl
         }
         if (!spare)
             for (int i = 0; i < k; ++i) {
-                out_values[place * k + i] = winner < 0 ? INF : list.values[i * THREADS];
-                out_rows[place * k + i] = k == 1 ? winner : list.ranks[i * THREADS];
+                out.distances[place * k + i] = winner < 0 ? INF : list.values[i * THREADS];
+                out.indices[place * k + i] = k == 1 ? winner : list.ranks[i * THREADS];
             }
     }
 }

@@ -12,7 +12,6 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from gpuclust.backends.clusters import Clusters, ClusterTable, Members, Rule
 from gpuclust.backends.neighbors import Merge, SearchIndex
 from gpuclust.backends.records import Array, Graph, Magnitudes, Metric, NearestTwo, Points, SumGrid
 
@@ -99,10 +98,7 @@ class Backend(Protocol):
 
     # Neighbours and graphs.
 
-    def search_index(
-        self, points: Points, metric: Metric, like: SearchIndex | None = None
-    ) -> SearchIndex:
-        """`like`, an index of the same rows before they moved a little, lends its tiling."""
+    def search_index(self, points: Points, metric: Metric) -> SearchIndex: ...
 
     def symmetrized(self, graph: Graph, how: Merge) -> Graph:
         """A square graph merged with its transpose. An edge of weight zero stays an edge."""
@@ -110,40 +106,12 @@ class Backend(Protocol):
     def component_roots(self, graph: Graph) -> Array:
         """The lowest row that each row is linked to, by edges in either direction: int32."""
 
-    # Distances along edges, and divisive splits.
+    # Distances along edges.
 
     def paired_distances(
         self, points: Points, first: Array, second: Array, metric: Metric
     ) -> Array:
         """The distance from row ``first[i]`` to row ``second[i]``, for int64 row numbers."""
-
-    def fold_rows(self, table: Array, sums: Array, largest: Array) -> None:
-        """Add the rows of `table` to float64 `sums` in order, and raise `largest` to each."""
-
-    def first_upset(self, table: Array, sums: Array, totals: Array, plan: Array) -> int:
-        """The first step of a plan at which some column beats the planned one, or ``len(table)``.
-
-        Row t of the float64 `plan` is (a, b, gain, column). With s a column's entry in `sums` plus
-        its first t entries in `table`, its own gain is ``(total - s) · a - s · b``. A tie goes to
-        the lower column.
-        """
-
-    # Linkage. Clusters are known by their position in `Clusters`; lists of them are int64.
-
-    def nearest_clusters(
-        self, clusters: Clusters, members: Members, rule: Rule, queries: Array
-    ) -> tuple[Array, Array]:
-        """Each listed cluster's nearest other, and the pair's value.
-
-        It is fastest if each aligned run of 2^k positions is compact in space. Ties go to the
-        lower ``scramble(query) ^ scramble(partner)``, which both sides agree on. Under
-        `Link.AVERAGE` the query's members are the outer sum.
-        """
-
-    def join_clusters(self, clusters: Clusters, members: Members, kept: Array, gone: Array) -> None:
-        """Merge each of `gone` into its entry of `kept`, in place. All are distinct."""
-
-    def cluster_table(self, clusters: Clusters, members: Members, rule: Rule) -> ClusterTable: ...
 
     # Block algebra for the eigensolver; see `blocks`.
 

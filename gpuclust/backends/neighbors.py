@@ -6,9 +6,8 @@ from abc import ABC, abstractmethod
 from enum import IntEnum
 from typing import NamedTuple
 
-from gpuclust.backends.records import Array, Metric, Points
-
-FEW_FEATURES = 12  #: up to here a search always uses the tree, to which equal rows cost nothing
+from gpuclust.backends.records import Metric, Points
+from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Integers, Labels
 
 
 class Merge(IntEnum):
@@ -20,8 +19,8 @@ class Merge(IntEnum):
 
 
 class Neighbors(NamedTuple):
-    distances: Array  #: in the working precision
-    indices: Array  #: int32
+    distances: Floats  #: in the working precision
+    indices: Int32s
 
 
 class Query(NamedTuple):
@@ -29,11 +28,11 @@ class Query(NamedTuple):
 
     k: int
     queries: Points | None = None  #: None for the indexed rows, each of which then skips itself
-    rows: Array | None = None  #: int64: the queries to answer, if not all
-    labels: Array | None = None
-    sizes: Array | None = None
-    tags: Array | None = None  #: only with k = 1
-    limits: Array | None = None  #: one per answer
+    rows: Indices | None = None  #: the queries to answer, if not all
+    labels: Labels | None = None
+    sizes: Float64s | None = None
+    tags: Int32s | None = None  #: only with k = 1
+    limits: Floats | None = None  #: one per answer
 
 
 def tree_rows(n_features: int) -> float:
@@ -44,14 +43,19 @@ def tree_rows(n_features: int) -> float:
     return 24 * 1.6 ** min(n_features, 100)
 
 
-def tree_is_cheaper(n_rows: int, n_features: int) -> bool:
-    """Whether a box tree is expected to answer a query in fewer cycles than the integer screen.
+def tree_cycles(n_rows: int, n_features: int) -> float:
+    """Estimate what one query of a box tree costs a CPU."""
+    return min(n_rows, tree_rows(n_features)) * (2 + 1.2 * n_features) / 6
 
-    The screen meets every row cheaply, and then measures about a hundred. A tree is also the
-    better choice among equal rows, which cost it nothing.
-    """
-    by_tree = min(n_rows, tree_rows(n_features)) * (2 + 1.2 * n_features) / 6
-    return by_tree < n_rows * (0.3 + n_features / 32) + 6000
+
+def screen_cycles(n_rows: int, n_features: int) -> float:
+    """The same for the integer screen, which meets every row and then measures about a hundred."""
+    return n_rows * (0.3 + n_features / 32) + 100 * (60 + n_features / 2)
+
+
+def tree_is_cheaper(n_rows: int, n_features: int) -> bool:
+    """Whether a search goes straight to the tree, to which equal rows cost nothing."""
+    return tree_cycles(n_rows, n_features) < screen_cycles(n_rows, n_features)
 
 
 def scattering_stride(n: int) -> int:
@@ -65,7 +69,7 @@ def scattering_stride(n: int) -> int:
 class SearchIndex(ABC):
     """Rows arranged for exact searches. They must not change while it is in use.
 
-    How it discards candidates, by a tree of tiles or by a screen, is private to the back end.
+    How it discards candidates, by a box tree or by a screen, is private to the back end.
     Candidates are ranked by their finished distance, and ties go to the lower index.
     """
 
@@ -73,18 +77,18 @@ class SearchIndex(ABC):
         self.points, self.metric = points, metric
 
     def neighbors(self, queries: Points | None, k: int) -> Neighbors:
-        """Each query's `k` nearest rows, nearest first; by default, each row's nearest others."""
+        """Return each query's `k` nearest rows in order; by default, each row's nearest others."""
         return self.search(Query(k, queries))
 
     def nearest_other(
         self,
-        rows: Array | None = None,
-        labels: Array | None = None,
-        sizes: Array | None = None,
-        tags: Array | None = None,
-        limits: Array | None = None,
+        rows: Integers | None = None,
+        labels: Labels | None = None,
+        sizes: Float64s | None = None,
+        tags: Int32s | None = None,
+        limits: Floats | None = None,
     ) -> Neighbors:
-        """The nearest other row of each of the listed `rows`, or infinity and -1 if none counts.
+        """Return the nearest other row to each of `rows`, or infinity and -1 if none counts.
 
         labels : int32, not negative
             A row skips those that share its label.

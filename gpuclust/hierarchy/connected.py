@@ -18,7 +18,6 @@ from gpuclust.hierarchy.cut import flatten
 from gpuclust.hierarchy.edge_merges import Edges, merge_by_edges
 from gpuclust.hierarchy.pairs import Pairs, pairs_of
 from gpuclust.hierarchy.ward_merges import merge_by_ward
-from gpuclust.host.progress import Progress
 
 MOST_EDGES = 2**30 - 1  #: both ends of every edge are numbered in int32
 MOST_PIECES = 1024  #: up to this many are all compared with each other
@@ -36,7 +35,6 @@ def connected_linkage(
     connectivity: Any,
     X: Any,
     unconstrained: Subtree,
-    verbose: bool = False,
 ) -> np.ndarray:
     """The linkage matrix, in the order of the merges, whose heights may fall under Ward.
 
@@ -48,17 +46,16 @@ def connected_linkage(
     pairs = pairs_of(backend, data, metric)
     graph = connectivity(X) if callable(connectivity) else connectivity
     edges, sizes = allowed_edges(graph, pairs.n_rows), np.ones(pairs.n_rows)
-    with Progress(verbose) as progress:
-        if method == "ward":
-            means = backend.to_host(backend.read(Points(data.data, FLOAT64, data.norms)))
-            made = merge_by_ward(edges, sizes, means, progress)
-        else:
-            means = np.empty((pairs.n_rows, 0))
-            lengths = backend.to_host(pairs.paired(*edges)) if len(edges.first) else sizes[:0]
-            made = merge_by_edges(edges, sizes, lengths, method, progress)
-        if len(made) == pairs.n_rows - 1:
-            return made
-        return _join_pieces(made, pairs, means, method, unconstrained, progress)
+    if method == "ward":
+        means = backend.to_host(backend.read(Points(data.data, FLOAT64, data.norms)))
+        made = merge_by_ward(edges, sizes, means)
+    else:
+        means = np.empty((pairs.n_rows, 0))
+        lengths = backend.to_host(pairs.paired(*edges)) if len(edges.first) else sizes[:0]
+        made = merge_by_edges(edges, sizes, lengths, method)
+    if len(made) == pairs.n_rows - 1:
+        return made
+    return _join_pieces(made, pairs, means, method, unconstrained)
 
 
 def allowed_edges(connectivity: Any, n_rows: int) -> Edges:
@@ -89,7 +86,6 @@ def _join_pieces(
     means: np.ndarray,
     method: str,
     unconstrained: Subtree,
-    progress: Callable[[str, float, float], None],
 ) -> np.ndarray:
     """Finish the tree by the same linkage without the graph, at heights above all that are made.
 
@@ -103,10 +99,10 @@ def _join_pieces(
     if len(sizes) > MOST_PIECES:
         joins = unconstrained(first_rows)
     elif method == "ward":
-        joins = merge_by_ward(_all_edges(sizes), sizes, means[first_rows], progress)
+        joins = merge_by_ward(_all_edges(sizes), sizes, means[first_rows])
     else:
         lengths = _piece_distances(pairs, pieces, sizes, method)
-        joins = merge_by_edges(_all_edges(sizes), sizes, lengths, method, progress)
+        joins = merge_by_edges(_all_edges(sizes), sizes, lengths, method)
     nodes = np.concatenate([tops[first_rows], np.arange(n_rows + n_made, 2 * n_rows - 1)])
     counts = sizes.tolist()
     for left, right in joins[:, :2].astype(np.int64).tolist():

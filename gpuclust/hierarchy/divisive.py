@@ -97,14 +97,14 @@ class DivisiveClustering(ClusterMixin, Estimator):
         if metric is not None and is_distance_table(matrix):
             message = "X looks like a matrix of distances; if it is one, pass metric='precomputed'"
             warnings.warn(message, stacklevel=3)
-        with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose) as progress:
+        with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose):
             if metric is None:
                 points = check_distances(backend, matrix)
             else:
                 points = prepare_pair(backend, matrix, None, metric)[0]
             pairs = pairs_of(backend, points, metric)
-            root = splinter.measure(pairs, np.arange(n_rows), progress)
-            split = functools.partial(splinter.split, pairs, progress=progress)
+            root = splinter.measure(pairs, np.arange(n_rows))
+            split = functools.partial(splinter.split, pairs)
             division = divide(root, split, stop)
             self.labels_ = deliver(backend, backend.to_device(division.labels(np)), matrix)
         self.n_clusters_, self.cluster_sizes_ = len(division.leaves), division.sizes

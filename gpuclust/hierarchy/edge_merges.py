@@ -5,8 +5,7 @@ shorter, the longer, or their mean weighted by the two clusters' sizes. Other ed
 lengths, so only the cluster with fewer edges is walked, and the whole costs O(E log E).
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,8 @@ from gpuclust.hierarchy.merges import stable_order
 from gpuclust.host import heap
 from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import helper, kernel
+from gpuclust.host.progress import report
+from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s
 
 WORK_PER_CALL = 2**21  # edges looked at between chances to see Ctrl-C
 GONE = -1
@@ -23,50 +24,59 @@ N_MERGES, N_TAKEN, HEAP_SIZE = range(3)
 
 
 class Edges(NamedTuple):
-    """Distinct pairs of distinct nodes, as int64."""
+    """Distinct pairs of distinct nodes."""
 
-    first: np.ndarray
-    second: np.ndarray
+    first: Indices
+    second: Indices
 
 
 class _Adjacency(NamedTuple):
     """Edge e has the halves 2e and 2e + 1. A cluster goes by the number of one of its nodes."""
 
-    ends: np.ndarray  #: each half's cluster, or `GONE`
-    links: np.ndarray  #: the next half at the same cluster
-    heads: np.ndarray  #: each cluster's first half
-    degrees: np.ndarray  #: how many halves it lists, among them some that are gone
-    buckets: np.ndarray  #: the first edge whose two clusters have a given hash
-    chains: np.ndarray  #: the next edge in the same bucket
+    ends: Int32s  #: each half's cluster, or `GONE`
+    links: Int32s  #: the next half at the same cluster
+    heads: Int32s  #: each cluster's first half
+    degrees: Int32s  #: how many halves it lists, among them some that are gone
+    buckets: Int32s  #: the first edge whose two clusters have a given hash
+    chains: Int32s  #: the next edge in the same bucket
 
 
-def merge_by_edges(
-    edges: Edges,
-    sizes: np.ndarray,
-    lengths: np.ndarray,
-    method: str,
-    progress: Callable[[str, float, float], None],
-) -> np.ndarray:
-    """The rows of a linkage matrix, until no edge is left. Ties go to the earlier edge."""
+class _Tree(NamedTuple):
+    nodes: Int32s  #: each cluster's number in the linkage matrix
+    sizes: Float64s
+    merges: Float64s
+
+
+class _Queue(NamedTuple):
+    """Edges wait in their first order, or in a heap once their length has changed."""
+
+    order: Indices
+    first_lengths: Float64s
+    keys: Float64s
+    items: Int32s
+
+
+def merge_by_edges(edges: Edges, sizes: Float64s, lengths: Floats, method: str) -> Float64s:
+    """Return rows of a linkage matrix, until no edge is left. Ties go to the earlier edge."""
     lengths = lengths.astype(np.float64) + 0.0  # a negative zero would sort by its sign
     n, n_edges, order = len(sizes), len(lengths), stable_order(lengths)
     merges, place = np.empty((n - 1, 4)), np.zeros(3, np.int64)
     ends = np.stack(edges, axis=1, dtype=np.int32).ravel()
-    tree = np.arange(n, dtype=np.int32), sizes.astype(np.float64), merges
+    tree = _Tree(np.arange(n, dtype=np.int32), sizes.astype(np.float64), merges)
     if method == "single":
         return merges[: _kruskal(order, lengths, ends, np.full(n, -1, np.int32), tree)]
     counts = 2 * n_edges, n, 2 << n_edges.bit_length(), n_edges
     links, heads, buckets, chains = (np.full(count, GONE, np.int32) for count in counts)
-    adjacency = tuple(_Adjacency(ends, links, heads, np.zeros(n, np.int32), buckets, chains))
-    queue = order, lengths[order], np.empty(n_edges), np.empty(n_edges, np.int32)
+    adjacency = _Adjacency(ends, links, heads, np.zeros(n, np.int32), buckets, chains)
+    queue = _Queue(order, lengths[order], np.empty(n_edges), np.empty(n_edges, np.int32))
     _index_edges(adjacency)
     while _merge(method == "average", lengths, adjacency, queue, tree, place):
-        progress("merging", place[N_MERGES], n - 1)
+        report("merging", place[N_MERGES], n - 1)
     return merges[: place[N_MERGES]]
 
 
 @helper
-def _record(tree: Any, step: int, kept: int, lost: int, height: float) -> None:
+def _record(tree: _Tree, step: int, kept: int, lost: int, height: float) -> None:
     nodes, sizes, merges = tree
     sizes[kept] += sizes[lost]
     merges[step, 0], merges[step, 1] = min(nodes[kept], nodes[lost]), max(nodes[kept], nodes[lost])
@@ -75,7 +85,7 @@ def _record(tree: Any, step: int, kept: int, lost: int, height: float) -> None:
 
 
 @kernel
-def _kruskal(order: Any, lengths: Any, ends: Any, parents: Any, tree: Any) -> int:
+def _kruskal(order: Indices, lengths: Floats, ends: Int32s, parents: Int32s, tree: _Tree) -> int:
     step = 0
     for edge in order:
         a, b = find_root(parents, ends[2 * edge]), find_root(parents, ends[2 * edge + 1])
@@ -87,27 +97,27 @@ def _kruskal(order: Any, lengths: Any, ends: Any, parents: Any, tree: Any) -> in
 
 
 @helper
-def _bucket(buckets: Any, a: int, b: int) -> Any:
+def _bucket(buckets: Int32s, a: int, b: int) -> int:
     mixed = (np.int64(min(a, b)) << 32 | max(a, b)) * -0x61C8864680B583EB
     return ((mixed ^ (mixed >> 32)) * -0x61C8864680B583EB >> 32) & (len(buckets) - 1)
 
 
 @helper
-def _list_half(adjacency: Any, half: int, cluster: int) -> None:
+def _list_half(adjacency: _Adjacency, half: int, cluster: int) -> None:
     ends, links, heads, degrees, _, _ = adjacency
     ends[half], links[half], heads[cluster] = cluster, heads[cluster], half
     degrees[cluster] += 1
 
 
 @helper
-def _hash(adjacency: Any, edge: int) -> None:
+def _hash(adjacency: _Adjacency, edge: int) -> None:
     ends, _, _, _, buckets, chains = adjacency
     bucket = _bucket(buckets, ends[2 * edge], ends[2 * edge + 1])
     chains[edge], buckets[bucket] = buckets[bucket], edge
 
 
 @helper
-def _unhash(adjacency: Any, edge: int) -> None:
+def _unhash(adjacency: _Adjacency, edge: int) -> None:
     ends, _, _, _, buckets, chains = adjacency
     bucket = _bucket(buckets, ends[2 * edge], ends[2 * edge + 1])
     before = buckets[bucket]
@@ -120,7 +130,7 @@ def _unhash(adjacency: Any, edge: int) -> None:
 
 
 @helper
-def _edge_between(adjacency: Any, a: int, b: int) -> int:
+def _edge_between(adjacency: _Adjacency, a: int, b: int) -> int:
     ends, _, _, _, buckets, chains = adjacency
     edge = buckets[_bucket(buckets, a, b)]
     while edge != GONE:
@@ -132,8 +142,8 @@ def _edge_between(adjacency: Any, a: int, b: int) -> int:
 
 
 @kernel
-def _index_edges(adjacency: Any) -> None:
-    ends = adjacency[0]
+def _index_edges(adjacency: _Adjacency) -> None:
+    ends = adjacency.ends
     for half in range(len(ends)):
         _list_half(adjacency, half, ends[half])
         if half & 1:
@@ -142,14 +152,16 @@ def _index_edges(adjacency: Any) -> None:
 
 @kernel
 def _merge(
-    is_average: bool, lengths: Any, adjacency: Any, queue: Any, tree: Any, place: Any
+    is_average: bool,
+    lengths: Floats,
+    adjacency: _Adjacency,
+    queue: _Queue,
+    tree: _Tree,
+    place: Int64s,
 ) -> bool:
-    """Merge for a while, and say whether there is more to do.
-
-    Edges wait in their first order, or in a heap once their length has changed.
-    """
+    """Merge for a while, and say whether there is more to do."""
     ends, links, heads, degrees, _, _ = adjacency
-    (order, first_lengths, keys, items), sizes = queue, tree[1]
+    (order, first_lengths, keys, items), sizes = queue, tree.sizes
     step, taken, size, work = place[N_MERGES], place[N_TAKEN], place[HEAP_SIZE], 0
     while work < WORK_PER_CALL and (size or taken < len(order)):
         work += 1

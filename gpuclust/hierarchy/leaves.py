@@ -7,7 +7,8 @@ from scipy.cluster.hierarchy import optimal_leaf_ordering
 from scipy.spatial.distance import squareform
 
 from gpuclust.backends import cpu_backend
-from gpuclust.backends.records import FLOAT64, Array, Metric
+from gpuclust.backends.records import FLOAT64, Metric
+from gpuclust.host.types import Float64s, Numbers
 from gpuclust.neighbors.distances import distance_table
 from gpuclust.rows.inputs import prepare
 
@@ -22,7 +23,7 @@ def check_leaf_count(n: int) -> None:
         )
 
 
-def order_leaves(tree: np.ndarray, data: Array, metric: Metric | None) -> np.ndarray:
+def order_leaves(tree: Float64s, data: Numbers, metric: Metric | None) -> Float64s:
     backend = cpu_backend()
     table = backend.to_device(data)
     if metric is not None:

@@ -6,14 +6,14 @@ import numpy as np
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.clusters import Link
+from gpuclust.backends.families.linkage import Link
 from gpuclust.backends.records import Array, Metric
 from gpuclust.estimator import check_option
 from gpuclust.hierarchy.connected import connected_linkage
 from gpuclust.hierarchy.features import feature_merges
 from gpuclust.hierarchy.leaves import check_leaf_count, order_leaves
 from gpuclust.hierarchy.matrix import check_matrix, matrix_merges, matrix_rows
-from gpuclust.hierarchy.merges import Report, linkage_matrix
+from gpuclust.hierarchy.merges import linkage_matrix
 from gpuclust.hierarchy.pairs import pairs_of
 from gpuclust.host.progress import Progress
 from gpuclust.neighbors.distances import EUCLIDEAN, METRIC_NAMES, parse_metric
@@ -129,7 +129,7 @@ def build_tree(
     is_sequential = metric is None or connectivity is not None
     terms = 0 if is_sequential else data.size * min(n, TERMS_PER_ROW)
     n_bytes = 32 * data.size + 128 * n + 2**28
-    with use_backend(device, data, terms, n_bytes) as backend, Progress(verbose) as progress:
+    with use_backend(device, data, terms, n_bytes) as backend, Progress(verbose):
         if metric is None:
             checked = check_matrix(backend, data)
         else:
@@ -138,24 +138,20 @@ def build_tree(
 
         def unconstrained(rows: np.ndarray) -> np.ndarray:
             if metric is not None:
-                return _free_tree(
-                    backend, checked[backend.to_device(rows)], method, metric, progress
-                )
+                return _free_tree(backend, checked[backend.to_device(rows)], method, metric)
             table = pairs_of(backend, checked, None).table(rows, rows)
-            return _free_tree(backend, table, method, None, progress)
+            return _free_tree(backend, table, method, None)
 
         if connectivity is None:
-            tree = _free_tree(backend, checked, method, metric, progress)
+            tree = _free_tree(backend, checked, method, metric)
         else:
-            given = connectivity, data, unconstrained, verbose
+            given = connectivity, data, unconstrained
             tree = connected_linkage(backend, checked, method, metric, *given)
     return tree, backend.name
 
 
-def _free_tree(
-    backend: Backend, checked: Any, method: str, metric: Metric | None, progress: Report
-) -> np.ndarray:
+def _free_tree(backend: Backend, checked: Any, method: str, metric: Metric | None) -> np.ndarray:
     """From `Points` and their metric; or with None, from a matrix of distances."""
     if metric is None:
-        return linkage_matrix(matrix_merges(backend.to_host(checked), LINKS[method], progress))
-    return linkage_matrix(feature_merges(backend, checked, LINKS[method], metric, progress))
+        return linkage_matrix(matrix_merges(backend.to_host(checked), LINKS[method]))
+    return linkage_matrix(feature_merges(backend, checked, LINKS[method], metric))

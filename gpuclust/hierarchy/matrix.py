@@ -6,17 +6,18 @@ import numpy as np
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.clusters import Link, Merges
-from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Points
-from gpuclust.hierarchy.chains import chain_merges, pooled_rows
-from gpuclust.hierarchy.merges import Report, clamp
-from gpuclust.hierarchy.single import table_merges
+from gpuclust.backends.families.linkage import Link
+from gpuclust.backends.records import FLOAT32, FLOAT64, Points
+from gpuclust.graphs.boruvka import table_spanning_tree
+from gpuclust.hierarchy.merges import Merges, clamp
+from gpuclust.hierarchy.table_chain import pooled_rows, table_chain_merges
+from gpuclust.host.types import Numbers
 from gpuclust.neighbors.precomputed import check_distances, is_exactly_symmetric
 from gpuclust.rows.inputs import LARGEST, check_scale, require_memory
 
 
-def matrix_rows(matrix: Array) -> int:
-    """How many rows a square or condensed matrix describes."""
+def matrix_rows(matrix: Numbers) -> int:
+    """Return how many rows a square or condensed matrix describes."""
     if matrix.ndim == 2:
         return len(matrix)
     n = (1 + math.isqrt(1 + 8 * len(matrix))) // 2
@@ -28,8 +29,8 @@ def matrix_rows(matrix: Array) -> int:
     return n
 
 
-def check_matrix(backend: Backend, matrix: Array) -> Array:
-    """A square or condensed matrix on the back end, once it holds distances."""
+def check_matrix(backend: Backend, matrix: Numbers) -> Numbers:
+    """Return a square or condensed matrix on the back end, if it holds distances."""
     if matrix.ndim == 2:
         return check_distances(backend, matrix).data
     n, data = matrix_rows(matrix), backend.to_device(matrix)
@@ -46,8 +47,8 @@ def check_matrix(backend: Backend, matrix: Array) -> Array:
     return data
 
 
-def matrix_merges(table: np.ndarray, link: Link, progress: Report) -> Merges:
-    """On the host, since each merge depends on the one before and does little arithmetic."""
+def matrix_merges(table: Numbers, link: Link) -> Merges:
+    """Return all merges. Each waits for the last and does little, so the host makes them."""
     n, is_ward = matrix_rows(table), link == Link.WARD
     dtype = FLOAT32 if table.dtype.kind == "f" and table.itemsize <= 4 else FLOAT64
     if np.isfortran(table) and is_exactly_symmetric(cpu_backend(), table.T):
@@ -58,9 +59,9 @@ def matrix_merges(table: np.ndarray, link: Link, progress: Report) -> Merges:
     require_memory(cpu_backend(), 8 * n * n_pooled + copied, f"linkage of {n:,} rows", advice)
     table = np.ascontiguousarray(table, dtype)
     if link == Link.SINGLE:
-        return table_merges(table, n, progress)
+        return Merges(*table_spanning_tree(table, n))
     if is_ward:
         check_scale(cpu_backend().magnitudes(Points.of(table.reshape(-1, 1))))
-    merges = chain_merges(table, np.ones(n), link, progress, is_ward)
+    merges = table_chain_merges(table, np.ones(n), link, is_ward)
     clamp(merges, n)
     return merges._replace(values=np.sqrt(merges.values)) if is_ward else merges

@@ -1,53 +1,58 @@
 """From merges, in whatever order they were found, to SciPy's linkage matrix. On the host."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.clusters import Merges
 from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import kernel
+from gpuclust.host.types import Float64s, Indices, Int32s
 
-#: Takes a stage's name, how much of it is done, and how much there is.
-Report = Callable[[str, float, float], None]
-ENTRIES_PER_CALL = 20_000_000  #: of a table; Ctrl-C is seen between calls
-FEW_HEIGHTS = 1000  # are sorted sooner in one step than in two
+
+class Merges(NamedTuple):
+    """Pairs that were joined, each side named by a number, and the values that joined them."""
+
+    kept: Int32s
+    gone: Int32s
+    values: Float64s
+
+    @classmethod
+    def empty(cls, count: int) -> "Merges":
+        return cls(np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count))
 
 
 def joined(parts: Iterable[Merges]) -> Merges:
     return Merges(*map(np.concatenate, zip(Merges.empty(0), *parts, strict=True)))
 
 
-def renamed(merges: Merges, names: np.ndarray) -> Merges:
+def renamed(merges: Merges, names: Int32s) -> Merges:
     return Merges(names[merges.kept], names[merges.gone], merges.values)
 
 
+@kernel
 def clamp(merges: Merges, n_names: int) -> None:
     """Raise each value to its children's, which only rounding can have put above it.
 
     Children must come first, and a merged cluster must go on under the name that was kept.
     """
-    _clamp(*merges, np.zeros(n_names))
-
-
-@kernel
-def _clamp(kept: Any, gone: Any, values: Any, heights: Any) -> None:
+    (kept, gone, values), heights = merges, np.zeros(n_names)
     for i in range(len(values)):
         values[i] = heights[kept[i]] = max(abs(values[i]), heights[kept[i]], heights[gone[i]])
 
 
-def linkage_matrix(merges: Merges) -> np.ndarray:
-    """For merges that name each side by any of its rows. Equal heights keep their order."""
+def linkage_matrix(merges: Merges) -> Float64s:
+    """Take merges that name each side by any of its rows. Equal heights keep their order."""
     order, matrix = stable_order(merges.values), np.empty((len(merges.values), 4))
-    _number_nodes(*merges, order, matrix)
+    _number_nodes(merges, order, matrix)
     return matrix
 
 
-def stable_order(heights: np.ndarray) -> np.ndarray:
-    """A vectorised sort of the leading bits leaves NumPy's slower stable sort little to do."""
-    if len(heights) < FEW_HEIGHTS:
-        return heights.argsort(kind="stable")
+def stable_order(heights: Float64s) -> Indices:
+    """Return the stable order of heights that are not negative.
+
+    A vectorised sort of the leading bits leaves NumPy's much slower stable sort little to do.
+    """
     low_bits = (1 << len(heights).bit_length()) - 1
     keys = heights.view(np.int64) & ~low_bits | np.arange(len(heights))
     keys.sort()
@@ -56,7 +61,8 @@ def stable_order(heights: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _number_nodes(kept: Any, gone: Any, heights: Any, order: Any, matrix: Any) -> None:
+def _number_nodes(merges: Merges, order: Indices, matrix: Float64s) -> None:
+    kept, gone, heights = merges
     for i, merge in enumerate(order):  # apart from the rest, so that its cache misses overlap
         matrix[i, 0], matrix[i, 1], matrix[i, 2] = kept[merge], gone[merge], heights[merge]
     sets = np.empty((len(order) + 1, 2), np.int32)
@@ -64,10 +70,8 @@ def _number_nodes(kept: Any, gone: Any, heights: Any, order: Any, matrix: Any) -
     for row in range(len(sets)):
         parents[row], nodes[row] = -1, row
     for i in range(len(order)):
-        a, b = (
-            find_root(parents, np.int64(matrix[i, 0])),
-            find_root(parents, np.int64(matrix[i, 1])),
-        )
+        a = find_root(parents, np.int64(matrix[i, 0]))
+        b = find_root(parents, np.int64(matrix[i, 1]))
         root = unite(parents, a, b)
         matrix[i, 0], matrix[i, 1] = min(nodes[a], nodes[b]), max(nodes[a], nodes[b])
         matrix[i, 3], nodes[root] = -parents[root], len(sets) + i

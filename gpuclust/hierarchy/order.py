@@ -1,18 +1,21 @@
-"""An order of points in which every aligned run of 2^k is a cell of a k-d tree."""
+"""An order of points in which every aligned run of 2^k is a cell of a k-d tree.
 
-from typing import Any
+Clusters are kept in this order. Their positions break ties and choose which side of a merge is
+kept, so it is the same on every back end.
+"""
 
 import numpy as np
 
-from gpuclust.backends.records import Array
+from gpuclust.backends.base import Backend
+from gpuclust.host.types import Float64s, Indices
 
 SMALLEST_RUN = 16  # no back end has smaller leaves
 SAMPLES = 16  # a few points choose the axis: that is quick, and heavy tails do not mislead it
 
 
-def spatial_order(xp: Any, points: Array) -> Array:
+def spatial_order(backend: Backend, points: Float64s) -> Indices:
     """Sort each run along its widest axis, halve the runs, and repeat."""
-    n = len(points)
+    xp, n = backend.xp, len(points)
     order, low_bits = xp.arange(n), (1 << n.bit_length()) - 1
     # Integers that order as the coordinates do, and end in the row, so that sorting moves both.
     keys = points.view(np.int64)

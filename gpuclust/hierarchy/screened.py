@@ -3,14 +3,17 @@
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.clusters import Clusters
-from gpuclust.backends.records import Array, Points
+from gpuclust.backends.families.linkage import Clusters
+from gpuclust.backends.records import Points
+from gpuclust.host.types import Float64s, Indices, Integers
 from gpuclust.neighbors.distances import SQUARED
 from gpuclust.rows.random import row_uniforms
 
 
-def nearest_by_ward(backend: Backend, clusters: Clusters, queries: Array) -> tuple[Array, Array]:
-    """As `Backend.nearest_clusters`."""
+def nearest_by_ward(
+    backend: Backend, clusters: Clusters, queries: Indices
+) -> tuple[Integers, Float64s]:
+    """Return each listed cluster's nearest other, and their squared height."""
     xp, sizes = backend.xp, clusters.sizes
     tags = xp.argsort(row_uniforms(xp, 0, 0, len(sizes)), kind="stable").astype(np.int32)
     index = backend.search_index(Points.of(clusters.centres), SQUARED)
@@ -19,9 +22,9 @@ def nearest_by_ward(backend: Backend, clusters: Clusters, queries: Array) -> tup
 
 
 def nearest_by_mean_square(
-    backend: Backend, clusters: Clusters, queries: Array
-) -> tuple[Array, Array]:
-    """The root of a candidate's spread is one more feature, in which every query is at zero."""
+    backend: Backend, clusters: Clusters, queries: Indices
+) -> tuple[Integers, Float64s]:
+    """The same by mean squared distance: a spread's root is a feature that is 0 in queries."""
     xp, d = backend.xp, clusters.centres.shape[1]
     alive = xp.flatnonzero(clusters.sizes > 0)
     candidates, asking = xp.zeros((len(alive), d + 1)), xp.zeros((len(queries), d + 1))

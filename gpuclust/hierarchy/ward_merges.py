@@ -6,48 +6,38 @@ edge to a cluster made later is that one's to list. So a cluster's costs only ev
 key stays a lower bound, which is checked when it reaches the top.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.hierarchy.edge_merges import (
-    HEAP_SIZE,
-    N_MERGES,
-    N_TAKEN,
-    WORK_PER_CALL,
-    Edges,
-)
+from gpuclust.hierarchy.edge_merges import HEAP_SIZE, N_MERGES, N_TAKEN, WORK_PER_CALL, Edges
 from gpuclust.host import heap
 from gpuclust.host.disjoint_sets import find_root
 from gpuclust.host.jit import helper, kernel
+from gpuclust.host.progress import report
+from gpuclust.host.types import Float64s, Indices, Int32s, Int64s
 
 
 class _Clusters(NamedTuple):
     """By node of the tree."""
 
-    parents: np.ndarray  #: a union-find, in which the clusters that are left hold -1
-    homes: np.ndarray  #: the lowest row, under which the mean is kept
-    sizes: np.ndarray
-    means: np.ndarray  #: by row
+    parents: Int32s  #: a union-find, in which the clusters that are left hold -1
+    homes: Int32s  #: the lowest row, under which the mean is kept
+    sizes: Float64s
+    means: Float64s  #: by row
 
 
 class _Lists(NamedTuple):
     """The clusters' neighbours, one list after the other in the order of the nodes."""
 
-    starts: np.ndarray
-    neighbours: np.ndarray  #: as they were when the list was made
-    costs: np.ndarray  #: half the squared heights
-    listed_by: np.ndarray  #: by node: the last cluster to have listed it
+    starts: Indices
+    neighbours: Int32s  #: as they were when the list was made
+    costs: Float64s  #: half the squared heights
+    listed_by: Int32s  #: by node: the last cluster to have listed it
 
 
-def merge_by_ward(
-    edges: Edges,
-    sizes: np.ndarray,
-    means: np.ndarray,
-    progress: Callable[[str, float, float], None],
-) -> np.ndarray:
-    """The rows of a linkage matrix, until no edge is left. Ties go to the older clusters.
+def merge_by_ward(edges: Edges, sizes: Float64s, means: Float64s) -> Float64s:
+    """Return rows of a linkage matrix, until no edge is left. Ties go to the older clusters.
 
     Each cluster that is left has its mean in float64 `means`, at its lowest row.
     """
@@ -59,16 +49,16 @@ def merge_by_ward(
         np.full_like(nodes, -1), nodes, np.resize(sizes.astype(float), len(nodes)), means
     )
     lists = _Lists(starts, np.empty(room, np.int32), np.empty(room), np.zeros_like(nodes))
-    state = tuple(clusters), tuple(lists), np.empty(n), np.empty(n, np.int32)
+    state = clusters, lists, np.empty(n), np.empty(n, np.int32)
     merges, place = np.empty((n - 1, 4)), np.zeros(3, np.int64)
     _list_rows(*edges, starts[:n].copy(), *state[:2])
     while _merge(*state, merges, place):
-        progress("merging", place[N_MERGES], n - 1)
+        report("merging", place[N_MERGES], n - 1)
     return merges[: place[N_MERGES]]
 
 
 @helper
-def _cost(clusters: Any, a: int, b: int) -> float:
+def _cost(clusters: _Clusters, a: int, b: int) -> float:
     _, homes, sizes, means = clusters
     i, j, squares = homes[a], homes[b], 0.0
     for f in range(means.shape[1]):
@@ -78,8 +68,8 @@ def _cost(clusters: Any, a: int, b: int) -> float:
 
 
 @helper
-def _cheapest(parents: Any, lists: Any, node: int) -> tuple[float, int]:
-    """Of the listed neighbours that have not merged since. The cost is infinite if none is left."""
+def _cheapest(parents: Int32s, lists: _Lists, node: int) -> tuple[float, int]:
+    """Return the least cost to a listed neighbour that has not merged since, and which it is."""
     starts, neighbours, costs, _ = lists
     least, partner = np.inf, -1
     for at in range(starts[node], starts[node + 1]):
@@ -90,7 +80,7 @@ def _cheapest(parents: Any, lists: Any, node: int) -> tuple[float, int]:
 
 
 @helper
-def _compact(parents: Any, lists: Any, n_nodes: int) -> None:
+def _compact(parents: Int32s, lists: _Lists, n_nodes: int) -> None:
     """Drop the lists of clusters that have merged. No merge makes the rest longer in all."""
     starts, neighbours, costs, _ = lists
     to = 0
@@ -104,7 +94,9 @@ def _compact(parents: Any, lists: Any, n_nodes: int) -> None:
 
 
 @kernel
-def _list_rows(first: Any, second: Any, free: Any, clusters: Any, lists: Any) -> None:
+def _list_rows(
+    first: Indices, second: Indices, free: Indices, clusters: _Clusters, lists: _Lists
+) -> None:
     _, neighbours, costs, _ = lists
     for edge in range(len(first)):
         a, b = first[edge], second[edge]
@@ -115,7 +107,14 @@ def _list_rows(first: Any, second: Any, free: Any, clusters: Any, lists: Any) ->
 
 
 @kernel
-def _merge(clusters: Any, lists: Any, keys: Any, items: Any, merges: Any, place: Any) -> bool:
+def _merge(
+    clusters: _Clusters,
+    lists: _Lists,
+    keys: Float64s,
+    items: Int32s,
+    merges: Float64s,
+    place: Int64s,
+) -> bool:
     """Merge for a while, and say whether there is more to do."""
     parents, homes, sizes, means = clusters
     starts, neighbours, costs, listed_by = lists

@@ -3,18 +3,17 @@
 Equal keys leave in the order of their items. The caller keeps the size, and leaves room.
 """
 
-from typing import Any
-
 from gpuclust.host.jit import helper
+from gpuclust.host.types import Float64s, Int32s
 
 
 @helper
-def comes_before(key: Any, item: int, other_key: Any, other_item: int) -> bool:
+def comes_before(key: float, item: int, other_key: float, other_item: int) -> bool:
     return (key < other_key) | ((key == other_key) & (item < other_item))
 
 
 @helper
-def push(keys: Any, items: Any, size: int, key: Any, item: int) -> int:
+def push(keys: Float64s, items: Int32s, size: int, key: float, item: int) -> int:
     """Add a pair, and return the new size."""
     at = size
     while at and comes_before(key, item, keys[(at - 1) >> 1], items[(at - 1) >> 1]):
@@ -25,7 +24,7 @@ def push(keys: Any, items: Any, size: int, key: Any, item: int) -> int:
 
 
 @helper
-def pop(keys: Any, items: Any, size: int) -> int:
+def pop(keys: Float64s, items: Int32s, size: int) -> int:
     """Drop the first pair, and return the new size.
 
     The hole sinks to the bottom without a branch to mispredict, and the last pair rises from there.

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
-from gpuclust.backends.chains import merge_chains
-from gpuclust.backends.clusters import Clusters, Link, Members, Rule
+from gpuclust.backends.families.linkage import Clusters, Link, Members, Rule, linkage_kernels
 from gpuclust.backends.records import Norm
+from gpuclust.hierarchy.box_chain import box_chain_merges
 from gpuclust.hierarchy.order import spatial_order
 from tests.data import assert_same_bits
 
@@ -36,11 +36,15 @@ def value(points, weights, a, b, rule):
 
 def searched_and_tabulated(backend, points, weights, rule, count):
     xp, (clusters, members) = backend.xp, singletons(backend, points, weights)
-    merges = merge_chains(backend, clusters, members, RULES[0], len(points) - count)
+    merges = box_chain_merges(backend, clusters, members, RULES[0], len(points) - count)
     alive = xp.flatnonzero(clusters.sizes > 0)
     clusters = Clusters(*(field[alive] for field in clusters))
-    found = backend.nearest_clusters(clusters, members, rule, xp.arange(count))
-    table = backend.cluster_table(clusters, members, rule).rows(np.arange(count)[::-1].copy(), 2)
+    found = linkage_kernels(backend).nearest_clusters(clusters, members, rule, xp.arange(count))
+    table = (
+        linkage_kernels(backend)
+        .cluster_table(clusters, members, rule)
+        .rows(np.arange(count)[::-1].copy(), 2)
+    )
     return merges, *map(backend.to_host, found), table
 
 
@@ -63,15 +67,31 @@ def test_values_follow_the_definition_with_the_same_bits(backend, cpu, rule):
     assert_same_bits(table, cpu_table)
 
 
-def test_a_deep_tree_finds_the_nearest_after_merges(backend):
+def test_a_deep_tree_finds_the_nearest_after_merges(backend, cpu):
     points = np.random.default_rng(1).standard_normal((1100, 2))
-    points = points[spatial_order(np, points)]
+    points = points[spatial_order(cpu, points)]
     xp, (clusters, members) = backend.xp, singletons(backend, points, np.ones(1100))
-    backend.join_clusters(clusters, members, xp.arange(0, 600, 2), xp.arange(1, 600, 2))
-    partners, _ = backend.nearest_clusters(clusters, members, RULES[0], xp.arange(0, 1100, 14))
+    linkage_kernels(backend).join_clusters(
+        clusters, members, xp.arange(0, 600, 2), xp.arange(1, 600, 2)
+    )
+    partners, _ = linkage_kernels(backend).nearest_clusters(
+        clusters, members, RULES[0], xp.arange(0, 1100, 14)
+    )
     centres, sizes = backend.to_host(clusters.centres), backend.to_host(clusters.sizes)
     assert_allclose(centres[:600:2], (points[:600:2] + points[1:600:2]) / 2)
     for query in range(0, 1100, 14):
         want = ((centres - centres[query]) ** 2).sum(axis=1) * sizes / (sizes + sizes[query])
         want[sizes == 0] = want[query] = np.inf
         assert int(partners[query // 14]) == want.argmin()
+
+
+def test_work_cut_into_short_launches_gives_the_same_bits(emulated, cpu, monkeypatch):
+    monkeypatch.setattr(emulated, "terms_per_launch", 1)
+    job = np.random.default_rng(2).random((800, 2)), np.ones(800), RULES[2], 5
+    before = emulated.driver.counts.copy()
+    got, want = (searched_and_tabulated(backend, *job)[1:] for backend in (emulated, cpu))
+    for ours, theirs in zip(got, want, strict=True):
+        assert_same_bits(ours, theirs)
+    launches = emulated.driver.counts - before
+    assert launches["nearest_clusters"] == 5
+    assert launches["member_totals"] > 1

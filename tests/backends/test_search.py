@@ -19,8 +19,8 @@ from tests import oracles
 from tests.data import HARD_KINDS, assert_same_bits, hard
 
 
-def index_of(backend, X, metric=EUCLIDEAN, like=None):
-    return backend.search_index(Points.of(backend.to_device(X)), metric, like)
+def index_of(backend, X, metric=EUCLIDEAN):
+    return backend.search_index(Points.of(backend.to_device(X)), metric)
 
 
 def assert_least(backend, found, table, k):
@@ -59,7 +59,7 @@ def test_every_norm_agrees_with_its_table(backend, name):
     assert_least(backend, index_of(backend, X, metric).neighbors(None, 4), table, 4)
 
 
-def check_nearest_other(backend, X, uses, like=None):
+def check_nearest_other(backend, X, uses):
     rng, n = np.random.default_rng(len(uses)), len(X)
     table, ranks = without_self(oracles.squared_distances(X, X)), np.tile(np.arange(n), (n, 1))
     rows = rng.permutation(n)[: n * 2 // 3]
@@ -82,7 +82,7 @@ def check_nearest_other(backend, X, uses, like=None):
         table[table > rules["limits"][:, None]] = np.inf
     least = table.min(axis=1)
     want = np.where(least < np.inf, np.lexsort((ranks, table))[:, 0], -1)
-    found = index_of(backend, X, SQUARED, like).nearest_other(
+    found = index_of(backend, X, SQUARED).nearest_other(
         backend.to_device(rows), **{name: backend.to_device(rules[name]) for name in uses}
     )
     assert_array_equal(backend.to_host(found.indices), want)
@@ -98,10 +98,18 @@ def test_nearest_other_follows_its_rules(backend, kind, uses):
     check_nearest_other(backend, hard(kind, 400, 3, np.float64), uses)
 
 
-def test_a_borrowed_tiling_is_refitted(backend):
-    old = index_of(backend, hard("blobs", 300, 2, np.float64, seed=1), SQUARED)
-    old.nearest_other()
-    check_nearest_other(backend, hard("blobs", 300, 2, np.float64), ("sizes",), like=old)
+@pytest.mark.parametrize("kind", ["blobs", "ties"])
+def test_a_tree_of_many_levels_finds_the_defining_neighbours(backend, kind):
+    X, queries = np.split(hard(kind, 9070, 2), [9000])
+    found = index_of(backend, X, SQUARED).neighbors(Points.of(backend.to_device(queries)), 3)
+    assert_least(backend, found, oracles.squared_distances(queries, X), 3)
+
+
+def test_a_long_walk_is_cut_into_launches(emulated, monkeypatch):
+    monkeypatch.setattr(emulated, "terms_per_launch", 1)
+    walks = emulated.driver.counts["walk"]
+    check_nearest_other(emulated, hard("blobs", 150, 3, np.float64), ("labels", "limits"))
+    assert emulated.driver.counts["walk"] == walks + 4
 
 
 @pytest.fixture

@@ -7,8 +7,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from gpuclust import cut_tree, linkage
-from gpuclust.backends.cpu.linkage import forest
-from gpuclust.hierarchy import chains, features, single
+from gpuclust.hierarchy import box_chain
 from tests.data import HARD_KINDS, assert_same_bits, assert_same_partition, blobs, hard
 from tests.hierarchy.linkage_oracle import (
     METHODS,
@@ -38,9 +37,7 @@ def test_features_give_scipys_tree_by_every_route(method, metric, monkeypatch):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_square_and_condensed_matrices_give_scipys_tree(method, monkeypatch):
-    for module in chains, single:
-        monkeypatch.setattr(module, "ENTRIES_PER_CALL", 20_000)
+def test_square_and_condensed_matrices_give_scipys_tree(method):
     condensed = pdist(blobs(300, 3, 4)[0])
     want, square = hierarchy.linkage(condensed, method), squareform(condensed)
     got = linkage(condensed, method)
@@ -88,9 +85,8 @@ def star(n, d, growth):
 @pytest.mark.parametrize("patience", [1e9, -1e9])
 def test_chains_and_hubs_give_scipys_tree(method, patience, monkeypatch):
     shrink_thresholds(monkeypatch, stall=10)
-    monkeypatch.setattr(forest, "HEAD_START", patience)  # whether a chain hands over to a table
-    monkeypatch.setattr(forest, "CHAIN_STEPS", 50)
-    monkeypatch.setattr(forest, "HUB_RATIO", 4)
+    monkeypatch.setattr(box_chain, "HEAD_START", patience)  # whether a chain hands over to a table
+    monkeypatch.setattr(box_chain, "HUB_RATIO", 4)
     line = np.cumsum(np.arange(1, 500) ** 1.1)[:, None]
     for X in star(900, 6, 1.02), np.vstack([star(300, 3, 1.05) + 1e7, star(500, 3, 1.03)]), line:
         assert_same_tree(linkage(X, method), hierarchy.linkage(X, method), rtol=1e-7)
@@ -114,14 +110,13 @@ def test_ward_keeps_its_digits_far_from_the_origin(monkeypatch):
     assert_same_tree(linkage(X, "ward"), hierarchy.linkage(X, "ward"), rtol=1e-13)
 
 
-def test_a_quadratic_job_past_the_limit_is_refused_with_an_alternative(monkeypatch):
-    shrink_thresholds(monkeypatch)
-    monkeypatch.setattr(features, "MOST_TERMS", 20 * 280**2)
-    X = blobs(300, 20, 3)[0]
+def test_a_quadratic_job_past_the_limit_is_refused_with_an_alternative():
+    X = np.random.default_rng(0).integers(0, 256, (320_000, 100), np.uint8)
     for method in "average", "complete":
-        with pytest.raises(ValueError, match="at most 280 distinct rows, but X has 300; use Ward"):
+        with pytest.raises(ValueError, match="316,227 distinct rows, but X has 320,000; use Ward"):
             linkage(X, method)
-    assert len(linkage(X, "ward")) == len(linkage(X[np.arange(300) % 280], "average")) == 299
+    X[300:] = X[0]
+    assert len(linkage(X, "average")) == len(X) - 1
 
 
 def test_progress_is_shown_on_request(capsys):

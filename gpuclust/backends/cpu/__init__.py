@@ -14,7 +14,6 @@ from gpuclust.backends.auto import cpu_terms_per_second
 from gpuclust.backends.cpu import (
     assign,
     blocks,
-    columns,
     distances,
     edges,
     elementary,
@@ -26,7 +25,6 @@ from gpuclust.backends.cpu import (
     sums,
     totals,
 )
-from gpuclust.backends.cpu.linkage import forest, table
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.host.threads import thread_count
 
@@ -85,12 +83,6 @@ class CpuBackend:
     component_roots = staticmethod(edges.component_roots)
 
     paired_distances = staticmethod(paired.paired_distances)
-    fold_rows = staticmethod(columns.fold_rows)
-    first_upset = staticmethod(columns.first_upset)
-
-    nearest_clusters = staticmethod(forest.nearest_clusters)
-    join_clusters = staticmethod(forest.join_clusters)
-    cluster_table = staticmethod(table.TiledTable)
 
     block_memory = staticmethod(blocks.block_memory)
     sparse_product = staticmethod(blocks.sparse_product)

@@ -13,11 +13,9 @@ from gpuclust.backends.auto import card_terms_per_second
 from gpuclust.backends.cuda import (
     assign,
     blocks,
-    columns,
     distances,
     edges,
     elementary,
-    linkage,
     paired,
     read,
     search,
@@ -106,12 +104,6 @@ class CudaBackend(Gpu):
     component_roots = edges.component_roots
 
     paired_distances = paired.paired_distances
-    fold_rows = columns.fold_rows
-    first_upset = columns.first_upset
-
-    nearest_clusters = linkage.nearest_clusters
-    join_clusters = linkage.join_clusters
-    cluster_table = linkage.cluster_table
 
     block_memory = blocks.block_memory
     sparse_product = blocks.sparse_product

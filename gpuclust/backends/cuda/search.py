@@ -1,4 +1,4 @@
-"""Exact searches: a tree of tiles with few features, and the tensor-core screen with many."""
+"""Exact searches: a box tree with few features, and the tensor-core screen with many."""
 
 import functools
 
@@ -9,20 +9,17 @@ from gpuclust.backends.cuda.quantise import MOST_FEATURES
 from gpuclust.backends.cuda.screened_search import Screen, ScreenedSearch, list_capacity
 from gpuclust.backends.cuda.tree import Tree, tile_order, walk
 from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex, tree_is_cheaper
-from gpuclust.backends.records import Array, Metric, Norm, Points
+from gpuclust.backends.records import Metric, Norm, Points
 
 
 class CudaIndex(SearchIndex):
-    def __init__(self, gpu: Gpu, points: Points, metric: Metric, like: SearchIndex | None) -> None:
+    def __init__(self, gpu: Gpu, points: Points, metric: Metric) -> None:
         super().__init__(points, metric)
         self._gpu = gpu
-        self._order: Array | None = like._order if isinstance(like, CudaIndex) else None
 
     @functools.cached_property
     def _tree(self) -> Tree:
-        if self._order is None:
-            self._order = tile_order(self._gpu, self.points)
-        return Tree.fit(self._gpu, self.points, self._order)
+        return Tree.fit(self._gpu, self.points, tile_order(self._gpu, self.points))
 
     @functools.cached_property
     def _screen(self) -> Screen:
@@ -60,7 +57,5 @@ class CudaIndex(SearchIndex):
         return query._replace(**arrays)
 
 
-def search_index(
-    gpu: Gpu, points: Points, metric: Metric, like: SearchIndex | None = None
-) -> SearchIndex:
-    return CudaIndex(gpu, points, metric, like)
+def search_index(gpu: Gpu, points: Points, metric: Metric) -> SearchIndex:
+    return CudaIndex(gpu, points, metric)

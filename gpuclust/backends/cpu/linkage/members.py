@@ -1,20 +1,22 @@
-"""Average and complete linkage between one cluster, held in lanes, and the members of another.
+"""Average and complete linkage between a cluster that is held in lanes, and another's members.
 
 Usually the query is held. A chain also holds its hub, a cluster far larger than the rest, for good:
 new members are appended, and each outside row remembers its sum over those that it has seen.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.clusters import Link, Members
-from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.linkage import boxes
-from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
+from gpuclust.backends.cpu import box_tree, simd, tiles
+from gpuclust.backends.cpu.box_tree import BITS, FAN, LEVELS, BoxTree, load, node_at
+from gpuclust.backends.cpu.simd import Pointer, Vector
+from gpuclust.backends.families.linkage import Link, Members, Rule
 from gpuclust.backends.records import Norm
 from gpuclust.host.jit import helper
+from gpuclust.host.types import Float64s, Indices, Int32s, Int64s
 
+STACK = LEVELS * (FAN + 1)  #: nodes that a depth-first walk can have pending
 #: Which cluster a hub is, the members held, and the pairs that a table could have done meanwhile.
 CLUSTER, COUNT, WORK = range(3)
 HOLD_WORK = 12  # copying a member takes as long as so many pairs
@@ -22,49 +24,55 @@ POWER_SLACK = 1 + 1e-9  # far above the error of our exp and log
 
 
 class Held(NamedTuple):
-    """One thread's copy of a cluster's members, whose extras are their weights."""
+    """One thread's copy of a cluster's members, in a box tree."""
 
     members: Members
-    boxes: Boxes
-    sums: Any  #: one for each held member; in a hub, one for each row
-    seen: Any  #: in a hub: how many of its members each of those sums covers
-    pending: Any  #: a stack of nodes
-    state: Any  #: see `CLUSTER`
+    boxes: BoxTree
+    sums: Float64s  #: one for each held member; in a hub, one for each row
+    seen: Int32s  #: in a hub: how many of its members each of those sums covers
+    pending: Indices  #: a stack of nodes
+    state: Int64s  #: see `CLUSTER`
 
     @classmethod
     def with_room(cls, members: Members) -> "Held":
         n, d = members.points.shape
-        counters = np.empty(n, np.int32), np.empty(boxes.STACK, np.int64), np.array([-1, 0, 0])
-        return cls(members, Boxes.with_room(n, d), np.empty(n + FAN), *counters)
+        counters = np.empty(n, np.int32), np.empty(STACK, np.int64), np.array([-1, 0, 0])
+        return cls(members, BoxTree.with_room(n, d), np.empty(n + FAN), *counters)
 
 
 @helper
-def append(held: Any, first: int, link: int) -> None:
-    """Lists follow the order of the dendrogram, so runs of members have small boxes."""
+def append(held: Held, first: int, link: int) -> None:
+    """Hold a cluster's members too. They are listed in dendrogram order, so boxes are small."""
     members, d, member, start = held.members, held.boxes.d, first, held.state[COUNT]
     points, following, count = simd.pointer(members.points), simd.pointer(members.following), start
     while member >= 0:
         weight = simd.pointer(members.weights)[member]
-        boxes.put(held.boxes, count, simd.advance(points, member * d), weight)
+        box_tree.put(held.boxes, count, simd.advance(points, member * d), weight)
         member, count = following[member], count + 1
     held.state[COUNT] = count
     held.state[WORK] += HOLD_WORK * (count - start)
     if link == Link.COMPLETE and count > FAN:
-        boxes.enclose_from(held.boxes, start, count)
+        box_tree.enclose_from(held.boxes, np.int64(0), start, count)
 
 
 @helper
-def _distances(held: Any, node: int, point: Any, norm: int, p: float) -> Any:
-    found = boxes.norms(boxes.node_at(held.boxes, 0, node), point, held.boxes.d, norm, p)
+def _norms(leaf: Pointer, point: Pointer, d: int, norm: int, p: float) -> Vector:
+    found = box_tree.point_norms(leaf, point, d, norm)
+    return tiles.minkowski(leaf, point, d, found, p) if norm == Norm.MINKOWSKI else found
+
+
+@helper
+def _distances(held: Held, node: int, point: Pointer, norm: int, p: float) -> Vector:
+    found = _norms(node_at(held.boxes, 0, node), point, held.boxes.d, norm, p)
     return simd.sqrt(found) if norm == Norm.SQUARED else found
 
 
 @helper
-def total_to_point(held: Any, start: int, point: Any, norm: int, p: float) -> float:
-    """The weighted sum of distances to a point, over the held members from `start` on."""
-    count, total = held.state[COUNT], simd.fill(boxes.load(simd.pointer(held.sums), 0), 0)
+def total_to_point(held: Held, start: int, point: Pointer, norm: int, p: float) -> float:
+    """Return the weighted sum of distances to a point, over the held members from `start` on."""
+    count, total = held.state[COUNT], simd.fill(load(simd.pointer(held.sums), 0), 0)
     for node in range(start >> BITS, (count + FAN - 1) >> BITS):
-        weights = boxes.load(boxes.node_at(held.boxes, 0, node), held.boxes.d)
+        weights = load(node_at(held.boxes, 0, node), held.boxes.d)
         found, lanes = _distances(held, node, point, norm, p) * weights, simd.lane_numbers(total)
         is_wanted = (lanes >= start - node * FAN) & (lanes < count - node * FAN)
         total = total + simd.where(is_wanted, found, 0)
@@ -73,8 +81,8 @@ def total_to_point(held: Any, start: int, point: Any, norm: int, p: float) -> fl
 
 
 @helper
-def total_to_hub(hub: Any, first: int, rule: Any) -> float:
-    """The total of `Link.AVERAGE`, up to rounding. No pair of rows is compared twice."""
+def total_to_hub(hub: Held, first: int, rule: Rule) -> float:
+    """Return the total of `Link.AVERAGE`, up to rounding. No pair of rows is compared twice."""
     members, sums, seen = hub.members, simd.pointer(hub.sums), simd.pointer(hub.seen)
     total, other = 0.0, first
     while other >= 0:
@@ -89,32 +97,32 @@ def total_to_hub(hub: Any, first: int, rule: Any) -> float:
 
 
 @helper
-def total_to_cluster(held: Any, first: int, rule: Any) -> float:
-    """The total of `Link.AVERAGE`, with the held members as the outer sum."""
+def total_to_cluster(held: Held, first: int, rule: Rule) -> float:
+    """Return the total of `Link.AVERAGE`, with the held members as the outer sum."""
     members, d, sums, other = held.members, held.boxes.d, simd.pointer(held.sums), first
     count = held.state[COUNT]
     n_leaves = (count + FAN - 1) >> BITS
     for node in range(n_leaves):
-        simd.store(sums, node * FAN, simd.fill(boxes.load(sums, 0), 0))
+        simd.store(sums, node * FAN, simd.fill(load(sums, 0), 0))
     while other >= 0:
         point = simd.advance(simd.pointer(members.points), other * d)
         weight = simd.pointer(members.weights)[other]
         for node in range(n_leaves):
             found = _distances(held, node, point, rule.norm, rule.p)
-            simd.store(sums, node * FAN, simd.fma(found, weight, boxes.load(sums, node)))
+            simd.store(sums, node * FAN, simd.fma(found, weight, load(sums, node)))
         held.state[WORK] += n_leaves * FAN
         other = simd.pointer(members.following)[other]
     total = 0.0
     for i in range(count):
-        total += boxes.node_at(held.boxes, 0, i >> BITS)[d * FAN + (i & (FAN - 1))] * sums[i]
+        total += node_at(held.boxes, 0, i >> BITS)[d * FAN + (i & (FAN - 1))] * sums[i]
     return total
 
 
 @helper
-def farthest(held: Any, first: int, rule: Any, limit: float) -> float:
-    """The greatest norm to a cluster's members, or any of those norms that exceeds `limit`."""
+def farthest(held: Held, first: int, rule: Rule, limit: float) -> float:
+    """Return the greatest norm to a cluster's members, or any of them that exceeds `limit`."""
     count = held.state[COUNT]
-    d, pending, top = held.boxes.d, simd.pointer(held.pending), boxes.top_level(count)
+    d, pending, top = held.boxes.d, simd.pointer(held.pending), box_tree.top_level(count)
     is_power = rule.norm == Norm.MINKOWSKI  # which is at most Manhattan's
     box_norm, slack = (Norm.MANHATTAN.value, POWER_SLACK) if is_power else (rule.norm, 1.0)
     greatest, other = 0.0, first
@@ -124,14 +132,16 @@ def farthest(held: Any, first: int, rule: Any, limit: float) -> float:
         while depth:
             depth -= 1
             node, level = pending[depth] >> BITS, pending[depth] & (FAN - 1)
-            cells = boxes.node_at(held.boxes, level, node)
+            cells = node_at(held.boxes, level, node)
             held.state[WORK] += FAN
             if level == 0:
-                found = boxes.norms(cells, point, d, rule.norm, rule.p)
+                found = _norms(cells, point, d, rule.norm, rule.p)
                 found = simd.where(simd.lane_numbers(found) < count - node * FAN, found, 0)
                 greatest = max(greatest, simd.highest(found))
                 continue
-            bits = simd.mask_bits(boxes.spans(cells, point, d, box_norm) * slack > greatest)
+            bits = simd.mask_bits(
+                box_tree.greatest_norms(cells, point, d, box_norm) * slack > greatest
+            )
             while bits:
                 pending[depth] = (node * FAN + simd.first_bit(bits)) * FAN + level - 1
                 depth, bits = depth + 1, bits & (bits - 1)

@@ -1,43 +1,133 @@
-"""One cluster's nearest other, by a walk over boxes of centres that starts at its own leaf.
+"""Joining clusters, and finding one's nearest by a walk up from its leaf in the tree of centres.
 
 Under `Link.WARD` and `Link.MEAN_SQUARE` a leaf gives the values themselves. Otherwise it gives
 bounds (see `Slack`), and the members of the clusters that pass are compared.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.clusters import FLOOR, Clusters, Link, Rule, Slack
-from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.linkage import boxes, members
-from gpuclust.backends.cpu.linkage.boxes import BITS, FAN, Boxes
-from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT
-from gpuclust.backends.records import Norm
-from gpuclust.host.jit import helper
+from gpuclust.backends.cpu import box_tree, simd
+from gpuclust.backends.cpu.box_tree import BITS, EMPTY, FAN, BoxTree
+from gpuclust.backends.cpu.linkage import members
+from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT, STACK, Held
+from gpuclust.backends.cpu.simd import Pointer, Vector
+from gpuclust.backends.families.linkage import FLOOR, Clusters, Link, Members, Rule, Slack
+from gpuclust.backends.neighbors import tree_cycles
+from gpuclust.backends.records import Norm, Points
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel
+from gpuclust.host.types import Float64s, Indices, Int32s
 
 ANYWHERE = 1e308  # a reach that leaves out only empty lanes
 FACTOR_SLACK = 1 + 2.0**-48  # as rounded, Ward's factor need not grow with the size
 
 
-class Forest(NamedTuple):
-    """Clusters, and the boxes over their centres. The extra is Ward's size, or else the spread."""
+class CentreTree(NamedTuple):
+    """Clusters, and the box tree over their centres."""
 
     clusters: Clusters
-    boxes: Boxes
+    boxes: BoxTree
+    weights: Float64s  #: the clusters' sizes under Ward's linkage, and else their spreads
     rule: Rule
     slack: Slack
 
+    @classmethod
+    def of(cls, clusters: Clusters, members: Members, rule: Rule) -> "CentreTree":
+        m, d = clusters.centres.shape
+        weights = clusters.sizes if rule.link == Link.WARD else clusters.spreads
+        present = np.where(clusters.sizes > 0, weights, EMPTY)
+        boxes = BoxTree.over(Points.of(clusters.centres), np.arange(m), present)
+        return cls(clusters, boxes, weights, rule, Slack.of(rule, len(members.weights), d))
+
+
+class Stack(NamedTuple):
+    """The nodes that a walk has yet to visit, and their bounds."""
+
+    nodes: Indices
+    bounds: Float64s
+
+
+def search_scratch(members: Members, rule: Rule) -> tuple[Held | None, Held | None, Stack]:
+    """Return one thread's `held`, `hub` and `stack` for `nearest`."""
+    held, hub = (Held.with_room(members) if rule.link >= Link.AVERAGE else None for _ in range(2))
+    return held, hub, Stack(np.empty(STACK, np.int64), np.empty(STACK + FAN))
+
+
+def search_cycles(clusters: Clusters, members: Members, rule: Rule) -> float:
+    m, d = clusters.centres.shape
+    cycles = 200 + tree_cycles(m, d)
+    return cycles * (1 + len(members.weights) / m) if rule.link >= Link.AVERAGE else cycles
+
+
+def nearest_clusters(
+    clusters: Clusters, members: Members, rule: Rule, queries: Indices
+) -> tuple[Indices, Float64s]:
+    tree = CentreTree.of(clusters, members, rule)
+    partners, values = np.empty(len(queries), np.int64), np.empty(len(queries))
+
+    def worker(chunks: Chunks) -> None:
+        scratch = search_scratch(members, rule)
+        for start, stop in chunks:
+            _search(tree, *scratch, queries[start:stop], partners[start:], values[start:])
+
+    parallel(worker, len(queries), search_cycles(clusters, members, rule), 4, "searching")
+    return partners, values
+
+
+@kernel
+def _search(
+    tree: CentreTree,
+    held: Held | None,
+    hub: Held | None,
+    stack: Stack,
+    queries: Indices,
+    partners: Indices,
+    values: Float64s,
+) -> None:
+    for at, query in enumerate(queries):
+        partners[at], values[at] = nearest(tree, held, hub, stack, query)
+
+
+@kernel
+def join_clusters(clusters: Clusters, members: Members, kept: Indices, gone: Indices) -> None:
+    for i in range(len(kept)):
+        join(clusters, members.following, kept[i], gone[i])
+
 
 @helper
-def extra_of(forest: Any, cluster: int) -> float:
-    is_ward = forest.rule.link == Link.WARD
-    return simd.pointer(forest.clusters.sizes if is_ward else forest.clusters.spreads)[cluster]
+def join(clusters: Clusters, following: Int32s, kept: int, gone: int) -> None:
+    d, centres = clusters.centres.shape[1], simd.pointer(clusters.centres)
+    sizes, spreads = simd.pointer(clusters.sizes), simd.pointer(clusters.spreads)
+    size, square = sizes[kept] + sizes[gone], 0.0
+    stays, moves = sizes[kept] / size, sizes[gone] / size
+    centre, other = simd.advance(centres, kept * d), simd.advance(centres, gone * d)
+    for f in range(d):
+        step = other[f] - centre[f]
+        square = simd.fma(step, step, square)
+        centre[f] = simd.fma(moves, step, centre[f])
+    spreads[kept] = stays * spreads[kept] + moves * spreads[gone] + stays * moves * square
+    sizes[kept], sizes[gone] = size, 0.0
+    following[clusters.last[kept]] = clusters.first[gone]
+    clusters.last[kept] = clusters.last[gone]
+    clusters.counts[kept] += clusters.counts[gone]
 
 
 @helper
-def centre_of(forest: Any, cluster: int) -> Any:
-    return simd.advance(simd.pointer(forest.clusters.centres), cluster * forest.boxes.d)
+def refit(tree: CentreTree, kept: int, gone: int) -> None:
+    """Bring the boxes up to date after a `join`."""
+    box_tree.put(tree.boxes, kept, centre_of(tree, kept), tree.weights[kept])
+    box_tree.clear(tree.boxes, np.int64(0), gone)
+    for position in (kept, gone):
+        for level in range(box_tree.top_level(len(tree.weights))):
+            if not box_tree.enclose(tree.boxes, level, position >> (BITS * (level + 1))):
+                break
+
+
+@helper
+def centre_of(tree: CentreTree, cluster: int) -> Pointer:
+    return simd.advance(simd.pointer(tree.clusters.centres), cluster * tree.boxes.d)
 
 
 @helper
@@ -49,43 +139,44 @@ def scramble(position: int) -> int:
 
 
 @helper
-def _bound_norm(rule: Any) -> int:
+def _bound_norm(rule: Rule) -> int:
     return Norm.SQUARED.value if rule.norm == Norm.MINKOWSKI else rule.norm
 
 
 @helper
-def _bounds(forest: Any, level: int, node: int, query: int) -> Any:
-    """For each child of a node. The one that holds the query is left out."""
-    d, link, norm = forest.boxes.d, forest.rule.link, _bound_norm(forest.rule)
-    cells, centre = boxes.node_at(forest.boxes, level, node), centre_of(forest, query)
-    found = (
-        boxes.gaps(cells, centre, d, norm) if level else boxes.plain_norms(cells, centre, d, norm)
-    )
-    own, extras = extra_of(forest, query), boxes.load(cells, d)
+def _bounds(tree: CentreTree, level: int, node: int, query: int) -> Vector:
+    """Return a lower bound for each child of a node, leaving out the one that holds the query."""
+    d, link, norm = tree.boxes.d, tree.rule.link, _bound_norm(tree.rule)
+    cells, centre = box_tree.node_at(tree.boxes, level, node), centre_of(tree, query)
+    if level:
+        found = box_tree.least_norms(cells, centre, centre, d, norm)
+    else:
+        found = box_tree.point_norms(cells, centre, d, norm)
+    own, weights = simd.pointer(tree.weights)[query], box_tree.load(cells, d)
     if link == Link.WARD:
-        found = found * (extras * (2 * own) / (extras + own))
+        found = found * (weights * (2 * own) / (weights + own))
     elif link != Link.AVERAGE and norm == Norm.SQUARED:
-        found = found + (extras + own)
+        found = found + (weights + own)
     own_lane = (query >> (BITS * level)) - node * FAN
     return simd.where(simd.lane_numbers(found) == own_lane, np.inf, found)
 
 
 @helper
-def _radius(forest: Any, query: int, best: float) -> float:
-    """The distance of `Slack`."""
-    is_square = forest.rule.link == Link.COMPLETE and forest.rule.norm == Norm.SQUARED
+def _radius(tree: CentreTree, query: int, best: float) -> float:
+    """Return the distance beyond which no centre's cluster can beat `best`; see `Slack`."""
+    is_square = tree.rule.link == Link.COMPLETE and tree.rule.norm == Norm.SQUARED
     height, magnitude = np.sqrt(best) if is_square else best, 0.0
-    for f in range(forest.boxes.d):
-        magnitude += abs(centre_of(forest, query)[f])
-    return (height + forest.slack.tolerance * (height + magnitude) + FLOOR) * forest.slack.stretch
+    for f in range(tree.boxes.d):
+        magnitude += abs(centre_of(tree, query)[f])
+    return (height + tree.slack.tolerance * (height + magnitude) + FLOOR) * tree.slack.stretch
 
 
 @helper
 def _member_value(
-    forest: Any, held: Any, hub: Any, query: int, other: int, best: float, radius: float
+    tree: CentreTree, held: Held, hub: Held, query: int, other: int, best: float, radius: float
 ) -> float:
-    """The pair's value, or anything above `best` if it is."""
-    clusters, rule = forest.clusters, forest.rule
+    """Return the pair's value, or anything above `best` if it is."""
+    clusters, rule = tree.clusters, tree.rule
     counts, sizes = simd.pointer(clusters.counts), simd.pointer(clusters.sizes)
     has_hub = hub.state[CLUSTER] == query or hub.state[CLUSTER] == other
     first = np.int64(simd.pointer(clusters.first)[query if hub.state[CLUSTER] == other else other])
@@ -94,7 +185,7 @@ def _member_value(
     if has_hub:
         return members.total_to_hub(hub, first, rule) / (sizes[query] * sizes[other])
     if counts[query] > 1 and counts[other] > 1:  # by convexity, one side may stand in its centre
-        centre, norm = centre_of(forest, other), _bound_norm(rule)
+        centre, norm = centre_of(tree, other), _bound_norm(rule)
         if members.total_to_point(held, np.int64(0), centre, norm, 0.0) > radius * sizes[query]:
             return np.inf
     return members.total_to_cluster(held, first, rule) / (sizes[query] * sizes[other])
@@ -102,15 +193,16 @@ def _member_value(
 
 @helper
 def nearest(
-    forest: Any, held: Any, hub: Any, pending: Any, keys: Any, query: int
+    tree: CentreTree, held: Held | None, hub: Held | None, stack: Stack, query: int
 ) -> tuple[int, float]:
-    """`held` and `hub` are None where centres suffice. `pending` and `keys` are a stack's room."""
+    """Return a cluster's nearest other, and their value. Centres alone need no `held` or `hub`."""
+    pending, keys = simd.pointer(stack.nodes), simd.pointer(stack.bounds)
     if held is not None:  # noqa: SIM102 (Numba drops this branch only if it stands alone)
         if hub.state[CLUSTER] != query:
             held.state[COUNT] = 0
-            members.append(held, np.int64(forest.clusters.first[query]), forest.rule.link)
+            members.append(held, np.int64(tree.clusters.first[query]), tree.rule.link)
     depth = 0
-    for level in range(boxes.top_level(len(forest.clusters.sizes)), -1, -1):
+    for level in range(box_tree.top_level(len(tree.clusters.sizes)), -1, -1):
         pending[depth], keys[depth] = (query >> (BITS * (level + 1))) * FAN + level, 0.0
         depth += 1
     partner, best, radius, reach, tag = -1, np.inf, np.inf, ANYWHERE, scramble(query)
@@ -119,28 +211,28 @@ def nearest(
         if keys[depth] > reach:
             continue
         node, level = pending[depth] >> BITS, pending[depth] & (FAN - 1)
-        bounds = _bounds(forest, level, node, query)
+        bounds = _bounds(tree, level, node, query)
         bits = simd.mask_bits(bounds <= reach)
         if level and bits:  # the nearest child goes on top
             closest = simd.first_bit(simd.mask_bits(bounds == simd.lowest(bounds)))
-            simd.store(keys, boxes.STACK, bounds)
+            simd.store(keys, STACK, bounds)
             bits = (bits ^ (1 << closest)) | (1 << (FAN + closest))
             while bits:
                 lane = simd.first_bit(bits) & (FAN - 1)
                 pending[depth] = (node * FAN + lane) * FAN + level - 1
-                keys[depth] = keys[boxes.STACK + lane]
+                keys[depth] = keys[STACK + lane]
                 depth, bits = depth + 1, bits & (bits - 1)
         while bits:
             value = simd.lowest(bounds)
             lane = simd.first_bit(simd.mask_bits(bounds == value))
             other = node * FAN + lane
             if held is not None:
-                value = _member_value(forest, held, hub, query, other, best, radius)
+                value = _member_value(tree, held, hub, query, other, best, radius)
             if value < best or (value == best and tag ^ scramble(other) < tag ^ scramble(partner)):
                 partner, best, reach = other, value, value * FACTOR_SLACK
                 if held is not None:
-                    radius = _radius(forest, query, best)
-                    reach = radius * radius if _bound_norm(forest.rule) == Norm.SQUARED else radius
+                    radius = _radius(tree, query, best)
+                    reach = radius * radius if _bound_norm(tree.rule) == Norm.SQUARED else radius
             bounds = simd.where(simd.lane_numbers(bounds) == lane, np.inf, bounds)
             bits = simd.mask_bits(bounds <= reach)
     return partner, best

@@ -4,19 +4,30 @@ Members are listed cluster by cluster, and stored in tiles. A block of whole clu
 against each tile, and a cluster's sums stay in registers until its last member has passed.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.clusters import Clusters, Link, Members, Rule
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
+from gpuclust.backends.families.linkage import Clusters, Link, Members, Rule
 from gpuclust.backends.records import Norm
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, round_up, scratch
+from gpuclust.host.types import Float64s, Indices, Int32s
 
 LANES = simd.WIDE // 8
 BLOCK = 64  # members that meet a tile while it is in the cache
+
+
+class _Side(NamedTuple):
+    """The members of the clusters along one side of the table, cluster by cluster."""
+
+    points: Float64s  #: in rows down the table, and in tiles across it
+    weights: Float64s
+    ends: Indices  #: where each cluster's members end
+    owners: Indices  #: each member's cluster
 
 
 class TiledTable:
@@ -31,37 +42,37 @@ class TiledTable:
         tiles = scratch(round_up(len(listed), LANES) * d, np.float64)
         _pack(members.points, listed, tiles)
         weights = np.concatenate([members.weights[listed], np.zeros(LANES)])
-        self._columns = tiles, weights, ends, owners
+        self._across = _Side(tiles, weights, ends, owners)
 
-    def _list(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The members of some clusters, where each one's run ends, and each member's run."""
+    def _list(self, chosen: Indices) -> tuple[Indices, Indices, Indices]:
+        """Return the members of some clusters, and their `_Side.ends` and `_Side.owners`."""
         counts = self._clusters.counts[chosen]
         ends = np.cumsum(counts, dtype=np.int64)
         listed = np.empty(ends[-1], np.int64)
         _list_members(self._clusters.first[chosen], self._members.following, listed)
         return listed, ends, np.repeat(np.arange(len(chosen)), counts)
 
-    def rows(self, listed: np.ndarray, first_column: int = 0) -> np.ndarray:
-        (m, d), column_ends = self._clusters.centres.shape, self._columns[2]
+    def rows(self, listed: Indices, first_column: int = 0) -> Float64s:
+        (m, d), across = self._clusters.centres.shape, self._across
         out = np.zeros((len(listed), m - first_column))
         chosen, ends, owners = self._list(listed)
-        rows = self._members.points[chosen], self._members.weights[chosen], ends, owners
-        skipped = column_ends[first_column - 1] if first_column else 0
+        down = _Side(self._members.points[chosen], self._members.weights[chosen], ends, owners)
+        skipped = across.ends[first_column - 1] if first_column else 0
 
         def worker(chunks: Chunks) -> None:
             buffer = scratch((PANEL + 1) * LANES, np.float64)
             for chunk in chunks:
-                span = *np.searchsorted(column_ends, np.add(chunk, skipped), "right"), first_column
-                _tabulate(*span, self._rule, *rows, *self._columns, buffer, out)
-                _finish(*span, self._rule.link, listed, *self._clusters[1:3], out)
+                first, last = np.searchsorted(across.ends, np.add(chunk, skipped), "right")
+                _tabulate(first, last, self._rule, down, across, buffer, out)
+                _finish(first, last, self._rule.link, listed, self._clusters, out)
 
         pair_cost = 1 + d * (30 if self._rule.norm == Norm.MINKOWSKI else 1) / 8
-        parallel(worker, column_ends[-1] - skipped, len(chosen) * pair_cost, 4 * LANES)
+        parallel(worker, across.ends[-1] - skipped, len(chosen) * pair_cost, 4 * LANES)
         return out
 
 
 @kernel
-def _list_members(first: Any, following: Any, listed: Any) -> None:
+def _list_members(first: Int32s, following: Int32s, listed: Indices) -> None:
     count = 0
     for member in first:
         while member >= 0:
@@ -70,7 +81,7 @@ def _list_members(first: Any, following: Any, listed: Any) -> None:
 
 
 @kernel
-def _pack(points: Any, listed: Any, tiles: Any) -> None:
+def _pack(points: Float64s, listed: Indices, tiles: Float64s) -> None:
     d = points.shape[1]
     for i, member in enumerate(listed):
         lane = simd.advance(simd.pointer(tiles), i // LANES * LANES * d + i % LANES)
@@ -79,8 +90,9 @@ def _pack(points: Any, listed: Any, tiles: Any) -> None:
 
 
 @helper
-def _fold(sums: Any, at: int, stop: int, ends: Any, owners: Any, is_sum: bool, out: Any) -> None:
+def _fold(sums: Pointer, at: int, stop: int, across: _Side, is_sum: bool, out: Pointer) -> None:
     """Take members `at` to `stop` into their clusters' entries, in order."""
+    ends, owners = simd.pointer(across.ends), simd.pointer(across.owners)
     while at < stop:
         j = owners[at]
         value, until = out[j], min(ends[j], stop)
@@ -91,24 +103,12 @@ def _fold(sums: Any, at: int, stop: int, ends: Any, owners: Any, is_sum: bool, o
 
 @kernel
 def _tabulate(
-    first: int,
-    last: int,
-    first_column: int,
-    rule: Any,
-    rows: Any,
-    row_weights: Any,
-    row_ends: Any,
-    row_owners: Any,
-    tiles: Any,
-    weights: Any,
-    ends: Any,
-    owners: Any,
-    buffer: Any,
-    out: Any,
+    first: int, last: int, rule: Rule, down: _Side, across: _Side, buffer: Float64s, out: Float64s
 ) -> None:
-    """The sums, or the maxima, for clusters `first` to `last`."""
+    """Write the sums, or the maxima, for the columns of clusters `first` to `last`."""
+    (rows, row_weights, row_ends, row_owners), (tiles, weights, ends, owners) = down, across
     (n_rows, d), is_sum, panel = rows.shape, rule.link == Link.AVERAGE, simd.pointer(buffer)
-    sums, runs = simd.advance(panel, PANEL * LANES), (simd.pointer(ends), simd.pointer(owners))
+    sums, first_column = simd.advance(panel, PANEL * LANES), len(ends) - out.shape[1]
     start, stop, begin = ends[first - 1] if first else 0, ends[last - 1] if last else 0, 0
     while begin < n_rows:
         end = row_ends[row_owners[min(begin + BLOCK, n_rows) - 1]]
@@ -136,31 +136,18 @@ def _tabulate(
                         simd.store(entries, column, total)
                     else:
                         simd.store(sums, 0, total)
-                        _fold(
-                            simd.advance(sums, -column),
-                            low,
-                            high,
-                            runs[0],
-                            runs[1],
-                            is_sum,
-                            entries,
-                        )
+                        _fold(simd.advance(sums, -column), low, high, across, is_sum, entries)
                     total = simd.fill(total, 0)
         begin = end
 
 
 @kernel
 def _finish(
-    first: int,
-    last: int,
-    first_column: int,
-    link: int,
-    listed: Any,
-    all_sizes: Any,
-    all_spreads: Any,
-    out: Any,
+    first: int, last: int, link: int, listed: Indices, clusters: Clusters, out: Float64s
 ) -> None:
-    sizes, spreads = simd.pointer(all_sizes), simd.pointer(all_spreads)
+    """Turn what `_tabulate` wrote into the values of the `Link`."""
+    sizes, spreads = simd.pointer(clusters.sizes), simd.pointer(clusters.spreads)
+    first_column = len(clusters.sizes) - out.shape[1]
     for row, i in enumerate(listed):
         entries = simd.advance(simd.pointer(out), row * out.shape[1] - first_column)
         size, spread = sizes[i], spreads[i]

@@ -1,22 +1,23 @@
 """Running sums down the columns of a table. Reading the table is the limit."""
 
-from typing import Any
-
 import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for
+from gpuclust.host.types import Float64s, Floats
 
 STRIP = 1024  # columns whose sums stay in the first-level cache
 
 
-def fold_rows(table: np.ndarray, sums: np.ndarray, largest: np.ndarray) -> None:
+def fold_rows(table: Floats, sums: Float64s, largest: Float64s) -> None:
     parallel_for(_fold_rows, len(sums), len(table), table, sums, largest)
 
 
 @kernel
-def _fold_rows(start: int, stop: int, table: Any, all_sums: Any, all_largest: Any) -> None:
+def _fold_rows(
+    start: int, stop: int, table: Floats, all_sums: Float64s, all_largest: Float64s
+) -> None:
     for first in range(start, stop, STRIP):
         sums = simd.advance(simd.pointer(all_sums), first)
         largest = simd.advance(simd.pointer(all_largest), first)
@@ -28,7 +29,7 @@ def _fold_rows(start: int, stop: int, table: Any, all_sums: Any, all_largest: An
                 largest[i] = simd.maximum(value, largest[i])
 
 
-def first_upset(table: np.ndarray, sums: np.ndarray, totals: np.ndarray, plan: np.ndarray) -> int:
+def first_upset(table: Floats, sums: Float64s, totals: Float64s, plan: Float64s) -> int:
     running = sums.copy()
 
     def worker(chunks: Chunks) -> int:
@@ -42,7 +43,13 @@ def first_upset(table: np.ndarray, sums: np.ndarray, totals: np.ndarray, plan: n
 
 @kernel
 def _first_upset(
-    start: int, stop: int, table: Any, running: Any, all_totals: Any, plan: Any, found: int
+    start: int,
+    stop: int,
+    table: Floats,
+    running: Float64s,
+    all_totals: Float64s,
+    plan: Float64s,
+    found: int,
 ) -> int:
     for first in range(start, stop, STRIP):
         sums = simd.advance(simd.pointer(running), first)

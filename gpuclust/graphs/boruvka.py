@@ -1,0 +1,188 @@
+"""A minimum spanning tree, by Borůvka's method.
+
+In each round every component of the forest takes its shortest edge to another component. Among
+features, a few neighbours of each row, found once, supply most of those edges. Once a row's
+neighbours have all joined its component, the last one's distance is a lower bound, and the row
+searches again only when that lies below the best edge that its component knows. The back end
+searches; the forest is on the host.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.neighbors import Neighbors
+from gpuclust.backends.records import Metric, Points
+from gpuclust.host.disjoint_sets import find_root, unite
+from gpuclust.host.jit import kernel
+from gpuclust.host.progress import report
+from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels
+
+SAMPLE_STEP = 64  # if a component knows no edge, one row in this many searches first, for a limit
+FEW_UNLIMITED = 4000  # fewer rows without a limit cost less than a second search
+REACH = 2  # times its component's edge: a row that looks so far need not ask in the next round
+ENTRIES_PER_CALL = 20_000_000  # of a table; Ctrl-C is seen between calls
+
+
+class SpanningTree(NamedTuple):
+    """The edges, in the order in which they were found."""
+
+    first: Int32s
+    second: Int32s
+    lengths: Float64s
+
+
+class _Forest(NamedTuple):
+    """The components so far, and the shortest edge out of each that is known."""
+
+    components: Labels  #: by row, numbered from 0
+    partners: Int32s  #: by row: the nearest row known outside its component, or -1
+    sizes: Int32s  #: by component
+    best: Float64s  #: by component: the length of its edge
+    sources: Int32s  #: by component: the row from which that edge leads, or -1
+    tree: SpanningTree
+
+    @classmethod
+    def of_rows(cls, n: int) -> "_Forest":
+        tree = SpanningTree(np.empty(n - 1, np.int32), np.empty(n - 1, np.int32), np.empty(n - 1))
+        by_component = np.ones(n, np.int32), np.full(n, np.inf), np.full(n, -1, np.int32)
+        return cls(np.arange(n, dtype=np.int32), np.zeros(n, np.int32), *by_component, tree)
+
+    def joined(self) -> "_Forest":
+        """Add each component's edge, and return the forest that is left."""
+        m, n = _join(self), len(self.components)
+        report("linking", n - m, n - 1)
+        return self._replace(sizes=self.sizes[:m], best=self.best[:m], sources=self.sources[:m])
+
+
+def spanning_tree(backend: Backend, points: Points, metric: Metric) -> SpanningTree:
+    """Return the tree of at least two rows, with lengths computed in their working precision."""
+    n, index = len(points), backend.search_index(points, metric)
+    k = min(3 + points.n_features, 16, n - 1)  # dearer searches repay longer lists
+    lists = Neighbors(*map(backend.to_host, index.neighbors(None, k)))
+    forest, lower_bounds = _Forest.of_rows(n), lists.distances[:, -1].copy()
+
+    def search(rows: Indices, limits: Floats) -> None:
+        limits *= REACH
+        asked, labels, reach = map(backend.to_device, (rows, forest.components, limits))
+        found = Neighbors(*map(backend.to_host, index.nearest_other(asked, labels, limits=reach)))
+        _take_answers(forest, lists, lower_bounds, rows, limits, found)
+
+    while len(forest.sizes) > 1:
+        forest.best[forest.sizes.argmax()] = -np.inf  # it would search most; others will come to it
+        _take_listed_edges(forest, lists)
+        rows, limits = _rows_to_search(forest, lower_bounds)
+        sample = rows[::SAMPLE_STEP][np.isinf(limits[::SAMPLE_STEP])]
+        if min(len(rows), len(sample) * SAMPLE_STEP) > FEW_UNLIMITED:
+            search(sample, np.full(len(sample), np.inf, limits.dtype))
+            rows, limits = _rows_to_search(forest, lower_bounds)
+        if len(rows):
+            search(rows, limits)
+        forest = forest.joined()
+    return forest.tree
+
+
+def table_spanning_tree(table: Floats, n: int) -> SpanningTree:
+    """Return the tree of a square or condensed table, whose upper triangle each round reads."""
+    forest, flat = _Forest.of_rows(n), table.reshape(-1).view()
+    flat.flags.writeable = False  # so that one compilation serves both kinds of array
+    step = ENTRIES_PER_CALL // n + 1
+    while len(forest.sizes) > 1:
+        nearest = np.full(n, np.inf)
+        for start in range(0, n, step):
+            _take_table_edges(forest, flat, table.ndim == 2, nearest, start, min(start + step, n))
+        forest = forest.joined()
+    return forest.tree
+
+
+@kernel
+def _take_table_edges(
+    forest: _Forest, table: Floats, is_square: bool, nearest: Float64s, start: int, stop: int
+) -> None:
+    """Rows pass their entries on to later rows, so a row has met all earlier ones by its turn."""
+    components, partners, _, best, sources, _ = forest
+    n = len(components)
+    for i in range(start, stop):
+        before = i * n if is_square else i * (2 * n - i - 3) // 2 - 1
+        own, least, partner = components[i], nearest[i], partners[i]
+        for j in range(np.uint64(i + 1), np.uint64(n)):
+            length = abs(table[np.uint64(before) + j]) if components[j] != own else np.inf
+            if length < nearest[j]:
+                nearest[j], partners[j] = length, i
+            if length < least:
+                least, partner = length, np.int64(j)
+        if least < best[own]:
+            best[own], sources[own], partners[i] = least, i, partner
+
+
+@kernel
+def _take_listed_edges(forest: _Forest, lists: Neighbors) -> None:
+    """Offer each component the first neighbour outside it in each of its rows' lists."""
+    components, partners, _, best, sources, _ = forest
+    for i, own in enumerate(components):
+        if partners[i] < 0 or best[own] < 0:
+            continue
+        partners[i] = -1
+        for place in range(lists.indices.shape[1]):
+            if components[lists.indices[i, place]] != own:
+                partners[i] = lists.indices[i, place]
+                if lists.distances[i, place] < best[own]:
+                    best[own], sources[own] = lists.distances[i, place], i
+                break
+
+
+@kernel
+def _rows_to_search(forest: _Forest, lower_bounds: Floats) -> tuple[Indices, Floats]:
+    """Return the rows that may have a shorter edge than their component knows, and its length."""
+    rows, limits, count = np.empty(len(lower_bounds), np.int64), np.empty_like(lower_bounds), 0
+    for row, own in enumerate(forest.components):
+        limits[count] = forest.best[own]
+        if lower_bounds[row] < limits[count]:
+            rows[count], count = row, count + 1
+    return rows[:count], limits[:count]
+
+
+@kernel
+def _take_answers(
+    forest: _Forest,
+    lists: Neighbors,
+    lower_bounds: Floats,
+    rows: Indices,
+    limits: Floats,
+    found: Neighbors,
+) -> None:
+    """Offer each answer to its component, and keep it in the last place of the row's spent list."""
+    for at, i in enumerate(rows):
+        own, partner, length = forest.components[i], found.indices[at], found.distances[at]
+        forest.partners[i], lower_bounds[i] = partner, length if partner >= 0 else limits[at]
+        if partner >= 0:
+            lists.indices[i, -1], lists.distances[i, -1] = partner, length
+            if length < forest.best[own]:
+                forest.best[own], forest.sources[own] = length, i
+
+
+@kernel
+def _join(forest: _Forest) -> int:
+    """Add each component's edge, renumber the components, and return how many are left.
+
+    Edges that would close a cycle are all equally long, so any one of them may be left out.
+    """
+    components, partners, sizes, best, sources, (first, second, lengths) = forest
+    parents, done = -sizes, len(components) - len(sizes)
+    for own, i in enumerate(sources):
+        if i >= 0:
+            a, b = find_root(parents, own), find_root(parents, np.int64(components[partners[i]]))
+            if a != b:
+                unite(parents, a, b)
+                first[done], second[done], lengths[done], done = i, partners[i], best[own], done + 1
+    numbers, count = sources, 0  # the sources have served
+    for own, parent in enumerate(parents):
+        if parent < 0:
+            numbers[own], sizes[count], count = count, -parent, count + 1
+    for own in range(len(sizes)):
+        numbers[own] = numbers[find_root(parents, own)]
+    for i, own in enumerate(components):
+        components[i] = numbers[own]
+    best[:count], sources[:count] = np.inf, -1
+    return count
