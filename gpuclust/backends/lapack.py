@@ -3,18 +3,18 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import scipy.linalg  # noqa: F401  # its BLAS must be loaded before the controller looks
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
-_users: list[Any] = []  # the limit holds for the whole process: the last user lifts it
+# The limit holds for the whole process, so the last user to leave lifts it.
+_users: list[Callable[[], None] | None] = []
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -22,10 +22,10 @@ def _blas() -> Any:
 def one_blas_thread() -> Iterator[None]:
     with _lock:
         threaded = any(library.num_threads != 1 for library in _blas().lib_controllers)
-        _users.append(_blas().limit(limits=1) if threaded else None)
+        _users.append(_blas().limit(limits=1).restore_original_limits if threaded else None)
     try:
         yield
     finally:
         with _lock:
-            if limit := _users.pop():
-                limit.restore_original_limits()
+            if restore := _users.pop():
+                restore()

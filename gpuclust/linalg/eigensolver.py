@@ -1,6 +1,5 @@
 """Choosing how to find eigenpairs: by LAPACK, or by LOBPCG with one of three preconditioners."""
 
-from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg
@@ -21,11 +20,7 @@ POLYNOMIAL_FROM, DIAGONAL_FROM = 0.02, 0.2
 
 
 def smallest_eigenpairs(
-    operator: Operator,
-    sparse_form: Graph,
-    smooth: Float64s,
-    target: Target,
-    progress: Callable[[str, float, float], None],
+    operator: Operator, sparse_form: Graph, smooth: Float64s, target: Target
 ) -> Solution:
     """Return the eigenpairs that `target` asks for.
 
@@ -37,9 +32,7 @@ def smallest_eigenpairs(
         if n <= max(DIRECT_ROWS, n_null + 5 * width):
             return _decompose(operator, target)
         multigrid = Multigrid(operator.backend, sparse_form, smooth, width)
-        return lobpcg(
-            operator, _Preconditioner(operator, multigrid, target.n_pairs), target, progress
-        )
+        return lobpcg(operator, _Preconditioner(operator, multigrid, target.n_pairs), target)
 
 
 def _decompose(operator: Operator, target: Target) -> Solution:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.blocks import padded_width
+from gpuclust.host import progress
 from gpuclust.host.types import Float64s
 from gpuclust.linalg.operator import SHIFT, Operator
 from gpuclust.rows.random import row_uniforms
@@ -53,12 +54,7 @@ def block_width(count: int) -> int:
     return padded_width(count + max(2, count // 5))
 
 
-def lobpcg(
-    operator: Operator,
-    precondition: Preconditioner,
-    target: Target,
-    progress: Callable[[str, float, float], None],
-) -> Solution:
+def lobpcg(operator: Operator, precondition: Preconditioner, target: Target) -> Solution:
     """Return the eigenpairs that `target` asks for, or raise if they do not converge."""
     null, count, tolerance, seed = target
     search = _Search(operator, null, block_width(count), seed)
@@ -80,7 +76,7 @@ def lobpcg(
             allowed[stalled] = np.maximum(allowed[stalled], math.sqrt(EPSILON))
         history.append((values, norms))
         converged = norms <= allowed
-        progress("eigenvectors", int(converged.sum()), count)
+        progress.report("eigenvectors", int(converged.sum()), count)
         if converged.all() and search.is_fresh:
             return Solution(values, search.vectors, norms, search.values[count])
         if converged.all() or search.drift > MOST_DRIFT:

@@ -63,12 +63,12 @@ def _mixture(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
 
 def _spectral(setup: Setup, X: Any, ks: list[int]) -> Iterator[Trial]:
     from gpuclust.spectral.eigengap import eigengap_scores
-    from gpuclust.spectral.sweep import sweep
+    from gpuclust.spectral.estimator import labels_for_each
 
     setup = setup._replace(params={"gamma": "auto", **setup.params})  # no fixed one suits all data
-    found = _quietly(sweep, setup.estimator(ks[-1]), X, ks)
-    gaps = np.append(eigengap_scores(found.eigenvalues), np.nan)
-    for k, labels in zip(ks, found.labels, strict=True):
+    eigenvalues, each = _quietly(labels_for_each, setup.estimator(ks[-1]), X, ks)
+    gaps = np.append(eigengap_scores(eigenvalues), np.nan)
+    for k, labels in zip(ks, each, strict=True):
         yield Trial(setup.backend.to_device(labels), {"eigengap": float(gaps[k - 1])})
 
 

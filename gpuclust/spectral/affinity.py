@@ -1,21 +1,25 @@
-"""From each kind of input to a symmetric affinity, with its row sums and its pieces."""
+"""From each kind of input to a symmetric affinity, with its row sums and its components."""
 
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.spectral import spectral_kernels
 from gpuclust.backends.neighbors import Merge, Neighbors
-from gpuclust.backends.records import FLOAT64, Array, Graph, Points
+from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.graphs import sparse as graphs
+from gpuclust.host.types import Float64s, Labels, Mask, Numbers
+from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.rows.inputs import LARGEST, as_matrix, require_memory
 from gpuclust.spectral.geometry import Geometry, symmetric_columns
 from gpuclust.spectral.slabs import Slabs
+
+Input: TypeAlias = Numbers | graphs.Sparse  #: features or a square matrix, on the host or a card
 
 #: Every step of the eigensolver computes n² similarities, which is minutes in all at this size.
 RBF_MOST_ROWS = 100_000
@@ -26,16 +30,16 @@ HEAVIEST_LOOP = 4.0
 @dataclasses.dataclass
 class Affinity:
     backend: Backend
-    _graph: Graph  #: the affinity if it is sparse; or else a sample that has the same pieces
+    _graph: Graph  #: the affinity if it is sparse; or else a sample that has the same components
     slabs: Slabs | None  #: the affinity if it is dense
-    degrees: np.ndarray  #: row sums without the diagonal
-    loops: np.ndarray  #: the diagonal
-    has_loop: Array  #: whether each row of the graph stores its diagonal entry
+    degrees: Float64s  #: row sums without the diagonal
+    loops: Float64s  #: the diagonal
+    has_loop: Mask  #: whether each row of the graph stores its diagonal entry
     n_components: int
-    components: Array  #: int32, numbered by their first rows
+    components: Labels  #: numbered by their first rows
 
     def take_graph(self) -> Graph:
-        """Once only, so that its memory is free again before the eigensolver needs it."""
+        """Return the graph and forget it, so that its memory is free for the eigensolver."""
         graph = self._graph
         del self._graph
         return graph
@@ -45,8 +49,8 @@ class Affinity:
         self.loops = self.backend.xp.minimum(self.loops, HEAVIEST_LOOP * self.degrees)
 
 
-def as_square(A: Any, name: str) -> Any:
-    """A sparse matrix as it is, and anything else as by `as_matrix`."""
+def as_square(A: graphs.Matrix, name: str) -> Input:
+    """Return a sparse matrix as it is, and anything else as by `as_matrix`."""
     matrix = A if graphs.is_sparse(A) else as_matrix(A, name)
     if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
         raise ValueError(
@@ -56,7 +60,7 @@ def as_square(A: Any, name: str) -> Any:
     return matrix
 
 
-def checked_graph(backend: Backend, A: Any, name: str, what: str = "affinity") -> Graph:
+def checked_graph(backend: Backend, A: graphs.Sparse, name: str, what: str = "affinity") -> Graph:
     graph = graphs.as_graph(backend, A, name)
     bad = backend.xp.flatnonzero(~((graph.weights >= 0) & (graph.weights <= LARGEST)))
     if len(bad):
@@ -70,14 +74,14 @@ def checked_graph(backend: Backend, A: Any, name: str, what: str = "affinity") -
     return graph
 
 
-def checked_table(backend: Backend, A: Array, name: str, square: bool = True) -> Points:
+def checked_table(backend: Backend, A: Numbers, name: str, square: bool = True) -> Points:
     return check_distances(
         backend, A, name, square=square, symmetric=False, zero_diagonal=False, what="affinity"
     )
 
 
-def given_affinity(backend: Backend, A: Any, name: str) -> Affinity:
-    """``(A + Aᵀ) / 2`` of an `as_square` matrix."""
+def given_affinity(backend: Backend, A: Input, name: str) -> Affinity:
+    """Return ``(A + Aᵀ) / 2`` of a square matrix."""
     if graphs.is_sparse(A):
         graph = backend.symmetrized(checked_graph(backend, A, name), Merge.MEAN)
         if not (graph.weights > 0).all():
@@ -87,36 +91,33 @@ def given_affinity(backend: Backend, A: Any, name: str) -> Affinity:
     return _dense_affinity(Slabs(backend, len(A), columns))
 
 
-def nearest_others(backend: Backend, matrix: Any, geometry: Geometry | None, k: int) -> Neighbors:
-    """Each row's `k` nearest others; without a geometry, among the stored entries of `matrix`."""
+def neighbor_graph(
+    backend: Backend, matrix: Input, geometry: Geometry | None, n_neighbors: int
+) -> Graph:
+    """Return ``(G + Gᵀ) / 2``, where G links each row to its `n_neighbors` nearest, itself first.
+
+    Without a geometry, the distances are the stored entries of `matrix`.
+    """
+    xp, n = backend.xp, matrix.shape[0]
     if geometry is None:
-        graph = checked_graph(backend, matrix, "X", "distance")
-        graph = graphs.keep_edges(backend, graph, graphs.edge_rows(backend, graph) != graph.indices)
-        return nearest_stored(backend, graph, k)
-    n = len(geometry.points)
-    what = f"a graph of {k + 1:,} neighbours for each of {n:,} rows"
-    require_memory(backend, 80 * n * (k + 1), what, "lower n_neighbors")
-    return geometry.neighbors(k)
-
-
-def neighbor_links(backend: Backend, nearest: Array) -> Graph:
-    """``(G + Gᵀ) / 2``, where G links each row to itself and to its `nearest` others."""
-    xp, n, n_neighbors = backend.xp, len(nearest), nearest.shape[1] + 1
+        nearest = stored_neighbors(backend, matrix, n_neighbors - 1).indices
+    else:
+        what = f"a graph of {n_neighbors:,} neighbours for each of {n:,} rows"
+        require_memory(backend, 80 * n * n_neighbors, what, "lower n_neighbors")
+        nearest = geometry.neighbors(n_neighbors - 1).indices
     rows = xp.arange(n, dtype=np.int32)[:, None]
     columns = xp.sort(xp.concatenate([rows, nearest], axis=1), axis=1).reshape(-1)
     indptr = xp.arange(n + 1, dtype=np.int64) * n_neighbors
     return backend.symmetrized(Graph(indptr, columns, xp.ones(len(columns)), n), Merge.MEAN)
 
 
-def first_copies(backend: Backend, found: Neighbors) -> Array:
-    """For each row, the first at distance zero from it, which may be itself."""
-    xp, rows = backend.xp, backend.xp.arange(len(found.indices), dtype=np.int32)
-    is_copy = backend.read(Points(found.distances[:, :1], FLOAT64))[:, 0] == 0
-    return xp.where(is_copy, xp.minimum(found.indices[:, 0], rows), rows)
-
-
-def nearest_stored(backend: Backend, graph: Graph, k: int) -> Neighbors:
-    """The k smallest entries in each row."""
+def stored_neighbors(
+    backend: Backend, distances: graphs.Sparse, k: int, skip_self: bool = True
+) -> Neighbors:
+    """Return the k smallest of the entries that each row stores."""
+    graph = checked_graph(backend, distances, "X", "distance")
+    if skip_self:
+        graph = graphs.keep_edges(backend, graph, graphs.edge_rows(backend, graph) != graph.indices)
     xp, counts = backend.xp, backend.xp.diff(graph.indptr)
     if int(counts.min()) < k:
         raise ValueError(
@@ -150,7 +151,7 @@ def automatic_gamma(geometry: Geometry) -> float:
     reach = backend.to_host(backend.read(Points(found.distances[:, -1:], FLOAT64)))[:, 0]
     if not reach.any():  # every row has that many duplicates: measure to the other rows
         everyone = backend.xp.arange(n, dtype=np.int32)
-        first = first_copies(backend, found)
+        first = first_equal_rows(backend, geometry.points).astype(np.int32)
         if not first.any():
             return 1.0
         distances = geometry.nearest_outside(everyone, first)[0]
@@ -160,7 +161,7 @@ def automatic_gamma(geometry: Geometry) -> float:
 
 
 def sparse_affinity(backend: Backend, graph: Graph) -> Affinity:
-    """Of a symmetric graph with positive weights."""
+    """Return the `Affinity` of a symmetric graph with positive weights."""
     degrees, loops = spectral_kernels(backend).row_sums(graph)
     components = graphs.components(backend, graph)
     return Affinity(backend, graph, None, degrees, loops, loops > 0, *components)
@@ -172,13 +173,19 @@ def host_arrays(backend: Backend, graph: Graph) -> list[np.ndarray]:
 
 
 def _dense_affinity(slabs: Slabs) -> Affinity:
+    """Sample the entries, and then those between the sample's components until none is left."""
     backend = slabs.backend
     graph, degrees = slabs.sample(backend.xp.arange(slabs.n, dtype=np.int32))
-    n_pieces, pieces = graphs.components(backend, graph)
-    while 1 < n_pieces < slabs.n and len((bridges := slabs.sample(pieces)[0]).indices):
+    n_components, components = graphs.components(backend, graph)
+    while 1 < n_components < slabs.n:
+        bridges = slabs.sample(components)[0]
+        if not len(bridges.indices):
+            break
         edges = [(graphs.edge_rows(backend, g), g.indices, g.weights) for g in (graph, bridges)]
         rows, columns, weights = map(backend.xp.concatenate, zip(*edges, strict=True))
         graph = graphs.from_edges(backend, rows, columns, weights, (slabs.n, slabs.n))
-        n_pieces, pieces = graphs.components(backend, graph)
+        n_components, components = graphs.components(backend, graph)
     has_loop = backend.xp.zeros(slabs.n, bool)
-    return Affinity(backend, graph, slabs, degrees, slabs.diagonal, has_loop, n_pieces, pieces)
+    return Affinity(
+        backend, graph, slabs, degrees, slabs.diagonal, has_loop, n_components, components
+    )

@@ -1,4 +1,4 @@
-"""Clusters from a graph that has at least as many pieces."""
+"""Clusters from a graph that has at least as many connected components."""
 
 import heapq
 import warnings
@@ -6,78 +6,74 @@ import warnings
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT64, Array, Points
+from gpuclust.backends.records import FLOAT64, Points
+from gpuclust.host.disjoint_sets import attach, find_root, find_roots
+from gpuclust.host.jit import kernel
+from gpuclust.host.types import Int32s, Int64s, Integers, Labels
 from gpuclust.spectral.geometry import Geometry
 
 
-def join_pieces(backend: Backend, pieces: Array, k: int, geometry: Geometry | None) -> Array:
-    """Labels from 0 to k - 1, numbered by their first rows as `pieces` are."""
-    labels = backend.to_host(pieces)
-    n_pieces = int(labels.max()) + 1
-    if geometry is None and n_pieces > k > 1:
+def join_components(
+    backend: Backend, components: Labels, k: int, geometry: Geometry | None
+) -> Labels:
+    """Return labels from 0 to k - 1, numbered by their first rows as `components` are."""
+    labels = backend.to_host(components)
+    count = int(labels.max()) + 1
+    if geometry is None and count > k > 1:
         warnings.warn(
-            f"the affinity has {n_pieces} pieces with no edge between them, but n_clusters={k}: "
-            f"the {n_pieces - k + 1} smallest share one cluster",
-            stacklevel=5,
+            f"the affinity has {count} components with no edge between them, but n_clusters={k}: "
+            f"the {count - k + 1} smallest share one cluster",
+            stacklevel=4,
         )
     if geometry is None or k == 1:
         smallest = np.argsort(-np.bincount(labels), kind="stable")[k - 1 :]
-        targets = np.arange(n_pieces)
+        targets = np.arange(count)
         targets[smallest] = smallest.min()
         return backend.to_device(_renumbered(targets)[labels])
-    while labels.max() >= k:
-        labels = _renumbered(_join_smallest(geometry, labels, k))[labels]
+    while labels.max() >= k:  # the smallest component at least doubles each time
+        sizes = np.bincount(labels)
+        parents = np.full(len(sizes), -1, np.int32)
+        _join_smallest(sizes, *_shortest_exits(geometry, labels, sizes, k), parents, k)
+        labels = _renumbered(find_roots(parents))[labels]
     return backend.to_device(labels)
 
 
-def _renumbered(targets: np.ndarray) -> np.ndarray:
+def _renumbered(targets: Integers) -> Labels:
     return np.unique(targets, return_inverse=True)[1].astype(np.int32)
 
 
-def _join_smallest(geometry: Geometry, labels: np.ndarray, k: int) -> np.ndarray:
-    """Join the smallest piece to its nearest, for as long as one search tells which that is.
+def _shortest_exits(
+    geometry: Geometry, labels: Labels, sizes: Int64s, k: int
+) -> tuple[Int64s, Labels]:
+    """Find the nearest outside row for each row of all components but the k largest.
 
-    Returns each piece's lowest partner. The smallest piece at least doubles from call to call.
+    Returns each component's shortest exit (-1 for the largest) and the component that each exit
+    leads to. Exits are numbered from the shortest on.
     """
-    counts = np.bincount(labels)
-    searched = np.argsort(counts, kind="stable")[: len(counts) - k]
-    exits = _exits(geometry, labels, searched)
-    sizes, parents = counts.tolist(), list(range(len(counts)))
-
-    def root(piece: int) -> int:
-        while parents[piece] != piece:
-            parents[piece] = parents[parents[piece]]
-            piece = parents[piece]
-        return piece
-
-    heap = sorted(zip(sizes, parents, strict=True))
-    remaining = len(counts)
-    while remaining > k:
-        size, piece = heapq.heappop(heap)
-        if parents[piece] != piece or sizes[piece] != size:
-            continue
-        other = root(exits[piece][2]) if piece in exits else piece
-        if other == piece:
-            break
-        low, high = sorted((piece, other))
-        parents[high], sizes[low], remaining = low, size + sizes[other], remaining - 1
-        # The nearer of two exits is the union's too, unless it now leads inside.
-        ways = [exits.pop(part) for part in (low, high) if part in exits]
-        if len(ways) == 2:
-            exits[low] = min(ways)
-        heapq.heappush(heap, (sizes[low], low))
-    return np.array([root(piece) for piece in range(len(counts))])
-
-
-def _exits(
-    geometry: Geometry, labels: np.ndarray, searched: np.ndarray
-) -> dict[int, tuple[float, int, int]]:
-    """For each searched piece, its shortest way out: the distance, the row, and the piece there."""
+    searched = np.argsort(sizes, kind="stable")[: len(sizes) - k]
     backend, rows = geometry.backend, np.flatnonzero(np.isin(labels, searched))
     distances, nearest = geometry.nearest_outside(*map(backend.to_device, (rows, labels)))
-    distances = backend.to_host(backend.read(Points(distances[:, None], FLOAT64)))[:, 0]
-    order = np.lexsort((distances, labels[rows]))
-    best = order[np.flatnonzero(np.diff(labels[rows][order], prepend=-1))]
-    columns = distances[best], rows[best], labels[backend.to_host(nearest)[best]]
-    ways = zip(*(column.tolist() for column in columns), strict=True)
-    return dict(zip(labels[rows[best]].tolist(), ways, strict=True))
+    lengths = backend.to_host(backend.read(Points(distances[:, None], FLOAT64)))[:, 0]
+    order, exits = np.argsort(lengths, kind="stable"), np.full(len(sizes), -1)
+    sources, shortest = np.unique(labels[rows[order]], return_index=True)
+    exits[sources] = shortest
+    return exits, labels[backend.to_host(nearest)[order]]
+
+
+@kernel
+def _join_smallest(sizes: Int64s, exits: Int64s, targets: Labels, parents: Int32s, k: int) -> None:
+    """Join the smallest component to its nearest, for as long as `exits` tell which that is."""
+    heap, remaining = [(sizes[i], i) for i in range(len(sizes))], len(sizes)
+    heapq.heapify(heap)
+    while remaining > k:
+        size, own = heapq.heappop(heap)
+        if parents[own] >= 0 or sizes[own] != size:
+            continue
+        other = find_root(parents, np.int64(targets[exits[own]])) if exits[own] >= 0 else own
+        if other == own:  # the exit is unknown, or now leads inside
+            return
+        low, high = min(own, other), max(own, other)
+        attach(parents, low, high)
+        sizes[low], exits[low] = size + sizes[other], min(exits[own], exits[other])
+        heapq.heappush(heap, (sizes[low], low))
+        remaining -= 1

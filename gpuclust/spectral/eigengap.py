@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from gpuclust.host.types import Float64s
+
 #: In judging k clusters, eigenvalues far below this share of the one after 2k count as zero. So one
-#: group that happens to be a piece does not outweigh others that barely touch.
+#: isolated group does not outweigh others that barely touch.
 NEGLIGIBLE = 0.05
 
 
-def eigengap_scores(eigenvalues: np.ndarray) -> np.ndarray:
-    """How large a jump follows each eigenvalue, from 0 to 1: entry ``k - 1`` scores k clusters.
+def eigengap_scores(eigenvalues: Float64s) -> Float64s:
+    """Score the jump after each eigenvalue from 0 to 1. Entry ``k - 1`` is for k clusters.
 
     The jump is relative, since plain differences grow with k even where there are no clusters.
     Every connected graph jumps after its first eigenvalue, so one cluster scores 0.
@@ -23,8 +25,8 @@ def eigengap_scores(eigenvalues: np.ndarray) -> np.ndarray:
     return scores
 
 
-def suggested_count(eigenvalues: np.ndarray, n_pieces: int) -> int:
-    """The number of clusters after which the eigenvalues jump most."""
-    if len(eigenvalues) < 3 or n_pieces >= len(eigenvalues):
+def suggested_count(eigenvalues: Float64s, n_components: int) -> int:
+    """Return the number of clusters after which the eigenvalues jump most."""
+    if len(eigenvalues) < 3 or n_components >= len(eigenvalues):
         return max(1, len(eigenvalues) - 1)
     return int(eigengap_scores(eigenvalues).argmax()) + 1

@@ -1,7 +1,6 @@
 """The smallest eigenpairs of an affinity's Laplacian."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +36,7 @@ def solver_cost(n: int, n_entries: int, count: int, is_sparse: bool) -> tuple[fl
 
 
 def laplacian_eigenpairs(
-    affinity: Affinity,
-    kind: str,
-    count: int,
-    tolerance: float,
-    seed: int,
-    progress: Callable[[str, float, float], None],
+    affinity: Affinity, kind: str, count: int, tolerance: float, seed: int
 ) -> Eigenpairs:
     """Return the `count` smallest. The first are the components' null vectors, largest first."""
     backend, xp = affinity.backend, affinity.backend.xp
@@ -58,7 +52,7 @@ def laplacian_eigenpairs(
     vectors = _null_vectors(backend, affinity.components, mass, n_null)
     values, residuals, determined = np.zeros(count), np.zeros(count), True
     if count > n_null:
-        found = _solve(affinity, mass, Target(vectors, count - n_null, tolerance, seed), progress)
+        found = _solve(affinity, mass, Target(vectors, count - n_null, tolerance, seed))
         # The sign of an eigenvector is free: make its largest entry positive.
         signs = xp.where(xp.max(found.vectors, axis=0) < -xp.min(found.vectors, axis=0), -1.0, 1.0)
         vectors = xp.concatenate([vectors, found.vectors * signs], axis=1)
@@ -78,12 +72,7 @@ def _null_vectors(backend: Backend, components: Labels, mass: Float64s, count: i
     return xp.where(components[:, None] == largest, xp.sqrt(mass)[:, None], 0.0) / lengths
 
 
-def _solve(
-    affinity: Affinity,
-    mass: Float64s,
-    target: Target,
-    progress: Callable[[str, float, float], None],
-) -> Solution:
+def _solve(affinity: Affinity, mass: Float64s, target: Target) -> Solution:
     """Return the eigenpairs of the symmetric form that `target` asks for, without spare columns."""
     backend, xp, graph = affinity.backend, affinity.backend.xp, affinity.take_graph()
     if affinity.slabs is None:  # in this order, a row's neighbours are in the cache
@@ -98,7 +87,7 @@ def _solve(
         operator = SparseOperator(backend, matrix)
     else:
         operator = DenseLaplacian(affinity.slabs, affinity.degrees, mass)
-    found = smallest_eigenpairs(operator, matrix, xp.sqrt(mass / mass.max()), target, progress)
+    found = smallest_eigenpairs(operator, matrix, xp.sqrt(mass / mass.max()), target)
     light = xp.flatnonzero(mass < LIGHT * float(backend.exact_total(mass, None) / len(mass)))
     if len(light):
         found = _settle_light_rows(operator, found, light)

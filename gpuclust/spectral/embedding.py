@@ -1,14 +1,12 @@
 """Coordinates for a graph's nodes from its Laplacian's eigenvectors."""
 
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
-from gpuclust.backends.records import Array
 from gpuclust.estimator import check_integer, check_number, check_option
-from gpuclust.graphs.sparse import device_witness, is_sparse
+from gpuclust.graphs.sparse import Matrix, device_witness, is_sparse
 from gpuclust.host.progress import Progress
+from gpuclust.host.types import Float64s, Seed
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral.affinity import as_square, given_affinity
 from gpuclust.spectral.eigenpairs import LAPLACIANS, laplacian_eigenpairs, solver_cost
@@ -17,13 +15,13 @@ TOLERANCE = 1e-6
 
 
 class Embedding(NamedTuple):
-    embedding: Array  #: (n_samples, n_components)
-    eigenvalues: np.ndarray  #: rising
-    residuals: np.ndarray  #: each eigenvalue lies within its residual of a true one
+    embedding: Float64s  #: (n_samples, n_components)
+    eigenvalues: Float64s  #: rising
+    residuals: Float64s  #: each eigenvalue lies within its residual of a true one
 
 
-def check_solver(eigen_solver: Any, eigen_tol: Any, default: float) -> float:
-    """The tolerance. Zero asks for all that rounding allows."""
+def check_solver(eigen_solver: str | None, eigen_tol: float | str, default: float) -> float:
+    """Return the tolerance. Zero asks for all that rounding allows."""
     if eigen_solver is not None:
         check_option("eigen_solver", eigen_solver, ("arpack", "lobpcg", "amg"))
     if isinstance(eigen_tol, str) and eigen_tol == "auto":
@@ -33,21 +31,21 @@ def check_solver(eigen_solver: Any, eigen_tol: Any, default: float) -> float:
 
 @moves_to_cpu
 def spectral_embedding(
-    adjacency: Any,
+    adjacency: Matrix,
     *,
     n_components: int = 8,
     laplacian: str | None = None,
     eigen_solver: str | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
     eigen_tol: float | str = "auto",
     norm_laplacian: bool = True,
     drop_first: bool = True,
     return_eigenvalues: bool = False,
     device: str = "auto",
-) -> Any:
+) -> Float64s | Embedding:
     """The eigenvectors of a graph's Laplacian that have the smallest eigenvalues.
 
-    Each piece of the graph gives one vector with eigenvalue 0, larger pieces first. The result is
+    Each component of the graph gives one vector with eigenvalue 0, larger ones first. The result is
     converged, or else a `RuntimeError` is raised.
 
     Parameters
@@ -96,9 +94,9 @@ def spectral_embedding(
         )
     witness, seed = device_witness(matrix), draw_seed(generator(random_state))
     cost = solver_cost(n, matrix.nnz if is_sparse(matrix) else n * n, count, is_sparse(matrix))
-    with use_backend(device, witness, *cost) as backend, Progress() as progress:
+    with use_backend(device, witness, *cost) as backend, Progress():
         affinity = given_affinity(backend, matrix, "adjacency")
-        found = laplacian_eigenpairs(affinity, kind, count, tolerance, seed, progress)
+        found = laplacian_eigenpairs(affinity, kind, count, tolerance, seed)
         vectors = deliver(backend, backend.xp.ascontiguousarray(found.vectors[:, first:]), witness)
     if not return_eigenvalues:
         return vectors

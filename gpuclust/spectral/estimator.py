@@ -1,12 +1,14 @@
 """The `SpectralClustering` estimator."""
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 from scipy import sparse
 from sklearn.base import ClusterMixin
+from sklearn.utils import Tags
 
-from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
-from gpuclust.backends.records import Array
+from gpuclust.backends import cpu_backend, cuda_backend, deliver, moves_to_cpu, use_backend
+from gpuclust.backends.interchange import gpu_index
 from gpuclust.estimator import (
     Estimator,
     check_cluster_count,
@@ -14,17 +16,18 @@ from gpuclust.estimator import (
     check_number,
     check_option,
 )
-from gpuclust.graphs.sparse import as_graph, device_witness, is_sparse
+from gpuclust.graphs.sparse import Matrix, as_graph, device_witness, is_sparse
+from gpuclust.host.progress import Progress
+from gpuclust.host.types import Float64s, Labels, Numbers, Seed
 from gpuclust.neighbors.distances import metric_or_table, parse_metric
 from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral import predict
-from gpuclust.spectral.affinity import RBF_MOST_ROWS, as_square
-from gpuclust.spectral.eigengap import suggested_count
+from gpuclust.spectral.affinity import RBF_MOST_ROWS, Input, as_square
 from gpuclust.spectral.eigenpairs import LAPLACIANS
 from gpuclust.spectral.embedding import check_solver
-from gpuclust.spectral.problem import Settings, affinity_matrix, open_problem
+from gpuclust.spectral.problem import Problem, Settings, affinity_matrix, backend_for
 
 AFFINITIES = ("rbf", "nearest_neighbors", "precomputed", "precomputed_nearest_neighbors")
 TOLERANCE = 1e-4  # an eigenvalue's error is about the square of this
@@ -33,8 +36,8 @@ TOLERANCE = 1e-4  # an eigenvalue's error is about the square of this
 class SpectralClustering(ClusterMixin, Estimator):
     """Clustering by the eigenvectors of a graph's Laplacian, which finds groups of any shape.
 
-    The graph's pieces are found first. If there are `n_clusters` they are the clusters, and while
-    there are more, the smallest joins the piece that holds its nearest row.
+    The graph's connected components are found first. If there are `n_clusters` they are the
+    clusters, and while there are more, the smallest joins the one that holds its nearest row.
 
     Parameters
     ----------
@@ -76,7 +79,6 @@ class SpectralClustering(ClusterMixin, Estimator):
     eigenvalues_, residuals_ : arrays of shape (n_components,)
         Under ``n_clusters="auto"``, of all ``max_clusters + 1`` eigenpairs that were compared.
     n_connected_components_ : int
-        The graph's pieces.
     gamma_ : float
         With ``affinity="rbf"``.
     affinity_matrix_ : array or sparse matrix of shape (n_samples, n_samples)
@@ -96,7 +98,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         *,
         eigen_solver: str | None = None,
         n_components: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_init: int | str = "auto",
         gamma: float | str = 1.0,
         affinity: str = "rbf",
@@ -105,7 +107,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         assign_labels: str = "kmeans",
         degree: float = 3,
         coef0: float = 1,
-        kernel_params: Any = None,
+        kernel_params: dict[str, object] | None = None,
         n_jobs: int | None = None,
         verbose: bool | int = False,
         metric: str = "euclidean",
@@ -136,41 +138,33 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.device = device
 
     @moves_to_cpu
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Matrix, y: object = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        matrix = self._matrix(X)
+        matrix = self._checked_input(X)
         n, witness = matrix.shape[0], device_witness(matrix)
+        settings = self._settings(n)
         if self.n_clusters == "auto":
             k, count = None, min(check_integer("max_clusters", self.max_clusters, 2) + 1, n)
         else:
-            k = count = check_cluster_count("n_clusters", self.n_clusters, n)
-        n_vectors = self._n_vectors(n)
-        count = max(count, n_vectors or 0) if k is None else n_vectors or k
-        settings, (solver_seed, label_seed) = self._settings(n), self._seeds()
-        with open_problem(matrix, settings, count, self.device, self.verbose) as problem:
-            backend, found = problem.backend, problem.solve(count, solver_seed)
-            k = k or suggested_count(
-                found.values[: self.max_clusters + 1], problem.affinity.n_components
-            )
-            labels = problem.labels(found, k, n_vectors or k, label_seed)
-            embedding = backend.xp.ascontiguousarray(found.vectors[:, : n_vectors or k])
-            self.labels_ = deliver(backend, labels, witness)
-            self.embedding_ = deliver(backend, embedding, witness)
-        self.n_clusters_, self.n_connected_components_ = k, problem.affinity.n_components
-        self.eigenvalues_, self.residuals_, self.device_ = (
-            found.values,
-            found.residuals,
-            backend.name,
-        )
+            k = check_cluster_count("n_clusters", self.n_clusters, n)
+            count = settings.n_vectors or k
+        with backend_for(matrix, settings, count, self.device) as backend, Progress(self.verbose):
+            problem = Problem(backend, matrix, settings, count, self._seeds())
+            found = problem.cluster(k)
+            self.labels_ = deliver(backend, found.labels, witness)
+            self.embedding_ = deliver(backend, found.embedding, witness)
+        self.n_clusters_, self.device_ = found.n_clusters, backend.name
+        self.eigenvalues_, self.residuals_ = found.eigenpairs.values, found.eigenpairs.residuals
+        self.n_connected_components_ = problem.affinity.n_components
         self.__dict__.pop("gamma_", None)
         if problem.gamma is not None:
             self.gamma_ = problem.gamma
-        self._fit_X = _kept(matrix, copy=settings.metric is not None)
+        self._fit_X = _stored_input(matrix, copy=settings.metric is not None)
         self._remember_columns(X, matrix)
         return self
 
     @moves_to_cpu
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Matrix) -> Labels:
         """The label of each row's nearest row of the fit, as int32.
 
         After a fit on a square matrix, `X` holds distances or affinities to the rows of the fit.
@@ -200,7 +194,7 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     @property
     @moves_to_cpu
-    def affinity_matrix_(self) -> Any:
+    def affinity_matrix_(self) -> Input:
         self._check_fitted()
         matrix, n = self._fit_X, len(self.labels_)
         if isinstance(matrix, dict):
@@ -214,16 +208,11 @@ class SpectralClustering(ClusterMixin, Estimator):
     def _is_square(self) -> bool:
         return self.metric == "precomputed" or str(self.affinity).startswith("precomputed")
 
-    def _matrix(self, X: Any) -> Any:
+    def _checked_input(self, X: Matrix) -> Input:
         check_option("affinity", self.affinity, AFFINITIES)
         if not self._is_square():
             return as_matrix(X)
         return as_square(as_matrix(X) if self.affinity == "rbf" else X, "X")
-
-    def _n_vectors(self, n: int) -> int | None:
-        if self.n_components is None:
-            return None
-        return check_cluster_count("n_components", self.n_components, n)
 
     def _seeds(self) -> tuple[int, int]:
         rng = generator(self.random_state)
@@ -252,6 +241,7 @@ class SpectralClustering(ClusterMixin, Estimator):
                 f"assign_labels={self.assign_labels!r} makes one cluster of each eigenvector, so "
                 f"n_components must be None or n_clusters, not {self.n_components!r}"
             )
+        n_vectors = self.n_components
         return Settings(
             affinity,
             None if self._is_square() else metric_or_table(self.metric, self.p),
@@ -261,18 +251,39 @@ class SpectralClustering(ClusterMixin, Estimator):
             check_solver(self.eigen_solver, self.eigen_tol, TOLERANCE),
             self.assign_labels,
             "auto" if self.n_init == "auto" else check_integer("n_init", self.n_init),
+            None if n_vectors is None else check_cluster_count("n_components", n_vectors, n),
         )
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_square()
         tags.input_tags.sparse = self._is_square() and self.affinity != "rbf"
         return tags
 
 
-def _kept(matrix: Any, copy: bool) -> Any:
-    """The input in plain arrays. Features are copied, so that no later edit sways `predict`."""
+def labels_for_each(
+    model: SpectralClustering, X: Matrix, counts: Sequence[int]
+) -> tuple[Float64s, list[Labels]]:
+    """Cluster `X` into each of `counts` clusters, with one graph and one eigensolve.
+
+    `model` gives the other parameters, and is not changed. Returns one eigenvalue more than the
+    largest count, if there are that many rows, and the labels for each count.
+    """
+    matrix = model._checked_input(X)
+    n, witness = matrix.shape[0], device_witness(matrix)
+    largest = max(check_cluster_count("k", k, n) for k in counts)
+    count, settings = min(largest + 1, n), model._settings(n)
+    with backend_for(matrix, settings, count, model.device) as backend, Progress(model.verbose):
+        problem = Problem(backend, matrix, settings, count, model._seeds())
+        labels = [deliver(backend, problem.cluster(k).labels, witness) for k in counts]
+        return problem.eigenpairs.values[:count], labels
+
+
+def _stored_input(matrix: Input, copy: bool) -> Numbers | dict[str, Numbers]:
+    """Return the input in plain arrays. Features are copied, so no later edit sways `predict`."""
     if not is_sparse(matrix):
-        return matrix.copy() if copy else matrix
+        card = gpu_index(matrix)
+        with (cpu_backend() if card is None else cuda_backend(card)).active():
+            return matrix.copy() if copy else matrix
     graph = as_graph(cpu_backend(), matrix)
     return {"data": graph.weights, "indices": graph.indices, "indptr": graph.indptr}

@@ -8,7 +8,8 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors, SearchIndex
-from gpuclust.backends.records import FLOAT64, Array, Metric, Points
+from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.host.types import Float64s, Integers, Labels
 from gpuclust.neighbors.distances import EUCLIDEAN, gaussian_metric
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.search import find_neighbors
@@ -21,13 +22,13 @@ class Geometry(Protocol):
     points: Points
 
     def neighbors(self, k: int) -> Neighbors:
-        """Each row's k nearest other rows."""
+        """Return each row's k nearest other rows."""
 
-    def nearest_outside(self, rows: Array, labels: Array) -> tuple[Array, Array]:
-        """For each of `rows`, the distance to the nearest row with another label, and that row."""
+    def nearest_outside(self, rows: Integers, labels: Labels) -> Neighbors:
+        """Return the nearest row with another label, for each of `rows`."""
 
-    def similarities(self, columns: slice, gamma: float) -> Array:
-        """Those columns of ``exp(-gamma · d²)``, in float64."""
+    def similarities(self, columns: slice, gamma: float) -> Float64s:
+        """Return those columns of ``exp(-gamma · d²)``, in float64."""
 
 
 @dataclasses.dataclass
@@ -43,10 +44,10 @@ class Features:
     def neighbors(self, k: int) -> Neighbors:
         return find_neighbors(self.backend, self.points, self.metric, k)
 
-    def nearest_outside(self, rows: Array, labels: Array) -> tuple[Array, Array]:
+    def nearest_outside(self, rows: Integers, labels: Labels) -> Neighbors:
         return self._index.nearest_other(rows=rows, labels=labels)
 
-    def similarities(self, columns: slice, gamma: float) -> Array:
+    def similarities(self, columns: slice, gamma: float) -> Float64s:
         wide = dataclasses.replace(self.points, dtype=FLOAT64)
         if self.metric == EUCLIDEAN:
             return self.backend.distances(wide, wide[columns], gaussian_metric(gamma))
@@ -62,7 +63,7 @@ class Table:
     def neighbors(self, k: int) -> Neighbors:
         return table_neighbors(self.backend, self.points, k, skip_self=True)
 
-    def nearest_outside(self, rows: Array, labels: Array) -> tuple[Array, Array]:
+    def nearest_outside(self, rows: Integers, labels: Labels) -> Neighbors:
         xp, step = self.backend.xp, max(1, TABLE_ENTRIES // len(labels))
         distances, nearest = xp.empty(len(rows), np.float64), xp.empty(len(rows), np.int32)
         for at in range(0, len(rows), step):
@@ -71,20 +72,20 @@ class Table:
             table = xp.where(labels[some][:, None] == labels, np.inf, table)
             distances[at : at + step] = xp.min(table, axis=1)
             nearest[at : at + step] = xp.argmin(table, axis=1)
-        return distances, nearest
+        return Neighbors(distances, nearest)
 
-    def similarities(self, columns: slice, gamma: float) -> Array:
+    def similarities(self, columns: slice, gamma: float) -> Float64s:
         return _gaussian(self.backend, symmetric_columns(self.backend, self.points, columns), gamma)
 
 
-def symmetric_columns(backend: Backend, table: Points, columns: slice) -> Array:
-    """Those columns of ``(T + Tᵀ) / 2``, in float64."""
+def symmetric_columns(backend: Backend, table: Points, columns: slice) -> Float64s:
+    """Return those columns of ``(T + Tᵀ) / 2``, in float64."""
     out = backend.read(Points(table.data[:, columns], FLOAT64))
     out += backend.read(Points(table.data[columns].T, FLOAT64))
     out *= 0.5
     return out
 
 
-def _gaussian(backend: Backend, distances: Array, gamma: float) -> Array:
+def _gaussian(backend: Backend, distances: Float64s, gamma: float) -> Float64s:
     with np.errstate(over="ignore"):
         return backend.elementary("exp", distances * -gamma * distances)

@@ -9,7 +9,8 @@ from scipy import linalg
 from gpuclust.backends.base import Backend
 from gpuclust.backends.blocks import padded_width
 from gpuclust.backends.lapack import one_blas_thread
-from gpuclust.backends.records import FLOAT64, Array, Points
+from gpuclust.backends.records import FLOAT64, Points
+from gpuclust.host.types import Float64s, Labels
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.fit import Settings, fit_kmeans
 from gpuclust.rows.memory import ArrayRows
@@ -17,14 +18,14 @@ from gpuclust.rows.memory import ArrayRows
 MOST_TURNS = 100
 
 
-def unit_rows(backend: Backend, vectors: Array) -> Array:
-    """The symmetric Laplacian's vectors grow with a row's degree, whatever its group."""
+def unit_rows(backend: Backend, vectors: Float64s) -> Float64s:
+    """Return the rows at unit length, which removes the effect of their degrees."""
     return backend.read(Points(vectors, FLOAT64, backend.row_norms(vectors, False)))
 
 
 def kmeans_labels(
-    backend: Backend, vectors: Array, k: int, n_init: int | Literal["auto"], seed: int
-) -> Array:
+    backend: Backend, vectors: Float64s, k: int, n_init: int | Literal["auto"], seed: int
+) -> Labels:
     # The vectors' scale follows the affinity's, and might be too large or small to square.
     largest = backend.magnitudes(Points.of(vectors)).largest
     points = vectors * math.ldexp(1, -math.frexp(largest)[1])
@@ -33,35 +34,33 @@ def kmeans_labels(
     return lloyd.labels(rows, fit.centres)
 
 
-def qr_labels(backend: Backend, vectors: Array) -> Array:
-    """Damle, Minden and Ying's: turn the most independent rows onto the axes; take the nearest."""
+def qr_labels(backend: Backend, vectors: Float64s) -> Labels:
+    """Rotate the k most independent rows onto the axes, and label each row by its nearest axis.
+
+    This is the method of Damle, Minden and Ying.
+    """
     host = backend.to_host(vectors)
     with one_blas_thread():
         pivots = linalg.qr(host.T, mode="r", pivoting=True, check_finite=False)[1][: host.shape[1]]
         left, _, right = linalg.svd(host[pivots].T)
-        turned = _times(backend, vectors, left @ right)
+        turned = _product(backend, vectors, left @ right)
     return backend.xp.argmax(abs(turned), axis=1).astype(np.int32)
 
 
-def discretized_labels(backend: Backend, vectors: Array, seed: int) -> Array:
-    """Yu and Shi's: in turn, give each row its nearest axis, and turn the axes to fit the rows."""
+def discretized_labels(backend: Backend, vectors: Float64s, seed: int) -> Labels:
+    """Alternately label each row by its nearest axis, and rotate the axes to fit (Yu and Shi)."""
     xp, (n, k), rows = backend.xp, vectors.shape, unit_rows(backend, vectors)
-    axes, likeness, row = (
-        np.empty((k, k)),
-        xp.zeros(n),
-        int(np.random.default_rng(seed).integers(n)),
-    )
+    axes, likeness = np.empty((k, k)), xp.zeros(n)
+    row = int(np.random.default_rng(seed).integers(n))
     for axis in range(k):  # start from rows that are as near to orthogonal as can be
         axes[:, axis] = backend.to_host(rows[row])
-        likeness += abs(_times(backend, rows, axes[:, axis, None])[:, 0])
+        likeness += abs(_product(backend, rows, axes[:, axis, None])[:, 0])
         row = int(likeness.argmin())
     labels = xp.full(n, -1, np.int32)
     with one_blas_thread():
         for _ in range(MOST_TURNS):
-            previous, labels = (
-                labels,
-                xp.argmax(_times(backend, rows, axes), axis=1).astype(np.int32),
-            )
+            previous = labels
+            labels = xp.argmax(_product(backend, rows, axes), axis=1).astype(np.int32)
             if (labels == previous).all():
                 break
             sums = backend.to_host(backend.block_gram([rows], indicators(backend, labels, k)))
@@ -70,12 +69,12 @@ def discretized_labels(backend: Backend, vectors: Array, seed: int) -> Array:
     return labels
 
 
-def indicators(backend: Backend, labels: Array, k: int) -> Array:
-    """A block with a column for each label, and perhaps spare ones."""
+def indicators(backend: Backend, labels: Labels, k: int) -> Float64s:
+    """Return a block with a column of ones and zeros for each label, padded with zeros."""
     return (labels[:, None] == backend.xp.arange(padded_width(k))).astype(np.float64)
 
 
-def _times(backend: Backend, vectors: Array, matrix: np.ndarray) -> Array:
+def _product(backend: Backend, vectors: Float64s, matrix: Float64s) -> Float64s:
     width = matrix.shape[1]
     padded = np.zeros((len(matrix), padded_width(width)))
     padded[:, :width] = matrix

@@ -1,39 +1,38 @@
 """Clusters for rows that the fit did not see."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT64, Array, Metric
+from gpuclust.backends.records import FLOAT64, Metric
 from gpuclust.graphs.sparse import is_sparse
+from gpuclust.host.types import Int32s, Labels, Numbers
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.search import find_neighbors
-from gpuclust.spectral.affinity import checked_graph, checked_table, nearest_stored
+from gpuclust.spectral.affinity import Input, checked_graph, checked_table, stored_neighbors
 from gpuclust.spectral.geometry import TABLE_ENTRIES
 from gpuclust.spectral.labels import indicators
 
 
-def nearest_rows(backend: Backend, queries: Array, known: Array, metric: Metric) -> Array:
-    """In float64, so that no row's magnitude sways the precision of the others."""
+def nearest_rows(backend: Backend, queries: Numbers, known: Numbers, metric: Metric) -> Int32s:
+    """Return each query's nearest row, in float64 so that no query sways another's precision."""
     pair = prepare_pair(backend, queries, known, metric, "the fitted X")
     new, old = (dataclasses.replace(points, dtype=FLOAT64) for points in pair)
     return find_neighbors(backend, old, metric, 1, new).indices[:, 0]
 
 
-def nearest_in_table(backend: Backend, distances: Any) -> Array:
+def nearest_in_table(backend: Backend, distances: Input) -> Int32s:
     if is_sparse(distances):
-        graph = checked_graph(backend, distances, "X", "distance")
-        return nearest_stored(backend, graph, 1).indices[:, 0]
+        return stored_neighbors(backend, distances, 1, skip_self=False).indices[:, 0]
     table = check_distances(backend, distances, square=False)
     return table_neighbors(backend, table, 1, skip_self=False).indices[:, 0]
 
 
-def by_affinity(backend: Backend, affinities: Any, labels: Array) -> Array:
-    """The cluster with which each row has the largest total affinity."""
+def by_affinity(backend: Backend, affinities: Input, labels: Labels) -> Labels:
+    """Return the cluster with which each row has the largest total affinity."""
     xp, m = backend.xp, affinities.shape[0]
     members = indicators(backend, labels, int(labels.max()) + 1)
     totals = xp.empty((m, members.shape[1]), np.float64)

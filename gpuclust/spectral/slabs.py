@@ -7,29 +7,29 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.spectral import LINK_SLOTS, Links, spectral_kernels
 from gpuclust.backends.neighbors import Merge
-from gpuclust.backends.records import Array, Graph
+from gpuclust.backends.records import Graph
 from gpuclust.graphs.sparse import from_edges
+from gpuclust.host import progress
+from gpuclust.host.types import Float64s, Labels
 from gpuclust.rows.random import row_uniforms
 
 SLAB = 96  # columns: whole vectors, but no power of two, whose rows would share cache sets
-SMALL = 1024  # rows up to which one slab saves calls
 WORKSPACE = 384 * 2**20  # bytes of slabs that are kept; the rest are computed at every pass
 
 
 class Slabs:
     """Yields each slab's first column and the slab, with zeros in place of the diagonal."""
 
-    def __init__(self, backend: Backend, n: int, columns: Callable[[slice], Array]) -> None:
+    def __init__(self, backend: Backend, n: int, columns: Callable[[slice], Float64s]) -> None:
         self.backend, self.n, self._columns = backend, n, columns
         self.diagonal = backend.xp.empty(n, np.float64)  #: complete after the first pass
-        self._kept: dict[int, Array] = {}
+        self._kept: dict[int, Float64s] = {}
 
-    def __iter__(self) -> Iterator[tuple[int, Array]]:
-        step = SLAB if self.n > SMALL else self.n
-        for first in range(0, self.n, step):
+    def __iter__(self) -> Iterator[tuple[int, Float64s]]:
+        for first in progress.steps(range(0, self.n, SLAB), "similarities", inner=True):
             slab = self._kept.get(first)
             if slab is None:
-                slab = self._columns(slice(first, first + step))
+                slab = self._columns(slice(first, first + SLAB))
                 width = slab.shape[1]
                 diagonal = slab[first : first + width].reshape(-1)[:: width + 1]
                 self.diagonal[first : first + width] = diagonal
@@ -38,11 +38,10 @@ class Slabs:
                     self._kept[first] = slab
             yield first, slab
 
-    def sample(self, labels: Array) -> tuple[Graph, Array]:
-        """A sparse graph whose expectation is the edges between labels, and their row sums.
+    def sample(self, labels: Labels) -> tuple[Graph, Float64s]:
+        """Return a sparse sample of the edges between different labels, and those edges' row sums.
 
-        It has an edge at every row that has any, so sampling again between its pieces finds the
-        pieces of the whole in a few passes.
+        The sample's weights are right on average, and it has an edge at every row that has any.
         """
         xp, shape = self.backend.xp, (self.n, LINK_SLOTS)
         links = Links(xp.zeros(shape, np.int32), xp.zeros(shape, np.float64))

@@ -27,8 +27,8 @@ def neighbor_affinity(X, k, metric="euclidean"):
     return (G + G.T) / 2
 
 
-def joined_pieces(distances, pieces, k):
-    labels = pieces.copy()
+def joined_components(distances, components, k):
+    labels = components.copy()
     while len(names := np.unique(labels)) > k:
         inside = labels == min(names, key=lambda name: (labels == name).sum())
         exits = np.where(inside[:, None] & ~inside, distances, np.inf)

@@ -24,7 +24,7 @@ def example(name, n):
     rng = np.random.default_rng(n)
     if name in ("sheet", "many features"):
         return oracles.neighbor_affinity(rng.random((n, 2 if name == "sheet" else 40)), 8)
-    if name == "pieces":
+    if name == "components":
         parts = [example("sheet", size) for size in (n // 2, n // 4, n // 4)]
         return linalg.block_diag(np.zeros((1, 1)), *parts, np.ones((1, 1)))
     if name == "twins":
@@ -40,7 +40,7 @@ def example(name, n):
     return gaussian(rng.random((n, 2)), gamma)
 
 
-EXAMPLES = ["sheet", "many features", "pieces", "twins", "wild weights", "star"]
+EXAMPLES = ["sheet", "many features", "components", "twins", "wild weights", "star"]
 EXAMPLES += ["complete", "wide kernel", "kernel", "narrow kernel"]
 
 
@@ -73,10 +73,9 @@ def test_tiny_and_repeated_eigenvalues_match_their_closed_forms(monkeypatch, sha
 
 @pytest.mark.parametrize(
     ("name", "form"),
-    [("pieces", sparse.csr_array), ("many features", sparse.csr_array), ("kernel", np.asarray)],
+    [("components", sparse.csr_array), ("many features", sparse.csr_array), ("kernel", np.asarray)],
 )
-def test_the_gpu_gives_the_same_bits(gpu, monkeypatch, name, form):
-    monkeypatch.setattr(slabs, "SMALL", 0)
+def test_the_gpu_gives_the_same_bits(gpu, name, form):
     A = form(example(name, 270))
     for got, want in zip(
         *(solve(A, 7, device=d, eigen_tol=1e-2) for d in (gpu.name, "cpu")), strict=True

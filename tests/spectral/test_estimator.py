@@ -12,11 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpuclust import SpectralClustering
+from gpuclust import SpectralClustering, backends
+from gpuclust.backends.interchange import gpu_index
 from gpuclust.spectral import slabs
 from gpuclust.spectral.affinity import RBF_MOST_ROWS
 from gpuclust.spectral.eigengap import eigengap_scores
-from gpuclust.spectral.sweep import sweep
+from gpuclust.spectral.estimator import labels_for_each
+from tests import emulator
 from tests.data import assert_same_bits, assert_same_partition, blobs
 from tests.spectral import oracles
 
@@ -123,7 +125,7 @@ def test_gpu_input_gives_gpu_output_and_pickles_without_one(gpu):
         assert_same_partition(restored.predict(matrix), truth)
 
 
-def test_as_many_pieces_as_clusters_are_the_clusters():
+def test_as_many_components_as_clusters_are_the_clusters():
     X, truth = groups(100 * np.eye(6), [20, 25, 30, 40, 60, 90], 1)
     model = knn(6).fit(X)
     assert_same_partition(model.labels_, truth)
@@ -139,7 +141,7 @@ def test_a_faintly_linked_outlier_takes_no_cluster(size):
         assert_same_partition(model.fit_predict(matrix), truth > 0)
 
 
-def test_with_fewer_pieces_the_weakest_link_is_cut():
+def test_with_fewer_components_the_weakest_link_is_cut():
     X, truth = groups([[0, 0], [7, 0], [900, 0], [0, 900]], [150, 150, 200, 1], 0.7)
     model = rbf(4, gamma=0.3).fit(X)
     assert model.n_connected_components_ == 3
@@ -147,22 +149,22 @@ def test_with_fewer_pieces_the_weakest_link_is_cut():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_with_more_pieces_the_smallest_joins_its_nearest(seed):
+def test_with_more_components_the_smallest_joins_its_nearest(seed):
     X = np.random.default_rng(seed).random((300, 2)) ** 2
     D, k = cdist(X, X), 2 + 3 * seed
-    pieces = connected_components(oracles.neighbor_affinity(X, 2))[1]
-    want = oracles.joined_pieces(D, pieces, k)
+    components = connected_components(oracles.neighbor_affinity(X, 2))[1]
+    want = oracles.joined_components(D, components, k)
     assert_same_partition(knn(k, n_neighbors=2).fit_predict(X), want)
     assert_same_partition(knn(k, n_neighbors=2, metric="precomputed").fit_predict(D), want)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.coo_array])
-def test_the_smallest_pieces_of_a_given_affinity_share_a_cluster(form):
-    pieces = np.repeat([0, 1, 2, 3, 4], [2, 9, 1, 7, 3])
-    A = (pieces[:, None] == pieces) * (1 - np.eye(len(pieces)))
-    with pytest.warns(UserWarning, match="5 pieces.*3 smallest share"):
+def test_the_smallest_components_of_a_given_affinity_share_a_cluster(form):
+    components = np.repeat([0, 1, 2, 3, 4], [2, 9, 1, 7, 3])
+    A = (components[:, None] == components) * (1 - np.eye(len(components)))
+    with pytest.warns(UserWarning, match="5 components.*3 smallest share"):
         labels = given(3).fit_predict(form(A))
-    assert_same_partition(labels, np.array([0, 1, 0, 2, 0])[pieces])
+    assert_same_partition(labels, np.array([0, 1, 0, 2, 0])[components])
 
 
 def test_a_stored_zero_is_no_edge_and_one_faint_entry_is():
@@ -207,7 +209,7 @@ def test_the_eigengap_finds_the_number_of_clusters(make):
         assert adjusted_rand_score(truth, model.labels_) > 0.97
 
 
-def test_one_piece_does_not_hide_groups_that_barely_touch():
+def test_one_component_does_not_hide_groups_that_barely_touch():
     eigenvalues = np.array([0, 0, 0.0006, 0.002, 0.0097, 0.012, 0.016, 0.02, 0.03, 0.034])
     assert eigengap_scores(eigenvalues).argmax() + 1 == 4
 
@@ -221,12 +223,12 @@ def test_automatic_gamma_follows_the_scale_even_with_duplicates():
     assert_same_partition(rbf(2, gamma="auto").fit_predict(X * 1e6), truth < 3)
 
 
-def test_a_sweep_agrees_with_single_fits():
+def test_several_counts_at_once_agree_with_single_fits():
     X = groups([[0, 0], [4, 0], [9, 0], [90, 0]], [100] * 4, 0.8)[0]
-    found = sweep(knn(8), X, [1, 2, 3, 4])
+    eigenvalues, each = labels_for_each(knn(8), X, [1, 2, 3, 4])
     want = oracles.eigenvalues(oracles.neighbor_affinity(X, 10), "symmetric", 5)
-    np.testing.assert_allclose(found.eigenvalues, want, atol=1e-9)
-    for k, labels in enumerate(found.labels, 1):
+    np.testing.assert_allclose(eigenvalues, want, atol=1e-9)
+    for k, labels in enumerate(each, 1):
         assert_same_partition(labels, knn(k).fit_predict(X))
 
 
@@ -331,3 +333,12 @@ def test_public_benchmark_sets_score_as_well_as_scikit_learn(data_folder):
         score = adjusted_rand_score(truth[truth > 0], model.labels_[truth > 0])
         gains.append(score - float(reference["ari_spectral"]))
     assert np.mean(gains) >= -0.005
+
+
+def test_a_fit_on_the_second_card_leaves_nothing_on_the_first(emulated, monkeypatch):
+    second = emulator.backend(index=1)
+    monkeypatch.setattr(backends, "_probe", lambda _, index: (emulated, second)[index])
+    X = second.to_device(groups(CORNERS, [12] * 4, 0.5)[0])
+    for device in "auto", "cpu":
+        model = knn(5, n_init=1, device=device).fit(X)
+        assert {gpu_index(value) for value in vars(model).values()} == {None, 1}

@@ -5,61 +5,62 @@ order, whatever the vector's width. Memory bandwidth is the limit.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.blocks import MOST_INPUTS, MOST_OUTPUTS, gram_run
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.cpu.tiles import panel_offsets
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import parallel_for, scratch
+from gpuclust.host.types import Float64s
 
 WIDEST = 16 if simd.AVX512 else 8  # lanes that leave registers for four running sums
 BATCH = 32  # rows that stay in the first-level cache while their columns take turns
 
+Blocks = tuple[Float64s, ...]
+Stack = tuple[tuple[Pointer, int], ...]  # the start and the width of each block
 _ABSENT = np.empty((0, 0))
 
 
 _widest, _sixteen, _eight, _four = map(simd.float64_zeros, (WIDEST, 16, 8, 4))
 
 
-def _padded(blocks: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, ...]:
-    """A tuple of one length, so that a kernel is compiled once."""
+def _padded(blocks: Sequence[Float64s], count: int) -> Blocks:
+    """Return a tuple of one length, so that a kernel is compiled once."""
     return (*blocks, *[_ABSENT] * (count - len(blocks)))
 
 
-def block_memory(n_rows: int, width: int) -> np.ndarray:
+def block_memory(n_rows: int, width: int) -> Float64s:
     return scratch(n_rows * width, np.float64).reshape(n_rows, width)
 
 
 def sparse_product(
     matrix: Graph,
-    block: np.ndarray,
-    out: np.ndarray,
-    base: np.ndarray | None = None,
-    factors: np.ndarray | None = None,
+    block: Float64s,
+    out: Float64s,
+    base: Float64s | None = None,
+    factors: Float64s | None = None,
 ) -> None:
     width = block.shape[1]
     cost = (4 + len(matrix.indices) / max(len(out), 1)) * (2 + width / 4)
     terms = _ABSENT if base is None else base, np.ones(width) if factors is None else factors
-    parallel_for(_sparse_product, len(out), cost, *matrix[:3], block, *terms, out)
+    parallel_for(_sparse_product, len(out), cost, matrix, block, *terms, out)
 
 
 @kernel
 def _sparse_product(
     start: int,
     stop: int,
-    indptr: Any,
-    indices: Any,
-    weights: Any,
-    block: Any,
-    base: Any,
-    factors: Any,
-    out: Any,
+    graph: Graph,
+    block: Float64s,
+    base: Float64s,
+    factors: Float64s,
+    out: Float64s,
 ) -> None:
-    matrix = simd.pointer(indptr), simd.pointer(indices), simd.pointer(weights)
+    matrix = simd.pointer(graph.indptr), simd.pointer(graph.indices), simd.pointer(graph.weights)
     dense = simd.pointer(block), simd.pointer(base), simd.pointer(factors), simd.pointer(out)
     width, has_base = block.shape[1], len(base) > 0
     for first in range(start, stop, BATCH):
@@ -77,13 +78,13 @@ def _sparse_product(
 
 @helper
 def _sparse_rows(
-    zero: Any,
+    zero: Vector,
     has_tail: bool,
-    rows: Any,
+    rows: tuple[int, int],
     column: int,
     width: int,
-    matrix: Any,
-    dense: Any,
+    matrix: tuple[Pointer, ...],
+    dense: tuple[Pointer, ...],
     has_base: bool,
 ) -> None:
     """A tail is four more columns after eight, since LLVM lowers twelve lanes badly."""
@@ -105,7 +106,7 @@ def _sparse_rows(
             simd.store(out, at + 8, tail)
 
 
-def block_gram(lefts: Sequence[np.ndarray], right: np.ndarray) -> np.ndarray:
+def block_gram(lefts: Sequence[Float64s], right: Float64s) -> Float64s:
     n, shape = len(right), (sum(left.shape[1] for left in lefts), right.shape[1])
     size = shape[0] * shape[1]
     run = gram_run(n, size)
@@ -116,7 +117,9 @@ def block_gram(lefts: Sequence[np.ndarray], right: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _block_gram(start: int, stop: int, run: int, lefts: Any, right: Any, partial: Any) -> None:
+def _block_gram(
+    start: int, stop: int, run: int, lefts: Blocks, right: Float64s, partial: Float64s
+) -> None:
     n, width = right.shape
     for part in range(start, stop):
         end = min(n, (part + 1) * run)
@@ -139,7 +142,14 @@ def _block_gram(start: int, stop: int, run: int, lefts: Any, right: Any, partial
 
 @helper
 def _gram_rows(
-    zero: Any, count: int, x: Any, across: int, y: Any, column: int, width: int, out: Any
+    zero: Vector,
+    count: int,
+    x: Pointer,
+    across: int,
+    y: Pointer,
+    column: int,
+    width: int,
+    out: Pointer,
 ) -> None:
     y, out = simd.advance(y, column), simd.advance(out, column)
     for i in range(0, across, 4):
@@ -158,7 +168,7 @@ def _gram_rows(
 
 
 def block_update(
-    blocks: Sequence[np.ndarray], coefficients: np.ndarray, outs: Sequence[np.ndarray]
+    blocks: Sequence[Float64s], coefficients: Float64s, outs: Sequence[Float64s]
 ) -> None:
     aligned = block_memory(*coefficients.shape)
     aligned[:] = coefficients
@@ -167,7 +177,9 @@ def block_update(
 
 
 @kernel
-def _block_update(start: int, stop: int, blocks: Any, coefficients: Any, outs: Any) -> None:
+def _block_update(
+    start: int, stop: int, blocks: Blocks, coefficients: Float64s, outs: Blocks
+) -> None:
     a, b, c, d = blocks
     inputs = (
         (simd.pointer(a), a.shape[1]),
@@ -193,7 +205,14 @@ def _block_update(start: int, stop: int, blocks: Any, coefficients: Any, outs: A
 
 @helper
 def _update_rows(
-    zero: Any, rows: Any, inputs: Any, factors: Any, step: int, column: int, width: int, out: Any
+    zero: Vector,
+    rows: tuple[int, int],
+    inputs: Stack,
+    factors: Pointer,
+    step: int,
+    column: int,
+    width: int,
+    out: Pointer,
 ) -> None:
     for row in range(rows[0], rows[1], 4):
         r0, r1, r2, r3 = panel_offsets(row, rows[1], 1)
