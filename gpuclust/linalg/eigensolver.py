@@ -1,6 +1,5 @@
 """Choosing how to find eigenpairs: by LAPACK, or by LOBPCG with one of three preconditioners."""
 
-
 import numpy as np
 from scipy import linalg
 

@@ -167,11 +167,6 @@ def sparse_affinity(backend: Backend, graph: Graph) -> Affinity:
     return Affinity(backend, graph, None, degrees, loops, loops > 0, *components)
 
 
-def host_arrays(backend: Backend, graph: Graph) -> list[np.ndarray]:
-    """Writable, since Numba would compile its kernels again for read-only ones."""
-    return [np.require(backend.to_host(part), requirements="W") for part in graph[:3]]
-
-
 def _dense_affinity(slabs: Slabs) -> Affinity:
     """Sample the entries, and then those between the sample's components until none is left."""
     backend = slabs.backend

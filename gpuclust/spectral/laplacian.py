@@ -1,56 +1,51 @@
-"""The three Laplacians of an affinity, as matrices."""
-
-from typing import Any
+"""A graph's Laplacian as a matrix. One pass over memory is all the work, so SciPy makes it."""
 
 import numpy as np
+import numpy.typing as npt
+from scipy import sparse
+from scipy.sparse.csgraph import laplacian as scipy_laplacian
 
-from gpuclust.backends import deliver, moves_to_cpu, use_backend
-from gpuclust.backends.base import Backend
-from gpuclust.backends.families.spectral import spectral_kernels
-from gpuclust.backends.records import FLOAT64, Array, Graph, Points
+from gpuclust.backends import cpu_backend, deliver, select_backend
+from gpuclust.backends.interchange import gpu_index
 from gpuclust.estimator import check_option
-from gpuclust.graphs import sparse as graphs
-from gpuclust.host.jit import kernel
-from gpuclust.rows.inputs import require_memory
-from gpuclust.spectral.affinity import (
-    as_square,
-    checked_graph,
-    checked_table,
-    host_arrays,
-)
+from gpuclust.graphs.sparse import Matrix, as_graph, device_witness, is_sparse, to_sparse
+from gpuclust.host.types import Float64s, Numbers
+from gpuclust.spectral.affinity import Input, as_square, checked_graph, checked_table
 from gpuclust.spectral.eigenpairs import LAPLACIANS
 
-STRIP = 2**16  # divisors that are made at once, and stay in the cache
 
-
-@moves_to_cpu
 def laplacian(
-    csgraph: Any,
-    kind: str | None = None,
-    *,
-    normed: bool = False,
+    csgraph: Matrix,
+    normed: bool | str = False,
     return_diag: bool = False,
+    use_out_degree: bool = False,
+    *,
+    kind: str | None = None,
+    copy: bool = True,
+    form: str = "array",
+    dtype: npt.DTypeLike | None = None,
+    symmetrized: bool = False,
     device: str = "auto",
-) -> Any:
-    """The Laplacian of an affinity A, whose row sums, the diagonal included, make up D.
-
-    A node without edges has a row of zeros, so every kind has one zero eigenvalue for each piece.
+) -> Input | tuple[Input, Numbers]:
+    """The Laplacian of a graph: SciPy's, or one of the three kinds that spectral clustering uses.
 
     Parameters
     ----------
     csgraph : array or sparse matrix of shape (n_samples, n_samples)
-        Not negative. It is used as it is, even if it is not symmetric.
-    kind : {"unnormalized", "symmetric", "random_walk"}, default "unnormalized"
-        ``D - A``, ``D^-½ (D - A) D^-½`` or ``I - D⁻¹ A``.
-    normed : bool, default False
-        SciPy's spelling of ``kind="symmetric"``.
-    return_diag : bool, default False
-        Return the row sums too; as in SciPy, their square roots for the symmetric kind.
+        The weights A: finite, and not negative.
+    normed, return_diag, use_out_degree, copy, form, dtype, symmetrized
+        As in `scipy.sparse.csgraph.laplacian`, whose degrees are the column sums without the
+        diagonal. `kind` may stand in the place of `normed`.
+    kind : {"unnormalized", "symmetric", "random_walk"}, optional
+        ``D - A``, ``D^-½ (D - A) D^-½`` or ``I - D⁻¹ A``, in float64 by default. Here D holds the
+        row sums, the diagonal included. A node without edges has a row of zeros.
     device : {"auto", "cpu", "cuda", "cuda:N"}
+        The host does the work, and the result goes to where the input lies.
 
     Returns
     -------
-    A float64 array, or a CSR matrix for sparse input.
+    An array, or a sparse matrix of the input's class. With `return_diag`, also the degrees, or
+    their square roots for a symmetric normalisation.
 
     Examples
     --------
@@ -59,90 +54,55 @@ def laplacian(
            [-0.25,  1.  , -0.75],
            [ 0.  , -1.  ,  1.  ]])
     """
-    if normed and kind not in (None, "symmetric"):
-        raise ValueError(f"normed=True means kind='symmetric', but kind={kind!r}")
-    default = "symmetric" if normed else "unnormalized"
-    kind = check_option("kind", default if kind is None else kind, LAPLACIANS)
-    matrix = as_square(csgraph, "csgraph")
-    witness = graphs.device_witness(matrix)
-    with use_backend(device, witness) as backend:
-        if graphs.is_sparse(matrix):
-            graph, sums = _sparse(backend, checked_graph(backend, matrix, "csgraph"), kind)
-            result = graphs.to_sparse(backend, graph, witness)
-        else:
-            table, sums = _dense(backend, checked_table(backend, matrix, "csgraph"), kind)
-            result = deliver(backend, table, witness)
-        if not return_diag:
-            return result
-        return result, deliver(
-            backend, backend.xp.sqrt(sums) if kind == "symmetric" else sums, witness
-        )
+    if isinstance(normed, str):
+        normed, kind = False, normed
+    if kind is not None:
+        check_option("kind", kind, LAPLACIANS)
+        check_option("with a kind, form", form, ("array",))
+        if normed and kind != "symmetric":
+            raise ValueError(f"normed=True means kind='symmetric', but kind={kind!r}")
+    given = as_square(csgraph, "csgraph")
+    witness = device_witness(given)
+    select_backend(device, witness)
+    A = _checked_on_host(given)
+    if kind is None:
+        options = {"copy": copy, "form": form, "dtype": dtype, "symmetrized": symmetrized}
+        result, degrees = scipy_laplacian(A, normed, True, use_out_degree, **options)
+    else:
+        A = A.astype(np.float64, copy=False)
+        parts = _of_kind(A + A.T if symmetrized else A, kind)
+        result, degrees = (part.astype(dtype or np.float64, copy=False) for part in parts)
+    if sparse.issparse(result) and gpu_index(witness) is None:
+        result = type(given)(result)
+    elif sparse.issparse(result):
+        result = to_sparse(cpu_backend(), as_graph(cpu_backend(), result), witness)
+    elif form == "array":
+        result = deliver(cpu_backend(), result, witness)
+    return (result, deliver(cpu_backend(), degrees, witness)) if return_diag else result
 
 
-def _divisors(xp: Any, sums: Array, kind: str) -> tuple[Array, Array]:
-    """An entry of ``D - A`` is divided by the product of its row's and its column's."""
-    ones, sums = xp.ones(len(sums)), xp.where(sums > 0, sums, 1.0)
+def _checked_on_host(given: Input) -> Input:
+    """Return the weights as CSR or in C order, so that their sums do not depend on the layout."""
+    if is_sparse(given):
+        A = sparse.csr_array(given if sparse.issparse(given) else given.get())
+        checked_graph(cpu_backend(), A, "csgraph")
+    else:
+        A = np.ascontiguousarray(cpu_backend().to_device(given))
+        checked_table(cpu_backend(), A, "csgraph")
+    return A if A.dtype.kind in "if" else A.astype(np.float64)  # the others cannot be negated
+
+
+def _of_kind(A: Input, kind: str) -> tuple[Input, Float64s]:
+    """Return ``D - A`` scaled as `kind` says, and the degrees as `laplacian` returns them."""
+    # SciPy would subtract a sparse diagonal after adding it, which loses a small degree's digits.
+    edges = A - sparse.diags_array(A.diagonal()) if is_sparse(A) else A
+    result, sums = scipy_laplacian(edges, return_diag=True, use_out_degree=True)
+    sums += A.diagonal()
+    entries, safe = result.data if is_sparse(A) else result, np.where(sums > 0, sums, 1)
+    rows, columns = result.coords if is_sparse(A) else np.ogrid[: len(sums), : len(sums)]
     if kind == "symmetric":
-        return (xp.sqrt(sums),) * 2
-    return sums if kind == "random_walk" else ones, ones
-
-
-def _sparse(backend: Backend, graph: Graph, kind: str) -> tuple[Graph, Array]:
-    """On the host: one pass, which is bound by memory."""
-    degrees, loops = map(backend.to_host, spectral_kernels(backend).row_sums(graph))
-    n = graph.n_rows
-    room, sums = len(graph.indices) + n, degrees + loops
-    out = np.zeros(n + 1, np.int64), np.empty(room, np.int32), np.empty(room)
-    _subtract_rows(*host_arrays(backend, graph), degrees, *_divisors(np, sums, kind), *out)
-    parts = out[0], out[1][: out[0][-1]], out[2][: out[0][-1]]
-    indptr, indices, weights = map(backend.to_device, parts)
-    return Graph(indptr, indices, weights, n), backend.to_device(sums)
-
-
-@kernel
-def _subtract_rows(
-    starts: Any,
-    columns: Any,
-    weights: Any,
-    degrees: Any,
-    of_row: Any,
-    of_column: Any,
-    indptr: Any,
-    indices: Any,
-    values: Any,
-) -> None:
-    """Each entry is written to its place before or after the diagonal, which comes last."""
-    for row in range(len(degrees)):
-        first, count, before = np.uint64(indptr[row]), np.uint64(0), np.uint64(0)
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            column = np.uint32(columns[entry])
-            at = first + count + np.uint64(column > row)
-            indices[at] = column
-            values[at] = (0.0 - weights[entry]) / (of_row[row] * of_column[column])
-            count, before = count + np.uint64(column != row), before + np.uint64(column < row)
-        indices[first + before] = row
-        values[first + before] = degrees[row] / (of_row[row] * of_column[row])
-        indptr[row + 1] = first + count + np.uint64(1)
-
-
-def _dense(backend: Backend, table: Points, kind: str) -> tuple[Array, Array]:
-    xp, n = backend.xp, len(table)
-    n_bytes = 8 * n * n * (1 + (table.data.dtype != FLOAT64 or not table.data.flags.c_contiguous))
-    require_memory(backend, n_bytes, f"a dense Laplacian of {n:,} nodes", "pass a sparse matrix")
-    wide = table.data if table.data.dtype == FLOAT64 else backend.read(Points(table.data, FLOAT64))
-    out = xp.ascontiguousarray(0.0 - wide)  # no negative zeros
-    del wide
-    diagonal = out.reshape(-1)[:: n + 1]
-    loops, degrees = 0.0 - diagonal, xp.empty((n, 4), np.float64)
-    diagonal[:] = 0
-    backend.block_update([out], xp.full((n, 4), -1.0), [degrees])
-    diagonal[:] = degrees[:, 0]
-    sums = degrees[:, 0] + loops
-    of_row, of_column = _divisors(xp, sums, kind)
-    if kind == "random_walk":
-        out /= of_row[:, None]
-    elif kind == "symmetric":
-        step = max(1, STRIP // n)
-        for first in range(0, n, step):
-            out[first : first + step] /= of_row[first : first + step, None] * of_column
-    return out, sums
+        entries /= np.sqrt(safe)[rows] * np.sqrt(safe)[columns]
+    elif kind == "random_walk":
+        entries /= safe[rows]
+    entries += 0.0  # no negative zeros
+    return result, np.sqrt(sums) if kind == "symmetric" else sums
