@@ -135,17 +135,3 @@ KERNEL exact_total(const real* values, i64 n, Sums total) {
     products.flush(total), errors.flush(total);
     total.close();
 }
-
-// `parts` blocks share each row of the table.
-KERNEL capped_sums(const real* table, i64 n, i64 parts, const real* caps, const double* scales, double limit,
-                   const int* labels, i64 n_segments, i64* result) {
-    const i64 row = blockIdx.x / parts;
-    i64 *out = result + row * n_segments, total = 0;
-    for (i64 i = blockIdx.x % parts * THREADS + threadIdx.x; i < n; i += parts * THREADS) {
-        const i64 term = (i64)smaller(smaller(table[row * n + i], caps[i]) * scales[i], limit);
-        if (labels) atomic_add(out + labels[i], term);
-        else total += term;
-    }
-    total = warp_sum(total);
-    if (total && lane() == 0) atomic_add(out, total);
-}

@@ -8,9 +8,6 @@ import numpy as np
 #: `exact_total` adds 32-bit digits into int64 limbs that span every float64, from 2^-1074 up.
 TOTAL_LIMBS = 66
 
-#: A term of `capped_sums` saturates here, which leaves room for 2^26 of them.
-TERM_LIMIT = 2.0**36
-
 
 def total_from_limbs(limbs: np.ndarray) -> Fraction:
     used = limbs.nonzero()[0].tolist()

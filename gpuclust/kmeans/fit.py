@@ -13,6 +13,7 @@ from gpuclust.host.types import Floats, Int64s
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.sample import as_rows, draw_sample, total_weight
 from gpuclust.kmeans.seeding import seed_centres
+from gpuclust.kmeans.split_merge import MANY_CLUSTERS, split_and_merge
 from gpuclust.kmeans.swaps import improve_by_swaps, inertia_shift, swap_budget
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.checkpoint import Checkpoint, State
@@ -62,7 +63,8 @@ def _starts(rows: Rows, settings: Settings, rng: np.random.Generator) -> State:
         shift = min(shift, inertia_shift(tol, sample, starts[0]))
         budget = swap_budget(rows.n_rows, sampled.n_rows, rows.n_features, k)
         stopping = lloyd.Stopping(max_iter, shift)
-        starts = [improve_by_swaps(sample, sampled, starts[0], stopping, unit, budget, rng)]
+        search = improve_by_swaps if k < MANY_CLUSTERS else split_and_merge
+        starts = [search(sample, sampled, starts[0], stopping, unit, budget, rng)]
     return {"centres": rows.backend.xp.stack(starts), "shift": shift}
 
 

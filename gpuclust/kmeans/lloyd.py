@@ -16,7 +16,11 @@ from gpuclust.backends.records import FLOAT64, Points, SumGrid
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels
 from gpuclust.rows.base import Rows, Shard, concatenate_columns
 
+LOOKAHEAD, MOST_LOOKAHEAD = 8, 32  #: iterations sent to a card before their test for convergence
 FEW_CENTRES = 64  # below this, a second read of the rows costs more than a screen saves
+
+#: The clusters' means, and the square of each one's move, which is -1 for an empty cluster.
+Update = tuple[Floats, list[float]]
 
 
 class Stopping(NamedTuple):
@@ -35,22 +39,44 @@ class Iterate(NamedTuple):
 
 def iterates(rows: Rows, centres: Floats, stopping: Stopping, unit: bool) -> Iterator[Iterate]:
     """Yield `centres`, and then the centres after each iteration. `unit` keeps their length 1."""
-    shift = math.inf
+    shift, updates = math.inf, _updates(rows, centres, unit, stopping.max_iter)
     for n_iter in itertools.count():
-        sums = rows.reduce(_sums, operator.add, centres, rows.grid)
-        means, shifts = kmeans_kernels(rows.backend).exact_means(sums, rows.grid, centres, unit)
-        moves = shifts.tolist()
+        means, moves = next(updates)
         n_empty = moves.count(-1)
         is_last = n_iter == stopping.max_iter or (shift <= stopping.shift and not n_empty)
         yield Iterate(centres, n_iter, n_empty, is_last)
         if is_last:
             return
-        refilled = n_empty and _refill(rows, centres, means, np.flatnonzero(shifts < 0))
-        shift = math.inf if refilled else math.fsum([move for move in moves if move > 0])
+        shift = math.fsum([move for move in moves if move > 0])
+        if n_empty and _refill(
+            rows, centres, means := means.copy(), np.flatnonzero(np.less(moves, 0))
+        ):
+            shift, updates = math.inf, _updates(rows, means, unit, stopping.max_iter - n_iter - 1)
         if shift == 0:
             yield Iterate(centres, n_iter + 1, n_empty, True)
             return
         centres = means
+
+
+def _updates(rows: Rows, centres: Floats, unit: bool, n_more: int) -> Iterator[Update]:
+    """Assign the rows and take their means: once from `centres`, and then `n_more` times again.
+
+    A card that holds all rows is sent several rounds before the host waits for their moves. Rounds
+    past the end of the run are never looked at. Later ones are cheaper, so more are sent at once.
+    """
+    backend, kernels, k = rows.backend, kmeans_kernels(rows.backend), len(centres)
+    done = 0
+    while done <= n_more:
+        ahead = min(max(LOOKAHEAD, done // 3), MOST_LOOKAHEAD, n_more - done)
+        means, shifts = [], []
+        for _ in range(1 + ahead * rows.runs_ahead):
+            sums = rows.reduce(_sums, operator.add, centres, rows.grid)
+            centres, squares = kernels.exact_means(sums, rows.grid, centres, unit)
+            means.append(centres)
+            shifts.append(squares)
+        moves = backend.to_host(backend.xp.concatenate(shifts)).reshape(-1, k).tolist()
+        yield from zip(means, moves, strict=True)
+        done += len(means)
 
 
 def lloyd(rows: Rows, centres: Floats, stopping: Stopping, unit: bool = False) -> Iterate:

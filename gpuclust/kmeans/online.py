@@ -45,7 +45,7 @@ class RunningCentres:
         means *= backend.to_device(rates[:, None])
         self.means = self.means + means
         self._follow()
-        shift = math.fsum((squares * rates * rates).tolist())
+        shift = math.fsum((backend.to_host(squares) * rates * rates).tolist())
         return float(backend.exact_total(costs, weights)), shift
 
     def move_starved(self, batch: Points, weights: Float64s | None, ratio: float) -> None:

@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from gpuclust.backends.records import Magnitudes, Points
-from gpuclust.host.types import Float64s, Floats
+from gpuclust.host.types import Float64s, Floats, Indices
 from gpuclust.kmeans.lloyd import nearest_squares, widened
 from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus
 from gpuclust.rows.base import Rows, Shard, concatenate_columns
@@ -79,8 +79,7 @@ def _totals(shard: Shard, rough: Floats) -> np.ndarray:
     backend = shard.backend
     labels, squares = nearest_squares(backend, shard.points, rough)
     shard.state["rough labels"], shard.state["rough squares"] = labels, squares
-    parts = (labels[start : start + STRETCH] for start in range(0, len(labels), STRETCH))
-    counts = backend.to_host(sum(backend.xp.bincount(p, minlength=len(rough)) for p in parts))
+    counts = backend.to_host(backend.xp.bincount(labels, minlength=len(rough)))
     cost = backend.exact_total(squares, shard.weights)
     return np.array([cost, total_weight(shard), *counts.tolist()], object)
 
@@ -88,21 +87,25 @@ def _totals(shard: Shard, rough: Floats) -> np.ndarray:
 def _draw(
     shard: Shard, rough: Floats, per_cost: float, per_weight: float, per_member: Float64s, seed: int
 ) -> Drawn:
-    backend, xp, parts = shard.backend, shard.backend.xp, []
+    backend, xp = shard.backend, shard.backend.xp
     labels, squares = (shard.state.pop(f"rough {name}", None) for name in ("labels", "squares"))
     if labels is None or squares is None:
         labels, squares = nearest_squares(backend, shard.points, rough)
-    stretch = max(STRETCH, len(squares) // 64)
-    for start in range(0, len(squares), stretch):
-        part = slice(start, min(start + stretch, len(squares)))
-        chance = widened(backend, squares[part]) * per_cost + per_weight
-        weights = None if shard.weights is None else shard.weights[part]
-        if weights is None:
-            chance += per_member.take(labels[part])
-        else:
-            chance = chance * weights + per_member.take(labels[part]) * (weights > 0)
-        first = shard.first_row + start
-        kept = xp.flatnonzero(row_uniforms(xp, seed, first, first + len(chance)) < chance)
-        weights = (1.0 if weights is None else weights[kept]) / xp.minimum(chance[kept], 1.0)
-        parts.append((first + backend.to_host(kept), backend.to_host(weights)))
-    return concatenate_columns(*parts)
+
+    def chances(rows: slice | Indices) -> Float64s:
+        chance = widened(backend, squares[rows]) * per_cost + per_weight
+        if shard.weights is None:
+            return chance + per_member.take(labels[rows])
+        weights = shard.weights[rows]
+        return chance * weights + per_member.take(labels[rows]) * (weights > 0)
+
+    is_drawn, stretch = xp.empty(len(labels), bool), max(STRETCH, len(labels) // 64)
+    for start in range(0, len(labels), stretch):
+        part = slice(start, min(start + stretch, len(labels)))
+        first, last = shard.first_row + part.start, shard.first_row + part.stop
+        is_drawn[part] = row_uniforms(xp, seed, first, last) < chances(part)
+    drawn = xp.flatnonzero(is_drawn)
+    weights = (1.0 if shard.weights is None else shard.weights[drawn]) / xp.minimum(
+        chances(drawn), 1.0
+    )
+    return shard.first_row + backend.to_host(drawn), backend.to_host(weights)

@@ -1,48 +1,55 @@
 """First centres, drawn from a sample that is in memory."""
 
+import dataclasses
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.kmeans import kmeans_kernels
+from gpuclust.backends.families.kmeans import TERM_LIMIT, Candidates, Seeds, kmeans_kernels
 from gpuclust.backends.records import Metric, Points
-from gpuclust.backends.totals import TERM_LIMIT
 from gpuclust.host.progress import report
 from gpuclust.host.types import Float64s, Floats, Indices
 
 TABLE_SIZE = 2**22  # distances computed for one batch of candidates
-STALE = 0.8  # a batch ends when the cost has fallen to this share of what it was drawn from
+LOOKAHEAD_BATCHES = 24  # a card is sent this many before the host looks whether one was cut short
 
 
-class Sample(NamedTuple):
+@dataclasses.dataclass
+class Sample:
+    """Weighted rows that one back end holds whole."""
+
     backend: Backend
     data: Floats  #: in the working precision
     weights: Float64s  #: above zero, on the host
+
+    def __post_init__(self) -> None:
+        self.device_weights = self.backend.to_device(self.weights)
+        self.heaviest = float(self.weights.max())
 
     def take(self, indices: Indices) -> Floats:
         return self.data.take(self.backend.to_device(indices), axis=0)
 
     def squares_from(self, indices: Indices) -> Floats:
-        """The squared distances from some of the rows to all of them."""
+        """Return the squared distances from some of the rows to all of them."""
         return self.backend.distances(Points.of(self.take(indices)), Points.of(self.data), Metric())
 
 
-class Lottery:
-    """Draws rows in proportion to weight times squared distance."""
+class D2Sampler:
+    """Draws rows in proportion to weight times squared distance, without waiting for a card."""
 
     def __init__(self, sample: Sample, squares: Floats) -> None:
-        self._cumulative = (sample.weights * sample.backend.to_host(squares)).cumsum()
-        self.cost = float(self._cumulative[-1])
-        #: For `capped_sums`: they bring the cost to half the limit of one term.
-        self.scales = sample.backend.to_device(
-            sample.weights
-            * min(TERM_LIMIT / 2 / max(self.cost, 1e-290), 1e300 / float(sample.weights.max()))
+        self._backend, xp = sample.backend, sample.backend.xp
+        self._cumulative = kmeans_kernels(sample.backend).running_sums(
+            squares, sample.device_weights
         )
+        self.cost = self._cumulative[-1:]  #: one number, on the back end
+        scale = xp.minimum(TERM_LIMIT / 2 / xp.maximum(self.cost, 1e-290), 1e300 / sample.heaviest)
+        self.scales = sample.device_weights * scale  #: see `Candidates.scales`
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return draw_rows(self._cumulative, count, rng)
+    def draw(self, count: int, rng: np.random.Generator) -> Indices:
+        targets = self._backend.to_device(rng.random(count)) * self.cost
+        return self._backend.xp.searchsorted(self._cumulative[:-1], targets, side="right")
 
 
 def draw_rows(cumulative: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -65,36 +72,44 @@ def seed_centres(sample: Sample, n_clusters: int, init: str, rng: np.random.Gene
 def kmeans_plus_plus(
     sample: Sample, n_clusters: int, rng: np.random.Generator, trials: int
 ) -> Floats:
+    """Return the centres that `greedy_seeds` chooses."""
+    return sample.take(greedy_seeds(sample, n_clusters, rng, trials))
+
+
+def greedy_seeds(sample: Sample, k: int, rng: np.random.Generator, trials: int) -> Indices:
     """Greedy k-means++: of `trials` rows drawn by squared distance, take the one that gains most.
 
-    Candidates for several centres are drawn at once, so that one pass over the sample serves them.
+    Candidates for several seeds are drawn at once, so that one pass over the sample serves them.
+    Such a batch is cut short if its candidates go stale. A card then skips the batches that it has
+    been sent since, and their random draws are taken back, so the seeds are the CPU's.
     """
-    backend, as_bits = sample.backend, f"i{sample.data.dtype.itemsize}"
-    chosen = draw_rows(sample.weights.cumsum(), 1, rng).tolist()
-    closest = sample.squares_from(np.array(chosen))[0]
-    most = max(1, TABLE_SIZE // (trials * len(sample.data)))
-    while len(chosen) < n_clusters:
-        report("seeding", len(chosen), n_clusters, inner=True)
-        lottery = Lottery(sample, closest)
-        if lottery.cost == 0:  # every row is a centre already
-            chosen += chosen[:1] * (n_clusters - len(chosen))
-            break
-        batch = min(n_clusters - len(chosen), math.ceil(len(chosen) / 6), most)
-        candidates = lottery.draw(batch * trials, rng)
-        table = sample.squares_from(candidates)
-        for first in range(0, len(candidates), trials):
-            costs = kmeans_kernels(backend).capped_sums(
-                table[first : first + trials], closest, lottery.scales, None, 1
+    backend, xp = sample.backend, sample.backend.xp
+    chosen = xp.full(k, int(draw_rows(sample.weights.cumsum(), 1, rng)[0]), np.int64)
+    seeds = Seeds(chosen, sample.squares_from(chosen[:1])[0], xp.full(1, k, np.int64))
+    most, count = max(1, TABLE_SIZE // (trials * len(sample.data))), 1
+    while count < k:
+        report("seeding", count, k, inner=True)
+        rng_before = {}  # each batch, by its first seed
+        while count < k and len(rng_before) < (1 if backend.on_host else LOOKAHEAD_BATCHES):
+            rng_before[count], size = (
+                rng.bit_generator.state,
+                min(k - count, math.ceil(count / 6), most),
             )
-            costs = backend.to_host(costs)
-            best = first + int(costs.argmin())
-            chosen.append(int(candidates[best]))
-            # Floats that are not negative order as their bits do, and integers never flush.
-            closest = backend.xp.minimum(closest.view(as_bits), table[best].view(as_bits))
-            closest = closest.view(table.dtype)
-            if costs[best - first, 0] < STALE * TERM_LIMIT / 2:
+            sampler = D2Sampler(sample, seeds.closest)
+            rows = sampler.draw(size * trials, rng)
+            squares = sample.squares_from(rows).reshape(size, trials, -1)
+            candidates = Candidates(
+                rows.reshape(size, trials), squares, sampler.cost, sampler.scales
+            )
+            kmeans_kernels(backend).choose_seeds(seeds, count, candidates)
+            count += size
+        if (end := int(seeds.end[0])) < count:
+            if skipped := [first for first in rng_before if first >= end]:
+                rng.bit_generator.state = rng_before[skipped[0]]
+            if end in rng_before:  # the cost is zero: every row is a seed already
                 break
-    return sample.take(np.array(chosen))
+            count, seeds.end[:] = end, k
+    return chosen
 
 
 def random_rows(sample: Sample, n_clusters: int, rng: np.random.Generator) -> Floats:

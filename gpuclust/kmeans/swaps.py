@@ -9,7 +9,7 @@ from gpuclust.backends.records import Points
 from gpuclust.host.progress import report
 from gpuclust.host.types import Floats, Labels
 from gpuclust.kmeans.lloyd import Stopping, inertia, lloyd, nearest_squares
-from gpuclust.kmeans.seeding import Lottery, Sample, trial_count
+from gpuclust.kmeans.seeding import D2Sampler, Sample, trial_count
 from gpuclust.rows.base import Rows
 
 TRIAL_ITERATIONS = 5  # a good exchange has nearly always shown its gain by then
@@ -17,6 +17,7 @@ PATIENCE = 30  # exchanges that fail in a row before the search ends
 BATCH, BATCH_DISTANCES = 4, 20_000  # exchanges priced in one pass: this many, or what fills that
 TINY_PATIENCE, TINY_ROWS = 60, 64  # small tables have many close optima, and cheap trials
 MANY_FEATURES = 16  # from here, every other exchange splits a cluster instead
+SPLIT_STEP = 1 / 64  #: of the way from the old centre to a row, for a centre that splits a cluster
 
 # The budget counts operations, in units of about one CPU cycle, and depends on the shape alone.
 ITERATION_OVERHEAD = 100_000
@@ -39,7 +40,7 @@ def inertia_shift(tol: float, sample: Sample, centres: Floats) -> float:
     that variance. An iteration gains about the mean weight of a cluster times the squared moves.
     """
     _, squares = nearest_squares(sample.backend, Points.of(sample.data), centres)
-    mean_square = Lottery(sample, squares).cost / sample.weights.cumsum()[-1]
+    mean_square = float(D2Sampler(sample, squares).cost[0]) / sample.weights.cumsum()[-1]
     return float(tol / 10 * len(centres) * mean_square)
 
 
@@ -83,19 +84,19 @@ def _exchanges(
     """
     backend, k = sample.backend, len(centres)
     labels, best, second = backend.nearest_two(Points.of(sample.data), centres)
-    lottery, trials, seen = Lottery(sample, best), trial_count(k), set()
+    sampler, trials, seen = D2Sampler(sample, best), trial_count(k), set()
     endless = backend.xp.full(len(best), np.inf, best.dtype)
 
     def by_cluster(table: Floats, caps: Floats) -> np.ndarray:
         return backend.to_host(
-            kmeans_kernels(backend).capped_sums(table, caps, lottery.scales, labels, k)
+            kmeans_kernels(backend).capped_sums(table, caps, sampler.scales, labels, k)
         )
 
     now, batch = by_cluster(best[None], best), max(BATCH, BATCH_DISTANCES // (trials * len(best)))
     losses, splits = (by_cluster(second[None], second) - now)[0], centres.shape[1] >= MANY_FEATURES
     for first in range(0, count, batch):
-        candidates = lottery.draw(min(batch, count - first) * trials, rng)
-        table = sample.squares_from(candidates)
+        drawn = sampler.draw(min(batch, count - first) * trials, rng)
+        candidates, table = backend.to_host(drawn), sample.squares_from(drawn)
         # Each cluster's cost once a candidate is added: with its own centre kept, and without it.
         kept, lost = by_cluster(table, best), by_cluster(table, second)
         costs = kept.sum(axis=1, keepdims=True) - kept + lost
@@ -134,7 +135,7 @@ def _split(
     spare = next(j for j in losses.argsort(kind="stable").tolist() if j != owner)
     old, row = backend.to_host(centres[owner]), backend.to_host(sample.data[int(rows[trial])])
     changed = centres.copy()
-    changed[spare] = backend.to_device(old + (row - old) / 64)
+    changed[spare] = backend.to_device(old + (row - old) * SPLIT_STEP)
     return changed
 
 

@@ -40,6 +40,7 @@ class Rows(Protocol):
     dtype: FloatType  #: the working precision
     magnitudes: Magnitudes
     grid: SumGrid  #: holds the weighted sum of all rows exactly
+    runs_ahead: bool  #: whether a card holds all rows, so that steps can be queued without waiting
 
     def take(self, indices: Indices) -> Floats:
         """A few rows, as kernels read them."""

@@ -48,6 +48,8 @@ def _thread_lent() -> contextlib.AbstractContextManager[Any]:
 class ClusterRows:
     """Arguments and results are on the host. Call `close` to free the workers."""
 
+    runs_ahead = False
+
     def __init__(
         self,
         client: Client,

@@ -23,6 +23,7 @@ class ArrayRows:
     ) -> None:
         self.backend, self.points, self.dtype = backend, points, points.dtype
         self.n_rows, self.n_features = len(points), points.n_features
+        self.runs_ahead = not backend.on_host
         self.magnitudes = magnitudes or backend.magnitudes(points)
         self.weights, heaviness = None, None
         if weights is not None:

@@ -149,6 +149,10 @@ class StreamedRows:
                 for start in range(kept, n, chunk_rows)
             ]
 
+    @property
+    def runs_ahead(self) -> bool:
+        return not (self.backend.on_host or self._streamed)
+
     def _uploaded(self, shard: Shard, chunk_rows: int) -> Shard:
         host, starts = shard.points.data, range(0, len(shard.points), chunk_rows)
         data = self.backend.xp.empty(host.shape, host.dtype)

@@ -3,7 +3,6 @@ import pytest
 
 from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import Points
-from gpuclust.backends.totals import TERM_LIMIT
 from gpuclust.rows.memory import ArrayRows
 from tests import oracles
 from tests.data import assert_same_bits
@@ -39,7 +38,7 @@ def test_sums_are_exact_and_means_correctly_rounded(backend, dtype, decades, d, 
     np.testing.assert_array_max_ulp(backend.to_host(means), want, 1 if dtype == "f8" else 0)
     assert (backend.to_host(means) != want).mean() < 0.03
     moved = np.where(np.isin(np.arange(k), labels), ((want.astype(float) - 7) ** 2).sum(axis=1), -1)
-    np.testing.assert_allclose(shifts, moved, rtol=1e-12)
+    np.testing.assert_allclose(backend.to_host(shifts), moved, rtol=1e-12)
 
 
 @pytest.mark.parametrize("unit", [False, True])
@@ -56,7 +55,7 @@ def test_means_have_the_same_bits_on_the_gpu(gpu, cpu, dtype, unit):
         means, shifts = kmeans_kernels(backend).exact_means(
             sums, rows.grid, backend.to_device(X[:10]), unit
         )
-        found.append((backend.to_host(sums), backend.to_host(means), shifts))
+        found.append((backend.to_host(sums), backend.to_host(means), backend.to_host(shifts)))
     for got, want in zip(*found, strict=True):
         assert_same_bits(got, want)
     if unit:
@@ -92,17 +91,3 @@ def test_exact_total_loses_nothing(backend, dtype, decades):
 def test_exact_total_spans_every_exponent(backend, exponent):
     values = np.ldexp(np.random.default_rng(5).integers(-999, 2**20, 600) / 3, exponent)
     assert backend.exact_total(backend.to_device(values), None) == oracles.exact_sum(values)
-
-
-@pytest.mark.parametrize("n_segments", [1, 6])
-def test_capped_sums_match_their_definition(backend, n_segments):
-    rng = np.random.default_rng(4)
-    table, caps = rng.random((5, 1300), np.float32), rng.random(1300, np.float32)
-    scales, labels = rng.random(1300) * TERM_LIMIT * 3, rng.integers(0, n_segments, 1300, np.int32)
-    terms = np.minimum(np.minimum(table, caps) * scales, TERM_LIMIT).astype(np.int64)
-    want = np.stack([terms[:, labels == j].sum(axis=1) for j in range(n_segments)], axis=1)
-    segments = backend.to_device(labels) if n_segments > 1 else None
-    found = kmeans_kernels(backend).capped_sums(
-        *map(backend.to_device, (table, caps, scales)), segments, n_segments
-    )
-    assert_same_bits(backend.to_host(found), want)

@@ -97,3 +97,9 @@ def test_far_rows_stay_in_the_sample_when_the_rough_solution_finds_them(cpu):
     X[first_of_pilot : first_of_pilot + 3] += 1000
     sample = draw_sample(ArrayRows(cpu, Points.of(X)), 4, np.random.default_rng(0))
     assert sample.weights[sample.data[:, 0] > 500].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_every_one_of_hundreds_of_blobs_gets_a_centre(seed):
+    X, y = blobs(6000, 8, 400, seed, spread=0.5)
+    assert_same_partition(KMeans(400, random_state=seed).fit_predict(X), y)

@@ -2,6 +2,6 @@
 
 from gpuclust.backends.cpu.assign import assigner
 from gpuclust.backends.cpu.means import exact_means
-from gpuclust.backends.cpu.totals import capped_sums
+from gpuclust.backends.cpu.seeding import capped_sums, choose_seeds, running_sums
 
-__all__ = ["assigner", "capped_sums", "exact_means"]
+__all__ = ["assigner", "capped_sums", "choose_seeds", "exact_means", "running_sums"]

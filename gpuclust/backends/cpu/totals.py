@@ -7,16 +7,15 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.sums import NO_WEIGHTS
-from gpuclust.backends.totals import TERM_LIMIT, TOTAL_LIMBS, total_from_limbs
+from gpuclust.backends.totals import TOTAL_LIMBS, total_from_limbs
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import Chunks, parallel, parallel_for
+from gpuclust.host.threads import Chunks, parallel
 
 # A block's terms, two for each weighted row, are rounded so that floating point adds them exactly.
 BLOCK_BITS = 8
 DIGIT_BITS = 51 - BLOCK_BITS
 # Biased exponents. Beyond them a rounder could overflow, or be too coarse for a subnormal.
 _LEAST_EXPONENT, _LARGEST_EXPONENT = 1, 2000
-_NO_LABELS = np.empty(0, np.int32)
 
 
 def exact_total(values: np.ndarray, weights: np.ndarray | None) -> Fraction:
@@ -89,39 +88,3 @@ def _exact_total(start: int, stop: int, values: Any, weights: Any, buffer: Any, 
                 )
             count *= 2
         _add_block(terms, count, simd.pointer(limbs))
-
-
-def capped_sums(
-    table: np.ndarray,
-    caps: np.ndarray,
-    scales: np.ndarray,
-    labels: np.ndarray | None,
-    n_segments: int,
-) -> np.ndarray:
-    out = np.zeros((len(table), n_segments), np.int64)
-    arguments = table, caps, scales, _NO_LABELS if labels is None else labels, out
-    parallel_for(_capped_sums, len(table), len(caps) / 2, *arguments, multiple=1)
-    return out
-
-
-@helper
-def _capped(value: float, cap: float, scale: float) -> Any:
-    return np.int64(simd.minimum(simd.minimum(value, cap) * scale, TERM_LIMIT))
-
-
-@kernel
-def _capped_sums(
-    start: int, stop: int, table: Any, all_caps: Any, all_scales: Any, labels: Any, result: Any
-) -> None:
-    n, caps, scales = table.shape[1], simd.pointer(all_caps), simd.pointer(all_scales)
-    for row in range(start, stop):
-        values = simd.advance(simd.pointer(table), row * n)
-        out = simd.advance(simd.pointer(result), row * result.shape[1])
-        if len(labels):
-            for i in range(n):
-                out[simd.pointer(labels)[i]] += _capped(values[i], caps[i], scales[i])
-        else:
-            total = 0
-            for i in range(n):
-                total += _capped(values[i], caps[i], scales[i])
-            out[0] = total

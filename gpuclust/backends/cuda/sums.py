@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.records import Array, Points, SumGrid
-from gpuclust.backends.totals import TERM_LIMIT, TOTAL_LIMBS, total_from_limbs, unit_tolerance
+from gpuclust.backends.totals import TOTAL_LIMBS, total_from_limbs, unit_tolerance
 
 SUMS = KernelFile("sums")
 SHARED_TABLE_BYTES = 32 * 1024  # with a kernel's own 10 KB, within the 48 KB that every card allows
@@ -65,7 +65,7 @@ def exact_means(
     tolerance = unit_tolerance(previous.dtype, d) if unit else math.inf
     arguments = Sums.over(sums, None, grid), k, d, tolerance, previous, means, shifts
     gpu.launch(SUMS.variant(means.itemsize), "exact_means", math.ceil(32 * k / THREADS), *arguments)
-    return means, gpu.driver.to_host(shifts)
+    return means, shifts
 
 
 def exact_total(gpu: Gpu, values: Array, weights: Array | None) -> Fraction:
@@ -83,13 +83,3 @@ def exact_total(gpu: Gpu, values: Array, weights: Array | None) -> Fraction:
         gpu.launch(variant, "exact_total", gpu.blocks(n), *arguments, shared=sums.shared_bytes)
         total += total_from_limbs(gpu.driver.to_host(limbs).ravel())
     return total
-
-
-def capped_sums(
-    gpu: Gpu, table: Array, caps: Array, scales: Array, labels: Array | None, n_segments: int
-) -> Array:
-    out = gpu.xp.zeros((len(table), n_segments), np.int64)
-    parts = gpu.blocks(len(caps), 4 * THREADS)
-    arguments = table, len(caps), parts, caps, scales, TERM_LIMIT, labels, n_segments, out
-    gpu.launch(SUMS.variant(table.itemsize), "capped_sums", len(table) * parts, *arguments)
-    return out
