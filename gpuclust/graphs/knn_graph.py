@@ -1,6 +1,7 @@
 """The graph that links each row to its nearest neighbours."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,14 +9,14 @@ from numpy.typing import ArrayLike
 from gpuclust.backends import moves_to_cpu
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Merge, Neighbors
-from gpuclust.backends.records import FLOAT64, Graph, Metric, Points
+from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.estimator import check_option
 from gpuclust.graphs.sparse import Sparse, to_sparse
+from gpuclust.host import threads
 from gpuclust.host.types import Float64s
-from gpuclust.neighbors.distances import gaussian_metric, metric_or_table, prepare_pair
-from gpuclust.neighbors.least import table_neighbors
-from gpuclust.neighbors.precomputed import check_distances
-from gpuclust.neighbors.search import check_neighbor_count, find_neighbors, searching
+from gpuclust.neighbors.distances import gaussian_metric, resolve_metric
+from gpuclust.neighbors.scipy_metrics import MetricLike
+from gpuclust.neighbors.search import check_neighbor_count, search_input, searching
 from gpuclust.rows.inputs import as_matrix
 
 MODES = ("connectivity", "distance", "gaussian")
@@ -28,9 +29,9 @@ def kneighbors_graph(
     n_neighbors: int,
     *,
     mode: str = "connectivity",
-    metric: str = "minkowski",
+    metric: MetricLike = "minkowski",
     p: float | None = 2,
-    metric_params: dict[str, float] | None = None,
+    metric_params: Mapping[str, object] | None = None,
     include_self: bool | str = False,
     symmetry: str = "directed",
     gamma: float | str = "auto",
@@ -45,10 +46,8 @@ def kneighbors_graph(
     n_neighbors : int
     mode : {"connectivity", "distance", "gaussian"}
         An edge weighs 1, its distance d, or ``exp(-gamma · d²)``. Edges of weight zero are stored.
-    metric, p
+    metric, p, metric_params
         As for `nearest_neighbors`.
-    metric_params : dict, optional
-        May hold ``p``.
     include_self : bool or "auto"
         Whether a row is the first of its own `n_neighbors`. ``"auto"``: only for connectivity.
     symmetry : {"directed", "symmetric", "mutual"}
@@ -56,7 +55,7 @@ def kneighbors_graph(
     gamma : float or "auto"
         ``"auto"`` is 1 / m², with m the median distance to the last neighbour, zeros left out.
     n_jobs : int, optional
-        Has no effect; ``OMP_NUM_THREADS`` sets the threads.
+        The most threads to use.
     device : {"auto", "cpu", "cuda", "cuda:N"}
 
     Returns
@@ -78,17 +77,12 @@ def kneighbors_graph(
         if mode != "gaussian":
             raise ValueError(f"gamma goes with mode='gaussian', but mode={mode!r}")
         gaussian_metric(gamma)  # type: ignore[arg-type]
-    if set(metric_params or ()) - {"p"}:
-        raise ValueError(f"metric_params may only hold p, not {metric_params!r}")
-    parsed, X = metric_or_table(metric, (metric_params or {}).get("p", p)), as_matrix(X)
+    parsed, X = resolve_metric(metric, None if p == 2 else p, metric_params), as_matrix(X)
     has_self = mode == "connectivity" if include_self == "auto" else bool(include_self)
     k = check_neighbor_count(n_neighbors, len(X), skip_self=not has_self)
-    with searching(device, X, len(X), k, parsed, 48) as backend:
-        if parsed is None:
-            points = check_distances(backend, X)
-        else:
-            points, _ = prepare_pair(backend, X, None, parsed)
-        found = _own_neighbors(backend, points, parsed, k, has_self)
+    with searching(device, X, len(X), k, parsed, 48) as backend, threads.limited(n_jobs):
+        found = search_input(backend, X, None, parsed, k - has_self)
+        found = _with_self(backend, found) if has_self else found
         graph = _neighbor_graph(
             backend, found, len(X), _weights(backend, found, mode, gamma, has_self)
         )
@@ -147,16 +141,3 @@ def _neighbor_graph(
     if values.dtype != FLOAT64:
         values = backend.read(Points(values, FLOAT64))
     return Graph(indptr, indices, values.reshape(-1), n_columns)
-
-
-def _own_neighbors(
-    backend: Backend, points: Points, metric: Metric | None, k: int, include_self: bool
-) -> Neighbors:
-    others, shape = k - include_self, (len(points), 0)
-    if not others:
-        found = Neighbors(backend.xp.empty(shape, points.dtype), backend.xp.empty(shape, np.int32))
-    elif metric is None:
-        found = table_neighbors(backend, points, others, skip_self=True)
-    else:
-        found = find_neighbors(backend, points, metric, others)
-    return _with_self(backend, found) if include_self else found

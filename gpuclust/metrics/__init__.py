@@ -1,8 +1,10 @@
 """Scores of a clustering: against another labelling, or against the data."""
 
 from gpuclust.metrics.agreement import (
+    adjusted_mutual_info_score,
     adjusted_rand_score,
     completeness_score,
+    fowlkes_mallows_score,
     homogeneity_completeness_v_measure,
     homogeneity_score,
     mutual_info_score,
@@ -16,7 +18,7 @@ from gpuclust.metrics.dispersion import (
     calinski_harabasz_score,
     davies_bouldin_score,
     inertia,
-    mean_squared_error,
+    quantization_error,
 )
 from gpuclust.metrics.matching import Matching, match_labels
 from gpuclust.metrics.silhouette import (
@@ -28,19 +30,21 @@ from gpuclust.metrics.silhouette import (
 
 __all__ = [
     "Matching",
+    "adjusted_mutual_info_score",
     "adjusted_rand_score",
     "calinski_harabasz_score",
     "completeness_score",
     "contingency_matrix",
     "davies_bouldin_score",
+    "fowlkes_mallows_score",
     "homogeneity_completeness_v_measure",
     "homogeneity_score",
     "inertia",
     "match_labels",
-    "mean_squared_error",
     "mutual_info_score",
     "normalized_mutual_info_score",
     "pair_confusion_matrix",
+    "quantization_error",
     "rand_score",
     "silhouette_by_cluster",
     "silhouette_estimate",

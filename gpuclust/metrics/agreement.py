@@ -14,8 +14,10 @@ from numpy.typing import ArrayLike
 
 from gpuclust.backends import cpu_backend
 from gpuclust.estimator import check_number, check_option
+from gpuclust.graphs.sparse import Matrix
 from gpuclust.host.types import Int64s
-from gpuclust.metrics.contingency import Contingency, Side, contingency
+from gpuclust.metrics.chance import expected_mutual_info
+from gpuclust.metrics.contingency import Contingency, Side, count_labels, given_contingency
 
 
 class _Pairs(NamedTuple):
@@ -28,7 +30,7 @@ class _Pairs(NamedTuple):
 
 
 def _pairs(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) -> _Pairs:
-    table = contingency(labels_true, labels_pred, device)
+    table = count_labels(labels_true, labels_pred, device)
     n = table.n_rows
 
     def together(sizes: Int64s) -> int:
@@ -74,6 +76,20 @@ def adjusted_rand_score(
         return 1.0
     spread = (both + true) * (true + neither) + (both + pred) * (pred + neither)
     return 2 * (both * neither - true * pred) / spread
+
+
+def fowlkes_mallows_score(
+    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+) -> float:
+    """The geometric mean of precision and recall, over the pairs of rows that share a label.
+
+    As in scikit-learn, it is 0 if no pair shares a label in both labellings.
+
+    >>> fowlkes_mallows_score([0, 0, 0, 0], [0, 0, 0, 1])
+    0.7071067811865476
+    """
+    _, pred, true, both = _pairs(labels_true, labels_pred, device)
+    return math.sqrt(both * both / ((both + pred) * (both + true))) if both else 0.0
 
 
 class _Entropies(NamedTuple):
@@ -124,7 +140,7 @@ def homogeneity_completeness_v_measure(
     (0.0, 1.0, 0.0)
     """
     weight = Fraction(check_number("beta", beta))
-    found = _entropies(contingency(labels_true, labels_pred, device))
+    found = _entropies(count_labels(labels_true, labels_pred, device))
     homogeneity = _explained(found.true_given_pred, found.true)
     completeness = _explained(found.pred_given_true, found.pred)
     total = weight * homogeneity + completeness
@@ -158,10 +174,19 @@ def v_measure_score(
 
 
 def mutual_info_score(
-    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+    labels_true: ArrayLike | None,
+    labels_pred: ArrayLike | None,
+    *,
+    contingency: Matrix | None = None,
+    device: str = "auto",
 ) -> float:
-    """What one labelling tells of the other, in nats."""
-    return float(_entropies(contingency(labels_true, labels_pred, device)).shared)
+    """What one labelling tells of the other, in nats.
+
+    If their `contingency_matrix` is given as `contingency`, the labels are not read.
+    """
+    if contingency is not None:
+        return float(_entropies(given_contingency(contingency)).shared)
+    return float(_entropies(count_labels(labels_true, labels_pred, device)).shared)
 
 
 _AVERAGES: dict[str, Callable[[Fraction, Fraction], Fraction | float]] = {
@@ -185,7 +210,30 @@ def normalized_mutual_info_score(
     1.0
     """
     average = _AVERAGES[check_option("average_method", average_method, _AVERAGES)]
-    found = _entropies(contingency(labels_true, labels_pred, device))
+    found = _entropies(count_labels(labels_true, labels_pred, device))
     if found.true == found.pred == 0:  # neither splits the rows, so they agree
         return 1.0
     return float(found.shared and found.shared / average(found.true, found.pred))
+
+
+def adjusted_mutual_info_score(
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    average_method: str = "arithmetic",
+    device: str = "auto",
+) -> float:
+    """Normalised mutual information, less what chance gives: 1 if equal, about 0 if unrelated.
+
+    >>> round(adjusted_mutual_info_score([0, 0, 1, 1], [0, 1, 0, 1]), 12)
+    -0.5
+    """
+    average = _AVERAGES[check_option("average_method", average_method, _AVERAGES)]
+    table = count_labels(labels_true, labels_pred, device)
+    n_labels = len(table.true.sizes), len(table.pred.sizes)
+    if min(n_labels) == len(table.counts):
+        return 1.0
+    if min(n_labels) == 1 or max(n_labels) == table.n_rows:  # every shuffle shares as much
+        return 0.0
+    found, chance = _entropies(table), expected_mutual_info(table.true.sizes, table.pred.sizes)
+    return float((found.shared - chance) / (Fraction(average(found.true, found.pred)) - chance))

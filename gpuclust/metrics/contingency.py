@@ -10,6 +10,7 @@ from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.estimator import check_number
+from gpuclust.graphs.sparse import Matrix, as_graph, edge_rows
 from gpuclust.host.types import Indices, Int64s, Numbers
 from gpuclust.metrics.labels import Numbered, as_labels, number
 from gpuclust.rows.inputs import require_memory
@@ -39,7 +40,8 @@ class Contingency(NamedTuple):
 
 
 @moves_to_cpu
-def contingency(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) -> Contingency:
+def count_labels(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) -> Contingency:
+    """Return how many rows each pair of labels shares."""
     true, pred = as_labels(labels_true, "labels_true"), as_labels(labels_pred, "labels_pred")
     if len(true) != len(pred):
         raise ValueError(
@@ -55,6 +57,18 @@ def contingency(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) -> 
     rows = keys // second.span
     columns = keys - rows * second.span
     return Contingency(counts, _side(first, rows, counts), _side(second, columns, counts))
+
+
+def given_contingency(table: Matrix) -> Contingency:
+    """Return the cells of a dense or sparse table of counts, as `contingency_matrix` makes one."""
+    host = cpu_backend()
+    graph = as_graph(host, table, "contingency")
+    cells = graph.weights
+    if not (np.isfinite(cells) & (cells >= 0) & (cells == np.floor(cells))).all():
+        raise ValueError("contingency must hold counts: whole numbers that are not negative")
+    counts = cells[cells > 0].astype(np.int64)
+    places = edge_rows(host, graph)[cells > 0], graph.indices[cells > 0]
+    return Contingency(counts, *(_side(Numbered(at, 0, 0), at, counts) for at in places))
 
 
 def _count_pairs(backend: Backend, first: Numbered, second: Numbered) -> tuple[Int64s, Int64s]:
@@ -105,7 +119,7 @@ def contingency_matrix(
     """
     if eps is not None and sparse:
         raise ValueError("Cannot set 'eps' when sparse=True")
-    counts, true, pred = contingency(labels_true, labels_pred, device)
+    counts, true, pred = count_labels(labels_true, labels_pred, device)
     shape = len(true.sizes), len(pred.sizes)
     if sparse:
         return scipy.sparse.csr_matrix((counts, (true.cells, pred.cells)), shape, dtype)

@@ -118,7 +118,7 @@ def inertia(
 
 
 @moves_to_cpu
-def mean_squared_error(
+def quantization_error(
     X: ArrayLike,
     labels: ArrayLike,
     *,
@@ -126,9 +126,9 @@ def mean_squared_error(
     metric: str = "euclidean",
     device: str = "auto",
 ) -> float:
-    """The quantisation error of a labelling: its `inertia` over the total weight.
+    """The mean squared distance from a row to its cluster's mean, or `inertia` per weight.
 
-    >>> mean_squared_error([[0], [2], [10], [14]], ["a", "a", "b", "b"])
+    >>> quantization_error([[0], [2], [10], [14]], ["a", "a", "b", "b"])
     2.5
     """
     with _labelled(X, labels, device, sample_weight, metric) as (rows, _, found):

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from gpuclust.host.types import Float64s, Indices, Int64s
-from gpuclust.metrics.contingency import contingency
+from gpuclust.metrics.contingency import count_labels
 
 
 class Matching(NamedTuple):
@@ -29,7 +29,7 @@ def match_labels(
     >>> match_labels(["oak", "oak", "elm", "elm"], [5, 5, 2, 5])
     Matching(mapping={2: 'elm', 5: 'oak'}, n_matched=3, accuracy=0.75)
     """
-    table = contingency(labels_true, labels_pred, device)
+    table = count_labels(labels_true, labels_pred, device)
     counts, true, pred = table
     if not table.n_rows:
         return Matching({}, 0, 1.0)

@@ -1,11 +1,13 @@
 """Each row's mean distance to its own cluster and to the nearest other: a silhouette's two halves.
 
-There are four routes. A table is summed as it is. Squared distances have a closed form. Under a
-norm, small clusters are all measured, and large ones only where a bound cannot rule them out.
+There are four routes. A table, given or SciPy's, is summed as it is. Squared distances have a
+closed form. Under a norm, small clusters are all measured, and large ones only where a bound cannot
+rule them out.
 """
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -14,10 +16,11 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.bounds import FLOOR, margins
 from gpuclust.backends.families.mean_distances import Membership, Visits, mean_distance_kernels
 from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
-from gpuclust.host.types import Float64s, Indices, Integers, Labels
+from gpuclust.host.types import Float64s, FloatType, Indices, Integers, Labels, Numbers
 from gpuclust.metrics.dispersion import FAR, cluster_means, feature, mean_remainders, scatter
 from gpuclust.metrics.labels import Encoded
 from gpuclust.neighbors.distances import SQUARED
+from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
 from gpuclust.rows.memory import ArrayRows
 
 TABLE_CELLS = 2**23  # rows times clusters, held at once
@@ -38,10 +41,14 @@ class Route(Protocol):
         """Measure `rows`, which are listed cluster by cluster."""
 
 
-def choose_route(backend: Backend, points: Points, metric: Metric | None, labels: Encoded) -> Route:
-    """Without a metric, `points` is a symmetric table."""
+def choose_route(
+    backend: Backend, points: Points, metric: Metric | ScipyMetric | None, labels: Encoded
+) -> Route:
+    """Return the cheapest route. Without a metric, `points` is a symmetric table."""
     if metric is None:
-        return _FromTable(backend, points, labels)
+        return _FromTable(backend, lambda rows: points.data[rows], points.dtype, labels)
+    if isinstance(metric, ScipyMetric):
+        return _FromTable(backend, ScipyTable(metric, points.data).block, FLOAT64, labels)
     if metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
         return _ClosedForm(backend, points, labels)
     n, k = len(points), len(labels.counts)
@@ -68,13 +75,19 @@ def _widened(points: Points) -> Points:
 class _FromTable:
     """A row's mean distances are the means, over each cluster's rows, of the row's column."""
 
-    def __init__(self, backend: Backend, table: Points, labels: Encoded) -> None:
-        self._backend, self._table, self._labels = backend, table, labels
-        self.block = _block(len(table), TABLE_CELLS // 8)
+    def __init__(
+        self,
+        backend: Backend,
+        rows_of: Callable[[Indices], Numbers],
+        dtype: FloatType,
+        labels: Encoded,
+    ) -> None:
+        self._backend, self._rows_of, self._dtype, self._labels = backend, rows_of, dtype, labels
+        self.block = _block(len(labels.codes), TABLE_CELLS // 8)
 
     def __call__(self, rows: Indices) -> Separation:
         backend, (codes, _, counts) = self._backend, self._labels
-        columns = ArrayRows(backend, Points(self._table.data[rows].T, self._table.dtype))
+        columns = ArrayRows(backend, Points(self._rows_of(rows).T, self._dtype))
         return _split(backend, cluster_means(columns, codes, len(counts)), codes[rows])
 
 
@@ -93,6 +106,10 @@ class _ClosedForm:
         self._far = xp.flatnonzero((deviations > 0) & (reach > FAR * deviations))
         if len(self._far):
             self._remainders = mean_remainders(rows, labels.codes, self._means.data)[self._far]
+        self._noise = None if points.norms is None else _direction_noise(points, points.norms)
+        if self._noise is not None:
+            noise = ArrayRows(backend, Points.of(self._noise[:, None]))
+            self._cluster_noise = cluster_means(noise, labels.codes, len(labels.counts))
 
     def __call__(self, rows: Indices) -> Separation:
         points = self._points[rows]
@@ -100,6 +117,8 @@ class _ClosedForm:
         if len(self._far):
             table[self._far] += self._corrections(points)
         table += self._variances
+        if self._noise is not None:  # parallel rows are at distance zero, however they round
+            table *= table > self._cluster_noise + self._noise[rows]
         return _split(self._backend, table, self._codes[rows])
 
     def _corrections(self, points: Points) -> Float64s:
@@ -109,6 +128,19 @@ class _ClosedForm:
             differences = feature(self._backend, points, f) - means[:, f, None]
             total += differences * (-2 * self._remainders[:, f, None])
         return total
+
+
+def _direction_noise(points: Points, norms: Float64s) -> Float64s:
+    """Return each row's share of the squared distance that rounding leaves between parallel rows.
+
+    Storing a row turns it by up to its precision, and by more if centring then cancels digits.
+    Normalising it in float64 adds about sqrt(d) roundings. Two such errors a and b leave at most
+    2 a² + 2 b², and a further factor of two in each is a margin.
+    """
+    root_d = math.sqrt(points.n_features)
+    precision = float(np.finfo(points.dtype).eps) + root_d * 2.0**-52
+    errors = (1 + abs(norms[:, 0] * norms[:, 1]) * root_d) * precision
+    return 8 * errors * errors
 
 
 def _moments(rows: ArrayRows, labels: Encoded) -> tuple[Points, Float64s]:

@@ -11,18 +11,20 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.utils import check_random_state
 
-from gpuclust.backends import deliver, moves_to_cpu, use_backend
+from gpuclust.backends import deliver, moves_to_cpu
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.host import threads
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Indices, Int64s, Numbers, Seed
 from gpuclust.metrics.dispersion import cluster_means
 from gpuclust.metrics.labels import Encoded, check_label_count, encode
 from gpuclust.metrics.separation import choose_route
-from gpuclust.neighbors.distances import metric_or_table, prepare_pair
+from gpuclust.neighbors.distances import prepare_pair, resolve_metric, use_metric_backend
 from gpuclust.neighbors.precomputed import check_distances
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric
+from gpuclust.rows.inputs import as_matrix, prepare
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
 
@@ -43,7 +45,7 @@ class SilhouetteEstimate(NamedTuple):
 def silhouettes(
     backend: Backend,
     points: Points,
-    metric: Metric | None,
+    metric: Metric | ScipyMetric | None,
     labels: Encoded,
     rows: Indices | None = None,
 ) -> Float64s:
@@ -63,14 +65,14 @@ def silhouettes(
             a = own * (size / xp.maximum(size - 1, 1.0))
             greater = xp.maximum(a, b)
             scores[places] = xp.where(size > 1, (b - a) / xp.where(greater > 0, greater, 1.0), 0.0)
-            progress("Silhouette", start + len(places), len(order))
+            progress("silhouette", start + len(places), len(order))
     return scores
 
 
 class _Problem(NamedTuple):
     backend: Backend
     points: Points
-    metric: Metric | None
+    metric: Metric | ScipyMetric | None
     labels: Encoded
 
 
@@ -78,18 +80,18 @@ class _Problem(NamedTuple):
 def _checked(
     X: Numbers,
     labels: ArrayLike,
-    metric: str,
-    p: float | None,
+    parsed: Metric | ScipyMetric | None,
     device: str,
     pairs: float | None = None,
 ) -> Iterator[_Problem]:
-    parsed = metric_or_table(metric, p)
     pairs = float(len(X)) ** 2 if pairs is None else pairs
-    with use_backend(device, X, 0 if parsed is None else pairs * X.shape[1]) as backend:
+    with use_metric_backend(device, X, parsed, pairs, pairs * X.shape[1]) as backend:
         encoded = encode(backend, labels, n_rows=len(X))
         check_label_count(len(encoded.classes), len(X), "a silhouette")
         if parsed is None:
             points = check_distances(backend, X)
+        elif isinstance(parsed, ScipyMetric):
+            points, _ = prepare(backend, X, Metric())
         else:
             points, _ = prepare_pair(backend, X, None, parsed)
         yield _Problem(backend, points, parsed, encoded)
@@ -110,9 +112,11 @@ def silhouette_samples(
     X: ArrayLike,
     labels: ArrayLike,
     *,
-    metric: str = "euclidean",
+    metric: MetricLike = "euclidean",
     p: float | None = None,
+    n_jobs: int | None = None,
     device: str = "auto",
+    **parameters: object,
 ) -> Float64s:
     """Each row's exact silhouette, ``(b - a) / max(a, b)``, from -1 to 1.
 
@@ -124,19 +128,23 @@ def silhouette_samples(
     X : array of shape (n_samples, n_features), or (n_samples, n_samples) if precomputed
     labels : array of shape (n_samples,)
         Integers or strings. There must be from 2 to n_samples - 1 clusters.
-    metric : str
+    metric : str or callable
         A distance that `pairwise_distances` knows, or ``precomputed``.
     p : float, default 2
         Minkowski's exponent.
+    n_jobs : int, optional
+        The most threads to use.
     device : {"auto", "cpu", "cuda", "cuda:N"}
+    **parameters
+        For a metric that SciPy runs, such as ``w``, ``V`` or ``VI``.
 
     Examples
     --------
     >>> silhouette_samples([[0], [1], [5]], ["a", "a", "b"])
     array([0.8 , 0.75, 0.  ])
     """
-    X = as_matrix(X)
-    with _checked(X, labels, metric, p, device) as problem:
+    X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
+    with _checked(X, labels, parsed, device) as problem, threads.limited(n_jobs):
         return deliver(problem.backend, silhouettes(*problem), X)
 
 
@@ -145,11 +153,13 @@ def silhouette_score(
     X: ArrayLike,
     labels: ArrayLike,
     *,
-    metric: str = "euclidean",
+    metric: MetricLike = "euclidean",
     sample_size: int | None = None,
     random_state: Seed = None,
     p: float | None = None,
+    n_jobs: int | None = None,
     device: str = "auto",
+    **parameters: object,
 ) -> float:
     """The mean of `silhouette_samples`.
 
@@ -159,9 +169,9 @@ def silhouette_score(
     >>> silhouette_score([[0], [0], [5], [5]], [0, 0, 1, 1])
     1.0
     """
-    X = as_matrix(X)
+    X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
     size = len(X) if sample_size is None else _check_sample_size(sample_size, len(X))
-    with _checked(X, labels, metric, p, device, float(size) ** 2) as problem:
+    with _checked(X, labels, parsed, device, float(size) ** 2) as problem, threads.limited(n_jobs):
         if size < len(X):
             is_generator = isinstance(random_state, np.random.Generator)
             rng = rewindable(random_state if is_generator else check_random_state(random_state))
@@ -184,16 +194,19 @@ def silhouette_by_cluster(
     X: ArrayLike,
     labels: ArrayLike,
     *,
-    metric: str = "euclidean",
+    metric: MetricLike = "euclidean",
     p: float | None = None,
+    n_jobs: int | None = None,
     device: str = "auto",
+    **parameters: object,
 ) -> ClusterSilhouettes:
     """Each cluster's label, size and mean of `silhouette_samples`, as host arrays.
 
     >>> silhouette_by_cluster([[0], [1], [5]], ["a", "a", "b"]).means
     array([0.775, 0.   ])
     """
-    with _checked(as_matrix(X), labels, metric, p, device) as problem:
+    X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
+    with _checked(X, labels, parsed, device) as problem, threads.limited(n_jobs):
         backend, (codes, classes, counts) = problem.backend, problem.labels
         scores = ArrayRows(backend, Points.of(silhouettes(*problem)[:, None]))
         means = backend.to_host(cluster_means(scores, codes, len(counts)))
@@ -208,9 +221,11 @@ def silhouette_estimate(
     sample_size: int = 2000,
     confidence: float = 0.95,
     random_state: Seed = 0,
-    metric: str = "euclidean",
+    metric: MetricLike = "euclidean",
     p: float | None = None,
+    n_jobs: int | None = None,
     device: str = "auto",
+    **parameters: object,
 ) -> SilhouetteEstimate:
     """An unbiased estimate of `silhouette_score`, with a confidence interval.
 
@@ -222,9 +237,9 @@ def silhouette_estimate(
     """
     if not (isinstance(confidence, Real) and 0 < confidence < 1):
         raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}")
-    X = as_matrix(X)
+    X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
     n, size = len(X), _check_sample_size(sample_size, len(X))
-    with _checked(X, labels, metric, p, device, float(size) * n) as problem:
+    with _checked(X, labels, parsed, device, float(size) * n) as problem, threads.limited(n_jobs):
         backend, rows = problem.backend, generator(random_state).choice(n, size, replace=False)
         scores = silhouettes(*problem, backend.to_device(np.sort(rows)))
         score = _mean(backend, scores)

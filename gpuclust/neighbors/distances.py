@@ -2,14 +2,26 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from numbers import Real
+from typing import cast
 
 from numpy.typing import ArrayLike
 
-from gpuclust.backends import deliver, moves_to_cpu, use_backend
+from gpuclust.backends import deliver, moves_to_cpu, select_backend, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
+from gpuclust.host import threads
+from gpuclust.host.progress import Progress
 from gpuclust.host.types import Floats, Numbers
+from gpuclust.neighbors.scipy_metrics import (
+    SCIPY_NAMES,
+    MetricLike,
+    ScipyMetric,
+    ScipyTable,
+    is_scipy_metric,
+)
 from gpuclust.rows.inputs import as_matrix, check_scale, prepare, require_memory
 
 EUCLIDEAN = Metric(finish=Finish.ROOT)
@@ -48,6 +60,41 @@ def metric_or_table(metric: str, p: float | None) -> Metric | None:
     return parsed
 
 
+def resolve_metric(
+    metric: MetricLike, p: float | None, parameters: Mapping[str, object] | None = None
+) -> Metric | ScipyMetric | None:
+    """Do as `metric_or_table`, but leave its other metrics, and any `parameters`, to SciPy."""
+    parameters = dict(parameters or {})
+    if isinstance(metric, str) and not is_scipy_metric(metric):
+        if metric not in (*METRIC_NAMES, "precomputed"):
+            names = ", ".join((*METRIC_NAMES, *SCIPY_NAMES))
+            raise ValueError(f"metric must be one of {names}, or a callable, not {metric!r}")
+        p = cast(float | None, parameters.pop("p", p))
+        parsed = metric_or_table(metric, p)
+        if not parameters:
+            return parsed
+        p = p if metric == "minkowski" else None
+    elif not is_scipy_metric(metric):
+        raise ValueError(f"metric must be one of the known names or a callable, not {metric!r}")
+    return ScipyMetric.of(metric, parameters if p is None else {"p": p, **parameters})
+
+
+def use_metric_backend(
+    device: str,
+    X: Numbers,
+    metric: Metric | ScipyMetric | None,
+    n_pairs: float,
+    terms: float,
+    extra_bytes: int = 0,
+) -> AbstractContextManager[Backend]:
+    """Do as `use_backend`, but keep SciPy's metrics on the host, and to the size that they suit."""
+    if isinstance(metric, ScipyMetric):
+        metric.check_size(n_pairs)
+        select_backend(device)  # a wrong device is still an error
+        device = "cpu"
+    return use_backend(device, X, 0 if metric is None else terms, extra_bytes)
+
+
 def gaussian_metric(gamma: float) -> Metric:
     """``exp(-gamma · d²)``."""
     if not (isinstance(gamma, Real) and 0 <= gamma < math.inf):
@@ -84,12 +131,13 @@ def distance_table(backend: Backend, rows: Points, columns: Points, metric: Metr
 def pairwise_distances(
     X: ArrayLike,
     Y: ArrayLike | None = None,
-    metric: str = "euclidean",
+    metric: MetricLike = "euclidean",
     *,
     p: float | None = None,
     gamma: float | None = None,
     n_jobs: int | None = None,
     device: str = "auto",
+    **parameters: object,
 ) -> Floats:
     """The distance between every row of `X` and every row of `Y`.
 
@@ -101,16 +149,19 @@ def pairwise_distances(
     X : array of shape (n_samples, n_features)
     Y : array of shape (n_others, n_features), optional
         Defaults to `X`.
-    metric : str
+    metric : str or callable
         ``euclidean`` (``l2``), ``sqeuclidean``, ``manhattan`` (``cityblock``, ``l1``),
         ``chebyshev``, ``minkowski``, ``cosine`` or ``correlation``; or ``gaussian`` (``rbf``) for
-        the similarity ``exp(-gamma · d²)``.
+        the similarity ``exp(-gamma · d²)``. SciPy's other metrics, and a callable of two rows,
+        run in SciPy on the host, for up to 20,000 x 20,000 pairs.
     p : float, default 2
         Minkowski's exponent, at least 1.
     gamma : float, default 1 / n_features
     n_jobs : int, optional
-        Has no effect; ``OMP_NUM_THREADS`` sets the threads.
+        The most threads to use.
     device : {"auto", "cpu", "cuda", "cuda:N"}
+    **parameters
+        For a metric that SciPy runs, such as ``w``, ``V`` or ``VI``.
 
     Returns
     -------
@@ -123,19 +174,28 @@ def pairwise_distances(
            [5., 0.]])
     """
     X, Y = as_matrix(X), None if Y is None else as_matrix(Y, "Y")
-    is_gaussian = metric in ("gaussian", "rbf")
-    if (p is not None and metric != "minkowski") or (gamma is not None and not is_gaussian):
+    parsed: Metric | ScipyMetric | None
+    if metric in ("gaussian", "rbf") and p is None and not parameters:
+        parsed = gaussian_metric(1 / X.shape[1] if gamma is None else gamma)
+    elif callable(metric):
+        parsed = resolve_metric(metric, p, parameters | ({} if gamma is None else {"gamma": gamma}))
+    elif gamma is not None or (p is not None and metric != "minkowski"):
         raise ValueError(
             f"p goes with 'minkowski' and gamma with 'gaussian', but metric={metric!r}"
         )
-    if is_gaussian:
-        parsed = gaussian_metric(1 / X.shape[1] if gamma is None else gamma)
     else:
-        parsed = parse_metric(metric, p)
+        parsed = resolve_metric(metric, p, parameters)
+    if parsed is None:
+        raise ValueError("metric must be one of the distances: 'precomputed' leaves nothing to do")
     # The table has to cross the bus, which takes as long as the CPU needs for 64 features.
     n_pairs = len(X) * len(X if Y is None else Y)
-    with use_backend(
-        device, X, n_pairs * max(X.shape[1] - 64, 0), extra_bytes=8 * n_pairs
-    ) as backend:
+    terms = n_pairs * max(X.shape[1] - 64, 0)
+    with (
+        use_metric_backend(device, X, parsed, n_pairs, terms, 8 * n_pairs) as backend,
+        threads.limited(n_jobs),
+        Progress(),
+    ):
+        if isinstance(parsed, ScipyMetric):
+            return deliver(backend, ScipyTable(parsed, X, Y).whole(), X)
         table = distance_table(backend, *prepare_pair(backend, X, Y, parsed), parsed)
         return deliver(backend, table, X)

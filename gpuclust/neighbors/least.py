@@ -9,6 +9,7 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import FLOAT64, Points
+from gpuclust.host import progress
 from gpuclust.host.types import Float64s, FloatType, Indices, Numbers
 
 BLOCK_CELLS = 2**19  # of a block, which stays in the cache for its few passes
@@ -36,9 +37,11 @@ def blockwise_neighbors(
     """Return each row's `k` nearest columns in a table that `block_of` makes a block at a time."""
     xp, (m, n), count = backend.xp, shape, k + skip_self
     found = Neighbors(xp.empty((m, k), dtype), xp.empty((m, k), np.int32))
+    if not k:
+        return found
     width = min(n, max(BLOCK_CELLS // min(m, LEAST_ROWS), 64 * count))
     step = max(1, BLOCK_CELLS // width)
-    for start in range(0, m, step):
+    for start in progress.steps(range(0, m, step), "searching", inner=True):
         rows, parts = slice(start, min(start + step, m)), []
         for first in range(0, n, width):
             block = block_of(rows, slice(first, first + width))

@@ -1,4 +1,4 @@
-"""The one check of a matrix that is given in place of features. It copies only blocks."""
+"""The one check of a matrix that is given in place of features. It reads a block at a time."""
 
 import math
 
@@ -23,16 +23,18 @@ def check_distances(
     zero_diagonal: bool = True,
     what: str = "distance",
 ) -> Points:
-    """An `as_matrix` table on the back end, once it is finite, not negative, and as asked.
+    """Return an `as_matrix` table on the back end, once it is finite, not negative, and as asked.
 
-    Asymmetry and a diagonal at the level of rounding are accepted, and left as they are.
+    Asymmetry and a diagonal at the level of rounding are accepted, and left as they are. Entries
+    that have rounded to just below zero become zero, in a copy.
     """
     if square and matrix.shape[0] != matrix.shape[1]:
         raise ValueError(
             f"a precomputed {what} matrix must be square, but {name} has shape {matrix.shape}"
         )
-    data = prepare(backend, matrix, Metric(), name).points.data
-    if (cell := _first_negative(backend, data)) is not None:
+    given = prepare(backend, matrix, Metric(), name).points.data
+    data = clip_rounding(backend, given)
+    if data is not given and (cell := _first_negative(backend, data)) is not None:
         raise ValueError(
             f"Negative values in data: {name} has {_value(backend, data, *cell):g} at row "
             f"{cell[0]}, column {cell[1]}, but no {what} can be negative"
@@ -53,6 +55,23 @@ def check_distances(
             f"{name}[{j}, {i}] is {_value(backend, data, j, i):.9g}; use ({name} + {name}.T) / 2"
         )
     return Points(data, natural_dtype(data.dtype))
+
+
+def clip_rounding(backend: Backend, data: Numbers) -> Numbers:
+    """Return a table or vector of distances with zero where rounding has left a negative entry.
+
+    One minus a cosine does that. The result is a copy if any entry is negative, and else `data`.
+    """
+    table = data if data.ndim == 2 else data[:, None]
+    if not data.size or _first_negative(backend, table) is None:
+        return data
+    table, tolerance = table.copy(), _rounding(backend, table)[1]
+    step = max(1, STRIP // table.shape[1])
+    for start in range(0, len(table), step):
+        block = table[start : start + step]
+        values = _exact(backend, block)
+        block[(values < 0) & (values >= -tolerance)] = 0
+    return table.reshape(data.shape)
 
 
 def looks_like_distances(backend: Backend, matrix: Numbers) -> bool:
@@ -89,18 +108,18 @@ def _first_negative(backend: Backend, data: Numbers) -> tuple[int, int] | None:
 
 
 def _rounding(backend: Backend, data: Numbers) -> tuple[float, float]:
-    """The relative and the absolute difference that rounding explains.
+    """Return the relative and the absolute difference that rounding explains.
 
     That is far more than one unit in the last place, since tables often come from the dot form,
     which cancels, or from text. The absolute part follows the median, which outliers do not sway.
+    Where most rows are equal the median is itself rounding, so a few units of 1 count too.
     """
     if data.dtype.kind != "f":
         return 0.0, 0.0
-    relative = {2: 2e-3, 4: 1e-4, 8: 1e-6}[data.itemsize]
-    step = math.ceil(len(data) / 64)
-    return relative, relative * float(
-        np.median(backend.to_host(_exact(backend, data[::step, ::step])))
-    )
+    relative, step = {2: 2e-3, 4: 1e-4, 8: 1e-6}[data.itemsize], math.ceil(len(data) / 64)
+    sample = np.nan_to_num(np.abs(backend.to_host(_exact(backend, data[::step, ::step]))))
+    least = min(8 * float(np.finfo(data.dtype).eps), relative * float(sample.max()))
+    return relative, max(relative * float(np.median(sample)), least)
 
 
 def _first_on_diagonal(backend: Backend, data: Numbers) -> int | None:

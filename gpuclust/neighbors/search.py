@@ -1,21 +1,23 @@
 """Exact nearest neighbours."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpuclust.backends import deliver, moves_to_cpu, use_backend
+from gpuclust.backends import deliver, moves_to_cpu
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors, tree_is_cheaper
-from gpuclust.backends.records import Metric, Norm, Points
+from gpuclust.backends.records import FLOAT64, Metric, Norm, Points
+from gpuclust.host.progress import Progress
 from gpuclust.host.types import Numbers
-from gpuclust.neighbors.distances import metric_or_table, prepare_pair
+from gpuclust.neighbors.distances import prepare_pair, resolve_metric, use_metric_backend
 from gpuclust.neighbors.duplicates import Copies, find_copies
 from gpuclust.neighbors.least import blockwise_neighbors, table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.rows.inputs import as_matrix, check_node_count, require_memory
 
 TREELESS_QUERIES = 24  # up to here, a row of distances each is cheaper than building an index
@@ -33,7 +35,7 @@ def find_neighbors(
 ) -> Neighbors:
     """Return each query's `k` nearest rows, or without `queries` each row's nearest others."""
     xp, n, asking = backend.xp, len(points), points if queries is None else queries
-    if (k > 32 and k * k > LIST_COST * n) or len(asking) <= TREELESS_QUERIES < n:
+    if not k or (k > 32 and k * k > LIST_COST * n) or len(asking) <= TREELESS_QUERIES < n:
         return blockwise_neighbors(
             backend,
             lambda rows, columns: backend.distances(asking[rows], points[columns], metric),
@@ -72,6 +74,32 @@ def _surplus_copies(backend: Backend, points: Points, k: int) -> Copies:
     return Copies(rows[surplus], rows[run_starts[surplus] + (k - 1)])
 
 
+def search_input(
+    backend: Backend,
+    X: Numbers,
+    queries: Numbers | None,
+    metric: Metric | ScipyMetric | None,
+    k: int,
+) -> Neighbors:
+    """Check `as_matrix` input and find its neighbours. Without a metric, it holds distances."""
+    if isinstance(metric, ScipyMetric):
+        sets = (X, None, ("X", "X")) if queries is None else (queries, X, ("queries", "X"))
+        table = ScipyTable(metric, *sets)
+        return blockwise_neighbors(backend, table.block, table.shape, FLOAT64, k, queries is None)
+    if metric is not None:
+        points, asking = prepare_pair(backend, X, queries, metric, "queries")
+        return find_neighbors(backend, points, metric, k, None if queries is None else asking)
+    if queries is None:
+        return table_neighbors(backend, check_distances(backend, X), k, skip_self=True)
+    if queries.shape[1] != len(X):
+        raise ValueError(
+            f"precomputed queries need a column for each of the {len(X)} rows of X, "
+            f"but have {queries.shape[1]}"
+        )
+    given = check_distances(backend, queries, "queries", square=False)
+    return table_neighbors(backend, given, k, skip_self=False)
+
+
 def check_neighbor_count(n_neighbors: int, n_rows: int, skip_self: bool) -> int:
     if not isinstance(n_neighbors, Integral) or isinstance(n_neighbors, bool) or n_neighbors < 1:
         raise ValueError(f"n_neighbors must be a whole number of at least 1, not {n_neighbors!r}")
@@ -83,13 +111,21 @@ def check_neighbor_count(n_neighbors: int, n_rows: int, skip_self: bool) -> int:
 
 @contextlib.contextmanager
 def searching(
-    device: str, X: Numbers, n_queries: int, k: int, metric: Metric | None, edge_bytes: int
+    device: str,
+    X: Numbers,
+    n_queries: int,
+    k: int,
+    metric: Metric | ScipyMetric | None,
+    edge_bytes: int,
 ) -> Iterator[Backend]:
-    """The back end for a search whose result takes `edge_bytes` for each neighbour."""
+    """Open the back end and the progress bar for a search.
+
+    Its result takes `edge_bytes` for each neighbour.
+    """
     check_node_count(max(len(X), n_queries))
-    terms = 0 if metric is None else search_terms(n_queries, *X.shape)
+    n_pairs, terms = n_queries * len(X), search_terms(n_queries, *X.shape)
     n_bytes = n_queries * k * edge_bytes
-    with use_backend(device, X, terms, extra_bytes=n_bytes) as backend:
+    with use_metric_backend(device, X, metric, n_pairs, terms, n_bytes) as backend, Progress():
         what = f"finding {k:,} neighbours for each of {n_queries:,} rows"
         require_memory(backend, n_bytes, what, "ask for fewer")
         yield backend
@@ -101,8 +137,9 @@ def nearest_neighbors(
     n_neighbors: int = 5,
     queries: ArrayLike | None = None,
     *,
-    metric: str = "euclidean",
+    metric: MetricLike = "euclidean",
     p: float | None = None,
+    metric_params: Mapping[str, object] | None = None,
     device: str = "auto",
 ) -> Neighbors:
     """The exact nearest rows of `X`, to each of its other rows or to each of the `queries`.
@@ -115,10 +152,12 @@ def nearest_neighbors(
     X : array of shape (n_samples, n_features), or (n_samples, n_samples) if precomputed
     n_neighbors : int
     queries : array of shape (n_queries, n_features), or (n_queries, n_samples) if precomputed
-    metric : str
+    metric : str or callable
         A distance that `pairwise_distances` knows, or ``precomputed``.
     p : float, default 2
         Minkowski's exponent.
+    metric_params : dict, optional
+        For a metric that SciPy runs, such as ``w``, ``V`` or ``VI``.
     device : {"auto", "cpu", "cuda", "cuda:N"}
 
     Returns
@@ -132,21 +171,9 @@ def nearest_neighbors(
     >>> indices.tolist(), distances[0].tolist()
     ([[1, 3], [0, 3], [3, 1], [1, 2]], [1.0, 3.0])
     """
-    parsed, X = metric_or_table(metric, p), as_matrix(X)
+    parsed, X = resolve_metric(metric, p, metric_params), as_matrix(X)
     queries = None if queries is None else as_matrix(queries, "queries")
     k = check_neighbor_count(n_neighbors, len(X), skip_self=queries is None)
     with searching(device, X, len(X if queries is None else queries), k, parsed, 12) as backend:
-        if parsed is not None:
-            points, asking = prepare_pair(backend, X, queries, parsed, "queries")
-            found = find_neighbors(backend, points, parsed, k, None if queries is None else asking)
-        elif queries is None:
-            found = table_neighbors(backend, check_distances(backend, X), k, skip_self=True)
-        elif queries.shape[1] == len(X):
-            table = check_distances(backend, queries, "queries", square=False)
-            found = table_neighbors(backend, table, k, skip_self=False)
-        else:
-            raise ValueError(
-                f"precomputed queries need a column for each of the {len(X)} rows of X, "
-                f"but have {queries.shape[1]}"
-            )
+        found = search_input(backend, X, queries, parsed, k)
         return Neighbors(*(deliver(backend, part, X) for part in found))

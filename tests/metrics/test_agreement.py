@@ -115,6 +115,47 @@ def test_a_million_distinct_labels_need_no_dense_table():
         metrics.contingency_matrix(true, true // 2)
 
 
+@pytest.mark.parametrize("method", ["min", "geometric", "arithmetic", "max"])
+def test_adjusted_mutual_information_is_scikit_learns(method):
+    for seed in range(20):
+        pair = labellings(30 + 150 * seed, 2 + seed**2 // 4, seed, kept=0.3 * (seed % 3))
+        pair = pair[0] ** 2 % 37, pair[1]
+        found = metrics.adjusted_mutual_info_score(*pair, average_method=method)
+        want = peer.adjusted_mutual_info_score(*pair, average_method=method)
+        assert found == pytest.approx(want, abs=1e-10)
+        assert found == metrics.adjusted_mutual_info_score(*pair[::-1], average_method=method)
+
+
+def test_adjusted_mutual_information_averages_zero_over_all_shuffles():
+    true, pred = [0, 0, 0, 0, 1, 2], np.array([0, 0, 0, 0, 0, 1])
+    scores = [metrics.adjusted_mutual_info_score(true, np.roll(pred, i)) for i in range(6)]
+    assert sum(scores) == pytest.approx(0, abs=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("true", "pred", "want"),
+    [([], [], 1), ([0, 1, 2], [5, 4, 3], 1), ([0, 0, 0], [0, 1, 1], 0), ([0, 1, 2], [0, 0, 1], 0)],
+)
+def test_adjusted_mutual_information_where_chance_explains_all(true, pred, want):
+    assert metrics.adjusted_mutual_info_score(true, pred, average_method="min") == want
+
+
+def test_fowlkes_mallows_is_scikit_learns():
+    for pair in labellings(500, 7, 0, kept=0.5), ([0, 0, 0], [0, 1, 2]), ([1, 1, 0], [0, 0, 1]):
+        want = peer.fowlkes_mallows_score(*pair)
+        assert metrics.fowlkes_mallows_score(*pair) == pytest.approx(want, abs=1e-15)
+
+
+def test_mutual_information_comes_from_a_table_too():
+    pair = labellings(300, 5, 0, kept=0.5)
+    dense = np.pad(metrics.contingency_matrix(*pair), 1)
+    for table in dense, dense * 1.0, metrics.contingency_matrix(*pair, sparse=True):
+        found = metrics.mutual_info_score(None, None, contingency=table)
+        assert found == metrics.mutual_info_score(*pair)
+    with pytest.raises(ValueError, match="must hold counts"):
+        metrics.mutual_info_score(None, None, contingency=-dense)
+
+
 def test_matching_is_the_best_one_to_one():
     for seed in range(150):
         true, pred = labellings(20 + 7 * seed, 2 + seed % 40, seed, kept=0.1 * (seed % 3))

@@ -30,7 +30,7 @@ def test_float32_far_from_the_origin_keeps_its_digits():
 def test_weights_count_as_repeated_rows():
     weights = np.arange(300) % 4 * (LABELS > 0)
     repeated = np.repeat(X, weights, axis=0), np.repeat(LABELS, weights)
-    for score in metrics.inertia, metrics.mean_squared_error:
+    for score in metrics.inertia, metrics.quantization_error:
         assert score(X, LABELS, sample_weight=weights) == score(*repeated)
 
 

@@ -80,6 +80,24 @@ def test_equal_rows_score_zero(metric):
     ).any()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+@pytest.mark.parametrize("d", [3, 700])
+def test_parallel_rows_score_zero(backend, metric, dtype, d):
+    rng, labels = np.random.default_rng(0), np.arange(40) % 4
+    directions = rng.standard_normal((2, d))[labels // 3]  # three clusters share one direction
+    shifts = 1e3 * rng.random((40, 1)) * (metric == "correlation")
+    rows = (directions * rng.uniform(1, 50, (40, 1)) + shifts).astype(dtype)
+    scores = metrics.silhouette_samples(rows, labels, metric=metric, device=backend.name)
+    assert_array_equal(scores, labels == 3)
+
+
+@pytest.mark.parametrize(("dtype", "angle"), [(np.float32, 1e-5), (np.float64, 1e-13)])
+def test_small_angles_are_not_taken_for_rounding(dtype, angle):
+    rows = np.array([[1, 0], [2, 0], [1, angle], [2, 2 * angle]], dtype)
+    assert metrics.silhouette_score(rows, [0, 0, 1, 1], metric="cosine") == 1
+
+
 def test_scores_are_scikit_learns_with_or_without_a_sample(backend):
     for data, metric in (X, "euclidean"), (cdist(X, X), "precomputed"):
         for size in None, 60:

@@ -60,7 +60,7 @@ def test_mixed_precision_works_in_the_wider():
     [
         (([[1, 2]], [[1]]), {}, "X has 2 features, but Y has 1"),
         (([[1]], [[np.nan]]), {}, "Y has NaN at row 0"),
-        (([[1]],), {"metric": "hamming"}, "metric must be one of"),
+        (([[1]],), {"metric": "humming"}, "metric must be one of"),
         (([[1]],), {"metric": "minkowski", "p": 0.5}, "p >= 1"),
         (([[1]],), {"metric": "gaussian", "gamma": -1}, "gamma must be"),
         (([[1]],), {"p": 3}, "p goes with"),

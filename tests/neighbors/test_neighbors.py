@@ -132,7 +132,7 @@ def test_a_duplicate_stays_linked_at_distance_zero(backend):
         ({"mode": "gaussian", "gamma": 1e9, "include_self": True}, "every similarity underflows"),
         ({"metric": "cosine", "p": 3}, "goes with metric='minkowski'"),
         ({"metric": "precomputed"}, "must be square"),
-        ({"metric_params": {"w": 1}}, "only hold p"),
+        ({"metric": "hamming", "n_jobs": 0}, "n_jobs must be"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -224,7 +224,7 @@ SUBJECTS = {
     "calinski_harabasz_score": (1, _labelled),
     "davies_bouldin_score": (1, _labelled),
     "inertia": (1, _squares),
-    "mean_squared_error": (1, _squares),
+    "quantization_error": (1, _squares),
 }
 #: Every other score compares two labellings.
 SUBJECTS |= {
