@@ -1,304 +1,272 @@
-// The pass of soft clustering on one batch of rows: the twin of backends/cpu/mixture/. The arithmetic
-// is defined in backends/families/mixture.py.
-//
-// The batch is first copied in the working precision, so that every later load is an aligned Quad.
-// The kernels after that share data through the L1 cache, and need no barriers.
-#include "elementary.cuh"
+// The fused pass of soft clustering: the twin of backends/cpu/mixture/. A block takes its rows a
+// stretch at a time through mixture.cuh, and keeps its sums in registers, so neither the table of
+// rows by components nor any partial sum reaches global memory.
+#include "mixture.cuh"
 #include "sums.cuh"
 
-constexpr int BLOCK = 1024, COLUMNS = 8, PAD_COMPONENTS = 4;  // as in backends/families/mixture.py
-enum Vectors { CENTRE, SCALE, OFFSET };
-enum Rule { GAUSSIAN, FUZZY, NEAREST };
+constexpr int BLOCK = 1024;  // as in backends/families/mixture.py
+constexpr int RESIDENT = sizeof(real) == 4 ? 2 : 1;  // blocks, which leaves the E-step enough registers
 
-constexpr int QUAD = 4, WARP_ROWS = 32 * QUAD, SIDE = 32;
-
-struct __align__(16) Quad { real at[QUAD]; };
-
-DEVICE Quad load_quad(const real* from) { return *reinterpret_cast<const Quad*>(from); }
-DEVICE void store_quad(real* to, const Quad& values) { *reinterpret_cast<Quad*>(to) = values; }
-DEVICE int ceil_div(i64 count, int size) { return (int)((count + size - 1) / size); }
-
-// Features are padded with zeros to a multiple of COLUMNS, and rows to one of WARP_ROWS.
-// The members marked * are null unless moments follow.
-struct Batch {
-    real* by_feature;   // feature, row
-    real* by_row;       // * row, feature
-    real* table;        // component, row: squares, then shares
-    unsigned* masks;    // * component, row / 32: the rows that pull
-    real* multipliers;  // * row: what turns its entries in the table into pulls
-    i64 count, step, n_features, n_components, width;  // width: the length of a component's vectors
-
-    DEVICE int padded() const { return ceil_div(n_features, COLUMNS) * COLUMNS; }
+// An entry for each row. All but the scores may be null.
+struct RowResults {
+    int* labels;
+    real *scores, *confidences, *memberships, *least, *totals;
 };
 
-// A block per WARP_ROWS x SIDE elements, transposed in shared memory. Bound by memory.
-KERNEL stage_rows(Batch batch, Points points) {
-    __shared__ real staged[SIDE][WARP_ROWS + 1];
-    const int padded = batch.padded(), across = ceil_div(padded, SIDE);
-    const int first = blockIdx.x % across * SIDE, side = smaller(SIDE, padded - first);
-    const i64 first_row = (i64)(blockIdx.x / across) * WARP_ROWS;
-    for (int i = threadIdx.x; i < side * WARP_ROWS; i += THREADS) {
-        const i64 row = first_row + i / side, f = first + i % side;
-        const real value = row < batch.count && f < batch.n_features ? points(row, f) : 0;
-        staged[i % side][i / side] = value;
-        if (batch.by_row) batch.by_row[row * padded + f] = value;
-    }
-    __syncthreads();
-    for (int i = threadIdx.x; i < side * WARP_ROWS; i += THREADS)
-        batch.by_feature[(first + i / WARP_ROWS) * batch.step + first_row + i % WARP_ROWS] =
-            staged[i / WARP_ROWS][i % WARP_ROWS];
+// Stages rows that are too wide for shared memory: a block per stretch. Bound by memory.
+KERNEL stage_rows(Points points, Components model, Layout layout) {
+    Stretch(model, layout, blockIdx.x * layout.stretch).stage(points);
 }
 
-// A warp takes one of `parts` jobs on WARP_ROWS rows, and each lane a Quad of those. The warps of
-// a block mostly share their rows, and a warp's loads of parameters are broadcasts.
-struct WarpJob {
-    int part;
-    i64 row;
+// Each row's label, score and shares: a block per stretch of at most THREADS / QUAD rows. If the
+// components take several groups, their costs are computed twice: for the least, then for the shares.
+KERNEL_OF_BLOCKS(RESIDENT) soft_labels(Points points, Components model, Layout layout, double m, double cutoff, RowResults out) {
+    const Sharing sharing(model.rule, m, cutoff);
+    const int k = (int)model.k, group = (int)layout.group, own = threadIdx.x / QUAD, part = threadIdx.x % QUAD;
+    const i64 at = blockIdx.x * layout.stretch + own;
+    const bool has_row = own < layout.stretch && at < points.n_rows;
+    Normaliser row;
+    if (!WIDE) Stretch(model, layout, at - own).stage(points);
+    for (int turn = 0; turn < 2; ++turn)
+        for (int first = 0; first < k; first += group) {
+            const Stretch stretch(model, layout, blockIdx.x * layout.stretch);
+            const RowEntries line = {stretch.table + own, stretch.step, first, smaller(group, k - first)};
+            if (turn == 0 || group < k) {
+                __syncthreads();
+                stretch.fill_costs(first, line.count);
+                __syncthreads();
+            }
+            if (own >= stretch.length) continue;
+            if (turn == 0) line.find_least(row);
+            else sharing.share(line, row, false);
+            if (turn == 1 && has_row && out.memberships)
+                for (int j = part; j < line.count; j += QUAD) out.memberships[at * k + first + j] = line.entries[j * line.step];
+        }
+    __syncwarp();
+    if (!has_row) return;
+    if (out.memberships)
+        for (int j = part; j < k; j += QUAD) out.memberships[at * k + j] *= 1 / row.total;
+    if (part) return;
+    out.labels[at] = row.label, out.scores[at] = sharing.score(row);
+    if (out.confidences) out.confidences[at] = 1 / row.total;
+    if (out.totals) out.least[at] = row.least, out.totals[at] = row.total;
+}
+
+// A component's sums take `n_tiles` threads. Products are pooled if they have one segment.
+struct MomentPlan {
+    const real* origins;
+    const double* weights;  // or null
+    i64 n_tiles, n_segments;
+};
+
+// Not inlined: a thread deposits up to 153 sums, once each.
+__device__ __noinline__ void add_sum(Sums sums, int segment, int column, real value) { sums.deposit(column, value, -1, segment); }
+
+template <int N>
+DEVICE void load_values(real (&values)[N], const real* from) {
+#pragma unroll
+    for (int f = 0; f < N; f += QUAD) {
+        const Quad quad = load_quad(from + f);
+#pragma unroll
+        for (int i = 0; i < QUAD; ++i) values[f + i] = quad.at[i];
+    }
+}
+
+template <int N>
+DEVICE void differences(real (&t)[N], const real* x, const real (&origin)[N]) {
+    load_values(t, x);
+#pragma unroll
+    for (int f = 0; f < N; ++f) t[f] -= origin[f];
+}
+
+// The rows of a stretch that one thread's component is responsible for.
+struct Responsibilities {
+    const real *values, *rows;
+    int stride;
+    unsigned mask;  // of 32 rows
+
+    template <class Visit>
+    DEVICE void for_each(Visit visit) const {
+        for (unsigned left = mask; left; left &= left - 1) {
+            const int row = __ffs(left) - 1;
+            visit(rows + row * stride, values[row]);
+        }
+    }
+};
+
+// A tile holds one thread's sums of one component. This one has the squares of COLUMNS features.
+struct SquareTile {
+    int start;
+    real count = 0, firsts[COLUMNS] = {}, squares[COLUMNS] = {};
+
+    DEVICE SquareTile(int tile, int) : start(tile * COLUMNS) {}
+
+    DEVICE void add(const Responsibilities& rows, const real* origins) {
+        real origin[COLUMNS], t[COLUMNS];
+        load_values(origin, origins + start);
+        rows.for_each([&](const real* x, real r) {
+            differences(t, x + start, origin);
+            count += r;
+#pragma unroll
+            for (int f = 0; f < COLUMNS; ++f) firsts[f] += t[f] * r, squares[f] = fma(t[f], t[f] * r, squares[f]);
+        });
+    }
+
+    template <class First, class Product>
+    DEVICE void close(int d, First first, Product product) const {
+        if (start == 0) first(d, count);
+#pragma unroll
+        for (int f = 0; f < COLUMNS; ++f)
+            if (start + f < d) first(start + f, firsts[f]), product(start + f, squares[f]);
+    }
+};
+
+// The lower triangle of products is cut into triangles of SIDE features along its diagonal, which
+// are the first tiles, and rectangles of SIDE x SIDE / 2 below them. At a side of 16 those take 185
+// and 160 operations for each row, and 5 and 7 loads.
+template <int SIDE>
+struct PairTile {
+    static constexpr int HALF = SIDE > QUAD ? SIDE / 2 : SIDE, TRIANGLE = SIDE * (SIDE + 1) / 2;
+    static constexpr int SIZE = TRIANGLE + SIDE > SIDE * HALF ? TRIANGLE + SIDE : SIDE * HALF;
+    int down, across;  // the first features of its lines and of its columns
+    real count = 0, sums[SIZE] = {};  // a triangle's products are followed by its first moments
+
+    DEVICE PairTile(int tile, int d) {
+        down = across = tile * SIDE;
+        if (down < d) return;
+        across = (tile - ceil_div(d, SIDE)) * HALF;
+        for (down = SIDE; across >= down; down += SIDE) across -= down;
+    }
+
+    DEVICE void add(const Responsibilities& rows, const real* origins) {
+        real origin[SIDE], t[SIDE];
+        load_values(origin, origins + down);
+        if (down == across) {
+            rows.for_each([&](const real* x, real r) {
+                differences(t, x + down, origin);
+                count += r;
+#pragma unroll
+                for (int g = 0; g < SIDE; ++g) {
+                    const real u = t[g] * r;
+                    sums[TRIANGLE + g] += u;
+#pragma unroll
+                    for (int f = g; f < SIDE; ++f) sums[f * (f + 1) / 2 + g] = fma(t[f], u, sums[f * (f + 1) / 2 + g]);
+                }
+            });
+            return;
+        }
+        real origin_across[HALF], t_across[HALF];
+        load_values(origin_across, origins + across);
+        rows.for_each([&](const real* x, real r) {
+            differences(t, x + down, origin), differences(t_across, x + across, origin_across);
+            count += r;
+#pragma unroll
+            for (int g = 0; g < HALF; ++g)
+#pragma unroll
+                for (int f = 0; f < SIDE; ++f) sums[f * HALF + g] = fma(t[f], t_across[g] * r, sums[f * HALF + g]);
+        });
+    }
+
+    template <class First, class Product>
+    DEVICE void close(int d, First first, Product product) const {
+        if (down == 0) first(d, count);
+#pragma unroll
+        for (int f = 0; f < SIDE; ++f) {
+            const int line = down + f, start = (int)((i64)line * (line + 1) / 2) + across;
+            if (line >= d) break;
+            if (down == across) first(line, sums[TRIANGLE + f]);
+#pragma unroll
+            for (int g = 0; g < SIDE; ++g)
+                if (down == across ? g <= f : g < HALF) product(start + g, down == across ? sums[f * (f + 1) / 2 + smaller(g, f)] : sums[f * HALF + g % HALF]);
+        }
+    }
+};
+
+// Turns the costs of a stretch into responsibilities. Rows past the end
+// weigh nothing. If no one block sees every component, `soft_labels` has left the rows' normalisers
+// in `known`. Otherwise they are computed here, and `known` receives the scores.
+DEVICE void find_responsibilities(const Stretch& stretch, const Sharing& sharing, RowEntries line, i64 n_rows,
+                                  const double* weights, double weight_scale, const RowResults& known) {
+    const i64 first = stretch.first_row;
+    for (int own = unhoisted(threadIdx.x) / QUAD; own < stretch.length; own += THREADS / QUAD) {
+        const i64 at = smaller(first + own, n_rows - 1);
+        const real weight = first + own >= n_rows ? 0 : weights ? (real)(weights[at] * weight_scale) : 1;
+        line.entries = stretch.table + own;
+        Normaliser row;
+        if (known.totals) row.least = known.least[at], row.label = known.labels[at];
+        else line.find_least(row);
+        sharing.share(line, row, true);
+        if (known.totals) row.total = known.totals[at];
+        else if (first + own < n_rows && line.part() == 0) known.scores[at] = sharing.score(row);
+        const real factor = sharing.factor(row, weight);
+        for (int j = line.part(); j < line.count; j += QUAD) line.entries[j * line.step] = weight > 0 ? line.entries[j * line.step] * factor : 0;
+    }
+}
+
+// A block takes BLOCK rows and one group of components, and a thread one tile of one component, since
+// each sum runs in row order. Neighbouring lanes take neighbouring components, so that their loads of
+// a row are broadcasts. It is worked out again wherever it is needed, which saves registers.
+struct MomentJob {
+    i64 first_row;
+    int n_rows, first, count, j, tile;  // the group starts at component `first`, and the thread has first + j
     bool idle;
 
-    DEVICE WarpJob(const Batch& batch, int parts) {
-        const unsigned job = blockIdx.x * WARPS + warp();
-        const i64 first = (i64)(job / parts) * WARP_ROWS;
-        part = job % parts, row = first + lane() * QUAD, idle = first >= batch.count;
+    DEVICE MomentJob(const Points& points, const Components& model, const Layout& layout, const MomentPlan& plan, int round) {
+        const unsigned block = unhoisted(blockIdx.x), group = unhoisted((int)layout.group), groups = ceil_div((int)model.k, group);
+        first_row = (i64)(block / groups) * BLOCK, n_rows = (int)smaller(points.n_rows - first_row, (i64)BLOCK);
+        first = block % groups * group, count = smaller((int)group, (int)model.k - first);
+        const unsigned job = round + threadIdx.x;
+        idle = job >= count * plan.n_tiles, j = job % count, tile = idle ? 0 : job / count;
     }
 };
 
-// COLUMNS columns from `first` on, for a Quad of rows: 36 operations for every 3 loads.
-DEVICE void triangular_columns(const Batch& batch, i64 row, const real* vectors, const real* factor, int first,
-                               Quad (&y)[COLUMNS]) {
-    const int d = (int)batch.n_features, depth = smaller(first + COLUMNS, d);
-    const real *x = batch.by_feature + row, *panel = factor + (i64)first * d;
-#pragma unroll
-    for (int j = 0; j < COLUMNS; ++j) {
-        const real offset = vectors[OFFSET * batch.width + first + j];
-        y[j] = {{offset, offset, offset, offset}};
-    }
-#pragma unroll 2
-    for (int f = 0; f < depth; ++f, x += batch.step, panel += COLUMNS) {
-        const Quad values = load_quad(x), halves[2] = {load_quad(panel), load_quad(panel + QUAD)};
-        const real centre = vectors[f];
-#pragma unroll
-        for (int i = 0; i < QUAD; ++i) {
-            const real t = values.at[i] - centre;
-#pragma unroll
-            for (int j = 0; j < COLUMNS; ++j) y[j].at[i] = fma(t, halves[j / QUAD].at[j % QUAD], y[j].at[i]);
+// If a group has more tiles than the block has threads, the stretch is all BLOCK rows, and its table
+// serves several rounds. Bound by arithmetic.
+template <class Tile>
+DEVICE void soft_moments(const Points& points, const Components& model, const Layout& layout, double m, double cutoff,
+                         const RowResults& known, const MomentPlan& plan, double weight_scale, const Sums& firsts, const Sums& products) {
+    for (int round = 0; round < layout.group * plan.n_tiles; round += THREADS) {
+        const auto own_job = [&] { return MomentJob(points, model, layout, plan, round); };
+        Tile tile(own_job().tile, (int)model.d);
+        for (int start = 0; start < own_job().n_rows; start += (int)layout.stretch) {
+            if (round == 0) {
+                const MomentJob job = own_job();
+                const Stretch stretch(model, layout, job.first_row + start);
+                __syncthreads();
+                if (!WIDE) stretch.stage(points);
+                stretch.fill_costs(job.first, job.count);
+                __syncthreads();
+                find_responsibilities(stretch, Sharing(model.rule, m, cutoff), {nullptr, stretch.step, job.first, job.count}, points.n_rows,
+                                      plan.weights, weight_scale, known);
+                __syncthreads();
+            }
+            const MomentJob job = own_job();
+            const Stretch stretch(model, layout, job.first_row + start);
+            for (int row = 0; row < smaller(stretch.length, job.n_rows - start); row += 32) {
+                Responsibilities rows = {stretch.table + job.j * stretch.step + row, stretch.rows + row * stretch.stride, stretch.stride, 0};
+#pragma unroll 8
+                for (int i = 0; i < 32; ++i) rows.mask |= (unsigned)(!job.idle && rows.values[i] > 0) << i;
+                // Lanes that each skip their own zeros load different rows, which pays only if they skip most.
+                if (__any_sync(WHOLE_WARP, __popc(rows.mask) > 16) && !job.idle) rows.mask = ~0u;
+                if (rows.mask) tile.add(rows, plan.origins + (job.first + job.j) * model.width);
+            }
         }
+        const MomentJob job = own_job();
+        const int component = job.first + job.j;
+        if (tile.count > 0)
+            tile.close(
+                (int)model.d, [&](int column, real sum) { add_sum(firsts, component, column, sum); },
+                [&](int column, real sum) { add_sum(products, plan.n_segments > 1 ? component : 0, column, sum); });
     }
 }
 
-// A job is a component. Bound by arithmetic.
-KERNEL triangular_squares(Batch batch, const real* vectors, const real* factors, i64 n_factors) {
-    const WarpJob job(batch, (int)batch.n_components);
-    if (job.idle) return;
-    vectors += job.part * 3 * batch.width, factors += job.part % n_factors * batch.n_features * batch.padded();
-    Quad total = {}, y[COLUMNS];
-    for (int first = 0; first < batch.n_features; first += COLUMNS) {
-        triangular_columns(batch, job.row, vectors, factors, first, y);
-#pragma unroll
-        for (int j = 0; j < COLUMNS; ++j)
-#pragma unroll
-            for (int i = 0; i < QUAD; ++i) total.at[i] = fma(y[j].at[i], y[j].at[i], total.at[i]);
-    }
-    store_quad(batch.table + job.part * batch.step + job.row, total);
-}
+#define MOMENT_PARAMETERS \
+    Points points, Components model, Layout layout, double m, double cutoff, RowResults known, MomentPlan plan, double weight_scale, Sums firsts, Sums products
+#define MOMENT_ARGUMENTS points, model, layout, m, cutoff, known, plan, weight_scale, firsts, products
 
-// A job is a panel of columns.
-KERNEL whiten(Batch batch, const real* vectors, const real* factor, real* columns) {
-    const WarpJob job(batch, batch.padded() / COLUMNS);
-    if (job.idle) return;
-    Quad y[COLUMNS];
-    triangular_columns(batch, job.row, vectors, factor, job.part * COLUMNS, y);
-#pragma unroll
-    for (int j = 0; j < COLUMNS; ++j) store_quad(columns + (job.part * COLUMNS + j) * batch.step + job.row, y[j]);
-}
-
-// A job is PAD_COMPONENTS components: 192 operations for every 16 loads. Padding adds zeros.
-KERNEL diagonal_squares(Batch batch, const real* vectors, const real* columns) {
-    const WarpJob job(batch, ceil_div(batch.n_components, PAD_COMPONENTS));
-    if (job.idle) return;
-    const int first = job.part * PAD_COMPONENTS;
-    Quad totals[PAD_COMPONENTS] = {};
-    for (int start = 0; start < batch.n_features; start += QUAD) {
-        Quad x[QUAD];
-#pragma unroll
-        for (int f = 0; f < QUAD; ++f) x[f] = load_quad(columns + (start + f) * batch.step + job.row);
-#pragma unroll
-        for (int j = 0; j < PAD_COMPONENTS; ++j) {
-            const real* own = vectors + (first + j) * 3 * batch.width + start;
-            const Quad centre = load_quad(own + CENTRE * batch.width), scale = load_quad(own + SCALE * batch.width),
-                       offset = load_quad(own + OFFSET * batch.width);
-#pragma unroll
-            for (int f = 0; f < QUAD; ++f)
-#pragma unroll
-                for (int i = 0; i < QUAD; ++i) {
-                    const real y = fma(x[f].at[i] - centre.at[f], scale.at[f], offset.at[f]);
-                    totals[j].at[i] = fma(y, y, totals[j].at[i]);
-                }
-        }
-    }
-#pragma unroll
-    for (int j = 0; j < PAD_COMPONENTS; ++j)
-        if (first + j < batch.n_components) store_quad(batch.table + (first + j) * batch.step + job.row, totals[j]);
-}
-
-// The twin of backends.families.mixture.SoftLabels. All but the scores may be null.
-struct SoftLabels {
-    int* labels;
-    real *scores, *confidences, *memberships;
-};
-
-DEVICE real cut_exp(real x, real cutoff) { return x > -cutoff ? our_exp(x) : 0; }
-
-// A thread per row, and two coalesced passes over its column of the table: for the least cost, and
-// for the shares. Bound by memory.
-KERNEL shares(Batch batch, const real* constants, i64 rule, double m, double cutoff, double limit,
-              const double* weights, double weight_scale, SoftLabels out) {
-    if (thread_index() - lane() >= batch.count) return;
-    const i64 row = thread_index(), step = batch.step;
-    const int k = (int)batch.n_components;
-    const bool real_row = row < batch.count, summing = batch.masks, squared = m == 2;
-    real* column = batch.table + row;
-    const real most = (real)limit, cut = (real)cutoff, power = rule == FUZZY ? (real)(1 / (m - 1)) : 0;
-    const auto cost_of = [&](int j) { return smaller(column[j * step] + constants[j], most); };  // NaN too
-
-    const real weight = !real_row ? 0 : weights ? (real)(weights[row] * weight_scale) : 1;
-    real best = most, total = 0;
-    int label = 0;
-#pragma unroll 4
-    for (int j = 0; j < k; ++j) {
-        const real cost = cost_of(j);
-        if (cost < best) best = cost, label = j;
-    }
-    for (int j = 0; j < k; ++j) {
-        const real cost = cost_of(j);
-        real share = j == label, ratio = 1;
-        if (rule == GAUSSIAN) share = cut_exp((best - cost) * real(0.5), cut);
-        if (rule == FUZZY) {
-            share = ratio = cost == best ? 1 : best / cost;
-            if (!squared && ratio > 0) share = cut_exp(our_log(ratio) * power, cut);
-        }
-        total += share;
-        if (summing) {  // only the entries that the masks name are read again
-            const bool pulls = share > 0 && weight > 0;
-            const unsigned mask = __ballot_sync(WHOLE_WARP, pulls);
-            if (pulls) column[j * step] = share * ratio;
-            if (lane() == 0) batch.masks[(j * step + row) / 32] = mask;
-        } else if (out.memberships) {
-            column[j * step] = share;
-        }
-    }
-
-    real score = best, factor = weight / total;
-    if (rule == GAUSSIAN) score = our_log(total) - best * real(0.5);
-    if (rule == FUZZY) {
-        const real shrink = our_exp(our_log(total) * (real)-m);
-        score = best * (shrink * total);
-        if (summing) factor = shrink * weight;
-    }
-    if (!real_row) return;
-    out.scores[row] = score;
-    if (summing) {
-        batch.multipliers[row] = factor;
-        return;
-    }
-    out.labels[row] = label, out.confidences[row] = factor;
-    for (int j = 0; j < k && out.memberships; ++j) out.memberships[row * k + j] = column[j * step] * factor;
-}
-
-// A thread owns a few sums of one component over one block, since each sum runs in row order.
-// Neighbouring threads share the component, and so the rows that they visit and their loads.
-struct MomentJob {
-    int tile, component;
-    i64 first, end;
-
-    DEVICE MomentJob(const Batch& batch, int tiles) {
-        const i64 pair = thread_index() / tiles;
-        tile = (int)(thread_index() % tiles), component = (int)(pair % batch.n_components);
-        first = pair / batch.n_components * BLOCK, end = smaller(first + BLOCK, batch.count);
-    }
-
-    // Calls visit(features, pull) for each row that pulls. It is one loop, not one per mask, so
-    // that a warp takes as many turns as its busiest component has rows.
-    template <class Visit>
-    DEVICE void for_each_row(const Batch& batch, Visit visit) const {
-        const real *entries = batch.table + component * batch.step + first, *multipliers = batch.multipliers + first;
-        const unsigned* masks = batch.masks + (component * batch.step + first) / 32;
-        const int padded = batch.padded(), words = ceil_div(end - first, 32);
-        const real* rows = batch.by_row + first * padded;
-        unsigned mask = 0;
-        for (int word = -1;; mask &= mask - 1) {
-            while (!mask && ++word < words) mask = masks[word];
-            if (!mask) return;
-            const int row = word * 32 + __ffs(mask) - 1;
-            visit(rows + (i64)row * padded, entries[row] * multipliers[row]);
-        }
-    }
-};
-
-// Not inlined: a thread deposits up to 21 sums, once each.
-__device__ __noinline__ void add_sum(Sums sums, int segment, i64 column, real value) {
-    sums.deposit(column, value, -1, segment);
-}
-
-// A tile is a Quad of features.
-KERNEL square_moments(Batch batch, const real* origins, Sums firsts, Sums products, i64 n_segments) {
-    const int d = (int)batch.n_features;
-    const MomentJob job(batch, ceil_div(d, QUAD));
-    if (job.first >= batch.count) return;
-    const int start = job.tile * QUAD;
-    const Quad origin = load_quad(origins + job.component * batch.width + start);
-    real total = 0, first[QUAD] = {}, second[QUAD] = {};
-    job.for_each_row(batch, [&](const real* features, real pull) {
-        const Quad x = load_quad(features + start);
-        total += pull;
-#pragma unroll
-        for (int f = 0; f < QUAD; ++f) {
-            const real t = x.at[f] - origin.at[f], u = t * pull;
-            first[f] += u, second[f] = fma(t, u, second[f]);
-        }
-    });
-    if (total == 0) return;
-    const int segment = job.component % (int)n_segments;
-#pragma unroll
-    for (int f = 0; f < QUAD; ++f)
-        if (start + f < d)
-            add_sum(firsts, job.component, start + f, first[f]), add_sum(products, segment, start + f, second[f]);
-    if (job.tile == 0) add_sum(firsts, job.component, d, total);
-}
-
-// A tile is QUAD x QUAD products of the lower triangle: 34 operations for every 4 loads.
-KERNEL pair_moments(Batch batch, const real* origins, Sums firsts, Sums products, i64 n_segments) {
-    const i64 d = batch.n_features;
-    const int quads = ceil_div(d, QUAD);
-    const MomentJob job(batch, quads * (quads + 1) / 2);
-    if (job.first >= batch.count) return;
-    int down = 0, across = job.tile;
-    while (across > down) across -= ++down;
-    down *= QUAD, across *= QUAD;
-    origins += job.component * batch.width;
-    const Quad origin_down = load_quad(origins + down), origin_across = load_quad(origins + across);
-    real total = 0, first[QUAD] = {}, second[QUAD][QUAD] = {};
-    job.for_each_row(batch, [&](const real* features, real pull) {
-        const Quad x_down = load_quad(features + down), x_across = load_quad(features + across);
-        total += pull;
-#pragma unroll
-        for (int g = 0; g < QUAD; ++g) {
-            const real u = (x_across.at[g] - origin_across.at[g]) * pull;
-            first[g] += u;
-#pragma unroll
-            for (int f = 0; f < QUAD; ++f) second[f][g] = fma(x_down.at[f] - origin_down.at[f], u, second[f][g]);
-        }
-    });
-    if (total == 0) return;
-    const int segment = job.component % (int)n_segments;
-#pragma unroll
-    for (int f = 0; f < QUAD; ++f) {
-        const i64 line = down + f;
-        if (line >= d) break;
-        if (down == across) add_sum(firsts, job.component, line, first[f]);
-#pragma unroll
-        for (int g = 0; g < QUAD; ++g)
-            if (across + g <= line) add_sum(products, segment, line * (line + 1) / 2 + across + g, second[f][g]);
-    }
-    if (job.tile == 0) add_sum(firsts, job.component, d, total);
-}
+// The sums of the largest tiles take 153 of a thread's 255 registers, so float64 gets half that side.
+// The compiler keeps a few scalars in local memory, none of them within the loops over features or rows.
+constexpr int LARGE_SIDE = sizeof(real) == 4 ? 16 : 8;
+KERNEL_OF_BLOCKS(RESIDENT) square_moments(MOMENT_PARAMETERS) { soft_moments<SquareTile>(MOMENT_ARGUMENTS); }
+KERNEL_OF_BLOCKS(1) small_pair_moments(MOMENT_PARAMETERS) { soft_moments<PairTile<LARGE_SIDE / 2>>(MOMENT_ARGUMENTS); }
+KERNEL_OF_BLOCKS(1) large_pair_moments(MOMENT_PARAMETERS) { soft_moments<PairTile<LARGE_SIDE>>(MOMENT_ARGUMENTS); }

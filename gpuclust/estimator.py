@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
@@ -14,12 +14,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust.backends import DeviceError, cpu_backend, select_backend
-from gpuclust.backends.fallback import across_attempts, moves_to_cpu
+from gpuclust.backends.fallback import across_attempts
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import Array, Metric
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Numbers
-from gpuclust.rows.base import Result
 from gpuclust.rows.budget import Needs, parse_size
 from gpuclust.rows.checkpoint import Checkpoint
 from gpuclust.rows.data import open_data
@@ -51,25 +50,13 @@ class Estimator(BaseEstimator):
         checkpoint = across_attempts("checkpoint", lambda: Checkpoint(rng, path))
         checkpoint.rng = rng
         with (
-            Progress(getattr(self, "verbose", False)) as progress,
+            Progress(getattr(self, "verbose", False)),
             open_rows(data, sample_weight, self._place(self.device), needs) as rows,
         ):
             if path is not None:
                 checkpoint.open(rows, self._digest())
-            yield Job(data, rows, rng, checkpoint, progress)
+            yield Job(data, rows, rng, checkpoint)
         checkpoint.finish()
-
-    @moves_to_cpu
-    def _fit_rows(
-        self,
-        data: Data,
-        fit: Callable[[Job], Result],
-        sample_weight: Weights,
-        terms: float,
-        model_bytes: int,
-    ) -> Result:
-        with self._job(data, sample_weight, Needs(terms=terms, model_bytes=model_bytes)) as job:
-            return fit(job)
 
     def _digest(self) -> str:
         """Of the parameters that shape a result. A generator or function counts by its kind."""

@@ -1,26 +1,25 @@
 """Expectation-maximisation for Gaussian mixtures."""
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.families.mixture import Rule
 from gpuclust.backends.records import FLOAT32, FLOAT64
-from gpuclust.host.progress import silent
+from gpuclust.host.progress import report
+from gpuclust.host.types import Float64s
 from gpuclust.mixture import m_step
 from gpuclust.mixture.components import Components, precision_for
 from gpuclust.mixture.e_step import EStep
 from gpuclust.mixture.m_step import Gaussians
 from gpuclust.mixture.starts import first_centres
 from gpuclust.rows.base import Rows
-from gpuclust.rows.checkpoint import Checkpoint
+from gpuclust.rows.checkpoint import Checkpoint, State
 
 #: A variance is a difference of sums taken about the previous mean. If the mean moves by more than
 #: the root of this many deviations, too many digits cancel, and the pass is made again about it.
-MOST_DRIFT = {FLOAT32: 2.0**6, FLOAT64: 2.0**12}
+MOST_SHIFT = {FLOAT32: 2.0**6, FLOAT64: 2.0**12}
 #: Shares too faint to count beside the old variance may outweigh a much smaller new one. If a
 #: deviation shrinks by more than this factor, the pass is made again, to a greater depth.
 MOST_SHRINKAGE, GREATER_DEPTH = 2.0**12, 240
@@ -36,10 +35,10 @@ class Settings(NamedTuple):
     n_init: int = 1
     init_params: str = "kmeans"
     # Whatever is given of the start, as in `Gaussians`. Covariances come with their factors.
-    weights: np.ndarray | None = None
-    means: np.ndarray | None = None
-    covariances: np.ndarray | None = None
-    factors: np.ndarray | None = None
+    weights: Float64s | None = None
+    means: Float64s | None = None
+    covariances: Float64s | None = None
+    factors: Float64s | None = None
     lower_bound: float = -math.inf  #: of the iteration before the first, in a warm start
 
 
@@ -69,33 +68,23 @@ class Criteria(NamedTuple):
         return cls(log_likelihood, bic, misfit + 2 * count)
 
 
-def fit_mixture(
-    rows: Rows,
-    settings: Settings,
-    rng: np.random.Generator,
-    progress: Callable[[str, float, float], None] = silent,
-    checkpoint: Checkpoint | None = None,
-) -> Fit:
-    """The run with the highest lower bound."""
-    e_step, kept = EStep(rows), checkpoint or Checkpoint(rng)
+def fit_mixture(rows: Rows, settings: Settings, checkpoint: Checkpoint) -> Fit:
+    """Return the run with the highest lower bound. Random numbers come from `checkpoint.rng`."""
+    e_step = EStep(rows)
 
     def run(number: int) -> Fit:
-        start = functools.partial(_start, e_step, settings, number, rng, progress, kept)
         name = f"{number} after {settings.lower_bound}"  # tells one warm start from another
-        model = _model(settings, kept.remember(f"start {name}", lambda: _arrays(start())))
-        return _iterate(e_step, model, settings, progress, kept, f"em {name}")
+        start = checkpoint.remember(
+            f"start {name}", lambda: _arrays(_start(e_step, settings, number, checkpoint))
+        )
+        return _iterate(e_step, _model(settings, start), settings, checkpoint, f"em {name}")
 
     n_runs = settings.n_init if settings.means is None else 1
     return max(map(run, range(n_runs)), key=lambda fit: fit.lower_bound)
 
 
 def _iterate(
-    e_step: EStep,
-    model: Gaussians,
-    settings: Settings,
-    progress: Callable[[str, float, float], None],
-    checkpoint: Checkpoint,
-    stage: str,
+    e_step: EStep, model: Gaussians, settings: Settings, checkpoint: Checkpoint, stage: str
 ) -> Fit:
     bounds: list[float] = []
     if saved := checkpoint.latest(stage):
@@ -107,7 +96,7 @@ def _iterate(
 
     components = model.components(e_step.rows.dtype)
     while len(bounds) < settings.max_iter and not converged():
-        progress("iterating", len(bounds), settings.max_iter)
+        report("iterating", len(bounds), settings.max_iter)
         model, components, bound = _step(e_step, components, settings)
         bounds = [*bounds, bound]
         checkpoint.keep(stage, bounds=bounds, **_arrays(model))
@@ -117,7 +106,7 @@ def _iterate(
 def _step(
     e_step: EStep, old: Components, settings: Settings
 ) -> tuple[Gaussians, Components, float]:
-    """One E-step and M-step: the new model, its components, and the old one's mean score.
+    """Make an EM step. Return the new model, its components, and the old one's mean score.
 
     It is nearly always one pass. Another follows if the result shows that the first lost digits.
     """
@@ -131,7 +120,7 @@ def _step(
             dtype, depth = FLOAT64, GREATER_DEPTH
         elif dtype < new.least:
             dtype = new.least
-        elif (moments.drifts**2 <= MOST_DRIFT[dtype] * model.by_feature(model.covariances)).all():
+        elif (moments.shifts**2 <= MOST_SHIFT[dtype] * model.by_feature(model.covariances)).all():
             break
     return model, new, float(moments.score / e_step.total_weight)
 
@@ -141,15 +130,8 @@ def _has_collapsed(old: Components, new: Components) -> bool:
     return old.rule == Rule.GAUSSIAN and bool(np.count_nonzero(new.inverse_deviations > limits))
 
 
-def _start(
-    e_step: EStep,
-    settings: Settings,
-    run: int,
-    rng: np.random.Generator,
-    progress: Callable[[str, float, float], None],
-    checkpoint: Checkpoint,
-) -> Gaussians:
-    """What is not given comes from the rows nearest to each first centre."""
+def _start(e_step: EStep, settings: Settings, run: int, checkpoint: Checkpoint) -> Gaussians:
+    """Return the first model. What is not given comes from the rows nearest to each first centre."""
     given = {name: value for name, value in _arrays(settings).items() if value is not None}
     if len(given) == len(_ARRAYS):
         return _model(settings, given)
@@ -158,15 +140,15 @@ def _start(
         weights = np.where(model.weights > 0, model.weights, 1 / len(model.weights))
         model = model._replace(weights=weights / weights.sum())  # so that every given mean counts
     elif settings.init_params == "random":
-        model = _from_random_shares(e_step, settings, rng)
+        model = _from_random_shares(e_step, settings, checkpoint.rng)
     else:
         k, method = settings.n_components, settings.init_params
-        centres = first_centres(e_step.rows, k, method, run, rng, progress, checkpoint)
+        centres = first_centres(e_step.rows, k, method, run, checkpoint)
         model = _from_nearest(e_step, centres, settings)
     return model._replace(**given)
 
 
-def _from_nearest(e_step: EStep, centres: np.ndarray, settings: Settings) -> Gaussians:
+def _from_nearest(e_step: EStep, centres: Float64s, settings: Settings) -> Gaussians:
     return _step(e_step, Components(Rule.NEAREST, centres, precision_for(centres)), settings)[0]
 
 
@@ -188,9 +170,9 @@ def _from_random_shares(e_step: EStep, settings: Settings, rng: np.random.Genera
 _ARRAYS = Gaussians._fields[1:]
 
 
-def _arrays(source: Gaussians | Settings) -> dict[str, Any]:
+def _arrays(source: Gaussians | Settings) -> State:
     return {name: getattr(source, name) for name in _ARRAYS}
 
 
-def _model(settings: Settings, arrays: dict[str, Any]) -> Gaussians:
+def _model(settings: Settings, arrays: State) -> Gaussians:
     return Gaussians(settings.covariance_type, *(arrays[name] for name in _ARRAYS))

@@ -1,21 +1,25 @@
 """The `FuzzyCMeans` estimator."""
 
+import os
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import numpy.typing as npt
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuclust.backends.fallback import CALLER_LEVEL, moves_to_cpu
 from gpuclust.backends.families.mixture import Products
-from gpuclust.backends.records import Array
 from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
-from gpuclust.mixture import cmeans
+from gpuclust.host.types import Seed
+from gpuclust.mixture import cmeans, predict
 from gpuclust.mixture.base import TYPICAL_PASSES, SoftModel, checked_parameter, on_host
 from gpuclust.mixture.components import Components
 from gpuclust.mixture.e_step import table_bytes
+from gpuclust.rows.budget import Needs
 from gpuclust.rows.data import open_data
-from gpuclust.rows.job import Job
+from gpuclust.rows.inputs import Input, Weights
 
 STARTS = ("kmeans", "k-means++", "random")
 
@@ -74,14 +78,14 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
         n_clusters: int = 8,
         *,
         m: float = 2.0,
-        init: Any = "kmeans",
+        init: str | npt.ArrayLike = "kmeans",
         n_init: int = 1,
         max_iter: int = 300,
         tol: float = 1e-6,
         verbose: bool | int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         memory_limit: int | str | None = None,
-        checkpoint: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         device: str = "auto",
     ) -> None:
         self.n_clusters = n_clusters
@@ -96,26 +100,20 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
         self.checkpoint = checkpoint
         self.device = device
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    @moves_to_cpu
+    def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`, which may take any form that `KMeans.fit` accepts."""
         data = open_data(X)
         settings = self._settings(data.n_rows, data.n_features)
         k = settings.n_clusters
-
-        def fit(job: Job) -> tuple[cmeans.Fit, Array, Array, str]:
-            found = cmeans.fit_cmeans(job.rows, settings, job.rng, job.progress, job.checkpoint)
-            labels = None
-            if not data.lazy:
-                labels = job.deliver(cmeans.labels(job.rows, found.centres, settings.m))
-            return found, job.deliver(found.centres), labels, job.device
-
-        found, self.cluster_centers_, labels, self.device_ = self._fit_rows(
-            data,
-            fit,
-            sample_weight,
-            terms=TYPICAL_PASSES * data.size * k,
-            model_bytes=table_bytes(k, data.n_features, Products.SQUARES),
-        )
+        model_bytes = table_bytes(k, data.n_features, Products.SQUARES)
+        needs = Needs(terms=TYPICAL_PASSES * data.size * k, model_bytes=model_bytes)
+        with self._job(data, sample_weight, needs) as job:
+            found = cmeans.fit_cmeans(job.rows, settings, job.checkpoint)
+            model = cmeans.components(found.centres, settings.m)
+            labels = None if data.lazy else job.deliver(predict.labels(job.rows, model))
+            centres, device = job.deliver(found.centres), job.device
+        self.cluster_centers_, self.device_ = centres, device
         self.objective_, self.n_iter_ = found.objective, found.n_iter
         self.converged_ = found.converged
         self._remember_columns(X, data)
@@ -125,13 +123,13 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
                 f"only {distinct} of n_clusters={k} centres are distinct: X has fewer distinct "
                 "rows, or m is too large for it"
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=CALLER_LEVEL)
         if not found.converged:
             message = f"c-means did not converge in max_iter={self.max_iter}; raise max_iter or tol"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=CALLER_LEVEL)
         return self
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Input, y: object = None, sample_weight: Weights = None) -> float:
         """Minus the objective of `X` under these centres."""
         return -self._total_score(X, sample_weight)[0]
 

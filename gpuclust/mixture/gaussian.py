@@ -1,23 +1,26 @@
 """The `GaussianMixture` estimator."""
 
+import os
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import numpy.typing as npt
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends import cpu_backend, deliver
-from gpuclust.backends.records import Array
+from gpuclust.backends.fallback import CALLER_LEVEL, moves_to_cpu
 from gpuclust.estimator import check_cluster_count, check_integer, check_number, check_option
+from gpuclust.host.types import Float64s, Labels, Seed
 from gpuclust.mixture import em, m_step, predict
 from gpuclust.mixture.base import TYPICAL_PASSES, SoftModel, checked_parameter, on_host
 from gpuclust.mixture.components import Components
 from gpuclust.mixture.e_step import table_bytes
 from gpuclust.mixture.m_step import Gaussians
+from gpuclust.rows.budget import Needs
 from gpuclust.rows.data import open_data
-from gpuclust.rows.inputs import LARGEST, require_memory
-from gpuclust.rows.job import Job
+from gpuclust.rows.inputs import LARGEST, Input, Weights, require_memory
 from gpuclust.rows.random import generator
 
 STARTS = ("kmeans", "k-means++", "random", "random_from_data")
@@ -90,15 +93,15 @@ class GaussianMixture(DensityMixin, SoftModel):
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "kmeans",
-        weights_init: Any = None,
-        means_init: Any = None,
-        precisions_init: Any = None,
-        random_state: Any = None,
+        weights_init: npt.ArrayLike | None = None,
+        means_init: npt.ArrayLike | None = None,
+        precisions_init: npt.ArrayLike | None = None,
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: bool | int = 0,
         verbose_interval: int = 10,
         memory_limit: int | str | None = None,
-        checkpoint: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         device: str = "auto",
     ) -> None:
         self.n_components = n_components
@@ -119,7 +122,8 @@ class GaussianMixture(DensityMixin, SoftModel):
         self.checkpoint = checkpoint
         self.device = device
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    @moves_to_cpu
+    def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Fit the mixture to the rows of `X`. A row of weight 2 counts as two rows.
 
         `X` is an array, a data frame, a Dask collection, or a path, folder or glob of ``.npy`` or
@@ -132,16 +136,12 @@ class GaussianMixture(DensityMixin, SoftModel):
         what = f"a mixture of {k:,} components with {kind} covariance of {d:,} features"
         advice = "use covariance_type='diag', or fewer features or components"
         require_memory(cpu_backend(), HOST_COPIES * model_bytes, what, advice)
-
-        def fit(job: Job) -> tuple[em.Fit, list[Array], str]:
-            found = em.fit_mixture(job.rows, settings, job.rng, job.progress, job.checkpoint)
-            arrays = *found.model[1:], found.model.precisions
-            return found, [job.deliver(array) for array in arrays], job.device
-
         terms = TYPICAL_PASSES * data.size * k * (1 + m_step.is_dense(kind) * d // 2)
-        found, arrays, self.device_ = self._fit_rows(
-            data, fit, sample_weight, terms=terms, model_bytes=model_bytes
-        )
+        with self._job(data, sample_weight, Needs(terms=terms, model_bytes=model_bytes)) as job:
+            found = em.fit_mixture(job.rows, settings, job.checkpoint)
+            arrays = [job.deliver(array) for array in (*found.model[1:], found.model.precisions)]
+            device = job.device
+        self.device_ = device
         self.weights_, self.means_, self.covariances_, self.precisions_cholesky_ = arrays[:4]
         self.precisions_, self.converged_, self.n_iter_ = arrays[4], found.converged, found.n_iter
         self.lower_bound_, self.lower_bounds_ = found.lower_bound, found.lower_bounds
@@ -151,53 +151,53 @@ class GaussianMixture(DensityMixin, SoftModel):
                 f"only {used} of n_components={k} are in use: X has fewer distinct rows, or the "
                 "others started too far from any row"
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=CALLER_LEVEL)
         if settings.max_iter and not found.converged:
             message = f"EM did not converge in max_iter={self.max_iter}; raise max_iter or tol"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=CALLER_LEVEL)
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_predict(self, X: Input, y: object = None, sample_weight: Weights = None) -> Labels:
         """``fit(X).predict(X)``."""
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
-    def score_samples(self, X: Any) -> Array:
+    def score_samples(self, X: Input) -> Float64s:
         """The log of the density at each row, as float64. The lowest are the outliers."""
         return self._per_row(X, "scores")
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Input, y: object = None, sample_weight: Weights = None) -> float:
         """The mean of `score_samples`."""
         total, weight = self._likelihood(X, sample_weight)
         return total / weight
 
-    def bic(self, X: Any, sample_weight: Any = None) -> float:
+    def bic(self, X: Input, sample_weight: Weights = None) -> float:
         """The Bayesian information criterion on `X`. Lower is better."""
         return self._criteria(X, sample_weight).bic
 
-    def aic(self, X: Any, sample_weight: Any = None) -> float:
+    def aic(self, X: Input, sample_weight: Weights = None) -> float:
         """Akaike's information criterion on `X`. Lower is better."""
         return self._criteria(X, sample_weight).aic
 
-    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+    def sample(self, n_samples: int = 1) -> tuple[Float64s, Labels]:
         """Random rows from the mixture, grouped by component, and the component of each."""
         self._check_fitted()
         count, rng = check_integer("n_samples", n_samples), generator(self.random_state)
-        X, labels = m_step.draw(m_step.triangular(self._gaussians()), count, rng)
+        X, labels = m_step.draw(self._gaussians(), count, rng)
         return deliver(cpu_backend(), X, self.means_), deliver(cpu_backend(), labels, self.means_)
 
-    def _likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+    def _likelihood(self, X: Input, sample_weight: Weights) -> tuple[float, float]:
         """The log-likelihood, and the total weight, which is summed wherever the weights lie."""
         total, n_rows = self._total_score(X, sample_weight)
         if sample_weight is None:
             return total, n_rows
         return total, float(self._infer_total(X, predict.ones, 1, sample_weight=sample_weight)[0])
 
-    def _criteria(self, X: Any, sample_weight: Any) -> em.Criteria:
+    def _criteria(self, X: Input, sample_weight: Weights) -> em.Criteria:
         total, weight = self._likelihood(X, sample_weight)
         return em.Criteria.of(self._gaussians(), total, weight)
 
     def _components(self) -> Components:
-        return m_step.components_of(self._gaussians())
+        return self._gaussians().components()
 
     def _gaussians(self) -> Gaussians:
         arrays = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
@@ -207,7 +207,7 @@ class GaussianMixture(DensityMixin, SoftModel):
                 f"the fitted parameters are not those of covariance_type={self.covariance_type!r}; "
                 "fit the model again"
             )
-        return model
+        return m_step.triangular(model)
 
     def _shape(self, k: int, d: int) -> tuple[int, ...]:
         shapes = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
@@ -226,15 +226,15 @@ class GaussianMixture(DensityMixin, SoftModel):
         )
         if settings.reg_covar > LARGEST**2:
             raise ValueError(f"reg_covar must be at most {LARGEST**2:g}, not {self.reg_covar!r}")
-        weights: np.ndarray | None
-        means: np.ndarray | None
+        weights: Float64s | None
+        means: Float64s | None
         if self.warm_start and hasattr(self, "converged_"):
             if self.means_.shape != (k, d) or self.covariances_.shape != self._shape(k, d):
                 raise ValueError(
                     "warm_start needs the n_components, covariance_type and number of features of "
                     "the previous fit; set warm_start=False to start afresh"
                 )
-            _, weights, means, covariances, factors = m_step.triangular(self._gaussians())
+            _, weights, means, covariances, factors = self._gaussians()
             settings = settings._replace(lower_bound=self.lower_bound_)
         else:
             weights = None if self.weights_init is None else self._given_weights(k)
@@ -245,7 +245,7 @@ class GaussianMixture(DensityMixin, SoftModel):
             weights=weights, means=means, covariances=covariances, factors=factors
         )
 
-    def _given_weights(self, k: int) -> np.ndarray:
+    def _given_weights(self, k: int) -> Float64s:
         weights = checked_parameter("weights_init", self.weights_init, (k,))
         if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
             raise ValueError(
@@ -254,7 +254,7 @@ class GaussianMixture(DensityMixin, SoftModel):
             )
         return weights
 
-    def _given_shapes(self, k: int, d: int) -> tuple[Any, Any]:
+    def _given_shapes(self, k: int, d: int) -> tuple[Float64s | None, Float64s | None]:
         """The covariances and factors of `precisions_init`, if there is one."""
         if self.precisions_init is None:
             return None, None

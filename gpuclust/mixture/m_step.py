@@ -1,15 +1,16 @@
 """The parameters of a Gaussian mixture, and their estimate from moments: the M-step."""
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 from scipy.linalg import lapack
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.families.mixture import Products, Rule
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT32, FLOAT64
+from gpuclust.host.types import Float64s, FloatType, Labels
 from gpuclust.mixture.components import LONGEST, SHORTEST, Components
 from gpuclust.mixture.e_step import Moments
 
@@ -30,44 +31,42 @@ SINGULAR_INFLATION = 2.0**43  #: beyond this, float64 cannot tell the matrix fro
 FIRST_RIDGE = 2.0**-36  #: such a matrix has its diagonal raised by this share, or more if need be
 
 LEAST_DEVIATION = 1e-150  #: keeps precisions finite
-SMALL_MODEL = 2**14  #: numbers in the means and factors
 
 
 class Gaussians(NamedTuple):
     """Float64 arrays on the host, in scikit-learn's shapes."""
 
     kind: str
-    weights: np.ndarray
-    means: np.ndarray
-    covariances: np.ndarray
-    factors: np.ndarray  #: upper triangular P with P Pᵀ the precision, or inverse deviations
-
-    @property
-    def is_dense(self) -> bool:
-        return is_dense(self.kind)
+    weights: Float64s
+    means: Float64s
+    covariances: Float64s
+    factors: Float64s  #: upper triangular P with P Pᵀ the precision, or inverse deviations
 
     @property
     def n_parameters(self) -> int:
         k, d = self.means.shape
-        shapes = self.covariances.size // d * (d + 1) // 2 if self.is_dense else self.factors.size
+        shapes = (
+            self.covariances.size // d * (d + 1) // 2 if is_dense(self.kind) else self.factors.size
+        )
         return shapes + k * d + k - 1
 
     @property
-    def precisions(self) -> np.ndarray:
-        if not self.is_dense:
+    def precisions(self) -> Float64s:
+        if not is_dense(self.kind):
             return self.factors * self.factors
         with one_blas_thread():
             return self.factors @ self.factors.swapaxes(-1, -2)
 
-    def by_feature(self, values: np.ndarray) -> np.ndarray:
+    def by_feature(self, values: Float64s) -> Float64s:
         """The diagonals of `covariances` or `factors`, in a shape that broadcasts to (k, d)."""
-        if self.is_dense:
+        if is_dense(self.kind):
             return values.diagonal(0, -2, -1)
         return values.reshape(len(self.weights), -1)
 
-    def components(self, least: np.dtype[Any] = FLOAT32) -> Components:
-        """A row's cost is -2 log(weight · density), less a shift that keeps the constants small.
+    def components(self, least: FloatType = FLOAT32) -> Components:
+        """Return the model as a pass takes it.
 
+        A row's cost is -2 log(weight · density), less a shift that keeps the constants small.
         `least` is the rows' own precision, if that is known.
         """
         scales, (k, d) = self.by_feature(self.factors), self.means.shape
@@ -78,19 +77,19 @@ class Gaussians(NamedTuple):
             Rule.GAUSSIAN,
             self.means,
             self._precision(scales) if least == FLOAT32 else least,
-            1.0 if self.is_dense else scales,
-            self.factors if self.is_dense else None,
+            1.0 if is_dense(self.kind) else scales,
+            self.factors if is_dense(self.kind) else None,
             np.where(self.weights > 0, 2 * (shift - logs), np.inf),
             score_shift=float(shift - d * LOG_TWO_PI / 2),
         )
 
-    def _precision(self, scales: np.ndarray) -> np.dtype[Any]:
+    def _precision(self, scales: Float64s) -> FloatType:
         narrow = (
             np.abs(self.means).max() <= LONGEST
             and scales.min() >= 1 / LONGEST
             and scales.max() <= 1 / SHORTEST
             and not (
-                self.is_dense
+                is_dense(self.kind)
                 and _inflations(self.covariances, self.factors).max() > FLOAT32_INFLATION
             )
         )
@@ -103,34 +102,21 @@ def is_dense(kind: str) -> bool:
 
 def triangular(model: Gaussians) -> Gaussians:
     """The same model with upper triangular factors, since any factor may be set by hand."""
-    if model.is_dense and np.tril(model.factors, -1).any():
+    if is_dense(model.kind) and np.tril(model.factors, -1).any():
         return model._replace(factors=from_precisions(model.kind, model.precisions)[1])
     return model
 
 
-def components_of(model: Gaussians) -> Components:
-    """A small model's is remembered by its bytes: it takes as long as scoring a few rows does."""
-    if model.means.size + model.factors.size > SMALL_MODEL:
-        return triangular(model).components()
-    return _remembered(model.kind, *[(array.shape, array.tobytes()) for array in model[1:]])
-
-
-@functools.lru_cache(maxsize=8)
-def _remembered(kind: str, *arrays: tuple[tuple[int, ...], bytes]) -> Components:
-    model = Gaussians(kind, *(np.frombuffer(data).reshape(shape) for shape, data in arrays))
-    return triangular(model).components()
-
-
-def log(values: Any) -> np.ndarray:
+def log(values: npt.ArrayLike) -> Float64s:
     return cpu_backend().elementary("log", np.asarray(values, FLOAT64))
 
 
 def estimate(moments: Moments, kind: str, reg_covar: float, smallest: float) -> Gaussians:
-    """The most likely parameters. `smallest` is the data's least magnitude above zero.
+    """Return the most likely parameters. `smallest` is the data's least magnitude above zero.
 
-    A component that no row pulls on gets weight zero, and the average covariance.
+    A component that is responsible for no row gets weight zero, and the average covariance.
     """
-    weights, spreads = moments.pulls / moments.pulls.sum(), moments.spreads
+    weights, covariances = moments.counts / moments.counts.sum(), moments.covariances
     floors = np.full(moments.means.shape, LEAST_DEVIATION**2)
     if not reg_covar:  # then the spacing of float64 at the mean holds up a collapsing deviation
         sizes = np.maximum(np.abs(moments.means), min(smallest, 1.0))
@@ -138,20 +124,20 @@ def estimate(moments: Moments, kind: str, reg_covar: float, smallest: float) -> 
     if kind == "tied":
         floors = floors.min(axis=0)
     elif not weights.all():
-        spreads[weights == 0] = (weights * spreads.T).T.sum(axis=0)
+        covariances[weights == 0] = (weights * covariances.T).T.sum(axis=0)
     if not is_dense(kind):
-        variances = np.maximum(np.maximum(spreads, 0) + reg_covar, floors)
+        variances = np.maximum(np.maximum(covariances, 0) + reg_covar, floors)
         variances = variances.mean(axis=1) if kind == "spherical" else variances
         return Gaussians(kind, weights, moments.means, variances, 1 / np.sqrt(variances))
-    diagonals = np.einsum("kff->kf", spreads)  # a view that can be written
+    diagonals = np.einsum("kff->kf", covariances)  # a view that can be written
     diagonals[:] = np.maximum(np.maximum(diagonals, 0) + reg_covar, floors)
-    factors = _factor_covariances(spreads)
+    factors = _factor_covariances(covariances)
     if kind == "tied":
-        return Gaussians(kind, weights, moments.means, spreads[0], factors[0])
-    return Gaussians(kind, weights, moments.means, spreads, factors)
+        return Gaussians(kind, weights, moments.means, covariances[0], factors[0])
+    return Gaussians(kind, weights, moments.means, covariances, factors)
 
 
-def _factor_covariances(covariances: np.ndarray) -> np.ndarray:
+def _factor_covariances(covariances: Float64s) -> Float64s:
     """The precisions' factors. A matrix that is singular to rounding gets a ridge, in place.
 
     Entries must be finite and diagonals positive: at worst a matrix then ends as its diagonal.
@@ -175,11 +161,11 @@ def _factor_covariances(covariances: np.ndarray) -> np.ndarray:
             ridge *= 2.0**8
 
 
-def _inflations(covariances: np.ndarray, factors: np.ndarray) -> np.ndarray:
+def _inflations(covariances: Float64s, factors: Float64s) -> Float64s:
     return covariances.diagonal(0, -2, -1) * np.einsum("...fj,...fj->...f", factors, factors)
 
 
-def from_precisions(kind: str, precisions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def from_precisions(kind: str, precisions: Float64s) -> tuple[Float64s, Float64s]:
     """Covariances and factors. Raises `np.linalg.LinAlgError` unless positive definite."""
     if not is_dense(kind):
         return 1 / precisions, np.sqrt(precisions)
@@ -190,7 +176,7 @@ def from_precisions(kind: str, precisions: np.ndarray) -> tuple[np.ndarray, np.n
         return roots.swapaxes(-1, -2) @ roots, factors
 
 
-def draw(model: Gaussians, n_samples: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def draw(model: Gaussians, n_samples: int, rng: np.random.Generator) -> tuple[Float64s, Labels]:
     """Random rows, grouped by component, and the component of each."""
     k, d = model.means.shape
     counts = rng.multinomial(n_samples, model.weights / model.weights.sum())
@@ -198,7 +184,7 @@ def draw(model: Gaussians, n_samples: int, rng: np.random.Generator) -> tuple[np
     with one_blas_thread():
         for j, part in enumerate(np.split(X, np.cumsum(counts)[:-1])):
             factor = model.factors if model.kind == "tied" else model.factors[j]
-            if model.is_dense:  # (x - mean) P is standard normal
+            if is_dense(model.kind):  # (x - mean) P is standard normal
                 part[:] = part @ lapack.dtrtri(factor)[0]
             else:
                 part /= factor

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +59,6 @@ class Job:
     rows: Rows
     rng: np.random.Generator
     checkpoint: Checkpoint
-    progress: Callable[[str, float, float], None]
 
     @property
     def device(self) -> str:

@@ -1,11 +1,12 @@
 """The fused pass, against textbook formulas, and the CUDA kernels against the CPU's bits."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from gpuclust.backends.cpu.mixture import passes
-from gpuclust.backends.cuda import mixture
 from gpuclust.backends.families.mixture import BLOCK, Form, Products, Rule, mixture_kernels
 from gpuclust.backends.records import Points
 from gpuclust.host import threads
@@ -33,11 +34,13 @@ CASES = [
     (1.3, 200, 16, 3),
     ("nearest", 500, 9, 5),
 ]
+#: Large tiles in one block; groups of components; rounds on wide rows; costs computed twice.
+GPU_CASES = [("full", 70, 32, 64), ("diag", 150, 20, 90), ("tied", 40, 97, 6), (1.5, 20, 3, 530)]
 
 
 def problem(rule, n, d, k, dtype):
-    """Rows, a components, and the scores, memberships and unweighted pulls that it should give."""
-    pool = blobs(max(n, 50), d, k, spread=2.5 * np.sqrt(d), dtype=dtype)[0]
+    """Rows, a components, and the scores, memberships and unweighted resp that it should give."""
+    pool = blobs(max(n, k, 50), d, k, spread=2.5 * np.sqrt(d), dtype=dtype)[0]
     X, start = pool[:n], oracles.random_start(pool, k, rule if rule in oracles.KINDS else "full")
     weights, means = start["weights_init"], start["means_init"]
     if rule in oracles.KINDS:
@@ -65,7 +68,7 @@ def moments(backend, X, weights, components, products, cuts=()):
 
 
 def row_weights(n):
-    """Some are zero, and the largest is 1, so that pulls keep their unit."""
+    """Some are zero, and the largest is 1, so that resp keep their unit."""
     return np.r_[1, np.random.default_rng(1).uniform(-0.2, 1, n - 1).clip(0)]
 
 
@@ -78,7 +81,7 @@ def assert_same_moments(got, want):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(("rule", "n", "d", "k"), CASES)
 def test_the_pass_follows_the_textbook(cpu, rule, n, d, k, dtype):
-    X, components, scores, shares, pulls = problem(rule, n, d, k, dtype)
+    X, components, scores, shares, resp = problem(rule, n, d, k, dtype)
     close = {"rtol": TOLERANCE[dtype], "atol": TOLERANCE[dtype]}
     labels, found_scores, confidences, memberships = soft_labels(cpu, X, components)
     assert_allclose(found_scores.astype(float) + components.score_shift, scores, **close)
@@ -86,20 +89,21 @@ def test_the_pass_follows_the_textbook(cpu, rule, n, d, k, dtype):
     assert_same_bits(labels, shares.argmax(axis=1).astype(np.int32))
     assert_same_bits(confidences, memberships.max(axis=1))
     weights = row_weights(n)
-    totals, means, spreads = oracles.weighted_moments(X, pulls * weights[:, None])
+    totals, means, spreads = oracles.weighted_moments(X, resp * weights[:, None])
     pooled = np.average(spreads, axis=0, weights=totals)[None]
     for products, want in zip(Products, [spreads.diagonal(0, 1, 2), spreads, pooled], strict=True):
         found = moments(cpu, X, weights, components, products)
-        assert_allclose(found.pulls, totals, **close)
+        assert_allclose(found.counts, totals, **close)
         assert_allclose(found.means, means, **close)
-        assert_allclose(found.spreads / 100, want / 100, **close)
+        assert_allclose(found.covariances / 100, want / 100, **close)
         assert_allclose(float(found.score), weights @ scores, **close)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize(("rule", "n", "d", "k"), CASES)
+@pytest.mark.parametrize(("rule", "n", "d", "k"), CASES + GPU_CASES)
 def test_the_gpu_gives_the_bits_of_the_cpu(cpu, gpu, rule, n, d, k, dtype, monkeypatch):
-    monkeypatch.setattr(mixture, "WORKSPACE_BYTES", 1 if dtype == np.float32 else 2**28)
+    if dtype == np.float32:
+        monkeypatch.setattr(gpu, "terms_per_launch", 1)  # a launch for each block of rows
     X, components, *_ = problem(rule, n, d, k, dtype)
     found = (soft_labels(backend, X, components) for backend in (gpu, cpu))
     for got, want in zip(*found, strict=True):
@@ -135,3 +139,15 @@ def test_a_tied_model_whitens_once_only_while_its_means_are_near(cpu):
     far = near._replace(centres=near.centres * [[1], [1], [1e6]])
     forms = [pack(cpu, each, DTYPES[0], 1.0).form for each in (near, far)]
     assert forms == [Form.WHITENED, Form.TRIANGULAR]
+
+
+@pytest.mark.parametrize("products", Products)
+def test_a_card_holds_no_table_of_rows_by_components(emulated, products):
+    X, model, *_ = problem("diag", 4 * BLOCK, 2, 300, DTYPES[0])
+    peaks = []
+    for rows in X[:BLOCK], X[:BLOCK], X:  # the first pass also compiles
+        tracemalloc.start()
+        moments(emulated, rows, None, model, products)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 3 * BLOCK * 100  # a table would take 1,200 bytes a row

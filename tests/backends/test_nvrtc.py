@@ -36,7 +36,9 @@ def test_every_source_file_is_declared():
 @pytest.mark.parametrize(("variant", "architecture"), CASES, ids=str)
 def test_kernel_compiles_without_spilling(variant, architecture):
     need(nvrtc_missing())
-    assert compiler.compile_cubin(variant, architecture, *NO_SPILLS).startswith(b"\x7fELF")
+    # A mixture's sums fill the registers on purpose, and push out a few scalars of its outer loops.
+    options = [] if variant.file == "mixture" else NO_SPILLS
+    assert compiler.compile_cubin(variant, architecture, *options).startswith(b"\x7fELF")
 
 
 def test_a_cubin_is_compiled_once(tmp_path, monkeypatch):

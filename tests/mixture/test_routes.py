@@ -10,6 +10,7 @@ from gpuclust import FuzzyCMeans, GaussianMixture
 from gpuclust.backends.records import Points
 from gpuclust.mixture import cmeans, e_step, em, predict
 from gpuclust.rows.base import BLOCK_ROWS
+from gpuclust.rows.checkpoint import Checkpoint
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
 from tests.data import assert_same_bits, blobs
@@ -74,7 +75,7 @@ def whole_and_cut(cpu):
 def test_uneven_shards_give_the_same_mixture(kind, cpu):
     settings, found = em.Settings(3, kind, max_iter=4), []
     for rows in whole_and_cut(cpu):
-        fit = em.fit_mixture(rows, settings, generator(0))
+        fit = em.fit_mixture(rows, settings, Checkpoint(generator(0)))
         plan = fit.model.components()
         extras = (
             fit.lower_bounds,
@@ -89,15 +90,15 @@ def test_uneven_shards_give_the_same_mixture(kind, cpu):
 def test_uneven_shards_give_the_same_fuzzy_centres(cpu):
     settings, found = cmeans.Settings(3, max_iter=4), []
     for rows in whole_and_cut(cpu):
-        fit = cmeans.fit_cmeans(rows, settings, generator(0))
-        found.append([*fit, cmeans.labels(rows, fit.centres, settings.m)])
+        fit = cmeans.fit_cmeans(rows, settings, Checkpoint(generator(0)))
+        found.append([*fit, predict.labels(rows, cmeans.components(fit.centres, 2))])
     for got, want in zip(*found, strict=True):
         assert_same_bits(got, want)
 
 
 def test_the_plain_functions_agree_with_the_estimator(cpu):
     rows, model = ArrayRows(cpu, Points.of(X)), GaussianMixture(3, random_state=0).fit(X)
-    fit = em.fit_mixture(rows, em.Settings(3), generator(0))
+    fit = em.fit_mixture(rows, em.Settings(3), Checkpoint(generator(0)))
     assert_same_bits(predict.labels(rows, fit.model.components()), model.predict(X))
 
 

@@ -1,4 +1,8 @@
-"""The mixture kernels on a card. `backends.families.mixture` defines their arithmetic."""
+"""The mixture kernels on a card. `backends.families.mixture` defines their arithmetic.
+
+A pass is one launch if a thread block can hold the sums of all components. Otherwise `soft_labels`
+first finds each row's least cost and total, and then each block sums one group of components.
+"""
 
 import math
 from collections.abc import Iterator
@@ -12,127 +16,140 @@ from gpuclust.backends.cuda.sums import Sums
 from gpuclust.backends.families.mixture import (
     BLOCK,
     COLUMNS,
-    COST_LIMIT,
-    PAD_COMPONENTS,
     Form,
     MomentPlan,
-    MomentTables,
     PackedComponents,
     Products,
     SoftLabels,
 )
-from gpuclust.backends.records import Array, Points
+from gpuclust.backends.records import Points
+from gpuclust.host.types import Float64s, Floats, Int64s
 
 __all__ = ["soft_labels", "soft_moments"]
 
-MIXTURE = KernelFile("mixture")
-QUAD, WARP_ROWS, SIDE = 4, 128, 32  #: as in ``mixture.cu``
-#: A batch's copies of its rows, and its table. Sums run in row order within a block, so it takes
-#: hundreds of blocks to fill a card.
-WORKSPACE_BYTES = 2**28
+MIXTURE = KernelFile("mixture", WIDE=(0, 1))
+SHARED_BYTES = 48 * 1024  #: what every card gives a block
+TABLE_BYTES = 33 * 1024  #: of that, the most for the table of rows by components
+STAGED_BYTES = 2**28  #: for a batch of rows that are too wide for shared memory
 
 
-class Batch(NamedTuple):
-    """The struct of ``mixture.cu``."""
+class Layout(NamedTuple):
+    """How a thread block cuts its work. The struct of ``mixture.cuh`` has all but the last two."""
 
-    by_feature: Array
-    by_row: Array | None
-    table: Array
-    masks: Array | None
-    multipliers: Array | None
-    count_: int
-    step: int
-    n_features: int
-    n_components: int
-    width: int
+    stretch: int  #: rows at a time
+    group: int  #: components at a time
+    stride: int  #: between staged rows: an odd number of 16 bytes, which spreads them over banks
+    shared_bytes: int
+    is_wide: bool  #: whether rows are staged in global memory
+
+    @classmethod
+    def fitting(cls, model: PackedComponents, group: int, stretches: list[int]) -> "Layout":
+        """Take the first of `stretches` whose table and rows fit in shared memory, if one does."""
+        size = model.vectors.itemsize
+        stride = model.vectors.shape[2] + 16 // size
+        row_bytes = size * stride * (1 + (model.form == Form.WHITENED))
+        layouts = [
+            cls(n, group, stride, size * group * (n + 1) + n * row_bytes * (not is_wide), is_wide)
+            for is_wide in (False, True)
+            for n in stretches
+        ]
+        return next(layout for layout in layouts if layout.shared_bytes <= SHARED_BYTES)
 
 
-def soft_labels(
-    gpu: Gpu, points: Points, components: PackedComponents, memberships: bool
-) -> SoftLabels:
-    n, k, dtype = len(points), len(components.constants), points.dtype
-    out = SoftLabels(
-        gpu.xp.empty(n, np.int32),
-        gpu.xp.empty(n, dtype),
-        gpu.xp.empty(n, dtype),
-        gpu.xp.empty((n, k), dtype) if memberships else None,
-    )
-    for rows, batch in _costed_batches(gpu, points, components, False):
-        part = SoftLabels(*(None if array is None else array[rows] for array in out))
-        _find_shares(gpu, batch, components, None, 1.0, part)
+def soft_labels(gpu: Gpu, points: Points, model: PackedComponents, memberships: bool) -> SoftLabels:
+    n, k, dtype = len(points), len(model.constants), points.dtype
+    vectors = (gpu.xp.empty(n, each) for each in (np.int32, dtype, dtype))
+    out = SoftLabels(*vectors, gpu.xp.empty((n * memberships, k), dtype))
+    _label(gpu, points, model, (*out[:3], out.memberships if memberships else None, None, None))
     return out
 
 
 def soft_moments(
-    gpu: Gpu, points: Points, weights: Array | None, components: PackedComponents, plan: MomentPlan
-) -> tuple[MomentTables, Array]:
-    k, d = len(components.constants), points.n_features
-    tables, scores = plan.empty_tables(gpu.xp, k, d), gpu.xp.empty(len(points), points.dtype)
-    sums = [Sums.over(table, None, plan.grid) for table in tables]
-    name, tiles = "square_moments", math.ceil(d / QUAD)
-    if plan.products != Products.SQUARES:
-        name, tiles = "pair_moments", tiles * (tiles + 1) // 2
-    for rows, batch in _costed_batches(gpu, points, components, True):
-        out = SoftLabels(None, scores[rows], None, None)
-        part = None if weights is None else weights[rows]
-        _find_shares(gpu, batch, components, part, plan.weight_scale, out)
-        blocks = math.ceil(math.ceil(batch.count_ / BLOCK) * k * tiles / THREADS)
-        arguments = batch, plan.origins, *sums, len(tables.products)
-        gpu.launch(MIXTURE.variant(scores.itemsize), name, blocks, *arguments)
-    return tables, scores
+    gpu: Gpu, points: Points, weights: Float64s | None, model: PackedComponents, plan: MomentPlan
+) -> tuple[Int64s, Floats]:
+    n, k, dtype = len(points), plan.n_components, points.dtype
+    sums, scores = gpu.xp.zeros(plan.size, np.int64), gpu.xp.empty(n, dtype)
+    tables = [Sums.over(table, None, plan.grid) for table in plan.split(sums)]
+    kernel, n_tiles, layout = moment_layout(model, plan)
+    known: tuple[np.ndarray | None, ...] = (None, scores, None, None, None, None)
+    if layout.group < k:
+        labels, least, totals = (gpu.xp.empty(n, each) for each in (np.int32, dtype, dtype))
+        _label(gpu, points, model, known := (labels, scores, None, None, least, totals))
+    for rows, common in _launches(gpu, points, model, layout, plan.products != Products.SQUARES):
+        blocks = math.ceil((rows.stop - rows.start) / BLOCK) * math.ceil(k / layout.group)
+        own = plan.origins, *_cut((weights,), rows), n_tiles, len(tables[1].table)
+        arguments = *common, _cut(known, rows), own, plan.weight_scale, *tables
+        variant = MIXTURE.variant(dtype.itemsize, int(layout.is_wide))
+        gpu.launch(variant, kernel, blocks, *arguments, shared=layout.shared_bytes)
+    return sums, scores
 
 
-def _costed_batches(
-    gpu: Gpu, points: Points, components: PackedComponents, summing: bool
-) -> Iterator[tuple[slice, Batch]]:
-    """Each batch of whole blocks, with the costs in its table."""
-    k, d, dtype = len(components.constants), points.n_features, points.dtype
-    variant, padded = MIXTURE.variant(dtype.itemsize), COLUMNS * math.ceil(d / COLUMNS)
-    whitened = components.form == Form.WHITENED
-    row_bytes = dtype.itemsize * (k + padded * (1 + summing + whitened))
-    room = WORKSPACE_BYTES
-    if len(points) * row_bytes > room // 16:  # asking the driver takes time
-        room = min(room, gpu.driver.free_memory() // 2)
-    size = BLOCK * max(1, room // (BLOCK * row_bytes))
-    step = THREADS * math.ceil(min(size, len(points)) / THREADS)
-    batch = Batch(
-        gpu.xp.empty((padded, step), dtype),
-        gpu.xp.empty((step, padded), dtype) if summing else None,
-        gpu.xp.empty((k, step), dtype),
-        gpu.xp.empty((k, step // 32), np.uint32) if summing else None,
-        gpu.xp.empty(step, dtype) if summing else None,
-        *(0, step, d, k, components.vectors.shape[2]),
-    )
-    columns = gpu.xp.empty((padded, step), dtype) if whitened else batch.by_feature
-    vectors, factors = components.vectors, components.factors
+def moment_layout(model: PackedComponents, plan: MomentPlan) -> tuple[str, int, Layout]:
+    """Return the kernel, the threads that it gives each component, and its layout.
 
-    def launch_warps(name: str, per_tile: int, *arguments: Array) -> None:
-        warps = math.ceil(batch.count_ / WARP_ROWS) * per_tile
-        gpu.launch(variant, name, math.ceil(32 * warps / THREADS), batch, *arguments)
-
-    for start in range(0, len(points), size):
-        rows = slice(start, start + size)
-        batch = batch._replace(count_=min(size, len(points) - start))
-        squares = math.ceil(batch.count_ / WARP_ROWS) * math.ceil(padded / SIDE)
-        gpu.launch(variant, "stage_rows", squares, batch, points[rows])
-        if components.form == Form.TRIANGULAR:
-            launch_warps("triangular_squares", k, vectors, factors, len(factors))
-        else:
-            if whitened:
-                launch_warps("whiten", padded // COLUMNS, vectors[-1], factors, columns)
-            launch_warps("diagonal_squares", math.ceil(k / PAD_COMPONENTS), vectors, columns)
-        yield rows, batch
+    Small tiles keep more threads busy, so they serve if one block then holds all components.
+    """
+    k, d, size = plan.n_components, plan.n_features, model.vectors.itemsize
+    kernel, n_tiles = "small_pair_moments", _pair_tiles(d, 32 // size)
+    if plan.products == Products.SQUARES:
+        kernel, n_tiles = "square_moments", math.ceil(d / COLUMNS)
+    elif k * n_tiles > THREADS and n_tiles > 1:
+        kernel, n_tiles = "large_pair_moments", _pair_tiles(d, 64 // size)
+    # Sums stay in registers from one stretch to the next only if each has a thread of its own.
+    in_registers = min(k, THREADS // n_tiles, TABLE_BYTES // (size * 33))
+    in_rounds = min(k, TABLE_BYTES // (size * (BLOCK + 1)))
+    stretches = [BLOCK >> halvings for halvings in range(6 if in_registers >= in_rounds else 1)]
+    return kernel, n_tiles, Layout.fitting(model, max(in_registers, in_rounds), stretches)
 
 
-def _find_shares(
-    gpu: Gpu,
-    batch: Batch,
-    components: PackedComponents,
-    weights: Array | None,
-    weight_scale: float,
-    out: SoftLabels,
+def label_layout(model: PackedComponents) -> Layout:
+    group = min(len(model.constants), TABLE_BYTES // (model.vectors.itemsize * 17))
+    return Layout.fitting(model, group, [64, 32, 16])
+
+
+def _pair_tiles(d: int, side: int) -> int:
+    """Count the triangles and rectangles of ``PairTile``."""
+    n = math.ceil(d / side)
+    return n * n if side > 4 else n * (n + 1) // 2
+
+
+def _label(
+    gpu: Gpu, points: Points, model: PackedComponents, out: tuple[np.ndarray | None, ...]
 ) -> None:
-    size = batch.table.itemsize
-    rule = components.rule, components.fuzziness, components.cutoff, COST_LIMIT[size]
-    arguments = batch, components.constants, *rule, weights, weight_scale, out
-    gpu.launch(MIXTURE.variant(size), "shares", math.ceil(batch.count_ / THREADS), *arguments)
+    """Fill `out`, which is the struct ``RowResults``."""
+    layout = label_layout(model)
+    variant = MIXTURE.variant(points.dtype.itemsize, int(layout.is_wide))
+    for rows, common in _launches(gpu, points, model, layout, False):
+        blocks = math.ceil((rows.stop - rows.start) / layout.stretch)
+        arguments = *common, _cut(out, rows)
+        gpu.launch(variant, "soft_labels", blocks, *arguments, shared=layout.shared_bytes)
+
+
+def _cut(arrays: tuple[np.ndarray | None, ...], rows: slice) -> tuple[np.ndarray | None, ...]:
+    return tuple(None if array is None else array[rows] for array in arrays)
+
+
+def _launches(
+    gpu: Gpu, points: Points, model: PackedComponents, layout: Layout, pairs: bool
+) -> Iterator[tuple[slice, tuple[object, ...]]]:
+    """Yield each launch's rows and first five arguments. Wide rows are staged on the way."""
+    k, d, size = len(model.constants), points.n_features, points.dtype.itemsize
+    terms = 2 * k * d * (d if pairs or model.form == Form.TRIANGULAR else 3) + d * d * (
+        model.form == Form.WHITENED
+    )
+    step = gpu.spans(max(len(points), 1), terms, size, BLOCK)[0].stop
+    buffers = [None]
+    if layout.is_wide:
+        copies = 1 + (model.form == Form.WHITENED)
+        room = min(STAGED_BYTES, gpu.driver.free_memory() // 2) // (copies * layout.stride * size)
+        step = BLOCK * max(1, min(math.ceil(step / BLOCK), room // BLOCK))
+        buffers = [gpu.xp.empty((step, layout.stride), points.dtype) for _ in range(copies)]
+    sizes = k, d, model.vectors.shape[2], len(model.vectors), len(model.factors)
+    components = model.constants, model.vectors, model.factors, model.rule, model.form, *sizes
+    for start in range(0, len(points), step):
+        rows = slice(start, min(start + step, len(points)))
+        structs = points[rows], components, (buffers[0], buffers[-1], *layout[:3])
+        if layout.is_wide:
+            blocks = math.ceil((rows.stop - start) / layout.stretch)
+            gpu.launch(MIXTURE.variant(size, 1), "stage_rows", blocks, *structs)
+        yield rows, (*structs, model.fuzziness, model.cutoff)

@@ -4,10 +4,9 @@ Bound by arithmetic: three operations a feature in the diagonal form, and about 
 feature in the triangular one.
 """
 
-from typing import Any
-
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.microkernels import transpose_eight
+from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.families.mixture import CENTRE, COLUMNS, OFFSET, SCALE
 from gpuclust.host.jit import helper
 
@@ -15,7 +14,7 @@ SIDE = 8  #: of the squares that are transposed in registers
 
 
 @helper
-def fill_tile(rows: Any, d: int, tile: Any) -> None:
+def fill_tile(rows: Pointer, d: int, tile: Pointer) -> None:
     """Transpose consecutive rows. Up to `SIDE` features past the last are read and written."""
     lanes = simd.wide_lanes(tile)
     for i in range(0, lanes, SIDE):
@@ -25,7 +24,9 @@ def fill_tile(rows: Any, d: int, tile: Any) -> None:
 
 
 @helper
-def diagonal_squares(tile: Any, d: int, a: Any, b: Any, width: int) -> Any:
+def diagonal_squares(
+    tile: Pointer, d: int, a: Pointer, b: Pointer, width: int
+) -> tuple[Vector, ...]:
     """Two components at a time, so that enough sums are in flight."""
     centre, scale, offset = CENTRE * width, SCALE * width, OFFSET * width
     first = second = simd.fill(simd.load_wide(tile, 0), 0)
@@ -39,7 +40,9 @@ def diagonal_squares(tile: Any, d: int, a: Any, b: Any, width: int) -> Any:
 
 
 @helper
-def _four_columns(tile: Any, d: int, vectors: Any, width: int, factor: Any, j: int) -> Any:
+def _four_columns(
+    tile: Pointer, d: int, vectors: Pointer, width: int, factor: Pointer, j: int
+) -> tuple[Vector, ...]:
     centre = simd.advance(vectors, CENTRE * width)
     offset = simd.advance(vectors, OFFSET * width + j)
     panel = simd.advance(factor, (j & -COLUMNS) * d + (j & (COLUMNS - 1)))
@@ -56,7 +59,9 @@ def _four_columns(tile: Any, d: int, vectors: Any, width: int, factor: Any, j: i
 
 
 @helper
-def triangular_squares(tile: Any, d: int, vectors: Any, width: int, factor: Any) -> Any:
+def triangular_squares(
+    tile: Pointer, d: int, vectors: Pointer, width: int, factor: Pointer
+) -> Vector:
     total = simd.fill(simd.load_wide(tile, 0), 0)
     for j in range(0, d, 4):
         y0, y1, y2, y3 = _four_columns(tile, d, vectors, width, factor, j)
@@ -65,7 +70,7 @@ def triangular_squares(tile: Any, d: int, vectors: Any, width: int, factor: Any)
 
 
 @helper
-def whiten(tile: Any, d: int, vectors: Any, width: int, factor: Any) -> None:
+def whiten(tile: Pointer, d: int, vectors: Pointer, width: int, factor: Pointer) -> None:
     """In place, from the last columns down: a column needs no feature past its own."""
     lanes = simd.wide_lanes(tile)
     for j in range((d - 1) & -4, -1, -4):

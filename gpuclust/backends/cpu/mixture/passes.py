@@ -1,9 +1,9 @@
-"""One sweep over the rows: costs, shares, and then either moments or each row's results.
+"""One pass over the rows: costs, shares, and then either moments or each row's results.
 
 Rows are taken a stretch at a time, so the only table of rows by components stays in the cache.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +11,13 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.microkernels import exp, log
 from gpuclust.backends.cpu.mixture import blocks, costs, shares
 from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
+from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.cpu.sums import NO_WEIGHTS, PRIVATE_TABLE_BYTES
 from gpuclust.backends.families.mixture import (
     BLOCK,
-    COST_LIMIT,
     PAD_COMPONENTS,
     Form,
     MomentPlan,
-    MomentTables,
     PackedComponents,
     Products,
     Rule,
@@ -27,30 +26,18 @@ from gpuclust.backends.families.mixture import (
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, round_up
+from gpuclust.host.types import Float64s, Floats, Int64s, Labels
 
 #: Rows in a stretch: enough to pay for loading a component's sums, few enough to stay in cache.
 #: Products of pairs take a whole block instead, so that only one component's sums are ever open.
 STRETCH = 256
 
 
-class _Model(NamedTuple):
-    """`PackedComponents` in plain numbers, which Numba passes faster than enumerations."""
-
-    rule: int
-    form: int
-    fuzziness: float
-    cutoff: float
-    constants: np.ndarray
-    vectors: np.ndarray
-    factors: np.ndarray
-    limit: float
-
-
 class _Workspace(NamedTuple):
-    rows: np.ndarray  #: a stretch, row by row
-    tile: np.ndarray  #: some of those rows, in lanes
-    table: np.ndarray  #: for each component, the stretch's costs, then shares, then pulls
-    per_row: np.ndarray  #: the stretch's `_PER_ROW` values, `BLOCK` apart
+    rows: Floats  #: a stretch, row by row
+    tile: Floats  #: some of those rows, in lanes
+    table: Floats  #: for each component, the stretch's costs, then shares, then responsibilities
+    per_row: Floats  #: the stretch's `_PER_ROW` values, `BLOCK` apart
     stretch: int
     step: int  #: between components in the table; a power of two would fill few cache sets
 
@@ -61,66 +48,57 @@ _WEIGHT, _SCORE, _LABEL, _CONFIDENCE = _PER_ROW = range(4)
 class _Job(NamedTuple):
     """Arrays with an entry for each row. Those that do not apply are empty."""
 
-    weights: np.ndarray
+    weights: Float64s
     weight_scale: float
-    scores: np.ndarray
-    labels: np.ndarray
-    confidences: np.ndarray
-    memberships: np.ndarray
+    scores: Floats
+    labels: Labels
+    confidences: Floats
+    memberships: Floats
 
 
-def soft_labels(points: Points, components: PackedComponents, memberships: bool) -> SoftLabels:
-    (n, k), dtype = (len(points), len(components.constants)), points.dtype
+def soft_labels(points: Points, model: PackedComponents, memberships: bool) -> SoftLabels:
+    (n, k), dtype = (len(points), len(model.constants)), points.dtype
     table, labels = np.empty((n * memberships, k), dtype), np.empty(n, np.int32)
     job = _Job(NO_WEIGHTS, 1.0, np.empty(n, dtype), labels, np.empty(n, dtype), table.ravel())
-    source, model, no_sums = source_of(points), _model(components), blocks.no_sums(dtype)
+    source, no_sums = source_of(points), blocks.no_sums(dtype)
 
     def worker(chunks: Chunks) -> None:
         work = _workspace(points, k, STRETCH)
         for start, stop in chunks:
             _pass(start, stop, source, model, work, no_sums, job)
 
-    parallel(worker, n, _cycles(points, components, False))
-    return SoftLabels(labels, job.scores, job.confidences, table if memberships else None)
+    parallel(worker, n, _cycles(points, model, False))
+    return SoftLabels(labels, job.scores, job.confidences, table)
 
 
 def soft_moments(
-    points: Points, weights: np.ndarray | None, components: PackedComponents, plan: MomentPlan
-) -> tuple[MomentTables, np.ndarray]:
-    (n, d), k, dtype = points.data.shape, len(components.constants), points.dtype
+    points: Points, weights: Float64s | None, model: PackedComponents, plan: MomentPlan
+) -> tuple[Int64s, Floats]:
+    n, k, dtype = len(points), plan.n_components, points.dtype
     unused = np.empty(0, np.int32), np.empty(0, dtype), np.empty(0, dtype)
     weights = NO_WEIGHTS if weights is None else weights
     job = _Job(weights, plan.weight_scale, np.empty(n, dtype), *unused)
-    source, model, pairs = source_of(points), _model(components), plan.products != Products.SQUARES
-    total, locks = plan.empty_tables(np, k, d), np.zeros(k, np.int64)
-    private = plan.products == Products.POOLED or total.products.nbytes <= PRIVATE_TABLE_BYTES
-    unclaimed = iter([total])  # the first thread needs no tables of its own
+    source, pairs = source_of(points), plan.products != Products.SQUARES
+    # Threads share large sums, under a lock for each component. Pooled products have no such lock.
+    is_private = plan.products == Products.POOLED or 8 * plan.size <= PRIVATE_TABLE_BYTES
+    shared = None if is_private else (np.zeros(plan.size, np.int64), np.zeros(k, np.int64))
 
-    def worker(chunks: Chunks) -> MomentTables:
-        tables = (next(unclaimed, None) or plan.empty_tables(np, k, d)) if private else total
+    def worker(chunks: Chunks) -> Int64s:
+        own, locks = shared or (np.zeros(plan.size, np.int64), np.zeros(k, np.int64))
         work = _workspace(points, k, BLOCK if pairs else STRETCH)
-        sums = blocks.open_sums(plan, d, tables, np.zeros_like(locks) if private else locks)
+        sums = blocks.open_sums(plan, own, locks)
         for start, stop in chunks:
             _pass(start, stop, source, model, work, sums, job)
-        return tables
+        return own
 
-    for tables in parallel(worker, n, _cycles(points, components, pairs), BLOCK):
-        for whole, part in zip(total, tables, strict=True):
-            if part is not whole:
-                whole += part
-    return total, job.scores
+    first, *others = parallel(worker, n, _cycles(points, model, pairs), BLOCK)
+    return sum(others, first) if is_private else first, job.scores
 
 
-def _model(components: PackedComponents) -> _Model:
-    rule, form, m, cutoff, constants, vectors, factors = components
-    limit = COST_LIMIT[vectors.itemsize]
-    return _Model(int(rule), int(form), m, cutoff, constants, vectors, factors, limit)
-
-
-def _cycles(points: Points, components: PackedComponents, pairs: bool) -> float:
+def _cycles(points: Points, model: PackedComponents, pairs: bool) -> float:
     d = points.n_features
-    dense = pairs or components.form != Form.DIAGONAL
-    return len(components.constants) * (2 + d / 8 + dense * d * d / 64) * points.dtype.itemsize / 4
+    dense = pairs or model.form != Form.DIAGONAL
+    return len(model.constants) * (2 + d / 8 + dense * d * d / 64) * points.dtype.itemsize / 4
 
 
 def _workspace(points: Points, k: int, stretch: int) -> _Workspace:
@@ -137,13 +115,18 @@ def _workspace(points: Points, k: int, stretch: int) -> _Workspace:
 
 
 @kernel
-def _pass(start: int, stop: int, source: Any, model: Any, work: Any, sums: Any, job: Any) -> None:
+def _pass(
+    start: int,
+    stop: int,
+    source: Int64s,
+    model: PackedComponents,
+    work: _Workspace,
+    sums: blocks.Sums,
+    job: _Job,
+) -> None:
     d, k, summing = source[N_FEATURES], len(model.constants), len(sums.locks) > 0
-    rows, table, per_row = (
-        simd.pointer(work.rows),
-        simd.pointer(work.table),
-        simd.pointer(work.per_row),
-    )
+    rows, table = simd.pointer(work.rows), simd.pointer(work.table)
+    per_row = simd.pointer(work.per_row)
     for first in range(start, stop, work.stretch):
         count = min(work.stretch, stop - first)
         read_rows(source, first, count, rows, d, 1)
@@ -163,7 +146,7 @@ def _pass(start: int, stop: int, source: Any, model: Any, work: Any, sums: Any, 
 
 
 @helper
-def _read_weights(job: Any, first: int, count: int, out: Any) -> None:
+def _read_weights(job: _Job, first: int, count: int, out: Pointer) -> None:
     """Lanes past the last row weigh nothing."""
     for i in range((count + 63) & -64):
         out[i] = i < count
@@ -173,14 +156,18 @@ def _read_weights(job: Any, first: int, count: int, out: Any) -> None:
 
 
 @helper
-def _keep_cost(model: Any, table: Any, step: int, j: int, squares: Any, best: Any) -> Any:
+def _keep_cost(
+    model: PackedComponents, table: Pointer, step: int, j: int, squares: Vector, best: Vector
+) -> Vector:
     cost = simd.minimum(squares + simd.pointer(model.constants)[j], model.limit)  # NaN too
     simd.store(table, j * step, cost)
     return simd.minimum(cost, best)
 
 
 @helper
-def _tile_costs(model: Any, tile: Any, d: int, table: Any, step: int) -> Any:
+def _tile_costs(
+    model: PackedComponents, tile: Pointer, d: int, table: Pointer, step: int
+) -> Vector:
     """Fill in a tile's part of the table, and return each row's least cost."""
     k, width = len(model.constants), model.vectors.shape[2]
     vectors, factors = simd.pointer(model.vectors), simd.pointer(model.factors)
@@ -207,8 +194,15 @@ def _tile_costs(model: Any, tile: Any, d: int, table: Any, step: int) -> Any:
 
 
 @helper
-def _tile_shares(model: Any, table: Any, step: int, best: Any, summing: bool, per_row: Any) -> None:
-    """Turn a tile's costs into pulls if `summing`, or else into memberships."""
+def _tile_shares(
+    model: PackedComponents,
+    table: Pointer,
+    step: int,
+    best: Vector,
+    summing: bool,
+    per_row: Pointer,
+) -> None:
+    """Turn a tile's costs into responsibilities if `summing`, or else into memberships."""
     k, m, weight = len(model.constants), model.fuzziness, simd.load_wide(per_row, _WEIGHT * BLOCK)
     if not summing:
         simd.store(per_row, _LABEL * BLOCK, shares.first_at_best(table, step, k, best))
@@ -233,7 +227,7 @@ def _tile_shares(model: Any, table: Any, step: int, best: Any, summing: bool, pe
 
 
 @helper
-def _write_results(work: Any, k: int, first: int, count: int, job: Any) -> None:
+def _write_results(work: _Workspace, k: int, first: int, count: int, job: _Job) -> None:
     per_row, table = simd.pointer(work.per_row), simd.pointer(work.table)
     for i in range(count):
         simd.pointer(job.labels)[first + i] = np.int32(per_row[_LABEL * BLOCK + i])
