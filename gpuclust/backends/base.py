@@ -141,10 +141,10 @@ class Backend(Protocol):
 
     # Data that the back end cannot hold whole.
 
-    def stream(self, pieces: Iterable[np.ndarray]) -> Iterator[Array]:
+    def stream(self, chunks: Iterable[np.ndarray]) -> Iterator[Array]:
         """Each host array on the back end, valid until the next is asked for.
 
-        The next piece is read and copied while the caller works on this one.
+        The next chunk is read and copied while the caller works on this one.
         """
 
     def ran_short(self, error: Exception) -> bool:

@@ -27,8 +27,8 @@ def soft(kind):
 @pytest.mark.parametrize(
     ("fit", "most"),
     [
-        pytest.param(lloyd(FEW, 8), (3, 0, 0, 1), id="Lloyd, few features"),
-        pytest.param(lloyd(MANY, 8), (7, 0, 0, 1), id="Lloyd, many features"),
+        pytest.param(lloyd(FEW, 8), (3, 0, 0, 0), id="Lloyd, few features"),
+        pytest.param(lloyd(MANY, 8), (7, 0, 0, 0), id="Lloyd, many features"),
         pytest.param(mini_batch, (5, 5, 1, 3), id="mini-batch"),
         pytest.param(soft(GaussianMixture), (2, 2, 4, 2), id="EM"),
         pytest.param(soft(FuzzyCMeans), (2, 2, 4, 2), id="fuzzy"),

@@ -17,7 +17,8 @@ import numpy as np
 from gpuclust.backends.cuda import CudaBackend
 from gpuclust.backends.cuda.compiler import SOURCES
 from gpuclust.backends.cuda.driver import Card
-from tests.emulator import arrays
+from gpuclust.backends.cuda.stream import Lane
+from tests.emulator import arrays, streams
 
 HEADER = Path(__file__).with_name("cuda.h")
 BUILD = Path(__file__).parents[2] / "build" / "emulator"
@@ -98,26 +99,6 @@ def _as_bytes(argument):
     return argument.tobytes()
 
 
-class _Lane:
-    """Poisons its last piece when it is reserved anew, so that a stale reference shows."""
-
-    def __init__(self, counts):
-        self.counts, self.piece = counts, None
-
-    def reserve(self, piece):
-        if self.piece is not None:
-            self.piece.host.view(np.uint8)[...] = 0xFF
-        self.piece = None
-        self.piece = arrays.allocate(piece.shape, piece.dtype)
-        return self.piece
-
-    def fill(self, target, piece):
-        self.counts["streamed bytes"] += piece.nbytes
-        arrays.traffic["bus bytes"] += piece.nbytes
-        target.host[...] = piece
-        return target
-
-
 class EmulatedDriver:
     """`edits` are (old, new) replacements in the sources, for tests that break a kernel."""
 
@@ -125,6 +106,7 @@ class EmulatedDriver:
 
     def __init__(self, edits=(), index=0):
         self.edits, self.counts = tuple(edits), collections.Counter()
+        self.copies = collections.deque(maxlen=100)
         self.card = Card(index, "emulated card", 75, 1)
         self.identity = repr((self.card, self.edits))
 
@@ -145,7 +127,7 @@ class EmulatedDriver:
         return array.fetched().copy()
 
     def lane(self):
-        return _Lane(self.counts)
+        return Lane(streams.cupy(self), self.card.index_)
 
     def empty_caches(self):
         self.counts["empty_caches"] += 1

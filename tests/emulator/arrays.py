@@ -242,6 +242,9 @@ class DeviceArray:
         _count_operation(self.host)
         return upload(_converted(_unwrap(self), dtype))
 
+    def set(self, source, stream):
+        stream.upload(self.host, source)
+
     def fill(self, value):
         self[...] = value
 

@@ -1,5 +1,6 @@
 """Rows beyond the card's memory or the host's."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -81,6 +82,20 @@ def test_stream_yields_each_chunk(backend):
     assert list(backend.stream([])) == []
 
 
+def test_a_chunk_is_staged_while_the_one_before_it_is_uploaded(emulated):
+    emulated.driver.copies.clear()
+    with emulated.active():
+        assert len(list(emulated.stream(np.split(X, 5)))) == 5
+    copies = list(emulated.driver.copies)
+    uploads = [at for at, (what, _) in enumerate(copies) if what == "upload"]
+    for at, following in itertools.pairwise(uploads):
+        assert ("host waits", copies[at][1]) not in copies[at:following]
+    for at in uploads:  # its pinned memory is neither reused nor freed before that
+        assert (
+            next(what for what, lane in copies[at + 1 :] if lane == copies[at][1]) == "host waits"
+        )
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_rows_beyond_the_card_stream_through_it(gpu, monkeypatch, metric):
     monkeypatch.setattr(job, "SMALL_BYTES", 0)
@@ -148,6 +163,7 @@ def test_the_default_limit_is_what_is_free(monkeypatch):
 
 
 WATCHED_FIT = """
+import itertools
 import json, sys, threading, time
 from gpuclust import KMeans
 from gpuclust.rows.budget import anonymous_memory

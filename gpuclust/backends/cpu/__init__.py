@@ -89,8 +89,8 @@ class CpuBackend:
     block_gram = staticmethod(blocks.block_gram)
     block_update = staticmethod(blocks.block_update)
 
-    def stream(self, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        return iter(pieces)
+    def stream(self, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        return iter(chunks)
 
     def ran_short(self, error: Exception) -> bool:
         return False

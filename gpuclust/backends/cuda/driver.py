@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust.backends import DeviceError
 from gpuclust.backends.base import EXACT_FUNCTIONS
 from gpuclust.backends.cuda.compiler import CompileError, Variant, cached_cubin
-from gpuclust.backends.cuda.stream import CupyLane, Lane, is_out_of_memory
+from gpuclust.backends.cuda.stream import Lane, is_out_of_memory
 from gpuclust.backends.interchange import gpu_index
 
 OLDEST_ARCHITECTURE = 75
@@ -150,7 +150,7 @@ class CupyDriver:
         )
 
     def lane(self) -> Lane:
-        return CupyLane(self.cupy, self.card.index_)
+        return Lane(self.cupy, self.card.index_)
 
     def empty_caches(self) -> None:
         with self.active():
