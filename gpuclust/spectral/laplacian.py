@@ -73,6 +73,7 @@ def laplacian(
         parts = _of_kind(A + A.T if symmetrized else A, kind)
         result, degrees = (part.astype(dtype or np.float64, copy=False) for part in parts)
     if sparse.issparse(result) and gpu_index(witness) is None:
+        result.has_canonical_format = given.format != "coo"  # spares the conversion a sort
         result = type(given)(result)
     elif sparse.issparse(result):
         result = to_sparse(cpu_backend(), as_graph(cpu_backend(), result), witness)
@@ -85,7 +86,8 @@ def _checked_on_host(given: Input) -> Input:
     """Return the weights as CSR or in C order, so that their sums do not depend on the layout."""
     if is_sparse(given):
         A = sparse.csr_array(given if sparse.issparse(given) else given.get())
-        checked_graph(cpu_backend(), A, "csgraph")
+        if A.dtype.kind == "c" or not 0 <= A.data.min(initial=0) <= A.data.max(initial=0) < np.inf:
+            checked_graph(cpu_backend(), A, "csgraph")  # finds and names the entry
     else:
         A = np.ascontiguousarray(cpu_backend().to_device(given))
         checked_table(cpu_backend(), A, "csgraph")
