@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuclust.cli.outputs import check_paths, labels_stream, write_report
 from gpuclust.cli.summary import print_summary, summarise
 from gpuclust.cli.terminal import open_console, print_json, print_notes
-from gpuclust.rows.files import find_files
+from gpuclust.rows.paths import matches
 from gpuclust.storage.files import save
 from gpuclust.tables import Clustering, route, streamed
 from gpuclust.tables.fit import fit_table, prepare_table, split_options
@@ -48,7 +48,7 @@ def run(
     obstacles = route.obstacles(reading, choices, fit, keep_columns, distance)
     is_streamed = route.must_stream(file, fit.memory_limit, scheduler, obstacles)
     outputs, form, notes = Outputs(out, model, report), format_of(Path(out or "-")), []
-    inputs = find_files(file) if is_streamed else [file]
+    inputs = matches(file) or [file]
     check_paths(inputs, **outputs._asdict(), checkpoint=fit.checkpoint)
 
     def check_rows(n_rows: int, n_columns: int = 0) -> None:

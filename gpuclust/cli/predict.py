@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gpuclust.cli.outputs import check_paths, labels_stream
 from gpuclust.cli.terminal import open_console, print_json, print_notes
-from gpuclust.rows.files import find_files
+from gpuclust.rows.paths import matches
 from gpuclust.storage.files import load
 from gpuclust.tables import TableModel, route, streamed
 from gpuclust.tables.wording import counted, listed
@@ -34,7 +34,7 @@ def run(
         loaded = TableModel.around(loaded)
     options["where"] = [condition for condition in where if condition] if where else None
     stream = route.must_stream(file, memory_limit, scheduler, [])
-    check_paths([model, *(find_files(file) if stream else [file])], out=out)
+    check_paths([model, *(matches(file) or [file])], out=out)
     sizes = np.zeros(len(loaded.numbering), int)
     notes: list[str] = []
 

@@ -26,7 +26,8 @@ def open_data(X: Input, columns: Sequence[str] | None = None) -> Data:
     if isinstance(X, Data):
         return X
     if is_path(X):
-        from gpuclust.rows.files import Files, find_files
+        from gpuclust.rows.files import Files
+        from gpuclust.rows.paths import find_files
 
         return Files(find_files(X), columns)
     if is_dask(X):

@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
+from gpuclust.host.types import Float64s, Indices, Mask
+
 #: What stands for "no value" among numbers and dates, in any letter case. Text keeps these.
 MISSING = (
     *("", ":", "-", "--", "–", "—", ".", "..", "...", "…", "?", "\\N"),
@@ -43,8 +45,8 @@ _DATE = re.compile(
 
 
 class Parsed(NamedTuple):
-    values: np.ndarray  #: float64; NaN where a cell is missing or bad
-    bad: np.ndarray  #: the positions of cells that could not be read
+    values: Float64s  #: float64; NaN where a cell is missing or bad
+    bad: Indices  #: the positions of cells that could not be read
 
 
 def is_missing(cell: str) -> bool:
@@ -106,6 +108,10 @@ def parse_numbers(text: pa.Array, mark: str) -> Parsed:
     signs, units = zip(*map(_sign_and_unit, forms.dictionary.to_pylist()), strict=True)
     form = forms.indices.to_numpy()
     values = values * np.array([sign or np.nan for sign in signs])[form]
+    # One value with a minus after it may be a band, "2,500 or less". Several are debits.
+    trailing = np.asarray(pc.match_substring_regex(forms.dictionary, "#.*[-−–]"))[form]
+    if trailing.any() and len(np.unique(values[trailing])) == 1:
+        values[trailing] = np.nan
     if any(units):
         names, unit = np.unique(units, return_inverse=True)
         usual = (np.bincount(unit[form], minlength=len(names)) * (names != "")).argmax()
@@ -124,11 +130,11 @@ def _sign_and_unit(form: str) -> tuple[int, str]:
     return _SIGNS.get(rest, 0) * (len(units) < 2), "".join(units)
 
 
-def _floats(text: pa.Array) -> np.ndarray:
+def _floats(text: pa.Array) -> Float64s:
     return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def _present(text: pa.Array) -> np.ndarray:
+def _present(text: pa.Array) -> Mask:
     return text.is_valid().to_numpy(zero_copy_only=False)
 
 
@@ -147,8 +153,8 @@ def parse_dates(text: pa.Array, form: str) -> Parsed:
     return Parsed(values, np.flatnonzero(np.isnan(values) & _present(text)))
 
 
-def days(moments: pd.Series) -> np.ndarray:
+def days(moments: pd.Series) -> Float64s:
     """Durations in days, or moments in days since 1970."""
-    if moments.dtype.kind != "m":
-        moments = pd.to_datetime(moments, utc=True).dt.tz_localize(None) - np.datetime64(0, "s")
-    return (moments / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
+    values = pa.array(moments, from_pandas=True)
+    unit = pa.duration("us") if pa.types.is_duration(values.type) else pa.timestamp("us")
+    return values.cast(unit, safe=False).cast(pa.int64()).to_numpy(False) / 86_400e6

@@ -1,24 +1,33 @@
 """What each column holds, and which columns name the rows or measure them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from gpuclust.host.types import Float64s
 from gpuclust.tables import cells
-from gpuclust.tables.table import SAMPLE_CELLS, Table
+from gpuclust.tables.table import JUDGED_ROWS, SAMPLE_CELLS, Origin, Table
 from gpuclust.tables.wording import listed
 
 NUMBER, TEXT, DATE, CODE, EMPTY = "number", "text", "date", "id-like numbers", "empty"
-RESULT = "an earlier result"
+FLAG, VECTORS, RESULT = "true or false", "vectors", "an earlier result"
+NUMBERS_AS_TEXT, PARTITION = "numbers stored as text", "a folder's name"
+#: Among ids, this stands for the number of the row. No column has a blank name.
+ROW_NUMBER = ""
 
+_BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|[\s_.-]+")
 _ID_NAME = re.compile(
     r"(.* )?(id|uuid|key|code|no|nr|number|zip|zipcode|postcode|phone|sku|isbn|ean)|id .*"
-    r"|postal|plz|cep|fips|tel|telephone|telefon|mobile|fax|ssn|iban|account|invoice|upc|barcode"
-    r"|index|idx|row|#|unnamed:? 0|column 1"
+    r"|postal|plz|cep|tel|telephone|telefon|mobile|fax|ssn|iban|account|invoice|upc|barcode"
+    r"|(.* )?fips.*|index|idx|row|#|unnamed:? 0|column 1"
+    # A word run together with "id", such as "userid", unless the whole is a word, such as "paid".
+    r"|(.* )?(?!\S*(a|u|[^e]o|ac|b|br|gr|[^a-z]k|l|m|p|v)id$)\S{3,}id"
 )
+#: Under these names, any value is an id.
+_KEY_NAME = re.compile("(.* )?(id|uuid)|key")
 #: Whole numbers under these names are labels or coded dates, not measurements.
 _CODE_NAME = re.compile(r"cluster|label|class|target|(.* )?(date|datum|timestamp)|ts")
 #: Under these names, ``2024``, ``202401`` and ``20240131`` are dates.
@@ -27,37 +36,71 @@ _CODED_DATE = re.compile(r"(19|20)\d\d((0\d|1[012])([0-3]\d)?)?")
 #: Under these names, numbers in this range are a spreadsheet's dates, from 1954 to 2064.
 _EVENT_NAME = re.compile(r".* (at|on)|day|dob|born|since|joined|created|updated")
 SERIAL_DATES = 20_000, 60_000
+_TELLING_NAME = re.compile(
+    "|".join(names.pattern for names in (_ID_NAME, _CODE_NAME, _PERIOD_NAME, _EVENT_NAME))
+)
 #: Fewer rows than this count up by chance too often to call them ids.
 LEAST_COUNTED_ROWS = 8
 LEAST_SHUFFLED_ROWS = 30
 #: Whole numbers that all have the same number of digits, and this many, are serials or clocks.
 SERIAL_DIGITS = 10
+#: A column names the rows well enough if this share of its first cells is distinct.
+NEARLY_DISTINCT, NEARLY_ROWS = 0.8, 10_000
 ALWAYS_WHOLE = 1e16  # floats this large, such as masses of stars, have no room for a fraction
 
 
 def _words(name: str) -> str:
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
-    return " ".join(re.split(r"[\s_.-]+", spaced.lower())).strip()
+    return _BETWEEN_WORDS.sub(" ", name).lower().strip()
 
 
 def has_id_name(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(_words(name)))
 
 
+def kinds_of(table: Table, names: Sequence[str]) -> dict[str, str]:
+    """`kind_of` each column. There may be very many, so a sample of rows settles most at once."""
+    plain = [n for n in names if isinstance(d := table.dtypes[n], np.dtype) and d.kind in "iuf"]
+    n_rows = JUDGED_ROWS if table.fetch else min(len(table), JUDGED_ROWS)
+    rows = table.frame.iloc[: n_rows : max(1, min(len(table), n_rows) // SAMPLE_CELLS)]
+    sample = np.sort(rows[plain].to_numpy(np.float64), axis=0)
+    low, high = np.fmin.reduce(sample), np.fmax.reduce(sample)
+    has_fraction = (sample > np.floor(sample)).any(axis=0)
+    counts_no_rows = (sample[1:] == sample[:-1]).any(axis=0) | (high >= low + 2 * n_rows)
+    is_no_serial = counts_no_rows & (low < 10 ** (SERIAL_DIGITS - 1))
+    settled = {
+        name
+        for name, fraction, no_serial in zip(plain, has_fraction, is_no_serial, strict=True)
+        if (fraction or no_serial) and not _TELLING_NAME.fullmatch(_words(name))
+    }.difference(table.partitions)
+    return {name: NUMBER if name in settled else kind_of(table, name) for name in names}
+
+
 def kind_of(table: Table, name: str) -> str:
-    if (table.numeric or name.rpartition("[")[0] in table.lists) and table.holds_numbers(name):
+    if name in table.lists:
+        return VECTORS
+    if name in table.partitions:
+        return PARTITION
+    is_part = table.lists and name.rpartition("[")[0] in table.lists
+    if name in table.uncomputed and not table.sample(name):
+        return NUMBER
+    if (table.origin is Origin.MATRIX or is_part) and table.holds_numbers(name):
         return NUMBER
     if isinstance(table.dtypes[name], pd.CategoricalDtype):
         return TEXT
-    if table.dtypes[name].kind in "Mm":
+    if (letter := table.type_letter(name)) in "Mm":
         return DATE
-    if re.fullmatch("(.* )?(id|uuid)|key", _words(name)) and table.frame[name].notna().any():
+    if _KEY_NAME.fullmatch(_words(name)) and table.frame[name].notna().any():
         return CODE if table.mostly_numbers(name) else TEXT
-    if table.holds_numbers(name):
-        if not len(values := table.number_sample(name)):
+    if letter in "iuf":
+        values = table.leading(name).parse(name).values
+        if not len(values := values[~np.isnan(values)]):
             return EMPTY
-        is_whole = np.isfinite(values).all() and (values == values.round()).all()
-        return CODE if is_whole and _is_code(table, name, values) else NUMBER
+        return CODE if _is_code(name, values, letter == "f") else NUMBER
+    kind = _kind_of_text(table if table.sample(name) else table.leading(name), name)
+    return NUMBERS_AS_TEXT if kind == NUMBER and table.origin is Origin.PARQUET else kind
+
+
+def _kind_of_text(table: Table, name: str) -> str:
     if not (sample := table.sample(name)):
         return EMPTY
     if 2 * sum(map(cells.is_date, sample)) >= len(sample):
@@ -69,31 +112,32 @@ def kind_of(table: Table, name: str) -> str:
         return NUMBER
     # One padded cell may be a slip; in a column of codes, all are equally long.
     padded = any(re.match("0[0-9]", cell) for cell in numbers) and len({*map(len, numbers)}) == 1
-    too_long = min(map(len, numbers)) > 15
-    values = np.array([float(cell.replace(" ", "")) for cell in numbers])
-    return CODE if padded or too_long or _is_code(table, name, values) else NUMBER
+    if padded or min(map(len, numbers)) > 15 or has_id_name(name):
+        return CODE
+    values = cells.parse_numbers(table.leading(name).text(name), ".").values
+    return CODE if _is_code(name, values[~np.isnan(values)], False) else NUMBER
 
 
-def _is_code(table: Table, name: str, sample: np.ndarray) -> bool:
-    """Whether whole numbers only tell rows or groups apart, by their name or by counting up."""
-    words, low, high = _words(name), sample.min(), sample.max()
+def _is_code(name: str, values: Float64s, are_floats: bool) -> bool:
+    """Whether these are whole numbers that only tell rows or groups apart."""
+    if not len(values) or not (np.isfinite(values).all() and (values == values.round()).all()):
+        return False
+    words, low, high = _words(name), values.min(), values.max()
     if has_id_name(name) or _CODE_NAME.fullmatch(words):
         return True
-    if _PERIOD_NAME.fullmatch(words) and all(_CODED_DATE.fullmatch(f"{x:.0f}") for x in sample):
+    spelled = (f"{value:.0f}" for value in values[:: max(1, len(values) // SAMPLE_CELLS)])
+    if _PERIOD_NAME.fullmatch(words) and all(map(_CODED_DATE.fullmatch, spelled)):
         return True
     if _EVENT_NAME.fullmatch(words) and SERIAL_DATES[0] <= low <= high <= SERIAL_DATES[1]:
         return True
-    is_serial = low > 0 and len(f"{low:.0f}") == len(f"{high:.0f}") >= SERIAL_DIGITS
-    is_rounded = high >= ALWAYS_WHOLE and table.dtypes[name].kind == "f"
-    if is_serial and not is_rounded and len(sample) >= LEAST_COUNTED_ROWS:
-        return True
-    if len(table) < LEAST_COUNTED_ROWS or len(np.unique(sample)) < len(sample):
+    if len(values) < LEAST_COUNTED_ROWS or (are_floats and high >= ALWAYS_WHOLE):
         return False
-    values = table.parse(name).values
-    if (np.diff(values) == 1).all():
+    if low > 0 and len(f"{low:.0f}") == len(f"{high:.0f}") >= SERIAL_DIGITS:
         return True
-    dense = len(table) >= LEAST_SHUFFLED_ROWS and np.ptp(values) < 2 * len(table)
-    return bool(dense and (np.diff(np.sort(values)) >= 1).all())
+    if not len(values) - 1 <= high - low < 2 * len(values):
+        return False
+    is_shuffled = len(values) >= LEAST_SHUFFLED_ROWS and pd.Index(values).is_unique
+    return bool(is_shuffled or (np.diff(values) == 1).all())
 
 
 def earlier_results(names: list[str]) -> list[str]:
@@ -104,29 +148,47 @@ def earlier_results(names: list[str]) -> list[str]:
     return [name for name in after[:1] if name in ("confidence", "distance")]
 
 
-def choose_ids(table: Table, kinds: dict[str, str], features: Sequence[str]) -> list[str]:
-    """The column that best tells the rows apart, if any does."""
+def choose_ids(table: Table, kinds: dict[str, str], features: Collection[str]) -> list[str]:
+    """A column that tells all rows apart. Failing that, row numbers and one that nearly does."""
     if table.ids:
-        return list(table.ids)
-    spare = [name for name in kinds if kinds[name] in (TEXT, CODE, DATE) and name not in features]
-    spare.sort(key=lambda name: not has_id_name(name))
-    for least in 1.0, 0.8:
-        for name in spare:
-            start = table.take(slice(100 * SAMPLE_CELLS)).text(name)
-            if pc.count_distinct(start).as_py() >= least * len(start):
-                return [name]
-    return []
+        return [name for name in table.ids if name not in features]
+    ranks = {TEXT: 0, CODE: 1, NUMBERS_AS_TEXT: 2, DATE: 3}
+
+    def rank(name: str) -> tuple[bool, int, int, str]:
+        """Short text makes better names than long text. The columns' order plays no part."""
+        first = pc.utf8_length(table.leading(name).take(slice(100)).text(name))
+        return not has_id_name(name), ranks[kinds[name]], pc.sum(first).as_py() or 0, name
+
+    nearly = []
+    for name in sorted((n for n in kinds if kinds[n] in ranks and n not in features), key=rank):
+        column = table.leading(name)
+        start = column.take(slice(NEARLY_ROWS)).text(name)
+        if len(start.unique()) == len(start) and _is_distinct(column, name):
+            return [name]
+        nearly += [name] * (pc.count_distinct(start).as_py() >= NEARLY_DISTINCT * len(start))
+    return [ROW_NUMBER, nearly[0]] if nearly else []
 
 
-def choose_features(table: Table, kinds: dict[str, str], ids: Sequence[str]) -> list[str]:
-    features = [name for name, kind in kinds.items() if kind == NUMBER and name not in ids]
-    if table.lists:  # what is stored beside an embedding describes it, and is no part of it
-        if len(lists := [name for name, parts in table.lists.items() if parts[0] in kinds]) > 1:
-            raise ValueError(f"choose the --columns among the lists {listed(lists)}")
-        if lists:
-            table.notes.append(f"The features are the lists in {lists[0]} alone.")
-            return [name for name in table.lists[lists[0]] if name in kinds]
-    if not features:
+def _is_distinct(table: Table, name: str) -> bool:
+    """Ids often count up, which pandas sees among numbers without hashing them."""
+    if table.holds_numbers(name):
+        return bool(pd.Index(table.frame[name]).is_unique)
+    text = table.text(name)
+    are_digits = pc.all(pc.ascii_is_decimal(text)).as_py()
+    if are_digits and pd.Index(text.cast("float64").to_numpy(False)).is_unique:
+        return True
+    return len(text.unique()) == len(text)
+
+
+def choose_features(table: Table, kinds: dict[str, str], ids: Collection[str]) -> list[str]:
+    # What is stored beside an embedding describes it, and is no part of it.
+    lists = [name for name, parts in table.lists.items() if (parts or [name])[0] in kinds]
+    if len(lists) > 1:
+        raise ValueError(f"choose the --columns among the lists {listed(lists)}")
+    if lists:
+        table.notes.append(f"The features are the lists in {lists[0]} alone.")
+        return [name for name in table.lists[lists[0]] or lists if name in kinds]
+    if not (features := [n for n, kind in kinds.items() if kind == NUMBER and n not in ids]):
         raise ValueError(
             f"{table.source} has no column of measurements, only {describe(kinds, list(kinds))}; "
             "choose some with --columns, or check --separator and --header-row"

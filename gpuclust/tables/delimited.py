@@ -1,159 +1,271 @@
-"""CSV and its kin. chardet finds the encoding, CleverCSV the separator, and Arrow or Python parses.
+"""CSV and its kin, parsed by Arrow.
 
-Arrow takes large files with regular rows (see `regular`). Python's parser takes the rest as text,
-and can say which row is at fault.
+Arrow reads a long file of equal rows column by column, on its threads. It has no notion of rows of
+unequal length, and spends 9 kB on each column. So the first rows of a file, and the whole of a
+short or uneven one, are given to it as a single column of cells.
 """
 
-import bz2
-import csv
-import functools
-import gzip
-import io
 import itertools
-import lzma
 import re
-import sys
-import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import NamedTuple
 
-import chardet
+import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
+from gpuclust.host.types import Float64s, Indices
 from gpuclust.tables import cells
-from gpuclust.tables.layout import HEAD_ROWS, Row, find_layout, text_frame
-from gpuclust.tables.regular import read_regular, shows_points
-from gpuclust.tables.table import Reading, Table
+from gpuclust.tables.encoded import SEPARATOR_HINT, TextFile, find_separator, open_text
+from gpuclust.tables.layout import HEAD_COLUMNS, HEAD_ROWS, Layout, find_layout
+from gpuclust.tables.table import Origin, Reading, Table, trimmed
+from gpuclust.tables.wording import counted
 
-Opener = Callable[[], IO[bytes]]
-
-#: A few accents cannot tell other code pages apart, so those have to be stated.
-ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-#: The encoding is that of the start of the file. Examining all of it would slow reading by half.
-ENCODING_BYTES = 2**22
-SEPARATORS = (",", ";", "\t", "|", " ")
-SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-#: Detecting the separator takes about a millisecond for each 2,000 characters.
-SNIFF_CHARACTERS = 20_000
-#: Up to this many cells, in a short file, are read as text.
-SMALL_CELLS = 5000
+#: Arrow parses blocks on its threads. Small ones stay in the cache, but each column of each block
+#: has a fixed cost, so a block holds at least this many rows.
+BLOCK_BYTES, BLOCK_ROWS = 2**18, 256
 LONGEST_CELL = 2**24
+#: Cells converted to numbers at a time.
+BLOCK_CELLS = 2**17
+#: A code point that Unicode keeps out of all text. It marks the end of a row among cells.
+_ROW_END = "\ufdd0"
+_QUOTED = '"(?:[^"]++|"")*+'
+_WHOLE = "-?(0|[1-9][0-9]{0,14})"
 
 
-def _open_zip(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not re.search("/$|^__MACOSX/", name)]
-        if len(names) != 1:
-            raise ValueError(f"{path.name} holds {len(names)} files; unpack the one to cluster")
-        return archive.open(names[0])
+class _Numbers(NamedTuple):
+    """The columns whose first rows are plain numbers, which become floats as they are read."""
 
-
-DECOMPRESSORS: dict[str, Callable[..., Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": pa.input_stream,
-    ".zip": _open_zip,
-}
-
-
-def _opener(path: Path) -> Opener:
-    if str(path) == "-":
-        return functools.partial(io.BytesIO, sys.stdin.buffer.read())
-    if path.suffix.lower() in DECOMPRESSORS:
-        return functools.partial(DECOMPRESSORS[path.suffix.lower()], path)
-    if not path.is_file():  # a pipe can be read only once
-        return functools.partial(io.BytesIO, path.read_bytes())
-    return lambda: path.open("rb")
+    positions: Indices
+    parsed_as: pa.DataType  #: integers, where a point further down need not be a decimal one
 
 
 def read_delimited(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> Table:
     """`as_text` says which columns must keep their spelling."""
-    open_bytes, source = _opener(path), "standard input" if str(path) == "-" else path.name
-    encoding = reading.encoding or _encoding(open_bytes, source)
-    n_head = HEAD_ROWS + (reading.header_row or 0)
-
-    def open_text() -> IO[str]:
-        return io.TextIOWrapper(open_bytes(), encoding, newline="")
-
+    file = open_text(path, reading.encoding)
     try:
-        "".encode(encoding)
-    except LookupError:
-        raise ValueError(f"--encoding: {encoding!r} is not a known text encoding") from None
-    try:
-        with open_text() as text:
-            lines = list(itertools.islice(text, n_head))
-        separator = _separator(lines, reading.separator)
-        head = list(itertools.islice(_rows(open_text, separator, source), n_head))
-        if lines and re.fullmatch(r"sep=.\s*", lines[0]):
-            head[0] = []
-        layout = find_layout(head, reading.header_row, source)
-        frame = None
-        is_large = len(head) == n_head or sum(map(len, head)) > SMALL_CELLS
-        if is_large and all(line.count('"') % 2 == 0 for line in lines):
-            body = head[layout.start :]
-            frame = read_regular(open_text, separator, layout, body, reading.decimal, as_text)
-        if frame is None:
-            frame = text_frame(_rows(open_text, separator, source), layout, source)
+        table = _read(file, reading, as_text)
     except UnicodeError:
         raise ValueError(
-            f"{source} is not {encoding} text; name its --encoding, or unpack it if compressed"
+            f"{file.name} is not {file.encoding} text; name its --encoding, or unpack it if "
+            "compressed"
         ) from None
-    if not reading.encoding and not encoding.lower().startswith("utf"):
-        layout.notes.append(f"Read the text as {encoding}; if names look wrong, pass --encoding.")
-    marks = {",": ".", " ": ".", ";": ".,"}.get(separator, "")
-    if any(dtype.kind == "f" for dtype in frame.dtypes) and shows_points(head[layout.start :]):
-        marks = "."  # the cells that show it are text no longer
-    return Table(frame, source, layout.notes, reading, named=layout.named, expected_marks=marks)
-
-
-def _encoding(open_bytes: Opener, source: str) -> str:
-    with open_bytes() as stream:
-        start = stream.read(ENCODING_BYTES + 1)  # so that chardet knows of a letter cut in two
-    found = chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=ENCODINGS)
-    if found["encoding"] is None:
-        raise ValueError(
-            f"{source} is not text but {found['mime_type']}; unpack it, or pass it as a file with "
-            f"its own ending: .xlsx, .parquet, .npy, {', '.join(DECOMPRESSORS)}"
+    if not reading.encoding and not file.encoding.lower().startswith("utf"):
+        table.notes.append(
+            f"Read the text as {file.encoding}; if names look wrong, pass --encoding."
         )
-    return found["encoding"].replace("ascii", "utf-8")
+    return table
 
 
-def _separator(lines: list[str], stated: str | None) -> str:
-    if stated is not None:
-        if len(stated := SEPARATOR_NAMES.get(stated, stated)) != 1 or stated in '"\r\n':
-            raise ValueError(f"--separator must be one character, tab or space, not {stated!r}")
-        return stated
-    if lines and (hint := re.fullmatch(r"sep=(.)\s*", lines[0])):
-        return hint[1]
-    lines = [line.rstrip("\r\n").replace("\0", "") for line in lines if line.strip()]
-    sample = "\n".join(line[: SNIFF_CHARACTERS // 4] for line in lines)[-SNIFF_CHARACTERS:]
-    candidates = [mark for mark in SEPARATORS if mark in sample]
-    if candidates in ([], [","]):  # nothing to choose between, and the import takes 0.1 s
-        separator = ","
+def _read(file: TextFile, reading: Reading, as_text: Callable[[str], bool]) -> Table:
+    n_head = HEAD_ROWS + (reading.header_row or 0)
+    with file.open() as stream:
+        lines = list(itertools.islice(stream, n_head))
+        is_short = not stream.read(1)
+    separator = find_separator(lines, reading.separator)
+    if padding := _padding(lines, separator):
+        with file.open() as stream:
+            file = TextFile(file.name, padding.sub(r"\1", stream.read()).encode())
+        lines = [padding.sub(r"\1", line) for line in lines]
+    if lines and SEPARATOR_HINT.fullmatch(lines[0]):
+        lines[0] = "\n"
+    longest, text = max(map(len, lines), default=0), "".join(lines)
+    del lines
+    rows = _split(text, separator, file.name if is_short else None)
+    layout = find_layout(rows, reading.header_row, file.name)
+    body = rows[layout.start :]
+    first_cells = pc.list_slice(body, 0, HEAD_COLUMNS).flatten()
+    shown_mark = cells.evident_mark(cells.telling_cells(first_cells)[1][:500].to_pylist())
+    expected_marks = {",": ".", " ": ".", ";": ".,"}.get(separator, "")
+    numbers = _plain_numbers(body, layout, reading.decimal or shown_mark or expected_marks, as_text)
+    if is_short:
+        frame = _from_cells(body, layout, numbers, file.name)
     else:
-        import clevercsv
+        breaks = pc.sum(pc.count_substring(rows[: layout.start].flatten(), "\n")).as_py() or 0
+        block = min(max(BLOCK_BYTES, BLOCK_ROWS * longest), 2**30)
+        options = csv.ReadOptions(skip_rows=layout.start + breaks, block_size=block)
+        if (frame := _by_columns(file, separator, options, layout, numbers)) is None:
+            with file.open() as stream:
+                rows = _split(stream.read(), separator, file.name)
+            frame = _from_cells(rows[layout.start :], layout, numbers, file.name)
+    table = Table(frame, file.name, layout.notes, reading, Origin.PAGE, named=layout.named)
+    table.expected_marks = expected_marks
+    table.shown_mark = shown_mark if shown_mark == "." and len(numbers.positions) else None
+    return table
 
-        dialect = clevercsv.Sniffer().sniff(sample, candidates)
-        separator = (dialect and dialect.delimiter) or ","
-    # Under a heading, one column of ``1,5`` or ``1 500`` only looks like two.
-    if len(lines) > 1 and all(cells.is_number(line.strip()) for line in lines[1:]):
-        in_heading, in_body = separator in lines[0], any(separator in line for line in lines[1:])
-        return "\t" if in_heading != in_body and (in_body or separator == " ") else separator
-    return separator
+
+def _padding(lines: list[str], separator: str) -> re.Pattern[str] | None:
+    """Blanks that only line the cells up, if these lines have any. Group 1 is quoted text."""
+    surplus = f'(?<={re.escape(separator)}) +(?=")'
+    if separator == " ":
+        surplus = "(?<![^ \n]) +| +$"
+    elif separator == "\t":
+        rows = [line.rstrip("\n").split("\t") for line in lines if line.strip()]
+        if len({*map(len, rows)}) > 1 and len({len(row) - row.count("") for row in rows}) == 1:
+            surplus = "(?<![^\t\n])\t+|\t+$"
+    elif not any(' "' in line for line in lines):
+        return None
+    pattern = re.compile(f'({_QUOTED}")|{surplus}', re.MULTILINE)
+    return pattern if any(pattern.sub(r"\1", line) != line for line in lines) else None
 
 
-def _rows(open_text: Callable[[], IO[str]], separator: str, source: str) -> Iterator[Row]:
-    with open_text() as text:
-        reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-        line = 0
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-        try:
-            for row in reader:
-                yield row
-                line = reader.line_num
-        except csv.Error as error:
+def _split(text: str, separator: str, source: str | None) -> pa.LargeListArray:
+    """Each row as a list of its cells. With a `source` to name, an unclosed quote is an error.
+
+    Each cell goes on a line of its own, and so does a mark for each row's end. Within quotes, where
+    Arrow does not break, both changes are undone.
+    """
+    row_end = f"\n{_ROW_END}\n"
+    content = (text.rstrip("\n") + "\n").encode().replace(b"\n", row_end.encode())
+    content = content.replace(separator.encode(), b"\n")
+    try:
+        found = csv.read_csv(
+            pa.py_buffer(content),
+            csv.ReadOptions(column_names=["cell"], block_size=LONGEST_CELL, use_threads=False),
+            csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            csv.ConvertOptions(
+                column_types={"cell": pa.large_string()},
+                null_values=[_ROW_END],
+                strings_can_be_null=True,
+            ),
+        )["cell"]
+    except pa.ArrowInvalid as error:
+        _check_quotes(text, separator, source)
+        raise ValueError(f"{source} has a cell of over {LONGEST_CELL:,} bytes") from error
+    del content
+    ends = np.flatnonzero(found.is_null())
+    found = found.drop_null()
+    if '"' in text:
+        if source and pc.any(pc.match_substring(found, _ROW_END)).as_py():
+            _check_quotes(text, separator, source)
+        found = pc.replace_substring(found, row_end, _ROW_END)
+        found = pc.replace_substring(pc.replace_substring(found, "\n", separator), _ROW_END, "\n")
+    offsets = np.append(0, ends - np.arange(len(ends)))
+    return pa.LargeListArray.from_arrays(offsets, found.combine_chunks())
+
+
+def _check_quotes(text: str, separator: str, source: str | None) -> None:
+    """Arrow lets a quote that is not closed swallow the rows after it."""
+    edge = f"[^{re.escape(separator)}\n]"
+    for quoted in re.finditer(f'(?<!{edge}){_QUOTED}(" *(?!{edge}))?', text):
+        if not quoted[1] and "\n" in quoted[0]:
+            line = text.count("\n", 0, quoted.start()) + 1
+            raise ValueError(f"row {line} of {source} has a stray or unclosed quote")
+
+
+def _plain_numbers(
+    body: pa.LargeListArray, layout: Layout, mark: str, as_text: Callable[[str], bool]
+) -> _Numbers:
+    """`body` holds the first rows of data, and `mark` the decimal marks that they allow."""
+    pattern = f"^{_WHOLE}$" if mark != "." else rf"^{_WHOLE}(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
+    has_numbers, has_others = np.zeros((2, len(layout.names)), bool)
+    for row in body:
+        row = row.values[: len(layout.names)]
+        plain = np.asarray(pc.match_substring_regex(row, pattern))
+        has_numbers[: len(row)] |= plain
+        has_others[: len(row)] |= ~plain & ~np.asarray(pc.is_in(row, pa.array(cells.MISSING)))
+    chosen = has_numbers & ~has_others
+    # Whole numbers that may be ids stay text, in case some further down are padded or long.
+    first_rows = pc.list_slice(body, 0, HEAD_COLUMNS).to_pylist()
+    for j, column in enumerate(itertools.zip_longest(*first_rows, fillvalue="")):
+        if j < len(chosen) and chosen[j] and "." not in "".join(column):
+            chosen[j] = j > 0 and len({*column} - {""}) < sum(map(bool, column))
+    positions = [j for j in np.flatnonzero(chosen).tolist() if not as_text(layout.names[j])]
+    return _Numbers(np.array(positions, np.int64), pa.float64() if mark == "." else pa.int64())
+
+
+def _by_columns(
+    file: TextFile, separator: str, options: csv.ReadOptions, layout: Layout, numbers: _Numbers
+) -> pd.DataFrame | None:
+    """The data, or None if rows differ in length, span lines, or have text among `numbers`."""
+    floats = [layout.names[j] for j in numbers.positions]
+    types = dict.fromkeys(layout.names, pa.large_string()) | dict.fromkeys(
+        floats, numbers.parsed_as
+    )
+    options.column_names = layout.names
+    if file.encoding.lower() not in ("utf-8", "utf-8-sig"):
+        with file.open() as stream:
+            file = TextFile(file.name, stream.read().encode())
+    try:
+        table = csv.read_csv(
+            pa.py_buffer(file.content) if isinstance(file.content, bytes) else file.content,
+            options,
+            csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            csv.ConvertOptions(column_types=types, null_values=cells.MISSING),
+        )
+    except pa.ArrowInvalid:
+        return None
+    texts = {n: table[n].combine_chunks() for n, kind in types.items() if kind != numbers.parsed_as}
+    if any(map(_spans_lines, texts.values())):
+        return None
+    matrix = np.empty((len(table), len(floats)))  # row-major, so that the fit can use these bytes
+    batches, stop = table.select(floats).to_batches() if floats else [], len(table)
+    del table
+    while batches:  # each is freed once it is copied
+        batch = batches.pop()
+        matrix[stop - len(batch) : stop] = batch.to_tensor(null_to_nan=True)
+        stop -= len(batch)
+        if len(batches) % 64 == 0:
+            pa.default_memory_pool().release_unused()
+    return None if not texts and _has_empty_row(matrix) else _frame(matrix, floats, texts, layout)
+
+
+def _spans_lines(text: pa.Array) -> bool:
+    characters = np.frombuffer(text.buffers()[2] or b"", np.uint8)
+    return bool((characters == ord("\n")).any() or (characters == ord("\r")).any())
+
+
+def _has_empty_row(matrix: Float64s) -> bool:
+    """Only the text can tell whether such a row is blank, and is skipped, or is a row of NA."""
+    return bool(np.isnan(matrix[np.isnan(matrix[:, 0])]).all(axis=1).any())
+
+
+def _from_cells(
+    body: pa.LargeListArray, layout: Layout, numbers: _Numbers, source: str
+) -> pd.DataFrame:
+    """The rows of data as a frame. A row with too few cells has missing values."""
+    width, offsets = len(layout.names), body.offsets.to_numpy()
+    starts, lengths = offsets[:-1, None], np.diff(offsets)[:, None]
+    if (lengths > width).any():
+        beyond = pc.list_slice(body, width)
+        if len(filled := np.flatnonzero(trimmed(beyond.flatten()).is_valid())):
+            row = pc.list_parent_indices(beyond)[filled[0]].as_py()
             raise ValueError(
-                f"row {line + 1} of {source} has a stray or unclosed quote ({error})"
-            ) from None
+                f"row {layout.start + row + 1} of {source} has {lengths[row, 0]} cells, but the "
+                f"table has {counted(width, 'column')}; quote cells that hold the separator, "
+                "or pass --separator or --header-row"
+            )
+
+    def cells_at(rows: slice, columns: Indices) -> pa.Array:
+        absent = columns >= lengths[rows]
+        return body.values.take(pa.array((starts[rows] + columns).ravel(), mask=absent.ravel()))
+
+    positions = numbers.positions
+    matrix, step = np.empty((len(body), len(positions))), max(1, BLOCK_CELLS // width)
+    try:
+        for rows in (slice(start, start + step) for start in range(0, len(body), step)):
+            values = cells.without_missing(cells_at(rows, positions)).cast(numbers.parsed_as)
+            matrix[rows] = values.to_numpy(False).reshape(matrix[rows].shape)
+        as_text = len(positions) == width and _has_empty_row(matrix)
+    except pa.ArrowInvalid:  # an odd cell, which stays text so that an error can show it
+        as_text = True
+    if as_text:
+        matrix, positions = matrix[:, :0], positions[:0]
+    others = np.setdiff1d(np.arange(width), positions)
+    texts = {layout.names[j]: cells_at(slice(None), j[None]) for j in others}
+    return _frame(matrix, [layout.names[j] for j in positions], texts, layout)
+
+
+def _frame(
+    matrix: Float64s, floats: list[str], texts: dict[str, pa.Array], layout: Layout
+) -> pd.DataFrame:
+    """Both kinds of column in the file's order, with rows numbered as a spreadsheet shows them."""
+    index = pd.RangeIndex(layout.start + 1, layout.start + 1 + len(matrix))
+    columns = {name: pd.arrays.ArrowStringArray(trimmed(text)) for name, text in texts.items()}
+    frames = pd.DataFrame(matrix, index, floats, copy=False), pd.DataFrame(columns, index)
+    return pd.concat(frames, axis=1)[layout.names]

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuclust.rows.inputs import LARGEST
-from gpuclust.tables.columns import DATE, EMPTY, NUMBER, TEXT
+from gpuclust.tables.columns import DATE, EMPTY, NUMBER, PARTITION, TEXT, VECTORS
 from gpuclust.tables.table import Table
+from gpuclust.tables.vectors import vectors_in
 from gpuclust.tables.wording import counted, listed
 
 #: More categories than this are names or free text.
@@ -34,6 +35,10 @@ class Feature(NamedTuple):
 def learn_feature(table: Table, name: str, kind: str) -> Feature:
     if kind == EMPTY:
         raise ValueError(f"--columns: {name!r} has no values")
+    if kind == VECTORS:
+        vectors_in(table, name)  # which raises, or the column would have been unpacked
+    if kind == PARTITION:
+        kind = NUMBER if table.holds_numbers(name) else TEXT
     if kind not in (DATE, TEXT):
         return Feature(name)
     if kind == DATE:

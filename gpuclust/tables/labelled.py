@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpuclust.tables.columns import has_id_name
 from gpuclust.tables.preparation import Prepared
-from gpuclust.tables.table import distinct_names
+from gpuclust.tables.table import Origin, distinct_names
 
 
 class Labelled(NamedTuple):
@@ -26,11 +26,12 @@ class Roster(NamedTuple):
 
     @classmethod
     def of(cls, prepared: Prepared, keep_columns: bool) -> "Roster":
-        frame, ids = prepared.table.frame, prepared.ids
-        others = [name for name in frame if name not in ids or not frame[name].equals(ids[name])]
-        return cls(
-            ids, prepared.kept, frame[others] if keep_columns else None, prepared.table.untyped
-        )
+        table, ids = prepared.table, prepared.ids
+        if not keep_columns:
+            return cls(ids, prepared.kept)
+        same = [name for name in ids if name in table.frame and table.frame[name].equals(ids[name])]
+        original = table.frame.drop(columns=same + [p for ps in table.lists.values() for p in ps])
+        return cls(ids, prepared.kept, original, table.origin is Origin.PAGE)
 
 
 def labelled(

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpuclust.tables import cells
-from gpuclust.tables.table import distinct_names, trimmed
+from gpuclust.tables.table import distinct_names, numbered_names
 from gpuclust.tables.wording import counted
 
 Row = Sequence[str]
@@ -20,8 +20,6 @@ Row = Sequence[str]
 HEAD_ROWS = 120
 #: Columns beyond these add time, but no evidence.
 HEAD_COLUMNS = 60
-#: Cells held as Python strings at a time.
-BLOCK_CELLS = 2**17
 YEARS = range(1800, 2201)
 #: Details such as ``Rows,150`` take at most this many rows above a table.
 PREAMBLE_ROWS = 12
@@ -36,13 +34,16 @@ class Layout(NamedTuple):
     notes: list[str]
 
 
-def find_layout(head: Sequence[Row], header_row: int | None, source: str) -> Layout:
-    rows = {number: [cell.strip() for cell in row] for number, row in enumerate(head)}
+def find_layout(head: pa.LargeListArray, header_row: int | None, source: str) -> Layout:
+    """`head` holds the first rows, each as a list of text."""
+    widths = pc.list_value_length(head).to_pylist()
+    starts = pc.list_slice(head, 0, HEAD_COLUMNS).to_pylist()
+    rows = {number: [cell.strip() for cell in row] for number, row in enumerate(starts)}
     rows = {number: row for number, row in rows.items() if any(row)}
     if not rows:
         raise ValueError(f"{source} is empty")
     if header_row is None:
-        header, start = _search({number: row[:HEAD_COLUMNS] for number, row in rows.items()})
+        header, start = _search(rows)
     elif header_row and header_row - 1 not in rows:
         raise ValueError(f"--header-row: row {header_row} of {source} is empty")
     else:
@@ -54,31 +55,27 @@ def find_layout(head: Sequence[Row], header_row: int | None, source: str) -> Lay
     if header is not None:
         if header_row is None and any(map(cells.is_number, rows[header])):
             notes.append(f"Took the numbers in row {header + 1} for column names.")
-        names = rows[header]
-        lengths = {len(row) for number, row in rows.items() if number >= start}
+        names = head[header].as_py()
+        lengths = {widths[number] for number in rows if number >= start}
         if names[0] == "#" and lengths <= {len(names) - 1}:
             names = names[1:]  # as NumPy's savetxt writes them
-        elif lengths == {len(names) + 1} and _has_row_names(rows, start):
+        elif lengths == {len(names) + 1} and _has_row_names(head[start:].to_pylist()):
             names = ["", *names]  # as R's write.table writes them
         return Layout(distinct_names(names), start, True, notes)
-    width = statistics.mode(len(row) for number, row in rows.items() if number >= start)
+    width = statistics.mode(widths[number] for number in rows if number >= start)
     if header_row is None:
         notes.append("Found no header, so the columns are called x1, x2 and so on.")
     return Layout(numbered_names(width), start, False, notes)
 
 
-def _has_row_names(rows: dict[int, list[str]], start: int) -> bool:
+def _has_row_names(body: list[Row]) -> bool:
     """Whether a cell more than the header has is a name, not a decimal comma or a blank."""
-    body = [row for number, row in rows.items() if number >= start]
+    body = list(filter(any, body))
     names = {row[0] for row in body if not cells.is_number(row[0])}
     counted_up = [row[0] for row in body] == [str(n + 1) for n in range(len(body))]
     # Under an id and a number with a decimal comma, the last two cells are digits alone.
     split = all(row[-1].isdigit() and row[-2].lstrip("-").isdigit() for row in body)
     return (counted_up or len(names) == len(body)) and any(row[-1] for row in body) and not split
-
-
-def numbered_names(width: int) -> list[str]:
-    return [f"x{number}" for number in range(1, width + 1)]
 
 
 def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
@@ -120,27 +117,27 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
     if not captions:
         return None, next(n for n, row in rows.items() if n == wide[0] or figures(row)[0])
 
-    # Words below a name for every column are units or bad cells, and must not displace the names.
-    def names_all(row: Row) -> bool:
-        return len({*row} - {""}) >= len(columns)
+    # The names are the fullest row of words. Of equals, the first after the last blank row.
+    def fullness(number: int) -> tuple[bool, int, int, int]:
+        n_names = min(len({*rows[number]} - {""}), len(columns))
+        n_blank_above = sum(above not in rows for above in range(number))
+        return not rows[number][0].startswith("# "), n_names, n_blank_above, -number
 
-    captions = [n for n in captions if not rows[n][0].startswith("# ")] or captions
-    if full := [number for number in captions if names_all(rows[number])]:
-        # Of full rows, the first of the last block: a blank row ends a title or details.
-        gap = max((n for n in range(full[-1]) if n not in rows), default=-1)
-        first = next(number for number in full if number > gap)
-        captions = [number for number in captions if number <= first + 1]
+    def continues_header(row: Row) -> bool:
+        """Whether it has no numbers, and is not a record with gaps or with one bad cell."""
+        numbers, words = figures(row)
+        under = [row[j] for j in measured if j < len(row) and row[j]]
+        is_named = not all(_NO_UNIT.fullmatch(c) for j, c in enumerate(row) if j not in measured)
+        if numbers or not words:
+            return {*row} - {""} == {"-"}
+        return len(under) > 1 or not is_named
 
-    # Of two rows of words, the fuller holds the names; the other holds groups, or units.
-    last = captions[-1]
-    if last - 1 in captions and len({*rows[last - 1]} - {""}) >= len({*rows[last]} - {""}):
-        numbers, words = figures(rows[last])
-        others = [cell for j, cell in enumerate(rows[last]) if j not in numeric]
-        is_units = len(numeric) > 1 and not numbers and all(map(_NO_UNIT.fullmatch, others))
-        return last - 1, last + is_units
-    # Or dashes stand for "no unit", in a row that has not even an id.
-    dashes = {*rows.get(last + 1, ())} - {""} == {"-"}
-    return last, last + 1 + dashes
+    dated = [j for j, column in enumerate(columns) if any(map(cells.is_date, column))]
+    measured, header = {*numeric, *dated}, max(captions, key=fullness)
+    below = [number for number in rows if number > header]
+    return header, 1 + max(
+        [header, *itertools.takewhile(lambda n: continues_header(rows[n]), below)]
+    )
 
 
 def _mostly_numbers(column: Iterable[str]) -> bool:
@@ -179,33 +176,3 @@ def _numbers_are_names(row: Row, numeric: list[int], below: list[list[str]], lat
         is_square = len(below) + 1 == len(values)  # the first row of a table of distances
         return decimals or (len(values) > 2 and len(below) > 20 and not is_square)
     return decimals and len(values) > 3
-
-
-def text_frame(rows: Iterable[Row], layout: Layout, source: str) -> pd.DataFrame:
-    """The rows from `layout.start` on as text, indexed by their numbers in the file."""
-    width, rows = len(layout.names), itertools.islice(rows, layout.start, None)
-    blocks: list[pa.Array] = []
-    number = layout.start
-    while block := list(itertools.islice(rows, max(1, BLOCK_CELLS // width))):
-        flat: list[str] = []
-        for row in block:
-            number += 1
-            if len(row) != width:
-                if any(cell.strip() for cell in row[width:]):
-                    raise ValueError(
-                        f"row {number} of {source} has {len(row)} cells, but the table has "
-                        f"{counted(width, 'column')}; quote cells that hold the separator, "
-                        "or pass --separator or --header-row"
-                    )
-                row = [*row[:width], *[""] * (width - len(row))]
-            flat += row
-        blocks.append(trimmed(pa.array(flat, pa.large_string())))
-    columns = {
-        name: text_column([block[j::width] for block in blocks])
-        for j, name in enumerate(layout.names)
-    }
-    return pd.DataFrame(columns, pd.RangeIndex(layout.start + 1, number + 1), copy=False)
-
-
-def text_column(parts: list[pa.Array]) -> pd.api.extensions.ExtensionArray:
-    return pd.arrays.ArrowStringArray(pa.chunked_array(parts, pa.large_string()).combine_chunks())

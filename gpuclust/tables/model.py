@@ -13,11 +13,10 @@ from gpuclust.methods import METHODS
 from gpuclust.tables import reshape
 from gpuclust.tables.features import BLOCK_VALUES, Feature
 from gpuclust.tables.labelled import Labelled, Roster, labelled
-from gpuclust.tables.layout import numbered_names
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, apply
 from gpuclust.tables.read import open_table
-from gpuclust.tables.table import Reading
+from gpuclust.tables.table import Reading, numbered_names
 
 
 @dataclasses.dataclass(eq=False, repr=False)

@@ -1,7 +1,7 @@
 """From a table to the matrix that is clustered: learned once, then applied to new rows alike."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,22 +10,21 @@ from gpuclust.estimator import check_integer, check_option
 from gpuclust.rows.inputs import natural_dtype
 from gpuclust.tables import columns, distance_tables, reshape
 from gpuclust.tables.features import Feature, blocks, encode, learn_feature
-from gpuclust.tables.margins import note_remaining_totals
 from gpuclust.tables.missing import MISSING_POLICIES, drop_columns, fill, find_gaps, rows_to_keep
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.scaling import SCALES, learn_scale, scaled
-from gpuclust.tables.table import Table, as_list, plain_name
+from gpuclust.tables.table import Names, Table, as_list, distinct_names, plain_name
 from gpuclust.tables.wording import counted, listed
 
 
 class Choices(NamedTuple):
     """The options that shape a table, as the user gave them."""
 
-    id: Any = None
-    columns: Any = None
-    exclude: Any = None
-    where: Any = None
-    pivot: Any = None
+    id: Names = None
+    columns: Names = None
+    exclude: Names = None
+    where: object = None
+    pivot: Names = None
     max_missing: int | None = None
     missing: str = "error"
     scale: str | None = None
@@ -36,12 +35,13 @@ class Choices(NamedTuple):
         if self.max_missing is not None:
             check_integer("--max-missing", self.max_missing, 0)
 
-    def spells(self, name: str) -> bool:
+    @property
+    def spells(self) -> Callable[[str], bool]:
         """Whether a column's spelling matters, as that of an id or a key does."""
         conditions = reshape.parse_conditions(self.where)
         given = [*as_list(self.id), *as_list(self.pivot), *(c.column for c in conditions)]
         parts = {plain_name(part) for item in map(str, given) for part in (item, *item.split(","))}
-        return plain_name(name) in parts or columns.has_id_name(name)
+        return lambda name: columns.has_id_name(name) or (bool(parts) and plain_name(name) in parts)
 
 
 class Prepared(NamedTuple):
@@ -67,11 +67,10 @@ def learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparati
     if metric is None:
         distance_tables.refuse_undeclared(table, plan.ids)
     plan.ids, plan.features = choose_columns(table, choices, plan.ids)
-    note_remaining_totals(table, plan.ids)
     plan.max_missing, plan.missing = choices.max_missing, choices.missing
     plan.decimal = table.reading.decimal or table.evident_mark
 
-    ids, values = _id_frame(table, plan.ids), encode(table, plan.features)
+    ids, values = id_frame(table, plan.ids), encode(table, plan.features)
     plan.dtype = natural_dtype(values.dtype).name
     gaps = find_gaps(values, plan.features)
     kept = rows_to_keep(table, ids, gaps, plan)
@@ -96,16 +95,7 @@ def apply(plan: Preparation, table: Table) -> Prepared:
     if plan.pivot and all(map(table.find, plan.pivot)):
         table = reshape.pivot(table, plan.pivot)
     features = match_columns(table, plan)
-    id_names = [name for name in map(table.find, plan.ids) if name]
-    if not id_names:
-        used = {feature.column for feature in features}
-        kinds = {name: columns.kind_of(table, name) for name in table.names if name not in used}
-        id_names = (
-            columns.choose_ids(table, kinds, [])
-            if plan.ids or plan.by_position or table.ids
-            else []
-        )
-    ids, values = _id_frame(table, id_names), encode(table, features)
+    ids, values = id_frame(table, match_ids(table, plan, features)), encode(table, features)
     if natural_dtype(values.dtype) < plan.dtype:
         values = values.astype(plan.dtype)
     gaps = find_gaps(values, features)
@@ -131,14 +121,14 @@ def _learn_distances(
     plan.features = [Feature(name) for name in names]
     kept = np.ones(len(table), bool)
     values = matrix[:, :0]
-    return plan, Prepared(table, _id_frame(table, plan.ids), kept, values, matrix, values)
+    return plan, Prepared(table, id_frame(table, plan.ids), kept, values, matrix, values)
 
 
 def choose_columns(
     table: Table, choices: Choices, ids: list[str]
 ) -> tuple[list[str], list[Feature]]:
     excluded = set(table.columns(choices.exclude, "--exclude"))
-    kinds = {name: columns.kind_of(table, name) for name in table.names if name not in excluded}
+    kinds = columns.kinds_of(table, [name for name in table.names if name not in excluded])
     for name in columns.earlier_results(table.names):
         if kinds.get(name) == columns.NUMBER:
             kinds[name] = columns.RESULT
@@ -150,15 +140,20 @@ def choose_columns(
         names = columns.choose_features(table, kinds, [*ids, *table.ids, *fixed])
     elif not names:
         raise ValueError("--exclude leaves none of --columns")
-    ids = ids or columns.choose_ids(table, kinds, names)
-    unused = [name for name in kinds if kinds[name] != columns.NUMBER and name not in ids]
+    ids = ids or columns.choose_ids(table, kinds, set(names))
+    unused = [
+        n for n in kinds if kinds[n] not in (columns.NUMBER, columns.VECTORS) and n not in ids
+    ]
     unused = [n for n in unused if kinds[n] != columns.EMPTY or not n.startswith("column ")]
     if is_default and unused:
         table.notes.append(
             f"Left out {columns.describe(kinds, unused)}; --columns can choose them."
         )
     if ids and not choices.id and not table.ids:
-        table.notes.append(f"Rows are named by {ids[0]}, which is not clustered.")
+        repeats = " and by their numbers, since it repeats" * (columns.ROW_NUMBER in ids)
+        table.notes.append(
+            f"Rows are named by {ids[-1]}, which is not clustered{',' * bool(repeats)}{repeats}."
+        )
     return ids, [learn_feature(table, name, kinds[name]) for name in names]
 
 
@@ -166,7 +161,7 @@ def match_columns(table: Table, plan: Preparation) -> list[Feature]:
     if not table.named and len(table.names) == len(plan.features):
         found: Sequence[str | None] = table.names
     elif plan.by_position and not all(table.find(name) for name in plan.names):
-        found = [name for name in table.names if columns.kind_of(table, name) == columns.NUMBER]
+        found = [n for n, k in columns.kinds_of(table, table.names).items() if k == columns.NUMBER]
         if len(found) != len(plan.features):
             raise ValueError(
                 f"{table.source} has {counted(len(found), 'column')} of numbers, but the model "
@@ -188,10 +183,22 @@ def match_columns(table: Table, plan: Preparation) -> list[Feature]:
     return [f._replace(column=name or "") for f, name in zip(plan.features, found, strict=True)]
 
 
-def _id_frame(table: Table, names: list[str]) -> pd.DataFrame:
-    if names:
-        return table.frame[names].copy()
-    return pd.DataFrame({"row": table.row_ids}, table.frame.index)
+def match_ids(table: Table, plan: Preparation, features: Sequence[Feature]) -> list[str]:
+    """The training table's ids, or where a new table lacks them, its own."""
+    if found := [name for name in map(table.find, plan.ids) if name]:
+        return [columns.ROW_NUMBER] * (columns.ROW_NUMBER in plan.ids) + found
+    if not (plan.ids or plan.by_position or table.ids):
+        return []
+    used = {feature.column for feature in features}
+    kinds = columns.kinds_of(table, [name for name in table.names if name not in used])
+    return columns.choose_ids(table, kinds, used)
+
+
+def id_frame(table: Table, names: list[str]) -> pd.DataFrame:
+    frame = table.frame[[name for name in names if name != columns.ROW_NUMBER]].copy()
+    if columns.ROW_NUMBER in names or not names:
+        frame.insert(0, distinct_names([*frame, "row"])[-1], table.row_ids)
+    return frame
 
 
 def _rows(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:

@@ -3,17 +3,18 @@
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
 from gpuclust.backends import cpu_backend
+from gpuclust.host.types import Mask
 from gpuclust.rows.inputs import require_memory
 from gpuclust.tables import cells
 from gpuclust.tables.columns import DATE, NUMBER, kind_of
-from gpuclust.tables.table import Table, as_list, distinct_names
+from gpuclust.tables.table import Names, Origin, Table, as_list, distinct_names
 from gpuclust.tables.wording import counted, listed
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -28,7 +29,7 @@ class Condition(NamedTuple):
         return "".join(self)
 
 
-def parse_conditions(where: Any) -> list[Condition]:
+def parse_conditions(where: object) -> list[Condition]:
     """From ``"TIME=2010"``, a list of such, or ``{"TIME": 2010}``."""
     if isinstance(where, Mapping):
         return [Condition(str(name), "=", str(v)) for name in where for v in as_list(where[name])]
@@ -44,7 +45,7 @@ def filter_rows(table: Table, conditions: Sequence[Condition]) -> Table:
     """The rows that meet every condition. Several ``=`` on one column are alternatives."""
     if not conditions:
         return table
-    groups: dict[Any, np.ndarray] = {}
+    groups: dict[str | Condition, Mask] = {}
     for condition in conditions:
         name = table.column(condition.column, "--where")
         matches = _matches(table, name, condition)
@@ -64,7 +65,7 @@ def filter_rows(table: Table, conditions: Sequence[Condition]) -> Table:
     return table.take(rows)
 
 
-def _matches(table: Table, name: str, condition: Condition) -> np.ndarray:
+def _matches(table: Table, name: str, condition: Condition) -> Mask:
     _, relation, value = condition
     is_figure = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value)
     kind = kind_of(table, name)
@@ -81,7 +82,7 @@ def _matches(table: Table, name: str, condition: Condition) -> np.ndarray:
     return _ORDERS[relation](table.numbers(name), float(value))
 
 
-def pivot(table: Table, names: Any) -> Table:
+def pivot(table: Table, names: Names) -> Table:
     """One row for each key and one column for each heading, in order of first appearance."""
     found = table.columns(names, "--pivot")
     if len(found) < 3:
@@ -120,4 +121,4 @@ def pivot(table: Table, names: Any) -> Table:
         f"Pivoted {value} to {counted(shape[0], 'row')} ({listed(keys)}) by "
         f"{counted(shape[1], 'column')} ({heading})."
     )
-    return Table(frame, table.source, table.notes, table.reading, numeric=True, ids=keys)
+    return Table(frame, table.source, table.notes, table.reading, Origin.MATRIX, ids=keys)

@@ -2,18 +2,21 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any
 
 from gpuclust.methods import STREAMED
 from gpuclust.rows.budget import host_room
-from gpuclust.rows.files import find_files, is_large, open_files
+from gpuclust.rows.files import open_files
+from gpuclust.rows.paths import find_files
 from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.preparation import Choices
+from gpuclust.tables.read import is_stored
 from gpuclust.tables.table import Reading
+from gpuclust.tables.typed import StoredTable
 from gpuclust.tables.wording import listed
 
-#: A table is loaded, prepared and fitted within about this many times its size.
-LEAST_COPIES = 4
+#: A table is loaded, prepared and fitted within about this many times its size: with room to
+#: spare, and at the least.
+TABLE_COPIES, LEAST_COPIES = 8, 4
 
 
 def obstacles(
@@ -33,25 +36,25 @@ def obstacles(
     return [f"--{name}" for name, value in given.items() if value]
 
 
-def must_stream(source: str, memory_limit: Any, scheduler: str | None, against: list[str]) -> bool:
+def must_stream(
+    source: str, memory_limit: int | str | None, scheduler: str | None, against: list[str]
+) -> bool:
     """Whether to stream `source`. Where it must be, the options `against` that are refused."""
     if not source:  # as from an unset shell variable; a path would take it for the current folder
         raise ValueError("the name of the file is empty")
-    if scheduler is None and not is_large(source, memory_limit):
-        return False
-    find_files(source)
-    if not against:
+    if scheduler is not None:
+        find_files(source)
+        if against:
+            raise ValueError(_refusal(against, "--scheduler leaves them on the workers"))
         return True
-    why = "--scheduler leaves them on the workers"
-    if scheduler is None:
-        why = f"{source} is not one file, so they are streamed"
-        if Path(source).is_file():
-            why = f"{source} is too large for that"
-            with contextlib.suppress(ValueError):  # the table's reader may cope, or says why not
-                if LEAST_COPIES * open_files(source).nbytes > host_room(memory_limit):
-                    raise MemoryError(_refusal(against, why))
-            return False
-    raise ValueError(_refusal(against, why))
+    if not is_stored(Path(source)):
+        return False
+    room = host_room(memory_limit) / max(1, StoredTable(source, Reading()).decoded_bytes())
+    if against and room < LEAST_COPIES:
+        with contextlib.suppress(ValueError):  # the table's reader may cope, or says why not
+            if LEAST_COPIES * open_files(source).nbytes > host_room(memory_limit):
+                raise MemoryError(_refusal(against, f"{source} is too large for that"))
+    return room < TABLE_COPIES and not against
 
 
 def _refusal(against: list[str], why: str) -> str:

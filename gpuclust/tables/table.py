@@ -2,23 +2,46 @@
 
 import dataclasses
 import difflib
+import enum
 import functools
 import itertools
+import json
 import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuclust.host.types import Float64s, Indices, Mask
 from gpuclust.rows.inputs import LARGEST
+from gpuclust.rows.parquet import is_number
 from gpuclust.tables import cells
 from gpuclust.tables.wording import counted, listed
 
 #: This many cells, spread over a column, show what it holds.
 SAMPLE_CELLS = 100
+#: Whether a column is an id is judged by this many rows, so that streaming can judge alike.
+JUDGED_ROWS = 2**20
+#: NumPy's letter for each kind of Python object that pandas finds in a column.
+_OBJECT_KINDS = {
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "f"),
+    **dict.fromkeys(["date", "datetime"], "M"),
+    **{"timedelta": "m", "boolean": "b"},
+}
+
+#: What users may give for a list of names.
+Names = str | int | Iterable[str | int] | None
+
+
+class Origin(enum.Enum):
+    PAGE = "a text file or a sheet"
+    FRAME = "a data frame"
+    PARQUET = "Parquet files, whose text is not taken for numbers unasked"
+    MATRIX = "an array or a pivot, all of whose numbers are features"
 
 
 class Reading(NamedTuple):
@@ -38,16 +61,21 @@ class Table:
     source: str
     notes: list[str]
     reading: Reading
-    row_ids: Any = None  #: a number for each row, for want of an id column; by default from 0
+    origin: Origin
+    #: A number for each row, for want of an id column; by default from 0.
+    row_ids: pd.Index = None
     named: bool = True  #: whether the column names are the user's
-    numeric: bool = False  #: an array or a pivot: what its numbers mean is not guessed
     #: The decimal marks to expect where no cell settles it. With both, ``1.234`` is ambiguous.
     expected_marks: str = ""
+    shown_mark: str | None = None  #: that of cells which became floats as they were read
     ids: Sequence[str] = ()  #: columns known to name the rows: an index, or a pivot's key
-    #: For each column of lists, the columns that it became.
+    partitions: Sequence[str] = ()  #: columns that come from the names of folders
+    #: For each column of vectors, the columns of numbers that were made of it.
     lists: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    partial: bool = False  #: a piece of a larger table, so a filter may leave nothing of it
-    untyped: bool = False  #: read as text, so that its numbers may still be text
+    #: For each column of a sheet, the rows whose formulas have no stored value.
+    uncomputed: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    partial: bool = False  #: a chunk of a larger table, so a filter may leave nothing of it
+    fetch: Callable[[str], "Table"] | None = None  #: `leading`, for the first chunk of files
 
     def __post_init__(self) -> None:
         if self.row_ids is None:
@@ -60,12 +88,18 @@ class Table:
     def names(self) -> list[str]:
         return self.frame.columns.tolist()
 
-    def take(self, rows: Any) -> Self:
+    def take(self, rows: slice | Indices | Mask | list[int]) -> Self:
         taken = dataclasses.replace(self, frame=self.frame.iloc[rows], row_ids=self.row_ids[rows])
         vars(taken)["evident_mark"] = self.evident_mark
         return taken
 
-    def find(self, name: Any) -> str | None:
+    def leading(self, name: str) -> "Table":
+        """One column, as far as it is judged."""
+        if self.fetch:
+            return dataclasses.replace(self.fetch(name), reading=self.reading)
+        return dataclasses.replace(self, frame=self.frame[[name]][:JUDGED_ROWS], row_ids=None)
+
+    def find(self, name: object) -> str | None:
         """The column of this name, or else the only one that differs just in case or spacing."""
         if str(name) in self.frame.columns:
             return str(name)
@@ -79,46 +113,44 @@ class Table:
             groups.setdefault(plain_name(name), []).append(name)
         return groups
 
-    def column(self, name: Any, option: str) -> str:
+    def column(self, name: object, option: str) -> str:
         if (found := self.find(name)) is not None:
             return found
         close = difflib.get_close_matches(str(name), self.names, 1)
         hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(self.names)}"
         raise ValueError(f"{option}: {self.source} has no column {str(name)!r}; {hint}")
 
-    def columns(self, names: Any, option: str) -> list[str]:
+    def columns(self, names: Names, option: str) -> list[str]:
         """Columns from a name, names joined by commas, or a list of either."""
         found = []
         for item in as_list(names):
             parts = [item] if self.find(item) is not None else str(item).split(",")
             for part in parts:
-                found += self.lists.get(part) or [self.column(part, option)]
+                found += self.lists.get(name := self.column(str(part), option)) or [name]
         return list(dict.fromkeys(found))
 
     def row_name(self, position: int) -> str:
         return f"row {self.frame.index[[position]].tolist()[0]!r}"
 
     @functools.cached_property
-    def dtypes(self) -> dict[str, Any]:
+    def dtypes(self) -> dict[str, np.dtype[np.generic]]:
         return dict(zip(self.names, self.frame.dtypes.tolist(), strict=True))
+
+    def type_letter(self, name: str) -> str:
+        """The kind of a column's dtype, or of the objects in it. It is "O" for text."""
+        if (letter := self.dtypes[name].kind) not in "OU" or self.dtypes[name] == "category":
+            return letter
+        if name not in self._letters:
+            self._letters[name] = _OBJECT_KINDS.get(pd.api.types.infer_dtype(self.frame[name]), "O")
+        return self._letters[name]
+
+    @functools.cached_property
+    def _letters(self) -> dict[str, str]:
+        return {}
 
     def holds_numbers(self, name: str) -> bool:
         """Whether the column has a numeric type, so that there is nothing to parse."""
-        return self.dtypes[name].kind in "iuf"
-
-    def number_sample(self, name: str) -> np.ndarray:
-        """`sample`, for a column that holds numbers."""
-        values = self._number_samples[name]
-        if np.isnan(values).all():
-            values = self.parse(name).values
-        return values[~np.isnan(values)]
-
-    @functools.cached_property
-    def _number_samples(self) -> dict[str, np.ndarray]:
-        """Taken all at once, since a table may have thousands of columns."""
-        names = list(filter(self.holds_numbers, self.names))
-        part = self.frame.iloc[:: max(1, len(self) // SAMPLE_CELLS)][names]
-        return dict(zip(names, part.to_numpy(np.float64, na_value=np.nan).T, strict=True))
+        return self.type_letter(name) in "iuf"
 
     def text(self, name: str) -> pa.Array:
         """Trimmed, with blank cells null."""
@@ -149,14 +181,25 @@ class Table:
     @functools.cached_property
     def evident_mark(self) -> str | None:
         """The decimal mark that the table's text shows anywhere."""
-        texts = (name for name in self.names if not self.holds_numbers(name))
-        samples = (self.sample(name) for name in itertools.islice(texts, SAMPLE_CELLS))
-        return cells.evident_mark(itertools.chain.from_iterable(samples))
+        texts = (name for name in self.names if self.type_letter(name) == "O")
+        written = (
+            self._written(n, max(1, len(self) // SAMPLE_CELLS))
+            for n in itertools.islice(texts, SAMPLE_CELLS)
+        )
+        return self.shown_mark or cells.evident_mark(
+            c for w in written for c in w.drop_null().to_pylist()
+        )
 
-    def decimal_mark(self, name: str) -> str:
-        if mark := self.reading.decimal or cells.evident_mark(self.sample(name)):
+    def _written(self, name: str, step: int = 1) -> pa.Array:
+        """The cells that are text. A sheet or a column of objects may have numbers among them."""
+        column = self.frame[name].iloc[::step]
+        return as_text(column.mask(_are_numbers(column)) if column.dtype == object else column)
+
+    def _decimal_mark(self, name: str, text: pa.Array) -> str:
+        sample = text[:: max(1, len(text) // SAMPLE_CELLS)].drop_null().to_pylist()
+        if mark := self.reading.decimal or cells.evident_mark(sample):
             return mark
-        marked, telling = cells.telling_cells(self.text(name))
+        marked, telling = cells.telling_cells(text)
         if not len(marked):
             return "."
         if mark := cells.evident_mark(telling[:SAMPLE_CELLS].to_pylist()) or self.evident_mark:
@@ -167,28 +210,39 @@ class Table:
         # Who writes $1,200 or £1,200 groups with commas.
         if not self.expected_marks and ("," not in example or example.lstrip("-(")[0] in "$£"):
             return "."
-        position = pc.index(self.text(name), example).as_py()
+        position = pc.index(text, example).as_py()
         raise ValueError(
             f"{self.row_name(position)}, column {name!r} holds {example!r}, which may have "
             "decimals or thousands; say which mark is the decimal one with --decimal"
         )
 
     def parse(self, name: str) -> cells.Parsed:
+        """A column as float64. Only its text is parsed: a stored number is taken as it is."""
         column = self.frame[name]
         if self.holds_numbers(name):
             return cells.Parsed(column.to_numpy(np.float64, na_value=np.nan), np.empty(0, int))
-        return cells.parse_numbers(self.text(name), self.decimal_mark(name))
+        text = self._written(name)
+        values, bad = cells.parse_numbers(text, self._decimal_mark(name, text))
+        if column.dtype == object:
+            values = np.where(
+                stored := _are_numbers(column), column.where(stored).astype(float), values
+            )
+        return cells.Parsed(values, bad)
 
-    def numbers(self, name: str) -> np.ndarray:
+    def numbers(self, name: str) -> Float64s:
         """A column as float64, NaN where missing. A cell that is no number is an error."""
         values, bad = self.parse(name)
+        if name in self.uncomputed:
+            blank = np.flatnonzero(self.frame.index.isin(self.uncomputed[name]))
+            cause = "is a formula with no stored value, which opening and saving the workbook gives"
+            self.refuse(name, blank, cause)
         self.refuse(name, bad, "is not a number like the rest of its column")
         self.refuse(name, np.flatnonzero(abs(values) > LARGEST), "is too large to cluster")
         return values
 
     def date_format(self, name: str, expected: str | None = None) -> str | None:
         """The one format that reads a text column of dates; None if they need no parsing."""
-        if self.dtypes[name].kind in "Mm":
+        if self.type_letter(name) in "Mm":
             return None
         if self.reading.date_format:
             return self.reading.date_format
@@ -208,14 +262,14 @@ class Table:
                 )
         return best
 
-    def days(self, name: str, form: str | None) -> np.ndarray:
+    def days(self, name: str, form: str | None) -> Float64s:
         if form is None:
             return cells.days(self.frame[name])
         values, bad = cells.parse_dates(self.text(name), form)
         self.refuse(name, bad, f"is not a date of the form {form} (see --date-format)")
         return values
 
-    def refuse(self, name: str, positions: np.ndarray, problem: str) -> None:
+    def refuse(self, name: str, positions: Indices, problem: str) -> None:
         """Raise for the first of these cells, if there are any."""
         if len(positions):
             cell = as_text(self.frame[name].iloc[positions[:1]])[0].as_py() or ""
@@ -224,27 +278,57 @@ class Table:
             raise ValueError(
                 f"{self.row_name(positions[0])}, column {name!r}: {cell[:80]!r} {problem}{more}; "
                 f"correct it in {self.source}, or leave the column out with --exclude"
-                + (header if self.untyped and positions[0] == 0 else "")
+                + (header if self.origin is Origin.PAGE and positions[0] == 0 else "")
             )
 
 
+def _are_numbers(column: pd.Series) -> Mask:
+    kinds = int | float | Decimal | np.number
+    return np.array([isinstance(c, kinds) and not isinstance(c, bool) for c in column], bool)
+
+
 def as_text(column: pd.Series) -> pa.Array:
+    """Trimmed, with blank cells null."""
+    if isinstance(column.dtype, pd.ArrowDtype):
+        return trimmed(arrow_text(pa.array(column)))
     if column.dtype == object:
-        column = pd.Series(
-            [f"0x{c.hex()}" if isinstance(c, bytes) else c for c in column], dtype=object
+        column = column.map(_spelled, na_action="ignore")
+    return trimmed(pa.chunked_array(pa.array(column.astype("string[pyarrow]"))).combine_chunks())
+
+
+def arrow_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column of any type as text. Each cell is spelled without regard to the others."""
+    column, types = pa.chunked_array(column).combine_chunks(), pa.types
+    column = column.dictionary_decode() if types.is_dictionary(column.type) else column
+    kind = column.type
+    if types.is_timestamp(kind) and not kind.tz:
+        return pc.replace_substring_regex(
+            column.cast(pa.large_string()), r"( 00:00:00)?\.0+$| 00:00:00$", ""
         )
-    text = pa.chunked_array(pa.array(column.astype("string[pyarrow]"))).combine_chunks()
-    return trimmed(text)
+    plain = types.is_string, types.is_large_string, types.is_string_view, types.is_date, is_number
+    if any(is_plain(kind) for is_plain in plain):
+        return column.cast(pa.large_string())
+    return pa.array(
+        [None if c is None else _spelled(c) for c in column.to_pylist()], pa.large_string()
+    )
 
 
-def trimmed(text: Any) -> Any:
+def _spelled(cell: object) -> str:
+    if isinstance(cell, np.ndarray):
+        cell = cell.tolist()
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, default=_spelled, ensure_ascii=False)
+    return f"0x{cell.hex()}" if isinstance(cell, bytes) else str(cell)
+
+
+def trimmed(text: pa.Array) -> pa.Array:
     if pc.all(pc.ascii_is_alnum(text)).as_py():  # as ids are; the test is five times as quick
         return text
     text = pc.utf8_trim(text, " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff")
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def as_list(items: Any) -> list[Any]:
+def as_list(items: object) -> list[object]:
     if items is None:
         return []
     return [items] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
@@ -258,11 +342,17 @@ def plain_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def distinct_names(names: Sequence[Any]) -> list[str]:
+def numbered_names(width: int) -> list[str]:
+    return [f"x{number}" for number in range(1, width + 1)]
+
+
+def distinct_names(names: Sequence[object]) -> list[str]:
     """Names as text. Blank ones become ``column 3``, and repeats ``x (2)``."""
     result: dict[str, None] = {}
     for number, given in enumerate(names, 1):
-        base = str(given).strip() or f"column {number}"
-        choices = itertools.chain([base], (f"{base} ({copy})" for copy in itertools.count(2)))
-        result[next(name for name in choices if name not in result)] = None
+        name = base = str(given).strip() or f"column {number}"
+        copy = 1
+        while name in result:
+            name = f"{base} ({(copy := copy + 1)})"
+        result[name] = None
     return list(result)

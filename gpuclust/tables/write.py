@@ -1,10 +1,13 @@
 """Writing labels as CSV, xlsx or Parquet, a batch of rows at a time."""
 
 import contextlib
+import datetime
 import gzip
 import itertools
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,16 +15,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuclust.tables.table import as_text
+from gpuclust.rows.parquet import is_number
+from gpuclust.tables.table import arrow_text, as_text
 
 FORMATS = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
-SHEET_ROWS, SHEET_COLUMNS = 2**20, 2**14
+SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS, CELL_DIGITS = 2**20, 2**14, 32_767, 15
 BATCH_CELLS = 2**18
 
 # A spreadsheet computes what starts with these signs. Numbers and plain @names are harmless.
 _FORMULA = r"^\s*(?:=|[-+@].)"
 _HARMLESS = r"^(?:[-+][$€£]?[\d\s.,'%$€£]*(?:[eE][-+]?\d+)?|@\w+|-+|-inf)$"
-_PLAIN_NUMBER = r"^-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]?\d+)?$"
+_PLAIN_NUMBER = r"^-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]?\d\d?)?$"
+# What XML cannot hold, a carriage return, which it would change, and text that looks escaped.
+_ESCAPED = re.compile("[\0-\b\v-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def format_of(path: Path) -> str:
@@ -83,20 +89,19 @@ def as_arrow(frame: pd.DataFrame, untyped: Collection[str] = ()) -> pa.Table:
     return pa.table(columns | {name: _typed(columns[name]) for name in untyped})
 
 
-def _as_arrow(column: pd.Series) -> Any:
-    if column.dtype == object or isinstance(column.dtype, pd.CategoricalDtype):
-        try:
-            return pa.array(column.astype(object), from_pandas=True)
-        except pa.ArrowException:  # of mixed types
-            return as_text(column)
-    return pa.array(column, from_pandas=True)
+def _as_arrow(column: pd.Series) -> pa.Array:
+    try:
+        array = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # of mixed types, or integers beyond 64 bits
+        return as_text(column)
+    return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
 
 
-def _is_text(column: Any) -> bool:
+def _is_text(column: pa.Array) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
-def _typed(column: Any) -> Any:
+def _typed(column: pa.Array) -> pa.Array:
     """Text that is all plain numbers as numbers, for the formats that tell them apart."""
     if not _is_text(column) or not pc.all(pc.match_substring_regex(column, _PLAIN_NUMBER)).as_py():
         return column
@@ -110,10 +115,9 @@ def _write_lines(batch: pa.Table, separator: str, stream: IO[bytes]) -> int:
         return 0
     fields, n_guarded = [], 0
     for column in batch.columns:
-        if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
-            column = as_text(column.to_pandas())
-        text = column.cast(pa.string()).fill_null("")
-        if _is_text(column) and not pc.all(pc.ascii_is_alnum(text)).as_py():
+        text = arrow_text(column).cast(pa.string()).fill_null("")
+        is_plain = is_number(column.type)
+        if not is_plain and not pc.all(pc.ascii_is_alnum(text)).as_py():
             formula = pc.match_substring_regex(text, _FORMULA)
             if pc.any(formula).as_py():
                 formula = pc.and_not(formula, pc.match_substring_regex(text, _HARMLESS))
@@ -144,20 +148,43 @@ def _write_workbook(names: list[str], batches: Iterator[pa.Table], stream: IO[by
     sheet = book.create_sheet("clusters")
     sheet.freeze_panes = "A2"
 
-    def cell(value: Any) -> Any:
-        # A sheet keeps 15 digits, and has no time zones or lists.
-        too_long = isinstance(value, int) and abs(value) >= 10**15
-        if too_long or getattr(value, "tzinfo", None) or isinstance(value, list | dict | bytes):
-            value = str(value)
-        if not isinstance(value, str):
+    def cell(value: object, text: str | None, name: str, row: int) -> object:
+        if text is None or _fits_a_cell(value):
             return value
-        value = re.sub("[\0-\b\v\f\x0e-\x1f]", lambda found: f"_x{ord(found[0]):04X}_", value)
-        text = WriteOnlyCell(sheet, value)
-        text.data_type = "s"  # never a formula
-        return text
+        text = _ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+        if (length := len(text.encode("utf-16-le")) // 2) > CELL_CHARACTERS:
+            raise ValueError(
+                f"row {row}, column {name[:80]!r} has {length:,} characters, but a cell of a sheet "
+                f"holds {CELL_CHARACTERS:,}; write CSV or Parquet"
+            )
+        written = WriteOnlyCell(sheet, text)
+        written.data_type = "s"  # never a formula
+        return written
 
-    sheet.append([cell(name) for name in names])
-    for batch in batches:
-        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            sheet.append([cell(value) for value in row])
+    try:
+        sheet.append([cell(name, name, name, 1) for name in names])
+        rows = (row for batch in batches for row in _values_and_texts(batch))
+        for number, row in enumerate(rows, 2):
+            check_size(".xlsx", number - 1, len(names))
+            sheet.append([cell(*pair, name, number) for pair, name in zip(row, names, strict=True)])
+    except BaseException:
+        sheet.close()  # or its writer would complain once it is collected
+        raise
     book.save(stream)
+
+
+def _values_and_texts(batch: pa.Table) -> Iterator[tuple[tuple[object, str | None], ...]]:
+    """For each row, each cell both as a Python value and as text."""
+    pairs = (zip(c.to_pylist(), arrow_text(c).to_pylist(), strict=True) for c in batch.columns)
+    return zip(*pairs, strict=True)
+
+
+def _fits_a_cell(value: object) -> bool:
+    """Whether a sheet stores this number or date as it is. Anything else is written as text."""
+    if isinstance(value, int | Decimal):
+        return len(Decimal(value).as_tuple().digits) <= CELL_DIGITS
+    if isinstance(value, datetime.datetime) and (value.tzinfo or value.microsecond % 1000):
+        return False
+    if isinstance(value, datetime.date):
+        return value.year > 1900
+    return isinstance(value, float) and math.isfinite(value)

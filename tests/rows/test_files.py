@@ -4,15 +4,16 @@ import os
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from gpuclust import KMeans, pairwise_distances
-from gpuclust.rows import files, streamed
+from gpuclust.rows import streamed
 from gpuclust.rows.base import BLOCK_ROWS
 from gpuclust.rows.budget import Budget, Needs
-from gpuclust.rows.files import column_kinds, is_large, open_files, with_ids
+from gpuclust.rows.files import open_files, with_ids
 from tests.data import assert_same_bits, blobs
 from tests.rows.support import assert_same_fit
 
@@ -78,21 +79,18 @@ def test_parquet_columns_give_the_bits_of_a_data_frame(tmp_path, in_memory):
     assert_same_bits(fitted.predict(tmp_path / "new.pq"), in_memory.labels_)
 
 
-def test_a_list_column_of_float16_stays_narrow_and_ids_stream_through(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "PIECE_ROWS", 3000)
+def test_a_list_column_of_float16_stays_narrow_and_ids_stream_through(tmp_path):
     half, ids = X.astype(np.float16), [f"{number:06}" for number in range(len(X))]
     table = pa.table({"ID": ids, "year": np.arange(len(X)), "embedding": as_lists(half)})
     pq.write_table(table[:5000], tmp_path / "0.parquet", row_group_size=1200)
     pq.write_table(table[5000:], tmp_path / "1.parquet")
-    assert column_kinds(tmp_path) == {"ID": "other", "year": "number", "embedding": "list"}
     opened = open_files(tmp_path)
     assert (opened.dtype, opened.n_features, opened.id_column) == (np.float16, 3, "ID")
     fitted = model(metric="cosine", memory_limit="2MB").fit(opened)
     assert_same_fit(fitted, model(metric="cosine").fit(half))
-    pieces = list(with_ids(opened, fitted.labels_))
-    assert max(len(labels) for _, labels in pieces) == 3000
-    assert [each for some, _ in pieces for each in some.to_pylist()] == ids
-    assert_same_bits(np.concatenate([labels for _, labels in pieces]), fitted.labels_)
+    chunks = list(with_ids(opened, fitted.labels_))
+    assert [each for some, _ in chunks for each in some.to_pylist()] == ids
+    assert_same_bits(np.concatenate([labels for _, labels in chunks]), fitted.labels_)
 
 
 def test_rows_without_ids_are_numbered(tmp_path):
@@ -112,8 +110,8 @@ def test_an_index_that_is_stored_as_a_range_gives_the_ids(tmp_path, name):
     for number, index in enumerate([pd.RangeIndex(1, 7, 2), pd.Index([9, 3, 5])]):
         frame = pd.DataFrame(X[:3], index.rename(name), NAMES)
         frame.to_parquet(tmp_path / f"{number}.parquet")
-    pieces = with_ids(open_files(tmp_path), np.zeros(6))
-    assert [each for ids, _ in pieces for each in ids.to_pylist()] == [1, 3, 5, 9, 3, 5]
+    chunks = with_ids(open_files(tmp_path), np.zeros(6))
+    assert [each for ids, _ in chunks for each in ids.to_pylist()] == [1, 3, 5, 9, 3, 5]
 
 
 def test_a_tensor_column_is_a_list_column(tmp_path, in_memory):
@@ -249,12 +247,28 @@ def test_a_method_that_needs_all_rows_says_so(tmp_path):
             pairwise_distances(source)
 
 
-def test_only_several_files_or_a_big_one_count_as_large(tmp_path):
-    path = save_npy(tmp_path) / "part-13.npy"
-    pq.write_table(pa.table({"zeros": np.zeros(10**5)}), packed := tmp_path / "z.pq")
-    assert is_large(tmp_path / "*.npy")
-    assert is_large(path, "100kB")
-    assert is_large(packed, "1MB")
-    assert not is_large(path)
-    assert not is_large(packed)
-    assert not is_large(tmp_path / "absent.csv")
+def test_hive_partitions_are_columns_that_can_be_chosen(tmp_path):
+    frame = pd.DataFrame(X[:60], columns=NAMES).assign(floor=np.arange(60) // 20)
+    frame.to_parquet(tmp_path, partition_cols=["floor"])
+    assert open_files(tmp_path).columns == NAMES
+    chosen = ["floor", "a"]
+    assert_same_fit(
+        model().fit(open_files(tmp_path, chosen)), model().fit(frame[chosen].astype("f8"))
+    )
+    pairs = with_ids(open_files(tmp_path, id_column="floor"), np.zeros(60))
+    assert [each for ids, _ in pairs for each in ids.to_pylist()] == frame["floor"].tolist()
+
+
+def test_parquet_counts_under_any_name_and_other_files_do_not(tmp_path):
+    for name in "000000_0", "part-1.parquet.gzip", "part-2.parquet":
+        pd.DataFrame(X[:9], columns=NAMES).to_parquet(tmp_path / name)
+    (tmp_path / "README.md").write_text("About these files")
+    assert len(open_files(tmp_path)) == 27
+
+
+@pytest.mark.skipif(os.name == "nt", reason="counts descriptors")
+def test_mapped_files_hold_no_descriptors(tmp_path):
+    opened, before = open_files(save_npy(tmp_path)), psutil.Process().num_fds()
+    arrays = [part.in_place() for part in opened.parts if part.n_rows]
+    assert psutil.Process().num_fds() <= before
+    assert_same_bits(np.concatenate(arrays), X)

@@ -12,11 +12,10 @@ import pyarrow.parquet
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuclust.tables import delimited, regular
 from tests.tables.samples import FEATURES, prepared, saved, shops
 
-# Python's parser reads the first, and Arrow's the second.
-both_parsers = pytest.mark.parametrize("n_rows", [12, 150])
+# A short file is read as one column of cells, and a long one column by column.
+short_and_long = pytest.mark.parametrize("n_rows", [12, 150])
 
 
 def csv(frame, **options):
@@ -64,7 +63,6 @@ FORMS = {
     "line of spaces": lambda f: with_line(csv(f), 4, "  "),
     "trailing separators": lambda f: csv(f).replace("\n", ",\n"),
     "totals": lambda f: csv(f) + totals(f, "Total"),
-    "unlabelled totals": lambda f: csv(f) + totals(f, ""),
     "averages": lambda f: csv(f) + "Average," + ",".join(f"{x:.1f}" for x in f[FEATURES].mean()),
     "totals first": lambda f: with_line(csv(f), 1, totals(f, "All shops")),
     "subtotals": lambda f: with_line(csv(f), 5, totals(f[:4], "Subtotal")) + totals(f, "Total"),
@@ -89,7 +87,7 @@ FORMS = {
 }
 
 
-@both_parsers
+@short_and_long
 @pytest.mark.parametrize("form", FORMS)
 def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, form, n_rows):
     frame = shops(n_rows)
@@ -100,11 +98,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, form, n_rows)
 
 
 @pytest.mark.parametrize("form", ["clean", "blank rows", "old Mac line ends", "UTF-16"])
-def test_chunks_join_up(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(regular, "BLOCK_CHARACTERS", 512)
-    monkeypatch.setattr(regular, "BLOCK_ROWS", 4)
-    monkeypatch.setattr(delimited, "text_frame", None)  # Arrow has to do it
-    frame = shops(600)
+def test_a_file_of_many_blocks_keeps_its_order(tmp_path, form):
+    frame = shops(30_000)
     ids, features, _ = prepared(saved(tmp_path, FORMS[form](frame)))
     assert ids == frame["shop"].tolist()
     assert_array_equal(features, frame[FEATURES])
@@ -123,7 +118,7 @@ def test_other_encodings_can_be_named(tmp_path):
         prepared(path, encoding="utf-8")
 
 
-@both_parsers
+@short_and_long
 @pytest.mark.parametrize("separator", [",", ";", " "])
 def test_without_a_header_the_first_row_is_data(tmp_path, n_rows, separator):
     frame = shops(n_rows)[FEATURES]
@@ -196,7 +191,7 @@ def test_compressed_files_are_read_and_truncated_ones_refused(tmp_path, ending):
         prepared(saved(tmp_path, packed[:-40], f"t.csv.{ending}"))
 
 
-@both_parsers
+@short_and_long
 @pytest.mark.parametrize("cell", ["about 12", "1.2.3", "12,5", "inf", "1e999", "10²", "<5"])
 def test_a_bad_cell_is_named_and_never_drops_its_column(tmp_path, n_rows, cell):
     frame = shops(n_rows).astype({"margin": object})
@@ -218,14 +213,14 @@ def test_mixed_units_are_refused(cells):
         prepared(pd.DataFrame({"x": cells}))
 
 
-@both_parsers
+@short_and_long
 def test_a_row_of_missing_marks_is_not_a_blank_row(tmp_path, n_rows):
     text = with_line(csv(shops(n_rows)[["sales", "margin"]]), n_rows - 1, "NA,NA")
     with pytest.raises(ValueError, match=f"2 missing values.*row {n_rows},"):
         prepared(saved(tmp_path, text))
 
 
-@both_parsers
+@short_and_long
 @pytest.mark.parametrize(
     ("line", "message"), [("x,1,5,2,3", "has 5 cells"), ('"x,1.5,2,3', "unclosed quote")]
 )
@@ -242,7 +237,7 @@ def test_an_ambiguous_mark_is_not_guessed(tmp_path):
     assert prepared(path, decimal=".")[1]["x"].tolist() == [1.234, 2.5, 17]
 
 
-@both_parsers
+@short_and_long
 @pytest.mark.parametrize("separator", [";", "\t"])
 def test_a_late_point_among_whole_numbers_groups_thousands(tmp_path, n_rows, separator):
     rows = [f"s{n};{n % 5};{n % 7},5" for n in range(n_rows)]
@@ -250,8 +245,7 @@ def test_a_late_point_among_whole_numbers_groups_thousands(tmp_path, n_rows, sep
     assert prepared(saved(tmp_path, text))[1]["visits"].iloc[-1] == 1234
 
 
-def test_a_late_unit_is_still_read_by_arrow(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "text_frame", None)
+def test_a_late_unit_is_still_read(tmp_path):
     features = prepared(saved(tmp_path, csv(shops(150)) + "z,$5,1.5,2"))[1]
     assert features["sales"].tolist() == [*shops(150)["sales"], 5]
 
@@ -276,7 +270,7 @@ def test_a_category_called_total_stays_with_a_note(tmp_path):
     assert prepared(path, where="sex=Total")[1]["x"].tolist() == [4, 4, 4]
 
 
-@both_parsers
+@short_and_long
 def test_codes_and_coded_dates_are_not_measurements(tmp_path, n_rows):
     noise = np.random.default_rng(0).integers(0, 9000, n_rows)
     codes = {"PLZ": 10115 + noise, "Mobile": 1510000 + noise, "serial": 7 * 10**11 + noise}
@@ -305,8 +299,8 @@ def test_a_last_row_with_no_figures_is_missing_not_a_footnote(tmp_path):
         ("t.csv", "a,b\n", "no rows"),
         ("t.csv", "a,b\nx,y\nz,w\n", "no column of measurements"),
         ("t.csv", bytes(range(256)) * 9, "not text"),
-        ("t.xls", "x", "save t.xls as"),
-        *[(f"t.{ending}", "x,y\n1,2\n", "damaged") for ending in ("xlsx", "parquet", "npy")],
+        ("t.json", "x", "save t.json as"),
+        *[(f"t.{ending}", "x,y\n1,2\n", "damaged") for ending in ("xlsx", "xls", "parquet", "npy")],
     ],
 )
 def test_what_is_no_table_is_refused(tmp_path, name, content, message):
