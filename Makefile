@@ -8,8 +8,10 @@ GPU := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda1
 
 # The GPU targets install nothing, so that they work without a network.
 READY := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+# A GPU image may lack lazy_loader, without which nothing imports.
+BARE = $(shell $(READY) -c "import lazy_loader" 2>/dev/null || echo 'PYTHONPATH="$(CURDIR)/tests/bare:$$PYTHONPATH"')
 
-.PHONY: demo test test-large test-oldest test-gpu sanitize-gpu lint bench bench-gpu
+.PHONY: demo test test-large test-oldest test-gpu sanitize-gpu lint bench bench-gpu gpu-report
 
 demo: $(VENV)/.base
 	$(BIN)/gpuclust demo
@@ -28,12 +30,12 @@ test-oldest: | $(BIN)/python
 	$(VENV)/oldest/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile -k "not emulated"
 
 test-gpu:
-	GPUCLUST_NEED_GPU=1 $(READY) -m pytest -q -m gpu tests
+	$(BARE) GPUCLUST_NEED_GPU=1 $(READY) -m pytest -q -m gpu tests
 
 # Needs the CUDA toolkit's compute-sanitizer. CuPy's memory pool would hide overruns, so it is off.
 sanitize-gpu:
 	for tool in memcheck racecheck; do \
-		GPUCLUST_NEED_GPU=1 compute-sanitizer --tool $$tool --error-exitcode 1 $(READY) -c \
+		$(BARE) GPUCLUST_NEED_GPU=1 compute-sanitizer --tool $$tool --error-exitcode 1 $(READY) -c \
 			"import cupy, pytest; cupy.cuda.set_allocator(None); raise SystemExit(pytest.main())" \
 			-q -m "gpu and not large" tests/backends || exit; \
 	done
@@ -48,7 +50,10 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m bench
 
 bench-gpu:
-	$(READY) -m bench --device cuda
+	$(BARE) $(READY) -m bench --device cuda
+
+gpu-report:
+	$(BARE) $(READY) -m bench.gpu_report
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

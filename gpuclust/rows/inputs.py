@@ -105,8 +105,9 @@ def _unwrapped(X: object, name: str) -> Array:
         X = X.detach()
         X = X.float() if str(X.dtype) == "torch.bfloat16" else X
     if (index := gpu_index(X)) is not None:
-        with cuda_backend(index).active():
-            return cuda_backend(index).to_device(X)
+        return cuda_backend(index).to_device(X)
+    if hasattr(X, "__dlpack__") and not hasattr(X, "__array__"):
+        return np.from_dlpack(X)
     if np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values; fill or drop them")
     return np.asarray(X)

@@ -18,7 +18,7 @@ from gpuclust.backends.cuda.driver import Card
 from gpuclust.backends.cuda.verdicts import Pin, kernel_key, pins
 from gpuclust.backends.fallback import warn_of_fault
 from tests import emulator
-from tests.conftest import need
+from tests.conftest import CUDA, need
 from tests.data import assert_same_bits
 
 DTYPES = "float32", "float64"
@@ -56,9 +56,10 @@ def test_every_case_and_every_kernel_is_pinned():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("backend", ["cpu", CUDA], indirect=True)
 @pytest.mark.parametrize("pin", PINS)
-def test_the_cpu_gives_the_pinned_digest(pin):
-    assert selfcheck.digest(pin.case, pin.dtype, "cpu") == pin.digest
+def test_a_back_end_gives_the_pinned_digest(backend, pin):
+    assert selfcheck.digest(pin.case, pin.dtype, backend.name) == pin.digest
 
 
 @pytest.mark.parametrize("pin", PINS)

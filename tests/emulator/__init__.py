@@ -18,6 +18,7 @@ from gpuclust.backends.cuda import CudaBackend
 from gpuclust.backends.cuda.compiler import SOURCES
 from gpuclust.backends.cuda.driver import Card
 from gpuclust.backends.cuda.stream import Lane
+from gpuclust.backends.interchange import gpu_index
 from tests.emulator import arrays, streams
 
 HEADER = Path(__file__).with_name("cuda.h")
@@ -117,6 +118,8 @@ class EmulatedDriver:
         return 4 * 2**30
 
     def to_device(self, array):
+        if gpu_index(array) is not None:
+            array = array.__dlpack__()
         if isinstance(array, arrays.DeviceArray) and array.card == arrays.current_card():
             return array
         uploaded = arrays.upload(getattr(array, "host", array))

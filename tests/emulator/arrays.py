@@ -201,6 +201,10 @@ class DeviceArray:
     def __array__(self, *arguments, **options):
         raise TypeError("a device array was converted to NumPy implicitly")
 
+    def __dlpack__(self, **options):
+        """In place of a capsule."""
+        return self
+
     def __dlpack_device__(self):
         return 2, self.card
 

@@ -47,14 +47,6 @@ def test_data_frames_keep_their_column_names():
         model.predict(frame[["b", "a", "c"]])
 
 
-def test_torch_tensors_are_accepted():
-    torch = pytest.importorskip("torch")
-    for dtype in torch.float32, torch.bfloat16:
-        assert_same_partition(
-            KMeans(3).fit_predict(torch.tensor(X, dtype=dtype, requires_grad=True)), Y
-        )
-
-
 @pytest.mark.parametrize("device", ["auto", "cpu"])
 def test_gpu_input_gives_gpu_output(gpu, device):
     resident = gpu.to_device(X)

@@ -159,20 +159,27 @@ def workers(case):
 
 def resuming(case):
     """From a checkpoint that an interruption left after one of its writes."""
-    write, left = Checkpoint._write, int(case.rng.integers(2, 8))
+    write, n_writes, last = Checkpoint._write, 0, None
 
-    def interrupting(*arguments):
-        nonlocal left
+    def counting(*arguments):
+        nonlocal n_writes
         write(*arguments)
-        if (left := left - 1) == 0:
-            raise InterruptedError
+        if (n_writes := n_writes + 1) == last:
+            raise KeyboardInterrupt
 
     eager = {"rows.checkpoint.LEAST_SECONDS": 0, "rows.checkpoint.COST_SHARE": np.inf}
-    with tempfile.TemporaryDirectory() as folder:
-        with constants(eager) as patch, contextlib.suppress(InterruptedError):
-            patch.setattr(Checkpoint, "_write", interrupting)
-            run(case, checkpoint=Path(folder, "fit"))
-        assert_same(run(case, checkpoint=Path(folder, "fit")), run(case), "resumed")
+    with tempfile.TemporaryDirectory() as folder, constants(eager) as patch:
+        patch.setattr(Checkpoint, "_write", counting)
+        path = Path(folder, "fit")
+        whole, in_all = run(case, checkpoint=path), n_writes
+        n_writes, last = 0, case.rng.integers(2, in_all + 1)  # the first write is only a trial
+        with pytest.raises(KeyboardInterrupt):
+            run(case, checkpoint=path)
+        assert path.exists()
+        n_writes, last = 0, None
+        assert_same(run(case, checkpoint=path), whole, "resumed")
+        assert n_writes < in_all, "the fit began again"
+    assert_same(whole, run(case), "with a checkpoint")
 
 
 def storage(case):
