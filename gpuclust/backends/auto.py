@@ -5,7 +5,7 @@ The rates are derived, not measured. ``make gpu-report`` measures where the two 
 
 from typing import NamedTuple
 
-from gpuclust.backends.base import Backend
+from gpuclust.backends.device import Device
 from gpuclust.host.threads import thread_count
 
 #: Float32 terms of the dense count that a CPU thread gets through in a second: 4·10¹⁰ by the
@@ -45,7 +45,7 @@ class Demand(NamedTuple):
         """What any card costs, however fast. It is known without touching CUDA."""
         return START_SECONDS * (not started) + JOB_SECONDS + self.n_bytes / BUS_BYTES
 
-    def card_seconds(self, card: Backend) -> float:
+    def card_seconds(self, card: Device) -> float:
         """On a card that has been started. Infinite if the job does not fit."""
         seconds = self.overhead_seconds(True) + self.terms / card.terms_per_second(self.itemsize)
         # The rows, a packed copy, and what each row needs besides.

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from gpuclust import DeviceError, backends, pairwise_distances, selfcheck
-from gpuclust.backends.base import EXACT_FUNCTIONS
 from gpuclust.backends.cuda import launch
 from gpuclust.backends.cuda.read import READ
 from gpuclust.backends.cuda.verdicts import pins
+from gpuclust.backends.device import EXACT_FUNCTIONS
 from gpuclust.backends.fallback import warn_of_fault
 from gpuclust.backends.records import FLOAT64, Points
 from tests.conftest import need

@@ -14,7 +14,7 @@ import weakref
 
 import numpy as np
 
-from gpuclust.backends.base import EXACT_FUNCTIONS
+from gpuclust.backends.device import EXACT_FUNCTIONS
 
 GUARD = 256  # bytes, which is also a real allocation's alignment
 #: What a card would be asked for: "launches" of our kernels, "array operations", "uploads", and

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import psutil
@@ -31,7 +31,7 @@ from gpuclust.host.threads import thread_count
 
 class CpuBackend:
     name = "cpu"
-    xp: Any = np
+    xp: ModuleType = np
     on_host = True
     failed = False
 

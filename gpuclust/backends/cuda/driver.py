@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from gpuclust.backends import DeviceError
-from gpuclust.backends.base import EXACT_FUNCTIONS
 from gpuclust.backends.cuda.compiler import CompileError, Variant, cached_cubin
 from gpuclust.backends.cuda.stream import Lane, is_out_of_memory
+from gpuclust.backends.device import EXACT_FUNCTIONS
 from gpuclust.backends.interchange import gpu_index
 
 OLDEST_ARCHITECTURE = 75
@@ -45,7 +45,7 @@ class Card(NamedTuple):
 class Driver(Protocol):
     """Memory is asked about and allocated on the card that `active` has made current."""
 
-    xp: Any
+    xp: ModuleType
     card: Card
     identity: str  #: of the card, its driver and the libraries, under which verdicts are kept
 
@@ -99,7 +99,8 @@ def is_fault(error: Exception) -> bool:
 class CupyDriver:
     def __init__(self, cupy: ModuleType, index: int) -> None:
         exact = {name: getattr(cupy, name) for name in EXACT_FUNCTIONS}
-        self.cupy, self.xp = cupy, SimpleNamespace(**exact | {"bincount": self._bincount})
+        self.cupy, self.xp = cupy, ModuleType("exact")
+        vars(self.xp).update(exact, bincount=self._bincount)
         facts = cupy.cuda.runtime.getDeviceProperties(index)
         architecture = 10 * facts["major"] + facts["minor"]
         self.card = Card(index, facts["name"].decode(), architecture, facts["multiProcessorCount"])
