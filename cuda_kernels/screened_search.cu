@@ -8,21 +8,23 @@
 //     low_x + low_y - 2 step_x step_y P  >  reach_x (share_x + share_y).
 //
 // The left side is symmetric. When the queries are the columns themselves, a *mirrored* launch
-// therefore tests each product twice, once for either vector of the pair.
+// therefore tests each product twice, once for either vector of the pair. Vectors are numbered in 32
+// bits, as neighbours are, which saves registers.
 #include "quantised.cuh"
 #include "ranking.cuh"
 
 constexpr int WARP_SIDE = 32;                 // a warp's tile has this many queries and columns
 constexpr bool WEIGHTED = sizeof(real) == 8;  // Ward's weights come only in float64
 
-// A vector's terms in the test above. The share is 1/2a, or 1/2 without weights. A vector that asks
-// nothing has a reach of minus infinity, and one that is nobody's candidate an infinite low.
+// A vector's terms in the test above. Its step is multiplied by sqrt(2), and its share is 1/2a, or 1/2
+// without weights. A vector that asks nothing has a reach of minus infinity, and one that is nobody's
+// candidate has an infinite low.
 struct __align__(16) Test {
     float step, low, reach, share;
 
     DEVICE float limit() const { return WEIGHTED ? fma(reach, share, -low) : reach - low; }
 
-    // Negative if `other` is discarded. `product` is 2 step_x step_y P, in two factors.
+    // Negative if `other` is discarded. `product` times `factor` is 2 step_x step_y P.
     DEVICE float margin(const Test& other, float product, float factor) const {
         const float room = limit() - other.low;
         return fma(product, factor, WEIGHTED ? fma(reach, other.share, room) : room);
@@ -42,9 +44,10 @@ struct Lists {
     int *counts, *candidates;
     i64 first, stop, capacity;
 
-    DEVICE void append(i64 vector, i64 row) const {
-        const int at = atomicAdd(counts + (vector - first), 1);
-        if (at < capacity) candidates[(vector - first) * capacity + at] = (int)row;
+    DEVICE void append(unsigned vector, int row) const {
+        const unsigned list = vector - (unsigned)first;
+        const int at = atomicAdd(counts + list, 1);
+        if (at < capacity) candidates[list * capacity + at] = row;
     }
 };
 
@@ -68,7 +71,7 @@ KERNEL start_tests(Codes codes, Side side, Rules rules, Results results, double 
         const i64 answer = size > 0 && side.answers ? side.answers[i] : -1;
         const float reach = answer < 0 ? -INF : results.reach(results.values[answer * results.k], factor);
         const Terms terms = codes.terms[i];
-        side.tests[i] = size > 0 ? Test{terms.step, terms.low() - (float)floor, reach, (float)(0.5 / size)} : Test{0, INF, -INF, 1};
+        side.tests[i] = size > 0 ? Test{terms.step * 1.41421356f, terms.low() - (float)floor, reach, (float)(0.5 / size)} : Test{0, INF, -INF, 1};
     }
 }
 
@@ -84,7 +87,7 @@ DEVICE unsigned with_sign(unsigned mask, float margin) { return __funnelshift_l(
 // Take the warp's queries from `first` on through columns `start` to `stop`, and call
 // offer(query, column, for_query, for_column) for each pair that is left open.
 template <bool MIRRORED, class Offer>
-DEVICE void scan(const Codes& query_codes, const Test* query_tests, i64 first, const Codes& column_codes,
+DEVICE void scan(const Codes& query_codes, const Test* query_tests, unsigned first, const Codes& column_codes,
                  const Test* column_tests, unsigned start, unsigned stop, Offer offer) {
     const auto query = [&](int r) { return first + masked_row(r); };
     const RowPair rows[2] = {{query_codes, query(0), query(1)}, {query_codes, query(2), query(3)}};
@@ -115,8 +118,8 @@ DEVICE void scan(const Codes& query_codes, const Test* query_tests, i64 first, c
 #pragma unroll
             for (int r = 0; r < 4; ++r) {
                 const float product = (float)products[b / 8][r / 2][r % 2 * 2 + b / 4 % 2] * other.step;
-                by_query = with_sign(by_query, tests[r].margin(other, product, 2 * tests[r].step));
-                if (MIRRORED) by_column = with_sign(by_column, other.margin(tests[r], product, 2 * tests[r].step));
+                by_query = with_sign(by_query, tests[r].margin(other, product, tests[r].step));
+                if (MIRRORED) by_column = with_sign(by_column, other.margin(tests[r], product, tests[r].step));
             }
         }
         for (unsigned open = ~(by_query & by_column); open; open &= open - 1) {
@@ -130,16 +133,16 @@ DEVICE void scan(const Codes& query_codes, const Test* query_tests, i64 first, c
 // registers (CHUNKS counts their chunks, and is 0 for longer ones), and a block's warps share their
 // columns in the first-level cache. Tensor cores are the limit from about 64 features: a product's
 // test is five instructions, or eight if the launch is mirrored, which `mirror.counts` says.
-KERNEL_OF_BLOCKS(CHUNKS > 2 ? 1 : 2)
+KERNEL_OF_BLOCKS(CHUNKS + WEIGHTED > 2 ? 1 : 2)
 list_candidates(Codes query_codes, Side queries, Codes column_codes, Side columns, Range range, Rules rules, Lists lists, Lists mirror) {
     const unsigned down = (lists.stop - lists.first + THREADS - 1) / THREADS;
     const i64 first = lists.first + (i64)(blockIdx.x % down) * THREADS + warp() * WARP_SIDE, origin = range.sliding ? first : 0;
     const i64 start = origin + range.start + blockIdx.x / down * range.segment;
     const i64 stop = smaller(smaller(start + range.segment, origin + range.stop), columns.n_vectors);
     if (first >= lists.stop || start >= stop) return;
-    const auto offer = [&](i64 query, i64 column, bool for_query, bool for_column) {
+    const auto offer = [&](unsigned query, unsigned column, bool for_query, bool for_column) {
         if (query >= lists.stop || column >= columns.n_vectors) return;
-        const i64 x = queries.rows[query], y = columns.rows[column];
+        const int x = (int)queries.rows[query], y = (int)columns.rows[column];
         if (rules.labels ? rules.labels[x] == rules.labels[y] : range.own && x == y) return;
         if (rules.sizes && (rules.sizes[x] == 0 || rules.sizes[y] == 0)) return;
         if (for_query) lists.append(query, y);
@@ -149,41 +152,25 @@ list_candidates(Codes query_codes, Side queries, Codes column_codes, Side column
     else scan<false>(query_codes, queries.tests, first, column_codes, columns.tests, start, stop, offer);
 }
 
-// Whether each row is a run of aligned 16-byte words in the working precision.
-DEVICE bool in_words(const Points& points) {
-    return points.plain() && points.feature_step == 1 && ((u64)points.data | points.row_step * sizeof(real)) % 16 == 0;
-}
+// Rows in the working precision, padded with zeros to whole words, which changes no distance.
+struct __align__(16) Word { real at[16 / sizeof(real)]; };
+struct Rows {
+    const Word *asking, *indexed;
+    i64 n_words;
 
-// The defining squared distance. Each lane reads a row of its own, so it keeps many loads in flight.
-DEVICE real squared_distance(const Points& asking, i64 x, const Points& points, i64 y) {
-    constexpr int WORD = 16 / sizeof(real);
-    struct __align__(16) Word { real at[WORD]; };
-    const int d = (int)points.n_features;
-    real total = 0;
-    int f = 0;
-    const auto add = [&](const Word& a, const Word& b) {
-#pragma unroll
-        for (int i = 0; i < WORD; ++i) total = fma(a.at[i] - b.at[i], a.at[i] - b.at[i], total);
-    };
-    if (in_words(asking) && in_words(points)) {
-        const auto words = [](const Points& of, i64 row) { return reinterpret_cast<const Word*>(static_cast<const real*>(of.data) + row * of.row_step); };
-        const Word *a = words(asking, x), *b = words(points, y);
+    // The defining distance. Each lane reads a row of its own, so it keeps many loads in flight.
+    DEVICE real squared_distance(int x, int y) const {
+        const Word *first = asking + x * n_words, *second = indexed + y * n_words;
+        real total = 0;
 #pragma unroll 8
-        for (int i = 0; i < d / WORD; ++i) add(a[i], b[i]);
-        f = d / WORD * WORD;
+        for (int word = 0; word < (int)n_words; ++word) {
+            const Word a = first[word], b = second[word];
+#pragma unroll
+            for (int i = 0; i < 16 / sizeof(real); ++i) total = fma(a.at[i] - b.at[i], a.at[i] - b.at[i], total);
+        }
+        return total;
     }
-    for (; f + WORD <= d; f += WORD) {
-        Word a, b;
-        asking.read(a.at, [&](int i) { return Cell{x, f + i}; });
-        points.read(b.at, [&](int i) { return Cell{y, f + i}; });
-        add(a, b);
-    }
-    for (; f < d; ++f) {
-        const real t = asking(x, f) - points(y, f);
-        total = fma(t, t, total);
-    }
-    return total;
-}
+};
 
 // One place of a sorted list. Among equal values, the lower rank comes first.
 struct Entry {
@@ -214,23 +201,23 @@ DEVICE real merge(Entry& held, int last, Entry& offered) {
 // test and empties its list. Gathering the candidates' rows from memory is the limit. `crowded`
 // counts the lists that were over half full.
 KERNEL_OF_BLOCKS(3)
-rank_candidates(Points asking, Points points, Side queries, Rules rules, Lists lists, Results results, double factor, i64* crowded) {
+rank_candidates(Rows data, Side queries, Rules rules, Lists lists, Results results, double factor, i64* crowded) {
     const int k = (int)results.k;
-    for (i64 list = thread_index() / 32; list < lists.stop - lists.first; list += thread_count() / 32) {
+    for (unsigned list = thread_index() / 32; list < lists.stop - lists.first; list += thread_count() / 32) {
         const int count = lists.counts[list];
         if (!count) continue;
-        const i64 query = lists.first + list, x = queries.rows[query], answer = queries.answers[query];
+        const int query = lists.first + list, x = queries.rows[query], answer = queries.answers[query];
         const auto entry = [&](real value, int row) {
             return Entry{value, row, row < 0 ? NO_ROW : rules.tags ? rules.tags[row] ^ rules.tags[x] : row};
         };
-        real* values = results.values + answer * k;
-        int* rows = results.rows + answer * k;
+        real* values = results.values + (i64)answer * k;
+        int* rows = results.rows + (i64)answer * k;
         real worst = -1;
         for (int first = 0; first < count && count <= lists.capacity; first += 32) {
             Entry offered = entry(INF, -1);
             if (first + lane() < count) {
                 const int y = lists.candidates[list * lists.capacity + first + lane()];
-                const real value = finished(squared_distance(asking, x, points, y), (int)results.finish);
+                const real value = finished(data.squared_distance(x, y), (int)results.finish);
                 offered = entry(WEIGHTED && rules.sizes ? value * ward_weight((real)rules.sizes[x], (real)rules.sizes[y]) : value, y);
             }
             for (int piece = 0; piece < k; piece += 32) {

@@ -161,7 +161,7 @@ def test_rows_that_the_screen_cannot_tell_apart_go_to_the_tree(emulated, screene
 
 @pytest.mark.parametrize("d", [64, 100, 190, 256, 300])
 def test_the_screen_takes_rows_of_any_length(backend, screened, d):
-    X = hard("blobs", 75, d + 1)[:, :d] if d % 2**6 else hard("blobs", 75, d)
+    X = hard("blobs", 75, d)
     table = without_self(np.sqrt(oracles.squared_distances(X, X)))
     assert_least(backend, index_of(backend, X).neighbors(None, 3), table, 3)
 

@@ -66,6 +66,14 @@ def test_a_cluster_whose_mean_is_nearest_need_not_be_the_nearest(monkeypatch):
         assert_allclose(metrics.silhouette_samples(rows, labels, metric=metric), want, atol=1e-12)
 
 
+@pytest.mark.parametrize(("n", "d"), [(1300, 1), (560, 17)])
+def test_short_launches_change_no_bit(gpu, monkeypatch, n, d):
+    monkeypatch.setattr(gpu, "terms_per_launch", 1)
+    rows, labels = hard("blobs", n, d), np.searchsorted([0, 20], np.arange(n))
+    want = metrics.silhouette_estimate(rows, labels, sample_size=70, device="cpu")
+    assert metrics.silhouette_estimate(rows, labels, sample_size=70, device=gpu.name) == want
+
+
 def test_wide_narrow_rows_agree_between_back_ends(gpu):
     rows, labels = hard("ties", 150, 300).astype(np.uint8), GROUPS % 2
     scores = metrics.silhouette_samples(gpu.to_device(rows), gpu.to_device(labels))

@@ -38,6 +38,12 @@ def test_a_set_with_itself_is_symmetric_with_a_zero_diagonal(metric, options):
     assert not table.diagonal().any()
 
 
+def test_short_launches_cover_the_table(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "terms_per_launch", 1)
+    X, Y = np.split(np.random.default_rng(1).random((158, 3)), [150])
+    assert_same_bits(pairwise_distances(X, Y, device=gpu.name), pairwise_distances(X, Y))
+
+
 def test_digits_survive_far_from_the_origin():
     X = np.array([3.9e6, 0.3e6, 5.0e6]) + np.random.default_rng(3).random((40, 3))
     np.testing.assert_allclose(pairwise_distances(X), cdist(X, X), rtol=1e-14)

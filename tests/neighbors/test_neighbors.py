@@ -65,6 +65,14 @@ def test_narrow_and_strided_input_is_read_in_place(backend):
     assert_sorted_table(found, pairwise_distances(pixels))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_wide_rows_of_any_type_are_screened(backend, metric):
+    pixels = np.random.default_rng(0).integers(0, 256, (340, 254), np.uint8)[:, ::2]
+    rows, queries = pixels[:310], pixels[310:]
+    found = nearest_neighbors(rows, 5, queries, metric=metric, device=backend.name)
+    assert_sorted_table(found, pairwise_distances(queries, rows, metric), False)
+
+
 def test_surplus_copies_are_set_aside_without_changing_the_answer(backend):
     wide = hard("blobs", 300, 20)
     wide[::3], wide[1::30] = 0, wide[1]

@@ -8,10 +8,17 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu, RowList
 from gpuclust.backends.cuda.read import read
 from gpuclust.backends.records import Array, Metric, NearestTwo, Norm, Points
+from gpuclust.host.types import Floats, Labels
 
 TILE = 64  #: as in ``tiles.cuh``
+GATHER_COST = 16  #: a pair whose rows are gathered costs as much as this many pairs of a tile
 DISTANCES = KernelFile("distances", NORM=tuple(norm.name for norm in Norm))
 NEAREST = KernelFile("nearest")
+
+
+def pair_terms(points: Points, metric: Metric) -> int:
+    """Return what one distance costs, in terms. Its root takes five, and a power thirty."""
+    return points.n_features * (30 if metric.norm == Norm.MINKOWSKI else 1) + 5
 
 
 def _normalised(gpu: Gpu, points: Points, n_others: int) -> Points:
@@ -24,18 +31,18 @@ def _normalised(gpu: Gpu, points: Points, n_others: int) -> Points:
     return Points.of(read(gpu, points))
 
 
-def distances(gpu: Gpu, rows: Points, columns: Points, metric: Metric) -> Array:
+def distances(gpu: Gpu, rows: Points, columns: Points, metric: Metric) -> Floats:
     rows, columns = _normalised(gpu, rows, len(columns)), _normalised(gpu, columns, len(rows))
     out = gpu.xp.empty((len(rows), len(columns)), rows.dtype)
-    tiles = math.ceil(len(rows) / TILE) * math.ceil(len(columns) / TILE)
     variant = DISTANCES.variant(out.itemsize, metric.norm.name)
-    gpu.launch(
-        variant, "distances", tiles, rows, columns, metric.finish, float(metric.parameter), out
-    )
+    terms, how = len(columns) * pair_terms(rows, metric), (metric.finish, float(metric.parameter))
+    for span in gpu.spans(len(rows), terms, out.itemsize, multiple=TILE):
+        tiles = math.ceil((span.stop - span.start) / TILE) * math.ceil(len(columns) / TILE)
+        gpu.launch(variant, "distances", tiles, rows[span], columns, *how, out[span])
     return out
 
 
-def own_distances(gpu: Gpu, points: Points, centres: Array, labels: Array) -> Array:
+def own_distances(gpu: Gpu, points: Points, centres: Floats, labels: Labels) -> Floats:
     out = gpu.xp.empty(len(points), points.dtype)
     variant = NEAREST.variant(out.itemsize)
     gpu.launch(variant, "own_distances", gpu.blocks(len(out)), points, centres, labels, out)

@@ -1,6 +1,7 @@
 """Distances between listed pairs of rows."""
 
 from gpuclust.backends.cuda.compiler import KernelFile
+from gpuclust.backends.cuda.distances import GATHER_COST, pair_terms
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.records import Metric, Points
 from gpuclust.host.types import Floats, Indices
@@ -13,6 +14,9 @@ def paired_distances(
 ) -> Floats:
     out = gpu.xp.empty(len(first), points.dtype)
     how = metric.norm, metric.finish, float(metric.parameter)
-    arguments = points, first, second, len(out), *how, out
-    gpu.launch(PAIRED.variant(out.itemsize), "paired_distances", gpu.blocks(len(out)), *arguments)
+    variant = PAIRED.variant(out.itemsize)
+    for span in gpu.spans(len(out), GATHER_COST * pair_terms(points, metric), out.itemsize):
+        count = span.stop - span.start
+        pairs = points, first[span], second[span], count
+        gpu.launch(variant, "paired_distances", gpu.blocks(count), *pairs, *how, out[span])
     return out

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuclust.backends.bounds import FLOOR, GROW, margins
 from gpuclust.backends.cuda.compiler import KernelFile
-from gpuclust.backends.cuda.distances import distances
+from gpuclust.backends.cuda.distances import GATHER_COST, distances
 from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.cuda.quantise import ONE_PLANE, Codes, Rule, quantise
 from gpuclust.backends.cuda.read import read
@@ -27,11 +27,9 @@ from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Int32s
 
 RESIDENT_CHUNKS = 4  #: rows of up to this many chunks of codes stay in registers
 SCREENED_SEARCH = KernelFile("screened_search", CHUNKS=tuple(range(RESIDENT_CHUNKS + 1)))
-WARP_SIDE = 32  #: as in ``screened_search.cu``
+WARP_SIDE, WORD = 32, 16  #: as in ``screened_search.cu``
+COPIED_CELLS = 2**24  # at once
 CANDIDATE_BYTES = 256 * 2**20
-#: Measuring a candidate costs about as much as this many pairs of the tree's tiles. So the tree
-#: takes the queries for which more than one column in so many stays open.
-GATHER_COST = 16
 MIRRORED_SHARE = 0.6  # of the rows must ask, to repay the longer test of a mirrored launch
 BLOCKS_PER_PROCESSOR = 32  # in a launch, so that its last wave of blocks is a small part of it
 SAMPLED_COLUMNS = 2**13  # show how near the neighbours are
@@ -42,6 +40,7 @@ class Screen(NamedTuple):
     rule: Rule
     codes: Codes
     rows: Indices  #: the row behind each column
+    data: Floats  #: the rows, as `_in_words` gives them
 
     @classmethod
     def of(cls, gpu: Gpu, points: Points) -> "Screen":
@@ -53,7 +52,20 @@ class Screen(NamedTuple):
         quantiser = neighbor_quantiser(examples, gpu.driver.to_host(nearest))
         rule, rows = Rule.of(gpu, quantiser), gpu.xp.arange(n) * scattering_stride(n) % n
         codes = quantise(gpu, points, rule, Codes.for_columns(gpu, n, rule), rows)
-        return cls(quantiser, rule, codes, rows)
+        return cls(quantiser, rule, codes, rows, _in_words(gpu, points))
+
+
+def _in_words(gpu: Gpu, points: Points) -> Floats:
+    """Return the rows as kernels read them, in aligned words. Rows that are so are not copied."""
+    data, (n, d) = points.data, points.data.shape
+    length = round_up(d, WORD // points.dtype.itemsize)
+    is_plain = data.dtype == points.dtype and points.norms is None and data.flags.c_contiguous
+    if is_plain and length == d and data.data.ptr % WORD == 0:
+        return data
+    out, step = gpu.xp.zeros((n, length), points.dtype), max(COPIED_CELLS // d, 1)
+    for start in range(0, n, step):
+        out[start : start + step, :d] = read(gpu, points[start : start + step])
+    return out
 
 
 def neighbor_quantiser(examples: Floats, nearest_squares: Float64s) -> Quantiser:
@@ -95,9 +107,11 @@ class ScreenedSearch:
         self, gpu: Gpu, index: SearchIndex, screen: Screen, query: Query, out: Neighbors
     ) -> None:
         xp, points, (m, k), n = gpu.xp, index.points, out.indices.shape, len(index.points)
-        self._gpu, self._points, self._asking, self._out = gpu, points, index.asking(query), out
+        self._gpu, self._points, self._out = gpu, points, out
         self._own, self._rules = query.queries is None, (query.labels, query.tags, query.sizes)
         self._mirrored = self._own and m > MIRRORED_SHARE * n
+        asking = screen.data if query.queries is None else _in_words(gpu, query.queries)
+        self._data = asking, screen.data, asking.shape[1] * asking.itemsize // WORD
         chunks = screen.codes.n_chunks
         self._variant = SCREENED_SEARCH.variant(
             points.dtype.itemsize, chunks if chunks <= RESIDENT_CHUNKS else 0
@@ -122,7 +136,7 @@ class ScreenedSearch:
         else:
             codes = Codes.for_columns(gpu, m, screen.rule)
             order = rows[xp.minimum(xp.arange(codes.n_vectors), m - 1)]
-            codes = quantise(gpu, self._asking, screen.rule, codes, order)
+            codes = quantise(gpu, index.asking(query), screen.rule, codes, order)
             self._queries = self._side(codes, rows, xp.arange(m))
             self._columns = self._side(screen.codes, screen.rows, None)
 
@@ -161,7 +175,10 @@ class ScreenedSearch:
         return self._gpu.xp.flatnonzero(self._overflowed)
 
     def _is_crowded(self, width: int) -> bool:
-        """Whether a wider round would overflow many lists. A narrow one is widened regardless."""
+        """Whether a wider round would overflow many lists.
+
+        A narrow round is widened regardless: a query that overflows it is cheaper in the tree.
+        """
         if width < GATHER_COST * self._lists.capacity:
             return False
         return int(self._crowded[0]) > self._n_queries // 1000
@@ -192,6 +209,12 @@ class ScreenedSearch:
             )
             for filled in lists, mirror:
                 blocks = gpu.blocks(32 * (filled.stop - filled.first))
-                ranking = self._queries[1], self._rules, filled, self._results, self._factor
-                pair = self._asking, self._points
-                gpu.launch(self._variant, "rank_candidates", blocks, *pair, *ranking, self._crowded)
+                ranking = (
+                    self._data,
+                    self._queries[1],
+                    self._rules,
+                    filled,
+                    self._results,
+                    self._factor,
+                )
+                gpu.launch(self._variant, "rank_candidates", blocks, *ranking, self._crowded)
