@@ -56,7 +56,7 @@ def from_folder(X: np.ndarray, k: int, parquet: bool, device: str) -> Call:
 
 def peak_share(X: np.ndarray, k: int, device: str) -> Call:
     """The peak of anonymous memory during a fit, over the limit."""
-    from gpuclust.rows.budget import anonymous_memory
+    from gpuclust.host.memory import anonymous_memory
 
     fit = from_file(X, k, False, memory_limit=LIMIT, device=device)
 

@@ -19,6 +19,8 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
+from gpuclust.host.memory import file_backed
+
 LINE = 64
 # Small arrays share a file, since each mapping holds a descriptor. The files grow as they go.
 SMALLEST_FILE, LARGEST_SHARED_FILE = 2**22, 2**30
@@ -85,6 +87,13 @@ def zeros(shape: int | tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     return space.allocate(int(size) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
 
 
+def copy(array: np.ndarray) -> np.ndarray:
+    """Return a copy of `array` in memory from `zeros`."""
+    result = zeros(array.shape, array.dtype)
+    result[...] = array
+    return result
+
+
 def spill_folder() -> str:
     """`TMPDIR`, or else /var/tmp where there is one, since /tmp is often held in memory."""
     if os.name == "posix" and "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
@@ -104,4 +113,4 @@ def _mapped_file(n_bytes: int) -> np.ndarray:
         file.truncate(n_bytes)
         if hasattr(os, "posix_fallocate"):  # a write to a hole in a full disk ends the process
             os.posix_fallocate(file.fileno(), 0, n_bytes)
-        return np.frombuffer(mmap.mmap(file.fileno(), n_bytes), np.uint8)
+        return file_backed(np.frombuffer(mmap.mmap(file.fileno(), n_bytes), np.uint8))

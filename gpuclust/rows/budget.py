@@ -3,12 +3,10 @@
 import math
 import re
 from numbers import Real
-from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-import psutil
-
 from gpuclust.backends.records import FLOAT32, Metric
+from gpuclust.host.memory import anonymous_memory, free_memory
 from gpuclust.host.types import FloatType
 from gpuclust.host.workspace import Workspace
 from gpuclust.rows.base import BLOCK_ROWS
@@ -52,22 +50,6 @@ def parse_size(size: float | str) -> int:
             f"not {size!r}"
         )
     return int(n_bytes)
-
-
-def anonymous_memory() -> int:
-    """The resident memory of this process that no file backs."""
-    info = psutil.Process().memory_info()
-    return int(info.rss - getattr(info, "shared", 0))
-
-
-def free_memory() -> int:
-    """What the machine has available, or what is left of a container's limit."""
-    free = int(psutil.virtual_memory().available)
-    for name in "memory.max", "memory/memory.limit_in_bytes":
-        path = Path("/sys/fs/cgroup", name)
-        if path.exists() and (text := path.read_text().strip()).isdecimal():
-            free = min(free, max(int(text) - anonymous_memory(), int(text) // 16))
-    return free
 
 
 def host_room(memory_limit: MemoryLimit) -> int:

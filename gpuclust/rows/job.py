@@ -12,9 +12,10 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import SHARES, across_attempts, card_share, guarded
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import Array
+from gpuclust.host.memory import free_memory
 from gpuclust.host.types import Numbers
 from gpuclust.rows.base import Rows
-from gpuclust.rows.budget import SMALL_BYTES, Budget, MemoryLimit, Needs, footprint, free_memory
+from gpuclust.rows.budget import SMALL_BYTES, Budget, MemoryLimit, Needs, footprint
 from gpuclust.rows.checkpoint import Checkpoint
 from gpuclust.rows.inputs import Weights, as_weights, check_scale, current_client, is_dask, prepare
 from gpuclust.rows.memory import ArrayRows

@@ -3,7 +3,8 @@
 import collections
 import functools
 import math
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +16,11 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 
 from gpuclust.backends import cpu_backend
+from gpuclust.host import workspace
 from gpuclust.host.types import Numbers
 from gpuclust.rows.arrays import ArrayPart
 from gpuclust.rows.base import Result
+from gpuclust.rows.budget import SMALL_BYTES
 from gpuclust.rows.files import Files
 from gpuclust.rows.inputs import (
     Weights,
@@ -38,15 +41,30 @@ FILE_PARTITION_BYTES = 2**27
 
 
 class LazyPart:
-    def __init__(self, matrix: Delayed, n_rows: int) -> None:
-        self.matrix, self.n_rows = matrix, n_rows
+    """A partition. Only a fit without a cluster reads it here, from `stored` partitions."""
 
-    def in_place(self) -> None:
-        return None
+    def __init__(self, stored: Callable[[], Sequence[Numbers]], number: int, n_rows: int) -> None:
+        self._stored, self._number, self.n_rows = stored, number, n_rows
 
-    def batches(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
-        matrix = of_length(self.matrix.compute(), self.n_rows)
-        return ArrayPart(matrix).batches(start, stop, size)
+    def in_place(self) -> Numbers:
+        return of_length(self._stored()[self._number], self.n_rows)
+
+    def batches(self, start: int, stop: int, size: int) -> Iterator[Numbers]:
+        return ArrayPart(self.in_place()).batches(start, stop, size)
+
+
+def _stored(matrices: list[Delayed]) -> Sequence[Numbers]:
+    """Compute all partitions in one graph, so that what they share, as a shuffle, runs once.
+
+    They are made one at a time, and copied to temporary files unless they are small.
+    """
+    space = workspace.Workspace(SMALL_BYTES)
+
+    def store(matrix: Numbers) -> Numbers:
+        with space.active():
+            return workspace.copy(matrix)
+
+    return dask.compute(*map(dask.delayed(store, pure=False), matrices), scheduler="synchronous")
 
 
 def of_length(matrix: np.ndarray, n_rows: int) -> np.ndarray:
@@ -59,7 +77,7 @@ def of_length(matrix: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 class LazyData(Data):
-    """Nothing is computed until the number of rows is asked for, and then only if it is unknown."""
+    """Nothing is computed until rows are read, or their number is asked for and is unknown."""
 
     lazy = True
     files: Files | None = None  #: if the rows are those of files, which workers read themselves
@@ -98,11 +116,22 @@ class LazyData(Data):
 
     @functools.cached_property
     def parts(self) -> list[LazyPart]:
+        stored = functools.cache(functools.partial(_stored, self.matrices()))
         if self._lengths is None:
-            self._lengths = dask.compute(*map(dask.delayed(len), self.matrices()))
+            self._lengths = (
+                self._lengths_on_cluster() if current_client() else tuple(map(len, stored()))
+            )
         if not sum(self._lengths):
             as_matrix(np.empty((0, self.n_features)))
-        return [LazyPart(*pair) for pair in zip(self.matrices(), self._lengths, strict=True)]
+        return [LazyPart(stored, *pair) for pair in enumerate(self._lengths)]
+
+    def _lengths_on_cluster(self) -> tuple[int, ...]:
+        """Partitions that share tasks, as after a shuffle, are kept, so that those run once."""
+        matrices = self.matrices()
+        first, last = (m.dask.cull({m.key}).keys() for m in (matrices[0], matrices[-1]))
+        if first & last:
+            self._recipes = [(np.asarray, matrix) for matrix in dask.persist(*matrices)]
+        return dask.compute(*map(dask.delayed(len), self.matrices()))
 
     def weight_blocks(self, sample_weight: Weights) -> list[Any]:
         """Checked lazy weights, cut as the rows are."""
@@ -136,10 +165,15 @@ class LazyData(Data):
         else:
             lengths, places = tuple(self._lengths), [("X", edge) for edge in self.edges[:-1]]
         blocks = [
-            da.from_delayed(apply(shared, empty, matrix, *place), (n_rows, *tail), meta=empty)
-            for matrix, place, n_rows in zip(self.matrices(), places, lengths, strict=True)
+            apply(shared, empty, matrix, *place)
+            for matrix, place in zip(self.matrices(), places, strict=True)
         ]
-        return da.concatenate(blocks, allow_unknown_chunksizes=True)
+        # `dask.array.concatenate` would drop the empty blocks.
+        name = f"gpuclust-rows-{uuid.uuid4().hex}"
+        keys = [(name, number, *(0,) * len(tail)) for number in range(count)]
+        layer = {key: Alias(key, block.key) for key, block in zip(keys, blocks, strict=True)}
+        graph = HighLevelGraph.from_collections(name, layer, dependencies=blocks)
+        return da.Array(graph, name, (lengths, *zip(tail)), meta=empty)
 
     def sum_rows(self, function: Callable[..., Fraction], sample_weight: Weights) -> Fraction:
         """The sum of ``function(matrix, weights, first_row)`` over the partitions."""
@@ -181,8 +215,12 @@ class LazyFiles(LazyData):
 
 
 def _partitions(frame: "dd.DataFrame") -> list[Delayed]:
-    """As `to_delayed`. `from_delayed` misnames its aliases, which breaks an array built on them."""
-    frame = frame.optimize()
+    """As `to_delayed`, but without the tuning that would merge the partitions of Parquet files.
+
+    `from_delayed` misnames its aliases, which breaks an array built on them.
+    """
+    with dask.config.set({"optimization.tune.active": False}):
+        frame = frame.optimize()
     tasks = {
         key: Alias(key, task.target) if isinstance(task, Alias) else task
         for key, task in frame.__dask_graph__().items()

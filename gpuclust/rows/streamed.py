@@ -16,6 +16,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import card_share
 from gpuclust.backends.records import Magnitudes, Points, SumGrid
 from gpuclust.host import workspace
+from gpuclust.host.memory import free_memory
 from gpuclust.host.types import Floats, FloatType, Indices, Numbers
 from gpuclust.rows.base import BLOCK_ROWS, Result, Shard
 from gpuclust.rows.budget import (
@@ -24,7 +25,6 @@ from gpuclust.rows.budget import (
     Budget,
     Needs,
     footprint,
-    free_memory,
     whole_blocks,
 )
 from gpuclust.rows.inputs import check_scale, natural_dtype, prepare, working_dtype
@@ -106,7 +106,7 @@ class StreamedRows:
                 rows = array[start : start + budget.shard_rows]
                 points, magnitudes = prepare(cpu, rows, needs.metric, first_row=first_row + at)
                 if points.norms is not None:
-                    points = Points(points.data, points.dtype, _in_workspace(points.norms))
+                    points = Points(points.data, points.dtype, workspace.copy(points.norms))
                 own = None if weights is None else weights[at : at + len(rows)]
                 self._stored.append(Shard(cpu, points, own, first_row + at))
                 found, at = found.merge(magnitudes), at + len(rows)
@@ -188,7 +188,7 @@ class StreamedRows:
                 shard.state.clear()
             for name, value in shard.state.items():
                 if isinstance(value, np.ndarray) and value is not before.get(name):
-                    shard.state[name] = _in_workspace(value)
+                    shard.state[name] = workspace.copy(value)
         if self._streamed:
             chunks = self.backend.stream(shard.points.data for shard in self._streamed)
             for shard, data in zip(self._streamed, chunks, strict=True):
@@ -217,12 +217,6 @@ def _cut(shard: Shard, start: int, stop: int, dtype: FloatType) -> Shard:
     return Shard(
         shard.backend, Points(points.data, dtype, points.norms), weights, shard.first_row + start
     )
-
-
-def _in_workspace(array: np.ndarray) -> np.ndarray:
-    copy = workspace.zeros(array.shape, array.dtype)
-    copy[...] = array
-    return copy
 
 
 def joined(parts: Iterator[np.ndarray], n_rows: int) -> np.ndarray:

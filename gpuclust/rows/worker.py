@@ -10,10 +10,12 @@ import functools
 import math
 import pickle
 import threading
+import time
 import weakref
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+import psutil
 from distributed import Worker, get_worker
 
 import gpuclust
@@ -21,7 +23,7 @@ from gpuclust.backends import cpu_backend, select_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import Attempts, card_share, guarded
 from gpuclust.backends.records import SumGrid
-from gpuclust.host import workspace
+from gpuclust.host import memory, workspace
 from gpuclust.host.types import FloatType
 from gpuclust.rows.budget import Budget, MemoryLimit, Needs, host_room
 from gpuclust.rows.lazy import of_length
@@ -30,8 +32,9 @@ from gpuclust.rows.streamed import StreamedRows, gather
 
 Span = tuple[int, int]  #: a first row, and the row after the last
 
-#: Dask pauses a worker at 80% of its memory limit, and counts mapped files against it.
-WORKER_SHARE = 0.7
+#: Dask pauses a worker at 80% of its memory limit, and counts the mapped pages of files against it.
+WORKER_SHARE = 0.6
+WATCH_SECONDS = 0.01  # in which a pass maps some tens of megabytes
 
 _actors: "weakref.WeakValueDictionary[tuple[str, str], WorkerRows]" = weakref.WeakValueDictionary()
 
@@ -74,9 +77,12 @@ class WorkerRows:
                 f"the worker at {worker.address} has gpuclust {gpuclust.__version__}, but the "
                 f"client has {spec.version}; install the same version everywhere"
             )
-        self._limit = worker.memory_manager.memory_limit
-        self._check_room(n_rows)
-        self._budget = Budget.plan(spec.memory_limit, spec.needs, host_room(None) // neighbours)
+        room = host_room(None) // neighbours
+        if limit := worker.memory_manager.memory_limit:
+            room = min(room, host_room(WORKER_SHARE * limit))
+            watch = weakref.ref(self), WORKER_SHARE * limit
+            threading.Thread(target=_stay_below, args=watch, daemon=True).start()
+        self._budget = Budget.plan(spec.memory_limit, spec.needs, room)
         self._budget.workspace.threads = worker.state.nthreads
         self._spans: dict[Span, _SpanRows] = {}
         self._lock = threading.Lock()
@@ -85,19 +91,9 @@ class WorkerRows:
         self._attempts = Attempts()
         _actors[spec.token, worker.address] = self
 
-    def _check_room(self, n_rows: int) -> None:
-        n_bytes = n_rows * self._spec.n_features * self._spec.stored.itemsize
-        if self._limit and n_bytes > WORKER_SHARE * self._limit:
-            raise MemoryError(
-                f"a worker is to hold {n_bytes / 1e9:,.1f} GB of rows, but Dask stops it at "
-                f"{self._limit / 1e9:,.1f} GB, mapped files included; add workers, or start "
-                "them with --memory-limit 0 and let gpuclust's memory_limit bound them"
-            )
-
     def _span_rows(self, span: Span) -> _SpanRows:
         if span not in self._spans:
             spec, n_rows = self._spec, span[1] - span[0]
-            self._check_room(n_rows + sum(stop - start for start, stop in self._spans))
             part = self._spans[span] = _SpanRows(n_rows, n_rows * spec.weighted)
             part.weights = workspace.zeros(n_rows, np.float64) if spec.weighted else None
         return self._spans[span]
@@ -168,6 +164,14 @@ class WorkerRows:
                     backend.to_device(a) if isinstance(a, np.ndarray) else a for a in arguments
                 )
             return _on_host(getattr(rows, method)(*arguments))
+
+
+def _stay_below(actor: "weakref.ref[WorkerRows]", n_bytes: float) -> None:
+    """While `actor` lives, drop mapped pages whenever the resident memory passes `n_bytes`."""
+    while actor() is not None:
+        if psutil.Process().memory_info().rss > n_bytes:
+            memory.drop_mapped_pages()
+        time.sleep(WATCH_SECONDS)
 
 
 def _on_host(value: object) -> object:

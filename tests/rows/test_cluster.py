@@ -4,7 +4,9 @@ import gc
 import operator
 import pickle
 import socket
+import sys
 import time
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -189,9 +191,56 @@ def test_bad_partitions_are_named(client, in_memory):
         model().fit(lazy(), sample_weight=np.where(np.arange(len(X)) == 9000, -1, 1))
 
 
-def test_rows_that_would_stall_a_worker_are_refused(client):
-    with pytest.raises(MemoryError, match="--memory-limit 0"):
-        model().fit(da.broadcast_to(da.ones(1000), (10**6, 1000), chunks=(10**6, 1000)))
+@pytest.mark.large
+@pytest.mark.skipif(sys.platform != "linux", reason="counts Linux's resident pages")
+@pytest.mark.parametrize("source", ["partitions", "file"])
+def test_a_worker_holds_more_rows_than_its_dask_memory_limit(tmp_path, in_memory, source):
+    rows = da.random.default_rng(0).random((10**7, 32), np.float32, chunks=(200_000, 32))
+    options = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": "1GB"}
+    fit = KMeans(2, init=np.eye(2, 32), max_iter=2).fit
+    with distributed.LocalCluster(host="127.0.0.1", dashboard_address=None, **options) as started:
+        process = started.workers[0].pid
+        if source == "file":
+            stored = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", rows.dtype, rows.shape)
+            rows.store(stored)
+            with on_cluster(started.scheduler_address, open_files(tmp_path)) as data:
+                fitted = fit(data)
+            (tmp_path / "x.npy").unlink()
+        else:
+            with distributed.Client(started):
+                fitted = fit(rows)
+        assert started.workers[0].pid == process  # it was never restarted
+    assert fitted.inertia_ == pytest.approx(rows.size / 12, rel=0.05)
+
+
+def test_labels_keep_the_partitions_of_their_rows(in_memory, tmp_path):
+    assert model().fit(lazy()).labels_.chunks == (CHUNKS,)
+    assert model().fit(frame(frames())).labels_.chunks == (CHUNKS,)
+    assert in_memory.transform(lazy()).chunks == (CHUNKS, (6,))
+    assert [len(block.compute()) for block in in_memory.predict(lazy()).blocks] == list(CHUNKS)
+    wide = pd.DataFrame(np.tile(X, 4), columns=list("abcdefghijkl"))
+    dd.from_pandas(wide, npartitions=8).to_parquet(tmp_path)
+    table = dd.read_parquet(tmp_path)  # Dask merges the files of which it reads few columns
+    labelled = table.assign(label=model().fit(table[NAMES]).labels_).compute()
+    assert_same_bits(labelled["label"].to_numpy(), in_memory.labels_)
+
+
+@pytest.mark.parametrize("on_workers", [False, True])
+def test_a_shuffled_frame_is_computed_once(request, tmp_path, on_workers):
+    def logged(part):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return part
+
+    if on_workers:
+        request.getfixturevalue("client")
+    table = dd.from_pandas(pd.DataFrame(X, columns=NAMES), npartitions=5)
+    shuffled = table.map_partitions(logged, meta=table._meta).shuffle("a")
+    fitted = KMeans(6, init=X[:6], max_iter=3).fit(shuffled)
+    assert len(list(tmp_path.iterdir())) == 5
+    assert_same_bits(
+        fitted.cluster_centers_, KMeans(6, init=X[:6], max_iter=3).fit(X).cluster_centers_
+    )
+    assert len(fitted.labels_.compute()) == len(X)
 
 
 def test_a_method_that_needs_all_rows_says_so():

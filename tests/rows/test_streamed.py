@@ -166,7 +166,7 @@ WATCHED_FIT = """
 import itertools
 import json, sys, threading, time
 from gpuclust import KMeans
-from gpuclust.rows.budget import anonymous_memory
+from gpuclust.host.memory import anonymous_memory
 peak = 0
 def watch():
     global peak

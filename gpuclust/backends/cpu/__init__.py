@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 import numpy as np
-import psutil
 
 from gpuclust.backends import cuda_backend
 from gpuclust.backends.auto import cpu_terms_per_second
@@ -26,6 +25,7 @@ from gpuclust.backends.cpu import (
     totals,
 )
 from gpuclust.backends.interchange import gpu_index
+from gpuclust.host import memory
 from gpuclust.host.threads import thread_count
 
 
@@ -52,7 +52,7 @@ class CpuBackend:
         return iter(())
 
     def free_memory(self) -> int:
-        return int(psutil.virtual_memory().available)
+        return memory.free_memory()
 
     def to_device(self, array: object) -> np.ndarray:
         if (index := gpu_index(array)) is not None:
