@@ -13,6 +13,8 @@ from .hierarchy.cut import cut_tree as cut_tree
 from .hierarchy.divisive import DivisiveClustering as DivisiveClustering
 from .hierarchy.linkage import linkage as linkage
 from .kmeans.estimator import KMeans as KMeans
+from .kmeans.functions import k_means as k_means
+from .kmeans.functions import kmeans_plusplus as kmeans_plusplus
 from .kmeans.minibatch import MiniBatchKMeans as MiniBatchKMeans
 from .mixture.fuzzy import FuzzyCMeans as FuzzyCMeans
 from .mixture.gaussian import GaussianMixture as GaussianMixture

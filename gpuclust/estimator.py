@@ -128,7 +128,7 @@ class Estimator(BaseEstimator):
                 validate_data(self, header, reset=False, skip_check_array=True)
             return open_data(X)
         data = open_data(X, names)
-        if data.n_features != self.n_features_in_ or names is not None:
+        if data.n_features != getattr(self, "n_features_in_", None) or names is not None:
             validate_data(self, data.header, reset=False, skip_check_array=True)
         return data
 

@@ -97,6 +97,8 @@ def descend(
             stalled += 1
             if smoothed < lowest * (1 - LEAST_GAIN):
                 lowest, stalled = smoothed, 0
+        # `tol` applies to the moves that plain running means would make, as in scikit-learn.
+        shift *= ((n_steps + FORGETTING) / (n_steps + FORGETTING * n_steps)) ** 2
         if shift <= least_shift or stalled >= schedule.patience:
             break
     return n_steps, smoothed

@@ -47,11 +47,10 @@ def iterates(rows: Rows, centres: Floats, stopping: Stopping, unit: bool) -> Ite
         yield Iterate(centres, n_iter, n_empty, is_last)
         if is_last:
             return
+        if n_empty and (refilled := _refilled(rows, centres, moves, unit)):
+            means, moves = refilled
+            updates = _updates(rows, means, unit, stopping.max_iter - n_iter - 1)
         shift = math.fsum([move for move in moves if move > 0])
-        if n_empty and _refill(
-            rows, centres, means := means.copy(), np.flatnonzero(np.less(moves, 0))
-        ):
-            shift, updates = math.inf, _updates(rows, means, unit, stopping.max_iter - n_iter - 1)
         if shift == 0:
             yield Iterate(centres, n_iter + 1, n_empty, True)
             return
@@ -145,30 +144,61 @@ def _release(shard: Shard) -> bool:
     return shard.state.pop("lloyd", None) is not None
 
 
-def _refill(rows: Rows, centres: Floats, means: Floats, empty: Indices) -> bool:
-    """Move the `empty` clusters' means onto the rows farthest from their own. False if none is."""
-    arguments = centres, means, rows.grid, len(empty)
-    distances, indices = rows.reduce(_farthest, concatenate_columns, *arguments)
-    chosen = indices[np.unique(distances, return_index=True)[1]][::-1][: len(empty)]
-    if len(chosen):
-        means[rows.backend.to_device(empty[: len(chosen)])] = rows.take(chosen.copy())
-    return len(chosen) > 0
+def _refilled(rows: Rows, centres: Floats, moves: list[float], unit: bool) -> Update | None:
+    """Update the centres after each empty cluster has taken a row, the farthest from its centre.
+
+    That row leaves its own cluster, as in scikit-learn. So do its copies, for which a weight may
+    stand. Returns None if every row lies on its centre.
+    """
+    backend, empty = rows.backend, np.flatnonzero(np.less(moves, 0)).astype(np.int32)
+    squares, numbers = rows.reduce(_farthest, concatenate_columns, centres, rows.grid, len(empty))
+    if not len(squares):
+        return None
+    chosen = np.unique(squares, return_index=True)[1][::-1][: len(empty)]
+    gifts = rows.take(numbers[chosen]), backend.to_device(empty), float(squares[chosen[-1]])
+    sums = rows.reduce(_sums_after_gifts, operator.add, centres, rows.grid, *gifts)
+    means, shifts = kmeans_kernels(backend).exact_means(sums, rows.grid, centres, unit)
+    return means, backend.to_host(shifts).tolist()
 
 
-def _farthest(
-    shard: Shard, centres: Floats, means: Floats, grid: SumGrid, count: int
-) -> tuple[Float64s, Indices]:
-    """Return the `count` largest distances above zero, and the first row at each.
+def _own_squares(shard: Shard, centres: Floats, nearest: Labels) -> Float64s:
+    """Return each row's squared distance to its centre, or zero if the row has no weight."""
+    squares = widened(shard.backend, shard.backend.own_distances(shard.points, centres, nearest))
+    return squares if shard.weights is None else squares * (shard.weights > 0)
+
+
+def _farthest(shard: Shard, centres: Floats, grid: SumGrid, count: int) -> tuple[Float64s, Indices]:
+    """Return the `count` largest squared distances above zero, and the first row at each.
 
     Taking each distance once keeps two clusters from landing on copies of one row.
     """
     backend, xp = shard.backend, shard.backend.xp
-    squares = widened(
-        backend, backend.own_distances(shard.points, means, _labels(shard, centres, grid))
+    squares = _own_squares(shard, centres, _labels(shard, centres, grid))
+    far = xp.flatnonzero(squares >= xp.maximum(xp.unique(squares)[-count:][:1], math.ulp(0)))
+    distinct, first = np.unique(backend.to_host(squares[far]), return_index=True)
+    return distinct, shard.first_row + backend.to_host(far)[first]
+
+
+def _sums_after_gifts(
+    shard: Shard, centres: Floats, grid: SumGrid, gifts: Floats, takers: Labels, least: float
+) -> Int64s:
+    """Return `_sums` with each row that equals one of `gifts` moved to the cluster that takes it.
+
+    Only rows whose squared distance to their centre is `least` or more can be such.
+    """
+    backend, nearest, sums = (
+        shard.backend,
+        _labels(shard, centres, grid),
+        _sums(shard, centres, grid),
     )
-    if shard.weights is not None:
-        squares[shard.weights == 0] = 0
-    least = max(float(xp.unique(squares)[-count:][0]), math.ulp(0))
-    far = xp.flatnonzero(squares >= least)
-    distances, first = np.unique(backend.to_host(squares[far]), return_index=True)
-    return distances, shard.first_row + backend.to_host(far)[first]
+    far = backend.xp.flatnonzero(_own_squares(shard, centres, nearest) >= least)
+    if not len(far):
+        return sums
+    points, weights = shard.points[far], None if shard.weights is None else shard.weights[far]
+    gift, apart, _ = backend.nearest_two(points, gifts)
+    moved = backend.xp.where(widened(backend, apart) == 0, takers[gift], nearest[far])
+    before, after = (
+        backend.exact_sums(points, weights, own, len(centres), grid)
+        for own in (nearest[far], moved)
+    )
+    return sums - before + after

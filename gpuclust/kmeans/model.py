@@ -93,6 +93,10 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _against_centres(self, function: CentreFunction) -> tuple[RowFunction, int, Metric]:
         self._check_fitted()
         centres = self.cluster_centers_
+        if "n_features_in_" not in self.__dict__:  # no fit made them, so nothing has checked them
+            matrix = as_matrix(centres, "cluster_centers_")
+            points, _ = prepare(cpu_backend(), matrix, self._metric(), "cluster_centers_")
+            centres = cpu_backend().read(points)
         return functools.partial(per_row, function, centres), centres.size, self._metric()
 
     @property
@@ -108,6 +112,10 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 def per_row(function: CentreFunction, fitted: Floats, backend: Backend, rows: Prepared) -> Array:
     """``function(backend, points, centres)``, each row in a precision that no other row sways."""
     points, centres = rows.points, backend.to_device(fitted)
+    if centres.shape[1:] != (points.n_features,):
+        raise ValueError(
+            f"X has {points.n_features} features, but cluster_centers_ has shape {centres.shape}"
+        )
 
     def in_precision(part: Points, dtype: FloatType) -> Array:
         ready = centres.dtype == dtype and centres.flags.c_contiguous

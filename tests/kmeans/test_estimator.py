@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -199,3 +200,17 @@ def test_progress_shows_when_asked(capsys):
     assert "iterating" not in capsys.readouterr().err
     KMeans(3, verbose=True).fit(X)
     assert "iterating" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_centres_alone_make_a_model(metric):
+    rows, model = np.array([[1.0, 0], [0, 3], [5, 4]]), KMeans(2, metric=metric)
+    model.cluster_centers_ = [[0, 1], [7, 0]]
+    want = cdist(rows, model.cluster_centers_, metric)
+    np.testing.assert_allclose(model.transform(rows), want, atol=1e-15)
+    assert model.predict(rows).tolist() == want.argmin(axis=1).tolist()
+    with pytest.raises(ValueError, match="X has 1 features, but cluster_centers_"):
+        model.predict(rows[:, :1] + 1)
+    model.cluster_centers_ = [[0, 1], [np.nan, 0]]
+    with pytest.raises(ValueError, match="cluster_centers_ has NaN at row 1"):
+        model.predict(rows)

@@ -141,3 +141,25 @@ def test_angular_metrics_ignore_the_size_of_rows(metric):
     np.testing.assert_allclose(
         model.transform(X), cdist(X, model.cluster_centers_, metric), atol=1e-12
     )
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("n_empty", [1, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_empty_clusters_are_refilled_as_in_scikit_learn(backend, n_empty, seed):
+    X, weights = blobs(200, 3, 4, seed, spread=3)[0], np.random.default_rng(seed).random(200)
+    start = np.r_[X[:4], 1000 + X[:n_empty]]
+    for max_iter in 1, 300:
+        options = {"init": start, "n_init": 1, "tol": 0, "max_iter": max_iter}
+        ours = KMeans(len(start), device=backend.name, **options).fit(X, sample_weight=weights)
+        peer = Peer(len(start), **options).fit(X, sample_weight=weights)
+        centres = (np.unique(model.cluster_centers_, axis=0) for model in (ours, peer))
+        np.testing.assert_allclose(*centres, atol=1e-10)
+        assert ours.n_iter_ == peer.n_iter_
+
+
+def test_a_refill_treats_a_weight_as_so_many_copies():
+    X, counts = blobs(60, 2, 2, spread=3)[0], np.arange(60) % 3 + 2
+    model = KMeans(4, init=np.r_[X[:2], 1000 + X[:2]], max_iter=1)
+    want = model.fit(X, sample_weight=counts).cluster_centers_
+    assert_same_bits(model.fit(X.repeat(counts, axis=0)).cluster_centers_, want)

@@ -128,3 +128,13 @@ def test_a_bad_parameter_is_named(name):
 def test_scikit_learns_checks():
     random = {"check_sample_weight_equivalence_on_dense_data": "repeating rows changes the draws"}
     check_estimator(MiniBatchKMeans(max_iter=5), expected_failed_checks=random)
+
+
+def test_a_stated_tolerance_stops_about_where_scikit_learns_does():
+    options = {"init": X[np.unique(GROUPS, return_index=True)[1]], "n_init": 1, "batch_size": 50}
+    options |= {"tol": 1e-6, "max_no_improvement": None}
+    ours, theirs = (
+        sum(kind(5, random_state=seed, **options).fit(X).n_steps_ for seed in range(5))
+        for kind in (MiniBatchKMeans, cluster.MiniBatchKMeans)
+    )
+    assert 0.7 * theirs < ours < 1.4 * theirs
