@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from gpuclust.host.memory import file_backed
 from gpuclust.host.types import Numbers
 from gpuclust.rows.arrays import ArrayPart
 from gpuclust.rows.inputs import as_array, as_matrix, is_dask
@@ -34,7 +35,9 @@ def map_npy(path: Path) -> np.ndarray:
         content = file.read_buffer()
     if content[header.offset + header.nbytes :][:6].to_pybytes() == np.lib.format.MAGIC_PREFIX:
         raise ValueError(f"{path} holds several arrays; save each to a file of its own")
-    return np.ndarray(header.shape, header.dtype, content, header.offset, header.strides)
+    return file_backed(
+        np.ndarray(header.shape, header.dtype, content, header.offset, header.strides)
+    )
 
 
 class NpyPart:
