@@ -14,13 +14,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import gpuclust.backends.cuda  # noqa: F401 (declares the files)
-from gpuclust.backends.cuda.compiler import KernelFile, Variant, compile_cubin
+from gpuclust.backends.cuda.compiler import Variant, compile_cubin, kernel_files
 
 #: Instructions to count, with those of the functions that a kernel calls.
 COUNTED = {
     "local accesses": r"\b(LDL|STL)\b",
-    "tensor products": r"\bHMMA\b",
+    "tensor products": r"\b[HI]MMA\b",
     "looping atomics": r"\bATOM\w*\.[\w.]*CAS",
 }
 FLOAT64 = r"\b(DADD|DMUL|DFMA|DSETP|F2F\.[\w.]*F64)"
@@ -56,14 +55,14 @@ def _span(values: list[int]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", default=sorted(KernelFile.declared))
+    parser.add_argument("files", nargs="*", default=sorted(kernel_files()))
     parser.add_argument("--architectures", nargs="+", type=int, default=[75, 89, 90])
     options = parser.parse_args()
     columns = ["registers", "stack", "shared", "widest load", *COUNTED, "float64 in float32"]
     print("| kernel |", " | ".join(columns), "|\n|" + "---|" * (len(columns) + 1))
     for file in options.files:
         seen = collections.defaultdict(list)
-        for variant in KernelFile.declared[file]:
+        for variant in kernel_files()[file]:
             for architecture in options.architectures:
                 for name, found in facts(variant, architecture):
                     seen[name].append(found)

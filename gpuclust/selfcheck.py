@@ -1,18 +1,31 @@
 """Small hard cases that between them launch every CUDA kernel, and vouch for it on a card.
 
-A case states every option that shapes its result, so that a change of defaults leaves it alone.
-``python -m tests.backends.test_selfcheck`` pins the digests; see `backends.cuda.verdicts`.
+A case states every option that shapes its result, so that a change of defaults leaves it alone,
+and digests nothing that LAPACK has rounded. ``python -m tests.backends.test_selfcheck`` pins the
+digests; see `backends.cuda.verdicts`.
 """
 
+import functools
 import hashlib
+import warnings
 from collections.abc import Callable, Iterable
 
 import numpy as np
 import numpy.typing as npt
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 import gpuclust
-from gpuclust.host.types import Floats
+from gpuclust.backends import select_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.families.multigrid import multigrid_kernels
+from gpuclust.backends.families.spectral import LINK_SLOTS, Links, spectral_kernels
+from gpuclust.backends.neighbors import Merge
+from gpuclust.backends.records import Graph
+from gpuclust.graphs.sparse import as_graph
+from gpuclust.host.types import Float64s, Floats
 from gpuclust.rows.random import row_uniforms
+from gpuclust.spectral.operators import sparse_laplacian
 
 Results = Iterable[npt.ArrayLike]
 Case = Callable[[Floats, str], Results]  #: from rows and a device
@@ -35,7 +48,8 @@ def digest_of(results: Results) -> str:
 
 def digest(case: str, dtype: str, device: str) -> str:
     n, d, run = CASES[case]
-    return digest_of(run(hard_rows(n, d, dtype), device))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return digest_of(run(hard_rows(n, d, dtype), device))
 
 
 def _distances(X: Floats, device: str) -> Results:
@@ -44,7 +58,129 @@ def _distances(X: Floats, device: str) -> Results:
         yield gpuclust.pairwise_distances(X, X[:9], metric, gamma=gamma, device=device)
 
 
-#: By name: the rows, the features, and the calls. No size is a multiple of a tile.
+def _norm(metric: str, X: Floats, device: str) -> Results:
+    p = 3 if metric == "minkowski" else None
+    yield gpuclust.pairwise_distances(X, X[:9], metric, p=p, device=device)
+    yield from gpuclust.nearest_neighbors(X, 7, metric=metric, p=p, device=device)
+
+
+def _lloyd(k: int, X: Floats, device: str) -> Results:
+    model = gpuclust.KMeans(k, init=X[:k], n_init=1, max_iter=4, tol=0, device=device)
+    model.fit(X, sample_weight=1 + np.arange(len(X)) % 7 / 3)
+    return model.labels_, model.cluster_centers_, model.inertia_, model.predict(X[::-2])
+
+
+def _seeding(X: Floats, device: str) -> Results:
+    model = gpuclust.KMeans(7, init="k-means++", n_init="auto", max_iter=2, tol=0, random_state=0)
+    return model.set_params(device=device).fit(X).cluster_centers_, model.labels_
+
+
+def _neighbors(X: Floats, device: str) -> Results:
+    for queries in None, X[:41] + 1:
+        yield from gpuclust.nearest_neighbors(X, 7, queries, metric="euclidean", device=device)
+
+
+def _linkage(method: str, X: Floats, device: str) -> Results:
+    return [gpuclust.linkage(X, method, "euclidean", device=device)]
+
+
+def _divisive(X: Floats, device: str) -> Results:
+    return [
+        gpuclust.DivisiveClustering(4, metric="euclidean", device=device).fit(X).linkage_matrix_
+    ]
+
+
+def _silhouette(X: Floats, device: str) -> Results:
+    labels = np.arange(len(X)) % 5
+    return [gpuclust.metrics.silhouette_samples(X, labels, metric="euclidean", device=device)]
+
+
+def _mixture(kind: str, k: int, X: Floats, device: str) -> Results:
+    """One EM step, from a start whose few bits make all algebra on the host exact."""
+    d = X.shape[1]
+    factor = (np.triu(np.arange(d * d).reshape(d, d) % 3 - 1, 1) + 4 * np.eye(d)) / 128
+    precision = factor @ factor.T if kind == "full" else np.diag(factor) ** 2
+    start = {"means_init": np.rint(X[:k]), "precisions_init": np.stack([precision] * k)}
+    model = gpuclust.GaussianMixture(
+        k, covariance_type=kind, weights_init=np.full(k, 1 / k), reg_covar=1.0, max_iter=1, tol=0
+    )
+    model.set_params(**start, random_state=0, device=device).fit(X)
+    shares = model.predict(X) if kind == "full" else model.predict_proba(X)
+    return model.weights_, model.means_, model.covariances_, shares
+
+
+def _graphs(X: Floats, device: str) -> Results:
+    graph = gpuclust.img_to_graph(X, channel_axis=None, gamma=1e-3, device=device).tocsr()
+    yield graph.data
+    backend = select_backend(device)
+    with backend.active():
+        sparser = as_graph(backend, sparse.triu(graph.multiply(graph > 0.9)))
+        results = [*backend.symmetrized(sparser, Merge.MEAN)[:3], backend.component_roots(sparser)]
+        yield from map(backend.to_host, results)
+
+
+def _aggregates(backend: Backend, affinity: Graph) -> tuple[Graph, list[np.ndarray]]:
+    """Return the Laplacian, and what is found on the way to its first aggregates."""
+    spectral, multigrid = spectral_kernels(backend), multigrid_kernels(backend)
+    degrees, loops = spectral.row_sums(affinity)
+    nodes = spectral.breadth_first_order(affinity)
+    matrix = sparse_laplacian(backend, affinity, loops > 0, nodes, degrees[nodes])
+    smooth = backend.xp.sqrt(degrees[nodes])
+    smoother = multigrid.smoother(matrix, smooth)
+    labels = multigrid.aggregate(matrix, smooth, smoother.heaviest, 0.25)
+    return matrix, [nodes, matrix.weights, *smoother, labels]
+
+
+def _eigensolver(X: Floats, device: str) -> Results:
+    """Its primitives one by one, since between them the solver calls LAPACK."""
+    backend, n = select_backend(device), len(X)
+    draws = row_uniforms(np, 3, 0, n * n).reshape(n, n)
+    table = np.where(draws + draws.T > 1.7, draws * draws.T, 0) + np.eye(n)[::-1] / 3
+    with backend.active():
+        xp = backend.xp
+        matrix, results = _aggregates(backend, as_graph(backend, table))
+        block: Float64s = backend.to_device(X.astype(np.float64))
+        product, update = xp.empty_like(block), xp.empty_like(block)
+        backend.sparse_product(matrix, block, product, block)
+        gram = backend.block_gram([block, product], product)
+        backend.block_update([block, product], gram, [update])
+        links = Links(xp.zeros((n, LINK_SLOTS), np.int32), xp.zeros((n, LINK_SLOTS), np.float64))
+        keys = backend.to_device(draws[0].view(np.uint64) | np.uint64(1))
+        spectral_kernels(backend).sample_links(
+            backend.to_device(table), 0, results[-1], keys, links
+        )
+        square = multigrid_kernels(backend).multiply(matrix, matrix)
+        return [backend.to_host(part) for part in (*results, update, *links, *square[:3])]
+
+
+def _long_path(X: Floats, device: str) -> Results:
+    """Aggregation in rounds gives up on it, and one thread finishes."""
+    backend, weights = select_backend(device), X[1:, 0].astype(np.float64)
+    with backend.active():
+        path = as_graph(backend, sparse.diags_array([weights, weights], offsets=[-1, 1]))
+        return [backend.to_host(part) for part in _aggregates(backend, path)[1]]
+
+
+OTHER_NORMS = "cityblock", "chebyshev", "minkowski"
+#: By name: the rows, the features, and the calls. A size is about the least that takes its route,
+#: and no multiple of a tile. A kernel is checked by the first case that launches it.
 CASES: dict[str, tuple[int, int, Case]] = {
     "distances": (131, 19, _distances),
+    "k-means, few features": (301, 3, functools.partial(_lloyd, 7)),
+    "k-means, many features": (301, 70, functools.partial(_lloyd, 70)),
+    "k-means++": (301, 3, _seeding),
+    "graphs": (23, 19, _graphs),
+    "neighbours, few features": (301, 3, _neighbors),
+    "neighbours, many features": (701, 127, _neighbors),
+    **{name: (131, 3, functools.partial(_norm, name)) for name in OTHER_NORMS},
+    "silhouette": (301, 4, _silhouette),
+    "Ward linkage": (1101, 3, functools.partial(_linkage, "ward")),
+    "average linkage": (1701, 2, functools.partial(_linkage, "average")),
+    "divisive": (601, 3, _divisive),
+    "diagonal mixture": (301, 5, functools.partial(_mixture, "diag", 4)),
+    "full mixture": (301, 5, functools.partial(_mixture, "full", 4)),
+    "full mixture, many features": (131, 41, functools.partial(_mixture, "full", 16)),
+    "diagonal mixture, many features": (131, 701, functools.partial(_mixture, "diag", 4)),
+    "eigensolver": (131, 8, _eigensolver),
+    "multigrid on a path": (3301, 1, _long_path),
 }

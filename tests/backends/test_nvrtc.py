@@ -9,7 +9,7 @@ import pytest
 from gpuclust.backends.cuda import compiler
 from tests.conftest import need
 
-FILES = compiler.KernelFile.declared
+FILES = compiler.kernel_files()
 ARCHITECTURES = (75, 80, 89, 90, 120)
 
 if os.environ.get("GPUCLUST_STRICT"):
@@ -43,7 +43,7 @@ def test_kernel_compiles_without_spilling(variant, architecture):
 
 def test_a_cubin_is_compiled_once(tmp_path, monkeypatch):
     need(nvrtc_missing())
-    monkeypatch.setattr(compiler, "_cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(compiler, "cache_folder", lambda: tmp_path)
     variant = FILES["elementary"].variant(4)
     path = compiler.cached_cubin(variant, 80)
     monkeypatch.setattr(compiler, "compile_cubin", None)

@@ -103,6 +103,13 @@ def test_a_check_runs_once_for_a_card_and_driver(new_process):
     assert launches(new_process(driver_version=2)) > 1
 
 
+def test_a_kernel_is_checked_by_the_case_that_is_most_like_its_job(new_process):
+    gpu = new_process(("fmax(total[i][j], fabs(t))", "t"))
+    assert launches(gpu)
+    with pytest.raises(DeviceError, match="'chebyshev' in float64"):
+        gpuclust.pairwise_distances(X.astype(float), metric="chebyshev", device="cuda")
+
+
 def test_a_card_that_was_asked_for_and_computes_wrongly_is_an_error(new_process):
     for checks in True, False:  # the second process remembers
         gpu = new_process(UNFUSED)
@@ -166,6 +173,7 @@ if __name__ == "__main__":
     found = []
     for key in ((case, dtype) for case in selfcheck.CASES for dtype in DTYPES):
         if key not in kept:
+            print(*key, flush=True)
             kept[key] = traced(*key, pytest.MonkeyPatch())
             assert kept[key].digest == selfcheck.digest(*key, "cpu"), f"{key} differs on the CPU"
         found.append(kept[key])

@@ -1,11 +1,14 @@
 """Faults of Numba's cache never end a job."""
 
 import importlib
+import os
 import resource
 import subprocess
 import sys
 
 import pytest
+
+from gpuclust.selfcheck import digest
 
 MODULE = """
 from gpuclust.host.jit import kernel
@@ -56,3 +59,13 @@ def test_a_cache_that_cannot_be_written_is_passed_over(tmp_path):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
     )
     assert output.strip() == b"42"
+
+
+@pytest.mark.large
+def test_numbas_generic_processor_gives_the_same_bits():
+    cases = "k-means, many features", "neighbours, many features"
+    calls = f"[digest(case, 'float32', 'cpu') for case in {cases}]"
+    script = f"from gpuclust.selfcheck import digest; print({calls})"
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    found = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert found.strip() == str([digest(case, "float32", "cpu") for case in cases])

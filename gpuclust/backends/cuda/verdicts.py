@@ -9,6 +9,7 @@ import contextvars
 import functools
 import hashlib
 import json
+import re
 import threading
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +38,16 @@ def pins() -> list[Pin]:
 
 
 def kernel_key(variant: Variant, name: str) -> str:
-    return f"{variant.file}.{name}<{dict(variant.macros)['REAL']}>"
+    return f"{variant.file}.{name}<{','.join(value for _, value in variant.macros)}>"
+
+
+def _closest_cases(key: str) -> list[Pin]:
+    """Return the cases that launch this variant of a kernel, or else the variant most like it."""
+    ends = [match.end() for match in re.finditer("[<,>]", key)]  # of the name, and of each macro
+    for end in reversed(ends):
+        if cases := [pin for pin in pins() if f" {key[:end]}" in f" {pin.kernels}"]:
+            return cases
+    return []
 
 
 class Verdicts:
@@ -59,11 +69,11 @@ class Verdicts:
         return found
 
     def _require(self, key: str) -> None:
-        """Any case that has passed will do. Otherwise the one with least to compile is run."""
-        cases = [pin for pin in pins() if key in pin.kernels.split()]
+        """Any case that has passed will do. Otherwise the first is run."""
+        cases = _closest_cases(key)
         if not cases or any(map(self._remembered, cases)):
             return
-        pin = min(cases, key=lambda pin: len(pin.kernels.split()))
+        pin = cases[0]
         if self._remembered(pin) is False or not self.check(pin):
             card = self._driver.card
             raise DeviceError(
@@ -87,7 +97,7 @@ class Verdicts:
             found = digest(pin.case, pin.dtype, f"cuda:{self._driver.card.index_}")
         except (ArithmeticError, LookupError, ValueError):  # the host choked on wrong results
             return False
-        # A case that uses LAPACK may end otherwise on this machine. The promise is the CPU's bits.
+        # The host's share of a case may round otherwise here. What counts is the CPU's result.
         return found == pin.digest or found == digest(pin.case, pin.dtype, "cpu")
 
     def _remembered(self, pin: Pin) -> bool | None:
