@@ -110,7 +110,9 @@ def img_to_graph(
 
 def _channels_last(img: Numbers, mask: ArrayLike | None, channel_axis: int | str | None) -> Numbers:
     if channel_axis == "auto":
-        is_colour = img.ndim == 3 and img.shape[2] in (3, 4) and np.ndim(mask) != 3
+        is_colour = (
+            img.ndim == 3 and img.shape[2] in (3, 4) and (mask is None or np.ndim(mask) != 3)
+        )
         channel_axis = -1 if is_colour or img.ndim == 4 else None
     if channel_axis is None:
         colours = img[..., None]

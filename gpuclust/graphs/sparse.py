@@ -1,6 +1,6 @@
 """Our `Graph` record: to and from sparse arrays, and the few operations on its structure."""
 
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,17 +13,17 @@ from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.host.types import Float64s, Int32s, Integers, Labels, Mask, Numbers
 from gpuclust.rows.inputs import as_matrix, check_node_count
 
-Sparse: TypeAlias = sparse.sparray | sparse.spmatrix  #: or CuPy's matrix of the same format
+Sparse: TypeAlias = sparse.sparray | sparse.spmatrix  #: or one of CuPy's
 Matrix: TypeAlias = Sparse | ArrayLike
 
 BLOCK_CELLS = 2**22  # of a dense matrix, widened at once
 
 
-def _is_cupy_sparse(A: Matrix) -> bool:
+def _is_cupy_sparse(A: Matrix) -> TypeGuard[Sparse]:
     return type(A).__module__.startswith("cupyx.scipy.sparse")
 
 
-def is_sparse(A: Matrix) -> bool:
+def is_sparse(A: Matrix) -> TypeGuard[Sparse]:
     return sparse.issparse(A) or _is_cupy_sparse(A)
 
 
@@ -39,6 +39,10 @@ def as_graph(backend: Backend, A: Matrix, name: str = "X") -> Graph:
     """
     if not is_sparse(A):
         return _from_dense(backend, backend.to_device(as_matrix(A, name)))
+    return _from_sparse(backend, A, name)
+
+
+def _from_sparse(backend: Backend, A: Sparse, name: str) -> Graph:
     if len(A.shape) != 2 or A.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a real matrix, but is {A.dtype} of shape {A.shape}")
     check_node_count(max(A.shape), name)

@@ -186,6 +186,8 @@ def mutual_info_score(
     """
     if contingency is not None:
         return float(_entropies(given_contingency(contingency)).shared)
+    if labels_true is None or labels_pred is None:
+        raise ValueError("mutual_info_score needs two labellings, or their contingency table")
     return float(_entropies(count_labels(labels_true, labels_pred, device)).shared)
 
 

@@ -67,7 +67,7 @@ def given_contingency(table: Matrix) -> Contingency:
     if not (np.isfinite(cells) & (cells >= 0) & (cells == np.floor(cells))).all():
         raise ValueError("contingency must hold counts: whole numbers that are not negative")
     counts = cells[cells > 0].astype(np.int64)
-    places = edge_rows(host, graph)[cells > 0], graph.indices[cells > 0]
+    places = np.array([edge_rows(host, graph), graph.indices], np.int64)[:, cells > 0]
     return Contingency(counts, *(_side(Numbered(at, 0, 0), at, counts) for at in places))
 
 

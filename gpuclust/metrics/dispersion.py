@@ -15,7 +15,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import FLOAT64, Points
 from gpuclust.estimator import check_option
-from gpuclust.host.types import Float64s, Labels
+from gpuclust.host.types import Float64s, Floats, Labels
 from gpuclust.metrics.labels import Encoded, check_label_count, encode
 from gpuclust.neighbors.distances import EUCLIDEAN, parse_metric
 from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, prepare
@@ -27,7 +27,7 @@ FAR = 2.0**16
 
 
 class Scatter(NamedTuple):
-    means: Float64s  #: of each cluster
+    means: Floats  #: of each cluster
     squares: Float64s  #: each row's squared distance to its cluster's mean
     inertia: Fraction
 
@@ -39,7 +39,7 @@ def scatter(rows: ArrayRows, codes: Labels, n_clusters: int, unit: bool = False)
     return Scatter(means, squares, backend.exact_total(squares, rows.weights))
 
 
-def cluster_means(rows: ArrayRows, codes: Labels, n_clusters: int, unit: bool = False) -> Float64s:
+def cluster_means(rows: ArrayRows, codes: Labels, n_clusters: int, unit: bool = False) -> Floats:
     backend = rows.backend
     sums = backend.exact_sums(rows.points, rows.weights, codes, n_clusters, rows.grid)
     fallback = backend.xp.zeros((n_clusters, rows.n_features), FLOAT64)
@@ -48,7 +48,7 @@ def cluster_means(rows: ArrayRows, codes: Labels, n_clusters: int, unit: bool = 
     return kmeans_kernels(backend).exact_means(sums, rows.grid, fallback, unit)[0]
 
 
-def mean_remainders(rows: ArrayRows, codes: Labels, means: Float64s) -> Float64s:
+def mean_remainders(rows: ArrayRows, codes: Labels, means: Floats) -> Float64s:
     """Return each true mean less its rounded value in `means`."""
     backend, columns = rows.backend, []
     for f in range(rows.n_features):
@@ -68,7 +68,7 @@ def _is_far(rows: ArrayRows, found: Scatter) -> bool:
 
 
 def _unrounded_distances(
-    backend: Backend, means: Float64s, remainders: Float64s, block: slice
+    backend: Backend, means: Floats, remainders: Floats, block: slice
 ) -> Float64s:
     """Return the distances from a `block` of the means to all, with their remainders counted."""
     squares = 0.0

@@ -1,6 +1,6 @@
 """From labels of any kind to small integers."""
 
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -52,7 +52,7 @@ def as_labels(labels: ArrayLike, name: str = "labels") -> "Vector":
         vector = as_array(labels, name)
     elif np.ma.isMaskedArray(labels) and np.ma.is_masked(labels):
         raise ValueError(f"{name} has masked values; label or drop those rows")
-    elif hasattr(labels, "factorize") and not isinstance(labels.dtype, np.dtype):
+    elif hasattr(labels, "factorize") and not isinstance(cast("Vector", labels).dtype, np.dtype):
         vector = labels
     else:
         vector = np.asarray(labels)

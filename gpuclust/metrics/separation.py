@@ -16,7 +16,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.bounds import FLOOR, margins
 from gpuclust.backends.families.mean_distances import Membership, Visits, mean_distance_kernels
 from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
-from gpuclust.host.types import Float64s, FloatType, Indices, Integers, Labels, Numbers
+from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Integers, Labels, Numbers
 from gpuclust.metrics.dispersion import FAR, cluster_means, feature, mean_remainders, scatter
 from gpuclust.metrics.labels import Encoded
 from gpuclust.neighbors.distances import SQUARED
@@ -100,12 +100,13 @@ class _ClosedForm:
     def __init__(self, backend: Backend, points: Points, labels: Encoded) -> None:
         self._backend, self._points, self._codes = backend, _widened(points), labels.codes
         rows, xp = ArrayRows(backend, self._points), backend.xp
-        self._means, self._variances = _moments(rows, labels)
+        means, self._variances = _moments(rows, labels)
+        self._means = Points.of(means)
         self.block = _block(len(labels.counts), TABLE_CELLS // 8)
-        reach, deviations = xp.max(xp.abs(self._means.data), axis=1), xp.sqrt(self._variances[:, 0])
+        reach, deviations = xp.max(xp.abs(means), axis=1), xp.sqrt(self._variances[:, 0])
         self._far = xp.flatnonzero((deviations > 0) & (reach > FAR * deviations))
         if len(self._far):
-            self._remainders = mean_remainders(rows, labels.codes, self._means.data)[self._far]
+            self._remainders = mean_remainders(rows, labels.codes, means)[self._far]
         self._noise = None if points.norms is None else _direction_noise(points, points.norms)
         if self._noise is not None:
             noise = ArrayRows(backend, Points.of(self._noise[:, None]))
@@ -123,7 +124,8 @@ class _ClosedForm:
 
     def _corrections(self, points: Points) -> Float64s:
         """About a rounded mean m = μ - δ, the two terms lack -2 (x - m) · δ."""
-        total, means = 0.0, self._means.data[self._far]
+        means = self._means.data[self._far]
+        total = self._backend.xp.zeros((len(means), len(points)))
         for f in range(points.n_features):
             differences = feature(self._backend, points, f) - means[:, f, None]
             total += differences * (-2 * self._remainders[:, f, None])
@@ -143,12 +145,12 @@ def _direction_noise(points: Points, norms: Float64s) -> Float64s:
     return 8 * errors * errors
 
 
-def _moments(rows: ArrayRows, labels: Encoded) -> tuple[Points, Float64s]:
+def _moments(rows: ArrayRows, labels: Encoded) -> tuple[Floats, Floats]:
     """Each cluster's mean, and a column of their rows' mean squared distances from it."""
     k = len(labels.counts)
     means, squares, _ = scatter(rows, labels.codes, k)
-    squares = ArrayRows(rows.backend, Points.of(squares[:, None]))
-    return Points.of(means), cluster_means(squares, labels.codes, k)
+    column = ArrayRows(rows.backend, Points.of(squares[:, None]))
+    return means, cluster_means(column, labels.codes, k)
 
 
 class _Measured:
@@ -187,15 +189,14 @@ class _Bounded(_Measured):
 
     def __init__(self, backend: Backend, points: Points, metric: Metric, labels: Encoded) -> None:
         super().__init__(backend, points, metric, labels)
-        self._means, self._variances = _moments(ArrayRows(backend, points), labels)
+        means, self._variances = _moments(ArrayRows(backend, points), labels)
+        self._means = Points.of(means)
         self.block, d = _block(self._k), points.n_features
         # A computed mean falls short of the true one by less than the factor, and the floor for
         # underflow. The rounding of a cluster's mean moves it by less than the slack in any norm.
         self._factor = 1 + 4 * (d + 64) * float(np.finfo(points.dtype).eps)
         self._floor = float(margins(points.dtype, d)[FLOOR])
-        self._slack = backend.xp.max(backend.xp.abs(self._means.data), axis=1)[:, None] * (
-            d * 2.0**-51
-        )
+        self._slack = backend.xp.max(backend.xp.abs(means), axis=1)[:, None] * (d * 2.0**-51)
 
     def __call__(self, rows: Indices) -> Separation:
         backend, xp, m = self._backend, self._backend.xp, len(rows)

@@ -173,8 +173,11 @@ def silhouette_score(
     size = len(X) if sample_size is None else _check_sample_size(sample_size, len(X))
     with _checked(X, labels, parsed, device, float(size) ** 2) as problem, threads.limited(n_jobs):
         if size < len(X):
-            is_generator = isinstance(random_state, np.random.Generator)
-            rng = rewindable(random_state if is_generator else check_random_state(random_state))
+            rng = rewindable(
+                random_state
+                if isinstance(random_state, np.random.Generator)
+                else check_random_state(random_state)
+            )
             problem = _among(problem, problem.backend.to_device(rng.permutation(len(X))[:size]))
         return _mean(problem.backend, silhouettes(*problem))
 

@@ -60,7 +60,7 @@ def blockwise_neighbors(
     return found
 
 
-def _least(xp: ModuleType, block: Float64s, k: int) -> tuple[Float64s, Indices]:
+def _least(xp: ModuleType, block: Numbers, k: int) -> tuple[Float64s, Indices]:
     """Return each row's `k` least values and their columns. Ties go to the lower column.
 
     The k-th least of the minima of disjoint groups of columns is at least the k-th least entry,

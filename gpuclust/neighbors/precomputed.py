@@ -118,7 +118,7 @@ def _rounding(backend: Backend, data: Numbers) -> tuple[float, float]:
         return 0.0, 0.0
     relative, step = {2: 2e-3, 4: 1e-4, 8: 1e-6}[data.itemsize], math.ceil(len(data) / 64)
     sample = np.nan_to_num(np.abs(backend.to_host(_exact(backend, data[::step, ::step]))))
-    least = min(8 * float(np.finfo(data.dtype).eps), relative * float(sample.max()))
+    least = min(8 * float(np.finfo(data.dtype.name).eps), relative * float(sample.max()))
     return relative, max(relative * float(np.median(sample)), least)
 
 

@@ -145,7 +145,7 @@ def condensed_distances(X: Numbers, metric: MetricLike) -> Float64s:
     with progress.Progress():
         for rows in progress.steps(table.strips(), "distances"):
             block = table.block(rows, slice(rows.start, None))
-            upper = block[~np.tri(*block.shape, dtype=bool)]
+            upper = block[np.triu(np.ones(block.shape, bool), 1)]
             out[filled : filled + len(upper)] = upper
             filled += len(upper)
     return out

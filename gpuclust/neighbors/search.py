@@ -20,13 +20,12 @@ from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.rows.inputs import as_matrix, check_node_count, require_memory
 
-TREELESS_QUERIES = 24  # up to here, a row of distances each is cheaper than building an index
-FEW_QUERIES = 256  # up to here, measuring equal rows is cheaper than finding them
-LIST_COST = 20  # a search's sorted lists cost k² a query, which passes a table's row at k² = 20 n
+# What an index costs, in cells of a table of distances: for each row, and for each k² of a query.
+BUILD_COST, LIST_COST = 24, 1 / 20
 
 
 def search_terms(n_queries: int, n_rows: int, n_features: int) -> float:
-    """What a search costs the CPU, in the distance terms of `use_backend`: a rough guess."""
+    """Estimate what a search costs the CPU, in the distance terms of `use_backend`."""
     return n_queries * min(float(n_rows) * n_features, 5000 * 1.4 ** min(n_features, 100))
 
 
@@ -35,7 +34,7 @@ def find_neighbors(
 ) -> Neighbors:
     """Return each query's `k` nearest rows, or without `queries` each row's nearest others."""
     xp, n, asking = backend.xp, len(points), points if queries is None else queries
-    if not k or (k > 32 and k * k > LIST_COST * n) or len(asking) <= TREELESS_QUERIES < n:
+    if not k or len(asking) * n <= BUILD_COST * n + LIST_COST * len(asking) * k * k:
         return blockwise_neighbors(
             backend,
             lambda rows, columns: backend.distances(asking[rows], points[columns], metric),
@@ -44,11 +43,9 @@ def find_neighbors(
             k,
             skip_self=queries is None,
         )
+    # Equal rows cost a tree nothing, but a screen and Minkowski's bounds cannot tell them apart.
     tree_suffices = tree_is_cheaper(n, points.n_features) and metric.norm != Norm.MINKOWSKI
-    if tree_suffices or len(asking) <= FEW_QUERIES:
-        return backend.search_index(points, metric).neighbors(queries, k)
-    surplus = _surplus_copies(backend, points, k)
-    if len(surplus.rows) <= n // 200:
+    if tree_suffices or len((surplus := _surplus_copies(backend, points, k)).rows) <= n // 200:
         return backend.search_index(points, metric).neighbors(queries, k)
     is_kept = xp.ones(n, bool)
     is_kept[surplus.rows] = False

@@ -71,7 +71,7 @@ class CpuBackend:
     row_norms = staticmethod(read.row_norms)
     read = staticmethod(read.read)
     elementary = staticmethod(elementary.elementary)
-    own_distances = staticmethod(distances.own_distances)
+    own_distances = staticmethod(paired.own_distances)
     distances = staticmethod(distances.distances)
     nearest_two = staticmethod(nearest.nearest_two)
     nearest = staticmethod(assign.nearest)

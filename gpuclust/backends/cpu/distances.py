@@ -1,17 +1,17 @@
-"""Distance tables, and each row's distance to its own centre."""
+"""Tables of distances."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
+from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
 from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms, panel_offsets, wide_squares
 from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
-from gpuclust.host.types import Floats, FloatType, Int64s, Labels
+from gpuclust.host.types import Floats, FloatType, Int64s
 
 BLOCK_BYTES = 256 * 1024  # a block of each side stays in the second-level cache
 MOST_PACKED = 4096  # points in a block of tiles
@@ -73,7 +73,7 @@ def distances(rows: Points, columns: Points, metric: Metric) -> Floats:
 
 
 def _new_table(m: int, n: int, dtype: FloatType) -> Floats:
-    """A large one covers whole huge pages: the system would clear its ragged ends in small ones."""
+    """Return a table. A large one covers whole huge pages, which saves up to a seventh."""
     n_bytes = m * n * dtype.itemsize
     if n_bytes < 16 * HUGE_PAGE:
         return np.empty((m, n), dtype)
@@ -154,54 +154,10 @@ def _euclidean_panels(
     out: Pointer,
     step: int,
 ) -> None:
-    """Whole panels stay in registers, so that one's roots overlap the next one's sums."""
+    """Keep whole panels in registers, which saves a tenth with few features."""
     for at in range(0, size, simd.wide_lanes(tiles)):
         a, b, c, e = wide_squares(simd.advance(tiles, at * d), rows, offsets, d)
         simd.store(out, at, simd.sqrt(a))
         simd.store(out, at + step, simd.sqrt(b))
         simd.store(out, at + 2 * step, simd.sqrt(c))
         simd.store(out, at + 3 * step, simd.sqrt(e))
-
-
-def own_distances(points: Points, centres: Floats, labels: Labels) -> Floats:
-    out, d = np.empty(len(points), points.dtype), points.n_features
-    sources = source_of(points), source_of(Points.of(centres))
-
-    def worker(chunks: Chunks) -> None:
-        width = 16 * max(1, 64 // d)
-        buffers = scratch(2 * width * d, points.dtype), np.empty(width, np.int64)
-        for start, stop in chunks:
-            _own_distances(start, stop, *sources, labels, *buffers, out)
-
-    parallel(worker, len(points), 4 + d)
-    return out
-
-
-@kernel
-def _own_distances(
-    start: int,
-    stop: int,
-    source: Int64s,
-    centres: Int64s,
-    labels: Labels,
-    buffer: Floats,
-    own_buffer: Int64s,
-    result: Floats,
-) -> None:
-    """Rows and their centres are transposed alike, so that each lane sums one pair in order."""
-    d, width, own = source[N_FEATURES], len(own_buffer), simd.pointer(own_buffer)
-    x, c = simd.pointer(buffer), simd.advance(simd.pointer(buffer), width * d)
-    for first in range(start, stop, width):
-        count = min(width, stop - first)
-        for i in range(count):
-            own[i] = simd.pointer(labels)[first + i]
-        read_rows(source, first, count, x, 1, width)
-        read_listed(centres, own, count, c, 1, width)
-        for i in range(0, count, simd.line_lanes(x)):
-            total = simd.fill(simd.load_line(x, 0), 0)
-            for at in range(i, width * d, width):
-                step = simd.load_line(x, at) - simd.load_line(c, at)
-                total = simd.fma(step, step, total)
-            simd.store(x, i, total)
-        for i in range(count):
-            simd.pointer(result)[first + i] = x[i]

@@ -113,6 +113,7 @@ def _least_means(
         len(room.members) // d,
         0,
     )
+    has_skips = skipped is not None and len(skipped) > 0
     while start < stop:
         while group_starts[group + 1] <= start:
             group += 1
@@ -139,7 +140,7 @@ def _least_means(
             n_members = np.float64(starts[cluster + 1] - starts[cluster])
             least, skips = simd.advance(simd.pointer(out), start), simd.pointer(skipped)
             for i in range(count):
-                is_skipped = len(skipped) > 0 and skips[start + i] == cluster
+                is_skipped = has_skips and skips[start + i] == cluster
                 mean = np.inf if is_skipped else sums[i] / n_members
                 least[i] = simd.minimum(least[i], mean)
         start += count

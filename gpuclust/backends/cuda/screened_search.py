@@ -8,7 +8,7 @@ distances. Each product in it serves both of its rows, so only half the table is
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Screen(NamedTuple):
 
 def _in_words(gpu: Gpu, points: Points) -> Floats:
     """Return the rows as kernels read them, in aligned words. Rows that are so are not copied."""
-    data, (n, d) = points.data, points.data.shape
+    data, (n, d) = cast(Any, points.data), points.data.shape  # CuPy's, which has no types
     length = round_up(d, WORD // points.dtype.itemsize)
     is_plain = data.dtype == points.dtype and points.norms is None and data.flags.c_contiguous
     if is_plain and length == d and data.data.ptr % WORD == 0:

@@ -37,6 +37,7 @@ from gpuclust.host.threads import Chunks, parallel, round_up, scratch
 from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Int32s, Int64s, Labels
 
 # A 32-bit word holds four codes where the host multiplies bytes, two on other x86, and else one.
+CODE: np.dtype[np.signedinteger]
 if microkernels.HAS_BYTE_PRODUCTS:
     CODE, _add_products = np.dtype("i1"), microkernels.add_byte_products
 elif microkernels.HAS_PAIR_PRODUCTS:
@@ -180,7 +181,7 @@ class ScreenedSearch:
         for start, stop in chunks:
             for first in range(start, stop, BLOCK):
                 part = slice(first, min(first + BLOCK, stop))
-                rows, out = self._listed[part], Neighbors(*(array[part] for array in self._out))
+                rows, out = self._listed[part], Neighbors._make(array[part] for array in self._out)
                 out.distances[:] = self._limits[part, None] if len(self._limits) else np.inf
                 out.indices[:] = -1
                 codes, terms = quantise(self._asking[rows], quantiser, CODE)
