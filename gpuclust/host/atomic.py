@@ -1,6 +1,7 @@
 """Writing a file whole or not at all."""
 
 import contextlib
+import errno
 import os
 import platform
 import re
@@ -23,7 +24,7 @@ _DRAFT = re.compile(r"\..*\.gpuclust-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]{8}\.tmp")
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A stream whose contents take the place of `path` once the block ends without an error."""
     if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe must stay one
-        with open(path, "wb") as stream:
+        with _naming(path), open(path, "wb") as stream:
             yield stream
         return
     target = Path(path).resolve()
@@ -35,7 +36,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     writer = f"{_HOST}-{os.getpid()}-{secrets.token_hex(4)}"
     draft = target.with_name(f".{target.name[:40]}.gpuclust-{writer}.tmp")
     try:
-        with draft.open("xb") as stream:
+        with _naming(path), draft.open("xb") as stream:
             if target.exists():
                 shutil.copymode(target, draft)
             yield stream
@@ -44,6 +45,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """The error of a write that finds no room names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = os.fspath(path)
+        raise
 
 
 def _remove_stale_drafts(folder: Path) -> None:

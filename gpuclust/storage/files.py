@@ -1,11 +1,14 @@
 """`save` and `load`. A model file is a zip archive of ``model.json`` and ``.npy`` arrays."""
 
+import contextlib
 import functools
 import io
 import json
+import math
 import os
 import zipfile
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,9 +22,11 @@ from gpuclust.storage.values import Encoder, decode
 from gpuclust.storage.versions import VERSION
 
 FORMAT = "gpuclust model"
+#: By default a file may unpack to this much more than its own size.
+SPARE_BYTES = 2**26
 
 _DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, ImportError, LookupError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError),
     *(AttributeError, OverflowError, RuntimeError, TypeError, ValueError),
 )
 
@@ -61,31 +66,59 @@ def _is_model(model: object) -> bool:
     return name is not None and (isinstance(model, Estimator) or name == "TableModel")
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, max_bytes: int | None = None) -> Any:
     """Read what `save` or ``--model`` wrote. It needs no GPU, and runs no code from the file.
 
-    Raises a `ValueError` if the file is damaged, or is of a newer format.
+    Raises a `ValueError` if the file is damaged, is of a newer format, or would unpack to more than
+    `max_bytes`: by default its own size and 64 MiB. `save` does not compress, so its files pass.
     """
     with open(path, "rb") as stream:
-        try:
+        with _blaming(path):
             archive = zipfile.ZipFile(stream)
-            content = json.loads(archive.read("model.json"))
+        most = os.fstat(stream.fileno()).st_size + SPARE_BYTES if max_bytes is None else max_bytes
+        if (size := sum(entry.file_size for entry in archive.infolist())) > most:
+            raise ValueError(
+                f"{path} would unpack to {size:,} bytes, past the limit of {most:,}; if you trust "
+                "it, load it with a larger max_bytes and save it again"
+            )
+        with _blaming(path):
+            content = json.loads(_read(archive, "model.json"))
             if content["format"] != FORMAT:
                 raise ValueError("it is of another format")
             if content["version"] <= VERSION:
-                array = functools.cache(lambda number: _array(archive, number))
+                array = functools.cache(lambda number: _array(_read(archive, f"{number}.npy")))
                 model = decode(content["model"], array, content["version"])
                 if not _is_model(model):
                     raise ValueError("it holds no model")
                 return model
-        except (*_DAMAGE, OSError) as error:
-            raise ValueError(f"{path} is damaged, or is no gpuclust model: {error}") from error
     raise ValueError(
         f"{path} has format version {content['version']}, from gpuclust "
         f"{content.get('written_by')}, but this gpuclust reads up to {VERSION}; upgrade it"
     )
 
 
-def _array(archive: zipfile.ZipFile, number: int) -> np.ndarray:
-    # Reading the entry whole verifies its checksum before its header is believed.
-    return np.lib.format.read_array(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
+@contextlib.contextmanager
+def _blaming(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(f"{path} is damaged, or is no gpuclust model: {error}") from error
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    """No more than the entry's stated size, with its checksum verified."""
+    entry = archive.getinfo(name)
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{name} has a compression that cannot be stopped at a size")
+    with archive.open(entry) as stream:
+        return stream.read(entry.file_size + 1)
+
+
+def _array(content: bytes) -> np.ndarray:
+    """NumPy allocates what the header claims, so that is checked against the content first."""
+    stream, npy = io.BytesIO(content), np.lib.format
+    is_first = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    if math.prod(shape) * max(dtype.itemsize, 1) > len(content):
+        raise ValueError("an array is shorter than its header says")
+    return npy.read_array(io.BytesIO(content), allow_pickle=False)

@@ -142,6 +142,31 @@ def test_a_pickled_array_is_refused(path):
         load(rewritten(path, "0.npy", lambda _: buffer.getvalue()))
 
 
+def test_a_file_that_would_unpack_past_the_limit_is_refused_unread(path):
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("padding", bytes(70 * 2**20))
+    with pytest.raises(ValueError, match=r"model would unpack to 73,4.*past the limit"):
+        load(path)
+    assert load(path, max_bytes=2**27).n_clusters == 3
+
+
+def test_an_array_cannot_claim_more_than_its_entry_holds(path):
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**13,)}
+    np.lib.format.write_array_header_1_0(buffer := io.BytesIO(), header)
+    with pytest.raises(ValueError, match="shorter than its header says"):
+        load(rewritten(path, "0.npy", lambda _: buffer.getvalue()))
+
+
+def test_a_library_that_fails_to_load_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    def broken(name):
+        raise OSError("libarrow.so: cannot open shared object file")
+
+    save(gpuclust.tables.cluster(X, 3), tmp_path / "model")
+    monkeypatch.setattr("pkgutil.resolve_name", broken)
+    with pytest.raises(ImportError, match="libarrow"):
+        load(tmp_path / "model")
+
+
 def test_damage_is_an_error_or_harmless(path):
     whole, expected = path.read_bytes(), vars(load(path))
     for position in range(0, len(whole), 11):
