@@ -21,6 +21,7 @@ from .mixture.gaussian import GaussianMixture as GaussianMixture
 from .neighbors.distances import pairwise_distances as pairwise_distances
 from .neighbors.search import nearest_neighbors as nearest_neighbors
 from .selection.choose import choose_k as choose_k
+from .selection.cluster_stability import cluster_stability as cluster_stability
 from .spectral.embedding import spectral_embedding as spectral_embedding
 from .spectral.estimator import SpectralClustering as SpectralClustering
 from .spectral.laplacian import laplacian as laplacian

@@ -18,8 +18,15 @@ MODULES = {"metrics", "plot", "report", "tables"}
 
 def test_the_table_has_everything_public():
     names = {*gpuclust.__all__, *gpuclust.metrics.__all__} - MODULES
-    # The estimators' cases cover `cut_tree`, and `storage` covers the files.
-    assert names - SUBJECTS.keys() == {"cut_tree", "save", "load", "DeviceError", "Matching"}
+    # The estimators' cases cover `cut_tree` and the refits, and `storage` covers the files.
+    assert names - SUBJECTS.keys() == {
+        "cluster_stability",
+        "cut_tree",
+        "save",
+        "load",
+        "DeviceError",
+        "Matching",
+    }
 
 
 @pytest.mark.parametrize(("prop", "name"), ON_THE_CPU)
