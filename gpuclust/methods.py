@@ -50,11 +50,12 @@ class Method(NamedTuple):
 
 
 def _centres(name: str, title: str, estimator: str, options: tuple[str, ...]) -> Method:
+    options = (*options, "row_weights")
     return Method(name, title, estimator, ANGULAR, options, is_linear=True, by_centres=True)
 
 
 def _soft(name: str, title: str, estimator: str, option: str) -> Method:
-    options = (option, *STREAMING)
+    options = (option, *STREAMING, "row_weights")
     return Method(name, title, estimator, EUCLIDEAN, options, is_linear=True, is_soft=True)
 
 

@@ -1,19 +1,24 @@
 """``gpuclust cluster``: check the options, fit, write the outputs, and print the summary."""
 
+import contextlib
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuclust.cli.outputs import check_paths, labels_stream, write_report
-from gpuclust.cli.summary import print_summary, summarise
-from gpuclust.cli.terminal import open_console, print_json, print_notes
+from gpuclust.cli.rename import parse_names
+from gpuclust.cli.summary import print_summary, summary_record
+from gpuclust.cli.terminal import open_console, print_json, print_notes, until_reader_leaves
+from gpuclust.rows.checkpoint import kept_until_done
 from gpuclust.rows.paths import matches
 from gpuclust.storage.files import save
 from gpuclust.tables import Clustering, route, streamed
 from gpuclust.tables.fit import fit_table, prepare_table, split_options
+from gpuclust.tables.result import Added
 from gpuclust.tables.write import check_size, format_of, write_batches, write_frame
 
-ADDED_COLUMNS = 4  # an id, the cluster, a confidence and a distance
+ADDED_COLUMNS = 5  # an id, the cluster, a confidence, a distance and a name
 
 
 class Outputs(NamedTuple):
@@ -32,6 +37,8 @@ def run(
     out: str | None,
     keep_columns: bool,
     distance: bool,
+    names: bool,
+    rename: list[str] | None,
     report: Path | None,
     model: Path | None,
     as_json: bool,
@@ -43,34 +50,46 @@ def run(
     fit.check()
     if as_json and out == "-":
         raise ValueError("--json and --out - both want standard output; write one to a file")
-    if out is None and (keep_columns or distance):
-        raise ValueError("--keep-columns and --distance add columns to --out, which is not given")
+    if out is None and (keep_columns or distance or names):
+        raise ValueError(
+            "--keep-columns, --distance and --names add columns to --out, which is not given"
+        )
     obstacles = route.obstacles(reading, choices, fit, keep_columns, distance)
     is_streamed = route.must_stream(file, fit.memory_limit, scheduler, obstacles)
-    outputs, form, notes = Outputs(out, model, report), format_of(Path(out or "-")), []
-    inputs = matches(file) or [file]
+    outputs, new_names = Outputs(out, model, report), parse_names(rename)
+    inputs, form = matches(file) or [file], format_of(Path(out or "-"))
     check_paths(inputs, **outputs._asdict(), checkpoint=fit.checkpoint)
 
     def check_rows(n_rows: int, n_columns: int = 0) -> None:
         check_size(form, n_rows, n_columns + ADDED_COLUMNS)
 
-    if is_streamed:
-        with streamed.cluster_files(file, choices, fit, scheduler, check_rows) as (result, batches):
-            if out is not None:
-                with labels_stream(out) as stream:
-                    notes = write_batches(batches, stream, form)
-    else:
-        with open_console(stderr=True).status("Reading"):
-            table = prepare_table(file, reading, choices, fit.metric, keep_columns)
-        check_rows(*table.shape)
-        result = fit_table(table, fit, distance)
+    notes: list[str] = []
+    # The checkpoint outlives a failure of any output, and a pipe that takes only some labels.
+    with until_reader_leaves(sys.stdout), kept_until_done(), contextlib.ExitStack() as stack:
+        if is_streamed:
+            result, batches = stack.enter_context(
+                streamed.cluster_files(file, choices, fit, scheduler, check_rows)
+            )
+        else:
+            with open_console(stderr=True).status("Reading"):
+                table = prepare_table(file, reading, choices, fit.metric, keep_columns)
+            check_rows(*table.shape)
+            result = fit_table(table, fit, Added(distance, names))
+        notes += _rename(result, new_names)
+
+        if model is not None:
+            save(result.model, model)
+        if report is not None and out == "-":  # before the pipe can end this block
+            write_report(result, report)
         if out is not None:
             with labels_stream(out) as stream:
-                notes = write_frame(result.table, result.labelled.untyped, stream, form)
-    if model is not None:
-        save(result.model, model)
-    if report is not None:
-        write_report(result, report)
+                if is_streamed:
+                    batches = map(result.model.with_names, batches) if names else batches
+                    notes += write_batches(batches, stream, form)
+                else:
+                    notes += write_frame(result.table, result.labelled.untyped, stream, form)
+        if report is not None and out != "-":
+            write_report(result, report)
     _print_outcome(result, outputs, notes, as_json)
 
 
@@ -82,14 +101,20 @@ def _parse_k(k: str | None) -> int | str | None:
     return int(k)
 
 
+def _rename(result: Clustering, names: dict[int, str]) -> list[str]:
+    """A name for a cluster that was not found is no reason to lose the fit, and gets a note."""
+    if known := {n: name for n, name in names.items() if n < result.n_clusters}:
+        result.rename(known)
+    return [f"There is no cluster {n} to name {names[n]!r}." for n in names.keys() - known.keys()]
+
+
 def _print_outcome(result: Clustering, outputs: Outputs, notes: list[str], as_json: bool) -> None:
-    summary = summarise(result, as_json)
     written = {key: str(path) for key, path in outputs._asdict().items() if path not in (None, "-")}
     if as_json:
-        print_json(summary | {"notes": summary["notes"] + notes, "written": written})
+        print_json(summary_record(result, notes) | {"written": written})
         return
     console = open_console(stderr=outputs.out == "-")
-    print_summary(console, summary)
+    print_summary(console, result)
     if written:
         notes = [*notes, f"Wrote {', '.join(written.values())}."]
     if notes:

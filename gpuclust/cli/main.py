@@ -50,6 +50,7 @@ def cluster(
     method: o.Method = "kmeans",
     threshold: o.Threshold = None,
     max_k: o.MaxK = 10,
+    criterion: o.Criterion = None,
     metric: o.Metric = None,
     p: o.P = None,
     neighbors: o.Neighbors = None,
@@ -67,6 +68,8 @@ def cluster(
     out: o.Out = None,
     keep_columns: o.KeepColumns = False,
     distance: o.Distance = False,
+    names: o.WithNames = False,
+    rename: o.Rename = None,
     report: o.Report = None,
     model: o.Model = None,
     as_json: o.Json = False,
@@ -95,6 +98,7 @@ def predict(
     out: o.Out = "-",
     keep_columns: o.KeepColumns = False,
     distance: o.Distance = False,
+    names: o.WithNames = False,
     as_json: o.Json = False,
     sheet: o.Sheet = None,
     separator: o.Separator = None,
@@ -108,6 +112,15 @@ def predict(
 ) -> None:
     """Label new rows with a saved model. Prints CSV unless --out names a file."""
     _command("predict").run(**locals())
+
+
+@app.command()
+def rename(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="What cluster --model saved.")],
+    names: Annotated[o.Names, typer.Argument(metavar="[N=NAME]...", help="New names.")] = None,
+) -> None:
+    """Show the names of a saved model's clusters, or replace some."""
+    _command("rename").run(model, names)
 
 
 @app.command()
@@ -186,7 +199,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    if isinstance(error, ValueError | OSError | MemoryError | RuntimeError | ImportError):
+    if isinstance(error, ImportError):
+        return f"a library failed to load: {error}"
+    if isinstance(error, ValueError | OSError | MemoryError | RuntimeError):
         return str(error) or type(error).__name__
     return f"{type(error).__name__}: {error} (GPUCLUST_TRACEBACK=1 shows where)"
 
@@ -196,6 +211,7 @@ def _show_warning(message: Warning | str, *details: object, **more: object) -> N
 
 
 def _say(what: str, message: str) -> None:
-    from gpuclust.cli.terminal import printable
+    from gpuclust.cli.terminal import printable, until_reader_leaves
 
-    print(f"{what}: {printable(message)}", file=sys.stderr)
+    with until_reader_leaves(sys.stderr):
+        print(f"{what}: {printable(message)}", file=sys.stderr)

@@ -31,6 +31,10 @@ Method = Annotated[
 ]
 Threshold = Annotated[float | None, _option("H", "Cut a hierarchy at this height, instead of -k.")]
 MaxK = Annotated[int, _option("N", "The most clusters that -k auto tries. Default: 10.")]
+Criterion = Annotated[
+    Text,
+    _option("NAME", "What -k auto goes by: stability, gap, silhouette, elbow, bic or eigengap."),
+]
 Metric = Annotated[
     Text,
     _option(
@@ -44,7 +48,7 @@ Neighbors = Annotated[
     int | None, _option("N", "Spectral and linkage methods: link each row to its N nearest only.")
 ]
 Covariance = Annotated[Text, _option("TYPE", "gmm: full (the default), tied, diag or spherical.")]
-Fuzziness = Annotated[float | None, _option("M", "fuzzy: the exponent, above 1. Default: 2.")]
+Fuzziness = Annotated[float | None, _option("M", "fuzzy: the exponent, above 1.")]
 Seed = Annotated[int, _option("N", "Default: 0, so runs repeat.")]
 
 # The table
@@ -69,6 +73,8 @@ Out = Annotated[
 ]
 KeepColumns = Annotated[bool, _option(None, "Add the original columns.", "--keep-columns")]
 Distance = Annotated[bool, _option(None, "Add each row's distance to its centre.", "--distance")]
+WithNames = Annotated[bool, _option(None, "Add the name of each row's cluster.", "--names")]
+Rename = Annotated[Names, _option("N=NAME", "Replace the name of cluster N. Repeatable.")]
 Report = Annotated[Path | None, _option("FILE", "A self-contained HTML report.")]
 Model = Annotated[Path | None, _option("FILE", "Save the model, for predict.")]
 Json = Annotated[bool, _option(None, "Print the summary as JSON.", "--json")]

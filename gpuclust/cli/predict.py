@@ -1,19 +1,31 @@
 """``gpuclust predict``."""
 
 import contextlib
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+from rich.console import Console
+from rich.table import Column, Table
 
 from gpuclust.cli.outputs import check_paths, labels_stream
-from gpuclust.cli.terminal import open_console, print_json, print_notes
+from gpuclust.cli.summary import MOST_CLUSTERS
+from gpuclust.cli.terminal import (
+    open_console,
+    print_json,
+    print_notes,
+    print_warnings,
+    printable,
+    until_reader_leaves,
+)
+from gpuclust.host.text import percent
 from gpuclust.rows.paths import matches
 from gpuclust.storage.files import load
 from gpuclust.tables import TableModel, route, streamed
-from gpuclust.tables.wording import counted, listed
+from gpuclust.tables.drift import Drift
+from gpuclust.tables.wording import counted
 from gpuclust.tables.write import check_size, format_of, write_batches, write_frame
 
 
@@ -35,28 +47,57 @@ def run(
     options["where"] = [condition for condition in where if condition] if where else None
     stream = route.must_stream(file, memory_limit, scheduler, [])
     check_paths([model, *(matches(file) or [file])], out=out)
-    sizes = np.zeros(len(loaded.numbering), int)
+    drift = options["drift"] = loaded.new_drift()
     notes: list[str] = []
 
     def tallied(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         for batch in batches:
-            sizes[:] += np.bincount(batch["cluster"].drop_null(), minlength=len(sizes))
+            drift.add_labels(batch["cluster"].drop_null().to_numpy())
             yield batch
-            check_size(form, sizes.sum(), batch.num_columns)
+            check_size(form, drift.sizes.sum(), batch.num_columns)
 
-    if stream:
-        batches = streamed.label_files(loaded, file, scheduler, memory_limit, notes, options)
-        with contextlib.closing(batches), labels_stream(out) as target:
-            notes += write_batches(tallied(batches), target, form)
-    else:
-        table, notes, untyped = loaded.label(file, **options)
-        sizes += np.bincount(table["cluster"].dropna().to_numpy(int), minlength=len(sizes))
-        with labels_stream(out) as target:
-            notes += write_frame(table, untyped, target, form)
-
+    with until_reader_leaves(sys.stdout):
+        if stream:
+            batches = streamed.label_files(loaded, file, scheduler, memory_limit, notes, options)
+            with contextlib.closing(batches), labels_stream(out) as target:
+                notes += write_batches(tallied(batches), target, form)
+        else:
+            table, notes, untyped = loaded.label(file, **options)
+            drift.add_labels(table["cluster"].dropna().to_numpy(int))
+            with labels_stream(out) as target:
+                notes += write_frame(table, untyped, target, form)
     if as_json:
-        print_json({"rows": int(sizes.sum()), "sizes": sizes.tolist(), "notes": notes})
+        print_json(_record(drift, notes))
         return
-    counts = listed(f"{size:,} in cluster {n}" for n, size in enumerate(sizes) if size)
-    notes.append(f"Labelled {counted(sizes.sum(), 'row')}{': ' if counts else ''}{counts}.")
-    print_notes(open_console(stderr=out == "-"), notes + [f"Wrote {out}."] * (out != "-"))
+    console = open_console(stderr=out == "-")
+    print_notes(console, notes)
+    _print_shares(console, drift)
+    print_warnings(console, drift.far_columns() + drift.shifted_shares())
+    print_notes(console, [f"Wrote {out}."] * (out != "-"))
+
+
+def _record(drift: Drift, notes: list[str]) -> dict[str, object]:
+    training, warnings = drift.training_shares, drift.far_columns() + drift.shifted_shares()
+    return {
+        "rows": int(drift.sizes.sum()),
+        "sizes": drift.sizes.tolist(),
+        "names": drift.names,
+        "shares": drift.shares.tolist(),
+        "training_shares": None if training is None else training.tolist(),
+        "cautions": warnings,
+        "notes": notes + warnings,
+    }
+
+
+def _print_shares(console: Console, drift: Drift) -> None:
+    console.print(f"Labelled {counted(drift.sizes.sum(), 'row')}.")
+    shares = {"Share": drift.shares, "In training": drift.training_shares}
+    known = {title: column for title, column in shares.items() if column is not None}
+    figures = (Column(title, justify="right") for title in ("Cluster", "Rows", *known))
+    table = Table(*figures, "Name", box=None)
+    for n, size in enumerate(drift.sizes[:MOST_CLUSTERS]):
+        texts = (percent(column[n]) for column in known.values())
+        table.add_row(str(n), f"{size:,}", *texts, printable(drift.names[n]))
+    console.print(table)
+    if len(rest := drift.sizes[MOST_CLUSTERS:]):
+        console.print(f"{len(rest):,} more clusters hold {counted(rest.sum(), 'row')}.")

@@ -1,12 +1,14 @@
-"""What ``cluster`` prints: one record, as JSON or laid out for reading."""
-
-from typing import Any
+"""What ``cluster`` prints: a record for programs, or the same laid out for reading."""
 
 from rich.console import Console
 from rich.text import Text
 
-from gpuclust.cli.terminal import figure, print_notes, printable
+from gpuclust.cli.terminal import figure, print_notes, print_warnings, printable
+from gpuclust.host.text import percent
 from gpuclust.tables import Clustering
+from gpuclust.tables.findings import compare, is_unreliable, stabilities, verdict
+from gpuclust.tables.fit_options import ONE_CLOUD
+from gpuclust.tables.profiles import Trait
 from gpuclust.tables.wording import counted, listed
 
 #: Clusters up to this size list their members.
@@ -16,14 +18,13 @@ MOST_CLUSTERS = 20
 #: JSON describes this many.
 MOST_JSON_CLUSTERS = 1000
 MOST_JSON_FEATURES = 200
+MOST_AMOUNTS = 4
 
 
-def summarise(result: Clustering, full: bool) -> dict[str, Any]:
-    silhouette, sizes, notes = result.silhouette, result.full_sizes, list(result.notes)
-    if silhouette and silhouette.sampled:
-        notes.append(f"The silhouette is that of a sample of {len(silhouette.rows):,} rows.")
-    shown = min(len(sizes), MOST_JSON_CLUSTERS if full else MOST_CLUSTERS)
-    summary = {
+def summary_record(result: Clustering, more_notes: list[str]) -> dict[str, object]:
+    silhouette, sizes = result.silhouette, result.full_sizes
+    shown = range(min(len(sizes), MOST_JSON_CLUSTERS))
+    summary: dict[str, object] = {
         "source": result.source,
         "method": result.method,
         "metric": result.metric,
@@ -37,78 +38,116 @@ def summarise(result: Clustering, full: bool) -> dict[str, Any]:
         "inertia": result.inertia,
         "silhouette": silhouette.score if silhouette else None,
         "silhouette_rows": len(silhouette.rows) if silhouette else 0,
-        "clusters": [_cluster(result, number, int(sizes[number])) for number in range(shown)],
-        "notes": notes,
+        "verdict": _verdict(result),
+        "cautions": result.cautions,
+        "clusters": [_cluster_record(result, number) for number in shown],
+        "notes": _notes(result) + more_notes,
     }
     if (sweep := result.sweep) is not None:
-        scores = {name: column.tolist() for name, column in sweep.scores.items()}
         summary["sweep"] = {
             "criterion": sweep.criterion,
             "best_k": sweep.best_k,
             "best_k_above_one": sweep.best_k_above_one,
             "k": sweep.ks.tolist(),
-            **scores,
+            **{name: column.tolist() for name, column in sweep.scores.items()},
         }
     return summary
 
 
-def _cluster(result: Clustering, number: int, size: int) -> dict[str, Any]:
-    record: dict[str, Any] = {
+def _cluster_record(result: Clustering, number: int) -> dict[str, object]:
+    record: dict[str, object] = {
         "cluster": number,
-        "size": size,
+        "name": result.cluster_names[number],
+        "size": int(result.full_sizes[number]),
+        "stability": float(stabilities(result)[number]),
         "silhouette": result.silhouette_of(number),
+        "traits": [trait._asdict() for trait in result.traits(number)],
+        "other_traits": [trait._asdict() for trait in result.other_traits(number)],
+        "shares_of_total": result.shares_of_total.iloc[number].to_dict(),
     }
-    record["traits"] = [trait._asdict() for trait in result.traits(number)]
     if result.values.shape[1] <= MOST_JSON_FEATURES:
         record["means"] = result.profiles.iloc[number].to_dict()
-    if size <= FEW_MEMBERS and size == result.sizes[number]:
-        record["members"] = result.members(number)
+        record["observed"] = result.observed.iloc[number].to_dict()
+    if members := _few_members(result, number):
+        record["members"] = members
     return record
 
 
-def print_summary(console: Console, summary: dict[str, Any]) -> None:
-    shape = counted(summary["rows"], "row")
-    if summary["features"]:
-        shape += f" x {counted(len(summary['features']), 'feature')}"
-    console.print(printable(f"{summary['source']}: {shape}"), style="bold", soft_wrap=True)
-    used = [f"Features: {listed(summary['features'])}."] * bool(summary["features"])
-    print_notes(console, used + summary["notes"])
-    facts = [f"on {summary['device']} in {summary['seconds']:.2f} s"]
-    if summary["inertia"] is not None:
-        facts.append(f"inertia {figure(summary['inertia'], 5)}")
-    if summary["silhouette"] is not None:
-        facts.append(f"silhouette {summary['silhouette']:.3f}")
-    title = f"{counted(summary['k'], 'cluster')} by {summary['method']}"
+def _notes(result: Clustering) -> list[str]:
+    if (silhouette := result.silhouette) is None or not silhouette.sampled:
+        return result.notes
+    return [*result.notes, f"The silhouette is that of a sample of {len(silhouette.rows):,} rows."]
+
+
+def _verdict(result: Clustering) -> list[str]:
+    """Only a sweep has tested for natural groups, and that test takes longer than most fits."""
+    return verdict(result, None if result.sweep is None else result.has_natural_groups)
+
+
+def _few_members(result: Clustering, number: int) -> list[str]:
+    size = result.full_sizes[number]
+    return result.members(number) if size <= FEW_MEMBERS and size == result.sizes[number] else []
+
+
+def print_summary(console: Console, result: Clustering) -> None:
+    sizes, features, sentences = result.full_sizes, list(result.values.columns), _verdict(result)
+    if ONE_CLOUD in sentences:
+        sentences.remove(ONE_CLOUD)
+        print_warnings(console, [ONE_CLOUD])
+    shape = counted(sizes.sum(), "row") + f" x {counted(len(features), 'feature')}" * bool(features)
+    console.print(printable(f"{result.source}: {shape}"), style="bold", soft_wrap=True)
+    notes = [note for note in _notes(result) if note not in (ONE_CLOUD, *result.cautions)]
+    print_notes(console, [f"Features: {listed(features)}."] * bool(features) + notes)
+
+    facts = [f"on {result.device} in {result.seconds:.2f} s"]
+    if result.inertia is not None:
+        facts.append(f"inertia {figure(result.inertia, 5)}")
+    if result.silhouette is not None:
+        facts.append(f"silhouette {result.silhouette.score:.3f}")
+    title = f"{counted(len(sizes), 'cluster')} by {result.method}"
     console.print()
     console.print(Text.assemble((title, "bold"), " ", ", ".join(facts)), soft_wrap=True)
-    for record in summary["clusters"]:
-        _print_cluster(console, record, summary)
-    if rest := summary["sizes"][len(summary["clusters"]) :]:
+    for sentence in sentences:
+        console.print(sentence, soft_wrap=True)
+    print_warnings(console, result.cautions)
+    for number in range(min(len(sizes), MOST_CLUSTERS)):
+        _print_cluster(console, result, number)
+    if len(rest := sizes[MOST_CLUSTERS:]):
         console.print(f"\n{len(rest):,} smaller clusters have {rest[-1]:,} to {rest[0]:,} rows.")
 
 
-def _print_cluster(console: Console, record: dict[str, Any], summary: dict[str, Any]) -> None:
-    facts = f": {counted(record['size'], 'row')} ({record['size'] / summary['rows']:.0%})"
-    if record["silhouette"] is not None:
-        facts += f", silhouette {record['silhouette']:.2f}"
+def _print_cluster(console: Console, result: Clustering, number: int) -> None:
+    size, stability = result.full_sizes[number], stabilities(result)[number]
+    facts = Text(f"{counted(size, 'row')} ({percent(size / result.full_sizes.sum())})")
+    if stability >= 0:
+        facts.append(f", stability {percent(stability)}")
+    if is_unreliable(stability):
+        facts.append(" (unreliable)", "yellow")
+    if (silhouette := result.silhouette_of(number)) is not None:
+        facts.append(f", silhouette {silhouette:.2f}")
+    n_described = result.sizes[number]
+    lines = [facts, *(_trait_line(trait, n_described) for trait in result.traits(number))]
+    if len(lines) == 1 and result.values.shape[1] and result.n_clusters > 1:
+        lines.append(Text("no feature sets it apart from the other rows"))
+    for trait in result.other_traits(number):
+        lines.append(Text.assemble(("also ", "dim"), _trait_line(trait, n_described)))
+    if len(shares := result.shares_of_total.iloc[number, :MOST_AMOUNTS]) and result.n_clusters > 1:
+        parts = [f"{percent(share)} of {name}" for name, share in shares.items()]
+        lines.append(Text(printable(f"share of the total: {listed(parts)}")))
+    if members := _few_members(result, number):
+        lines.append(Text(printable(f"members: {listed(members, most=FEW_MEMBERS)}")))
     console.print()
-    console.print(Text.assemble((f"Cluster {record['cluster']}", "bold cyan"), facts))
-    lines = []
-    for trait in record["traits"]:
-        side = ("high", "red") if trait["deviations"] > 0 else ("low ", "blue")
-        digits = _digits(trait["mean"], trait["overall"])
-        figures = f"{figure(trait['mean'], digits)} (overall {figure(trait['overall'], digits)})"
-        lines.append(Text.assemble(side, f" {printable(trait['column'])}: {figures}"))
-    if not lines and summary["features"] and summary["k"] > 1:
-        lines.append(Text("near the overall mean in every column"))
-    if "members" in record:
-        lines.append(Text(printable(f"members: {listed(record['members'], most=FEW_MEMBERS)}")))
+    name = printable(result.cluster_names[number])
+    console.print(f"Cluster {number}: {name}", style="bold cyan", soft_wrap=True)
     for line in lines:
-        for number, part in enumerate(line.wrap(console, console.width - 7)):
+        for place, part in enumerate(line.wrap(console, console.width - 7)):
             part.rstrip()
-            console.print(" " * (6 if number else 1), part)
+            console.print(" " * (6 if place else 1), part)
 
 
-def _digits(first: float, second: float) -> int:
-    """Enough for the two to look different, such as latitudes within a town."""
-    return next((n for n in range(3, 15) if figure(first, n - 1) != figure(second, n - 1)), 15)
+def _trait_line(trait: Trait, size: int) -> Text:
+    is_high, side, column, value, overall, remark = compare(trait, size)
+    figures = f"{value} (overall {overall}{'; ' * bool(remark)}{remark})"
+    return Text.assemble(
+        (f"{side:4}", "red" if is_high else "blue"), f" {printable(column)}: {figures}"
+    )

@@ -1,8 +1,13 @@
-"""Showing users' text as text: no markup, emoji codes or control characters."""
+"""Printing: users' text stays text, and a closed pipe is no error."""
 
+import contextlib
 import json
 import math
+import os
 import re
+import sys
+from collections.abc import Iterator
+from typing import IO
 
 from rich.console import Console
 
@@ -10,8 +15,29 @@ from rich.console import Console
 PIPE_WIDTH = 120
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        _discard(self.file)
+
+
+@contextlib.contextmanager
+def until_reader_leaves(stream: IO[str]) -> Iterator[None]:
+    """End the block quietly if `stream` is a pipe that was closed, as ``head`` does."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        _discard(stream)
+
+
+def _discard(stream: IO[str]) -> None:
+    """Send the rest nowhere. Otherwise Python's own last flush fails too."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
 def open_console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = max(console.width, PIPE_WIDTH)
     return console
@@ -26,8 +52,14 @@ def print_notes(console: Console, notes: list[str]) -> None:
         console.print(printable(note), soft_wrap=True, style="dim")
 
 
+def print_warnings(console: Console, warnings: list[str]) -> None:
+    for warning in warnings:
+        console.print(printable(warning), soft_wrap=True, style="bold yellow")
+
+
 def print_json(content: dict[str, object]) -> None:
-    print(json.dumps(_finite(content), indent=2, allow_nan=False))
+    with until_reader_leaves(sys.stdout):
+        print(json.dumps(_finite(content), indent=2, allow_nan=False))
 
 
 def _finite(value: object) -> object:

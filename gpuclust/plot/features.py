@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from gpuclust.estimator import check_integer
+from gpuclust.host.text import wrap
 from gpuclust.host.types import Floats, Integers
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_VECTOR_DOTS
-from gpuclust.plot.groups import Groups, host_matrix
+from gpuclust.plot.groups import Groups, host_array
 from gpuclust.plot.palette import FAINT, INK, MUTED
 from gpuclust.plot.plane import SAMPLE_VALUES
-from gpuclust.plot.text import LITERAL, column_names, wrap
+from gpuclust.plot.text import LITERAL, column_names
+from gpuclust.rows.inputs import as_matrix
 
 #: Quartiles come from a sample of this many rows. Means come from all.
 QUARTILE_ROWS = 20_000
@@ -37,7 +40,7 @@ def profiles(
     """Each cluster's centre on each feature, with the middle half of its rows.
 
     Every feature has a scale of its own, so pass the data in its original units, even if it was
-    scaled for the fit.
+    scaled for the fit. Missing values (NaN) count in no figure.
 
     Parameters
     ----------
@@ -48,16 +51,18 @@ def profiles(
     max_features : int, default 12
         Of more features, show those whose variance the clusters explain best.
     """
-    matrix = host_matrix(X)
+    matrix = host_array(as_matrix(X), "X")
+    is_finite = np.isfinite([np.fmin.reduce(matrix), np.fmax.reduce(matrix)]).all(axis=0)
+    if not is_finite.all():
+        raise ValueError(f"column {is_finite.argmin()} of X has an infinite value, or none at all")
     groups, titles = Groups.of(labels, len(matrix)), column_names(feature_names, X, matrix.shape[1])
     rows = groups.sample(min(QUARTILE_ROWS, max(SAMPLE_VALUES // len(titles), 500)))
-    sample, codes = matrix[rows].astype(np.float64), groups.codes[rows]
-    sizes = np.bincount(codes, minlength=groups.n_clusters)
-    sums = np.transpose([np.bincount(codes, column, groups.n_clusters) for column in sample.T])
+    sample, codes = pd.DataFrame(matrix[rows], dtype=float), groups.codes[rows]
+    by_cluster = sample.groupby(codes)
     shown = telling_features(
-        sums / np.maximum(sizes, 1)[:, None],
-        sizes,
-        (sample - sample[0]).std(axis=0),
+        by_cluster.mean().fillna(sample.mean()).to_numpy(),
+        by_cluster.size().to_numpy(),
+        (sample - sample.min()).std(ddof=0).to_numpy(),
         check_integer("max_features", max_features),
     )
     in_lanes = groups.n_clusters <= MOST_LANES
@@ -71,12 +76,11 @@ def profiles(
     ax.set(xlim=(0, 1), ylim=(bottoms[-1], 0), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
     for column, title, bottom in zip(shown, texts, bottoms, strict=True):
-        means = np.bincount(groups.codes, matrix[:, column]) / groups.sizes
-        overall = np.average(means, weights=groups.sizes)
+        values = pd.Series(matrix[:, column], dtype=float)
+        means, overall = values.groupby(groups.codes).mean().to_numpy(), values.mean()
         halves = np.column_stack([means, means])
         if in_lanes:
-            members = (sample[codes == code, column] for code in range(groups.n_clusters))
-            halves = np.array([np.quantile(values, (0.25, 0.75)) for values in members])
+            halves = by_cluster[column].quantile([0.25, 0.75]).to_numpy().reshape(-1, 2)
         top = bottom - SCALE - band
         ax.text(0, top - 0.04, title, va="bottom", color=INK, fontsize=canvas.SMALL, **LITERAL)
         low, width = _draw_scale(ax, np.r_[means, halves.ravel()], top, top + band)
@@ -118,7 +122,7 @@ def telling_features(means: Floats, sizes: Integers, deviations: Floats, most: i
 
 def _draw_scale(ax: Axes, values: Floats, top: float, bottom: float) -> tuple[float, float]:
     """A band with round numbers under it. Returns the value at its left, and its range."""
-    low, high = values.min(), values.max()
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
     pad = 0.04 * (high - low) if high - low > 1e-9 * abs(high) else abs(high) / 2 or 1
     low, width = low - pad, high - low + 2 * pad
     ticks = np.array(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, low + width))

@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.records import Metric
+from gpuclust.host.text import shorten
 from gpuclust.host.types import Floats, Integers
 from gpuclust.metrics.labels import encode
 from gpuclust.plot import canvas
 from gpuclust.plot.palette import rgb
-from gpuclust.plot.text import shorten
 from gpuclust.rows.inputs import as_array, as_matrix, prepare
 
 #: More colours than this cannot be looked up in a key.

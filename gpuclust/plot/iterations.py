@@ -105,7 +105,7 @@ def _lloyd(X: Numbers, centres: Floats) -> Iterator[Step]:
     while True:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model = KMeans(len(centres), init=step.centres, max_iter=1, device="cpu").fit(X)
-        before, step = step, Step(model.cluster_centers_, model.labels_, model.inertia_)
+        before, step = step, Step(model.cluster_centers_, np.asarray(model.labels_), model.inertia_)
         yield step
         if np.array_equal(before.labels, step.labels):
             return

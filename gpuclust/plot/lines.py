@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from scipy import sparse
 
+from gpuclust.host.text import shorten
 from gpuclust.host.types import Integers, Numbers
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import Groups, sampling_note
 from gpuclust.plot.palette import INK
-from gpuclust.plot.text import LITERAL, MOST_NAMED, shorten
+from gpuclust.plot.text import LITERAL, MOST_NAMED
 
 #: Of more clusters than this, each would be a sliver, so only the largest are drawn.
 MOST_CLUSTERS = 30

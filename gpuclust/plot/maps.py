@@ -1,6 +1,7 @@
 """Clusters in two dimensions: plain, with decision regions, and with mixture ellipses."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ REGION_CELLS, REGION_TERMS = 500_000, 2e10
 REGION_TINT = 0.16
 #: The height over the width of a map stays within these.
 SLOPES = (0.45, 0.8)
+MOST_LATITUDE = 80
 
 
 class Map(NamedTuple):
@@ -44,6 +46,8 @@ def clusters(
     ax: canvas.Target = None,
 ) -> Axes:
     """The rows in their clusters' colours, on two principal components if there are more features.
+
+    Two features named as a latitude and a longitude are drawn as a map.
 
     Parameters
     ----------
@@ -76,9 +80,10 @@ def regions(
     centres = fitted(model, "cluster_centers_", "KMeans")
     numbers = renumbering(numbering, len(centres))
     labels = numbers[host_array(model.predict(X), "labels")]
-    ax, plane, view, note = _draw_map(
-        X, labels, centres[np.argsort(numbers)], names, feature_names, ax
-    )
+    marks = centres[np.argsort(numbers)]
+    if getattr(model, "metric", None) in ("cosine", "correlation"):  # these are only directions
+        marks = pd.DataFrame(host_matrix(X)).groupby(labels).mean().to_numpy()
+    ax, plane, view, note = _draw_map(X, labels, marks, names, feature_names, ax)
     n_cells = np.clip(REGION_TERMS / centres.size, 10_000, REGION_CELLS)
     side = 2 * int(np.sqrt(min(n_cells, 50 * REGION_CELLS / plane.n_features)) / 2)
     across, up = (np.linspace(*ends, 2 * side + 1)[1::2] for ends in (view[:2], view[2:]))
@@ -147,6 +152,10 @@ def _in_plane(covariance: Floats, plane: Plane) -> np.ndarray:
     )
 
 
+def _degrees(signs: str, value: float, position: int) -> str:
+    return f"{abs(value):.8g}°{signs[int(value < 0)] if value else ''}"
+
+
 def _draw_map(
     X: ArrayLike,
     labels: ArrayLike,
@@ -168,11 +177,21 @@ def _draw_map(
     named = names is not None and n_rows <= MOST_NAMED
     # Names need all the room that there is.
     true_to_scale = n_features > 1 and view.is_true_to_scale and not named
+    stretch = 1.0
+    if plane.is_geographic:  # a degree of longitude shrinks towards the poles
+        latitude = np.clip((view.bottom + view.top) / 2, -MOST_LATITUDE, MOST_LATITUDE)
+        stretch, true_to_scale = 1 / np.cos(np.radians(latitude)), True
     if true_to_scale:
-        view = view.widened(*SLOPES)
-    slope = view.slope if true_to_scale else 0.65 if n_features > 1 else 0.3
+        view = view.widened(*np.divide(SLOPES, stretch))
+    slope = (
+        np.clip(view.slope * stretch, *SLOPES) if true_to_scale else 0.65 if n_features > 1 else 0.3
+    )
     ax = canvas.open_axes(target, height=0.9 + 5.6 * slope)
     view.apply(ax, true_to_scale)
+    if plane.is_geographic:
+        ax.set_aspect(stretch)
+        for axis, signs in (ax.xaxis, "EW"), (ax.yaxis, "NS"):
+            axis.set_major_formatter(partial(_degrees, signs))
     ax.set(xlabel=plane.titles[0], ylabel=plane.titles[1])
     note = draw_rows(ax, points, groups, view)
     if n_features == 1:

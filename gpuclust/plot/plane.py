@@ -1,14 +1,16 @@
 """The flat view of rows that have any number of features."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.extmath import randomized_svd, svd_flip
 
+from gpuclust.host.text import wrap
 from gpuclust.host.types import Floats, Numbers
 from gpuclust.plot.groups import sample_rows
-from gpuclust.plot.text import wrap
 
 #: The principal components of a sample with this many values are close enough for a picture.
 SAMPLE_VALUES = 2**21
@@ -18,17 +20,23 @@ BLOCK_VALUES = 2**17
 BULK_QUANTILE = 0.005
 #: A row this many widths of the bulk away from it would squash the rest, and is left out of view.
 FENCE = 4
+#: The words that name a longitude and a latitude, with the degrees between which each lies.
+COORDINATES = (("longitude|long?|lng", -180, 360), ("latitude|lat", -90, 90))
 
 
 class Plane(NamedTuple):
     origin: Floats
     directions: Floats  #: two rows, each of unit length or zero
     titles: tuple[str, str]
+    is_geographic: bool = False  #: it shows longitude across and latitude up, in degrees
 
     @classmethod
     def of(cls, X: Numbers, feature_names: Sequence[str]) -> "Plane":
         """The features themselves if there are two at most, or else two principal components."""
         n_rows, n_features = X.shape
+        if n_features == 2 and (pair := coordinates(pd.DataFrame(X, columns=feature_names))):
+            order = [feature_names.index(name) for name in pair]
+            return cls(np.zeros(2), np.eye(2)[order], (pair[0], pair[1]), is_geographic=True)
         if n_features <= 2:
             first, second = (wrap(name, 56) for name in [*feature_names, ""][:2])
             return cls(np.zeros(n_features), np.eye(2, n_features), (first, second))
@@ -65,6 +73,23 @@ class Plane(NamedTuple):
     def lift(self, points: Floats) -> np.ndarray:
         """The rows that lie in the plane at `points`."""
         return self.origin + points @ self.directions
+
+
+def coordinates(table: pd.DataFrame) -> list[str]:
+    """The columns of longitude and latitude, by their names and ranges; or none."""
+    pair = []
+    for words, least, most in COORDINATES:
+        pattern = re.compile(rf"(?:^|[\W_]|(?<=[a-z])(?=L))(?i:{words})(?:$|[\W_])")
+        for name in filter(pattern.search, table.columns):
+            column = table[name]
+            if (
+                column.ndim == 1
+                and column.dtype.kind in "iuf"
+                and least <= column.min() <= column.max() <= most
+            ):
+                pair.append(name)
+                break
+    return pair if len(set(pair)) == 2 else []
 
 
 def limits(values: Floats, margin: float = 0.05) -> tuple[float, float]:

@@ -9,9 +9,10 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.lines import Line2D
 from matplotlib.transforms import IdentityTransform
 
+from gpuclust.host.text import shorten
 from gpuclust.host.types import Floats
 from gpuclust.plot.palette import INK, MUTED
-from gpuclust.plot.text import LITERAL, shorten
+from gpuclust.plot.text import LITERAL
 
 #: The sides of a dot, best first, and the distances in points at which each is tried.
 SIDES = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (1, -1), (-1, 1), (-1, -1)])

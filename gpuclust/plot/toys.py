@@ -10,13 +10,14 @@ from sklearn.base import BaseEstimator, clone
 import gpuclust
 from gpuclust import metrics
 from gpuclust.estimator import check_integer
+from gpuclust.host.text import wrap
 from gpuclust.host.types import Integers, Numbers
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import View, draw_rows
 from gpuclust.plot.groups import Groups, host_array, host_matrix, sample_rows, sampling_note
 from gpuclust.plot.palette import INK
 from gpuclust.plot.plane import Plane
-from gpuclust.plot.text import LITERAL, column_names, wrap
+from gpuclust.plot.text import LITERAL, column_names
 
 N_NEIGHBORS = 10
 #: Every method is fitted to every set, so larger sets are sampled.

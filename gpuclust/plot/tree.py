@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator
 
 from gpuclust.estimator import check_integer, check_number
 from gpuclust.hierarchy.cut import Stop, check_linkage, cut
+from gpuclust.host.text import shorten
 from gpuclust.host.types import Floats, Integers
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import Groups, fitted, renumbering
 from gpuclust.plot.palette import INK, UNLABELLED
-from gpuclust.plot.text import LITERAL, MOST_NAMED, row_names, shorten
+from gpuclust.plot.text import LITERAL, MOST_NAMED, row_names
 
 #: A tree too large to name its rows is drawn with this many branches.
 TRUNCATED_LEAVES = 30

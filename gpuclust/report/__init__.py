@@ -1,5 +1,5 @@
 """One self-contained HTML page about the clusters of a table."""
 
-from gpuclust.report.page import render
+from gpuclust.report.page import render, summary
 
-__all__ = ["render"]
+__all__ = ["render", "summary"]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust import GaussianMixture
+from gpuclust.host.types import Floats, Indices, Numbers
 from gpuclust.methods import METHODS
 from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot.groups import Groups
@@ -21,24 +22,18 @@ FIRM_SHARE, FIRM_CONFIDENCE = 0.5, 0.9
 class Examples(NamedTuple):
     """Positions among the clustered rows, the most telling first."""
 
-    typical: np.ndarray
-    borderline: np.ndarray
-    rivals: np.ndarray  #: for each borderline row, the cluster that it nearly joined
+    typical: Indices
+    borderline: Indices
+    rivals: Indices  #: for each borderline row, the cluster that it nearly joined
 
 
 class Doubt(NamedTuple):
     """How firmly some rows belong to their clusters."""
 
-    rows: np.ndarray
-    firmness: np.ndarray
+    rows: Indices
+    firmness: Floats
     firm: float  #: from here on a row is beyond doubt
-    rule: str  #: in words, to follow "Borderline members"
-
-
-def follows_shapes(result: Clustering) -> bool:
-    """Whether the method links neighbours, so that its clusters need not be compact."""
-    linked = getattr(result.estimator, "connectivity", None) is not None
-    return linked or METHODS[result.method].follows_shapes
+    rule: str  #: in words, to follow "Those on the border"
 
 
 def doubt(result: Clustering) -> Doubt | None:
@@ -72,7 +67,7 @@ def examples(result: Clustering, found: Doubt | None, cluster: int) -> Examples:
     return Examples(typical, borderline, remoteness.argmin(axis=1))
 
 
-def _lowest(values: np.ndarray, count: int) -> np.ndarray:
+def _lowest(values: Floats, count: int) -> np.ndarray:
     """The positions of the lowest values, ascending; a tie goes to the earlier one."""
     if len(values) <= count:
         return np.argsort(values, kind="stable")
@@ -80,13 +75,13 @@ def _lowest(values: np.ndarray, count: int) -> np.ndarray:
     return candidates[np.argsort(values[candidates], kind="stable")[:count]]
 
 
-def _to_centres(result: Clustering, rows: np.ndarray) -> np.ndarray:
+def _to_centres(result: Clustering, rows: Indices) -> np.ndarray:
     """Leaves out the centres without rows, which come last."""
     assert result.centres is not None
     return _table(result, rows, result.centres[: result.n_clusters])
 
 
-def _table(result: Clustering, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _table(result: Clustering, rows: Indices, others: Numbers) -> np.ndarray:
     return pairwise_distances(
         result.features[rows], others, result.metric, p=result.p, device="cpu"
     )
@@ -109,7 +104,7 @@ def _by_centres(result: Clustering) -> Doubt:
     )
 
 
-def _remoteness(result: Clustering, rows: np.ndarray) -> np.ndarray:
+def _remoteness(result: Clustering, rows: Indices) -> np.ndarray:
     """How far each of a few rows is from each cluster, by the measure of `doubt`."""
     if isinstance(result.estimator, GaussianMixture):
         shares = result.estimator.predict_proba(result.features[rows])

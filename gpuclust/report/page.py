@@ -1,5 +1,7 @@
-"""What the page says, gathered for its template."""
+"""What the page and its summary say, gathered for their templates."""
 
+import functools
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -7,61 +9,49 @@ import jinja2
 import numpy as np
 
 import gpuclust
+from gpuclust.host.text import percent, shorten
+from gpuclust.host.types import Indices
 from gpuclust.methods import METHODS
-from gpuclust.plot.features import telling_features
 from gpuclust.plot.palette import color, text_color
-from gpuclust.plot.text import number, shorten
+from gpuclust.plot.text import number
 from gpuclust.report import members
 from gpuclust.report.pictures import pictures
+from gpuclust.report.profile_rows import profile_rows
+from gpuclust.tables import findings
+from gpuclust.tables.findings import Comparison, compare
 from gpuclust.tables.result import Clustering
-from gpuclust.tables.wording import counted
+from gpuclust.tables.wording import counted, listed
 
-#: Nobody reads more clusters or features than these. The page says what it leaves out.
-MOST_CLUSTERS, MOST_FEATURES = 24, 40
+#: Nobody reads more clusters than these. The page says what it leaves out.
+MOST_CLUSTERS = 24
+#: The summary has room for this many amounts' shares, and names this many columns.
+MOST_AMOUNTS, MOST_NAMED_COLUMNS = 2, 8
 #: A cluster up to this size lists all its members.
 MOST_LISTED = 40
 #: An id may be a whole paragraph.
 NAME_LETTERS = 160
-#: A cell of the profile table has its full shade this many standard deviations from the mean.
-FULL_SHADE = 2
-
-#: The usual reading of compact clusters' mean silhouette, from the lowest score that earns it.
-VERDICTS = (
-    (0.7, "well separated"),
-    (0.5, "fairly well separated"),
-    (0.25, "some overlap"),
-    (-1.0, "much overlap"),
-)
+#: A note's last clause, if it names an option of the command line.
+HINT = re.compile(r"; (?:[^;]*[ (])?(?:--[a-z]|-k )[^;]*$")
 
 
-class Trait(NamedTuple):
-    column: str
-    higher: bool
-    mean: str
-    overall: str
+class Line(NamedTuple):
+    """One cluster in the summary."""
+
+    number: int
+    name: str
+    size: int
+    shares: list[float]  #: of the amounts' totals
+    stability: float
 
 
 class Card(NamedTuple):
-    """One cluster."""
+    """One cluster in detail."""
 
-    number: int
-    size: int
-    silhouette: float | None
-    traits: list[Trait]
+    traits: list[Comparison]
+    other_traits: list[Comparison]
     typical: list[str]
     borderline: list[tuple[str, int]]  #: a name, and the cluster that it nearly joined
     members: list[str]  #: all of them, or none
-
-
-class Cell(NamedTuple):
-    text: str
-    shade: float  #: from -1, far below the mean of all rows, to 1
-
-
-class ProfileRow(NamedTuple):
-    column: str
-    cells: list[Cell]
-    overall: str
 
 
 def render(result: Clustering) -> str:
@@ -69,6 +59,36 @@ def render(result: Clustering) -> str:
 
     The page holds its own styles and pictures, runs no script and fetches nothing.
     """
+    sections = defaultdict(list)
+    for picture in pictures(result):
+        sections[picture.section].append(picture)
+    doubt, n_shown = members.doubt(result), min(result.n_clusters, MOST_CLUSTERS)
+    told = (findings.ONE_CLOUD, *result.cautions)  # by the summary
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(
+            **_summary_fields(result),
+            n_features=result.values.shape[1],
+            method=METHODS[result.method].title,
+            notes=[note for note in result.notes if note not in told],
+            cards=[_card(result, doubt, cluster) for cluster in range(n_shown)],
+            doubt=doubt,
+            profile=profile_rows(result.clustered, n_shown),
+            other_profile=profile_rows(result.unclustered, n_shown, with_totals=True),
+            pictures=sections,
+            version=gpuclust.__version__,
+        )
+    )
+
+
+def summary(result: Clustering) -> str:
+    """The opening of the report as a fragment of HTML, which is what a notebook shows."""
+    return _templates().get_template("summary.html").render(_summary_fields(result))
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("gpuclust.report", "templates"),
         autoescape=True,
@@ -77,68 +97,53 @@ def render(result: Clustering) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        color=color, text_color=text_color, number=number, counted=counted, share=_share
+        color=color,
+        text_color=text_color,
+        number=number,
+        counted=counted,
+        percent=percent,
+        shorten=shorten,
+        minus=lambda text: text.replace("-", "−"),
+        without_hint=lambda note: HINT.sub(".", note),
     )
-    sections = defaultdict(list)
-    for picture in pictures(result):
-        sections[picture.section].append(picture)
-    doubt, shown = members.doubt(result), range(min(result.n_clusters, MOST_CLUSTERS))
-    return environment.get_template("report.html").render(
-        result=result,
-        n_rows=int(result.full_sizes.sum()),
-        n_features=result.values.shape[1],
-        method=METHODS[result.method].title,
-        verdict=_verdict(result),
-        cards=[_card(result, doubt, cluster) for cluster in shown],
-        doubt=doubt,
-        profile=_profile(result, len(shown)),
-        pictures=sections,
-        version=gpuclust.__version__,
+    environment.tests["unreliable"] = findings.is_unreliable
+    return environment
+
+
+def _summary_fields(result: Clustering) -> dict[str, object]:
+    sizes, stability = result.full_sizes.tolist(), findings.stabilities(result)
+    amounts = result.shares_of_total.iloc[:, :MOST_AMOUNTS]
+    lines = [
+        Line(n, result.cluster_names[n], sizes[n], amounts.iloc[n].tolist(), stability[n])
+        for n in range(min(result.n_clusters, MOST_CLUSTERS))
+    ]
+    columns = [shorten(name) for name in result.clustered.columns]
+    grouped_by = (
+        listed(columns) if len(columns) <= MOST_NAMED_COLUMNS else f"{len(columns):,} columns"
     )
-
-
-def _share(part: float) -> str:
-    if 0 < part < 0.001:
-        return "under 0.1%"
-    return f"{part:.0%}" if 0.1 <= part <= 0.99 or part == 1 else f"{min(part, 0.999):.1%}"
-
-
-def _verdict(result: Clustering) -> str:
-    if result.silhouette is None or members.follows_shapes(result):
-        return ""
-    return next(words for least, words in VERDICTS if result.silhouette.score >= least)
+    return {
+        "result": result,
+        "n_rows": sum(sizes),
+        "n_others": sum(sizes[MOST_CLUSTERS:]),
+        "grouped_by": grouped_by or "their distances",
+        "verdict": findings.verdict(result, result.has_natural_groups),
+        "lines": lines,
+        "amounts": list(amounts),
+        "has_stability": not np.isnan(stability).all(),
+        "reliable": findings.RELIABLE,
+    }
 
 
 def _card(result: Clustering, doubt: members.Doubt | None, cluster: int) -> Card:
-    def names(rows: np.ndarray) -> list[str]:
+    def names(rows: Indices) -> list[str]:
         return [shorten(name, NAME_LETTERS) or "(no id)" for name in result.names(rows)]
 
-    found, size = members.examples(result, doubt, cluster), int(result.full_sizes[cluster])
-    is_listed = 1 < size <= MOST_LISTED and size == result.sizes[cluster]
-    traits = []
-    for trait in result.traits(cluster):
-        spread = abs((trait.mean - trait.overall) / trait.deviations)
-        texts = number(trait.mean, spread), number(trait.overall, spread)
-        traits.append(Trait(trait.column, trait.deviations > 0, *texts))
+    found, size = members.examples(result, doubt, cluster), int(result.sizes[cluster])
+    is_listed = 1 < size <= MOST_LISTED and size == result.full_sizes[cluster]
     return Card(
-        cluster,
-        size,
-        result.silhouette_of(cluster),
-        traits,
+        [compare(trait, size) for trait in result.traits(cluster)],
+        [compare(trait, size) for trait in result.other_traits(cluster)],
         names(found.typical),
         list(zip(names(found.borderline), found.rivals.tolist(), strict=True)),
         names(np.flatnonzero(result.labels == cluster)) if is_listed else [],
     )
-
-
-def _profile(result: Clustering, n_shown: int) -> list[ProfileRow]:
-    means, (overall, spreads) = result.profiles.to_numpy(), result.overall.to_numpy()
-    rows = []
-    for j in telling_features(means, result.sizes, spreads, MOST_FEATURES):
-        shades = (means[:n_shown, j] - overall[j]) / (FULL_SHADE * spreads[j] or np.inf)
-        cells = [
-            Cell(number(mean, spreads[j]), float(shade))
-            for mean, shade in zip(means[:n_shown, j], shades.clip(-1, 1), strict=True)
-        ]
-        rows.append(ProfileRow(result.values.columns[j], cells, number(overall[j], spreads[j])))
-    return rows

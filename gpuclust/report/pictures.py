@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.base import clone
 
 from gpuclust import GaussianMixture, SpectralClustering, plot
+from gpuclust.host.types import Numbers
 from gpuclust.methods import METHODS
 from gpuclust.plot.choosing import MOST_EIGENVALUES
 from gpuclust.plot.groups import Groups, sample_rows, sampling_note
 from gpuclust.plot.members import draw_silhouettes
+from gpuclust.plot.plane import coordinates
 from gpuclust.plot.text import MOST_NAMED
-from gpuclust.report.members import follows_shapes
+from gpuclust.tables.profiles import column_figures
 from gpuclust.tables.result import Clustering
 
 #: Text stays text in the image, so that the browser's fonts show any script.
@@ -71,17 +74,23 @@ def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
         return
     is_sample = len(result.labels) < int(result.full_sizes.sum())
     caption = f"Each row{' of the sample' * is_sample} in its cluster's colour."
+    places = _places(result)
+    if places is not None:
+        yield Plan("overview", "Where they are", caption, partial(places, names=names))
     if result.features.shape[1] > 2:
         caption += (
-            " The features are flattened onto the two directions in which the rows vary most, so"
+            " The columns are flattened onto the two directions in which the rows vary most, so"
             " clusters that overlap here may lie apart in another direction."
         )
-    yield Plan("overview", "Map of the clusters", caption, partial(_map(result), names=names))
+    if result.values.shape[1] > 2 or not coordinates(result.observed_values):
+        yield Plan("overview", "Map of the clusters", caption, partial(_map(result), names=names))
     yield Plan(
         "profiles",
         "Centres and spreads",
         "The further apart the clusters lie on a feature, the better it tells them apart.",
-        partial(plot.profiles, result.values, result.labels, max_features=PROFILE_FEATURES),
+        partial(
+            plot.profiles, result.observed_values, result.labels, max_features=PROFILE_FEATURES
+        ),
     )
 
 
@@ -97,17 +106,31 @@ def _map(result: Clustering) -> Callable[..., Any]:
     as_fitted = features.shape[1] == 2 and not scaled and result.metric == "euclidean"
     if METHODS[result.method].by_centres and as_fitted:
         return partial(plot.regions, result.estimator, features, **on_model)
-    centres = result.centres
     if flat:
-        features, centres = result.values.to_numpy(), result.profiles.to_numpy()
+        features = result.values.to_numpy()
     elif result.metric in ("cosine", "correlation"):
-        features, centres = (_directions(rows, result.metric) for rows in (features, centres))
-    if follows_shapes(result):  # a curved cluster's mean may lie inside another
-        centres = None
+        features = _directions(features, result.metric)
+    centres = None  # a curved cluster's mean may lie inside another
+    if not result.follows_shapes:  # the means of what is drawn: a unit centre lies beyond its rows
+        centres = column_figures(features, result.labels).sums / result.sizes[:, None]
     return partial(plot.clusters, features, result.labels, centers=centres, feature_names=columns)
 
 
-def _directions(rows: Any, metric: str) -> np.ndarray:
+def _places(result: Clustering) -> Callable[..., Axes] | None:
+    """A geographic map, if the table has a latitude and a longitude, clustered or not."""
+    for table in result.observed_values, result.others:
+        if table is not None and (pair := coordinates(table)):
+            break
+    else:
+        return None
+    is_known = table[pair].notna().all(axis=1).to_numpy()
+    if not is_known.all():
+        points, labels = table[pair][is_known], result.labels[is_known]
+        return lambda names, ax: plot.clusters(points, labels, ax=ax)
+    return partial(plot.clusters, table[pair], result.labels)
+
+
+def _directions(rows: Numbers, metric: str) -> Numbers:
     """Rows as `metric` sees them."""
     rows = rows.astype(np.result_type(rows, np.float32), copy=False)
     rows = rows - rows.mean(axis=1, keepdims=True) if metric == "correlation" else rows
@@ -159,7 +182,7 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     options: dict[str, Any] = {"metric": result.metric, "p": result.p, "names": names}
     if (silhouette := result.silhouette) is not None:
         caption = "A row near 1 lies well inside its cluster; below 0 it is nearer to another."
-        if follows_shapes(result):
+        if result.follows_shapes:
             caption += " Long or curved clusters score low even when they are well apart."
         scored = (
             Groups.of(labels, len(labels)),

@@ -13,6 +13,7 @@ RECORDS = {
     "Preparation": "gpuclust.tables.plan:Preparation",
     "Reading": "gpuclust.tables.table:Reading",
     "TableModel": "gpuclust.tables.model:TableModel",
+    "TrainingSummary": "gpuclust.tables.drift:TrainingSummary",
 }
 
 
@@ -26,9 +27,12 @@ def name_of(kind: type) -> str | None:
 
 def class_of(name: str) -> type:
     """The inverse of `name_of`. Any other name is refused, so a file can run no foreign code."""
-    if name in RECORDS:
-        return pkgutil.resolve_name(RECORDS[name])
-    kind = getattr(gpuclust, name) if name in gpuclust.__all__ else None
+    try:
+        if name in RECORDS:
+            return pkgutil.resolve_name(RECORDS[name])
+        kind = getattr(gpuclust, name) if name in gpuclust.__all__ else None
+    except (OSError, RuntimeError, ValueError) as error:  # a broken library's, and not the file's
+        raise ImportError(str(error)) from error
     if not (isinstance(kind, type) and issubclass(kind, Estimator)):
         raise ValueError(f"it names {name!r}, which is no gpuclust model")
     return kind

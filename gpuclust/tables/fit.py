@@ -6,16 +6,17 @@ import numpy as np
 import pandas as pd
 
 from gpuclust.backends import cpu_backend
-from gpuclust.backends.records import Points
-from gpuclust.host.types import Labels, Numbers
+from gpuclust.backends.records import FLOAT64, Points
+from gpuclust.host.types import Float64s, Labels, Numbers
 from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.labelled import Roster
 from gpuclust.tables.model import centres_of, number_by_size
+from gpuclust.tables.other_columns import other_columns
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, Prepared, learn
 from gpuclust.tables.read import open_table
-from gpuclust.tables.result import Clustering
+from gpuclust.tables.result import Added, Clustering
 from gpuclust.tables.table import Reading
 from gpuclust.tables.wording import counted
 
@@ -26,6 +27,9 @@ class ReadyTable(NamedTuple):
     plan: Preparation
     features: Numbers
     values: pd.DataFrame  #: the features in their original units
+    observed: pd.DataFrame  #: `values`, with NaN where a gap was filled
+    others: pd.DataFrame  #: the columns that only describe the clusters
+    weights: Float64s | None
     roster: Roster
     notes: list[str]
     shape: tuple[int, int]  #: the rows of the output, and how many original columns it keeps
@@ -38,6 +42,7 @@ def cluster(
     method: str = "kmeans",
     keep_columns: bool = False,
     distance: bool = False,
+    names: bool = False,
     **options: object,
 ) -> Clustering:
     """Cluster the rows of a table, with the options of ``gpuclust cluster``.
@@ -49,8 +54,8 @@ def cluster(
     method : str, default "kmeans"
         ``kmeans``, ``minibatch``, ``bisecting``, ``fuzzy``, ``gmm``, ``spectral``, ``ward``,
         ``average``, ``complete``, ``single`` or ``divisive``.
-    keep_columns, distance : bool
-        Add the original columns, or the distance to the centre, to the result's `table`.
+    keep_columns, distance, names : bool
+        Add the original columns, the distance to the centre, or the cluster's name to `table`.
     id, columns, exclude : a name or a list of names
         By default the features are the columns of numbers that do not look like ids.
     where : "COLUMN=VALUE", a list of such, or a dict
@@ -60,7 +65,7 @@ def cluster(
     missing : {"error", "mean", "drop-rows", "drop-columns"}, default "error"
     scale : {"none", "standard", "minmax"}
         If unset, none; but a column that would drown the others is then an error.
-    threshold, max_k, metric, p, neighbors, covariance, fuzziness, seed, device
+    threshold, max_k, criterion, metric, p, neighbors, covariance, fuzziness, seed, device
         See docs/command-line.md. The seed is 0, so runs repeat.
     sheet, separator, encoding, header_row, decimal, date_format
         How to read a file, where detection would not do.
@@ -79,7 +84,8 @@ def cluster(
     reading, choices, fit = split_options({"k": k, "name": method}, options)
     choices.check()
     fit.check()
-    return fit_table(prepare_table(data, reading, choices, fit.metric, keep_columns), fit, distance)
+    table = prepare_table(data, reading, choices, fit.metric, keep_columns)
+    return fit_table(table, fit, Added(distance, names))
 
 
 def split_options(
@@ -105,16 +111,29 @@ def prepare_table(
     if metric in ("cosine", "correlation"):
         _check_angles(prepared, metric)
     names = plan.names[: prepared.values.shape[1]]
-    values = pd.DataFrame(prepared.values, columns=names, copy=False)
+    values, observed = (
+        pd.DataFrame(x, columns=names, copy=False) for x in (prepared.values, prepared.observed)
+    )
+    others = other_columns(prepared, plan)
     shape = len(prepared.table), len(prepared.table.names) if keep_columns else 0
     roster = Roster.of(prepared, keep_columns)
-    return ReadyTable(plan, prepared.features, values, roster, table.notes, shape)
+    return ReadyTable(
+        plan,
+        prepared.features,
+        values,
+        observed,
+        others,
+        prepared.weights,
+        roster,
+        table.notes,
+        shape,
+    )
 
 
-def fit_table(table: ReadyTable, options: FitOptions, distance: bool) -> Clustering:
+def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clustering:
     X, roster = table.features, table.roster
     options.check_rows(len(X))
-    fitted = options.fit(X, X, table.notes)
+    fitted = options.fit(X, X, table.notes, table.weights)
     labels, centres = fitted.labels, centres_of(fitted.estimator)
     n_labels = labels.max() + 1 if centres is None else len(centres)
     if options.method.by_nearest_row:
@@ -129,18 +148,21 @@ def fit_table(table: ReadyTable, options: FitOptions, distance: bool) -> Cluster
         labels=numbering[labels],
         features=X,
         values=table.values,
+        observed_values=table.observed,
+        others=table.others,
+        weights=table.weights,
         ids=roster.ids if roster.kept.all() else roster.ids[roster.kept],
         numbering=numbering,
         notes=table.notes,
         source=table.plan.source,
         roster=roster,
-        with_distance=distance,
+        added=added,
     )
 
 
 def _equal_rows_together(X: Numbers, labels: Labels, notes: list[str]) -> Labels:
     """A tree or a graph may part equal rows, but no model could: each joins the first of them."""
-    joined = labels[first_equal_rows(cpu_backend(), Points.of(X))]
+    joined = labels[first_equal_rows(cpu_backend(), Points(X, FLOAT64))]
     if n_moved := int((joined != labels).sum()):
         notes.append(f"Moved {counted(n_moved, 'row')} to the cluster of an identical row.")
     return joined

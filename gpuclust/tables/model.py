@@ -2,21 +2,28 @@
 
 import dataclasses
 import os
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import gpuclust
 from gpuclust.estimator import Estimator, check_option
+from gpuclust.host.types import Floats, Integers, Labels, Numbers
 from gpuclust.methods import METHODS
 from gpuclust.tables import reshape
+from gpuclust.tables.drift import Drift, TrainingSummary
 from gpuclust.tables.features import BLOCK_VALUES, Feature
 from gpuclust.tables.labelled import Labelled, Roster, labelled
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, apply
 from gpuclust.tables.read import open_table
 from gpuclust.tables.table import Reading, numbered_names
+
+NAME_COLUMN = "cluster_name"
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -29,19 +36,21 @@ class TableModel:
 
     preparation: Preparation
     estimator: Estimator
-    numbering: np.ndarray
+    numbering: Labels
     method: str = "kmeans"
     metric: str = "euclidean"
     p: float | None = None
-    centres: np.ndarray | None = None  #: among the scaled features, by cluster number
-    training_rows: np.ndarray | None = None
-    training_labels: np.ndarray | None = None
+    centres: Floats | None = None  #: among the scaled features, by cluster number
+    training_rows: Numbers | None = None
+    training_labels: Labels | None = None
+    names: list[str] | None = None  #: by cluster number
+    training: TrainingSummary | None = None  #: what new rows are compared with
 
     def __repr__(self) -> str:
         return f"<TableModel: {self.method} on {len(self.preparation.features):,} columns>"
 
     @classmethod
-    def around(cls, estimator: Any) -> "TableModel":
+    def around(cls, estimator: Estimator) -> "TableModel":
         """An estimator that was fitted from Python, with its own columns and numbering."""
         if not hasattr(estimator, "predict"):
             raise ValueError(
@@ -56,27 +65,60 @@ class TableModel:
         count = estimator.n_clusters_ if centres is None else len(centres)
         return cls(plan, estimator, np.arange(count, dtype=np.int32), method, metric, None, centres)
 
-    def predict(self, data: Any, **options: Any) -> np.ndarray:
-        """Each row's cluster, or -1 if it is dropped for missing values. See `label`."""
-        clusters = self.label(data, **options).table["cluster"]
+    @property
+    def cluster_names(self) -> list[str]:
+        """One for each label. A model from Python, or a centre without rows, has plain ones."""
+        named = self.names or []
+        return named + [f"cluster {n}" for n in range(len(named), len(self.numbering))]
+
+    def rename(self, names: Mapping[int, str]) -> None:
+        """Replace some clusters' names: ``rename({0: "Regulars"})``. `save` keeps them."""
+        self.names = self.names or self.cluster_names
+        for number, name in names.items():
+            if number not in range(len(self.names)):
+                raise ValueError(f"there is no cluster {number!r}, only 0 to {len(self.names) - 1}")
+            if not isinstance(name, str) or not name.strip():
+                raise ValueError(f"the name of cluster {number} must be text, not {name!r}")
+        for number, name in names.items():
+            self.names[number] = name
+
+    def with_names(self, batch: pa.Table) -> pa.Table:
+        """A batch of labels, with the name of each row's cluster added."""
+        return batch.append_column(NAME_COLUMN, pa.array(self.cluster_names).take(batch["cluster"]))
+
+    def new_drift(self) -> Drift:
+        return Drift(self.training, self.preparation.names, self.cluster_names)
+
+    def predict(self, data: object, **options: Any) -> Labels:
+        """Each row's cluster, or -1 if it is dropped for missing values. See `label`.
+
+        It warns of columns whose values lie far outside those of the training rows.
+        """
+        drift = self.new_drift()
+        clusters = self.label(data, drift=drift, **options).table["cluster"]
+        for message in drift.far_columns():
+            warnings.warn(message, stacklevel=2)
         return clusters.to_numpy(np.int32, na_value=-1)
 
     def label(
         self,
-        data: Any,
+        data: object,
         *,
-        id: Any = None,
-        where: Any = None,
+        id: str | Sequence[str] | None = None,
+        where: str | Sequence[str] | Mapping[str, object] | None = None,
         missing: str | None = None,
         keep_columns: bool = False,
         distance: bool = False,
+        names: bool = False,
         device: str = "auto",
-        **reading: Any,
+        drift: Drift | None = None,
+        **reading: str | int | None,
     ) -> Labelled:
         """Prepare a file, data frame or array as the training table was, and label its rows.
 
         `id`, `where` (empty for every row) and `missing` replace the model's own. The other
-        options are those of `gpuclust.tables.cluster`.
+        options are those of `gpuclust.tables.cluster`. The notes say how the rows differ from the
+        training rows, unless a `drift` gathers that over several calls.
         """
         plan = dataclasses.replace(self.preparation)
         if missing not in (None, plan.missing):
@@ -87,7 +129,9 @@ class TableModel:
             raise ValueError("--distance needs centres, and this model has none")
         spelled = Choices(id or plan.ids, None, None, list(map(str, plan.where)), plan.pivot)
         categories = [feature.column for feature in plan.features if feature.categories]
-        stated = {name: value for name, value in reading.items() if value is not None}
+        stated: dict[str, Any] = {
+            name: value for name, value in reading.items() if value is not None
+        }
         is_same = isinstance(data, str | os.PathLike) and Path(data).name == plan.source
         table = open_table(
             data,
@@ -103,9 +147,16 @@ class TableModel:
         extras = {} if confidence is None else {"confidence": confidence}
         if distance and self.centres is not None:
             extras["distance"] = centre_distances(X, labels, self.centres, self.metric, self.p)
+        if names:
+            extras[NAME_COLUMN] = np.array(self.cluster_names, object)[labels]
+        own = drift or self.new_drift()
+        own.add_values(prepared.observed)
+        if drift is None:
+            own.add_labels(labels)
+            prepared.table.notes += own.far_columns() + own.shifted_shares()
         return labelled(Roster.of(prepared, keep_columns), labels, extras, prepared.table.notes)
 
-    def assign(self, X: np.ndarray, device: str) -> tuple[np.ndarray, np.ndarray | None]:
+    def assign(self, X: Numbers, device: str) -> tuple[np.ndarray, np.ndarray | None]:
         """The clusters of prepared rows, and their confidence if the method has one."""
         if not len(X):
             return np.empty(0, np.int32), np.empty(0) if METHODS[self.method].is_soft else None
@@ -113,7 +164,7 @@ class TableModel:
             if self.metric == "precomputed":
                 return self.training_labels[X.argmin(axis=1)], None
             _, nearest = gpuclust.nearest_neighbors(
-                self.training_rows, 1, X, metric=self.metric, p=self.p, device=device
+                np.asarray(self.training_rows), 1, X, metric=self.metric, p=self.p, device=device
             )
             return self.training_labels[nearest[:, 0]], None
         estimator = self.on_device(device)
@@ -128,17 +179,17 @@ class TableModel:
         return estimator
 
 
-def centres_of(estimator: Any) -> np.ndarray | None:
+def centres_of(estimator: Estimator) -> np.ndarray | None:
     return getattr(estimator, "cluster_centers_", getattr(estimator, "means_", None))
 
 
-def number_by_size(sizes: np.ndarray, first_rows: np.ndarray) -> np.ndarray:
+def number_by_size(sizes: Integers, first_rows: Integers) -> np.ndarray:
     """Each label's rank by falling size. Equal sizes go by first row, so seeds do not matter."""
     return np.argsort(np.lexsort((first_rows, -sizes))).astype(np.int32)
 
 
 def centre_distances(
-    X: np.ndarray, labels: np.ndarray, centres: np.ndarray, metric: str, p: float | None
+    X: Numbers, labels: Labels, centres: Floats, metric: str, p: float | None
 ) -> np.ndarray:
     distances = np.empty(len(labels))
     step = max(1, 16 * BLOCK_VALUES // X.shape[1])
@@ -151,6 +202,6 @@ def centre_distances(
     return distances
 
 
-def members_of(labels: np.ndarray) -> list[np.ndarray]:
+def members_of(labels: Labels) -> list[np.ndarray]:
     """The rows of each cluster, ascending."""
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])

@@ -3,22 +3,32 @@
 import functools
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from numpy.typing import ArrayLike
+from sklearn.base import clone
 
 import gpuclust
+from gpuclust.estimator import Estimator
 from gpuclust.host.atomic import replacing
+from gpuclust.host.text import shorten
+from gpuclust.host.types import Float64s, Floats, Indices, Integers, Labels, Numbers
 from gpuclust.methods import METHODS
-from gpuclust.tables.features import blocks
+from gpuclust.selection.cluster_stability import cluster_stability
+from gpuclust.selection.result import Sweep
+from gpuclust.tables.drift import TrainingSummary
+from gpuclust.tables.extremes import extreme_clusters
 from gpuclust.tables.fit_options import FitOptions, Fitted
 from gpuclust.tables.labelled import Labelled, Roster, labelled
-from gpuclust.tables.model import TableModel, centre_distances, centres_of, members_of
+from gpuclust.tables.model import NAME_COLUMN, TableModel, centre_distances, centres_of, members_of
+from gpuclust.tables.naming import name_clusters
 from gpuclust.tables.plan import Preparation
+from gpuclust.tables.profiles import Profiles, Trait, column_figures
 from gpuclust.tables.table import id_names
 from gpuclust.tables.write import format_of, write_frame
 
@@ -27,26 +37,23 @@ SILHOUETTE_TERMS = 4e8
 #: A pair costs about as much as this many features, for its square root and its sum.
 PAIR_TERMS = 8
 SILHOUETTE_LEAST_ROWS = 1000
-#: A cluster's mean sets it apart when it lies this many standard deviations from the overall mean.
-TRAIT_DEVIATIONS = 0.5
-#: A spread below this share of the mean is the rounding error of a constant column's sum.
-ROUNDING = 1e-12
+#: Stability comes from this many refits, each of about this many distance terms a pass, but with
+#: at least and at most these many rows.
+REFITS, REFIT_TERMS, REFIT_ROWS, ROWS_PER_CLUSTER = 10, 2e5, (200, 5000), 10
 
 
 class Silhouette(NamedTuple):
     score: float
-    values: np.ndarray  #: one for each of `rows`
-    rows: np.ndarray  #: positions in `Clustering.labels`, ascending
+    values: Floats  #: one for each of `rows`
+    rows: Indices  #: positions in `Clustering.labels`, ascending
     sampled: bool  #: whether `rows` is a sample, scored on its own
 
 
-class Trait(NamedTuple):
-    """A column in which a cluster differs from the table as a whole, in its original units."""
+class Added(NamedTuple):
+    """Which optional columns the labelled table has."""
 
-    column: str
-    mean: float
-    overall: float
-    deviations: float  #: (mean - overall) / the column's standard deviation
+    distance: bool = False
+    names: bool = False
 
 
 @dataclass(eq=False, repr=False)
@@ -57,40 +64,62 @@ class Clustering:
     ``j`` is cluster ``numbering[j]``.
     """
 
-    labels: np.ndarray
-    features: np.ndarray  #: what the estimator saw; a distance matrix if `metric` is precomputed
+    labels: Labels
+    features: Numbers  #: what the estimator saw; a distance matrix if `metric` is precomputed
     values: pd.DataFrame  #: the features in their original units; no columns if precomputed
     ids: pd.DataFrame  #: the id columns, or a column of row numbers
-    estimator: Any
-    numbering: np.ndarray
-    method: str = "kmeans"
-    metric: str = "euclidean"
-    scale: str = "none"
+    estimator: Estimator
+    numbering: Labels
+    options: FitOptions
+    preparation: Preparation
+    observed_values: pd.DataFrame  #: `values`, with NaN where a gap was filled
+    others: pd.DataFrame | None = None  #: amounts and categories that were not clustered
+    weights: Float64s | None = None
     notes: list[str] = field(default_factory=list)  #: what was done to the data, as sentences
+    cautions: list[str] = field(default_factory=list)  #: those of `notes` that doubt the result
     source: str = "table"
     seconds: float = 0.0  #: of the fit
-    confidence: np.ndarray | None = None  #: the membership of each row in its own cluster
-    sweep: Any = None  #: what `choose_k` returned, if it chose the number of clusters
-    p: float | None = None  #: of the Minkowski metric
-    preparation: Preparation | None = None
+    confidence: Floats | None = None  #: the membership of each row in its own cluster
+    sweep: Sweep | None = None  #: what `choose_k` returned, if it chose the number of clusters
     roster: Roster | None = None
-    with_distance: bool = False  #: whether `table` has that column
-    streamed_sizes: np.ndarray | None = None  #: of all rows, where the rest describes a sample
+    added: Added = field(default_factory=Added)  #: the optional columns of `table`
+    streamed_sizes: Integers | None = None  #: of all rows, where the rest describes a sample
 
     @classmethod
-    def of(cls, fitted: Fitted, method: FitOptions, plan: Preparation, **fields: Any) -> Self:
+    def of(cls, fitted: Fitted, options: FitOptions, plan: Preparation, **fields: Any) -> Self:
         """The other `fields` differ between a table and streamed files."""
         fields |= {"estimator": fitted.estimator, "seconds": fitted.seconds, "sweep": fitted.sweep}
-        fields |= {"method": method.name, "metric": method.distance, "p": method.p}
-        result = cls(preparation=plan, scale=plan.scale, **fields)
-        if method.method.is_soft:
-            result.confidence = result.model.assign(result.features, method.device)[1]
-        if not isinstance(method.k, str | None) and (count := result.n_clusters) < method.k:
-            result.notes.append(f"Found only {count:,} of the {method.k:,} clusters asked for.")
+        result = cls(
+            options=options, preparation=plan, **{"observed_values": fields["values"]} | fields
+        )
+        if options.method.is_soft:
+            result.confidence = result._bare_model().assign(result.features, options.device)[1]
+        if not isinstance(options.k, str | None) and (count := result.n_clusters) < options.k:
+            result.notes.append(f"Found only {count:,} of the {options.k:,} clusters asked for.")
+        result.cautions = extreme_clusters(
+            result.observed_values, result.labels, result.full_sizes, result.names
+        )
+        result.notes += result.cautions
         return result
 
     def __repr__(self) -> str:
         return f"<Clustering of {len(self.labels):,} rows by {self.method}: {self.sizes.tolist()}>"
+
+    @property
+    def method(self) -> str:
+        return self.options.name
+
+    @property
+    def metric(self) -> str:
+        return self.options.distance
+
+    @property
+    def p(self) -> float | None:
+        return self.options.p
+
+    @property
+    def scale(self) -> str:
+        return self.preparation.scale
 
     @property
     def n_clusters(self) -> int:
@@ -113,7 +142,7 @@ class Clustering:
         """`sizes`, with the streamed rows that are not in the sample."""
         return self.sizes if self.streamed_sizes is None else self.streamed_sizes
 
-    def names(self, rows: Any = slice(None)) -> list[str]:
+    def names(self, rows: ArrayLike | slice = slice(None)) -> list[str]:
         """The ids of some rows as text, one string each."""
         return id_names(self.ids.iloc[rows])
 
@@ -128,8 +157,10 @@ class Clustering:
     @functools.cached_property
     def labelled(self) -> Labelled:
         extras = {} if self.confidence is None else {"confidence": self.confidence}
-        if self.with_distance:
+        if self.added.distance:
             extras["distance"] = self.distances
+        if self.added.names:
+            extras[NAME_COLUMN] = np.array(self.cluster_names, object)[self.labels]
         roster = self.roster or Roster(self.ids, np.ones(len(self.labels), bool))
         return labelled(roster, self.labels, extras, self.notes)
 
@@ -142,7 +173,12 @@ class Clustering:
     @functools.cached_property
     def model(self) -> TableModel:
         """What labels new rows, and what `gpuclust.save` takes."""
-        assert self.preparation is not None
+        model = self._bare_model()
+        model.names = self.cluster_names  # the same list, so that `rename` serves both
+        model.training = TrainingSummary.of(self.observed_values.to_numpy(), self.full_sizes)
+        return model
+
+    def _bare_model(self) -> TableModel:
         model = TableModel(
             self.preparation, self.estimator, self.numbering, self.method, self.metric, self.p
         )
@@ -153,40 +189,100 @@ class Clustering:
         return model
 
     @functools.cached_property
-    def profiles(self) -> pd.DataFrame:
-        """Each cluster's mean of each column of `values`."""
-        means = self._means(self.values.to_numpy())
-        return pd.DataFrame(means, columns=self.values.columns).rename_axis("cluster")
-
-    def _means(self, matrix: np.ndarray) -> np.ndarray:
-        sums = np.zeros((self.n_clusters, matrix.shape[1]))
-        for rows, block in blocks(matrix, len(sums)):
-            labels, n_rows = self.labels[rows], len(block)
-            members = np.ones(n_rows), labels, np.arange(n_rows + 1, dtype=labels.dtype)
-            sums += sparse.csc_array(members, (len(sums), n_rows)) @ block
-        return sums / self.sizes[:, None]
+    def clustered(self) -> Profiles:
+        """The figures of the features."""
+        features = self.preparation.features
+        levels = {name: f.column for f in features if f.categories for name in f.names}
+        return Profiles(self.observed_values, self.labels, self.weights, levels)
 
     @functools.cached_property
+    def unclustered(self) -> Profiles:
+        """The figures of `others`."""
+        others = pd.DataFrame(index=range(len(self.labels))) if self.others is None else self.others
+        return Profiles(others, self.labels, self.weights)
+
+    @functools.cached_property
+    def profiles(self) -> pd.DataFrame:
+        """Each cluster's mean of the observed values of each feature; NaN if it has none."""
+        return self.clustered.frame(self.clustered.means)
+
+    @property
+    def observed(self) -> pd.DataFrame:
+        """How many values lie behind each mean of `profiles`."""
+        return self.clustered.frame(self.clustered.counts.astype(int))
+
+    @property
     def overall(self) -> pd.DataFrame:
-        """The rows ``mean`` and ``std`` of `values`."""
-        matrix = self.values.to_numpy()
-        mean, squares = self.sizes @ self.profiles.to_numpy() / len(matrix), 0.0
-        for _, block in blocks(matrix):
-            block = block - mean
-            squares += np.einsum("ij,ij->j", block, block)
-        spread = np.sqrt(squares / len(matrix))
-        figures = np.array([mean, np.where(spread > ROUNDING * abs(mean), spread, 0)])
+        """The rows ``mean`` and ``std`` of the observed values of all clusters."""
+        figures = np.array([self.clustered.overall, self.clustered.spreads])
         return pd.DataFrame(figures, ["mean", "std"], self.values.columns)
 
+    @property
+    def other_profiles(self) -> pd.DataFrame:
+        """`profiles` of the columns that were not clustered: means, and categories' shares."""
+        return self.unclustered.frame(self.unclustered.means)
+
+    @property
+    def shares_of_total(self) -> pd.DataFrame:
+        """Each cluster's share of the total of each amount that was not clustered."""
+        return self.unclustered.shares_of_total
+
     def traits(self, cluster: int, most: int = 3) -> list[Trait]:
-        """What sets a cluster apart, strongest first."""
-        means, (overall, spread) = self.profiles.to_numpy()[cluster], self.overall.to_numpy()
-        deviations = (means - overall) / np.where(spread > 0, spread, np.inf)
-        return [
-            Trait(self.values.columns[j], float(means[j]), float(overall[j]), float(deviations[j]))
-            for j in np.argsort(-abs(deviations), kind="stable")[:most]
-            if abs(deviations[j]) >= TRAIT_DEVIATIONS
-        ]
+        """The features that set a cluster apart, strongest first."""
+        return self.clustered.traits(cluster)[:most]
+
+    def other_traits(self, cluster: int, most: int = 3) -> list[Trait]:
+        """The columns that were not clustered in which it differs by more than chance."""
+        return self.unclustered.leanings(cluster)[:most]
+
+    @functools.cached_property
+    def cluster_names(self) -> list[str]:
+        """A short name for each cluster, from its traits."""
+        if self.metric == "precomputed":
+            medoids = [rows[self.distances[rows].argmin()] for rows in members_of(self.labels)]
+            return [f"around {shorten(name)}" for name in self.names(medoids)]
+        traits = [self.clustered.traits(cluster) for cluster in range(self.n_clusters)]
+        return name_clusters(traits, self.sizes)
+
+    def rename(self, names: Mapping[int, str]) -> Self:
+        """Replace some clusters' names, here and in `model`: ``rename({0: "Regulars"})``."""
+        self.model.rename(names)
+        vars(self).pop("labelled", None)
+        return self
+
+    @functools.cached_property
+    def stability(self) -> Float64s:
+        """Each cluster's `gpuclust.cluster_stability`, within a small budget of rows."""
+        estimator, options, k = clone(self.estimator), self.options, self.n_clusters
+        if getattr(estimator, "connectivity", None) is not None:  # each resample has its own graph
+            estimator.set_params(connectivity=options.neighbor_graph)
+        terms = k * (PAIR_TERMS + (0 if self.metric == "precomputed" else self.features.shape[1]))
+        return cluster_stability(
+            estimator,
+            self.features,
+            self.labels,
+            sample_weight=self.weights,
+            n_resamples=REFITS,
+            max_rows=max(int(np.clip(REFIT_TERMS / terms, *REFIT_ROWS)), ROWS_PER_CLUSTER * k),
+            random_state=options.seed,
+        )
+
+    @property
+    def follows_shapes(self) -> bool:
+        """Whether the method links neighbours, so that its clusters need not be compact."""
+        return self.options.neighbors is not None or METHODS[self.method].follows_shapes
+
+    @functools.cached_property
+    def has_natural_groups(self) -> bool | None:
+        """False if the rows form one continuous cloud, by `choose_k`. None if that is unknown."""
+        if self.sweep is not None:
+            return self.sweep.best_k > 1
+        if self.follows_shapes or not 1 < self.n_clusters <= len(self.labels) / ROWS_PER_CLUSTER:
+            return None
+        return self.options.finds_groups(self.features, self.n_clusters)
+
+    def _repr_html_(self) -> str:
+        return gpuclust.report.summary(self)
 
     @functools.cached_property
     def centres(self) -> np.ndarray | None:
@@ -194,7 +290,9 @@ class Clustering:
         if self.metric == "precomputed":
             return None
         own = centres_of(self.estimator)
-        return self._means(self.features) if own is None else own[np.argsort(self.numbering)]
+        if own is not None:
+            return own[np.argsort(self.numbering)]
+        return column_figures(self.features, self.labels).sums / self.sizes[:, None]
 
     @functools.cached_property
     def distances(self) -> np.ndarray:

@@ -83,8 +83,11 @@ def cluster_files(
         sample = _take(files, rows)
         if choices.scale is None and np.isfinite(sample).all():  # the fit names a bad value
             check_drowning(sample, plan.names)
-        estimator, found, *_ = fitted = method.fit(X, sample, notes)
-        vars(estimator).pop("labels_", None)  # so that the saved model does not grow with the rows
+        fitted = method.fit(X, sample, notes)
+        estimator, found = fitted.estimator, fitted.labels
+        estimator.__dict__.pop(
+            "labels_", None
+        )  # so that the saved model does not grow with the rows
 
         centres = centres_of(estimator)
         assert centres is not None
@@ -208,13 +211,15 @@ def label_files(
     if scheduler is not None:
         _check_plain(model, head, options)
         files = _open(stored, head, dataclasses.replace(plan, features=features, ids=ids))
+        model.label(head, device="cpu", drift=options["drift"])  # only these rows pass by here
         estimator = model.on_device(options["device"])
         estimator.memory_limit = memory_limit
         if hasattr(files.header, "columns"):
             estimator.feature_names_in_ = np.array(files.columns, object)
         with on_cluster(scheduler, files) as X:
             found = estimator.predict(X)
-            yield from _batches(stored, files, ids, model.numbering, found, estimator, X)
+            batches = _batches(stored, files, ids, model.numbering, found, estimator, X)
+            yield from map(model.with_names, batches) if options["names"] else batches
         return
     n_notes = 0
     for chunk in stored.chunks():

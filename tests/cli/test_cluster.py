@@ -36,8 +36,14 @@ ODD_IDS = [
 def test_the_summary_describes_each_cluster(run):
     status, out, _ = run(SHOPS)
     assert status == 0
-    for text in "12 rows x 3 features", "Cluster 0: 6 rows (50%)", "silhouette 0.9", "high visits":
+    for text in (
+        "12 rows x 3 features",
+        "6 rows (50%), stability 100%",
+        "silhouette 0.9",
+        "high visits",
+    ):
         assert text in out
+    assert "Cluster 0: low " in out
     assert "members: Café 000, Café 006" in out
 
 

@@ -12,7 +12,8 @@ from scipy.cluster.hierarchy import linkage
 
 import gpuclust
 from gpuclust import plot
-from gpuclust.plot.text import number, shorten
+from gpuclust.host.text import shorten
+from gpuclust.plot.text import number
 from tests.data import blobs
 from tests.plot.drawn import AWKWARD, written
 
@@ -92,8 +93,9 @@ def test_degenerate_rows_still_give_a_picture(kind):
 @pytest.mark.parametrize("picture", PICTURES)
 def test_bad_input_is_refused_before_anything_is_drawn(figure, picture):
     holed = X.copy()
-    holed[3, 1] = np.nan
-    with pytest.raises(ValueError, match="NaN at row 3, column 1"):
+    takes_gaps = picture is plot.profiles
+    holed[3, 1] = np.inf if takes_gaps else np.nan
+    with pytest.raises(ValueError, match="column 1" if takes_gaps else "NaN at row 3, column 1"):
         picture(holed, LABELS, ax=figure)
     with pytest.raises(ValueError, match="length"):
         picture(X, LABELS[1:], ax=figure)

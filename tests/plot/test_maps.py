@@ -140,3 +140,20 @@ def test_many_rows_on_few_values_are_one_dot_a_value(figure):
     X = np.random.default_rng(0).integers(0, 4, (2 * MOST_DOTS, 2))
     ax = plot.clusters(X, X[:, 0], ax=figure)
     assert dots(ax.collections[0]) == {(x, y): plot.color(x) for x in range(4) for y in range(4)}
+
+
+@pytest.mark.parametrize("names", [["Latitude", "Longitude"], ["pickup_lat", "pickupLng"]])
+def test_latitude_and_longitude_are_drawn_as_a_map(figure, names):
+    frame = pd.DataFrame(
+        np.random.default_rng(0).random((99, 2)) + np.array([59.5, -4]), columns=names
+    )
+    ax = plot.clusters(frame, np.arange(99) % 2, ax=figure)
+    assert (ax.get_ylabel(), ax.get_xlabel()) == tuple(names)
+    assert ax.get_aspect() == pytest.approx(2, rel=0.01)  # at 60 degrees north
+    assert ax.xaxis.get_major_formatter()(-3.5, 0) == "3.5°W"
+
+
+@pytest.mark.parametrize(("names", "shift"), [(["plate", "salon"], 0), (["lat", "lon"], 500)])
+def test_other_columns_are_no_map(figure, names, shift):
+    frame = pd.DataFrame(np.random.default_rng(0).random((99, 2)) + shift, columns=names)
+    assert plot.clusters(frame, np.arange(99) % 2, ax=figure).get_xlabel() == names[0]

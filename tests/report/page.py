@@ -28,7 +28,8 @@ def shops(n_rows=36, n_features=3, n_clusters=3, spread=1.0):
 
 def parse(html):
     """The page's body as a tree. It parses only if every tag is closed and all text is escaped."""
-    body = html[html.index("<body>") : html.index("</html>")]
+    body = html[html.index("<body") : html.index("</html>")]
+    body = re.sub("<style>.*?</style>", "", body, flags=re.DOTALL)
     return ElementTree.fromstring(re.sub(r"(<img [^>]*)>", r"\1/>", body))
 
 

@@ -10,6 +10,7 @@ from sklearn.metrics import silhouette_samples
 from gpuclust import plot, tables
 from gpuclust.report import render
 from tests.report.page import listed, parse, pictures, shops, text
+from tests.tables.samples import customers
 
 pytestmark = pytest.mark.filterwarnings("error")
 COMMON = {"Map of the clusters", "Centres and spreads", "Silhouettes", "Similarity of the rows"}
@@ -47,7 +48,7 @@ def test_it_says_what_was_done_to_the_data(result, html):
 def test_profiles_are_in_the_original_units(frame, result, html):
     shown = [
         [float(cell.text.replace(",", "").replace("−", "-")) for cell in row.findall("td")]
-        for row in parse(html).findall(".//tbody/tr")
+        for row in parse(html).findall(".//section[@id='profiles']//tbody/tr")
     ]
     values = frame.dropna().drop(columns="shop")
     want = np.vstack([values.groupby(result.labels).mean(), values.mean()]).T
@@ -125,7 +126,7 @@ def test_a_distance_matrix_has_no_map_and_no_profiles():
     frame.insert(0, "town", names)
     page = parse(render(tables.cluster(frame, k=3, method="average", metric="precomputed")))
     assert set(pictures(page)) == {"Similarity of the rows", "Dendrogram", "Silhouettes"}
-    assert page.find(".//table") is None
+    assert page.find("main//table") is None
     assert sorted(n for card in page.iter("article") for n in listed(card, "members")) == names
 
 
@@ -133,7 +134,7 @@ def test_a_distance_matrix_has_no_map_and_no_profiles():
 def test_one_cluster_or_one_row_for_each_has_no_silhouette(n_rows, n_features, k):
     page = parse(render(tables.cluster(shops(n_rows, n_features), k=k)))
     assert len(page.findall(".//article")) == k
-    assert not re.search("silhouette|nan|borderline<", text(page), re.IGNORECASE)
+    assert not re.search("silhouette|nan|on the border", text(page), re.IGNORECASE)
 
 
 def test_what_is_left_out_of_many_clusters_and_features_is_counted():
@@ -149,7 +150,7 @@ def test_what_is_left_out_of_many_clusters_and_features_is_counted():
 def test_a_million_rows_make_a_small_page_that_says_what_it_sampled():
     html = render(tables.cluster(shops(1_000_000, 16, 8), k=8))
     assert len(html) < 3e6
-    assert "of a sample of" in text(parse(html).find("header"))
+    assert "silhouette of a sample of" in text(parse(html))
     assert "All 1,000,000 rows" in pictures(parse(html))["Map of the clusters"]
 
 
@@ -164,3 +165,73 @@ def test_sampled_silhouettes_show_the_largest_clusters_of_the_table(monkeypatch)
     X = np.repeat(np.arange(40.0), np.arange(120, 80, -1))[:, None] + np.zeros(3)
     drawn = pictures(parse(render(tables.cluster(X, k=40))))["Silhouettes"]
     assert [n for n in range(40) if plot.color(n) in drawn] == list(range(30))
+
+
+@pytest.fixture(scope="module")
+def customers_page():
+    result = tables.cluster(customers(), 2, scale="standard", missing="mean", exclude="profit")
+    result.rename({1: "<b>Regulars</b>"})
+    result.notes.append("Left out a; b (text); --columns can choose them.")
+    return result, parse(render(result))
+
+
+def cells(row):
+    return [text(cell) for cell in row]
+
+
+def test_it_opens_with_the_named_clusters_their_shares_and_the_verdict(customers_page):
+    header = customers_page[1].find("header")
+    assert "How real are they?" in text(header)
+    assert "Each cluster comes back" in text(header)
+    first, second = map(cells, header.findall(".//tbody/tr"))
+    assert first == ["0 low visits, low spend", "300", "75%", "25%", "100%"]
+    assert second == ["1 <b>Regulars</b>", "100", "25%", "75%", "100%"]
+
+
+def test_a_notebook_shows_the_opening_of_the_report(customers_page):
+    result, page = customers_page
+    fragment = parse(f"<body>{result._repr_html_()}</body></html>")
+    assert text(fragment) == text(page.find("header"))
+
+
+def test_method_notes_have_no_hints_for_the_command_line(customers_page):
+    told = text(customers_page[1])
+    assert "Left out a; b (text)." in told
+    assert "--" not in told
+
+
+def test_shares_are_percentages_and_a_rows_numbers_share_one_format(customers_page):
+    page = customers_page[1]
+    rows = {cells(row)[0]: cells(row)[1:] for row in page.findall("main//tbody/tr")}
+    assert rows["gold"] == ["10%", "80%", "28%"]
+    assert rows["share of the total"] == ["25%", "75%", "100%"]
+    for name in "spend", "visits", "rating":
+        assert len({len(cell.partition(".")[2]) for cell in rows[name]}) == 1
+    (few,) = (cell for cell in page.iter("td") if "few" in cell.get("class", ""))
+    assert few.get("title") == "20 of 100 rows"
+
+
+def test_a_cut_of_one_cloud_is_called_one_for_a_stated_k_too():
+    result = tables.cluster(np.random.default_rng(0).normal(size=(400, 3)), 4)
+    assert "one continuous cloud" in text(parse(f"<body>{result._repr_html_()}</body></html>"))
+    assert result.has_natural_groups is False
+
+
+@pytest.mark.parametrize("columns", ["lat,lon", "size"])
+def test_latitude_and_longitude_make_a_map_whether_or_not_they_are_clustered(columns):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        rng.random((90, 3)) + np.array([59, -4, 0]), columns=["lat", "lon", "size"]
+    )
+    drawn = pictures(parse(render(tables.cluster(frame, 2, columns=columns))))
+    assert "°N" in drawn["Where they are"]
+    assert ("Map of the clusters" in drawn) == (columns == "size")
+
+
+def test_centres_lie_inside_their_clusters_under_cosine(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(plot, "clusters", lambda *given, **more: drawn.append((given, more)))
+    X = np.random.default_rng(0).normal(size=(200, 30)) + 3 * np.eye(30)[np.arange(200) % 2]
+    render(tables.cluster(X, 2, metric="cosine"))
+    (((rows, labels), options),) = drawn
+    assert np.allclose(options["centers"], pd.DataFrame(rows).groupby(labels).mean())

@@ -24,6 +24,25 @@ def shops(n_rows=12):
     )
 
 
+def customers():
+    """300 small customers, and 100 regulars who bring 75% of the profit and seldom rate."""
+    rng = np.random.default_rng(0)
+    is_regular, place = np.arange(400) % 4 == 3, np.arange(400) // 4
+    return pd.DataFrame(
+        {
+            "customer": [f"c{n}" for n in range(400)],
+            "spend": rng.normal(np.where(is_regular, 900, 100), 20),
+            "visits": rng.normal(np.where(is_regular, 30, 4), 0.5),
+            "rating": np.where(
+                is_regular & (place >= 20), np.nan, 3 + rng.random(400) + is_regular
+            ),
+            "profit": np.where(is_regular, 90.0, 10.0),
+            "card": np.where(place % 10 < np.where(is_regular, 8, 1), "gold", "plain"),
+            "weekday": rng.choice(["Mon", "Tue", "Wed"], 400),
+        }
+    )
+
+
 def groups(n_rows=12):
     return np.resize([2, 0, 1, 0, 1, 0], n_rows)
 

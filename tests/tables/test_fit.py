@@ -157,8 +157,13 @@ def test_distances_are_clustered_and_predicted(method):
 def test_k_auto_finds_groups_or_says_that_there_are_none():
     assert_array_equal(cluster(shops(60), "auto", scale="standard", max_k=5).labels, groups(60))
     result = cluster(np.random.default_rng(0).random((200, 2)), "auto", max_k=4)
-    assert result.n_clusters == 1
-    assert f"best k above 1 is {result.sweep.best_k_above_one}" in " ".join(result.notes)
+    assert (result.sweep.best_k, result.n_clusters) == (1, result.sweep.best_k_above_one)
+    assert "cut one continuous cloud" in result.notes[0]
+
+
+def test_the_criterion_reaches_the_sweep():
+    result = cluster(shops(60), "auto", scale="standard", max_k=4, criterion="silhouette")
+    assert (result.sweep.criterion, result.n_clusters) == ("silhouette", 3)
 
 
 def test_the_silhouette_of_many_rows_is_sampled(monkeypatch):
@@ -175,6 +180,8 @@ def test_the_silhouette_of_many_rows_is_sampled(monkeypatch):
         ({}, "say how many clusters"),
         ({"k": 13}, "more than the 12 rows"),
         ({"k": 0}, "-k must be"),
+        ({"k": 2, "criterion": "gap"}, "--criterion goes with -k auto"),
+        ({"k": "auto", "criterion": "luck"}, "--criterion must be one of"),
         ({"threshold": 2}, "--threshold goes with"),
         ({"k": 2, "threshold": 2, "method": "ward"}, "not both"),
         ({"k": 2, "method": "ward", "metric": "cosine"}, "--metric cosine goes with"),

@@ -1,0 +1,102 @@
+"""What was found, in the words that the terminal, the report and a notebook share."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.host.text import numbers, percent
+from gpuclust.host.types import Float64s
+from gpuclust.tables.fit_options import ONE_CLOUD
+from gpuclust.tables.profiles import FEW_OBSERVED, Trait
+from gpuclust.tables.result import Clustering
+from gpuclust.tables.wording import listed
+
+#: A cluster whose stability is below this should not be relied on.
+RELIABLE = 0.75
+#: Of more clusters than this, the refits would take longer than the fit.
+MOST_REFITTED = 100
+#: The usual reading of compact clusters' mean silhouette, from the lowest score that earns it.
+SEPARATIONS = (
+    (0.7, "are well separated"),
+    (0.5, "are fairly well separated"),
+    (0.25, "touch or overlap, so rows near a border could belong to either side"),
+    (-1.0, "overlap much, so many rows could as well belong to another"),
+)
+
+
+class Comparison(NamedTuple):
+    """A trait as text: "high spend: 512 (overall 190)"."""
+
+    is_high: bool
+    side: str
+    column: str
+    value: str
+    overall: str
+    remark: str  #: empty, or how few values lie behind it
+
+
+def compare(trait: Trait, size: int) -> Comparison:
+    """By means, unless outliers pull those against most of the `size` members."""
+    is_high = trait.lead > 0
+    side = ("less", "more")[is_high] if trait.is_share else ("low", "high")[is_high]
+    if trait.is_share:
+        value, overall = percent(trait.mean), percent(trait.overall)
+    elif trait.deviations * trait.lead > 0:
+        gap = abs(trait.mean - trait.overall)
+        value, overall = numbers([trait.mean, trait.overall], min(gap, gap / abs(trait.deviations)))
+    else:
+        medians = trait.median, trait.overall_median
+        value, overall = numbers(medians, abs(medians[0] - medians[1]))
+        value = f"median {value}"
+    is_few = trait.observed < FEW_OBSERVED * size
+    remark = f"known for only {trait.observed:,} of {size:,} rows" if is_few else ""
+    return Comparison(is_high, side, trait.column, value, overall, remark)
+
+
+def stabilities(result: Clustering) -> Float64s:
+    """`Clustering.stability`, or NaN where it would mean nothing or take too long."""
+    if 1 < result.n_clusters <= MOST_REFITTED:
+        return result.stability
+    return np.full(result.n_clusters, math.nan)
+
+
+def is_unreliable(stability: float) -> bool:
+    """By the figure as it is shown."""
+    return round(stability, 2) < RELIABLE
+
+
+def verdict(result: Clustering, has_groups: bool | None) -> list[str]:
+    """How real the clusters are: whether they are natural, separate and stable."""
+    if result.n_clusters == 1:
+        return []
+    sentences = []
+    if has_groups is False:
+        sentences.append(ONE_CLOUD)
+    elif result.silhouette is not None and not result.follows_shapes:
+        words = next(words for least, words in SEPARATIONS if result.silhouette.score >= least)
+        opening = "The rows are more than one continuous cloud. " if has_groups else ""
+        sentences.append(f"{opening}The clusters {words}.")
+    return sentences + _stability_verdict(stabilities(result))
+
+
+def _stability_verdict(stability: Float64s) -> list[str]:
+    weak = [number for number, value in enumerate(stability) if is_unreliable(value)]
+    unknown, refit = np.flatnonzero(np.isnan(stability)), "refitted to part of the rows"
+    if len(stability) > MOST_REFITTED:
+        return [f"Stability is not measured for more than {MOST_REFITTED} clusters."]
+    sentences = []
+    if len(weak) == len(stability):
+        sentences.append(f"Do not rely on any one of them: all change when {refit}.")
+    elif weak:
+        verb = "it changes" if len(weak) == 1 else "they change"
+        sentences.append(f"Do not rely on {_clusters(weak)}: {verb} when {refit}.")
+    elif len(unknown) < len(stability):
+        sentences.append(f"Each cluster{' measured' * bool(len(unknown))} comes back when {refit}.")
+    if len(unknown):
+        sentences.append(f"Too small to measure stability: {_clusters(unknown.tolist())}.")
+    return sentences
+
+
+def _clusters(clusters: list[int]) -> str:
+    return f"cluster{'s' * (len(clusters) > 1)} {listed(clusters)}"
