@@ -24,6 +24,7 @@ from .selection.choose import choose_k as choose_k
 from .selection.cluster_stability import cluster_stability as cluster_stability
 from .spectral.embedding import spectral_embedding as spectral_embedding
 from .spectral.estimator import SpectralClustering as SpectralClustering
+from .spectral.estimator import spectral_clustering as spectral_clustering
 from .spectral.laplacian import laplacian as laplacian
 from .storage.files import load as load
 from .storage.files import save as save

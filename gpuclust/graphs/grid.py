@@ -86,7 +86,7 @@ def img_to_graph(
         three if its length is 3 or 4 and the mask does not cover it.
     gamma : float, optional
         If given, edges weigh the similarity ``exp(-gamma · d²)`` and the diagonal is 1, which
-        suits spectral clustering.
+        suits spectral clustering. No weight is below the smallest normal number.
 
     Examples
     --------
@@ -103,9 +103,13 @@ def img_to_graph(
     with use_backend(device, img) as backend:
         graph = _grid(backend, shape, mask)
         pixels = _pixels(backend, colours, mask)
-        graph = graph._replace(weights=_colour_weights(backend, graph, pixels, gamma))
+        weights = _colour_weights(backend, graph, pixels, gamma)
         natural = np.float32 if img.dtype == np.float32 else np.float64
-        return _returned(backend, graph, img, return_as, natural if dtype is None else dtype)
+        dtype = natural if dtype is None else dtype
+        if gamma is not None:  # a similarity that underflowed would cut a pixel off
+            least = np.finfo(np.float32 if np.dtype(dtype) == np.float32 else np.float64).tiny
+            weights = backend.xp.maximum(weights, float(least))
+        return _returned(backend, graph._replace(weights=weights), img, return_as, dtype)
 
 
 def _channels_last(img: Numbers, mask: ArrayLike | None, channel_axis: int | str | None) -> Numbers:

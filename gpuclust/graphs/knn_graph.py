@@ -12,6 +12,7 @@ from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.estimator import check_option
 from gpuclust.graphs.sparse import Sparse, to_sparse
+from gpuclust.graphs.width import default_width
 from gpuclust.host import threads
 from gpuclust.host.types import Float64s
 from gpuclust.neighbors.distances import gaussian_metric, resolve_metric
@@ -53,7 +54,7 @@ def kneighbors_graph(
     symmetry : {"directed", "symmetric", "mutual"}
         Link i to j if j is a neighbour of i; if either is of the other; or if both are.
     gamma : float or "auto"
-        ``"auto"`` is 1 / m², with m the median distance to the last neighbour, zeros left out.
+        ``"auto"`` is the default of `SpectralClustering`, which comes from the data.
     n_jobs : int, optional
         The most threads to use.
     device : {"auto", "cpu", "cuda", "cuda:N"}
@@ -83,10 +84,13 @@ def kneighbors_graph(
     with searching(device, X, len(X), k, parsed, 48) as backend, threads.limited(n_jobs):
         found = search_input(backend, X, None, parsed, k - has_self)
         found = _with_self(backend, found) if has_self else found
-        graph = _neighbor_graph(
-            backend, found, len(X), _weights(backend, found, mode, gamma, has_self)
-        )
-        del found
+        weights = None if mode == "distance" else backend.xp.ones(found.indices.shape, np.float64)
+        if mode == "gaussian":
+            is_default = gamma == "auto"
+            scale = 1 / default_width(backend, X, parsed) if is_default else math.sqrt(float(gamma))
+            weights = _gaussian_weights(backend, found, scale, has_self)
+        graph = _neighbor_graph(backend, found, len(X), weights)
+        del found, weights
         if symmetry != "directed":
             graph = backend.symmetrized(
                 graph, Merge.MUTUAL if symmetry == "mutual" else Merge.UNION
@@ -94,25 +98,16 @@ def kneighbors_graph(
         return to_sparse(backend, graph, X)
 
 
-def _weights(
-    backend: Backend, found: Neighbors, mode: str, gamma: float | str, has_self: bool
-) -> Float64s | None:
-    xp = backend.xp
-    if mode != "gaussian":
-        return xp.ones(found.indices.shape, np.float64) if mode == "connectivity" else None
-    distances = backend.read(Points(found.distances, FLOAT64))
-    if gamma == "auto":
-        last = xp.sort(distances[:, -1][distances[:, -1] > 0])
-        scaled = distances / (float(last[len(last) // 2]) if len(last) else 1.0)
-    else:
-        scaled = distances * math.sqrt(float(gamma))
+def _gaussian_weights(backend: Backend, found: Neighbors, scale: float, has_self: bool) -> Float64s:
+    xp, distances = backend.xp, backend.read(Points(found.distances, FLOAT64))
+    scaled = distances * scale
     scaled = xp.minimum(scaled, 100.0)  # far past underflow, and its square cannot overflow
     weights = backend.elementary("exp", -(scaled * scaled))
     others = weights[:, int(has_self) :]
     if others.size and not others.any():
         raise ValueError(
-            f"with gamma={gamma:g} every similarity underflows to zero, since the nearest rows "
-            f"are {float(distances[:, int(has_self)].min()):g} apart; lower it, or use 'auto'"
+            f"with gamma={scale * scale:g} every similarity underflows to zero, since the nearest "
+            f"rows are {float(distances[:, int(has_self)].min()):g} apart; lower it, or use 'auto'"
         )
     return weights
 

@@ -65,7 +65,6 @@ def _spectral(setup: Setup, X: Any, ks: list[int]) -> Iterator[Trial]:
     from gpuclust.spectral.eigengap import eigengap_scores
     from gpuclust.spectral.estimator import labels_for_each
 
-    setup = setup._replace(params={"gamma": "auto", **setup.params})  # no fixed one suits all data
     eigenvalues, each = _quietly(labels_for_each, setup.estimator(ks[-1]), X, ks)
     gaps = np.append(eigengap_scores(eigenvalues), np.nan)
     for k, labels in zip(ks, each, strict=True):

@@ -10,10 +10,9 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.spectral import spectral_kernels
 from gpuclust.backends.neighbors import Merge, Neighbors
-from gpuclust.backends.records import FLOAT64, Graph, Points
+from gpuclust.backends.records import Graph, Points
 from gpuclust.graphs import sparse as graphs
 from gpuclust.host.types import Float64s, Labels, Mask, Numbers
-from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.rows.inputs import LARGEST, as_matrix, require_memory
 from gpuclust.spectral.geometry import Geometry, symmetric_columns
@@ -23,14 +22,14 @@ Input: TypeAlias = Numbers | graphs.Sparse  #: features or a square matrix, on t
 
 #: Every step of the eigensolver computes n² similarities, which is minutes in all at this size.
 RBF_MOST_ROWS = 100_000
-#: Times the rest of its row. An outlier's eigenvalue is then 0.2, above those of real groups.
+#: Times the rest of its row. A row with a heavier loop would have an eigenvalue below 0.2.
 HEAVIEST_LOOP = 4.0
 
 
 @dataclasses.dataclass
 class Affinity:
     backend: Backend
-    _graph: Graph  #: the affinity if it is sparse; or else a sample that has the same components
+    graph: Graph  #: the affinity if it is sparse; or else a sample that has the same components
     slabs: Slabs | None  #: the affinity if it is dense
     degrees: Float64s  #: row sums without the diagonal
     loops: Float64s  #: the diagonal
@@ -40,13 +39,14 @@ class Affinity:
 
     def take_graph(self) -> Graph:
         """Return the graph and forget it, so that its memory is free for the eigensolver."""
-        graph = self._graph
-        del self._graph
+        graph = self.graph
+        del self.graph
         return graph
 
-    def cap_loops(self) -> None:
-        """A row that is far more like itself than like all others would be a cluster of its own."""
-        self.loops = self.backend.xp.minimum(self.loops, HEAVIEST_LOOP * self.degrees)
+    def without_heavy_loops(self) -> "Affinity":
+        """Drop the loops of outliers, each of which would otherwise be a cluster of its own."""
+        is_heavy = self.loops > HEAVIEST_LOOP * self.degrees
+        return dataclasses.replace(self, loops=self.backend.xp.where(is_heavy, 0.0, self.loops))
 
 
 def as_square(A: graphs.Matrix, name: str) -> Input:
@@ -88,7 +88,7 @@ def given_affinity(backend: Backend, A: Input, name: str) -> Affinity:
             graph = graphs.keep_edges(backend, graph, graph.weights > 0)
         return sparse_affinity(backend, graph)
     columns = functools.partial(symmetric_columns, backend, checked_table(backend, A, name))
-    return _dense_affinity(Slabs(backend, len(A), columns))
+    return dense_affinity(Slabs(backend, len(A), columns))
 
 
 def neighbor_graph(
@@ -133,31 +133,13 @@ def stored_neighbors(
 def gaussian_affinity(geometry: Geometry, gamma: float) -> Affinity:
     n = len(geometry.points)
     columns = functools.partial(geometry.similarities, gamma=gamma)
-    affinity = _dense_affinity(Slabs(geometry.backend, n, columns))
+    affinity = dense_affinity(Slabs(geometry.backend, n, columns))
     if n > 1 and float(affinity.degrees.max()) < np.finfo(np.float64).tiny:
         raise ValueError(
             f"with gamma={gamma:g}, every similarity between two rows underflows; "
             "lower gamma, or pass gamma='auto'"
         )
     return affinity
-
-
-def automatic_gamma(geometry: Geometry) -> float:
-    """``1 / (2 σ²)``, with σ the mean distance from a row to its ⌈ln n⌉-th neighbour."""
-    backend, n = geometry.backend, len(geometry.points)
-    if n == 1:
-        return 1.0
-    found = geometry.neighbors(min(math.ceil(math.log(n)), n - 1))
-    reach = backend.to_host(backend.read(Points(found.distances[:, -1:], FLOAT64)))[:, 0]
-    if not reach.any():  # every row has that many duplicates: measure to the other rows
-        everyone = backend.xp.arange(n, dtype=np.int32)
-        first = first_equal_rows(backend, geometry.points).astype(np.int32)
-        if not first.any():
-            return 1.0
-        distances = geometry.nearest_outside(everyone, first)[0]
-        reach = backend.to_host(backend.read(Points(distances[:, None], FLOAT64)))[:, 0]
-    sigma = max(math.fsum(reach) / max(int(np.count_nonzero(reach)), 1), 1e-150)
-    return 0.5 / sigma / sigma
 
 
 def sparse_affinity(backend: Backend, graph: Graph) -> Affinity:
@@ -167,7 +149,7 @@ def sparse_affinity(backend: Backend, graph: Graph) -> Affinity:
     return Affinity(backend, graph, None, degrees, loops, loops > 0, *components)
 
 
-def _dense_affinity(slabs: Slabs) -> Affinity:
+def dense_affinity(slabs: Slabs) -> Affinity:
     """Sample the entries, and then those between the sample's components until none is left."""
     backend = slabs.backend
     graph, degrees = slabs.sample(backend.xp.arange(slabs.n, dtype=np.int32))

@@ -23,7 +23,7 @@ def join_components(
         warnings.warn(
             f"the affinity has {count} components with no edge between them, but n_clusters={k}: "
             f"the {count - k + 1} smallest share one cluster",
-            stacklevel=4,
+            stacklevel=7,
         )
     if geometry is None or k == 1:
         smallest = np.argsort(-np.bincount(labels), kind="stable")[k - 1 :]

@@ -1,6 +1,6 @@
 """The `SpectralClustering` estimator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from scipy import sparse
@@ -17,9 +17,11 @@ from gpuclust.estimator import (
     check_option,
 )
 from gpuclust.graphs.sparse import Matrix, as_graph, device_witness, is_sparse
+from gpuclust.host import threads
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Labels, Numbers, Seed
-from gpuclust.neighbors.distances import metric_or_table, parse_metric
+from gpuclust.neighbors.distances import metric_or_table, pairwise_distances, resolve_metric
+from gpuclust.neighbors.scipy_metrics import MOST_ROWS, MetricLike, is_scipy_metric
 from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
@@ -27,9 +29,12 @@ from gpuclust.spectral import predict
 from gpuclust.spectral.affinity import RBF_MOST_ROWS, Input, as_square
 from gpuclust.spectral.eigenpairs import LAPLACIANS
 from gpuclust.spectral.embedding import check_solver
-from gpuclust.spectral.problem import Problem, Settings, affinity_matrix, backend_for
+from gpuclust.spectral.inputs import Settings, affinity_matrix, backend_for
+from gpuclust.spectral.problem import Problem
 
 AFFINITIES = ("rbf", "nearest_neighbors", "precomputed", "precomputed_nearest_neighbors")
+#: scikit-learn's other kernels that can serve as affinities. It computes them, on the host.
+KERNELS = ("chi2", "cosine", "laplacian", "linear", "poly", "polynomial", "sigmoid")
 TOLERANCE = 1e-4  # an eigenvalue's error is about the square of this
 
 
@@ -48,18 +53,24 @@ class SpectralClustering(ClusterMixin, Estimator):
     random_state : int, RandomState, Generator or None
     n_init : "auto" or int, default "auto"
         As in `KMeans`.
-    gamma : float or "auto", default 1.0
-        For ``affinity="rbf"``. ``"auto"`` sets the width from the distances between neighbours.
+    gamma : float or "auto", default "auto"
+        ``"auto"`` is 1 / w², where w is the upper quartile of the distances from the distinct rows
+        to their ⌈ln n⌉-th neighbours.
     affinity : {"rbf", "nearest_neighbors", "precomputed", "precomputed_nearest_neighbors"}
         ``exp(-gamma · d²)``, for up to 100,000 rows; the neighbour graph G as ``(G + Gᵀ) / 2``; a
         dense or sparse X as ``(X + Xᵀ) / 2``; or the neighbour graph of the distances in X.
+        Or another of scikit-learn's kernels, or a callable, for up to 20,000 rows.
     n_neighbors : int, default 10
         Counts the row itself.
     eigen_tol : float, default 1e-4
         The residual allowed, as a share of its eigenvalue.
     assign_labels : {"kmeans", "cluster_qr", "discretize"}, default "kmeans"
-    eigen_solver, degree, coef0, kernel_params, n_jobs
+    degree, coef0, kernel_params
+        For those other kernels, whose default `gamma` is 1.
+    eigen_solver : str, optional
         Accepted for scikit-learn's sake, with no effect.
+    n_jobs : int, optional
+        The most threads to use.
     verbose : bool, default False
         Show the progress bar at once. Otherwise it appears on a terminal after two seconds.
     metric : str, default "euclidean"
@@ -79,6 +90,9 @@ class SpectralClustering(ClusterMixin, Estimator):
     eigenvalues_, residuals_ : arrays of shape (n_components,)
         Under ``n_clusters="auto"``, of all ``max_clusters + 1`` eigenpairs that were compared.
     n_connected_components_ : int
+    affinity_floor_ : float
+        0, unless stray rows took a cluster. Then the eigenvectors are those of the affinity without
+        its diagonal, and with no edge below this share of the mean one.
     gamma_ : float
         With ``affinity="rbf"``.
     affinity_matrix_ : array or sparse matrix of shape (n_samples, n_samples)
@@ -100,8 +114,8 @@ class SpectralClustering(ClusterMixin, Estimator):
         n_components: int | None = None,
         random_state: Seed = None,
         n_init: int | str = "auto",
-        gamma: float | str = 1.0,
-        affinity: str = "rbf",
+        gamma: float | str = "auto",
+        affinity: str | Callable[..., float] = "rbf",
         n_neighbors: int = 10,
         eigen_tol: float | str = "auto",
         assign_labels: str = "kmeans",
@@ -110,7 +124,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         kernel_params: dict[str, object] | None = None,
         n_jobs: int | None = None,
         verbose: bool | int = False,
-        metric: str = "euclidean",
+        metric: MetricLike = "euclidean",
         p: float | None = None,
         laplacian: str = "random_walk",
         max_clusters: int = 20,
@@ -140,27 +154,32 @@ class SpectralClustering(ClusterMixin, Estimator):
     @moves_to_cpu
     def fit(self, X: Matrix, y: object = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        matrix = self._checked_input(X)
-        n, witness = matrix.shape[0], device_witness(matrix)
-        settings = self._settings(n)
+        given = self._checked_input(X)
+        n, witness = given.shape[0], device_witness(given)
+        settings, matrix = self._settings(n), self._tabulated(given)
         if self.n_clusters == "auto":
             k, count = None, min(check_integer("max_clusters", self.max_clusters, 2) + 1, n)
         else:
             k = check_cluster_count("n_clusters", self.n_clusters, n)
             count = settings.n_vectors or k
-        with backend_for(matrix, settings, count, self.device) as backend, Progress(self.verbose):
+        with (
+            backend_for(matrix, settings, count, self.device) as backend,
+            threads.limited(self.n_jobs),
+            Progress(self.verbose),
+        ):
             problem = Problem(backend, matrix, settings, count, self._seeds())
             found = problem.cluster(k)
             self.labels_ = deliver(backend, found.labels, witness)
             self.embedding_ = deliver(backend, found.embedding, witness)
         self.n_clusters_, self.device_ = found.n_clusters, backend.name
-        self.eigenvalues_, self.residuals_ = found.eigenpairs.values, found.eigenpairs.residuals
-        self.n_connected_components_ = problem.affinity.n_components
+        self.eigenvalues_, _, self.residuals_, _ = found.spectrum.eigenpairs
+        self.n_connected_components_ = problem.plain.n_components
+        self.affinity_floor_ = found.spectrum.floor
         self.__dict__.pop("gamma_", None)
-        if problem.gamma is not None:
-            self.gamma_ = problem.gamma
-        self._fit_X = _stored_input(matrix, copy=settings.metric is not None)
-        self._remember_columns(X, matrix)
+        if problem.settings.gamma is not None:
+            self.gamma_ = problem.settings.gamma
+        self._fit_X = _stored_input(given, copy=not self._is_square())
+        self._remember_columns(X, given)
         return self
 
     @moves_to_cpu
@@ -185,10 +204,13 @@ class SpectralClustering(ClusterMixin, Estimator):
             labels = backend.to_device(self.labels_)
             if self.affinity == "precomputed":
                 found = predict.by_affinity(backend, matrix, labels)
+                if (found < 0).any():
+                    row = int(found.argmin())
+                    raise ValueError(f"row {row} of X has no affinity with any row of the fit")
             elif self._is_square():
                 found = labels[predict.nearest_in_table(backend, matrix)]
             else:
-                metric = parse_metric(self.metric, self.p)
+                metric = resolve_metric(self.metric, self.p)
                 found = labels[predict.nearest_rows(backend, matrix, self._fit_X, metric)]
             return deliver(backend, found, witness)
 
@@ -199,9 +221,10 @@ class SpectralClustering(ClusterMixin, Estimator):
         matrix, n = self._fit_X, len(self.labels_)
         if isinstance(matrix, dict):
             matrix = sparse.csr_array((matrix["data"], matrix["indices"], matrix["indptr"]), (n, n))
-        if self.affinity == "precomputed":
-            return matrix
         settings = self._settings(n)._replace(gamma=getattr(self, "gamma_", None))
+        matrix = self._tabulated(matrix)
+        if settings.affinity == "precomputed":
+            return matrix
         with use_backend(self._inference_device(), device_witness(matrix)) as backend:
             return affinity_matrix(backend, matrix, settings)
 
@@ -209,24 +232,42 @@ class SpectralClustering(ClusterMixin, Estimator):
         return self.metric == "precomputed" or str(self.affinity).startswith("precomputed")
 
     def _checked_input(self, X: Matrix) -> Input:
-        check_option("affinity", self.affinity, AFFINITIES)
+        if not callable(self.affinity):
+            check_option("affinity", self.affinity, AFFINITIES + KERNELS)
         if not self._is_square():
             return as_matrix(X)
         return as_square(as_matrix(X) if self.affinity == "rbf" else X, "X")
+
+    def _tabulated(self, matrix: Input) -> Input:
+        """Return `matrix`, or its square table if we have no kernel for the affinity or metric."""
+        if self.affinity in AFFINITIES:
+            if self._is_square() or not is_scipy_metric(self.metric):
+                return matrix
+            return pairwise_distances(matrix, metric=self.metric, device="cpu")
+        from sklearn.metrics.pairwise import pairwise_kernels
+
+        parameters = dict(self.kernel_params or {})
+        if not callable(self.affinity):
+            gamma = 1.0 if self.gamma == "auto" else self.gamma
+            parameters |= {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
+        rows = cpu_backend().to_device(matrix)
+        return pairwise_kernels(rows, metric=self.affinity, filter_params=True, **parameters)
 
     def _seeds(self) -> tuple[int, int]:
         rng = generator(self.random_state)
         return draw_seed(rng), draw_seed(rng)
 
     def _settings(self, n: int) -> Settings:
-        affinity, gamma = self.affinity.removeprefix("precomputed_"), None
-        if affinity == "rbf":
-            gamma = None if self.gamma == "auto" else check_number("gamma", self.gamma)
-            if n > RBF_MOST_ROWS:
-                raise ValueError(
-                    f"affinity='rbf' compares every pair of rows, so it takes at most "
-                    f"{RBF_MOST_ROWS:,}, but X has {n:,}; use affinity='nearest_neighbors'"
-                )
+        is_ours, gamma = self.affinity in AFFINITIES, None
+        affinity = str(self.affinity).removeprefix("precomputed_") if is_ours else "precomputed"
+        if affinity == "rbf" and self.gamma != "auto":
+            gamma = check_number("gamma", self.gamma)
+        most = RBF_MOST_ROWS if is_ours else MOST_ROWS
+        if n > most and (affinity == "rbf" or not is_ours):
+            raise ValueError(
+                f"affinity={self.affinity!r} compares every pair of rows, so it takes at most "
+                f"{most:,}, but X has {n:,}; use affinity='nearest_neighbors'"
+            )
         if (
             affinity == "nearest_neighbors"
             and check_integer("n_neighbors", self.n_neighbors, 2) > n
@@ -242,9 +283,10 @@ class SpectralClustering(ClusterMixin, Estimator):
                 f"n_components must be None or n_clusters, not {self.n_components!r}"
             )
         n_vectors = self.n_components
+        is_table = self._is_square() or not is_ours or is_scipy_metric(self.metric)
         return Settings(
             affinity,
-            None if self._is_square() else metric_or_table(self.metric, self.p),
+            None if is_table else metric_or_table(str(self.metric), self.p),
             gamma,
             self.n_neighbors,
             check_option("laplacian", self.laplacian, LAPLACIANS),
@@ -261,6 +303,41 @@ class SpectralClustering(ClusterMixin, Estimator):
         return tags
 
 
+def spectral_clustering(
+    affinity: Matrix,
+    *,
+    n_clusters: int | str = 8,
+    n_components: int | None = None,
+    eigen_solver: str | None = None,
+    random_state: Seed = None,
+    n_init: int | str = "auto",
+    eigen_tol: float | str = "auto",
+    assign_labels: str = "kmeans",
+    verbose: bool | int = False,
+    device: str = "auto",
+) -> Labels:
+    """The labels of ``SpectralClustering(affinity="precomputed")``, whose parameters it takes.
+
+    Examples
+    --------
+    >>> spectral_clustering([[1, 1, 0], [1, 1, 0], [0, 0, 1]], n_clusters=2)
+    array([0, 0, 1], dtype=int32)
+    """
+    model = SpectralClustering(
+        n_clusters,
+        affinity="precomputed",
+        n_components=n_components,
+        eigen_solver=eigen_solver,
+        random_state=random_state,
+        n_init=n_init,
+        eigen_tol=eigen_tol,
+        assign_labels=assign_labels,
+        verbose=verbose,
+        device=device,
+    )
+    return model.fit(affinity).labels_
+
+
 def labels_for_each(
     model: SpectralClustering, X: Matrix, counts: Sequence[int]
 ) -> tuple[Float64s, list[Labels]]:
@@ -273,10 +350,11 @@ def labels_for_each(
     n, witness = matrix.shape[0], device_witness(matrix)
     largest = max(check_cluster_count("k", k, n) for k in counts)
     count, settings = min(largest + 1, n), model._settings(n)
+    matrix = model._tabulated(matrix)
     with backend_for(matrix, settings, count, model.device) as backend, Progress(model.verbose):
         problem = Problem(backend, matrix, settings, count, model._seeds())
         labels = [deliver(backend, problem.cluster(k).labels, witness) for k in counts]
-        return problem.eigenpairs.values[:count], labels
+        return problem.cluster(None).spectrum.eigenpairs.values[:count], labels
 
 
 def _stored_input(matrix: Input, copy: bool) -> Numbers | dict[str, Numbers]:

@@ -16,6 +16,8 @@ from gpuclust.kmeans.fit import Settings, fit_kmeans
 from gpuclust.rows.memory import ArrayRows
 
 MOST_TURNS = 100
+WEAK = 0.1  # of the median degree, below which a row's entries can outweigh a whole cluster's
+LEAST_WEIGHT = 1e-12  # keeps the exact sums short
 
 
 def unit_rows(backend: Backend, vectors: Float64s) -> Float64s:
@@ -24,14 +26,37 @@ def unit_rows(backend: Backend, vectors: Float64s) -> Float64s:
 
 
 def kmeans_labels(
-    backend: Backend, vectors: Float64s, k: int, n_init: int | Literal["auto"], seed: int
+    backend: Backend,
+    vectors: Float64s,
+    degrees: Float64s | None,
+    k: int,
+    n_init: int | Literal["auto"],
+    seed: int,
 ) -> Labels:
+    """Cluster the rows of `vectors`, with the weights that their `degrees` call for, if given."""
+    weights = None if degrees is None else _weights(backend, degrees)
     # The vectors' scale follows the affinity's, and might be too large or small to square.
     largest = backend.magnitudes(Points.of(vectors)).largest
     points = vectors * math.ldexp(1, -math.frexp(largest)[1])
-    rows = ArrayRows(backend, Points.of(points))
+    rows = ArrayRows(backend, Points.of(points), weights=weights)
     fit = fit_kmeans(rows, Settings(k, n_init=n_init), np.random.default_rng(seed))
     return lloyd.labels(rows, fit.centres)
+
+
+def _weights(backend: Backend, degrees: Float64s) -> Float64s | None:
+    """Return None unless some rows are weakly linked, or else each degree's share of the median.
+
+    A random-walk vector's entry can be as large as one over the root of its row's degree, so
+    k-means would sooner merge two groups than two weak rows. An isolated row keeps its full weight.
+    """
+    xp = backend.xp
+    linked = xp.sort(degrees[degrees > 0])
+    median = float(linked[len(linked) // 2])
+    if float(linked[0]) >= WEAK * median:
+        return None
+    return xp.where(
+        degrees > 0, xp.maximum(xp.minimum(degrees, median) / median, LEAST_WEIGHT), 1.0
+    )
 
 
 def qr_labels(backend: Backend, vectors: Float64s) -> Labels:

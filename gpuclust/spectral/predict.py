@@ -11,14 +11,19 @@ from gpuclust.host.types import Int32s, Labels, Numbers
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
-from gpuclust.neighbors.search import find_neighbors
+from gpuclust.neighbors.scipy_metrics import ScipyMetric
+from gpuclust.neighbors.search import find_neighbors, search_input
 from gpuclust.spectral.affinity import Input, checked_graph, checked_table, stored_neighbors
 from gpuclust.spectral.geometry import TABLE_ENTRIES
 from gpuclust.spectral.labels import indicators
 
 
-def nearest_rows(backend: Backend, queries: Numbers, known: Numbers, metric: Metric) -> Int32s:
+def nearest_rows(
+    backend: Backend, queries: Numbers, known: Numbers, metric: Metric | ScipyMetric | None
+) -> Int32s:
     """Return each query's nearest row, in float64 so that no query sways another's precision."""
+    if not isinstance(metric, Metric):
+        return search_input(backend, known, queries, metric, 1).indices[:, 0]
     pair = prepare_pair(backend, queries, known, metric, "the fitted X")
     new, old = (dataclasses.replace(points, dtype=FLOAT64) for points in pair)
     return find_neighbors(backend, old, metric, 1, new).indices[:, 0]
@@ -32,7 +37,10 @@ def nearest_in_table(backend: Backend, distances: Input) -> Int32s:
 
 
 def by_affinity(backend: Backend, affinities: Input, labels: Labels) -> Labels:
-    """Return the cluster with which each row has the largest total affinity."""
+    """Return the cluster with which each row has the largest total affinity, or -1 for none.
+
+    `labels` has one entry for each column. Those that are -1 do not count.
+    """
     xp, m = backend.xp, affinities.shape[0]
     members = indicators(backend, labels, int(labels.max()) + 1)
     totals = xp.empty((m, members.shape[1]), np.float64)
@@ -44,6 +52,4 @@ def by_affinity(backend: Backend, affinities: Input, labels: Labels) -> Labels:
         for at in range(0, m, step):
             rows = backend.read(dataclasses.replace(table[at : at + step], dtype=FLOAT64))
             backend.block_update([rows], members, [totals[at : at + step]])
-    if len(alone := xp.flatnonzero(xp.max(totals, axis=1) == 0)):
-        raise ValueError(f"row {int(alone[0])} of X has no affinity with any row of the fit")
-    return xp.argmax(totals, axis=1).astype(np.int32)
+    return xp.where(xp.max(totals, axis=1) > 0, xp.argmax(totals, axis=1), -1).astype(np.int32)

@@ -1,54 +1,46 @@
 """Spectral clustering of one input: its affinity, the eigenpairs, and labels from those."""
 
-import contextlib
 import functools
 import warnings
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust.backends import deliver, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Metric
-from gpuclust.graphs.sparse import device_witness, is_sparse, to_sparse
 from gpuclust.host import progress
 from gpuclust.host.types import Float64s, Integers, Labels
 from gpuclust.neighbors.duplicates import first_equal_rows
-from gpuclust.neighbors.precomputed import check_distances
-from gpuclust.neighbors.search import search_terms
-from gpuclust.rows.inputs import check_scale, prepare, require_memory
-from gpuclust.spectral import affinity as affinities
-from gpuclust.spectral.affinity import Affinity, Input
+from gpuclust.spectral import strays
+from gpuclust.spectral.affinity import Affinity, Input, stored_neighbors
 from gpuclust.spectral.components import join_components
 from gpuclust.spectral.eigengap import suggested_count
-from gpuclust.spectral.eigenpairs import Eigenpairs, laplacian_eigenpairs, solver_cost
-from gpuclust.spectral.geometry import Features, Geometry, Table
+from gpuclust.spectral.eigenpairs import Eigenpairs, laplacian_eigenpairs
+from gpuclust.spectral.inputs import Settings, build_affinity, gamma_of, geometry_of
 from gpuclust.spectral.labels import discretized_labels, kmeans_labels, qr_labels, unit_rows
 
 
-class Settings(NamedTuple):
-    """The checked parameters of `SpectralClustering`."""
+class Spectrum(NamedTuple):
+    """What the labels need of a solved affinity."""
 
-    affinity: str  #: "rbf", "nearest_neighbors" or "precomputed"
-    metric: Metric | None  #: None if the input is a square matrix
-    gamma: float | None  #: None to choose it
-    n_neighbors: int
-    laplacian: str
-    tolerance: float
-    assign_labels: str
-    n_init: int | Literal["auto"]
-    n_vectors: int | None  #: the eigenvectors to cluster; None for one to each cluster
+    eigenpairs: Eigenpairs
+    degrees: Float64s
+    n_components: int
+    components: Labels
+    floor: float = 0.0  #: under the affinities, as a share of their mean
+    groups: Labels | None = None  #: with a floor, the components of the edges well above it
 
 
 class Clustering(NamedTuple):
     n_clusters: int
     labels: Labels
-    eigenpairs: Eigenpairs
     embedding: Float64s  #: the eigenvectors that were clustered
+    spectrum: Spectrum
 
 
 class Problem:
-    """An input's affinity, and the `count` smallest eigenpairs of its Laplacian.
+    """An input, with the `count` smallest eigenpairs of its Laplacian.
 
     The two `seeds` are for the eigensolver and for the labels.
     """
@@ -61,38 +53,108 @@ class Problem:
         count: int,
         seeds: tuple[int, int],
     ) -> None:
-        self.backend, self.settings, self.count, self.seeds = backend, settings, count, seeds
-        self.geometry, self.gamma = _geometry(backend, matrix, settings), settings.gamma
-        self.matrix, self.affinity = matrix, self._build_affinity(matrix)
-        self.affinity.cap_loops()
-        count = max(count, settings.n_vectors or 0)
-        self.eigenpairs = laplacian_eigenpairs(
-            self.affinity, settings.laplacian, count, settings.tolerance, seeds[0]
-        )
+        self.backend, self.matrix, self.count, self.seeds = backend, matrix, count, seeds
+        self.geometry = geometry_of(backend, matrix, settings)
+        self.settings = settings._replace(gamma=gamma_of(backend, matrix, settings))
+        #: Under a width of our own choosing, a similarity that underflows is no real gap.
+        self._fills_zeros = settings.affinity == "rbf" and settings.gamma is None
+        self._floored: dict[float, Spectrum | None] = {}
+        self.plain = self._solve(self._affinity().without_heavy_loops())
 
     def cluster(self, k: int | None) -> Clustering:
         """Return `k` clusters, or for None as many as the eigenvalues suggest."""
-        found, n_components = self.eigenpairs, self.affinity.n_components
-        k = k or suggested_count(found.values[: self.count], n_components)
-        vectors = found.vectors[:, : self.settings.n_vectors or k]
-        embedding = self.backend.xp.ascontiguousarray(vectors)
-        if k <= n_components:
-            labels = join_components(self.backend, self.affinity.components, k, self.geometry)
-        else:
-            labels = self._labels(embedding, k)
-        return Clustering(k, labels, found, embedding)
+        best, floored = self._cluster(self.plain, k), self._floored_spectra()
+        while (n_strays := self._count_strays(best)) and (spectrum := next(floored, None)):
+            found = self._cluster(spectrum, k)
+            if self._count_strays(found) < n_strays and not self._count_empty(found):
+                best = found
+        self._warn_of_doubts(best)
+        return best
 
-    def _build_affinity(self, matrix: Input) -> Affinity:
+    def _affinity(self) -> Affinity:
         progress.report("building the graph", 0, 1)
-        if self.settings.affinity == "precomputed":
-            return affinities.given_affinity(self.backend, matrix, "X")
-        if self.geometry is not None and self.settings.affinity == "rbf":
-            if self.gamma is None:
-                self.gamma = affinities.automatic_gamma(self.geometry)
-            return affinities.gaussian_affinity(self.geometry, self.gamma)
-        n_neighbors = self.settings.n_neighbors
-        graph = affinities.neighbor_graph(self.backend, matrix, self.geometry, n_neighbors)
-        return affinities.sparse_affinity(self.backend, graph)
+        return build_affinity(self.backend, self.matrix, self.geometry, self.settings)
+
+    def _solve(self, affinity: Affinity) -> Spectrum:
+        settings, count = self.settings, max(self.count, self.settings.n_vectors or 0)
+        eigenpairs = laplacian_eigenpairs(
+            affinity, settings.laplacian, count, settings.tolerance, self.seeds[0]
+        )
+        return Spectrum(eigenpairs, affinity.degrees, affinity.n_components, affinity.components)
+
+    def _cluster(self, spectrum: Spectrum, k: int | None) -> Clustering:
+        values, vectors = spectrum.eigenpairs.values, spectrum.eigenpairs.vectors
+        k = k or suggested_count(values[: self.count], spectrum.n_components)
+        embedding = self.backend.xp.ascontiguousarray(vectors[:, : self.settings.n_vectors or k])
+        if k <= spectrum.n_components:
+            labels = join_components(self.backend, spectrum.components, k, self.geometry)
+        elif int(self._distinct_so_far[-1]) <= k:  # each distinct row is a cluster
+            labels = self._distinct_so_far[self._originals] - 1
+        else:
+            labels = self._assign(self.settings.assign_labels, embedding, spectrum, k)
+            if self._count_used(labels) < k:  # an axis won no row, or only copies
+                labels = self._assign("kmeans", embedding[self._originals], spectrum, k)
+        return Clustering(k, labels, embedding, spectrum)
+
+    def _assign(self, method: str, vectors: Float64s, spectrum: Spectrum, k: int) -> Labels:
+        backend, settings, seed = self.backend, self.settings, self.seeds[1]
+        if method == "cluster_qr":
+            labels = qr_labels(backend, vectors)
+        elif method == "discretize":
+            labels = discretized_labels(backend, vectors, seed)
+        else:
+            degrees = spectrum.degrees if settings.laplacian == "random_walk" else None
+            points = unit_rows(backend, vectors) if settings.laplacian == "symmetric" else vectors
+            labels = kmeans_labels(backend, points, degrees, k, settings.n_init, seed)
+        return self._place_strays(labels, spectrum, k)[self._originals]
+
+    def _place_strays(self, labels: Labels, spectrum: Spectrum, k: int) -> Labels:
+        """Relabel the rows that only a floor holds, unless that would empty a cluster."""
+        if spectrum.groups is None:
+            return labels
+        is_stray = strays.is_stray_group(self.backend, spectrum.groups, k)[spectrum.groups]
+        if is_stray.all() or not is_stray.any():
+            return labels
+        if self.geometry is None:
+            placed = strays.join_most_similar(self.backend, self.matrix, labels, is_stray)
+        else:
+            placed = strays.join_nearest(self.geometry, labels, is_stray, spectrum.components)
+        return placed if self._count_used(placed) == k else labels
+
+    def _floored_spectra(self) -> Iterator[Spectrum]:
+        """Solve with each floor in turn, once it is asked for."""
+        for floor in strays.FLOORS:
+            if floor not in self._floored:
+                self._floored[floor] = self._solve_with_floor(floor)
+            if (spectrum := self._floored[floor]) is not None:
+                yield spectrum
+
+    def _solve_with_floor(self, floor: float) -> Spectrum | None:
+        """Return None if the floor raises no edge, unless it is the first to drop dense loops."""
+        affinity = self._affinity()
+        groups = strays.strong_components(affinity, floor)
+        affinity = strays.with_floor(affinity, floor, self._fills_zeros)
+        drops_loops = floor == strays.FLOORS[0] and affinity.slabs is not None
+        if not drops_loops and (affinity.degrees == self.plain.degrees).all():
+            return None
+        return self._solve(affinity)._replace(floor=floor, groups=groups)
+
+    def _count_strays(self, found: Clustering) -> int:
+        """Count the clusters of a few rows that a floor under the affinities might cure."""
+        k, plain = found.n_clusters, self.plain
+        if self.settings.affinity == "nearest_neighbors":  # it has no weak edges
+            return 0
+        count = int(strays.is_stray_group(self.backend, found.labels, k).sum())
+        if self._fills_zeros or not count:
+            return count
+        isolated = int(strays.is_stray_group(self.backend, plain.components, k).sum())
+        return count - isolated if k > plain.n_components else 0
+
+    def _count_used(self, labels: Labels) -> int:
+        return int(self.backend.xp.count_nonzero(self.backend.xp.bincount(labels)))
+
+    def _count_empty(self, found: Clustering) -> int:
+        return found.n_clusters - self._count_used(found.labels)
 
     @functools.cached_property
     def _originals(self) -> Integers:
@@ -102,77 +164,27 @@ class Problem:
         xp, rows = self.backend.xp, self.backend.xp.arange(self.matrix.shape[0])
         if self.settings.affinity == "precomputed":
             return rows
-        distances, nearest = affinities.stored_neighbors(self.backend, self.matrix, 1)
+        distances, nearest = stored_neighbors(self.backend, self.matrix, 1)
         return xp.where(distances[:, 0] == 0, xp.minimum(nearest[:, 0], rows), rows)
 
-    def _labels(self, embedding: Float64s, k: int) -> Labels:
-        """Return labels for more clusters than the graph has components."""
-        xp, originals = self.backend.xp, self._originals
-        ranks = xp.cumsum(originals == xp.arange(len(originals)), dtype="int32")
-        if int(ranks[-1]) <= k:
-            labels, cause = ranks[originals] - 1, "X has fewer distinct rows"
-        else:
-            if not self.eigenpairs.determined:
-                warnings.warn(
-                    f"more than {k} groups of rows are linked only by affinities that vanish in "
-                    "rounding, so which of them share a cluster is arbitrary; lower gamma, or "
-                    "widen the affinity",
-                    stacklevel=4,
-                )
-            labels = self._assign(self.settings.assign_labels, embedding, k)[originals]
-            if self._count_used(labels) < k:  # an axis won no row, or only copies
-                labels = self._assign("kmeans", embedding[originals], k)
-            cause = "raise n_components"
-        if (used := self._count_used(labels)) < k:
-            message = f"only {used} of n_clusters={k} are in use: {cause}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        return labels
+    @functools.cached_property
+    def _distinct_so_far(self) -> Labels:
+        xp = self.backend.xp
+        return xp.cumsum(self._originals == xp.arange(len(self._originals)), dtype=np.int32)
 
-    def _assign(self, method: str, vectors: Float64s, k: int) -> Labels:
-        if method == "cluster_qr":
-            return qr_labels(self.backend, vectors)
-        if method == "discretize":
-            return discretized_labels(self.backend, vectors, self.seeds[1])
-        if self.settings.laplacian == "symmetric":
-            vectors = unit_rows(self.backend, vectors)
-        return kmeans_labels(self.backend, vectors, k, self.settings.n_init, self.seeds[1])
-
-    def _count_used(self, labels: Labels) -> int:
-        return int(self.backend.xp.count_nonzero(self.backend.xp.bincount(labels)))
-
-
-def _geometry(backend: Backend, matrix: Input, settings: Settings) -> Geometry | None:
-    """Return None if the input does not give every distance."""
-    if settings.affinity == "precomputed" or is_sparse(matrix):
-        return None
-    if settings.metric is None:
-        return Table(backend, check_distances(backend, matrix))
-    points, magnitudes = prepare(backend, matrix, settings.metric)
-    check_scale(magnitudes)
-    return Features(backend, points, settings.metric)
-
-
-def affinity_matrix(backend: Backend, matrix: Input, settings: Settings) -> Input:
-    """Return the affinity where `matrix` lies: dense if there is a gamma, or else sparse."""
-    geometry, witness = _geometry(backend, matrix, settings), device_witness(matrix)
-    if geometry is None or settings.gamma is None:
-        graph = affinities.neighbor_graph(backend, matrix, geometry, settings.n_neighbors)
-        return to_sparse(backend, graph, witness)
-    n_bytes = 8 * matrix.shape[0] ** 2
-    require_memory(backend, n_bytes, "affinity_matrix_", "use pairwise_distances in blocks")
-    return deliver(backend, geometry.similarities(slice(None), settings.gamma), witness)
-
-
-def backend_for(
-    matrix: Input, settings: Settings, count: int, device: str
-) -> contextlib.AbstractContextManager[Backend]:
-    """Return `use_backend` for the work of finding `count` eigenpairs."""
-    (n, d), has_features = matrix.shape, settings.metric is not None
-    if settings.affinity == "nearest_neighbors":
-        terms, n_bytes = solver_cost(n, 2 * n * settings.n_neighbors, count, True)
-        terms += has_features * search_terms(n, n, d)
-    else:
-        n_entries = matrix.nnz if is_sparse(matrix) else n * n
-        terms, n_bytes = solver_cost(n, n_entries, count, is_sparse(matrix))
-        terms += has_features * n * n * d
-    return use_backend(device, device_witness(matrix), terms, n_bytes)
+    def _warn_of_doubts(self, found: Clustering) -> None:
+        k, spectrum = found.n_clusters, found.spectrum
+        if k <= spectrum.n_components:
+            return
+        n_distinct = int(self._distinct_so_far[-1])
+        if n_distinct > k and not spectrum.eigenpairs.determined:
+            warnings.warn(
+                f"more than {k} groups of rows are linked only by affinities that vanish in "
+                "rounding, so which of them share a cluster is arbitrary; lower gamma, or widen "
+                "the affinity",
+                stacklevel=6,
+            )
+        if n_empty := self._count_empty(found):
+            cause = "X has fewer distinct rows" if n_distinct < k else "raise n_components"
+            message = f"only {k - n_empty} of n_clusters={k} are in use: {cause}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=6)

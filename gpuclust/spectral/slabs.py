@@ -21,7 +21,7 @@ class Slabs:
     """Yields each slab's first column and the slab, with zeros in place of the diagonal."""
 
     def __init__(self, backend: Backend, n: int, columns: Callable[[slice], Float64s]) -> None:
-        self.backend, self.n, self._columns = backend, n, columns
+        self.backend, self.n, self.columns = backend, n, columns
         self.diagonal = backend.xp.empty(n, np.float64)  #: complete after the first pass
         self._kept: dict[int, Float64s] = {}
 
@@ -29,7 +29,7 @@ class Slabs:
         for first in progress.steps(range(0, self.n, SLAB), "similarities", inner=True):
             slab = self._kept.get(first)
             if slab is None:
-                slab = self._columns(slice(first, first + SLAB))
+                slab = self.columns(slice(first, first + SLAB))
                 width = slab.shape[1]
                 diagonal = slab[first : first + width].reshape(-1)[:: width + 1]
                 self.diagonal[first : first + width] = diagonal

@@ -118,7 +118,7 @@ class FitOptions(NamedTuple):
                 neighbors = DEFAULT_NEIGHBORS
                 notes.append(f"Linked each row to its {neighbors} nearest, as there are many.")
             if neighbors is None:
-                return found | {"affinity": "rbf", "gamma": "auto"}
+                return found | {"affinity": "rbf"}
             return found | {"affinity": "nearest_neighbors", "n_neighbors": neighbors}
         if neighbors is not None:
             found["connectivity"] = self.neighbor_graph(X)

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from sklearn import neighbors as peer
 
-from gpuclust import kneighbors_graph, nearest_neighbors, pairwise_distances
+from gpuclust import SpectralClustering, kneighbors_graph, nearest_neighbors, pairwise_distances
 from gpuclust.backends.records import Points
 from gpuclust.neighbors import least
 from tests.data import assert_same_bits, blobs, hard
@@ -113,10 +113,11 @@ def test_symmetric_and_mutual_graphs_carry_gaussian_weights(backend):
         assert_same_bits(graph.data, kneighbors_graph(X, 4, gamma=0.3, **options).data)
 
 
-def test_the_automatic_gamma_ignores_the_unit():
+def test_the_automatic_gamma_ignores_the_unit_and_is_spectral_clusterings():
     small, large = (kneighbors_graph(X * unit, 4, mode="gaussian").data for unit in (1, 1024))
     assert_array_equal(small, large)
-    assert np.exp(-1) in small
+    squares = kneighbors_graph(X, 4, mode="distance").data ** 2
+    assert_allclose(small, np.exp(-SpectralClustering(1).fit(X).gamma_ * squares), rtol=1e-5)
 
 
 def test_a_duplicate_stays_linked_at_distance_zero(backend):

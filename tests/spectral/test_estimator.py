@@ -7,12 +7,13 @@ import pytest
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
+from sklearn import cluster
 from sklearn.datasets import make_circles, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpuclust import SpectralClustering, backends
+from gpuclust import SpectralClustering, backends, spectral_clustering
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.spectral import slabs
 from gpuclust.spectral.affinity import RBF_MOST_ROWS
@@ -30,6 +31,10 @@ def knn(k, **options):
 
 
 def rbf(k, **options):
+    return SpectralClustering(k, random_state=0, **{"gamma": 1.0, **options})
+
+
+def default(k, **options):
     return SpectralClustering(k, random_state=0, **options)
 
 
@@ -304,7 +309,7 @@ def test_a_bad_affinity_is_named(form):
         (rbf("many"), "n_clusters must be"),
         (rbf(2, laplacian="signless"), "laplacian must be"),
         (rbf(2, assign_labels="cluster_qr", n_components=3), "n_components must be"),
-        (SpectralClustering(2, affinity="poly"), "affinity must be"),
+        (SpectralClustering(2, affinity="gaussian"), "affinity must be"),
     ],
 )
 def test_bad_parameters_are_named(model, cause):
@@ -342,3 +347,28 @@ def test_a_fit_on_the_second_card_leaves_nothing_on_the_first(emulated, monkeypa
     for device in "auto", "cpu":
         model = knn(5, n_init=1, device=device).fit(X)
         assert {gpu_index(value) for value in vars(model).values()} == {None, 1}
+
+
+def test_the_function_form_gives_the_estimators_labels():
+    A = np.exp(-cdist(*[groups(CORNERS, [12] * 4, 2)[0]] * 2))
+    labels = spectral_clustering(A, n_clusters=5, random_state=0, assign_labels="discretize")
+    assert_same_bits(labels, given(5, assign_labels="discretize").fit_predict(A))
+
+
+@pytest.mark.parametrize(
+    "kernel", ["laplacian", "poly", lambda x, y, scale: np.exp(-abs(x - y).sum() / scale)]
+)
+def test_other_kernels_are_scikit_learns(kernel):
+    X, truth = groups([[4, 0.5], [0.5, 4]], [20, 20], 0.2)
+    options = {"affinity": kernel, "degree": 4, "kernel_params": {"scale": 2}}
+    ours, theirs = default(2, **options).fit(X), cluster.SpectralClustering(2, **options).fit(X)
+    np.testing.assert_allclose(ours.affinity_matrix_, theirs.affinity_matrix_)
+    assert_same_partition(ours.predict(X), truth)
+
+
+@pytest.mark.parametrize("make", [knn, default])
+def test_scipys_metrics_equal_their_tables(make):
+    X = groups([[4, 1], [1, 4], [4, 4]], [20] * 3, 0.3)[0]
+    model, table = make(4, metric="canberra").fit(X), cdist(X, X, "canberra")
+    assert_same_bits(model.labels_, make(4, metric="precomputed").fit_predict(table))
+    assert_same_bits(model.predict(X), model.labels_)

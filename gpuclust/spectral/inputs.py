@@ -1,0 +1,89 @@
+"""What each kind of input stands for: its distances, its affinity, and the work of solving it."""
+
+import contextlib
+from typing import Literal, NamedTuple
+
+from gpuclust.backends import deliver, use_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Metric
+from gpuclust.graphs.sparse import device_witness, is_sparse, to_sparse
+from gpuclust.graphs.width import default_width
+from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.neighbors.search import search_terms
+from gpuclust.rows.inputs import check_scale, prepare, require_memory
+from gpuclust.spectral import affinity as affinities
+from gpuclust.spectral.affinity import Affinity, Input
+from gpuclust.spectral.eigenpairs import solver_cost
+from gpuclust.spectral.geometry import Features, Geometry, Table
+
+NARROWEST = 1e-150  # a width whose gamma is still finite
+
+
+class Settings(NamedTuple):
+    """The checked parameters of `SpectralClustering`."""
+
+    affinity: str  #: "rbf", "nearest_neighbors" or "precomputed"
+    metric: Metric | None  #: None if the input is a square matrix
+    gamma: float | None  #: None to choose it
+    n_neighbors: int
+    laplacian: str
+    tolerance: float
+    assign_labels: str
+    n_init: int | Literal["auto"]
+    n_vectors: int | None  #: the eigenvectors to cluster; None for one to each cluster
+
+
+def geometry_of(backend: Backend, matrix: Input, settings: Settings) -> Geometry | None:
+    """Return None if the input does not give every distance."""
+    if settings.affinity == "precomputed" or is_sparse(matrix):
+        return None
+    if settings.metric is None:
+        return Table(backend, check_distances(backend, matrix))
+    points, magnitudes = prepare(backend, matrix, settings.metric)
+    check_scale(magnitudes)
+    return Features(backend, points, settings.metric)
+
+
+def gamma_of(backend: Backend, matrix: Input, settings: Settings) -> float | None:
+    """Return the stated gamma or the default one, or None if the affinity is not Gaussian."""
+    if settings.affinity != "rbf" or settings.gamma is not None:
+        return settings.gamma
+    width = max(default_width(backend, matrix, settings.metric), NARROWEST)
+    return 1 / width / width
+
+
+def build_affinity(
+    backend: Backend, matrix: Input, geometry: Geometry | None, settings: Settings
+) -> Affinity:
+    if settings.affinity == "precomputed":
+        return affinities.given_affinity(backend, matrix, "X")
+    if geometry is not None and settings.gamma is not None:
+        return affinities.gaussian_affinity(geometry, settings.gamma)
+    graph = affinities.neighbor_graph(backend, matrix, geometry, settings.n_neighbors)
+    return affinities.sparse_affinity(backend, graph)
+
+
+def affinity_matrix(backend: Backend, matrix: Input, settings: Settings) -> Input:
+    """Return the affinity where `matrix` lies: dense if there is a gamma, or else sparse."""
+    geometry, witness = geometry_of(backend, matrix, settings), device_witness(matrix)
+    if geometry is None or settings.gamma is None:
+        graph = affinities.neighbor_graph(backend, matrix, geometry, settings.n_neighbors)
+        return to_sparse(backend, graph, witness)
+    n_bytes = 8 * matrix.shape[0] ** 2
+    require_memory(backend, n_bytes, "affinity_matrix_", "use pairwise_distances in blocks")
+    return deliver(backend, geometry.similarities(slice(None), settings.gamma), witness)
+
+
+def backend_for(
+    matrix: Input, settings: Settings, count: int, device: str
+) -> contextlib.AbstractContextManager[Backend]:
+    """Return `use_backend` for the work of finding `count` eigenpairs."""
+    (n, d), has_features = matrix.shape, settings.metric is not None
+    if settings.affinity == "nearest_neighbors":
+        terms, n_bytes = solver_cost(n, 2 * n * settings.n_neighbors, count, True)
+        terms += has_features * search_terms(n, n, d)
+    else:
+        n_entries = matrix.nnz if is_sparse(matrix) else n * n
+        terms, n_bytes = solver_cost(n, n_entries, count, is_sparse(matrix))
+        terms += has_features * n * n * d
+    return use_backend(device, device_witness(matrix), terms, n_bytes)
