@@ -1,7 +1,10 @@
 """The commands, and the one place where an error becomes a message and an exit status."""
 
 import importlib
+import itertools
 import os
+import shlex
+import subprocess
 import sys
 import warnings
 from collections.abc import Sequence
@@ -59,12 +62,16 @@ def cluster(
     seed: o.Seed = 0,
     id: o.Id = None,
     columns: o.Columns = None,
+    include: o.Include = None,
     exclude: o.Exclude = None,
+    categories: o.Categories = None,
     where: o.Where = None,
     pivot: o.Pivot = None,
     max_missing: o.MaxMissing = None,
     missing: o.Missing = "error",
     scale: o.Scale = None,
+    column_weights: o.ColumnWeights = None,
+    row_weights: o.RowWeights = None,
     out: o.Out = None,
     keep_columns: o.KeepColumns = False,
     distance: o.Distance = False,
@@ -79,6 +86,7 @@ def cluster(
     header_row: o.HeaderRow = None,
     decimal: o.Decimal = None,
     date_format: o.DateFormat = None,
+    na: o.Na = None,
     device: o.Device = "auto",
     memory_limit: o.MemoryLimit = None,
     checkpoint: o.Checkpoint = None,
@@ -106,6 +114,7 @@ def predict(
     header_row: o.HeaderRow = None,
     decimal: o.Decimal = None,
     date_format: o.DateFormat = None,
+    na: o.Na = None,
     device: o.Device = "auto",
     memory_limit: o.MemoryLimit = None,
     scheduler: o.Scheduler = None,
@@ -137,12 +146,15 @@ def score(
     p: o.P = None,
     id: o.Id = None,
     columns: o.Columns = None,
+    include: o.Include = None,
     exclude: o.Exclude = None,
+    categories: o.Categories = None,
     where: o.Where = None,
     pivot: o.Pivot = None,
     max_missing: o.MaxMissing = None,
     missing: o.Missing = "error",
     scale: o.Scale = None,
+    column_weights: o.ColumnWeights = None,
     as_json: o.Json = False,
     sheet: o.Sheet = None,
     separator: o.Separator = None,
@@ -150,6 +162,7 @@ def score(
     header_row: o.HeaderRow = None,
     decimal: o.Decimal = None,
     date_format: o.DateFormat = None,
+    na: o.Na = None,
     device: o.Device = "auto",
 ) -> None:
     """Judge a labelling by the features of a table, or compare two labellings."""
@@ -192,26 +205,40 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except Exception as error:
             if os.environ.get("GPUCLUST_TRACEBACK"):
                 raise
-            _say("Error", _describe(error))
+            _say("Error", *_describe(error, sys.argv[1:] if arguments is None else arguments))
             sys.exit(1)
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: Exception, arguments: Sequence[str]) -> list[str]:
+    from gpuclust.tables.problems import TableError, flag_of
+
+    if isinstance(error, TableError):
+        if error.setting:
+            kept = _without(arguments, {*map(flag_of, error.setting)})
+            words = ["gpuclust", *kept, *error.words()]
+            error.command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        return error.lines()
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return [f"{error.filename}: {error.strerror}" if error.filename else error.strerror]
     if isinstance(error, ImportError):
-        return f"a library failed to load: {error}"
+        return [f"a library failed to load: {error}"]
     if isinstance(error, ValueError | OSError | MemoryError | RuntimeError):
-        return str(error) or type(error).__name__
-    return f"{type(error).__name__}: {error} (GPUCLUST_TRACEBACK=1 shows where)"
+        return [str(error) or type(error).__name__]
+    return [f"{type(error).__name__}: {error} (GPUCLUST_TRACEBACK=1 shows where)"]
+
+
+def _without(arguments: Sequence[str], flags: set[str]) -> list[str]:
+    """A command line less some options, each of which takes a value."""
+    pairs = itertools.pairwise(["", *arguments])
+    return [word for before, word in pairs if not flags & {before, word.partition("=")[0]}]
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
     _say("Warning", str(message))
 
 
-def _say(what: str, message: str) -> None:
+def _say(what: str, *lines: str) -> None:
     from gpuclust.cli.terminal import printable, until_reader_leaves
 
     with until_reader_leaves(sys.stderr):
-        print(f"{what}: {printable(message)}", file=sys.stderr)
+        print(f"{what}:", "\n".join(map(printable, lines)), file=sys.stderr)

@@ -57,15 +57,28 @@ Id = Annotated[
 ]
 Columns = Annotated[Names, _option("A,B", "The features. Default: numbers that are not ids.")]
 Exclude = Annotated[Names, _option("A,B", "Columns to leave out.")]
+Include = Annotated[Names, _option("A,B", "Columns to add to the features, such as categories.")]
+Categories = Annotated[Names, _option("A,B", "Add these as categories, though they hold numbers.")]
+ColumnWeights = Annotated[Names, _option("A=2,B=0.5", "How many columns each of these counts for.")]
+RowWeights = Annotated[Text, _option("COLUMN", "How many rows each row stands for.")]
 Where = Annotated[Names, _option("COL=VALUE", "Keep matching rows; also != < <= > >=. Repeatable.")]
 Pivot = Annotated[Text, _option("ROW,COL,VAL", "Turn a long table into a wide one.")]
 MaxMissing = Annotated[int | None, _option("N", "First drop rows that lack more than N values.")]
-Missing = Annotated[str, _option("HOW", "error (the default), mean, drop-rows or drop-columns.")]
+Missing = Annotated[
+    str,
+    _option(
+        "HOW",
+        "error (the default), median, mean, drop-rows or drop-columns. category, alone or as "
+        "median,category, makes blanks a category.",
+    ),
+]
 NewMissing = Annotated[Text, _option("HOW", "error or drop-rows. Default: as in training.")]
 NewWhere = Annotated[
     Names, _option("COL=VALUE", "Replaces the model's filter; '' keeps every row.")
 ]
-Scale = Annotated[Text, _option("HOW", "none, standard or minmax.")]
+Scale = Annotated[
+    Text, _option("HOW", "log (for skewed amounts), standard, robust, minmax or none.")
+]
 
 # Output
 Out = Annotated[
@@ -85,6 +98,7 @@ Separator = Annotated[Text, _option("CHAR", "A character, tab or space.")]
 Encoding = Annotated[Text, _option("NAME", "Such as cp1250 or shift_jis.")]
 HeaderRow = Annotated[int | None, _option("N", "The row of column names, from 1; 0 for none.")]
 Decimal = Annotated[Text, _option("MARK", "The decimal mark: . or ,")]
+Na = Annotated[Names, _option("VALUE", "A code that means missing, such as -200. Repeatable.")]
 DateFormat = Annotated[Text, _option("FORMAT", "Such as %d/%m/%Y.")]
 
 # Resources

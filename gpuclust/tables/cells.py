@@ -88,6 +88,12 @@ def without_missing(text: pa.Array) -> pa.Array:
     return pc.if_else(missing, None, text)
 
 
+def one_spelling_of_truth(text: pa.Array) -> pa.Array:
+    """``true`` and ``TRUE`` become ``True``, and likewise ``False``."""
+    found = pc.is_in(text, pa.array(["true", "TRUE", "false", "FALSE"]))
+    return pc.if_else(found, pc.ascii_capitalize(text), text) if found.true_count else text
+
+
 def parse_numbers(text: pa.Array, mark: str) -> Parsed:
     """Trimmed text as numbers. Units are dropped, and a cell in a second unit is bad."""
     text = without_missing(text)

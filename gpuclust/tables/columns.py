@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from gpuclust.host.types import Float64s
 from gpuclust.tables import cells
+from gpuclust.tables.problems import TableError
 from gpuclust.tables.table import JUDGED_ROWS, SAMPLE_CELLS, Origin, Table
 from gpuclust.tables.wording import listed
 
@@ -39,6 +40,8 @@ SERIAL_DATES = 20_000, 60_000
 _TELLING_NAME = re.compile(
     "|".join(names.pattern for names in (_ID_NAME, _CODE_NAME, _PERIOD_NAME, _EVENT_NAME))
 )
+_BAND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|[-–] ?\d+|or more|or less)")
+MOST_BANDS = 20
 #: Fewer rows than this count up by chance too often to call them ids.
 LEAST_COUNTED_ROWS = 8
 LEAST_SHUFFLED_ROWS = 30
@@ -105,8 +108,10 @@ def _kind_of_text(table: Table, name: str) -> str:
         return EMPTY
     if 2 * sum(map(cells.is_date, sample)) >= len(sample):
         return DATE
+    if {*sample} <= {"True", "False"}:
+        return FLAG if {*_levels(table, name)} <= {"True", "False"} else TEXT
     numbers = list(filter(cells.is_number, sample))
-    if 2 * len(numbers) < len(sample):
+    if 2 * len(numbers) < len(sample) or (len({*sample}) <= MOST_BANDS and _has_bands(table, name)):
         return TEXT
     if not all(re.fullmatch(r"[-+]?[0-9 ]+(\.0)?", cell) for cell in numbers):
         return NUMBER
@@ -116,6 +121,18 @@ def _kind_of_text(table: Table, name: str) -> str:
         return CODE
     values = cells.parse_numbers(table.leading(name).text(name), ".").values
     return CODE if _is_code(name, values[~np.isnan(values)], False) else NUMBER
+
+
+def _levels(table: Table, name: str) -> list[str]:
+    return cells.without_missing(table.text(name).unique()).drop_null().to_pylist()
+
+
+def _has_bands(table: Table, name: str) -> bool:
+    """Whether a few numbers recur with bands such as ``5+``, so that all are categories."""
+    if len(levels := _levels(table, name)) > min(MOST_BANDS, len(table) / 2):
+        return False
+    others = [level for level in levels if not cells.is_number(level)]
+    return bool(others) and all(map(_BAND.fullmatch, others))
 
 
 def _is_code(name: str, values: Float64s, are_floats: bool) -> bool:
@@ -180,20 +197,16 @@ def _is_distinct(table: Table, name: str) -> bool:
     return len(text.unique()) == len(text)
 
 
-def choose_features(table: Table, kinds: dict[str, str], ids: Collection[str]) -> list[str]:
-    # What is stored beside an embedding describes it, and is no part of it.
+def default_features(table: Table, kinds: dict[str, str], ids: Collection[str]) -> list[str]:
+    """The column of vectors, since what is stored beside an embedding describes it; or numbers."""
     lists = [name for name, parts in table.lists.items() if (parts or [name])[0] in kinds]
     if len(lists) > 1:
-        raise ValueError(f"choose the --columns among the lists {listed(lists)}")
+        problem = f"choose the --columns among the lists {listed(lists)}"
+        raise TableError(problem, setting={"columns": lists[:1]})
     if lists:
-        table.notes.append(f"The features are the lists in {lists[0]} alone.")
+        table.notes.append(f"The features are the lists in {lists[0]}, and no other numbers.")
         return [name for name in table.lists[lists[0]] or lists if name in kinds]
-    if not (features := [n for n, kind in kinds.items() if kind == NUMBER and n not in ids]):
-        raise ValueError(
-            f"{table.source} has no column of measurements, only {describe(kinds, list(kinds))}; "
-            "choose some with --columns, or check --separator and --header-row"
-        )
-    return features
+    return [name for name, kind in kinds.items() if kind == NUMBER and name not in ids]
 
 
 def describe(kinds: dict[str, str], names: Sequence[str]) -> str:

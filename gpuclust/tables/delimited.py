@@ -62,20 +62,17 @@ def read_delimited(path: Path, reading: Reading, as_text: Callable[[str], bool])
 
 def _read(file: TextFile, reading: Reading, as_text: Callable[[str], bool]) -> Table:
     n_head = HEAD_ROWS + (reading.header_row or 0)
-    with file.open() as stream:
-        lines = list(itertools.islice(stream, n_head))
-        is_short = not stream.read(1)
+    lines, is_short = file.head(n_head)
     separator = find_separator(lines, reading.separator)
     if padding := _padding(lines, separator):
-        with file.open() as stream:
-            file = TextFile(file.name, padding.sub(r"\1", stream.read()).encode())
-        lines = [padding.sub(r"\1", line) for line in lines]
+        file = TextFile(file.name, padding.sub(r"\1", file.text()).encode())
+        lines, is_short = file.head(n_head)
     if lines and SEPARATOR_HINT.fullmatch(lines[0]):
         lines[0] = "\n"
     longest, text = max(map(len, lines), default=0), "".join(lines)
     del lines
     rows = _split(text, separator, file.name if is_short else None)
-    layout = find_layout(rows, reading.header_row, file.name)
+    layout = find_layout(rows, reading, file.name)
     body = rows[layout.start :]
     first_cells = pc.list_slice(body, 0, HEAD_COLUMNS).flatten()
     shown_mark = cells.evident_mark(cells.telling_cells(first_cells)[1][:500].to_pylist())
@@ -88,8 +85,7 @@ def _read(file: TextFile, reading: Reading, as_text: Callable[[str], bool]) -> T
         block = min(max(BLOCK_BYTES, BLOCK_ROWS * longest), 2**30)
         options = csv.ReadOptions(skip_rows=layout.start + breaks, block_size=block)
         if (frame := _by_columns(file, separator, options, layout, numbers)) is None:
-            with file.open() as stream:
-                rows = _split(stream.read(), separator, file.name)
+            rows = _split(file.text(), separator, file.name)
             frame = _from_cells(rows[layout.start :], layout, numbers, file.name)
     table = Table(frame, file.name, layout.notes, reading, Origin.PAGE, named=layout.named)
     table.expected_marks = expected_marks
@@ -109,7 +105,7 @@ def _padding(lines: list[str], separator: str) -> re.Pattern[str] | None:
     elif not any(' "' in line for line in lines):
         return None
     pattern = re.compile(f'({_QUOTED}")|{surplus}', re.MULTILINE)
-    return pattern if any(pattern.sub(r"\1", line) != line for line in lines) else None
+    return pattern if any(not found[1] for found in pattern.finditer("".join(lines))) else None
 
 
 def _split(text: str, separator: str, source: str | None) -> pa.LargeListArray:
@@ -189,8 +185,7 @@ def _by_columns(
     )
     options.column_names = layout.names
     if file.encoding.lower() not in ("utf-8", "utf-8-sig"):
-        with file.open() as stream:
-            file = TextFile(file.name, stream.read().encode())
+        file = TextFile(file.name, file.text().encode())
     try:
         table = csv.read_csv(
             pa.py_buffer(file.content) if isinstance(file.content, bytes) else file.content,

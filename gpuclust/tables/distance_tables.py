@@ -3,14 +3,16 @@
 import numpy as np
 
 from gpuclust.backends import cpu_backend
+from gpuclust.host.types import Numbers
 from gpuclust.neighbors.precomputed import looks_like_distances
 from gpuclust.tables.features import Feature, encode
+from gpuclust.tables.problems import TableError
 from gpuclust.tables.table import Table
 
 
 def read_square(
     table: Table, ids: list[str], names: list[str]
-) -> tuple[list[str], list[str], np.ndarray]:
+) -> tuple[list[str], list[str], Numbers]:
     """The id columns, the other columns in the order of the rows, and their matrix.
 
     A blank diagonal is zero, and a blank cell takes the value of its mirror image.
@@ -45,8 +47,9 @@ def refuse_undeclared(table: Table, ids: list[str]) -> None:
     except ValueError:
         return
     if looks_like_distances(cpu_backend(), matrix):
-        raise ValueError(
+        raise TableError(
             f"{table.source} is square and symmetric with a zero diagonal, like a table of "
             "distances. If it is one, pass --metric precomputed and a --method such as average; "
-            "if its columns are features, pass --metric euclidean"
+            "if its columns are features, pass --metric euclidean",
+            setting={"metric": "precomputed", "method": "average"},
         )

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import re
 import sys
@@ -54,9 +55,15 @@ class TextFile(NamedTuple):
             io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content.open("rb")
         )
 
-    def open(self) -> IO[str]:
+    def text(self) -> str:
         """With ``\\n`` for every kind of line end."""
-        return io.TextIOWrapper(self.open_bytes(), self.encoding)
+        with io.TextIOWrapper(self.open_bytes(), self.encoding) as stream:
+            return stream.read()
+
+    def head(self, count: int) -> tuple[list[str], bool]:
+        """The first lines of `text`, and whether they are all."""
+        with io.TextIOWrapper(self.open_bytes(), self.encoding) as stream:
+            return list(itertools.islice(stream, count)), not stream.read(1)
 
 
 def open_text(path: Path, encoding: str | None) -> TextFile:
@@ -106,7 +113,7 @@ def find_separator(lines: list[str], stated: str | None) -> str:
     # Nobody types a tab within a cell, so tabs in line after line are the separator.
     if 2 * sum(bool(re.search("[^,;|]\t", line)) for line in lines) > len(lines):
         return "\t"
-    sample = "\n".join(lines)[-SNIFF_CHARACTERS:].replace("\0", "")
+    sample = re.sub('\0|(?<=[,;|]) +(?=")', "", "\n".join(lines)[-SNIFF_CHARACTERS:])
     candidates, separator = [mark for mark in SEPARATORS if mark in sample], ","
     if candidates not in ([], [","]):
         import clevercsv

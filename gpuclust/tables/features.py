@@ -1,20 +1,25 @@
 """From chosen columns to a matrix: numbers as they are, dates as days, categories one-hot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuclust.host.types import Float64s, Indices, Numbers
 from gpuclust.rows.inputs import LARGEST
-from gpuclust.tables.columns import DATE, EMPTY, NUMBER, PARTITION, TEXT, VECTORS
-from gpuclust.tables.table import Table
+from gpuclust.tables import cells
+from gpuclust.tables.columns import DATE, EMPTY, FLAG, NUMBER, PARTITION, TEXT, VECTORS
+from gpuclust.tables.problems import TableError, each
+from gpuclust.tables.table import Table, as_text
 from gpuclust.tables.vectors import vectors_in
-from gpuclust.tables.wording import counted, listed
+from gpuclust.tables.wording import listed
 
 #: More categories than this are names or free text.
 MOST_CATEGORIES = 200
+#: The category of blank cells, where they are one.
+BLANK = "(missing)"
 #: Values widened to float64 at a time: they stay in the cache.
 BLOCK_VALUES = 2**16
 
@@ -32,70 +37,92 @@ class Feature(NamedTuple):
         return [f"{self.column}={category}" for category in self.categories] or [self.column]
 
 
-def learn_feature(table: Table, name: str, kind: str) -> Feature:
+def learn_feature(table: Table, name: str, kind: str, keeps_blanks: bool) -> Feature:
+    """With `keeps_blanks`, the blank cells of a category are a category of their own."""
     if kind == EMPTY:
-        raise ValueError(f"--columns: {name!r} has no values")
+        raise TableError(f"column {name!r} has no values", adding={"exclude": [name]})
     if kind == VECTORS:
         vectors_in(table, name)  # which raises, or the column would have been unpacked
-    if kind == PARTITION:
-        kind = NUMBER if table.holds_numbers(name) else TEXT
-    if kind not in (DATE, TEXT):
-        return Feature(name)
     if kind == DATE:
         table.notes.append(f"Turned {name} into a number of days.")
         return Feature(name, DATE, date_format=table.date_format(name))
-    categories = table.text(name).drop_null().unique()
-    if len(categories) > MOST_CATEGORIES:
-        raise ValueError(
-            f"--columns: {name!r} has {len(categories):,} different values, and categories may "
-            f"have {MOST_CATEGORIES}; group them, or leave the column out"
+    if kind == FLAG and not (keeps_blanks and table.text(name).null_count):
+        return Feature(name, FLAG)
+    if kind not in (TEXT, FLAG, PARTITION):
+        return Feature(name)
+    text = _levels(table.text(name))
+    categories = (text.fill_null(BLANK) if keeps_blanks else text.drop_null()).unique()
+    if not 0 < len(categories) <= MOST_CATEGORIES:
+        raise TableError(
+            f"column {name!r} has {len(categories):,} different values, and categories may have "
+            f"1 to {MOST_CATEGORIES}; group them, or leave the column out",
+            adding={"exclude": [name]},
         )
-    table.notes.append(f"Turned {name} into {counted(len(categories), 'column')} of 0 and 1.")
+    table.notes.append(f"Took {name} as {len(categories):,} categories.")
     return Feature(name, TEXT, tuple(sorted(categories.to_pylist())))
 
 
-def encode(table: Table, features: Sequence[Feature]) -> np.ndarray:
+def _levels(text: pa.Array) -> pa.Array:
+    """The category 2 is ``2.0`` in a column of floats."""
+    return pc.replace_substring_regex(cells.one_spelling_of_truth(text), r"^(-?\d+)\.0$", r"\1")
+
+
+def encode(table: Table, features: Sequence[Feature]) -> Numbers:
     """The matrix, with NaN for missing values. It may be a view of the table."""
     names = [feature.column for feature in features]
     dtypes = {table.dtypes[name] for name in names}
-    if all(feature.kind == NUMBER for feature in features) and all(
-        isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes
+    if all(feature.kind in (NUMBER, FLAG) for feature in features) and all(
+        isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in dtypes
     ):
-        matrix = table.frame[names].to_numpy(np.result_type(*dtypes))
+        common = np.result_type(*(np.uint8 if dtype.kind == "b" else dtype for dtype in dtypes))
+        matrix = table.without_codes(table.frame[names].to_numpy(common))
         if matrix.dtype.kind == "f" and matrix.size:
             low, high = np.fmin.reduce(matrix, None), np.fmax.reduce(matrix, None)
-            for name in names if max(-float(low), float(high)) > LARGEST else ():
-                table.numbers(name)  # one of them raises, and names the cell
+            if max(-float(low), float(high)) > LARGEST:
+                each(table.numbers, names)  # which names the cells
         return matrix
     matrix = np.empty((len(table), sum(len(feature.names) for feature in features)), order="F")
-    for feature, start in zip(features, starts(features), strict=True):
+
+    def write(place: tuple[Feature, int]) -> None:
+        feature, start = place
         matrix[:, start : start + len(feature.names)] = _encode(table, feature)
+
+    each(write, zip(features, starts(features), strict=True))
     return matrix
 
 
-def _encode(table: Table, feature: Feature) -> np.ndarray:
+def _encode(table: Table, feature: Feature) -> Numbers:
     name = feature.column
-    if feature.kind == NUMBER:
-        return table.numbers(name)[:, None]
     if feature.kind == DATE:
         return table.days(name, table.date_format(name, feature.date_format))[:, None]
-    text = table.text(name)
-    codes = pc.index_in(text, pa.array(feature.categories, text.type))
+    if feature.kind == NUMBER or (feature.kind == FLAG and table.holds_numbers(name)):
+        return table.numbers(name)[:, None]
+    text = _levels(table.text(name))
+    if feature.kind == FLAG:
+        codes = pc.index_in(text := cells.without_missing(text), pa.array(["False", "True", *"01"]))
+        odd = np.flatnonzero(pc.and_(codes.is_null(), text.is_valid()))
+        table.refuse(name, odd, "is neither true nor false")
+        return codes.to_numpy(False)[:, None] % 2
+    text = text.fill_null(BLANK) if BLANK in feature.categories else text
+    known = pa.array(feature.categories, text.type)
+    codes = pc.index_in(text, _levels(known))
+    if len(_levels(known).unique()) < len(known):  # a model that tells spellings apart
+        codes = pc.coalesce(pc.index_in(as_text(table.frame[name]), known), codes)
     if len(unknown := text.filter(codes.is_null()).drop_null().unique()):
         table.notes.append(
             f"The model has not seen these values of {name}, which count as none of its "
             f"categories: {listed(unknown[:12].to_pylist(), len(unknown))}."
         )
     ones = codes.fill_null(-1).to_numpy()[:, None] == np.arange(len(feature.categories))
-    return np.where(text.is_null().to_numpy(zero_copy_only=False)[:, None], np.float32("nan"), ones)
+    return np.where(np.asarray(text.is_null())[:, None], np.float32("nan"), ones)
 
 
-def starts(features: Sequence[Feature]) -> np.ndarray:
+def starts(features: Sequence[Feature]) -> Indices:
     """Each feature's first column in the matrix."""
     return np.cumsum([0, *(len(feature.names) for feature in features)])[:-1]
 
 
-def blocks(matrix: np.ndarray, least_rows: int = 1) -> Iterator[tuple[slice, np.ndarray]]:
+def blocks(matrix: Numbers, least_rows: int = 1) -> Iterator[tuple[slice, Float64s]]:
     """Rows as row-major float64, so that sums over them do not depend on how they are stored."""
     step = max(least_rows, BLOCK_VALUES // max(1, matrix.shape[1]))
     for start in range(0, len(matrix), step):
@@ -103,10 +130,25 @@ def blocks(matrix: np.ndarray, least_rows: int = 1) -> Iterator[tuple[slice, np.
         yield rows, np.ascontiguousarray(matrix[rows], np.float64)
 
 
-def moments(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def moments(matrix: Numbers, weights: Float64s | None = None) -> tuple[Float64s, Float64s]:
     """Each column's mean and standard deviation. A constant column's is exactly zero."""
-    origin, zero = matrix[0].astype(np.float64), np.zeros(matrix.shape[1])
-    mean = sum(((block - origin).sum(axis=0) for _, block in blocks(matrix)), zero) / len(matrix)
-    mean += origin
-    squares = sum((np.square(block - mean).sum(axis=0) for _, block in blocks(matrix)), zero)
-    return mean, np.sqrt(squares / len(matrix))
+
+    def average(terms: Callable[[Float64s], Float64s]) -> Float64s:
+        total = np.zeros(matrix.shape[1])
+        for rows, block in blocks(matrix):
+            total += (terms(block) if weights is None else terms(block) * weights[rows, None]).sum(
+                0
+            )
+        return total / (len(matrix) if weights is None else weights.sum())
+
+    origin = matrix[0].astype(np.float64)
+    mean = average(lambda block: block - origin) + origin
+    return mean, np.sqrt(average(lambda block: np.square(block - mean)))
+
+
+def quantiles(matrix: Numbers, shares: list[float], weights: Float64s | None) -> Float64s:
+    """A row for each share, with each column's quantile of its values that are not NaN."""
+    if weights is None:
+        return np.nanquantile(matrix.astype(np.float64), shares, axis=0)
+    options = {"axis": 0, "weights": weights, "method": "inverted_cdf"}
+    return np.nanquantile(matrix.astype(np.float64), shares, **options)

@@ -10,11 +10,12 @@ from gpuclust.backends.records import FLOAT64, Points
 from gpuclust.host.types import Float64s, Labels, Numbers
 from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.tables.fit_options import FitOptions
-from gpuclust.tables.labelled import Roster
+from gpuclust.tables.labelled import AllRows
 from gpuclust.tables.model import centres_of, number_by_size
 from gpuclust.tables.other_columns import other_columns
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, Prepared, learn
+from gpuclust.tables.problems import TableError
 from gpuclust.tables.read import open_table
 from gpuclust.tables.result import Added, Clustering
 from gpuclust.tables.table import Reading
@@ -30,7 +31,7 @@ class ReadyTable(NamedTuple):
     observed: pd.DataFrame  #: `values`, with NaN where a gap was filled
     others: pd.DataFrame  #: the columns that only describe the clusters
     weights: Float64s | None
-    roster: Roster
+    all_rows: AllRows
     notes: list[str]
     shape: tuple[int, int]  #: the rows of the output, and how many original columns it keeps
 
@@ -49,25 +50,28 @@ def cluster(
 
     Parameters
     ----------
-    data : DataFrame, array, or the path of a CSV, TSV, xlsx, Parquet or .npy file
+    data : DataFrame, array, or the path of a CSV, workbook, Parquet or .npy file, or of a folder
     k : int or "auto"
     method : str, default "kmeans"
         ``kmeans``, ``minibatch``, ``bisecting``, ``fuzzy``, ``gmm``, ``spectral``, ``ward``,
         ``average``, ``complete``, ``single`` or ``divisive``.
     keep_columns, distance, names : bool
         Add the original columns, the distance to the centre, or the cluster's name to `table`.
-    id, columns, exclude : a name or a list of names
+    id, columns, include, exclude, categories : a name or a list of names
         By default the features are the columns of numbers that do not look like ids.
     where : "COLUMN=VALUE", a list of such, or a dict
     pivot : the names of the ROWS, COLUMNS and VALUES of a long table
     max_missing : int
         Drop the rows that lack more values than this, before `missing` applies.
-    missing : {"error", "mean", "drop-rows", "drop-columns"}, default "error"
-    scale : {"none", "standard", "minmax"}
+    missing : {"error", "median", "mean", "drop-rows", "drop-columns"}, default "error"
+        ``"category"``, alone or as in ``"median,category"``, makes blanks a category.
+    column_weights : dict of names and weights
+    row_weights : the name of a column
+    scale : {"none", "log", "standard", "robust", "minmax"}
         If unset, none; but a column that would drown the others is then an error.
     threshold, max_k, criterion, metric, p, neighbors, covariance, fuzziness, seed, device
         See docs/command-line.md. The seed is 0, so runs repeat.
-    sheet, separator, encoding, header_row, decimal, date_format
+    sheet, separator, encoding, header_row, decimal, date_format, na
         How to read a file, where detection would not do.
 
     Returns
@@ -84,7 +88,13 @@ def cluster(
     reading, choices, fit = split_options({"k": k, "name": method}, options)
     choices.check()
     fit.check()
-    table = prepare_table(data, reading, choices, fit.metric, keep_columns)
+    try:
+        table = prepare_table(data, reading, choices, fit.metric, keep_columns)
+    except TableError as error:
+        added = {"keep_columns": keep_columns, "distance": distance, "names": names}
+        stated = {"method": method} | {name: True for name in added if added[name]}
+        error.complete_call(data, k, stated | options)
+        raise
     return fit_table(table, fit, Added(distance, names))
 
 
@@ -116,7 +126,7 @@ def prepare_table(
     )
     others = other_columns(prepared, plan)
     shape = len(prepared.table), len(prepared.table.names) if keep_columns else 0
-    roster = Roster.of(prepared, keep_columns)
+    all_rows = AllRows.of(prepared, keep_columns)
     return ReadyTable(
         plan,
         prepared.features,
@@ -124,14 +134,14 @@ def prepare_table(
         observed,
         others,
         prepared.weights,
-        roster,
+        all_rows,
         table.notes,
         shape,
     )
 
 
 def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clustering:
-    X, roster = table.features, table.roster
+    X, all_rows = table.features, table.all_rows
     options.check_rows(len(X))
     fitted = options.fit(X, X, table.notes, table.weights)
     labels, centres = fitted.labels, centres_of(fitted.estimator)
@@ -151,11 +161,11 @@ def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clusterin
         observed_values=table.observed,
         others=table.others,
         weights=table.weights,
-        ids=roster.ids if roster.kept.all() else roster.ids[roster.kept],
+        ids=all_rows.ids if all_rows.kept.all() else all_rows.ids[all_rows.kept],
         numbering=numbering,
         notes=table.notes,
         source=table.plan.source,
-        roster=roster,
+        all_rows=all_rows,
         added=added,
     )
 

@@ -16,7 +16,7 @@ class Labelled(NamedTuple):
     untyped: list[str]  #: original columns of a text file, whose numbers are still text
 
 
-class Roster(NamedTuple):
+class AllRows(NamedTuple):
     """Every row of a table, the dropped ones too."""
 
     ids: pd.DataFrame
@@ -25,7 +25,7 @@ class Roster(NamedTuple):
     untyped: bool = False
 
     @classmethod
-    def of(cls, prepared: Prepared, keep_columns: bool) -> "Roster":
+    def of(cls, prepared: Prepared, keep_columns: bool) -> "AllRows":
         table, ids = prepared.table, prepared.ids
         if not keep_columns:
             return cls(ids, prepared.kept)
@@ -35,21 +35,21 @@ class Roster(NamedTuple):
 
 
 def labelled(
-    roster: Roster, labels: np.ndarray, extras: dict[str, np.ndarray], notes: list[str]
+    all_rows: AllRows, labels: np.ndarray, extras: dict[str, np.ndarray], notes: list[str]
 ) -> Labelled:
     """Ids, then ``cluster`` and `extras`, which are empty in dropped rows, then the rest."""
-    clusters = np.zeros(len(roster.kept), np.int32)
-    clusters[roster.kept] = labels
-    added: dict[str, Any] = {"cluster": pd.arrays.IntegerArray(clusters, ~roster.kept)}
+    clusters = np.zeros(len(all_rows.kept), np.int32)
+    clusters[all_rows.kept] = labels
+    added: dict[str, Any] = {"cluster": pd.arrays.IntegerArray(clusters, ~all_rows.kept)}
     for name, values in extras.items():
         added[name] = np.full(len(clusters), np.nan, float if values.dtype.kind == "f" else object)
-        added[name][roster.kept] = values
-    pieces = [roster.ids, pd.DataFrame(added, copy=False), roster.original]
+        added[name][all_rows.kept] = values
+    pieces = [all_rows.ids, pd.DataFrame(added, copy=False), all_rows.original]
     frame = pd.concat([x.reset_index(drop=True) for x in pieces if x is not None], axis=1)
     # Where a name is taken twice, ours keeps it.
-    n_ids = roster.ids.shape[1]
-    names = distinct_names([*added, *roster.ids, *frame.columns[n_ids + len(added) :]])
+    n_ids = all_rows.ids.shape[1]
+    names = distinct_names([*added, *all_rows.ids, *frame.columns[n_ids + len(added) :]])
     ours, theirs = names[: len(added)], names[len(added) :]
     frame.columns = [*theirs[:n_ids], *ours, *theirs[n_ids:]]
-    untyped = [name for name in theirs[n_ids:] if roster.untyped and not has_id_name(name)]
-    return Labelled(frame.set_axis(roster.ids.index), notes, untyped)
+    untyped = [name for name in theirs[n_ids:] if all_rows.untyped and not has_id_name(name)]
+    return Labelled(frame.set_axis(all_rows.ids.index), notes, untyped)

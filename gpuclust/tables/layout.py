@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuclust.tables import cells
-from gpuclust.tables.table import distinct_names, numbered_names
+from gpuclust.tables.problems import as_list
+from gpuclust.tables.table import Reading, distinct_names, numbered_names
 from gpuclust.tables.wording import counted
 
 Row = Sequence[str]
@@ -34,7 +35,7 @@ class Layout(NamedTuple):
     notes: list[str]
 
 
-def find_layout(head: pa.LargeListArray, header_row: int | None, source: str) -> Layout:
+def find_layout(head: pa.LargeListArray, reading: Reading, source: str) -> Layout:
     """`head` holds the first rows, each as a list of text."""
     widths = pc.list_value_length(head).to_pylist()
     starts = pc.list_slice(head, 0, HEAD_COLUMNS).to_pylist()
@@ -42,8 +43,9 @@ def find_layout(head: pa.LargeListArray, header_row: int | None, source: str) ->
     rows = {number: row for number, row in rows.items() if any(row)}
     if not rows:
         raise ValueError(f"{source} is empty")
-    if header_row is None:
-        header, start = _search(rows)
+    if (header_row := reading.header_row) is None:
+        codes = dict.fromkeys(map(str, as_list(reading.na)), "NA")
+        header, start = _search({n: [codes.get(c, c) for c in row] for n, row in rows.items()})
     elif header_row and header_row - 1 not in rows:
         raise ValueError(f"--header-row: row {header_row} of {source} is empty")
     else:

@@ -1,20 +1,23 @@
 """Missing values: finding them, and dropping or filling them as the plan says."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpuclust.tables.features import Feature, starts
+from gpuclust.host.types import Float64s, Integers, Mask, Numbers
+from gpuclust.tables.columns import FLAG, TEXT
+from gpuclust.tables.features import BLANK, Feature, blocks, quantiles, starts
 from gpuclust.tables.plan import Preparation
+from gpuclust.tables.problems import TableError
 from gpuclust.tables.table import Table, id_names
 from gpuclust.tables.wording import counted, listed
 
-MISSING_POLICIES = ("error", "mean", "drop-rows", "drop-columns")
+FILLING = ("mean", "median")
+MISSING_POLICIES = ("error", *FILLING, "drop-rows", "drop-columns")
 
 
-def find_gaps(values: np.ndarray, features: Sequence[Feature]) -> np.ndarray:
+def find_gaps(values: Numbers, features: Sequence[Feature]) -> Mask:
     """Whether each row lacks each feature. A complete table's has no columns."""
     if values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
         return np.empty((len(values), 0), bool)
@@ -22,15 +25,15 @@ def find_gaps(values: np.ndarray, features: Sequence[Feature]) -> np.ndarray:
 
 
 def rows_to_keep(
-    table: Table, ids: pd.DataFrame, gaps: np.ndarray, plan: Preparation, other_gaps: Any = None
-) -> np.ndarray:
+    table: Table, ids: pd.DataFrame, gaps: Mask, plan: Preparation, other_gaps: Integers | int = 0
+) -> Mask:
     kept = np.ones(len(table), bool)
     if plan.max_missing is None and plan.missing != "drop-rows":
         return kept
     counts = gaps.sum(axis=1)
     reason = "missing values"
     if plan.max_missing is not None:
-        kept = counts + (0 if other_gaps is None else other_gaps) <= plan.max_missing
+        kept = counts + other_gaps <= plan.max_missing
     if plan.missing == "drop-rows":
         kept &= counts == 0
     elif plan.max_missing:
@@ -42,13 +45,14 @@ def rows_to_keep(
 
 
 def drop_columns(
-    table: Table, values: np.ndarray, gaps: np.ndarray, plan: Preparation
-) -> tuple[np.ndarray, np.ndarray]:
+    table: Table, values: Numbers, gaps: Mask, plan: Preparation
+) -> tuple[Numbers, Mask]:
     """Drop the features with any gap, or, where gaps are filled, those that have no mean."""
-    drop = gaps.sum(axis=0) >= (len(gaps) if plan.missing == "mean" else 1)
+    drop = gaps.sum(axis=0) >= (len(gaps) if plan.missing in FILLING else 1)
     if drop.all():
-        raise ValueError(
-            "every column has missing values; try --max-missing, or --missing mean or drop-rows"
+        raise TableError(
+            "every column has missing values; try --max-missing, or --missing median or drop-rows",
+            setting={"missing": "median"},
         )
     if not drop.any():
         return values, gaps
@@ -60,31 +64,43 @@ def drop_columns(
     return values[:, np.repeat(~drop, widths)], gaps[:, ~drop]
 
 
+def learn_fill(values: Numbers, weights: Float64s | None, plan: Preparation) -> Float64s:
+    """Each column's mean or median. A category has no median, so it gets the levels' shares."""
+    sums, counts = np.zeros((2, values.shape[1]))
+    for rows, block in blocks(values):
+        factors = 1 if weights is None else weights[rows, None]
+        sums += np.nansum(block * factors, axis=0)
+        counts += (~np.isnan(block) * factors).sum(axis=0)
+    if plan.missing == "mean":
+        return sums / counts
+    is_category = [feature.kind in (TEXT, FLAG) for feature in plan.features for _ in feature.names]
+    return np.where(is_category, sums / counts, quantiles(values, [0.5], weights)[0])
+
+
 def fill(
-    table: Table,
-    values: np.ndarray,
-    gaps: np.ndarray,
-    kept: np.ndarray,
-    plan: Preparation,
-    learning: bool = False,
-) -> np.ndarray:
+    table: Table, values: Numbers, gaps: Mask, kept: Mask, plan: Preparation, learning: bool = False
+) -> Numbers:
     if not gaps.any():
         return values
     counts = gaps.sum(axis=0)
     total = counted(counts.sum(), "missing value")
     places = [f"{f.column} ({n:,})" for f, n in zip(plan.features, counts, strict=True) if n]
-    if plan.means is None or plan.missing != "mean":
+    if plan.means is None or plan.missing not in FILLING:
         row = gaps.any(axis=1).argmax()
         first = plan.features[gaps[row].argmax()].column
-        advice = (
-            "mean, drop-rows or drop-columns, or --max-missing N to drop rows that lack more than N"
-            if learning
-            else "drop-rows to leave such rows without a cluster"
-        )
-        raise ValueError(
+        advice, proposal = "drop-rows to leave such rows without a cluster", "drop-rows"
+        if learning:
+            advice = (
+                "median, mean, drop-rows, drop-columns or (for categories) category, or "
+                "--max-missing N to drop rows that lack more than N"
+            )
+            keeps_blanks = any(BLANK in feature.categories for feature in plan.features)
+            proposal = "median,category" if keeps_blanks else "median"
+        raise TableError(
             f"{table.source} has {total}, the first in "
             f"{table.row_name(np.flatnonzero(kept)[row])}, column {first!r}. Choose --missing "
-            f"{advice}. By column: {listed(places, most=40)}"
+            f"{advice}. By column: {listed(places, most=40)}",
+            setting={"missing": proposal},
         )
-    table.notes.append(f"Filled {total} with the column's mean, in {listed(places)}.")
+    table.notes.append(f"Filled {total} with the column's {plan.missing}, in {listed(places)}.")
     return np.where(np.isnan(values), plan.means.astype(values.dtype), values)

@@ -17,7 +17,7 @@ from gpuclust.methods import METHODS
 from gpuclust.tables import reshape
 from gpuclust.tables.drift import Drift, TrainingSummary
 from gpuclust.tables.features import BLOCK_VALUES, Feature
-from gpuclust.tables.labelled import Labelled, Roster, labelled
+from gpuclust.tables.labelled import AllRows, Labelled, labelled
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, apply
 from gpuclust.tables.read import open_table
@@ -154,7 +154,7 @@ class TableModel:
         if drift is None:
             own.add_labels(labels)
             prepared.table.notes += own.far_columns() + own.shifted_shares()
-        return labelled(Roster.of(prepared, keep_columns), labels, extras, prepared.table.notes)
+        return labelled(AllRows.of(prepared, keep_columns), labels, extras, prepared.table.notes)
 
     def assign(self, X: Numbers, device: str) -> tuple[np.ndarray, np.ndarray | None]:
         """The clusters of prepared rows, and their confidence if the method has one."""

@@ -2,8 +2,7 @@
 
 import dataclasses
 
-import numpy as np
-
+from gpuclust.host.types import Float64s
 from gpuclust.tables import reshape
 from gpuclust.tables.features import Feature
 from gpuclust.tables.table import Reading
@@ -21,10 +20,10 @@ class Preparation:
     missing: str = "error"
     #: Dropped for their gaps, which still count towards `max_missing`.
     dropped: list[Feature] = dataclasses.field(default_factory=list)
-    means: np.ndarray | None = None  #: what fills gaps
+    means: Float64s | None = None  #: what fills gaps: means or medians
     scale: str = "none"
-    shift: np.ndarray | None = None
-    divisor: np.ndarray | None = None
+    shift: Float64s | None = None
+    divisor: Float64s | None = None
     dtype: str = "float32"  #: the least precision of the matrix
     decimal: str | None = None
     #: The training file's name, and how it was read. A file of that name is read so again.
@@ -32,6 +31,12 @@ class Preparation:
     reading: Reading = dataclasses.field(default_factory=Reading)
     unnamed_width: int | None = None  #: of a training table that had no header
     by_position: bool = False  #: the features have no names, so any columns of numbers will do
+    log_units: Float64s | None = None  #: of each column's logarithm, or 0 where none is taken
+    column_weights: dict[str, float] = dataclasses.field(default_factory=dict)  #: in `divisor`
+
+    @property
+    def rescales(self) -> bool:
+        return self.scale != "none" or bool(self.column_weights)
 
     @property
     def names(self) -> list[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuclust.backends import cpu_backend
@@ -14,7 +15,8 @@ from gpuclust.host.types import Mask
 from gpuclust.rows.inputs import require_memory
 from gpuclust.tables import cells
 from gpuclust.tables.columns import DATE, NUMBER, kind_of
-from gpuclust.tables.table import Names, Origin, Table, as_list, distinct_names
+from gpuclust.tables.problems import as_list
+from gpuclust.tables.table import Names, Origin, Table, distinct_names
 from gpuclust.tables.wording import counted, listed
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -70,7 +72,8 @@ def _matches(table: Table, name: str, condition: Condition) -> Mask:
     is_figure = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value)
     kind = kind_of(table, name)
     if relation in ("=", "!="):
-        equal = pc.equal(table.text(name).fill_null(""), value).to_numpy(zero_copy_only=False)
+        (spelled,) = cells.one_spelling_of_truth(pa.array([value])).to_pylist()
+        equal = np.asarray(pc.equal(table.text(name).fill_null(""), spelled))
         if is_figure and (kind == NUMBER or table.holds_numbers(name)) and len(value) < 16:
             equal = equal | (table.parse(name).values == float(value))
         return equal if relation == "=" else ~equal

@@ -24,7 +24,7 @@ from gpuclust.selection.result import Sweep
 from gpuclust.tables.drift import TrainingSummary
 from gpuclust.tables.extremes import extreme_clusters
 from gpuclust.tables.fit_options import FitOptions, Fitted
-from gpuclust.tables.labelled import Labelled, Roster, labelled
+from gpuclust.tables.labelled import AllRows, Labelled, labelled
 from gpuclust.tables.model import NAME_COLUMN, TableModel, centre_distances, centres_of, members_of
 from gpuclust.tables.naming import name_clusters
 from gpuclust.tables.plan import Preparation
@@ -81,7 +81,7 @@ class Clustering:
     seconds: float = 0.0  #: of the fit
     confidence: Floats | None = None  #: the membership of each row in its own cluster
     sweep: Sweep | None = None  #: what `choose_k` returned, if it chose the number of clusters
-    roster: Roster | None = None
+    all_rows: AllRows | None = None
     added: Added = field(default_factory=Added)  #: the optional columns of `table`
     streamed_sizes: Integers | None = None  #: of all rows, where the rest describes a sample
 
@@ -161,8 +161,8 @@ class Clustering:
             extras["distance"] = self.distances
         if self.added.names:
             extras[NAME_COLUMN] = np.array(self.cluster_names, object)[self.labels]
-        roster = self.roster or Roster(self.ids, np.ones(len(self.labels), bool))
-        return labelled(roster, self.labels, extras, self.notes)
+        all_rows = self.all_rows or AllRows(self.ids, np.ones(len(self.labels), bool))
+        return labelled(all_rows, self.labels, extras, self.notes)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Save `table` as CSV, xlsx or Parquet, by the ending of `path`."""

@@ -7,8 +7,8 @@ from gpuclust.methods import STREAMED
 from gpuclust.rows.budget import host_room
 from gpuclust.rows.files import open_files
 from gpuclust.rows.paths import find_files
+from gpuclust.tables.choices import Choices
 from gpuclust.tables.fit_options import FitOptions
-from gpuclust.tables.preparation import Choices
 from gpuclust.tables.read import is_stored
 from gpuclust.tables.table import Reading
 from gpuclust.tables.typed import StoredTable
@@ -30,6 +30,9 @@ def obstacles(
         "max-missing": choices.max_missing is not None,
         f"missing {choices.missing}": choices.missing != "error",
         f"scale {choices.scale}": choices.scale not in (None, "none"),
+        "categories": choices.categories,
+        "column-weights": choices.column_weights,
+        "row-weights": choices.row_weights,
         "keep-columns": keep_columns,
         "distance": distance,
     } | {name.replace("_", "-"): value is not None for name, value in reading._asdict().items()}

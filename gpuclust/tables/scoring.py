@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 
 import gpuclust
 from gpuclust.host.types import Indices, Mask
-from gpuclust.tables.preparation import Choices, Prepared, learn
+from gpuclust.tables.choices import Choices
+from gpuclust.tables.preparation import Prepared, learn
+from gpuclust.tables.problems import as_list
 from gpuclust.tables.read import open_table
 from gpuclust.tables.reshape import filter_rows, parse_conditions
-from gpuclust.tables.table import Reading, Table, as_list, as_text
+from gpuclust.tables.table import Reading, Table, as_text
 from gpuclust.tables.wording import counted, listed
 from gpuclust.tables.write import unguarded
 

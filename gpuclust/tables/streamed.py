@@ -16,12 +16,14 @@ from gpuclust.methods import STREAMED
 from gpuclust.rows.data import on_cluster
 from gpuclust.rows.files import Files, with_columns
 from gpuclust.rows.source import Data
+from gpuclust.tables.choices import Choices, choose_columns
 from gpuclust.tables.columns import DATE, ROW_NUMBER, TEXT
 from gpuclust.tables.fit_options import FitOptions
-from gpuclust.tables.labelled import Roster, labelled
+from gpuclust.tables.labelled import AllRows, labelled
 from gpuclust.tables.model import TableModel, centres_of, number_by_size
 from gpuclust.tables.plan import Preparation
-from gpuclust.tables.preparation import Choices, choose_columns, id_frame, match_columns, match_ids
+from gpuclust.tables.preparation import id_frame, match_columns, match_ids
+from gpuclust.tables.problems import diagnosed
 from gpuclust.tables.result import Clustering
 from gpuclust.tables.scaling import check_drowning
 from gpuclust.tables.table import Reading, Table
@@ -73,7 +75,9 @@ def cluster_files(
     """
     stored = StoredTable(source, Reading())
     head = stored.head()
-    ids, features = choose_columns(head, choices, head.columns(choices.id, "--id"))
+    ids, features = diagnosed(
+        lambda given: choose_columns(head, Choices(**given)), choices._asdict()
+    )
     plan = Preparation(features, ids, unnamed_width=None if head.named else len(head.names))
     files, notes = _open(stored, head, plan), head.notes
     before_fit(files.n_rows)
@@ -82,12 +86,10 @@ def cluster_files(
         rows = _sample_rows(files)
         sample = _take(files, rows)
         if choices.scale is None and np.isfinite(sample).all():  # the fit names a bad value
-            check_drowning(sample, plan.names)
+            check_drowning(sample, plan.names, "none")
         fitted = method.fit(X, sample, notes)
         estimator, found = fitted.estimator, fitted.labels
-        estimator.__dict__.pop(
-            "labels_", None
-        )  # so that the saved model does not grow with the rows
+        estimator.__dict__.pop("labels_", None)  # a saved model must not grow with the rows
 
         centres = centres_of(estimator)
         assert centres is not None
@@ -189,7 +191,7 @@ def _batches(
     confidences = _with_ids(stored, files, ids, estimator.confidence(X)) if is_soft else None
     for id_values, labels in _with_ids(stored, files, ids, found):
         extras = {"confidence": next(confidences)[1]} if confidences else {}
-        rows = Roster(id_values, np.ones(len(labels), bool))
+        rows = AllRows(id_values, np.ones(len(labels), bool))
         yield as_arrow(labelled(rows, numbering[labels], extras, []).table)
 
 
@@ -238,8 +240,8 @@ def _check_plain(model: TableModel, head: Table, options: dict[str, Any]) -> Non
     """Workers label rows as they are stored, so refuse whatever would change them."""
     plan = model.preparation
     filters = any(head.find(condition.column) for condition in plan.where)
-    asked = any(options[name] for name in ("where", "missing", "keep_columns", "distance"))
-    if model.method not in STREAMED or plan.scale != "none" or filters or asked:
+    asked = any(options[name] for name in ("where", "missing", "keep_columns", "distance", "na"))
+    if model.method not in STREAMED or plan.rescales or plan.reading.na or filters or asked:
         raise ValueError(
             f"with --scheduler, a {'|'.join(STREAMED)} model labels rows as they are stored; "
             "leave it out to scale, filter, drop rows or add columns"

@@ -16,10 +16,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuclust.host.types import Float64s, Indices, Mask
+from gpuclust.host.types import Float64s, Indices, Mask, Numbers
 from gpuclust.rows.inputs import LARGEST
 from gpuclust.rows.parquet import is_number
 from gpuclust.tables import cells
+from gpuclust.tables.problems import TableError, as_list
 from gpuclust.tables.wording import counted, listed
 
 #: This many cells, spread over a column, show what it holds.
@@ -53,6 +54,7 @@ class Reading(NamedTuple):
     header_row: int | None = None  #: from 1; 0 if there is no header
     decimal: str | None = None
     date_format: str | None = None
+    na: Names = None  #: more codes that stand for a missing value
 
 
 @dataclasses.dataclass(eq=False)
@@ -114,20 +116,28 @@ class Table:
         return groups
 
     def column(self, name: object, option: str) -> str:
-        if (found := self.find(name)) is not None:
-            return found
-        close = difflib.get_close_matches(str(name), self.names, 1)
-        hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(self.names)}"
-        raise ValueError(f"{option}: {self.source} has no column {str(name)!r}; {hint}")
+        if (found := self.find(name)) is None:
+            raise ValueError(self._lacks(str(name), option))
+        return found
 
     def columns(self, names: Names, option: str) -> list[str]:
         """Columns from a name, names joined by commas, or a list of either."""
-        found = []
-        for item in as_list(names):
-            parts = [item] if self.find(item) is not None else str(item).split(",")
-            for part in parts:
-                found += self.lists.get(name := self.column(str(part), option)) or [name]
-        return list(dict.fromkeys(found))
+        items = map(str, as_list(names))
+        wanted = [part for x in items for part in ([x] if self.find(x) else x.split(","))]
+        found = list(filter(None, map(self.find, wanted)))
+        if absent := [name for name in wanted if not self.find(name)]:
+            meant = [n for name in absent for n in difflib.get_close_matches(name, self.names, 1)]
+            is_list = option in ("--id", "--columns", "--exclude", "--include", "--categories")
+            raise TableError(
+                *(self._lacks(name, option) for name in absent),
+                setting={option[2:]: found + meant} if is_list else {},
+            )
+        return list(dict.fromkeys(part for n in found for part in self.lists.get(n) or [n]))
+
+    def _lacks(self, name: str, option: str) -> str:
+        close = difflib.get_close_matches(name, self.names, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(self.names)}"
+        return f"{option}: {self.source} has no column {name!r}; {hint}"
 
     def row_name(self, position: int) -> str:
         return f"row {self.frame.index[[position]].tolist()[0]!r}"
@@ -153,8 +163,23 @@ class Table:
         return self.type_letter(name) in "iuf"
 
     def text(self, name: str) -> pa.Array:
-        """Trimmed, with blank cells null."""
-        return as_text(self.frame[name])
+        """Trimmed, null where blank or declared missing, and with one spelling of True."""
+        return self._cleaned(self.frame[name])
+
+    def _cleaned(self, column: pd.Series) -> pa.Array:
+        text = cells.one_spelling_of_truth(as_text(column))
+        if codes := [str(code).strip() for code in as_list(self.reading.na)]:
+            return pc.if_else(pc.is_in(text, pa.array(codes)), None, text)
+        return text
+
+    def without_codes(self, values: Numbers) -> Numbers:
+        """With NaN for the numbers that are declared missing."""
+        codes = [str(code).replace(",", ".") for code in as_list(self.reading.na)]
+        if not codes:
+            return values
+        numbers = pd.to_numeric(codes, errors="coerce").astype(np.result_type(values, "f4"))
+        found = np.isin(values, numbers)
+        return np.where(found, np.float32("nan"), values) if found.any() else values
 
     def sample(self, name: str) -> list[str]:
         """A few cells from all over a column, none of them missing."""
@@ -162,7 +187,7 @@ class Table:
             return self._samples[name]
         column = self.frame[name]
         for part in column.iloc[:: max(1, len(column) // SAMPLE_CELLS)], column:
-            present = cells.without_missing(as_text(part)).drop_null()
+            present = cells.without_missing(self._cleaned(part)).drop_null()
             if len(present) >= SAMPLE_CELLS // 2 or len(part) == len(column):
                 break
         self._samples[name] = present[:: max(1, len(present) // SAMPLE_CELLS)].to_pylist()
@@ -193,7 +218,9 @@ class Table:
     def _written(self, name: str, step: int = 1) -> pa.Array:
         """The cells that are text. A sheet or a column of objects may have numbers among them."""
         column = self.frame[name].iloc[::step]
-        return as_text(column.mask(_are_numbers(column)) if column.dtype == object else column)
+        return self._cleaned(
+            column.mask(_are_numbers(column)) if column.dtype == object else column
+        )
 
     def _decimal_mark(self, name: str, text: pa.Array) -> str:
         sample = text[:: max(1, len(text) // SAMPLE_CELLS)].drop_null().to_pylist()
@@ -211,31 +238,35 @@ class Table:
         if not self.expected_marks and ("," not in example or example.lstrip("-(")[0] in "$£"):
             return "."
         position = pc.index(text, example).as_py()
-        raise ValueError(
+        raise TableError(
             f"{self.row_name(position)}, column {name!r} holds {example!r}, which may have "
-            "decimals or thousands; say which mark is the decimal one with --decimal"
+            "decimals or thousands; say which mark is the decimal one with --decimal",
+            setting={"decimal": "," if self.expected_marks else "."},
         )
 
     def parse(self, name: str) -> cells.Parsed:
         """A column as float64. Only its text is parsed: a stored number is taken as it is."""
         column = self.frame[name]
         if self.holds_numbers(name):
-            return cells.Parsed(column.to_numpy(np.float64, na_value=np.nan), np.empty(0, int))
+            values = column.to_numpy(np.float64, na_value=np.nan)
+            return cells.Parsed(self.without_codes(values), np.empty(0, int))
         text = self._written(name)
         values, bad = cells.parse_numbers(text, self._decimal_mark(name, text))
         if column.dtype == object:
             values = np.where(
                 stored := _are_numbers(column), column.where(stored).astype(float), values
             )
-        return cells.Parsed(values, bad)
+        return cells.Parsed(self.without_codes(values), bad)
 
     def numbers(self, name: str) -> Float64s:
         """A column as float64, NaN where missing. A cell that is no number is an error."""
+        if rows := [row for row in self.uncomputed.get(name, []) if row in self.frame.index]:
+            raise TableError(
+                f"row {rows[0]}, column {name!r} is a formula with no stored value; open "
+                f"{self.source} in a spreadsheet and save it, or leave the column out",
+                adding={"exclude": [name]},
+            )
         values, bad = self.parse(name)
-        if name in self.uncomputed:
-            blank = np.flatnonzero(self.frame.index.isin(self.uncomputed[name]))
-            cause = "is a formula with no stored value, which opening and saving the workbook gives"
-            self.refuse(name, blank, cause)
         self.refuse(name, bad, "is not a number like the rest of its column")
         self.refuse(name, np.flatnonzero(abs(values) > LARGEST), "is too large to cluster")
         return values
@@ -255,10 +286,11 @@ class Table:
             differ = np.flatnonzero(abs(tried[rival].values - tried[best].values) > 0)
             if len(differ) and len(tried[rival].bad) == len(tried[best].bad):
                 position = pc.index(self.text(name), distinct[differ[0]]).as_py()
-                raise ValueError(
+                raise TableError(
                     f"{self.row_name(position)}, column {name!r} holds "
                     f"{distinct[differ[0]].as_py()!r}, where the day or the month may come "
-                    f"first; pass --date-format '{best}' or '{rival}'"
+                    f"first; pass --date-format '{best}' or '{rival}'",
+                    setting={"date_format": best},
                 )
         return best
 
@@ -271,15 +303,18 @@ class Table:
 
     def refuse(self, name: str, positions: Indices, problem: str) -> None:
         """Raise for the first of these cells, if there are any."""
-        if len(positions):
-            cell = as_text(self.frame[name].iloc[positions[:1]])[0].as_py() or ""
-            more = f" ({counted(len(positions), 'such cell')} there)" * (len(positions) > 1)
-            header = "; if that row is the header, pass --header-row"
-            raise ValueError(
-                f"{self.row_name(positions[0])}, column {name!r}: {cell[:80]!r} {problem}{more}; "
-                f"correct it in {self.source}, or leave the column out with --exclude"
-                + (header if self.origin is Origin.PAGE and positions[0] == 0 else "")
-            )
+        if not len(positions):
+            return
+        odd = as_text(self.frame[name].iloc[positions]).fill_null("").unique()[:4].to_pylist()
+        more = f" ({counted(len(positions), 'such cell')} there)" * (len(positions) > 1)
+        header = "; if that row is the header, pass --header-row"
+        raise TableError(
+            f"{self.row_name(positions[0])}, column {name!r}: {odd[0][:80]!r} {problem}{more}; "
+            f"correct it in {self.source}, declare it missing with --na, or pass the column to "
+            "--categories or --exclude"
+            + (header if self.origin is Origin.PAGE and positions[0] == 0 else ""),
+            adding={"na": odd} if len(odd) < 4 and all(odd) else {"exclude": [name]},
+        )
 
 
 def _are_numbers(column: pd.Series) -> Mask:
@@ -326,12 +361,6 @@ def trimmed(text: pa.Array) -> pa.Array:
         return text
     text = pc.utf8_trim(text, " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff")
     return pc.if_else(pc.equal(text, ""), None, text)
-
-
-def as_list(items: object) -> list[object]:
-    if items is None:
-        return []
-    return [items] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
 
 
 def id_names(ids: pd.DataFrame) -> list[str]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from gpuclust.host.types import Numbers
 from gpuclust.rows.parquet import is_vector, matrix_of
+from gpuclust.tables.problems import TableError
 from gpuclust.tables.table import Table
 
 _WRITTEN = re.compile(r"\s*[\[{]\s*[-+]?\.?[0-9][-+.eE0-9]*[,;\s][-+.eE0-9,;\s]+[\]}]\s*")
@@ -52,6 +53,9 @@ def vectors_in(table: Table, name: str) -> Numbers:
         if not is_vector(column.type):
             inside = pc.utf8_trim(table.text(name), "[]{} \n")
             column = pc.split_pattern_regex(inside, r"[,;\s]+").cast(pa.large_list(pa.float64()))
+        return matrix_of(column, lambda row: f"at {table.row_name(row)}, column {name!r}")
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise ValueError(f"column {name!r} holds vectors, but not only numbers: {error}") from None
-    return matrix_of(column, lambda row: f"at {table.row_name(row)}, column {name!r}")
+        problem = f"column {name!r} holds vectors, but not only numbers: {error}"
+    except ValueError as error:
+        problem = str(error)
+    raise TableError(problem, adding={"exclude": [name]})

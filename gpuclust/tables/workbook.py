@@ -42,7 +42,7 @@ def read_workbook(path: Path, reading: Reading) -> Table:
     grid = grid[:, left : filled.max(initial=0) + 1]
     n_head = HEAD_ROWS + (reading.header_row or 0)
     head = [["" if cell is None else str(cell) for cell in row] for row in grid[:n_head]]
-    layout = find_layout(pa.array(head, pa.large_list(pa.string())), reading.header_row, path.name)
+    layout = find_layout(pa.array(head, pa.large_list(pa.string())), reading, path.name)
     index = pd.RangeIndex(layout.start + 1, len(grid) + 1)
     frame = pd.DataFrame(grid[layout.start :], index, layout.names, dtype=object)
     if len(book.sheet_names) > 1:

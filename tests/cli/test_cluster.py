@@ -132,7 +132,6 @@ def test_outputs_are_checked_before_any_work(run, monkeypatch, extra, message):
     ("line", "message"),
     [
         ("cluster absent.csv -k 2", "there is no file absent.csv"),
-        ("cluster shops.csv -k 2 --exclude visits", "would drown"),
         (f"{SHOPS} --device tpu", "device must be"),
         ("predict shops.csv shops.csv", "is no gpuclust model"),
         ("predict absent shops.csv", "absent: No such file"),
@@ -279,3 +278,16 @@ def test_an_empty_name_is_not_the_current_folder(run, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["cluster", "", "-k", "3"])
     assert "is empty" in capsys.readouterr().err
+
+
+def test_the_error_of_a_table_ends_with_a_command_that_runs(run):
+    frame = shops().astype({"margin": object})
+    frame.loc[3, "margin"] = "tbd"
+    frame.to_csv("shops.csv", index=False)
+    status, _, err = run("cluster shops.csv -k 3 --exclude=visit --missing error --out o.csv")
+    *problems, command = err.splitlines()
+    assert (status, len(problems)) == (1, 6)
+    assert run(command.removeprefix("gpuclust ") + " --model m").status == 0
+    assert len(pd.read_csv("o.csv")) == 12
+    frame.replace("tbd", "soon").to_csv("new.csv", index=False)
+    assert run("predict m new.csv").err.endswith("gpuclust predict m new.csv --na soon\n")

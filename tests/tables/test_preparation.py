@@ -2,8 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from scipy.spatial.distance import pdist
+from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
+import gpuclust
+from gpuclust import tables
 from tests.tables.samples import FEATURES, prepared, saved, shops
 
 GAPS = pd.DataFrame(
@@ -26,6 +29,7 @@ def test_missing_values_are_an_error_with_counts():
     ("options", "ids", "values", "note"),
     [
         ({"missing": "mean"}, "abcd", [[1, 2, 5], [4, 3, 6], [3, 3, 7], [8, 4, 9]], "Filled 3"),
+        ({"missing": "median"}, "abcd", [[1, 2, 5], [3, 3, 6], [3, 3, 7], [8, 4, 9]], "median"),
         (
             {"missing": "drop-rows"},
             "ad",
@@ -51,6 +55,9 @@ def test_missing_values_are_treated_as_asked_and_noted(options, ids, values, not
     ("name", "values"),
     [
         ("customerId", np.arange(40) * 37 % 101),
+        ("geonameid", np.arange(40) * 7919 % 100_003),
+        ("FIPStxt", np.arange(40) * 2 + 1001 + np.arange(40) // 9 * 4000),
+        ("rooms", ["1", "2", "3", "5+"] * 10),
         ("zip", np.arange(40) % 3 + 10115),
         ("n", np.arange(40) + 1),
         ("n", np.random.default_rng(0).permutation(40) + 500),
@@ -68,7 +75,9 @@ def test_ids_text_and_dates_are_left_out_and_listed(name, values):
     assert name in notes
 
 
-@pytest.mark.parametrize("name", ["number_of_rooms", "price index", "paid", "humid"])
+@pytest.mark.parametrize(
+    "name", ["number_of_rooms", "price index", "paid", "humid", "lactic acid", "hybrid", "steroid"]
+)
 def test_counts_are_not_taken_for_ids(name):
     assert name in prepared(shops(40).assign(**{name: np.arange(40) * 37 % 101}))[1]
 
@@ -105,7 +114,8 @@ def test_repeated_column_names_are_both_kept(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("scale", "peer"), [("standard", StandardScaler), ("minmax", MinMaxScaler)]
+    ("scale", "peer"),
+    [("standard", StandardScaler), ("minmax", MinMaxScaler), ("robust", RobustScaler)],
 )
 def test_scaling_matches_scikit_learn(scale, peer):
     frame = shops()[FEATURES].assign(constant=0.1)
@@ -113,7 +123,7 @@ def test_scaling_matches_scikit_learn(scale, peer):
 
 
 def test_drowning_columns_stop_an_unscaled_run():
-    with pytest.raises(ValueError, match=r"'sales' would drown.*standard.*minmax.*none"):
+    with pytest.raises(ValueError, match=r"'sales' would drown.*standard.*log.*minmax.*none"):
         prepared(shops()[["sales", "margin"]], scale=None)
     with pytest.raises(ValueError, match="'sales', 'visits' would drown"):
         prepared(shops().assign(age=np.arange(12) % 5), scale=None)
@@ -172,3 +182,112 @@ def test_a_square_table_may_be_declared_as_features(tmp_path):
     assert prepared(saved(tmp_path, ATLAS["full"]), metric="euclidean")[1].shape == (3, 3)
     with pytest.raises(ValueError, match="12 rows and 4 columns"):
         prepared(shops(), metric="precomputed")
+
+
+def test_the_id_tells_all_rows_apart_whatever_the_order_of_columns():
+    frame = shops(40).assign(
+        opened=pd.date_range("2020", periods=40).astype(str),
+        remark=[f"a rather longer remark, number {n}" for n in range(40)],
+        town=[f"T{n % 39}" for n in range(40)],
+    )
+    for ordered in frame, frame[frame.columns[::-1]]:
+        assert prepared(ordered)[0] == frame["shop"].tolist()
+    result = tables.cluster(frame[["town", *FEATURES]], 3, scale="none")
+    assert list(result.table) == ["row", "town", "cluster"]
+    assert result.model.label(frame).table.equals(result.table)
+    with pytest.raises(ValueError, match="both the --id and a feature"):
+        prepared(frame, id="visits", columns="sales,visits")
+
+
+def test_include_and_categories_add_to_the_default_features():
+    frame = shops().assign(kind=list("ab") * 6, size=["1", "2", "5+"] * 4, floor=[1.0, 2, 2] * 4)
+    features = prepared(frame, include="kind,size", categories="floor")[1]
+    levels = ["floor=1", "floor=2", "kind=a", "kind=b", "size=1", "size=2", "size=5+"]
+    assert sorted(features) == sorted(FEATURES + levels)
+    assert_array_equal(features["size=5+"], frame["size"] == "5+")
+
+
+def test_categories_match_where_a_new_file_has_numbers_only(tmp_path):
+    frame = pd.DataFrame({"size": ["1", "2", "5+"] * 4})
+    result = tables.cluster(frame, 3, columns="size")
+    assert_array_equal(result.model.predict(pd.DataFrame({"size": [1.0, 2.0]})), result.labels[:2])
+
+
+@pytest.mark.parametrize("scale", ["standard", "log"])
+def test_a_category_weighs_as_one_column_and_a_rare_level_gets_no_boost(scale):
+    frame = pd.DataFrame({"even": list("abcde") * 20, "rare": ["x"] * 97 + ["y"] * 2 + ["z"]})
+    frame["member"] = frame.index == 0
+    features = prepared(frame, columns=list(frame), scale=scale)[1]
+    assert features.filter(like="even").var(ddof=0).sum() == pytest.approx(1)
+    # Two even halves lie at -1 and 1.
+    assert_allclose(pdist(features.filter(like="rare").drop_duplicates()), [2, 2, 2])
+    assert np.ptp(features["member"]) == pytest.approx(2)
+
+
+def test_true_and_false_are_one_feature_in_any_spelling(tmp_path):
+    path = saved(tmp_path, "x,member\n1.5,True\n2,false\n3,TRUE\n4,NA\n5,true\n")
+    features = prepared(path, include="member", missing="mean")[1]
+    assert features["member"].tolist() == [1, 0, 1, 0.75, 1]
+    assert prepared(path, where="member=true")[1]["x"].tolist() == [1.5, 3, 5]
+
+
+def test_blanks_can_be_a_category_beside_filled_numbers():
+    frame = pd.DataFrame({"x": [1, None, 2, 9], "kind": ["a", "a", None, "b"]})
+    result = tables.cluster(frame, 2, include="kind", missing="median,category", scale="none")
+    assert list(result.model.preparation.names) == ["x", "kind=(missing)", "kind=a", "kind=b"]
+    assert result.features.tolist() == [[1, 0, 1, 0], [2, 0, 1, 0], [2, 1, 0, 0], [9, 0, 0, 1]]
+    assert_array_equal(result.model.predict(frame), result.labels)
+
+
+def test_log_evens_out_skewed_amounts_whatever_their_unit(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"spend": rng.lognormal(4, 1.2, 400), "age": rng.uniform(18, 80, 400)})
+    frame.loc[:9, "spend"] = 0, 0, 0, 0, 0, 0, 0, 0, 0, -20
+    features = prepared(frame, scale="log")[1]
+    assert abs(features["spend"].skew()) < 0.5 < 2 < frame["spend"].skew()
+    assert features["spend"].corr(frame["spend"], "spearman") == pytest.approx(1)
+    assert_allclose(features["age"], StandardScaler().fit_transform(frame)[:, 1])
+    assert_allclose(prepared(frame * 100, scale="log")[1], features, atol=1e-9)
+    result = tables.cluster(frame, 3, scale="log")
+    assert_allclose(result.profiles, frame.groupby(result.labels).mean())
+    gpuclust.save(result.model, tmp_path / "model")
+    assert_array_equal(gpuclust.load(tmp_path / "model").predict(frame), result.labels)
+
+
+def test_robust_scales_a_column_that_is_mostly_zero():
+    frame = pd.DataFrame({"fuel": [0.0] * 18 + [300, 500]})
+    assert_allclose(prepared(frame, scale="robust")[1], prepared(frame / 100, scale="robust")[1])
+
+
+@pytest.mark.parametrize("weights", ["sales=3,visits=0.5", {"SALES": 3, "visits": 0.5}])
+def test_a_column_weight_counts_as_that_many_columns(weights):
+    plain = prepared(shops(), scale="standard")[1]
+    weighted = prepared(shops(), scale="standard", column_weights=weights)[1]
+    assert_allclose(pdist(weighted), pdist(plain, w=[3, 1, 0.5]))
+
+
+def test_row_weights_scale_and_fill_as_repeated_rows_would():
+    frame = shops().assign(n=[1, 2, 3] * 4)
+    frame.loc[4, "sales"] = np.nan
+    options = {"scale": "standard", "missing": "mean"}
+    repeated = prepared(frame.loc[frame.index.repeat(frame["n"])], exclude="n", **options)[1]
+    weighted = prepared(frame, row_weights="n", **options)[1]
+    assert_allclose(weighted, repeated.drop_duplicates(), atol=1e-12)
+
+
+def test_a_declared_code_is_missing_in_training_and_afterwards(tmp_path):
+    path = saved(tmp_path, "x,y\n1.5,ND\n-200,2\n2.5,4\n-200.0,6\n")
+    result = tables.cluster(path, 2, na=["-200", "ND"], missing="mean")
+    assert result.features.tolist() == [[1.5, 4], [2, 2], [2.5, 4], [2, 6]]
+    assert result.model.predict(pd.DataFrame({"x": [-200], "y": [6]})) == result.labels[3]
+
+
+def test_one_error_lists_every_problem_and_ends_with_a_call_that_runs():
+    data = shops(40).astype({"margin": object}).assign(day=["02/01/1970", "01/03/1970"] * 20)
+    data.loc[3, "margin"], data.loc[5, "sales"] = "tbd", np.nan
+    with pytest.raises(ValueError, match="5 problems") as caught:
+        tables.cluster(data, 3, include="day", exclude="visit")
+    *problems, call = str(caught.value).splitlines()
+    for part in "did you mean 'visits'", "--date-format", "'tbd'", "2 missing values", "drown":
+        assert any(part in problem for problem in problems)
+    assert eval(call, {"tables": tables, "data": data}).n_clusters == 3

@@ -1,8 +1,10 @@
 import bz2
+import datetime
 import gzip
 import io
 import lzma
 import zipfile
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -12,6 +14,7 @@ import pyarrow.parquet
 import pytest
 from numpy.testing import assert_array_equal
 
+from gpuclust import tables
 from tests.tables.samples import FEATURES, prepared, saved, shops
 
 # A short file is read as one column of cells, and a long one column by column.
@@ -363,3 +366,104 @@ def test_every_column_of_an_array_is_a_feature(tmp_path):
     X = np.column_stack([np.arange(40), np.arange(40) % 3]).astype(np.float16)
     np.save(tmp_path / "x.npy", X)
     assert_array_equal(prepared(tmp_path / "x.npy")[1].to_numpy(), X, strict=True)
+
+
+@short_and_long
+@pytest.mark.parametrize(
+    "below",
+    [",$,-,-", "Shop name,Sales in $,Margin,Visits\n{1},{2},{3},{4}", "name,USD,,count"],
+)
+def test_rows_without_numbers_below_the_names_belong_to_the_header(tmp_path, n_rows, below):
+    frame = shops(n_rows)
+    features = prepared(saved(tmp_path, with_line(csv(frame), 1, below)))[1]
+    assert features.to_dict("list") == frame[FEATURES].to_dict("list")
+
+
+def test_only_a_row_that_is_labelled_as_a_summary_is_dropped(tmp_path):
+    frame = shops()
+    assert len(prepared(saved(tmp_path, csv(frame) + totals(frame, "Oslo")))[0]) == 13
+    averages = f"League Average,,{frame['margin'].mean():.0f},{frame['visits'].mean():.0f}"
+    assert len(prepared(saved(tmp_path, csv(frame) + averages))[0]) == 12
+    frame.loc[12] = ["Total", *frame[FEATURES].sum()]
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert len(prepared(frame)[0]) == len(prepared(tmp_path / "t.parquet")[0]) == 13
+
+
+@short_and_long
+def test_quoted_cells_keep_their_separators_and_line_breaks(tmp_path, n_rows):
+    frame = shops(n_rows)
+    frame.loc[[1, n_rows - 2], "shop"] = 'two\nlines, "quoted"', "long, " * 30_000 + "end"
+    for text in csv(frame), csv(frame, quoting=1).replace('","', '", "'):
+        assert prepared(saved(tmp_path, text))[0] == frame["shop"].tolist()
+
+
+def test_a_quote_left_open_in_the_last_column_swallows_no_rows(tmp_path):
+    text = with_line(csv(shops(150)[["sales", "shop"]]), 140, '5.5,"open')
+    with pytest.raises(ValueError, match=r"row 141 .*unclosed quote"):
+        prepared(saved(tmp_path, text))
+
+
+def test_tabs_may_line_cells_up_and_win_over_commas(tmp_path):
+    features = prepared(saved(tmp_path, "1.5\t\t2\n10.25\t3\n7\t\t4.5\n"))[1]
+    assert features.to_numpy().tolist() == [[1.5, 2], [10.25, 3], [7, 4.5]]
+    ids, features, _ = prepared(saved(tmp_path, "a,b,c\tx\nA,T,1\t1.5\nA,T,2\t2.5\n"))
+    assert (ids, features["x"].tolist()) == (["A,T,1", "A,T,2"], [1.5, 2.5])
+
+
+def test_one_value_with_a_minus_after_it_is_ambiguous_but_several_are_debits():
+    with pytest.raises(ValueError, match="row 1, column 'x': '2,500-'"):
+        prepared(pd.DataFrame({"x": ["9100.5", "2,500-", "3000", "2,500-"]}))
+    assert prepared(pd.DataFrame({"x": ["9", "2-", "3.5-"]}))[1]["x"].tolist() == [9, -2, -3.5]
+
+
+VECTORS = np.array([[0.5, -1e-7, 3], [4, 5.25, 6], [7, 8, 9]])
+
+
+@pytest.mark.parametrize("form", [str, np.ndarray.tolist, lambda v: str(v.tolist())])
+def test_vectors_are_features_and_are_kept_as_one_column(tmp_path, form):
+    frame = pd.DataFrame({"name": list("abc"), "v": list(map(form, VECTORS)), "n": [1.5, 2, 3]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    for data in frame, tmp_path / "t.parquet", saved(tmp_path, csv(frame)):
+        result = tables.cluster(data, 2, keep_columns=True)
+        assert_array_equal(result.features, VECTORS)
+        assert list(result.table) == ["name", "cluster", "v", "n"]
+        for name in "out.csv", "out.parquet", "out.xlsx":
+            result.write(tmp_path / name)
+            assert_array_equal(prepared(tmp_path / name)[1], VECTORS)
+
+
+def test_uneven_lists_are_an_error_only_if_they_are_features():
+    frame = pd.DataFrame({"x": [1.5, 2], "tags": [[1, 2], [3]]})
+    with pytest.raises(ValueError, match="list of 1 values at row 1, column 'tags'"):
+        prepared(frame)
+    assert list(prepared(frame, exclude="tags")[1]) == ["x"]
+
+
+def test_typed_values_are_not_read_again_as_text(tmp_path):
+    columns = {
+        "kg": [Decimal("1.250"), Decimal("2.500")],
+        "size": ["0,5", "1,5"],
+        "until": [datetime.date(1970, 1, 3), datetime.date(9999, 12, 31)],
+        "at": [datetime.datetime(1970, 1, 1, 12), datetime.datetime(9999, 12, 31)],
+    }
+    pyarrow.parquet.write_table(pa.table(columns), path := tmp_path / "t.parquet")
+    last = (datetime.date.max - datetime.date(1970, 1, 1)).days
+    for data in path, pd.DataFrame(columns, dtype=object), pa.table(columns):
+        features = prepared(data, columns="kg,until,at")[1]
+        assert features.to_numpy().tolist() == [[1.25, 2, 0.5], [2.5, last, last]]
+    assert list(prepared(path)[1]) == ["kg"]
+    assert prepared(pd.DataFrame({"x": [1.125, "2,5"]}))[1]["x"].tolist() == [1.125, 2.5]
+
+
+def test_merged_cells_hold_for_all_their_rows(tmp_path):
+    frame = shops().assign(region=["N"] * 5 + ["S"] * 7).set_index(["region", "shop"])
+    frame.to_excel(tmp_path / "t.xlsx")
+    assert prepared(tmp_path / "t.xlsx", where="region=S")[0] == shops()["shop"][5:].tolist()
+
+
+def test_a_formula_without_a_stored_value_is_named_as_the_cause(tmp_path):
+    frame = shops().assign(twice=[f"=2*B{n + 2}" for n in range(12)])
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(ValueError, match="row 2, column 'twice' is a formula with no stored value"):
+        prepared(tmp_path / "t.xlsx", missing="mean")
+    assert list(prepared(tmp_path / "t.xlsx", exclude="twice")[1]) == FEATURES

@@ -1,0 +1,41 @@
+import datetime
+import io
+from decimal import Decimal
+
+import pandas as pd
+import pytest
+from python_calamine import CalamineWorkbook
+
+from gpuclust.tables.write import write_frame
+
+
+def sheet_of(cells):
+    write_frame(pd.DataFrame({"x": cells}), [], stream := io.BytesIO(), ".xlsx")
+    stream.seek(0)
+    rows = CalamineWorkbook.from_filelike(stream).get_sheet_by_index(0, load_merged_cells=False)
+    return [row[0] for row in rows.to_python()[1:]]
+
+
+@pytest.mark.parametrize("text", ["a\0b", "a\uffffb", "a\r\nb", "_x0041_", "=1+1", "é" * 32_767])
+def test_a_sheet_gives_any_text_back(text):
+    assert sheet_of([text]) == [text]
+
+
+@pytest.mark.parametrize(
+    ("value", "read"),
+    [
+        (float("inf"), "inf"),
+        (10**15 + 1, "1000000000000001"),
+        (Decimal("0.12345678901234567"), "0.12345678901234567"),
+        (Decimal("1.250"), 1.25),
+        (datetime.date(1850, 3, 1), "1850-03-01"),
+        (datetime.date(9999, 12, 31), datetime.date(9999, 12, 31)),
+    ],
+)
+def test_what_a_cell_would_change_is_written_as_text(value, read):
+    assert sheet_of([value]) == [read]
+
+
+def test_text_too_long_for_a_cell_is_refused_not_cut():
+    with pytest.raises(ValueError, match="row 3, column 'x' has 32,768 characters"):
+        sheet_of(["a", "b" * 32_768])
