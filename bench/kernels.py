@@ -19,7 +19,7 @@ from gpuclust.backends.cuda.compiler import Variant, compile_cubin, kernel_files
 #: Instructions to count, with those of the functions that a kernel calls.
 COUNTED = {
     "local accesses": r"\b(LDL|STL)\b",
-    "tensor products": r"\b[HI]MMA\b",
+    "tensor products": r"\bIMMA\b",
     "looping atomics": r"\bATOM\w*\.[\w.]*CAS",
 }
 FLOAT64 = r"\b(DADD|DMUL|DFMA|DSETP|F2F\.[\w.]*F64)"

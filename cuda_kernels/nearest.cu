@@ -1,70 +1,52 @@
 // Distances from rows to centres by the defining kernel.
 #include "tiles.cuh"
 
-// Each row's two nearest centres: squared, or as bounds if there are margins.
+// Each row's two nearest centres, and the squared distances to them.
 struct NearestTwo {
     int* labels;
     real *best, *second;
-    const Margins* margins;
 
     DEVICE void set(i64 row, const BestTwo<real>& found) const {
-        labels[row] = found.index;
-        best[row] = margins ? margins->upper_bound(found.best) : found.best;
-        second[row] = margins ? margins->lower_bound(found.second) : found.second;
+        labels[row] = found.index, best[row] = found.best, second[row] = found.second;
     }
 };
 
-// Few rows would leave most of the card idle, so each tile of them shares the centres out among
-// `parts` blocks. Only the card knows how long a list is.
-struct Split {
-    BestTwo<real>* findings;  // tile, part, row; null if the rows are known to be many
-    i64 room, n_centres;      // room: how many tiles of findings fit
-
-    DEVICE int parts(i64 count) const {
-        const i64 tiles = (count + TILE - 1) / TILE;
-        return findings && count ? (int)larger<i64>(1, smaller(room / tiles, (n_centres + TILE - 1) / TILE)) : 1;
-    }
-};
-
-// A block takes 64 listed rows through its centres (see tiles.cuh); 16 lanes then merge a row's findings.
+// A block takes 64 rows through one of `parts` shares of the centres (see tiles.cuh); 16 lanes then
+// merge a row's findings. With several parts, those go to `findings`, by row and part.
 KERNEL_OF_BLOCKS(sizeof(real) == 4 ? 2 : 1)
-nearest_two(Points points, RowList list, Split split, NearestTwo out, Points centres) {
+nearest_two(Points points, Points centres, i64 parts, BestTwo<real>* findings, NearestTwo out) {
     __shared__ Staged staged;
-    const i64 count = list.size(points.n_rows);
-    const int k = (int)centres.n_rows, parts = split.parts(count);
-    for (i64 job = blockIdx.x; job / parts * TILE < count; job += gridDim.x) {
-        const TileSource rows{points, list, job / parts * TILE, count};
-        BestTwo<real> found[SHARE];
-        for (int start = (int)(job % parts) * TILE; start < k; start += parts * TILE) {
-            real total[SHARE][SHARE] = {};
-            tile_norms<SQUARED>(staged, rows, TileSource{centres, {}, start, k}, 0, total);
+    const int k = (int)centres.n_rows, part = blockIdx.x % (unsigned)parts;
+    const TileSource rows{points, {}, (i64)(blockIdx.x / (unsigned)parts) * TILE, points.n_rows};
+    BestTwo<real> found[SHARE];
+    for (int start = part * TILE; start < k; start += (int)parts * TILE) {
+        real total[SHARE][SHARE] = {};
+        tile_norms<SQUARED>(staged, rows, TileSource{centres, {}, start, k}, 0, total);
 #pragma unroll
-            for (int j = 0; j < SHARE; ++j)
+        for (int j = 0; j < SHARE; ++j)
 #pragma unroll
-                for (int i = 0; i < SHARE; ++i)
-                    if (start + share_column() + j < k) found[i].offer(total[i][j], start + share_column() + j);
-        }
+            for (int i = 0; i < SHARE; ++i)
+                if (start + share_column() + j < k) found[i].offer(total[i][j], start + share_column() + j);
+    }
 #pragma unroll
-        for (int i = 0; i < SHARE; ++i) {
-            found[i].merge_lanes(TILE / SHARE);
-            if (share_column() || rows.first + share_row() + i >= count) continue;
-            if (parts > 1) split.findings[job * TILE + share_row() + i] = found[i];
-            else out.set(rows.row(share_row() + i), found[i]);
-        }
+    for (int i = 0; i < SHARE; ++i) {
+        found[i].merge_lanes(TILE / SHARE);
+        const i64 row = rows.first + share_row() + i;
+        if (share_column() || row >= points.n_rows) continue;
+        if (parts > 1) findings[row * parts + part] = found[i];
+        else out.set(row, found[i]);
     }
 }
 
 // Finishes what nearest_two has split. A thread per row.
-KERNEL merge_parts(Points points, RowList list, Split split, NearestTwo out) {
-    const i64 count = list.size(points.n_rows);
-    const int parts = split.parts(count);
-    for (i64 i = thread_index(); i < count && parts > 1; i += thread_count()) {
+KERNEL merge_parts(i64 n_rows, i64 parts, const BestTwo<real>* findings, NearestTwo out) {
+    for (i64 row = thread_index(); row < n_rows; row += thread_count()) {
         BestTwo<real> found;
         for (int part = 0; part < parts; ++part) {
-            const BestTwo<real> some = split.findings[(i / TILE * parts + part) * TILE + i % TILE];
+            const BestTwo<real> some = findings[row * parts + part];
             found.merge(some.best, some.second, some.index);
         }
-        out.set(list[i], found);
+        out.set(row, found);
     }
 }
 

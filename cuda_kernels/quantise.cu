@@ -7,11 +7,16 @@ KERNEL_OF_BLOCKS(4) quantise(Points points, const i64* order, Rule rule, Codes c
     for (i64 i = thread_index() / 32; i < codes.n_vectors; i += thread_count() / 32) {
         const i64 place = smaller(i, points.n_rows - 1), row = order ? order[place] : place;
         const int d = (int)points.n_features;
+        signed char* bytes = reinterpret_cast<signed char*>(codes.start(i));
+        const auto byte = [&](int f, int plane) {
+            const int at = rule.planes == 2 ? f / 8 * 16 + plane * 8 + f % 8 : f;
+            return bytes + at / CHUNK * codes.stride() * 16 + at % CHUNK;
+        };
         if (points.plain()) {  // without a branch in each read, the loads are in flight together
             const real* x = static_cast<const real*>(points.data) + row * points.row_step;
-            quantise_vector([&](int f) { return x[f * points.feature_step]; }, d, rule, codes, i);
+            quantise_vector([&](int f) { return x[f * points.feature_step]; }, byte, d, rule, codes, i);
         } else {
-            quantise_vector([&](int f) { return points(row, f); }, d, rule, codes, i);
+            quantise_vector([&](int f) { return points(row, f); }, byte, d, rule, codes, i);
         }
     }
 }

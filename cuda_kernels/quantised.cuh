@@ -25,13 +25,13 @@ struct __align__(16) Terms {
     DEVICE float high() const { return square < UNCLAMPED ? square + slack : INF; }
 };
 
-// The twin of cuda/quantise.py's Codes. Columns are interleaved, so that the same chunk of eight
+// The twin of cuda/quantise.py's Codes. Columns are interleaved, so that the same chunk of a tile's
 // vectors is one run of memory; rows, which are gathered, are not.
 struct Codes {
     uint4* words;
     Terms* terms;
     i64 n_vectors, n_chunks;
-    i64 interleaved;  // 8 or 1
+    i64 interleaved;  // COLUMNS or 1
 
     // The first 16 bytes of a vector. Its later chunks follow every stride() words.
     DEVICE uint4* start(i64 vector) const {
@@ -49,9 +49,10 @@ struct Rule {
 };
 enum { SCALE, LEVELS, LENGTH, ERROR_FACTOR, SQUARE_FACTOR, TOLERANCE };
 
-// Store the vector whose feature f is feature(f). The whole warp calls this, and reads it twice.
-template <class Feature>
-DEVICE void quantise_vector(Feature feature, int d, const Rule& rule, const Codes& codes, i64 vector) {
+// Store the vector whose feature f is feature(f), with the byte of a feature and plane at place(f, plane).
+// The whole warp calls this, and reads the vector twice.
+template <class Feature, class Place>
+DEVICE void quantise_vector(Feature feature, Place place, int d, const Rule& rule, const Codes& codes, i64 vector) {
     const real scale = (real)rule.numbers[SCALE];
     const auto scaled = [&](int f) {
         return (float)fmax(fmin((feature(f) - rule.origin[f]) * scale, (real)CLAMP), (real)-CLAMP);
@@ -65,17 +66,15 @@ DEVICE void quantise_vector(Feature feature, int d, const Rule& rule, const Code
     const float step = fmax(warp_max(peak) / (float)rule.numbers[LEVELS], sqrt(warp_sum(square)) / (float)rule.numbers[LENGTH]);
     const float inverse = 1 / step;
     const bool split = rule.planes == 2;
-    signed char* bytes = reinterpret_cast<signed char*>(codes.start(vector));
     float error = 0, low_square = 0;
     square = 0;
 #pragma unroll 4
     for (int f = lane(); f < (int)codes.n_chunks * (split ? CHUNK / 2 : CHUNK); f += 32) {
         const float value = f < d ? scaled(f) : 0, code = rint(value * inverse), lost = fma(code, -step, value);
         error = fma(lost, lost, error), square = fma(code, code, square);
-        const int whole = (int)code, low = (signed char)whole, place = split ? f / 8 * 16 + f % 8 : f;
-        signed char* to = bytes + place / CHUNK * codes.stride() * 16 + place % CHUNK;
-        to[0] = (signed char)(split ? (whole - low) >> 8 : whole);
-        if (split) to[8] = (signed char)low, low_square += (float)(low * low);
+        const int whole = (int)code, low = (signed char)whole;
+        *place(f, 0) = (signed char)(split ? (whole - low) >> 8 : whole);
+        if (split) *place(f, 1) = (signed char)low, low_square += (float)(low * low);
     }
     square = warp_sum(square) * step * step, error = warp_sum(error), low_square = warp_sum(low_square);
     if (lane()) return;
@@ -85,9 +84,8 @@ DEVICE void quantise_vector(Feature feature, int d, const Rule& rule, const Code
     codes.terms[vector] = {step, square, rho, slack + low_square * step * step * 1.001f};
 }
 
-// A warp's products of 16 rows and COLUMNS columns. Element e of at[n] is for row tile_row(e / 2)
-// and column tile_column(n, e % 2).
-struct Products { int at[COLUMNS / 8][4]; };
+// In a product of 16 rows and 8 columns, element e of a lane is for row tile_row(e / 2) and column
+// tile_column(0, e % 2).
 DEVICE int tile_row(int half) { return half * 8 + lane() / 4; }
 DEVICE int tile_column(int n, int odd) { return n * 8 + lane() % 4 * 2 + odd; }
 
@@ -104,25 +102,17 @@ struct RowPair {
     DEVICE RowChunk chunk(int c) const { return {upper[c * stride], lower[c * stride]}; }
 };
 
-// Where a lane reads the tile of interleaved columns that starts at `first`. A warp's load is 512
-// bytes in a row, which the first-level cache serves to all warps that work on the same columns.
+// Where a lane reads interleaved columns, from `first`, a multiple of 8, to the end of their tile.
+// A warp's load is 512 bytes in a row, which the first-level cache serves to all warps on this tile.
 struct ColumnTile {
     const uint4* words;
-    int n_chunks;
 
-    DEVICE ColumnTile(const Codes& columns, i64 first) : words(columns.start(first) + lane()), n_chunks((int)columns.n_chunks) {}
-    DEVICE uint4 chunk(int n, int c) const { return words[(n * n_chunks + c) * 32]; }
+    DEVICE ColumnTile(const Codes& columns, i64 first) : words(columns.start(first) + lane()) {}
+    DEVICE uint4 chunk(int n, int c) const { return (words + c * (COLUMNS * CHUNK / 16))[n * 32]; }
 };
 
 // Add one chunk's products of one plane, for eight columns.
 DEVICE void multiply_bytes(int (&sums)[4], const RowChunk& a, const uint4& b) {
     tensor_multiply(sums, a.upper.x, a.lower.x, a.upper.y, a.lower.y, b.x, b.y);
     tensor_multiply(sums, a.upper.z, a.lower.z, a.upper.w, a.lower.w, b.z, b.w);
-}
-
-// The same for two planes: high by high, and the two mixed products.
-DEVICE void multiply_planes(int (&high)[4], int (&mixed)[4], const RowChunk& a, const uint4& b) {
-    tensor_multiply(mixed, a.upper.x, a.lower.x, a.upper.y, a.lower.y, b.z, b.w);
-    tensor_multiply(high, a.upper.x, a.lower.x, a.upper.y, a.lower.y, b.x, b.y);
-    tensor_multiply(mixed, a.upper.z, a.lower.z, a.upper.w, a.lower.w, b.x, b.y);
 }

@@ -99,8 +99,7 @@ DEVICE void scan(const Codes& query_codes, const Test* query_tests, unsigned fir
 #pragma unroll
     for (int r = 0; r < 4; ++r) tests[r] = query_tests[query(r)];
     for (unsigned column = start; column < stop; column += WARP_SIDE) {
-        ColumnTile tile(column_codes, column);
-        tile.n_chunks = n_chunks;  // if it is a constant, so are the offsets of the loads
+        const ColumnTile tile(column_codes, column);
         int products[WARP_SIDE / 8][2][4] = {};
 #pragma unroll(CHUNKS ? CHUNKS : 1)
         for (int c = 0; c < n_chunks; ++c) {

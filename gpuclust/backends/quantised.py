@@ -71,7 +71,7 @@ class Quantiser(NamedTuple):
         """The factors of ρ² and of |v̂|² in a vector's slack.
 
         The second covers a sum of squares in at least 16 lanes, a few float32 operations on A²,
-        and four low bits of it that a kernel may overwrite with an index.
+        and a few low bits of it that a kernel may overwrite with an index.
         """
         return 2.001 / (self.tolerance * (1 - self.tolerance)), (1024 + len(self.origin)) * 2.0**-27
 

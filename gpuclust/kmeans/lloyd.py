@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.kmeans import Assigner, kmeans_kernels
+from gpuclust.backends.families.assign import Assigner, Problem
+from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import FLOAT64, Points, SumGrid
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels
+from gpuclust.kmeans.assignment import start_assigner
 from gpuclust.rows.base import Rows, Shard, concatenate_columns
 
 LOOKAHEAD, MOST_LOOKAHEAD = 8, 32  #: iterations sent to a card before their test for convergence
@@ -114,9 +116,9 @@ def _assigner(shard: Shard, centres: Floats, grid: SumGrid) -> Assigner:
     """Return the shard's assigner, up to date with `centres`, which never change in place."""
     assigner, current = shard.state.pop("lloyd", (None, None))
     if assigner is None or len(current) != len(centres):
-        kernels = kmeans_kernels(shard.backend)
-        assigner = kernels.assigner(shard.points, shard.weights, len(centres), grid)
-    if current is not centres:
+        problem = Problem(shard.points, shard.weights, len(centres), grid)
+        assigner = start_assigner(shard.backend, problem, centres)
+    elif current is not centres:
         assigner.assign(centres)
     shard.state["lloyd"] = assigner, centres
     return assigner

@@ -45,7 +45,6 @@ struct Fiber {
     State state;
     bool started;
     unsigned exchanges;
-    std::vector<std::pair<void*, const void*>> copies;
 };
 
 alignas(16) __shared__ char dynamic_bytes[MOST_SHARED + GUARD];
@@ -102,7 +101,7 @@ static void run_block(long dynamic) {
     memset(__start_shared_memory, 0xff, __stop_shared_memory - __start_shared_memory);
     std::vector<unsigned> warps(blockDim.x / 32);
     std::iota(warps.begin(), warps.end(), 0);
-    for (unsigned i = 0; i < blockDim.x; ++i) fibers[i].state = RUNNING, fibers[i].exchanges = 0, fibers[i].copies.clear();
+    for (unsigned i = 0; i < blockDim.x; ++i) fibers[i].state = RUNNING, fibers[i].exchanges = 0;
     while (!fault && std::any_of(fibers, fibers + blockDim.x, [](Fiber& f) { return f.state != DONE; })) {
         std::shuffle(warps.begin(), warps.end(), shuffler);
         for (unsigned warp : warps) run_warp(32 * warp);
@@ -212,25 +211,7 @@ inline long long __double_as_longlong(double x) { return emulator::recast<long l
 
 template <class T> T* dynamic_shared() { return reinterpret_cast<T*>(emulator::dynamic_bytes); }
 inline float half_to_float(unsigned short bits) { return emulator::recast<_Float16>(bits); }
-inline unsigned short float_to_half(float value) { return emulator::recast<unsigned short>((_Float16)value); }
-
-inline void copy_async(void* to, const void* from) {
-    emulator::require((uintptr_t)to % 16 == 0 && (uintptr_t)from % 16 == 0, "a misaligned asynchronous copy");
-    memset(to, 0xff, 16);
-    emulator::fibers[threadIdx.x].copies.emplace_back(to, from);
-}
-
-inline void wait_for_copies() {
-    for (auto [to, from] : emulator::fibers[threadIdx.x].copies) memcpy(to, from, 16);
-    emulator::fibers[threadIdx.x].copies.clear();
-}
-
-inline void load_matrices(unsigned (&out)[4], const unsigned short* row) {
-    emulator::require((uintptr_t)row % 16 == 0, "a misaligned matrix row");
-    const auto row_of = emulator::exchange(row);
-    const unsigned lane = threadIdx.x % 32;
-    for (int i = 0; i < 4; ++i) memcpy(out + i, row_of(8 * i + lane / 4) + lane % 4 * 2, 4);
-}
+inline void prefetch(const void*) {}
 
 inline void tensor_multiply(int (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
     emulator::counted[emulator::INT8_PRODUCTS] += 16 * 8 * 32 / 32;  // this lane's share
@@ -254,31 +235,4 @@ inline void tensor_multiply(int (&c)[4], unsigned a0, unsigned a1, unsigned a2, 
         emulator::require(total == (int)total, "an integer product overflowed");
         c[e] = (int)total;
     }
-}
-
-// Four products and the running sum are aligned to the largest, cut to TENSOR_BITS, and added.
-#ifndef TENSOR_BITS
-#define TENSOR_BITS 24
-#endif
-
-inline void tensor_multiply(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    emulator::counted[emulator::HALF_PRODUCTS] += 16 * 8 * 16 / 32;
-    struct Fragment { unsigned short a[4][2], b[2][2]; } mine;
-    memcpy(mine.a, a, 16), memcpy(mine.b[0], &b0, 4), memcpy(mine.b[1], &b1, 4);
-    const auto of = emulator::exchange(mine);
-    const unsigned lane = threadIdx.x % 32;
-    for (int e = 0; e < 4; ++e)
-        for (int part = 0; part < 4; ++part) {
-            const Fragment row = of(lane / 4 * 4 + part), column = of((lane % 4 * 2 + e % 2) * 4 + part);
-            double terms[5] = {c[e]}, largest = fabs(c[e]), total = 0;
-            for (int i = 0; i < 4; ++i) {
-                terms[i + 1] = half_to_float(row.a[i / 2 * 2 + e / 2][i % 2]) * half_to_float(column.b[i / 2][i % 2]);
-                largest = std::max(largest, fabs(terms[i + 1]));
-            }
-            if (largest == 0) continue;
-            const double unit = __longlong_as_double(__double_as_longlong(largest) >> 52 << 52) / (1 << (TENSOR_BITS - 1));
-            const double per_unit = 1 / unit;
-            for (double term : terms) total += std::trunc(term * per_unit);
-            c[e] = __longlong_as_double(__double_as_longlong(total * unit) >> 29 << 29);
-        }
 }

@@ -1,7 +1,6 @@
 """The CPU's `KMeansKernels`."""
 
-from gpuclust.backends.cpu.assign import assigner
 from gpuclust.backends.cpu.means import exact_means
 from gpuclust.backends.cpu.seeding import capped_sums, choose_seeds, running_sums
 
-__all__ = ["assigner", "capped_sums", "choose_seeds", "exact_means", "running_sums"]
+__all__ = ["capped_sums", "choose_seeds", "exact_means", "running_sums"]

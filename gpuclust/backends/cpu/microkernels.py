@@ -80,6 +80,35 @@ def add_byte_products(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
     return emit_joined(b, [emit_named(b, name, terms, terms[0].type) for terms in pieces])
 
 
+@instruction
+def pair_products(total: Vector, x: Vector, y: Vector) -> Definition:
+    return total(total, x, y), add_pair_products
+
+
+def lattice_function(lanes: int, n_centres: int) -> Compiled:
+    """An instruction that scores a tile of `lanes` rows against `n_centres` of a like tile."""
+
+    def scores(pairs: Pointer, panel: Pointer, n_pairs: Integer) -> Definition:
+        """For each centre, its entry in the panel's first line plus its products with the rows."""
+        vector = Vector(pairs.dtype, lanes)
+
+        def emit(b: IRBuilder, pairs: Value, panel: Value, n_pairs: Value) -> Value:
+            def entries(line: Value) -> list[Value]:
+                at = b.gep(panel, [b.mul(line, I64(lanes))])
+                return [emit_splat(b, b.load(b.gep(at, [I64(j)])), lanes) for j in range(n_centres)]
+
+            totals = [cgutils.alloca_once_value(b, base) for base in entries(I64(0))]
+            with cgutils.for_range(b, n_pairs) as loop:
+                x = emit_load(b, pairs, b.mul(loop.index, I64(lanes)), llvm_type(vector))
+                for total, y in zip(totals, entries(b.add(loop.index, I64(1))), strict=True):
+                    b.store(add_pair_products(b, b.load(total), x, y), total)
+            return cgutils.pack_array(b, [b.load(total) for total in totals])
+
+        return types.UniTuple(vector, n_centres)(pairs, panel, types.intp), emit
+
+    return instruction(scores)
+
+
 def tile_function(accumulate: Callable[..., Value], n_bytes: int = 0, lanes: int = 0) -> Compiled:
     """A loop over features that emits ``total = accumulate(builder, total, lanes, broadcast)``."""
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
-from gpuclust.backends.cuda.launch import Gpu, RowList
+from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.cuda.read import read
 from gpuclust.backends.records import Array, Metric, NearestTwo, Norm, Points
 from gpuclust.host.types import Floats, Labels
@@ -49,38 +49,17 @@ def own_distances(gpu: Gpu, points: Points, centres: Floats, labels: Labels) -> 
     return out
 
 
-def nearest_two(gpu: Gpu, points: Points, centres: Array) -> NearestTwo:
-    dtypes = np.int32, points.dtype, points.dtype
+def nearest_two(gpu: Gpu, points: Points, centres: Floats) -> NearestTwo:
+    dtypes, variant = (np.int32, points.dtype, points.dtype), NEAREST.variant(centres.itemsize)
     found = NearestTwo(*(gpu.xp.empty(len(points), dtype) for dtype in dtypes))
-    is_few = 2 * math.ceil(len(points) / TILE) <= _scan_blocks(gpu, len(points), centres)
-    findings = split_memory(gpu, len(points), centres) if is_few else None
-    scan_centres(gpu, points, RowList(), centres, findings, found)
+    for span in gpu.spans(len(points), centres.size, centres.itemsize, multiple=TILE):
+        rows, out = points[span], tuple(array[span] for array in found)
+        n_tiles = math.ceil(len(rows) / TILE)
+        # Few rows would leave most of the card idle, so their centres are shared out in parts.
+        parts = max(gpu.blocks(n_tiles * math.ceil(len(centres) / TILE), 1) // n_tiles, 1)
+        findings = gpu.xp.empty((len(rows), parts, 3), centres.dtype) if parts > 1 else None
+        job = parts, findings, out
+        gpu.launch(variant, "nearest_two", n_tiles * parts, rows, Points.of(centres), *job)
+        if parts > 1:
+            gpu.launch(variant, "merge_parts", gpu.blocks(len(rows)), len(rows), *job)
     return found
-
-
-def _scan_blocks(gpu: Gpu, n_rows: int, centres: Array) -> int:
-    return gpu.blocks(math.ceil(n_rows / TILE) * math.ceil(len(centres) / TILE), 1)
-
-
-def split_memory(gpu: Gpu, n_rows: int, centres: Array) -> Array | None:
-    """Room in which few rows can share their centres out among blocks; see ``nearest.cu``."""
-    if len(centres) <= TILE:
-        return None
-    return gpu.xp.empty((_scan_blocks(gpu, n_rows, centres), TILE, 3), centres.dtype)
-
-
-def scan_centres(
-    gpu: Gpu,
-    points: Points,
-    rows: RowList,
-    centres: Array,
-    findings: Array | None,
-    out: NearestTwo,
-    margins: Array | None = None,
-) -> None:
-    """Fill in the listed rows of `out`: with squares, or with bounds if there are `margins`."""
-    variant, blocks = NEAREST.variant(centres.itemsize), _scan_blocks(gpu, len(points), centres)
-    job = points, rows, (findings, blocks, len(centres)), (*out, margins)
-    gpu.launch(variant, "nearest_two", blocks, *job, Points.of(centres))
-    if findings is not None:
-        gpu.launch(variant, "merge_parts", gpu.blocks(blocks * TILE // 2), *job)

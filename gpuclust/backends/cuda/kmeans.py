@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 
-from gpuclust.backends.cuda.assign import assigner
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.cuda.sums import exact_means
 from gpuclust.backends.families.kmeans import RUN_ROWS, STALE_COST, TERM_LIMIT, Candidates, Seeds
 from gpuclust.host.types import Float64s, Floats, Int64s, Labels
 
-__all__ = ["assigner", "capped_sums", "choose_seeds", "exact_means", "running_sums"]
+__all__ = ["capped_sums", "choose_seeds", "exact_means", "running_sums"]
 
 SEEDING = KernelFile("seeding")
 

@@ -57,7 +57,7 @@ class Codes(NamedTuple):
     def for_columns(cls, gpu: Gpu, n_columns: int, rule: Rule) -> "Codes":
         """Return room for the side that is read in whole tiles. It can serve as rows too."""
         padded = math.ceil(n_columns / COLUMNS) * COLUMNS
-        return cls.for_rows(gpu, padded, rule)._replace(interleaved=8)
+        return cls.for_rows(gpu, padded, rule)._replace(interleaved=COLUMNS)
 
 
 def quantise(

@@ -1,9 +1,9 @@
-"""The kernels of k-means: Lloyd's two steps, and the pricing of candidate centres."""
+"""The kernels of k-means: Lloyd's update step, and the pricing of candidate centres."""
 
 from typing import NamedTuple, Protocol, cast
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Points, SumGrid
+from gpuclust.backends.records import SumGrid
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels
 
 #: A term of `capped_sums` saturates here, which leaves room for 2^26 of them.
@@ -30,26 +30,7 @@ class Candidates(NamedTuple):
     scales: Float64s  #: the rows' weights, scaled to bring that sum to half of `TERM_LIMIT`
 
 
-class Assigner(Protocol):
-    """Keeps each row at its nearest centre as the centres move. Its bounds are private."""
-
-    @property
-    def labels(self) -> Labels:
-        """Each row's nearest centre by the defining distance; ties go to the lower index."""
-
-    @property
-    def sums(self) -> Int64s:
-        """`Backend.exact_sums` of the rows under `labels`."""
-
-    def assign(self, centres: Floats) -> None:
-        """Bring `labels` and `sums` up to date, in place. Only the first call waits for a card."""
-
-
 class KMeansKernels(Protocol):
-    def assigner(
-        self, points: Points, weights: Float64s | None, n_clusters: int, grid: SumGrid
-    ) -> Assigner: ...
-
     def exact_means(
         self, sums: Int64s, grid: SumGrid, previous: Floats, unit: bool
     ) -> tuple[Floats, Float64s]:

@@ -1,44 +1,35 @@
-"""Lloyd's assignment step, which skips the distances that cannot change a label.
+"""The CPU's `AssignKernels`, and its fastest route to each row's nearest centre.
 
-Each row keeps an upper bound on the distance to its centre and lower bounds on the distance to the
-others. When centres move, the bounds loosen by as much, and only rows whose bounds now overlap are
-looked at again. What pays depends on how much one distance costs:
-
-- `whole`: one lower bound; a row that fails is compared with every centre.
-- `movers`: the same, but the few centres that have moved most are measured instead of bounded.
-- `nearby`: as `whole`, but with very few features the row tries its centre's neighbours first.
-- `grouped`: for long rows, a lower bound per group of centres; only groups that fail are compared.
-- `halves`: for two centres and many features, one bound on the distance to the plane between them.
-
-A row is compared with every centre by the cheapest `scan`: the defining kernel, or first the
-`lattice` screen.
+Two refinements of Hamerly's one bound pay on a CPU. With many centres, `movers` measures the few
+that have moved most. With two centres among many features, `bisector` bounds the distance to the
+plane between them. A row meets every centre through the cheapest `scan`: the defining kernel, or
+first the `lattice`.
 """
 
 import math
 
 import numpy as np
 
-from gpuclust.backends.cpu.assign import halves
+from gpuclust.backends.cpu import quantise
+from gpuclust.backends.cpu.assign import bisector
 from gpuclust.backends.cpu.assign.group_kernels import PANEL
-from gpuclust.backends.cpu.assign.grouped import GroupedAssigner
+from gpuclust.backends.cpu.assign.groups import MOST_GROUPS, GroupAssigner, can_screen
+from gpuclust.backends.cpu.assign.hamerly import HamerlyAssigner
 from gpuclust.backends.cpu.assign.lattice import LatticeScan
 from gpuclust.backends.cpu.assign.movers import MoversAssigner
-from gpuclust.backends.cpu.assign.nearby import NearbyAssigner
+from gpuclust.backends.cpu.assign.neighbourhoods import NeighbourhoodAssigner, neighbours_cost
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
-from gpuclust.backends.cpu.assign.whole import WholeAssigner
-from gpuclust.backends.cpu.nearest import ALL_ROWS
-from gpuclust.backends.families.kmeans import Assigner
-from gpuclust.backends.records import Points, SumGrid
+from gpuclust.backends.cpu.nearest import ALL_ROWS, REGISTER
+from gpuclust.backends.families.assign import Assigner, GroupFormat, Problem, RowCosts
+from gpuclust.backends.records import Points
 from gpuclust.host.threads import Chunks, parallel, round_up
+from gpuclust.host.types import Floats, Labels
 
-FEW_FEATURES = 4  # beyond this, a centre has too many neighbours to list
-WORTH_NEIGHBOURS = 200  # centres
-MANY_FEATURES = 128  # from here, reading every row for the movers costs more than group bounds
-# Cycles for a whole scan of one row:
-WORTH_MOVERS = 40  # twice what the fewest movers cost
-WORTH_GROUPS = 600  # enough to pay for a group's bookkeeping
-# Between a screen's chances to give up, a pass takes this long, in runs whose undecided rows fill
-# most of their tiles.
+group_assigner = GroupAssigner
+
+WORTH_MOVERS = 40  # cycles for a row's scan: twice what the fewest movers cost
+# Between the lattice's chances to give up, a pass takes this many cycles, in runs whose undecided
+# rows fill most of their tiles.
 RUN_CYCLES, RUN_ROWS = 1_000_000, 2048
 
 
@@ -47,34 +38,46 @@ def cheapest_scan(points: Points, n_clusters: int) -> type[Scan]:
     return LatticeScan if screened else Scan
 
 
-def assigner(
-    points: Points, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
-) -> Assigner:
-    d, k = points.n_features, n_clusters
-    if k == 2 and halves.pays(points):
-        return halves.HalvesAssigner(points, weights, grid)
-    scan, route = cheapest_scan(points, k), WholeAssigner
-    cost = scan.row_cost(points, k)
-    if d <= FEW_FEATURES and k >= WORTH_NEIGHBOURS:
-        route = NearbyAssigner
-    elif d >= MANY_FEATURES and k >= PANEL / 2 and cost >= WORTH_GROUPS:
-        scan, route = Scan, GroupedAssigner
-    elif k > PANEL and cost >= WORTH_MOVERS:
-        route = MoversAssigner
-    return route(scan(points, k), weights, k, grid)
+def row_costs(points: Points, n_clusters: int) -> RowCosts:
+    """In cycles. Finding a panel's best centre takes as long as 70 features do."""
+    d, n_slots = points.n_features, round_up(n_clusters, PANEL)
+    feature = 1 if can_screen(points) else points.dtype.itemsize / 2
+    return RowCosts(
+        scan=cheapest_scan(points, n_clusters).row_cost(points, n_clusters),
+        neighbours=neighbours_cost(points),
+        screen=n_slots * (d * feature + 70) / REGISTER if n_clusters >= PANEL / 2 else math.inf,
+        group_bounds=80,
+    )
 
 
-def nearest(points: Points, centres: np.ndarray) -> np.ndarray:
+def group_format(points: Points) -> GroupFormat:
+    code_bytes = 2 * round_up(points.n_features, 2 * PANEL) + 16
+    precision = quantise.precision_of(np.int16)
+    return GroupFormat(PANEL, MOST_GROUPS, points.dtype.itemsize, code_bytes, precision)
+
+
+def hamerly_assigner(problem: Problem, with_neighbours: bool) -> Assigner:
+    points, k = problem.points, problem.n_clusters
+    if k == 2 and bisector.pays(points):
+        return bisector.BisectorAssigner(problem)
+    scan = cheapest_scan(points, k)(points, k)
+    if with_neighbours:
+        return NeighbourhoodAssigner(problem, scan)
+    has_movers = k > PANEL and scan.cost >= WORTH_MOVERS
+    return (MoversAssigner if has_movers else HamerlyAssigner)(problem, scan)
+
+
+def nearest(points: Points, centres: Floats) -> Labels:
     scan = cheapest_scan(points, len(centres))(points, len(centres))
-    scan.aim(centres)
+    scan.set_centres(centres)
     out = Labelling(np.empty(len(points), np.int32), scan.margins[:0], scan.margins[:0])
     stretch = round_up(math.ceil(RUN_CYCLES / scan.cost), RUN_ROWS)
 
     def worker(chunks: Chunks) -> None:
-        buffers = scan.buffers()
+        buffer = scan.buffer()
         for start, stop in chunks:
             for first in range(start, stop, stretch):
-                scan.run(first, min(first + stretch, stop), ALL_ROWS, buffers, out)
+                scan.run(first, min(first + stretch, stop), ALL_ROWS, buffer, out)
 
     parallel(worker, len(points), scan.cost)
     return out.labels

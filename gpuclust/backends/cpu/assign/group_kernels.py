@@ -1,68 +1,74 @@
-"""The loops of `grouped`. Centres are in lanes and rows are broadcast: lists need no packing."""
+"""The loops of `groups`. Centres are in lanes and rows are broadcast: lists need no packing."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.tuple import tuple_setitem
 
 from gpuclust.backends.bounds import DOWN, UP
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.assign.screen import add_pair_products, panel_products
+from gpuclust.backends.cpu.microkernels import add_pair_products, pair_products, tile_function
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed
-from gpuclust.backends.cpu.simd import advance, load_sixteen, pointer
+from gpuclust.backends.cpu.simd import Pointer, Vector, advance, load_sixteen, pointer
 from gpuclust.backends.cpu.tiles import lower_bound, sixteen_squares, upper_bound
+from gpuclust.backends.quantised import SLACK, SQUARE, STEP, UNCLAMPED
 from gpuclust.host.jit import helper, kernel
+from gpuclust.host.types import Float32s, Floats, Indices, Int32s, Int64s, Labels
 
 PANEL = 16
 ROWS = 8 if simd.AVX512 else 4  # broadcast against a panel at once: as many as registers hold
 NO_LABEL = np.iinfo(np.int32).max
 _NO_OFFSETS = (0,) * ROWS
-_AHEAD = 4  # rows whose packed features are fetched early
+_AHEAD = 4  # rows whose codes are fetched early
+_panel_products = tile_function(add_pair_products, lanes=PANEL)
 
 
 class Bounds(NamedTuple):
-    margins: np.ndarray
-    labels: np.ndarray
-    upper: np.ndarray
-    lower: np.ndarray  #: the least over all groups
-    stored: np.ndarray  #: by row and group
-    travelled: np.ndarray  #: each group's total drift; minus infinity pads it to whole vectors
+    margins: Floats
+    labels: Labels
+    upper: Floats
+    lower: Floats  #: the least over all groups
+    stored: Floats  #: by row and group
+    travelled: Floats  #: each group's total drift; minus infinity pads it to whole vectors
 
 
 class Groups(NamedTuple):
     span: int  #: panels in a group
-    members: np.ndarray  #: the centre in each lane of each panel
-    slot_of: np.ndarray  #: where each centre stands in `members`
-    panels: np.ndarray
-    centres: np.ndarray  #: padded with zeros to whole vectors
+    members: Int32s  #: the centre in each lane of each panel
+    slot_of: Int32s  #: where each centre stands in `members`
+    panels: Floats
+    centres: Floats  #: padded with zeros to whole vectors
 
 
 class Screen(NamedTuple):
-    errors: np.ndarray  #: κ and tiny
-    pairs: np.ndarray
-    squares: np.ndarray
-    scales: np.ndarray
-    centre_pairs: np.ndarray
-    centre_squares: np.ndarray
-    panels: np.ndarray
-    panel_bases: np.ndarray  #: (1 - κ) C
-    panel_scales: np.ndarray
+    """Quantised rows and centres. Each int32 holds a pair of codes."""
+
+    unscale: float  #: from the quantiser's units to the rows'
+    tolerance: float
+    pairs: Int32s
+    terms: Float32s
+    centre_pairs: Int32s
+    centre_terms: Float32s
+    panels: Int32s
+    panel_lows: Floats  #: each slot's square less its slack
+    panel_steps: Floats
 
 
 class Block(NamedTuple):
     """One thread's scratch, by row of the block."""
 
-    rows: np.ndarray
-    least: np.ndarray  #: each group's least square, the winner apart; -1 if the group is skipped
-    results: np.ndarray
-    offsets: np.ndarray  #: of the row in `rows`, or in the screen's pairs
-    best: np.ndarray
-    best_group: np.ndarray  #: -1 if the row is settled
-    lists: np.ndarray  #: by group: a length, then rows of the block
+    rows: Floats
+    least: Floats  #: each group's least square, the winner apart; -1 if the group is skipped
+    results: Floats
+    offsets: Int64s  #: of the row in `rows`, or in the screen's pairs
+    best: Floats
+    best_group: Int32s  #: -1 if the row is settled
+    lists: Int32s  #: by group: a length, then rows of the block
 
 
 @kernel
-def transpose_panels(vectors: Any, length: int, members: Any, all_panels: Any) -> None:
+def transpose_panels(
+    vectors: Floats | Int32s, length: int, members: Int32s, all_panels: Floats | Int32s
+) -> None:
     for i in range(len(members)):
         vector = advance(pointer(vectors), pointer(members)[i] * vectors.shape[1])
         lane = advance(pointer(all_panels), i // PANEL * PANEL * length + i % PANEL)
@@ -71,7 +77,7 @@ def transpose_panels(vectors: Any, length: int, members: Any, all_panels: Any) -
 
 
 @helper
-def _least_bound(bounds: Bounds, row: int) -> Any:
+def _least_bound(bounds: Bounds, row: int) -> float:
     width, travelled = len(bounds.travelled), pointer(bounds.travelled)
     stored = advance(pointer(bounds.stored), row * width)
     least = load_sixteen(stored, 0) - load_sixteen(travelled, 0)
@@ -85,10 +91,10 @@ def list_doubtful(
     start: int,
     stop: int,
     has_bounds: bool,
-    drifts: Any,
+    drifts: Floats,
     largest: float,
     bounds: Bounds,
-    listed: Any,
+    listed: Indices,
 ) -> int:
     """Loosen the rows' bounds, and list the rows whose label they no longer prove."""
     uppers, lowers, count = pointer(bounds.upper), pointer(bounds.lower), 0
@@ -104,25 +110,30 @@ def list_doubtful(
 
 
 @helper
-def _doubt(screen: Screen, row: int, centre: int) -> Any:
-    """The gap between the screen's lower and upper bound on a squared distance."""
-    kappa, tiny = pointer(screen.errors)[0], pointer(screen.errors)[1]
-    error = kappa * (pointer(screen.squares)[row] + pointer(screen.centre_squares)[centre]) + tiny
-    return error + error
+def _screened_lower(
+    screen: Screen, row: int, products: Vector, lows: Vector, steps: Vector
+) -> Vector:
+    """Return the left side of the quantiser's bound (2): lower bounds on squared distances."""
+    terms = advance(pointer(screen.terms), 4 * row)
+    square = simd.fma(products * steps, -2 * terms[STEP], lows + (terms[SQUARE] - terms[SLACK]))
+    return simd.maximum(square, 0) * screen.unscale * (screen.unscale * (1 - screen.tolerance))
 
 
 @helper
-def _screened_square(screen: Screen, row: int, products: Any, bases: Any, scales: Any) -> Any:
-    """The screen's lower bound on squared distances."""
-    kappa, tiny = pointer(screen.errors)[0], pointer(screen.errors)[1]
-    square, scale = pointer(screen.squares)[row], pointer(screen.scales)[row]
-    total = bases + (square - kappa * square - tiny)
-    return simd.maximum(simd.fma(products, scales * -(scale + scale), total), 0)
+def _screened_upper(screen: Screen, row: int, centre: int, lower: float) -> float:
+    """Return the right side of that bound, given its left side."""
+    x, c = (
+        advance(pointer(screen.terms), 4 * row),
+        advance(pointer(screen.centre_terms), 4 * centre),
+    )
+    gap = 2 * np.float64(x[SLACK] + c[SLACK]) * screen.unscale * screen.unscale
+    square = (1 + screen.tolerance) * (lower / (1 - screen.tolerance) + gap)
+    return simd.fill(lower, square if max(x[SQUARE], c[SQUARE]) < UNCLAMPED else np.inf)
 
 
 @helper
-def _screened_own(screen: Screen, row: int, own: int, slot: int) -> Any:
-    """An upper bound on the squared distance to the row's centre."""
+def _screened_own(screen: Screen, row: int, own: int, slot: int) -> float:
+    """Return an upper bound on the squared distance to the row's centre."""
     stride = screen.pairs.shape[1]
     x, c = (
         advance(pointer(screen.pairs), row * stride),
@@ -130,14 +141,14 @@ def _screened_own(screen: Screen, row: int, own: int, slot: int) -> Any:
     )
     total = simd.fill(load_sixteen(x, 0), 0)
     for at in range(0, stride, PANEL):
-        total = add_pair_products(total, load_sixteen(x, at), load_sixteen(c, at))
-    base, scale = pointer(screen.panel_bases)[slot], pointer(screen.panel_scales)[slot]
-    product = simd.fill(base, simd.lane_sum(total))
-    return _screened_square(screen, row, product, base, scale) + _doubt(screen, row, own)
+        total = pair_products(total, load_sixteen(x, at), load_sixteen(c, at))
+    low, step = pointer(screen.panel_lows)[slot], pointer(screen.panel_steps)[slot]
+    lower = _screened_lower(screen, row, simd.fill(low, simd.lane_sum(total)), low, step)
+    return _screened_upper(screen, row, own, simd.fill(low, lower))
 
 
 @helper
-def _own_square(x: Any, centre: Any, stride: int) -> Any:
+def _own_square(x: Pointer, centre: Pointer, stride: int) -> float:
     total = simd.fill(load_sixteen(x, 0), 0)
     for f in range(0, stride, PANEL):
         step = load_sixteen(x, f) - load_sixteen(centre, f)
@@ -147,10 +158,10 @@ def _own_square(x: Any, centre: Any, stride: int) -> Any:
 
 @helper
 def _list_groups(
-    listed: Any,
+    listed: Indices,
     has_bounds: bool,
     screened: bool,
-    source: Any,
+    source: Int64s,
     groups: Groups,
     screen: Screen,
     bounds: Bounds,
@@ -200,9 +211,9 @@ def _list_groups(
 
 @helper
 def _scan_groups(
-    listed: Any,
+    listed: Indices,
     screened: bool,
-    source: Any,
+    source: Int64s,
     groups: Groups,
     screen: Screen,
     bounds: Bounds,
@@ -220,16 +231,16 @@ def _scan_groups(
     for slot in range(0, len(groups.members), PANEL):
         group = slot // (PANEL * groups.span)
         entries = advance(pointer(block.lists), group * block.lists.shape[1] + 1)
-        bases = load_sixteen(pointer(screen.panel_bases), slot)
-        scales = load_sixteen(pointer(screen.panel_scales), slot)
+        lows = load_sixteen(pointer(screen.panel_lows), slot)
+        steps = load_sixteen(pointer(screen.panel_steps), slot)
         for first in range(0, entries[-1], ROWS):
             count, offsets = min(ROWS, entries[-1] - first), _NO_OFFSETS
             for j in range(ROWS):
                 offset = pointer(block.offsets)[entries[first + min(j, count - 1)]]
-                offsets = tuple_setitem(offsets, j, offset)
+                offsets = simd.tuple_setitem(offsets, j, offset)
             if screened:
                 panel = advance(pointer(screen.panels), slot * n_pairs)
-                products = panel_products(panel, pointer(screen.pairs), offsets, n_pairs)
+                products = _panel_products(panel, pointer(screen.pairs), offsets, n_pairs)
                 for j in range(ROWS):
                     simd.store(results, j * PANEL, simd.convert(products[j], results))
             else:
@@ -240,7 +251,7 @@ def _scan_groups(
             for j in range(count):
                 i, values = entries[first + j], load_sixteen(results, j * PANEL)
                 if screened:
-                    values = _screened_square(screen, rows[i], values, bases, scales)
+                    values = _screened_lower(screen, rows[i], values, lows, steps)
                 least, own = simd.lowest(values), advance(pointer(block.least), i * (width + PANEL))
                 if least <= best[i]:
                     lane = simd.first_bit(simd.mask_bits(values == least))
@@ -260,17 +271,17 @@ def _scan_groups(
             fresh = lower_bound(values, margins) + load_sixteen(pointer(bounds.travelled), at)
             kept = load_sixteen(stored, at)
             simd.store(stored, at, simd.where(values >= 0, fresh * margins[DOWN], kept))
-        square = best[i] + _doubt(screen, row, labels[row]) if screened else best[i]
+        square = _screened_upper(screen, row, labels[row], best[i]) if screened else best[i]
         pointer(bounds.upper)[row] = upper_bound(square, margins)
         pointer(bounds.lower)[row] = _least_bound(bounds, row)
 
 
 @kernel
 def settle(
-    listed: Any,
+    listed: Indices,
     has_bounds: bool,
     screened: bool,
-    source: Any,
+    source: Int64s,
     groups: Groups,
     screen: Screen,
     bounds: Bounds,

@@ -3,28 +3,30 @@
 The lattice covers a ball around most rows. Integer products give the distance between two lattice
 points exactly, and the true one differs by no more than rounding has moved the row and the centre.
 
+Unlike the codes of `backends.quantised`, all points share one step. So a score is an integer, and
+rows are rounded as they are read, which is what makes a screen pay with only a few features.
+
 A centre outside the ball is first pulled in to its surface. That brings it nearer to every row
 inside, so lower bounds still hold. Upper bounds do not, so a row that such a centre wins stays
 undecided, as does a row outside the ball.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from gpuclust.backends.bounds import FLOOR, GROW, SHRINK
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.assign import screen
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
+from gpuclust.backends.cpu.microkernels import HAS_PAIR_PRODUCTS, lattice_function, pair_products
 from gpuclust.backends.cpu.nearest import REGISTER, keep_best, read_tile, write_lanes
 from gpuclust.backends.cpu.read import N_FEATURES, read, read_rows, source_of
-from gpuclust.backends.cpu.simd import Vector, emit_load, emit_splat
+from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import lasting, round_up, scratch
+from gpuclust.host.types import Floats, Indices, Int32s, Int64s
 
 RADIUS = 32_000  # in steps: a coordinate fits 16 bits, and half a squared distance 31
 MOST_FEATURES = 2**16  # up to here, rounding cannot carry a vector beyond 2^15 steps
@@ -34,6 +36,18 @@ SET_UP = 150_000  # cycles to place the ball
 LANES, PANEL = (32, 8) if simd.AVX512 else (16, 4)  # the rows and centres that registers hold
 _FAR = 2**31 - 1
 _load_lanes = simd.loader(lanes=LANES)
+_score_panel = lattice_function(LANES, PANEL)  # half the squared distance, less the row's share
+
+
+class Lattice(NamedTuple):
+    """The ball, and the centres as points of its lattice."""
+
+    origin: Floats
+    factor: float
+    slack: float
+    n_centres: int
+    tiles: Int32s
+    strays: Floats
 
 
 class LatticeScan(Scan):
@@ -52,38 +66,38 @@ class LatticeScan(Scan):
     @staticmethod
     def row_cost(points: Points, n_clusters: int) -> float:
         d = points.n_features
-        if not screen.AVAILABLE or d > MOST_FEATURES:
+        if not HAS_PAIR_PRODUCTS or d > MOST_FEATURES:
             return math.inf
         reading = 9 + d * (0.15 + points.dtype.itemsize / 12)
         setting_up = (SET_UP + d * (500 + n_clusters)) / max(len(points), 1)
         return reading + setting_up + round_up(n_clusters, PANEL) * (d + 7) / REGISTER
 
-    def aim(self, centres: np.ndarray) -> None:
-        super().aim(centres)
+    def set_centres(self, centres: Floats) -> None:
+        super().set_centres(centres)
         inputs = source_of(Points.of(centres)), len(centres), *self._ball
-        moved = _round_centres(*inputs, self._buffer(), self._tiles, self._strays)
-        self._slack = slack(self.points.n_features, moved)
+        moved = _round_centres(*inputs, self.buffer(), self._tiles, self._strays)
+        allowance = slack(self.points.n_features, moved)
+        self._lattice = Lattice(*self._ball, allowance, len(centres), self._tiles, self._strays)
 
-    def _buffer(self) -> np.ndarray:
-        return scratch(LANES * (self.points.n_features + self._tiles.shape[1]), self.points.dtype)
+    def buffer(self) -> Floats:
+        """It serves the defining kernel too."""
+        d = self.points.n_features
+        return scratch(
+            max(LANES * (d + self._tiles.shape[1]), simd.WIDE // 4 * d), self.points.dtype
+        )
 
-    def buffers(self) -> Any:
-        return super().buffers(), self._buffer()
-
-    def run(self, start: int, stop: int, listed: np.ndarray, buffers: Any, out: Labelling) -> None:
+    def run(self, start: int, stop: int, listed: Indices, buffer: Floats, out: Labelling) -> None:
         if self._credit > 0:
             left, rows = np.empty(stop - start, np.int64), (start, stop, listed, self.source)
-            lattice = *self._ball, self._slack, self.margins
-            centres = len(self.centres), self._tiles, self._strays
-            count = _scan_lattice(*rows, *lattice, *centres, buffers[1], *out, left)
+            count = _scan_lattice(*rows, self._lattice, self.margins, buffer, out, left)
             self._credit += self._saving * len(left) - count  # a race would change no result
             start, stop, listed = 0, count, left
         if start < stop:
-            super().run(start, stop, listed, buffers[0], out)
+            super().run(start, stop, listed, buffer, out)
 
 
 class Ball(NamedTuple):
-    origin: np.ndarray
+    origin: Floats
     factor: float  #: steps per unit of length; exact in the working precision
 
 
@@ -103,13 +117,15 @@ def slack(n_features: int, moved: float) -> float:
 
 
 @helper
-def _steps(tile: Any, origin: Any, factor: Any, f: int) -> Any:
+def _steps(tile: Pointer, origin: Pointer, factor: Vector | float, f: int) -> Vector:
     steps = (_load_lanes(tile, f * LANES) - origin[f]) * factor
     return simd.minimum(simd.maximum(steps, 1 - 2**15), 2**15 - 1)
 
 
 @helper
-def _round_tile(tile: Any, d: int, origin: Any, factor: Any, pairs: Any) -> Any:
+def _round_tile(
+    tile: Pointer, d: int, origin: Pointer, factor: Vector | float, pairs: Pointer
+) -> tuple[Vector, Vector, Vector]:
     """Returns half of each squared length, how far it has moved, and if it is inside the ball."""
     square = error = simd.fill(_load_lanes(tile, 0), 0)
     total = simd.fill(_load_lanes(pairs, 0), 0)
@@ -121,13 +137,19 @@ def _round_tile(tile: Any, d: int, origin: Any, factor: Any, pairs: Any) -> Any:
         error = error + simd.fma(low - first, low - first, (high - second) * (high - second))
         pair = simd.convert(first, np.int32) & 0xFFFF | simd.convert(second, np.int32) * 0x10000
         simd.store(pairs, f // 2 * LANES, pair)
-        total = screen.add_pair_products(total, pair, pair)
+        total = pair_products(total, pair, pair)
     return total / 2, simd.sqrt(error), square <= RADIUS * RADIUS
 
 
 @kernel
 def _round_centres(
-    source: Any, k: int, origin: Any, factor: float, buffer: Any, tiles: Any, strays: Any
+    source: Int64s,
+    k: int,
+    origin: Floats,
+    factor: float,
+    buffer: Floats,
+    tiles: Int32s,
+    strays: Floats,
 ) -> float:
     d, tile, largest = source[N_FEATURES], simd.pointer(buffer), 0.0
     for first in range(0, k, LANES):
@@ -149,44 +171,20 @@ def _round_centres(
     return largest
 
 
-@intrinsic
-def _offer_panel(_: Any, pairs: Any, panel: Any, n_pairs: Any) -> Any:
-    """For each centre, half the squared distance less half the row's squared length."""
-    vector = Vector(pairs.dtype, LANES)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        index = values[2].type
-
-        def entries(line: Any) -> list[Any]:
-            at = builder.gep(values[1], [builder.mul(line, index(LANES))])
-            words = (builder.load(builder.gep(at, [index(j)])) for j in range(PANEL))
-            return [emit_splat(builder, word, LANES) for word in words]
-
-        totals = [cgutils.alloca_once_value(builder, base) for base in entries(index(0))]
-        with cgutils.for_range(builder, values[2]) as loop:
-            offset = builder.mul(loop.index, index(LANES))
-            x = emit_load(builder, values[0], offset, context.get_value_type(vector))
-            for total, y in zip(totals, entries(builder.add(loop.index, index(1))), strict=True):
-                builder.store(screen.emit_pair_products(builder, builder.load(total), x, y), total)
-        return context.make_tuple(builder, signature.return_type, map(builder.load, totals))
-
-    return types.UniTuple(vector, PANEL)(pairs, panel, types.intp), emit
-
-
 @helper
-def _nearest_points(pairs: Any, k: int, tiles: Any) -> Any:
+def _nearest_points(pairs: Pointer, k: int, tiles: Int32s) -> tuple[Vector, Vector, Vector]:
     best = second = simd.fill(_load_lanes(pairs, 0), _FAR)
     label, length = simd.fill(best, 0), tiles.shape[1]
     for j in range(0, k, PANEL):
         panel = simd.advance(simd.pointer(tiles), (j & -LANES) * length + j % LANES)
-        scores = _offer_panel(pairs, panel, length - 1)
+        scores = _score_panel(pairs, panel, length - 1)
         for i in range(PANEL):
             label, best, second = keep_best(label, best, second, scores[i], j + i)
     return label, best, second
 
 
 @helper
-def _distance(score: Any, half_square: Any, like: Any) -> Any:
+def _distance(score: Vector, half_square: Vector, like: Pointer) -> Vector:
     return simd.sqrt(simd.convert(simd.maximum(score + half_square, 0), like) * 2)
 
 
@@ -194,22 +192,16 @@ def _distance(score: Any, half_square: Any, like: Any) -> Any:
 def _scan_lattice(
     start: int,
     stop: int,
-    listed: Any,
-    source: Any,
-    origin: Any,
-    factor: float,
-    slack: float,
-    margins: Any,
-    k: int,
-    tiles: Any,
-    strays: Any,
-    buffer: Any,
-    labels: Any,
-    uppers: Any,
-    lowers: Any,
-    undecided: Any,
+    listed: Indices,
+    source: Int64s,
+    lattice: Lattice,
+    margins: Floats,
+    buffer: Floats,
+    out: Labelling,
+    undecided: Indices,
 ) -> int:
     """As `scan_centres`. It lists the rows whose bounds overlap, and returns their number."""
+    (origin, factor, slack, k, tiles, strays), (labels, uppers, lowers) = lattice, out
     d, tile, n_left = source[N_FEATURES], simd.pointer(buffer), 0
     pairs = simd.pointer_like(simd.advance(tile, d * LANES), np.int32)
     grow, shrink, floor = margins[GROW] / factor, margins[SHRINK] / factor, margins[FLOOR]

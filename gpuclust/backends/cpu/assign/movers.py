@@ -4,32 +4,31 @@ One lower bound per row falls by the largest move of any centre, so a single jum
 Measuring the distance to the few fast centres lets it fall by the largest move of the others.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.bounds import DOWN, UP
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.assign.scan import Scan
-from gpuclust.backends.cpu.assign.whole import WholeAssigner
+from gpuclust.backends.cpu.assign.hamerly import HamerlyAssigner
+from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.nearest import ALL_ROWS, row_cost, scan_centres, tile_buffer
 from gpuclust.backends.cpu.read import source_of
 from gpuclust.backends.cpu.tiles import PANEL, lower_bound, upper_bound
-from gpuclust.backends.records import SumGrid
+from gpuclust.backends.families.assign import Problem
 from gpuclust.host.jit import kernel
+from gpuclust.host.types import Floats, Indices, Int32s
 
 
-class MoversAssigner(WholeAssigner):
+class MoversAssigner(HamerlyAssigner):
     """Chooses how many centres count as movers by the cost that it expects.
 
     The odds that a row fails its bounds are taken to grow in proportion to how far they loosen.
     """
 
-    def __init__(
-        self, scan: Scan, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
-    ) -> None:
-        super().__init__(scan, weights, n_clusters, grid)
-        self._counts = np.arange(0, n_clusters // 2, PANEL)
+    def __init__(self, problem: Problem, scan: Scan) -> None:
+        super().__init__(problem, scan)
+        self._counts = np.arange(0, problem.n_clusters // 2, PANEL)
         self._costs = np.array([0, *(row_cost(self.points, count) for count in self._counts[1:])])
         self._failures: list[int] = []  # by stretch, in the latest pass
         self._loosening = 0.0
@@ -50,7 +49,7 @@ class MoversAssigner(WholeAssigner):
         self._moved = self.centres[self._movers]
         self.largest_drift = float(drifts[order[len(self._movers)]])
 
-    def list_doubtful(self, start: int, stop: int, listed: np.ndarray) -> int:
+    def list_doubtful(self, start: int, stop: int, listed: Indices) -> int:
         if len(self._movers):
             count = self._list_past_movers(start, stop, listed)
         else:
@@ -58,34 +57,39 @@ class MoversAssigner(WholeAssigner):
         self._failures.append(count)
         return count
 
-    def _list_past_movers(self, start: int, stop: int, listed: np.ndarray) -> int:
+    def _list_past_movers(self, start: int, stop: int, listed: Indices) -> int:
         rows, size = self.points[start:stop], stop - start + 16
         tile = tile_buffer(rows)
         found = np.zeros(size, np.int32), *np.zeros((2, size), rows.dtype)
         scan_centres(0, len(rows), ALL_ROWS, source_of(rows), self._moved, tile[:0], tile, *found)
-        moves = self.drifts, self.largest_drift, self._movers
-        return int(_loosen(start, stop, *moves, *found, self.margins, *self.state, listed))
+        moves = self.drifts, self.largest_drift, _Measured(self._movers, *found)
+        return int(_loosen(start, stop, *moves, self.margins, self.state, listed))
+
+
+class _Measured(NamedTuple):
+    """The movers, and the two nearest of them to each row of a stretch."""
+
+    movers: Int32s
+    nearest: Int32s  #: a position in `movers`
+    bests: Floats  #: squared distances
+    seconds: Floats
 
 
 @kernel
 def _loosen(
     start: int,
     stop: int,
-    drifts: Any,
+    drifts: Floats,
     others_drift: float,
-    movers: Any,
-    nearest: Any,
-    bests: Any,
-    seconds: Any,
-    all_margins: Any,
-    labels: Any,
-    all_upper: Any,
-    all_lower: Any,
-    doubtful: Any,
+    measured: _Measured,
+    all_margins: Floats,
+    state: Labelling,
+    doubtful: Indices,
 ) -> int:
-    """`whole.loosen_bounds`, given each row's two nearest movers, which count from `start`."""
-    uppers, lowers, count = simd.pointer(all_upper), simd.pointer(all_lower), 0
-    margins = simd.pointer(all_margins)
+    """As `hamerly.loosen_bounds`, but the lower bound only falls by the move of the others."""
+    uppers, lowers, count = simd.pointer(state.upper), simd.pointer(state.lower), 0
+    margins, labels = simd.pointer(all_margins), state.labels
+    movers, nearest, bests, seconds = measured
     for first in range(start, stop, simd.line_lanes(uppers)):
         upper, lower = simd.load_line(uppers, first), simd.load_line(lowers, first)
         own = simd.load_like(simd.pointer(labels), first, upper)

@@ -1,21 +1,20 @@
 """Comparing rows with every centre, for their labels and bounds."""
 
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from gpuclust.backends.bounds import margins
 from gpuclust.backends.cpu.nearest import row_cost, scan_centres, tile_buffer
 from gpuclust.backends.cpu.read import source_of
 from gpuclust.backends.records import Points
+from gpuclust.host.types import Floats, Indices, Labels
 
 
 class Labelling(NamedTuple):
     """By row. The bounds are empty where only labels are wanted."""
 
-    labels: np.ndarray
-    upper: np.ndarray  #: on the distance to the row's centre
-    lower: np.ndarray  #: on the distance to every other
+    labels: Labels
+    upper: Floats  #: on the distance to the row's centre
+    lower: Floats  #: on the distance to every other
 
 
 class Scan:
@@ -31,13 +30,13 @@ class Scan:
         """In cycles."""
         return row_cost(points, n_clusters)
 
-    def aim(self, centres: np.ndarray) -> None:
+    def set_centres(self, centres: Floats) -> None:
         self.centres = centres
 
-    def buffers(self) -> Any:
+    def buffer(self) -> Floats:
         """One thread's scratch."""
         return tile_buffer(self.points)
 
-    def run(self, start: int, stop: int, listed: np.ndarray, buffers: Any, out: Labelling) -> None:
+    def run(self, start: int, stop: int, listed: Indices, buffer: Floats, out: Labelling) -> None:
         """Label rows `start` to `stop`, or rows ``listed[start:stop]`` if there is a list."""
-        scan_centres(start, stop, listed, self.source, self.centres, self.margins, buffers, *out)
+        scan_centres(start, stop, listed, self.source, self.centres, self.margins, buffer, *out)

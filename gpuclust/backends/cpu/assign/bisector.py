@@ -12,30 +12,34 @@ relative error of `backends.bounds`. And h itself, with n and b as rounded, is c
 
     (e·R² + floor²) / L + 4·e·R + floor.
 
-A row that fails is first tried by its code, ``x - o`` rounded to one byte a feature, whose h is off
-by at most the length of that rounding. Then the row itself is read, and the few that are still
-within their doubt are settled by the defining distance.
+A row that fails is first tried by its codes, one byte a feature (`backends.quantised`), whose h
+is off by at most the length of their rounding. Then the row itself is read, and the few that are
+still within their doubt are settled by the defining distance.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.bounds import DOWN, FLOOR, GROW, bound_memory, margins
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.assign.route import Route
-from gpuclust.backends.cpu.read import BUFFER, N_FEATURES, read_listed, source_of
-from gpuclust.backends.cpu.tiles import upper_bound
-from gpuclust.backends.records import Points, SumGrid
+from gpuclust.backends.cpu.assign.hamerly import Buffers
+from gpuclust.backends.cpu.assign.passes import PassRunner
+from gpuclust.backends.cpu.quantise import precision_of, quantise
+from gpuclust.backends.cpu.read import BUFFER, N_FEATURES, read, read_listed, source_of
+from gpuclust.backends.cpu.simd import Pointer, Vector
+from gpuclust.backends.families.assign import Problem
+from gpuclust.backends.quantised import ERROR, SQUARE, STEP, UNCLAMPED, Quantiser, example_rows
+from gpuclust.backends.records import Points
 from gpuclust.host import workspace
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import round_up, scratch
+from gpuclust.host.types import Floats, Int8s, Int64s, Labels
 
 # The rows of a plane. The last holds numbers: b, bounds on |Δn|, |Δb| and on the centres' distance
 # from the origin, and the doubt's factors of R², R and 1.
 ORIGIN, NORMAL, FIRST, SECOND, NUMBERS = range(5)
 OFFSET, TURN, SLIDE, REACH, PER_SQUARE, PER_LENGTH, LEAST_DOUBT = range(7)
-RADIUS, CLEARANCE, CODE_STEP, CODE_ERROR = range(4)  # what is kept for each row
 LONGEST_NORMAL = 1.0625  # as rounded, even where squares underflow
 STRETCH_VALUES = 2**21  # between calls; rows that move are summed while the cache holds them
 LATER_COST = 0.15  # cycles for a value, after the first pass
@@ -49,39 +53,56 @@ def pays(points: Points) -> bool:
     return is_wide and bound_memory(n_bytes, n) >= n_bytes / 3
 
 
-class HalvesAssigner(Route):
-    def __init__(self, points: Points, weights: np.ndarray | None, grid: SumGrid) -> None:
-        super().__init__(points, weights, 2, grid)
+class Kept(NamedTuple):
+    """What is kept for each row."""
+
+    radii: Floats
+    clearances: Floats
+    codes: Int8s
+    code_steps: Floats
+    code_errors: Floats
+    labels: Labels
+
+
+class BisectorAssigner(PassRunner[Buffers]):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        points = problem.points
         (n, d), dtype = points.data.shape, points.dtype
-        self._margins, self._is_first = margins(dtype, d), True
-        self._width = width = round_up(d, 16)
+        self._source, self._margins = source_of(points), margins(dtype, d)
+        quantiser = Quantiser.around(read(points[example_rows(n)]), precision_of(np.int8))
+        codes, terms = quantise(points, quantiser, np.int8)
+        self._width = width = codes.shape[1]
         self._plane = scratch((NUMBERS + 1) * width, dtype).reshape(-1, width)
+        self._plane[ORIGIN, :d] = quantiser.origin
         self.stretch = round_up(STRETCH_VALUES // width + 1, 64)
-        codes = scratch(n * width, np.int8)
-        kept = workspace.zeros((4, round_up(n, 16)), dtype)
-        self._state = source_of(points), self._margins, self._plane, kept, codes, self.labels
+        radii, clearances, steps, errors = workspace.zeros((4, round_up(n, 16)), dtype)
+        step, square, error = (terms[:, at].astype(np.float64) for at in (STEP, SQUARE, ERROR))
+        radius = np.where(square < UNCLAMPED, np.sqrt(square) * 1.001 + error, np.inf)
+        radii[:n], steps[:n] = radius / quantiser.scale, step / quantiser.scale
+        errors[:n] = error * LONGEST_NORMAL / quantiser.scale
+        self._kept = Kept(radii, clearances, codes, steps, errors, self.labels)
+        self._cost = 2.0 * width  # the first pass adds up every row
 
-    def assign(self, centres: np.ndarray) -> None:
-        _move_plane(centres, self._is_first, self._margins, self._plane)
-        self.sweep(self._width * (2 if self._is_first else LATER_COST))
-        self._is_first = False
+    def assign(self, centres: Floats) -> None:
+        _move_plane(centres, self._margins, self._plane)
+        self.run_pass(self._cost)
+        self._cost = LATER_COST * self._width
 
-    def buffers(self) -> Any:
+    def buffers(self) -> Buffers:
         rows = scratch(max(BUFFER // self._width, 4) * self._width, self.points.dtype)
-        return rows, np.empty(self.stretch + 16, np.int64)
+        return Buffers(np.empty(self.stretch + 16, np.int64), rows)
 
-    def relabel(self, start: int, stop: int, buffers: Any) -> None:
-        _relabel(start, stop, self._is_first, *self._state, *buffers)
+    def relabel(self, start: int, stop: int, buffers: Buffers) -> None:
+        _relabel(start, stop, self._source, self._margins, self._plane, self._kept, buffers)
 
 
 @kernel
-def _move_plane(centres: Any, is_first: bool, margins: Any, plane: Any) -> None:
+def _move_plane(centres: Floats, margins: Floats, plane: Floats) -> None:
     d, numbers, square, near, far = centres.shape[1], plane[NUMBERS], 0.0, 0.0, 0.0
     for f in range(d):
         plane[FIRST, f], plane[SECOND, f] = centres[0, f], centres[1, f]
         first, second = np.float64(centres[0, f]), np.float64(centres[1, f])
-        if is_first:
-            plane[ORIGIN, f] = (first + second) / 2
         square += (second - first) * (second - first)
         first, second = first - plane[ORIGIN, f], second - plane[ORIGIN, f]
         near, far = near + first * first, far + second * second
@@ -102,21 +123,23 @@ def _move_plane(centres: Any, is_first: bool, margins: Any, plane: Any) -> None:
 
 
 @helper
-def _doubt(radius: Any, numbers: Any) -> Any:
+def _doubt(radius: Vector, numbers: Pointer) -> Vector:
     """Infinite or NaN wherever a squared distance might overflow."""
     reach = radius + numbers[REACH]
     return reach * reach * numbers[PER_SQUARE] + reach * numbers[PER_LENGTH] + numbers[LEAST_DOUBT]
 
 
 @helper
-def _row_of(table: Any, row: int) -> Any:
+def _row_of(table: Floats, row: int) -> Pointer:
     return simd.advance(simd.pointer(table), row * table.shape[1])
 
 
 @helper
-def _loosen(start: int, stop: int, plane: Any, margins: Any, kept: Any, listed: Any) -> int:
+def _loosen(
+    start: int, stop: int, plane: Floats, margins: Pointer, kept: Kept, listed: Pointer
+) -> int:
     """List the rows whose clearance the plane's move has used up."""
-    radii, clearances = _row_of(kept, RADIUS), _row_of(kept, CLEARANCE)
+    radii, clearances = simd.pointer(kept.radii), simd.pointer(kept.clearances)
     numbers, lanes, count = _row_of(plane, NUMBERS), simd.line_lanes(radii), 0
     for first in range(start, stop, lanes):
         radius = simd.load_line(radii, first)
@@ -130,11 +153,10 @@ def _loosen(start: int, stop: int, plane: Any, margins: Any, kept: Any, listed: 
 
 
 @helper
-def _try_codes(
-    listed: Any, count: int, width: int, plane: Any, kept: Any, codes: Any, labels: Any
-) -> int:
-    """Strike off the listed rows whose codes prove their labels."""
+def _try_codes(listed: Pointer, count: int, plane: Floats, kept: Kept) -> int:
+    """Label the listed rows by their codes. Keep listed, and count, those that are not proved."""
     normal, numbers, n_left = _row_of(plane, NORMAL), _row_of(plane, NUMBERS), 0
+    codes, width = simd.pointer(kept.codes), plane.shape[1]
     lanes = simd.line_lanes(normal)
     for at in range(count):
         row, coming = listed[at], listed[min(at + AHEAD, count - 1)]
@@ -144,44 +166,24 @@ def _try_codes(
         for f in range(0, width, lanes):
             code = simd.convert(simd.load_like(codes, row * width + f, along), normal)
             along = simd.fma(code, simd.load_line(normal, f), along)
-        side = simd.lane_sum(along) * _row_of(kept, CODE_STEP)[row] + numbers[OFFSET]
-        doubt = _doubt(_row_of(kept, RADIUS)[row], numbers) + _row_of(kept, CODE_ERROR)[row]
-        clearance = side * simd.fill(side, 2 * labels[row] - 1) - doubt
-        _row_of(kept, CLEARANCE)[row], listed[n_left] = clearance, row
+        side = simd.lane_sum(along) * simd.pointer(kept.code_steps)[row] + numbers[OFFSET]
+        doubt = _doubt(simd.pointer(kept.radii)[row], numbers) + simd.pointer(kept.code_errors)[row]
+        clearance, simd.pointer(kept.labels)[row] = abs(side) - doubt, side > 0
+        simd.pointer(kept.clearances)[row], listed[n_left] = clearance, row
         n_left += not clearance > 0
     return n_left
 
 
 @helper
-def _encode(x: Any, row: int, d: int, origin: Any, margins: Any, kept: Any, code: Any) -> None:
-    lanes = simd.line_lanes(x)
-    largest = square = error = simd.fill(simd.load_line(x, 0), 0)
-    for f in range(0, d, lanes):
-        y = simd.load_line(x, f) - simd.load_line(origin, f)
-        largest, square = simd.maximum(largest, simd.absolute(y)), simd.fma(y, y, square)
-    step = simd.maximum(simd.highest(largest), margins[FLOOR]) / simd.fill(x[0], 127)
-    inverse = simd.fill(step, 1) / step
-    for f in range(0, d, lanes):
-        y = simd.load_line(x, f) - simd.load_line(origin, f)
-        whole = simd.rint(y * inverse)
-        simd.store(code, f, simd.convert(whole, code))
-        lost = simd.fma(whole, -step, y)
-        error = simd.fma(lost, lost, error)
-    _row_of(kept, RADIUS)[row] = upper_bound(simd.lane_sum(square), margins)
-    _row_of(kept, CODE_STEP)[row] = step
-    _row_of(kept, CODE_ERROR)[row] = upper_bound(simd.lane_sum(error), margins) * LONGEST_NORMAL
-
-
-@helper
-def _label(x: Any, row: int, d: int, plane: Any, kept: Any) -> bool:
+def _label(x: Pointer, row: int, d: int, plane: Floats, kept: Kept) -> bool:
     origin, normal = _row_of(plane, ORIGIN), _row_of(plane, NORMAL)
     numbers, along = _row_of(plane, NUMBERS), simd.fill(simd.load_line(x, 0), 0)
     for f in range(0, d, simd.line_lanes(x)):
         y = simd.load_line(x, f) - simd.load_line(origin, f)
         along = simd.fma(y, simd.load_line(normal, f), along)
     side = simd.lane_sum(along) + numbers[OFFSET]
-    clearance = abs(side) - _doubt(_row_of(kept, RADIUS)[row], numbers)
-    _row_of(kept, CLEARANCE)[row] = clearance
+    clearance = abs(side) - _doubt(simd.pointer(kept.radii)[row], numbers)
+    simd.pointer(kept.clearances)[row] = clearance
     if clearance > 0:
         return side > 0
     first, second = _row_of(plane, FIRST), _row_of(plane, SECOND)
@@ -196,28 +198,23 @@ def _label(x: Any, row: int, d: int, plane: Any, kept: Any) -> bool:
 def _relabel(
     start: int,
     stop: int,
-    is_first: bool,
-    source: Any,
-    all_margins: Any,
-    plane: Any,
-    kept: Any,
-    all_codes: Any,
-    all_labels: Any,
-    row_buffer: Any,
-    list_buffer: Any,
+    source: Int64s,
+    margins: Floats,
+    plane: Floats,
+    kept: Kept,
+    buffers: Buffers,
 ) -> None:
     """Past their features, rows, codes and the plane are padded with zeros."""
-    d, width, margins = source[N_FEATURES], plane.shape[1], simd.pointer(all_margins)
-    codes, labels = simd.pointer(all_codes), simd.pointer(all_labels)
-    rows, listed = simd.pointer(row_buffer), simd.pointer(list_buffer)
-    count, batch = _loosen(start, stop, plane, margins, kept, listed), len(row_buffer) // width
-    if not is_first:
-        count = _try_codes(listed, count, width, plane, kept, codes, labels)
+    d, width = source[N_FEATURES], plane.shape[1]
+    rows, listed, batch = (
+        simd.pointer(buffers.tile),
+        simd.pointer(buffers.listed),
+        len(buffers.tile) // width,
+    )
+    count = _loosen(start, stop, plane, simd.pointer(margins), kept, listed)
+    count = _try_codes(listed, count, plane, kept)
     for at in range(0, count, batch):
         read_listed(source, simd.advance(listed, at), min(batch, count - at), rows, width, 1)
         for i in range(min(batch, count - at)):
-            row, x = listed[at + i], simd.advance(rows, i * width)
-            if is_first:
-                code = simd.advance(codes, row * width)
-                _encode(x, row, d, _row_of(plane, ORIGIN), margins, kept, code)
-            labels[row] = _label(x, row, d, plane, kept)
+            row = listed[at + i]
+            kept.labels[row] = _label(simd.advance(rows, i * width), row, d, plane, kept)

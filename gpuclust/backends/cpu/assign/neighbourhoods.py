@@ -1,41 +1,54 @@
 """Assignment for very few features and many centres: try the old centre's neighbours first.
 
-Each centre lists its nearest centres, and its *clearance*: a lower bound on the distance to any
-that it does not list. A row at distance u from the centre is at least ``clearance - u`` from all of
-those, so a listed centre that is nearer than this is the nearest of all.
+`gpuclust.kmeans.assignment` describes the method.
 """
 
-from typing import Any
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.bounds import DOWN
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.assign.scan import Scan
-from gpuclust.backends.cpu.assign.whole import WholeAssigner, loosen_bounds
-from gpuclust.backends.cpu.nearest import keep_best, no_best
+from gpuclust.backends.cpu.assign.hamerly import HamerlyAssigner, Moves, loosen_bounds
+from gpuclust.backends.cpu.assign.scan import Labelling, Scan
+from gpuclust.backends.cpu.nearest import keep_best, no_best, row_cost
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed
 from gpuclust.backends.cpu.tiles import line_squares, lower_bound, upper_bound
-from gpuclust.backends.records import SumGrid
+from gpuclust.backends.families.assign import Problem
+from gpuclust.backends.records import Points
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import Chunks, parallel, round_up, scratch
+from gpuclust.host.types import Floats, Indices, Int32s, Int64s
 
+MOST_FEATURES = 4  # with more, a centre has too many neighbours to list
 BATCH = 256  # rows read at once
 _NO_LABEL = np.iinfo(np.int32).max
 
 
-class NearbyAssigner(WholeAssigner):
-    def __init__(
-        self, scan: Scan, weights: np.ndarray | None, n_clusters: int, grid: SumGrid
-    ) -> None:
-        super().__init__(scan, weights, n_clusters, grid)
-        points = scan.points
-        self.lanes = simd.LINE // points.dtype.itemsize
-        size = 16 if points.n_features <= 2 else 32  # about two rings of cells around a centre
-        first = np.minimum(np.arange(n_clusters), n_clusters - size)
-        self.members = (first[:, None] + np.arange(size)).astype(np.int32)  # any start will do
-        self.panels = scratch(n_clusters * size * points.n_features, points.dtype)
-        self.clearances, self.near_drifts = np.zeros((2, n_clusters), points.dtype)
+class Lists(NamedTuple):
+    """Each centre's neighbourhood, which includes itself."""
+
+    members: Int32s  #: rising
+    panels: Floats  #: the members' coordinates, in lanes
+    clearances: Floats
+    near_drifts: Floats  #: the largest move of a member, the centre apart
+
+
+def neighbours_cost(points: Points) -> float:
+    """Return a row's cycles, which are about those of a scan of 200 centres."""
+    return row_cost(points, 199) if points.n_features <= MOST_FEATURES else math.inf
+
+
+class NeighbourhoodAssigner(HamerlyAssigner):
+    def __init__(self, problem: Problem, scan: Scan) -> None:
+        super().__init__(problem, scan)
+        k, d, dtype = problem.n_clusters, scan.points.n_features, scan.points.dtype
+        self.lanes = simd.LINE // dtype.itemsize
+        size = 16 if d <= 2 else 32  # about two rings of cells around a centre
+        first = np.minimum(np.arange(k), k - size)
+        members = (first[:, None] + np.arange(size)).astype(np.int32)  # any start will do
+        self.lists = Lists(members, scratch(k * size * d, dtype), *np.zeros((2, k), dtype))
 
     def prepare(self) -> None:
         super().prepare()
@@ -45,40 +58,40 @@ class NearbyAssigner(WholeAssigner):
         padded = np.full((round_up(k, self.lanes), d), np.inf, self.centres.dtype)
         padded[:k] = self.centres
         tiles = padded.reshape(-1, self.lanes, d).transpose(0, 2, 1).flatten()
-        outputs = self.members, self.panels, self.clearances, self.near_drifts
 
         def worker(chunks: Chunks) -> None:
             inputs = self.centres, tiles, self.drifts, self.margins
-            buffer = scratch(len(padded) + self.members.shape[1], padded.dtype)
+            buffer = scratch(len(padded) + self.lists.members.shape[1], padded.dtype)
             for start, stop in chunks:
-                _list_neighbours(start, stop, *inputs, buffer, *outputs)
+                _list_neighbours(start, stop, *inputs, buffer, self.lists)
 
         parallel(worker, k, 300 + k / 4)
 
-    def list_doubtful(self, start: int, stop: int, listed: np.ndarray) -> int:
-        state = self.margins, self.labels, self.upper, self.lower, listed
-        moves = self.drifts, self.largest_drift, self.near_drifts, self.clearances
-        count = loosen_bounds(start, stop, *moves, *state)
+    def list_doubtful(self, start: int, stop: int, listed: Indices) -> int:
+        moves = Moves(
+            self.drifts, self.largest_drift, self.lists.near_drifts, self.lists.clearances
+        )
+        state = self.margins, self.state, listed
+        count = loosen_bounds(start, stop, moves, *state)
         buffer = np.empty(BATCH * (self.points.n_features + 3), self.points.dtype)
-        lists = self.centres, self.members, self.panels, self.clearances
-        return int(_try_neighbours(count, self.scan.source, *lists, buffer, *state))
+        return int(
+            _try_neighbours(count, self.scan.source, self.centres, self.lists, buffer, *state)
+        )
 
 
 @kernel
 def _list_neighbours(
     start: int,
     stop: int,
-    all_centres: Any,
-    tiles: Any,
-    drifts: Any,
-    margins: Any,
-    buffer: Any,
-    all_members: Any,
-    panels: Any,
-    clearances: Any,
-    near_drifts: Any,
+    all_centres: Floats,
+    tiles: Floats,
+    drifts: Floats,
+    margins: Floats,
+    buffer: Floats,
+    lists: Lists,
 ) -> None:
     """Repair each centre's list: while an outsider is nearer than the farthest member, swap."""
+    all_members, panels, clearances, near_drifts = lists
     centres, d, size = simd.pointer(all_centres), all_centres.shape[1], all_members.shape[1]
     outside, lanes, padded = simd.pointer(buffer), simd.line_lanes(centres), len(buffer) - size
     inside = simd.advance(outside, padded)  # squared distances; a member is infinitely far outside
@@ -127,19 +140,16 @@ def _list_neighbours(
 @kernel
 def _try_neighbours(
     n_listed: int,
-    source: Any,
-    all_centres: Any,
-    members: Any,
-    panels: Any,
-    clearances: Any,
-    buffer: Any,
-    all_margins: Any,
-    all_labels: Any,
-    upper: Any,
-    lower: Any,
-    doubtful: Any,
+    source: Int64s,
+    all_centres: Floats,
+    lists: Lists,
+    buffer: Floats,
+    all_margins: Floats,
+    state: Labelling,
+    doubtful: Indices,
 ) -> int:
-    """Settle the listed rows that the neighbours decide, and list the others again."""
+    """Settle the listed rows that the neighbours decide, list the others again, and count those."""
+    (members, panels, clearances, _), (all_labels, upper, lower) = lists, state
     d, size, listed = source[N_FEATURES], members.shape[1], simd.pointer(doubtful)
     near, labels, margins = (
         simd.pointer(buffer),
