@@ -261,8 +261,7 @@ KERNEL_OF_BLOCKS(RESIDENT) screen_groups(Codes rows, Codes centres, const Wideni
     // The shuffles tell the compiler that a warp's lanes agree, which frees registers.
     int job = __shfl_sync(WHOLE_WARP, (int)(thread_index() / 32), 0);
     for (int g = 0; g < groups.n_groups; ++g) {
-        const int length = __shfl_sync(WHOLE_WARP, slab.lengths[g], 0), start = g * (int)groups.span * COLUMNS;
-        const int stop = (int)smaller(start + groups.span * COLUMNS, groups.n_centres);
+        const int length = __shfl_sync(WHOLE_WARP, slab.lengths[g], 0), size = (int)groups.span * COLUMNS;
         for (; 16 * job < length; job += gridDim.x * WARPS) {
             // Past the end of the list its last row repeats, and records the same again.
             const int row = slab.lists[g * slab.n_rows + smaller(16 * job + held_row(lane() / 4 % 4), length - 1)];
@@ -270,7 +269,7 @@ KERNEL_OF_BLOCKS(RESIDENT) screen_groups(Codes rows, Codes centres, const Wideni
 #pragma unroll 1
             for (int c = 1 + lane() / 16; c < rows.n_chunks; c += 2) prefetch(rows.start(row) + c * rows.stride());
             Search search;
-            for (int first = start; first < stop; first += COLUMNS) {
+            for (int first = g * size; first < smaller((g + 1) * size, (int)groups.n_centres); first += COLUMNS) {
                 Scores scores;
                 score_tile(rows, row, centres, first, scores);
                 search.take(scores, rows.terms[row], centres, first, *widening);

@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.cuda.read import read
-from gpuclust.backends.records import Array, Metric, NearestTwo, Norm, Points
+from gpuclust.backends.records import Metric, NearestTwo, Norm, Points
 from gpuclust.host.types import Floats, Labels
 
 TILE = 64  #: as in ``tiles.cuh``
