@@ -175,6 +175,17 @@ def test_a_search_in_many_launches_misses_no_pair(gpu, screened, monkeypatch, n_
     assert_least(gpu, found, without_self(oracles.squared_distances(X, X))[rows], 2)
 
 
+def test_a_few_queries_that_overflow_get_longer_lists(emulated, screened, monkeypatch):
+    monkeypatch.setattr(screened_search, "GATHER_COST", 1)
+    monkeypatch.setattr(screened_search, "CANDIDATE_BYTES", 2**20)
+    X = hard("blobs", 900, 14)
+    X[[3, 500]] *= 1e4  # their own rounding is larger than the data
+    walks = emulated.driver.counts["walk"]
+    table = without_self(oracles.squared_distances(X, X))
+    assert_least(emulated, index_of(emulated, X, SQUARED).neighbors(None, 1), table, 1)
+    assert emulated.driver.counts["walk"] == walks
+
+
 def test_the_cpu_takes_the_route_that_prunes():
     rng = np.random.default_rng(0)
     noise = rng.random((8000, 64), np.float32)

@@ -3,7 +3,6 @@ import pytest
 import sklearn.metrics
 
 from gpuclust import KMeans, metrics
-from gpuclust.metrics import dispersion
 from tests.data import blobs
 
 X, LABELS = blobs(300, 5, 6, spread=3)
@@ -11,11 +10,12 @@ RATIOS = ["calinski_harabasz_score", "davies_bouldin_score"]
 
 
 @pytest.mark.parametrize("name", RATIOS)
-def test_ratios_are_scikit_learns(name, monkeypatch):
-    monkeypatch.setattr(dispersion, "TABLE_SIZE", 25)
+def test_ratios_are_scikit_learns(name):
     ours, peer = getattr(metrics, name), getattr(sklearn.metrics, name)
     assert ours(X, LABELS.astype(str)) == pytest.approx(peer(X, LABELS), 1e-7)
     assert ours(X * 1e-30, LABELS) == pytest.approx(ours(X, LABELS), 1e-12)
+    many, pairs = blobs(2200, 2, 3)[0], np.arange(2200) // 2  # more means than one block takes
+    assert ours(many, pairs) == pytest.approx(peer(many, pairs), 1e-6)
     for flat in np.ones((6, 2)), np.repeat([[0.0], [1]], 3, axis=0):
         assert ours(flat, [0, 0, 0, 1, 1, 1]) == peer(flat, [0, 0, 0, 1, 1, 1])
 

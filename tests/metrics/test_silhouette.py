@@ -54,13 +54,13 @@ def test_bounds_and_blocks_change_no_bit(backend, kind, monkeypatch):
     assert_same_bits(metrics.silhouette_samples(rows, labels, device=backend.name), want)
 
 
-def test_a_cluster_whose_mean_is_nearest_need_not_be_the_nearest(monkeypatch):
-    monkeypatch.setattr(separation, "BOUND_TERMS", 0)
+def test_a_cluster_whose_mean_is_nearest_need_not_be_the_nearest():
     rng = np.random.default_rng(0)
     labels = np.arange(600) % 12
     rows = (
         rng.standard_normal((12, 2))[labels] + rng.standard_cauchy((600, 2)) * labels[:, None] / 20
     )
+    rows = np.pad(rows, [(0, 0), (0, 126)])  # wide enough to repay the bounds
     for metric in "euclidean", "cityblock":
         want = peer.silhouette_samples(cdist(rows, rows, metric), labels, metric="precomputed")
         assert_allclose(metrics.silhouette_samples(rows, labels, metric=metric), want, atol=1e-12)

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,6 +9,7 @@ from sklearn import neighbors as peer
 
 from gpuclust import SpectralClustering, kneighbors_graph, nearest_neighbors, pairwise_distances
 from gpuclust.backends.records import Points
+from gpuclust.host import progress
 from gpuclust.neighbors import least
 from tests.data import assert_same_bits, blobs, hard
 
@@ -41,14 +44,15 @@ def test_features_and_their_table_give_the_same_neighbours(backend, k):
     assert_sorted_table(nearest_neighbors(table, k, table[:9], **options), table[:9], False)
 
 
-@pytest.mark.parametrize("k", [1, 3, 70])
-def test_a_table_in_blocks_keeps_last_bits_and_ties(backend, monkeypatch, k):
-    monkeypatch.setattr(least, "BLOCK_CELLS", 9000)
-    rng = np.random.default_rng(0)
-    table = rng.integers(0, 30, (300, 300)) * (1 + rng.integers(0, 3, (300, 300)) * 2.0**-52)
+@pytest.mark.parametrize("k", [1, 70])
+def test_a_table_in_blocks_keeps_last_bits_and_ties(backend, k):
+    rng, shape = np.random.default_rng(0), (65, 8400)  # more than a block, both down and across
+    table = rng.integers(0, 900, shape) * (1 + rng.integers(0, 3, shape) * 2.0**-52)
     given = Points.of(backend.to_device(np.asfortranarray(np.where(table > 0, table, -0.0))))
     found = least.table_neighbors(backend, given, k, skip_self=True)
-    assert_sorted_table(found._make(map(backend.to_host, found)), table)
+    assert_sorted_table(
+        found._make(map(backend.to_host, found)), np.where(np.eye(*shape), np.inf, table), False
+    )
 
 
 def test_a_few_queries_are_exact_in_a_roughly_sorted_tree():
@@ -87,6 +91,17 @@ def test_equal_rows_do_not_go_quadratic(n, d):
     assert not distances.any()
     assert indices[:3].tolist() == [[1, 2, 3], [0, 2, 3], [0, 1, 3]]
     assert (indices[3:] == [0, 1, 2]).all()
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "metric"), [(60_000, 3, "euclidean"), (6000, 64, "cosine"), (800, 3, "hamming")]
+)
+def test_a_long_search_shows_progress_on_a_terminal(monkeypatch, capsys, n, d, metric):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    nearest_neighbors(np.random.default_rng(0).random((n, d)), 10, metric=metric)
+    assert "━" in capsys.readouterr().err
 
 
 def test_gpu_input_gives_gpu_output(gpu):
