@@ -109,9 +109,10 @@ class Profiles:
         """Each column's standard deviation."""
         n_numbers = self._matrix.shape[1]
         squares, shares = np.zeros(n_numbers), self.overall[n_numbers:]
+        has_gaps = (self.counts[:, :n_numbers] < self.sizes[:, None]).any()
         for rows, block in blocks(self._matrix):
             block = block - self.overall[:n_numbers]
-            block[np.isnan(block)] = 0
+            block = np.nan_to_num(block, copy=False) if has_gaps else block
             weighted = block if self._weights is None else block * self._weights[rows, None]
             squares += np.einsum("ij,ij->j", weighted, block)
         variances = _ratio(squares, self._totals.sum(axis=0)[:n_numbers])
@@ -198,7 +199,7 @@ class Profiles:
             return _ratio(means[:k] - means[k], others), means.round(), True
         rows, weights = self._sample
         values = self._matrix[rows, column]
-        order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
+        order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
         values, labels, weights = values[order], self._labels[rows[order]], weights[order]
         if not weights.sum():
             return np.zeros(k), np.full(k + 1, np.nan), False
@@ -207,11 +208,10 @@ class Profiles:
         totals = np.bincount(labels, weights, k)
         mean_ranks = _ratio(np.bincount(labels, weights * ranks, k), totals)  # from 0 to 2
         leads = np.nan_to_num(_ratio(mean_ranks - 1, 1 - totals / totals.sum()))
-        medians = np.full(k + 1, np.nan)
-        is_upper = pd.Series(weights).groupby(labels).cumsum().to_numpy() >= totals[labels] / 2
-        np.fmin.at(medians, labels[is_upper], values[is_upper])
-        medians[k] = values[np.searchsorted(below[1:], 0.5)]
-        return leads.clip(-1, 1), medians, False
+        grouped = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")
+        middles = np.searchsorted(np.cumsum(weights[grouped]), np.cumsum(totals) - totals / 2)
+        medians = np.where(totals > 0, values[grouped].take(middles, mode="clip"), np.nan)
+        return leads.clip(-1, 1), np.append(medians, values[np.searchsorted(below[1:], 0.5)]), False
 
 
 def column_figures(matrix: Numbers, labels: Labels, weights: Float64s | None = None) -> Figures:
@@ -223,11 +223,13 @@ def column_figures(matrix: Numbers, labels: Labels, weights: Float64s | None = N
         shares = np.ones(len(block)) if weights is None else weights[rows]
         starts = np.arange(len(block) + 1, dtype=labels.dtype)
         members = sparse.csc_array((shares, labels[rows], starts), (k, len(block)))
-        if (gaps := np.isnan(block)).any():
+        part = members @ block
+        if np.isnan(part).any():
+            gaps = np.isnan(block)
             np.subtract.at(counts, labels[rows], gaps)
             totals -= members @ gaps
-            block = np.where(gaps, 0, block)
-        sums += members @ block
+            part = members @ np.where(gaps, 0, block)
+        sums += part
     return Figures(counts, np.where(counts > 0, totals, 0), sums)
 
 
