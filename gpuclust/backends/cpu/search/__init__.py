@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from gpuclust.backends.cpu.box_tree import FAN
 from gpuclust.backends.cpu.quantise import MOST_FEATURES
 from gpuclust.backends.cpu.search.order import ordering_cost
 from gpuclust.backends.cpu.search.screen import Screen, ScreenedSearch, query_cost
@@ -13,6 +14,7 @@ from gpuclust.backends.records import Norm
 
 PROBES = 6  # packets or panels of queries that try a route
 PROBE_SHARE = 0.05  # of a screened search's time that trying the tree may add
+GRAIN = 1000  # an unsorted cell may hold this many times the rows for each query, over `tree_rows`
 MARGIN = 1.5  # a screen this much dearer than usual has failed to discard
 
 
@@ -20,6 +22,13 @@ class CpuIndex(SearchIndex):
     @functools.cached_property
     def _tree(self) -> RowTree:
         return RowTree.of(self.points)
+
+    def _tree_for(self, query: Query) -> RowTree:
+        """Few queries visit few leaves, so they cannot repay sorting the rows to the last level."""
+        (n, d), queries = self.points.data.shape, query.queries
+        grain = 0 if queries is None else int(GRAIN * n / len(queries) / tree_rows(d))
+        is_built = "_tree" in vars(self)
+        return self._tree if is_built or grain < 2 * FAN else RowTree.of(self.points, grain)
 
     @functools.cached_property
     def _screen(self) -> Screen:
@@ -39,7 +48,7 @@ class CpuIndex(SearchIndex):
         Whether either prunes depends on the data, so a long search tries them on a few queries.
         """
         (n, d), m = self.points.data.shape, len(out.indices)
-        walk = functools.cache(lambda: Walk(self, self._tree, query, out))
+        walk = functools.cache(lambda: Walk(self, self._tree_for(query), query, out))
         walk_cost = functools.cache(lambda: walk().probe(PROBES))
         unpruned, usual = n * pair_cost(self.points), query_cost(n, d, query.k)
         building = n * ordering_cost(self.points)

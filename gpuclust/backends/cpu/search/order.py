@@ -21,17 +21,17 @@ def ordering_cost(points: Points) -> float:
     return 300 + 6 * points.n_features
 
 
-def tile_order(points: Points) -> Indices:
-    """Return the row in each slot. Each cell is split near the mean of its widest feature."""
+def tile_order(points: Points, grain: int = FAN) -> Indices:
+    """Return the row in each slot. A cell of over `grain` rows is split near a feature's mean."""
     n, data = len(points), points.data
     is_plain = points.norms is None and data.dtype == points.dtype and data.flags.carray
     rows, order = data if is_plain else read(points), np.arange(n, dtype=np.int64)
     shares = CHUNKS_PER_THREAD * thread_count() if thread_count() > 1 else 1
-    small, cells = min(LONGEST_RUN, max(4096, n // shares)), np.array([[0, 0, n]])
+    small, cells = max(min(LONGEST_RUN, n // shares), 4096, grain), np.array([[0, 0, n]])
     while len(cells):
         sizes = cells[:, 2] - cells[:, 0]
         cost = float(np.where(sizes > small, 15 * sizes, 150 * sizes).mean())
-        parallel_for(_split_cells, len(cells), cost, cells, small, rows, order, multiple=1)
+        parallel_for(_split_cells, len(cells), cost, cells, small, grain, rows, order, multiple=1)
         cells = cells[sizes > small]
         cells = np.concatenate([cells.take([0, 0, 1], axis=1), cells.take([1, 1, 2], axis=1)])
     return order
@@ -39,9 +39,9 @@ def tile_order(points: Points) -> Indices:
 
 @kernel
 def _split_cells(
-    start: int, stop: int, cells: Indices, small: int, rows: Floats, order: Indices
+    start: int, stop: int, cells: Indices, small: int, grain: int, rows: Floats, order: Indices
 ) -> None:
-    """Split cells of up to `small` rows down to leaves, and larger ones once.
+    """Split cells of up to `small` rows down to `grain`, and larger ones once.
 
     A cell is its first slot, the middle that is written here, and its end.
     """
@@ -50,7 +50,7 @@ def _split_cells(
         first, ends[0], depth = cell[0], cell[2], 1
         while depth:
             count, keys = ends[depth - 1] - first, simd.advance(simd.pointer(order), first)
-            if count <= FAN:
+            if count <= grain:
                 first, depth = first + count, depth - 1
                 continue
             cell[1] = ends[depth] = first + _split(simd.pointer(rows), d, keys, count, sums)
@@ -85,23 +85,25 @@ def _split(rows: Pointer, d: int, keys: Pointer, count: int, sums: Floats) -> in
 def _widest(
     rows: Pointer, d: int, listed: Pointer, count: int, sums: Pointer
 ) -> tuple[int, float, float]:
-    """Return the feature that varies most in a sample, its mean, and 1 / its spread."""
+    """Return the feature that varies most in a sample, its mean, and 1 / its spread.
+
+    The spread is the absolute deviation, which a long tail misleads less than it does a variance.
+    """
     size = min(count, SAMPLE if count < 64 * SAMPLE else 8 * SAMPLE)
-    step, origin = count // size, simd.advance(rows, listed[0] * d)
+    step, means, spreads, best = count // size, sums, simd.advance(sums, d), 0
     for f in range(2 * d):
         sums[f] = 0.0
-    for i in range(1, size):
+    for i in range(size):
         row = simd.advance(rows, listed[i * step] * d)
         for f in range(d):
-            t = np.float64(row[f] - origin[f])
-            sums[f] += t
-            sums[d + f] += t * t
-    best, most = 0, 0.0
+            means[f] += row[f]
+    for i in range(size):
+        row = simd.advance(rows, listed[i * step] * d)
+        for f in range(d):
+            spreads[f] += abs(np.float64(row[f]) * size - means[f])
     for f in range(d):
-        spread = sums[d + f] - sums[f] * sums[f] / size
-        if spread > most:
-            best, most = f, spread
-    return best, origin[best] + sums[best] / size, 1 / np.sqrt(most) if most else 1.0
+        best = f if spreads[f] > spreads[best] else best
+    return best, means[best] / size, 1 / spreads[best] if spreads[best] else 1.0
 
 
 @helper

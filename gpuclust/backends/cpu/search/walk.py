@@ -1,8 +1,9 @@
 """Searching the box tree with a packet of nearby queries, one in each lane of a vector.
 
-A node's children are taken in the order of their distance from the box around the packet, and one
-is entered if any lane wants it. A lane wants it if the distance to its box and its lowest row
-together rank before the lane's k-th best, so equal rows cost nothing.
+The packet enters a node if any lane wants it: if the distance to its box and its lowest row
+together rank before the lane's k-th best. Equal rows thus cost nothing. The box around the packet
+rules out most of a node's children at once. A packet that is itself a leaf takes the rest in the
+order of their distance from its mean. Any other may be scattered, and goes by its nearest lane.
 """
 
 import functools
@@ -46,8 +47,8 @@ class RowTree(NamedTuple):
     first_rows: Int32s  #: for each lane of each node, the lowest row under it
 
     @classmethod
-    def of(cls, points: Points) -> "RowTree":
-        order = tile_order(points)
+    def of(cls, points: Points, grain: int = FAN) -> "RowTree":
+        order = tile_order(points, grain)
         boxes = BoxTree.over(points, order)
         return cls(boxes, order, _by_lane(boxes.starts, order, NO_ROW))
 
@@ -113,7 +114,7 @@ class Walk:
 
     def _work(self, chunks: Chunks) -> int:
         d, k = self._asking.n_features, self._out.indices.shape[1]
-        reals = scratch((d + FAN + k + LEVELS) * FAN + 3 * d, self._asking.dtype)
+        reals = scratch((2 * d + FAN + k + 2 * LEVELS) * FAN, self._asking.dtype)
         integers, walk = scratch((k + 2) * FAN, np.int32), _walker(self._norm)
         job = self._tree, self._queries, self._rules, reals, integers, self._out
         return sum(walk(start, stop, *job) for start, stop in chunks)
@@ -154,8 +155,10 @@ def _summarise(starts: Indices, lanes: Int32s, must_agree: bool) -> None:
 
 
 @helper
-def _before(value: Vector, rank: Vector | int, other_value: Vector, other_rank: Vector) -> Vector:
-    return (value < other_value) | ((value == other_value) & (rank < other_rank))
+def _before(
+    value: Vector, rank: Vector | int, other: Vector | float, other_rank: Vector | int
+) -> Vector:
+    return (value < other) | ((value == other) & (rank < other_rank))
 
 
 @helper
@@ -177,6 +180,19 @@ def _insert(values: Pointer, ranks: Pointer, k: int, value: Vector, rank: Vector
         held, held_rank, at = above, above_rank, at - lanes
     simd.store(values, at, held)
     simd.store(ranks, at, held_rank)
+
+
+@helper
+def _read_packet(queries: _Queries, first: int, count: int, d: int, packet: Pointer) -> None:
+    """Store queries by feature, and after them their lowest, highest and mean coordinates."""
+    lanes, rows = simd.line_lanes(packet), simd.advance(simd.pointer(queries.rows), first)
+    read_listed(queries.source, rows, count, packet, 1, lanes)
+    box = simd.advance(packet, d * lanes)
+    for f in range(d):
+        x = simd.load_line(packet, f * lanes)
+        x = simd.where(simd.lane_numbers(x) < count, x, packet[f * lanes])
+        box[f], box[d + f] = simd.least(x), -simd.least(0.0 - x)
+        box[2 * d + f] = box[f] + simd.lane_sum(x - box[f]) / lanes
 
 
 @helper
@@ -226,24 +242,22 @@ def _walker(norm: int) -> Compiled:
         boxes, d, k, visits = tree.boxes, tree.boxes.d, out.indices.shape[1], 0
         first_rows, labels = simd.pointer(tree.first_rows), simd.pointer(rules.lane_labels)
         has_labels, has_tags, has_sizes = len(rules.labels), len(rules.tags), len(rules.sizes)
+        in_leaves = queries.are_indexed and len(queries.rows) == len(tree.order)
         packet, ranks = simd.pointer(reals), simd.pointer(integers)
         lanes, top = simd.line_lanes(packet), max(box_tree.top_level(len(tree.order)), 1)
-        norms = simd.advance(packet, d * lanes)
+        low, high = simd.advance(packet, d * lanes), simd.advance(packet, d * lanes + d)
+        mean, point = simd.advance(high, d), simd.advance(high, 2 * d)
+        norms = simd.advance(packet, 2 * d * lanes)
         values = simd.advance(norms, FAN * lanes)
-        pending = simd.advance(values, k * lanes)  # by level, the norms to children not yet taken
-        low = simd.advance(pending, LEVELS * FAN)
-        high, point = simd.advance(low, d), simd.advance(low, 2 * d)
+        gaps = simd.advance(values, k * lanes)  # by level: from the packet's box to each child
+        keys = simd.advance(gaps, LEVELS * FAN)  # the order of those children; NaN for done
         spare, last = simd.advance(ranks, k * lanes), (k - 1) * lanes
         for first in range(start, stop, lanes):
-            count, listed = min(lanes, stop - first), simd.pointer(queries.rows)
-            read_listed(queries.source, simd.advance(listed, first), count, packet, 1, lanes)
-            for f in range(d):
-                x = simd.load_line(packet, f * lanes)
-                x = simd.where(simd.lane_numbers(x) < count, x, packet[f * lanes])
-                low[f], high[f] = simd.least(x), -simd.least(0.0 - x)
+            count = min(lanes, stop - first)
+            _read_packet(queries, first, count, d, packet)
             for lane in range(lanes):  # spare lanes want nothing
                 at = first + min(lane, count - 1)
-                row = listed[at]
+                row = queries.rows[at]
                 own = row if queries.are_indexed else FOREIGN
                 spare[lane] = rules.labels[row] if has_labels else own
                 spare[lanes + lane] = rules.tags[row] if has_tags else 0
@@ -257,40 +271,54 @@ def _walker(norm: int) -> Compiled:
                 simd.store(values, i * lanes, worst)
                 simd.store(ranks, i * lanes, worst_rank)
 
-            level, node, farthest = top, 0, simd.fill(low[0], np.inf)
-            root = box_tree.node_at(boxes, top, node)
-            simd.store(pending, top * FAN, box_tree.least_norms(root, low, high, d, norm))
+            level, node, is_new = top, 0, True
+            farthest, last_rank = simd.highest(worst), simd.highest(worst_rank)
             while level <= top:
-                gaps = box_tree.load(pending, level)
-                gap = simd.lowest(gaps)
-                if not gap <= farthest:
+                cells = box_tree.node_at(boxes, level, node)
+                entries = (simd.pointer(boxes.starts)[level] + node) * FAN
+                if is_new:
+                    gap = finished(box_tree.least_norms(cells, low, high, d, norm), rules.finish)
+                    simd.store(gaps, level * FAN, simd.fill(gap, 0) if has_sizes else gap)
+                lowest = simd.load_sixteen(first_rows, entries)
+                is_open = _before(box_tree.load(gaps, level), lowest, farthest, last_rank)
+                if is_new and in_leaves:
+                    simd.store(keys, level * FAN, box_tree.least_norms(cells, mean, mean, d, norm))
+                elif is_new:
+                    bits, reach = simd.mask_bits(is_open), norm_reach(worst, rules.finish)
+                    while bits:
+                        lane, bits = simd.first_bit(bits), bits & (bits - 1)
+                        bound = _box_norms(packet, simd.advance(cells, lane), d, norm)
+                        if not has_sizes:
+                            bound = simd.where(bound <= reach, bound, np.nan)
+                        if has_labels:
+                            bound = simd.where(label != labels[entries + lane], bound, np.nan)
+                        keys[level * FAN + lane] = simd.lowest(bound)
+                left, is_new = simd.where(is_open, box_tree.load(keys, level), np.nan), False
+                nearest = simd.mask_bits(left == simd.lowest(left))
+                if not nearest:
                     level, node = level + 1, node >> BITS
                     continue
-                lane = simd.first_bit(simd.mask_bits(gaps == gap))
-                gaps = simd.where(simd.lane_numbers(gaps) == lane, np.nan, gaps)
-                simd.store(pending, level * FAN, gaps)
-                entry = (simd.pointer(boxes.starts)[level] + node) * FAN + lane
-                box = simd.advance(box_tree.node_at(boxes, level, node), lane)
-                bound, weight = finished(_box_norms(packet, box, d, norm), rules.finish), size
+                lane = simd.first_bit(nearest)
+                left = simd.where(simd.lane_numbers(left) == lane, np.nan, left)
+                simd.store(keys, level * FAN, left)
+                box, entry, child = simd.advance(cells, lane), entries + lane, node * FAN + lane
+                bound, reach = _box_norms(packet, box, d, norm), norm_reach(worst, rules.finish)
+                if not has_sizes and not simd.mask_bits(bound <= reach):  # spares most roots
+                    continue
+                bound = finished(bound, rules.finish)
                 if has_sizes:  # the factor pays for the weight's rounding
                     weight = ward_weight(size, box[d * FAN]) * (1 - 1e-14)
-                    bound = bound * weight
+                    bound, reach = bound * weight, reach / weight + 1e-300
                 if has_labels:
                     bound = simd.where(label != labels[entry], bound, np.nan)
                 wanted = _before(bound, -1 if has_tags else first_rows[entry], worst, worst_rank)
-                if not simd.mask_bits(wanted) or first_rows[entry] == NO_ROW:
+                if not simd.mask_bits(wanted):
                     continue
-                child = node * FAN + lane
-                cells = box_tree.node_at(boxes, level - 1, child)
                 if level > 1:
-                    level, node = level - 1, child
-                    gaps = box_tree.least_norms(cells, low, high, d, norm)
-                    simd.store(pending, level * FAN, gaps)
+                    level, node, is_new = level - 1, child, True
                     continue
 
-                visits, reach = visits + 1, norm_reach(worst, rules.finish)
-                if has_sizes:
-                    reach = reach / weight + 1e-300
+                cells, visits = box_tree.node_at(boxes, 0, child), visits + 1
                 hopeful = _scan_leaf(packet, cells, d, norm, reach, norms)
                 hopeful &= (1 << min(FAN, len(tree.order) - child * FAN)) - 1
                 while hopeful:
@@ -309,18 +337,19 @@ def _walker(norm: int) -> Compiled:
                     other = labels[child * FAN + j] if has_labels else row
                     value = simd.where(label != other, value, np.nan)
                     rank = tag ^ (simd.pointer(rules.tags)[row] if has_tags else row)
+                    better = _before(value, rank, worst, worst_rank)
                     if k == 1:
-                        better = _before(value, rank, worst, worst_rank)
                         worst = simd.where(better, value, worst)
                         worst_rank = simd.where(better, rank, worst_rank)
                         winner = simd.where(better, row, winner)
-                    else:
+                    elif simd.mask_bits(better):
                         _insert(values, ranks, k, value, rank)
                 if k > 1:
                     worst = simd.load_line(values, last)
                     worst_rank = simd.load_like(ranks, last, worst)
-                if not has_sizes:
-                    farthest = simd.highest(norm_reach(worst, rules.finish))
+                farthest = simd.highest(worst)
+                if not has_tags:
+                    last_rank = simd.highest(worst_rank)
 
             if k == 1:
                 simd.store(values, 0, simd.where(winner >= 0, worst, np.inf))
