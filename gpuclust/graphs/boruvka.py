@@ -19,8 +19,6 @@ from gpuclust.host.jit import kernel
 from gpuclust.host.progress import report
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels
 
-SAMPLE_STEP = 64  # if a component knows no edge, one row in this many searches first, for a limit
-FEW_UNLIMITED = 4000  # fewer rows without a limit cost less than a second search
 REACH = 2  # times its component's edge: a row that looks so far need not ask in the next round
 ENTRIES_PER_CALL = 20_000_000  # of a table; Ctrl-C is seen between calls
 
@@ -62,23 +60,16 @@ def spanning_tree(backend: Backend, points: Points, metric: Metric) -> SpanningT
     k = min(3 + points.n_features, 16, n - 1)  # dearer searches repay longer lists
     lists = Neighbors(*map(backend.to_host, index.neighbors(None, k)))
     forest, lower_bounds = _Forest.of_rows(n), lists.distances[:, -1].copy()
-
-    def search(rows: Indices, limits: Floats) -> None:
-        limits *= REACH
-        asked, labels, reach = map(backend.to_device, (rows, forest.components, limits))
-        found = Neighbors(*map(backend.to_host, index.nearest_other(asked, labels, limits=reach)))
-        _take_answers(forest, lists, lower_bounds, rows, limits, found)
-
     while len(forest.sizes) > 1:
         forest.best[forest.sizes.argmax()] = -np.inf  # it would search most; others will come to it
         _take_listed_edges(forest, lists)
         rows, limits = _rows_to_search(forest, lower_bounds)
-        sample = rows[::SAMPLE_STEP][np.isinf(limits[::SAMPLE_STEP])]
-        if min(len(rows), len(sample) * SAMPLE_STEP) > FEW_UNLIMITED:
-            search(sample, np.full(len(sample), np.inf, limits.dtype))
-            rows, limits = _rows_to_search(forest, lower_bounds)
         if len(rows):
-            search(rows, limits)
+            limits *= REACH
+            asked, labels, reach = map(backend.to_device, (rows, forest.components, limits))
+            found = index.nearest_other(asked, labels, limits=reach)
+            found = Neighbors(*map(backend.to_host, found))
+            _take_answers(forest, lists, lower_bounds, rows, limits, found)
         forest = forest.joined()
     return forest.tree
 

@@ -5,7 +5,7 @@ the group moves over, for as long as any is nearer to it, on average, than to th
 
 One move needs one row of distances, which is too little work for a pass over the data. So moves are
 planned ahead among the likeliest rows, and one pass checks how far no other row upsets the plan.
-The moves, and every sum's order, are those of the plain method.
+The moves, and every sum's order, are those of the plain method, which takes twice as long.
 """
 
 import numpy as np
