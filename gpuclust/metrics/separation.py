@@ -60,7 +60,7 @@ def _block(n_clusters: int, cells: int = TABLE_CELLS) -> int:
     return min(MOST_ROWS, max(1, cells // n_clusters))
 
 
-def _split(backend: Backend, means: Float64s, codes: Labels) -> Separation:
+def _split(backend: Backend, means: Floats, codes: Labels) -> Separation:
     """Read a `Separation` from a table of clusters by rows, and overwrite the table."""
     cells = codes, backend.xp.arange(len(codes))
     own = means[cells]
