@@ -92,7 +92,8 @@ def _divisive(X: Floats, device: str) -> Results:
 
 def _silhouette(X: Floats, device: str) -> Results:
     labels = np.arange(len(X)) % 5
-    return [gpuclust.metrics.silhouette_samples(X, labels, metric="euclidean", device=device)]
+    for rows in X, X[:, :4]:  # up to 16 features have a kernel of their own
+        yield gpuclust.metrics.silhouette_samples(rows, labels, metric="euclidean", device=device)
 
 
 def _mixture(kind: str, k: int, X: Floats, device: str) -> Results:
@@ -173,7 +174,7 @@ CASES: dict[str, tuple[int, int, Case]] = {
     "neighbours, few features": (301, 3, _neighbors),
     "neighbours, many features": (701, 127, _neighbors),
     **{name: (131, 3, functools.partial(_norm, name)) for name in OTHER_NORMS},
-    "silhouette": (301, 4, _silhouette),
+    "silhouette": (301, 19, _silhouette),
     "Ward linkage": (1101, 3, functools.partial(_linkage, "ward")),
     "average linkage": (1701, 2, functools.partial(_linkage, "average")),
     "divisive": (601, 3, _divisive),
