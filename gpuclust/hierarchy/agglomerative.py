@@ -8,7 +8,6 @@ from sklearn.base import ClusterMixin
 
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.estimator import Estimator, check_option
-from gpuclust.graphs.sparse import as_graph, components, keep_edges
 from gpuclust.hierarchy.cut import check_stop, cut
 from gpuclust.hierarchy.linkage import LINKS, build_tree, check_metric, is_distance_table
 from gpuclust.rows.inputs import as_matrix
@@ -98,14 +97,15 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
             message = "X looks like a matrix of distances; if it is one, pass metric='precomputed'"
             warnings.warn(message, stacklevel=2)
         graph = self.connectivity(matrix) if callable(self.connectivity) else self.connectivity
-        tree, self.device_ = build_tree(matrix, method, metric, graph, self.verbose, self.device)
+        tree, self.device_, self.n_connected_components_ = build_tree(
+            matrix, method, metric, graph, self.verbose, self.device
+        )
         labels, host = cut(tree, stop), cpu_backend()
         results = labels, tree, tree[:, :2].astype(np.intp), tree[:, 2].copy()
         self.labels_, self.linkage_matrix_, self.children_, self.distances_ = (
             deliver(host, result, matrix) for result in results
         )
         self.n_clusters_, self.n_leaves_ = int(labels.max()) + 1, len(labels)
-        self.n_connected_components_ = 1 if graph is None else _count_pieces(graph)
         self._remember_columns(X, matrix)
         return self
 
@@ -113,9 +113,3 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
-
-
-def _count_pieces(connectivity: Any) -> int:
-    host = cpu_backend()
-    graph = as_graph(host, connectivity, "connectivity")
-    return components(host, keep_edges(host, graph, graph.weights != 0))[0]

@@ -35,9 +35,10 @@ def connected_linkage(
     connectivity: Any,
     X: Any,
     unconstrained: Subtree,
-) -> np.ndarray:
-    """The linkage matrix, in the order of the merges, whose heights may fall under Ward.
+) -> tuple[np.ndarray, int]:
+    """Return the linkage matrix and the graph's number of connected components.
 
+    The matrix is in the order of the merges, so under Ward its heights may fall.
     `data` is `Points`, or with ``metric=None`` a checked square or condensed distance matrix.
     A callable `connectivity` is called with `X`.
     """
@@ -45,7 +46,7 @@ def connected_linkage(
         raise ValueError("Ward's linkage under connectivity needs features, not distances")
     pairs = pairs_of(backend, data, metric)
     graph = connectivity(X) if callable(connectivity) else connectivity
-    edges, sizes = allowed_edges(graph, pairs.n_rows), np.ones(pairs.n_rows)
+    edges, sizes = allowed_edges(graph, pairs), np.ones(pairs.n_rows)
     if method == "ward":
         means = backend.to_host(backend.read(Points(data.data, FLOAT64, data.norms)))
         made = merge_by_ward(edges, sizes, means)
@@ -54,13 +55,16 @@ def connected_linkage(
         lengths = backend.to_host(pairs.paired(*edges)) if len(edges.first) else sizes[:0]
         made = merge_by_edges(edges, sizes, lengths, method)
     if len(made) == pairs.n_rows - 1:
-        return made
-    return _join_pieces(made, pairs, means, method, unconstrained)
+        return made, 1
+    return _join_pieces(made, pairs, means, method, unconstrained), pairs.n_rows - len(made)
 
 
-def allowed_edges(connectivity: Any, n_rows: int) -> Edges:
-    """Each pair that an entry other than zero links in either direction, once, in rising order."""
-    host = cpu_backend()
+def allowed_edges(connectivity: Any, pairs: Pairs) -> Edges:
+    """Return each pair that the graph links in either direction, once, in rising order.
+
+    A stored zero links only rows at distance zero: that is how a graph of distances holds them.
+    """
+    host, n_rows = cpu_backend(), pairs.n_rows
     graph = as_graph(host, connectivity, "connectivity")
     if (graph.n_rows, graph.n_columns) != (n_rows, n_rows):
         raise ValueError(
@@ -72,6 +76,9 @@ def allowed_edges(connectivity: Any, n_rows: int) -> Edges:
         at = missing.argmax()
         raise ValueError(f"connectivity has NaN at row {rows[at]}, column {columns[at]}")
     linked = (graph.weights != 0) & (rows != columns)
+    if len(zeros := np.flatnonzero(~linked & (rows != columns))):
+        lengths = pairs.paired(rows[zeros].astype(np.int64), columns[zeros].astype(np.int64))
+        linked[zeros] = pairs.backend.to_host(lengths) == 0
     keys = (np.minimum(rows, columns).astype(np.int64) << 32 | np.maximum(rows, columns))[linked]
     keys.sort()
     keys = keys[np.diff(keys, prepend=-1) != 0]

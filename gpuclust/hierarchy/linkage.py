@@ -89,7 +89,7 @@ def linkage(
         if connectivity is not None:
             raise ValueError("optimal_ordering cannot be combined with connectivity")
         check_leaf_count(matrix_rows(data))
-    tree, _ = build_tree(data, method, parsed, connectivity, verbose, device)
+    tree, *_ = build_tree(data, method, parsed, connectivity, verbose, device)
     if optimal_ordering:
         tree = order_leaves(tree, data, parsed)
     return deliver(cpu_backend(), tree, data)
@@ -121,8 +121,8 @@ def is_distance_table(matrix: Array) -> bool:
 @moves_to_cpu
 def build_tree(
     data: Array, method: str, metric: Metric | None, connectivity: Any, verbose: bool, device: str
-) -> tuple[np.ndarray, str]:
-    """The linkage matrix on the host, and the name of the back end that made it."""
+) -> tuple[np.ndarray, str, int]:
+    """Return the linkage matrix on the host, its back end's name, and the graph's components."""
     n = matrix_rows(data)
     if n < 2:
         raise ValueError(f"X has {n} sample(s), but a tree needs at least 2")
@@ -143,11 +143,11 @@ def build_tree(
             return _free_tree(backend, table, method, None)
 
         if connectivity is None:
-            tree = _free_tree(backend, checked, method, metric)
+            tree, n_components = _free_tree(backend, checked, method, metric), 1
         else:
             given = connectivity, data, unconstrained
-            tree = connected_linkage(backend, checked, method, metric, *given)
-    return tree, backend.name
+            tree, n_components = connected_linkage(backend, checked, method, metric, *given)
+    return tree, backend.name, n_components
 
 
 def _free_tree(backend: Backend, checked: Any, method: str, metric: Metric | None) -> np.ndarray:

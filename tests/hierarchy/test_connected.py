@@ -10,6 +10,7 @@ from sklearn.datasets import make_circles, make_moons
 from sklearn.feature_extraction import grid_to_graph
 from sklearn.neighbors import kneighbors_graph
 
+import gpuclust
 from gpuclust import AgglomerativeClustering, cut_tree, linkage
 from gpuclust.hierarchy import connected
 from tests.data import assert_same_bits, assert_same_partition, blobs
@@ -130,3 +131,21 @@ def test_a_bad_graph_is_named():
         linkage(POINTS, connectivity=grid_to_graph(4, 4))
     with pytest.raises(ValueError, match="NaN at row 0, column 1"):
         linkage(POINTS[:2], connectivity=[[0, np.nan], [1, 0]])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_graph_of_distances_keeps_the_links_between_equal_rows(method):
+    X = np.repeat(POINTS[:40], np.arange(40) % 6 + 1, axis=0)
+    ones, lengths = (
+        AgglomerativeClustering(linkage=method, connectivity=graph).fit(X)
+        for graph in (gpuclust.kneighbors_graph(X, 3, mode=m) for m in ("connectivity", "distance"))
+    )
+    assert lengths.n_connected_components_ == ones.n_connected_components_
+    assert_same_bits(lengths.linkage_matrix_, ones.linkage_matrix_)
+
+
+def test_a_stored_zero_between_different_rows_is_no_link():
+    chain = sparse.csr_array(([0.0, 0.0, 1.0], ([0, 1, 2], [1, 2, 3])), (4, 4))
+    model = AgglomerativeClustering(connectivity=chain).fit([[0], [0], [1], [9]])
+    assert model.n_connected_components_ == 2
+    assert_same_partition(model.labels_, [0, 0, 1, 1])

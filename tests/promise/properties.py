@@ -32,16 +32,13 @@ from tests.promise.results import (
 
 #: Sizes that only cut work into pieces, with values that make many.
 SMALL_PIECES = {
-    "backends.cpu.assign.grouped.BLOCK_BYTES": 2**14,
-    "backends.cpu.assign.halves.LEAST_BYTES": 0,
-    "backends.cpu.assign.halves.LEAST_FEATURES": 20,
     "backends.cpu.distances.BLOCK_BYTES": 2**12,
     "backends.cpu.mean_distances.MEMBER_BYTES": 2**12,
     "backends.cpu.sums.PRIVATE_TABLE_BYTES": 0,
-    "backends.cpu.threads.LONGEST_CHUNK": 300_000,
-    "backends.cpu.threads.WORTH_A_THREAD": 20_000,
-    "graphs.duplicates.BLOCK_CELLS": 3000,
-    "graphs.least.BLOCK_CELLS": 30_000,
+    "host.threads.LONGEST_CHUNK": 300_000,
+    "host.threads.WORTH_A_THREAD": 20_000,
+    "neighbors.duplicates.BLOCK_CELLS": 3000,
+    "neighbors.least.BLOCK_CELLS": 30_000,
     "graphs.sparse.BLOCK_CELLS": 3000,
     "hierarchy.splinter.TABLE_SIZE": 30_000,
     "hierarchy.tabulated.POOL_BYTES": 0,
