@@ -1,5 +1,6 @@
 """How well each cluster comes back when the method is fitted again to part of the rows."""
 
+import functools
 import math
 import warnings
 
@@ -11,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from gpuclust.backends import cpu_backend
 from gpuclust.estimator import check_integer
 from gpuclust.host.progress import Progress
-from gpuclust.host.types import Float64s, Indices, Integers, Seed
+from gpuclust.host.types import Float64s, Indices, Integers, Numbers, Seed
 from gpuclust.rows.inputs import as_array, as_matrix
 from gpuclust.rows.random import generator
 
@@ -19,6 +20,11 @@ from gpuclust.rows.random import generator
 RESAMPLED_SHARE = 2 / 3
 #: Where `max_rows` leaves a cluster fewer rows than this, its refits say nothing about it.
 LEAST_ROWS = 5
+#: Clusters that come back this well from a few small resamples would from larger ones too.
+QUICK_REFITS, QUICK_ROWS_PER_CLUSTER, BEYOND_DOUBT = 4, 20, 0.95
+#: Others get resamples of about this many distance terms a pass, within these numbers of rows.
+REFIT_TERMS, REFIT_ROWS = 2e7, (1000, 5000)
+PAIR_TERMS = 8  # what a distance costs beyond its features
 #: Starting values would lead every refit back to the same answer.
 STARTS = ("init", "means_init", "weights_init", "precisions_init")
 
@@ -94,6 +100,31 @@ def cluster_stability(
             n_seen += is_seen
     is_judged = (n_seen > 0) & ((size == full_size) | (sizes * size >= LEAST_ROWS * n_rows))
     return np.where(is_judged, overlaps / np.maximum(n_seen, 1), np.nan)
+
+
+def budgeted_stability(
+    estimator: BaseEstimator,
+    X: Numbers,
+    labels: Integers,
+    weights: Float64s | None,
+    n_features: int,
+    seed: int,
+) -> Float64s:
+    """`cluster_stability`, with no more work than it takes to remove doubt.
+
+    Fewer rows and fewer starts can only make clusters look less stable, so those are tried first.
+    """
+    k = int(labels.max()) + 1
+    few_rows, quick = QUICK_ROWS_PER_CLUSTER * k, [estimator]
+    if getattr(estimator, "n_init", None) == "auto":
+        quick.insert(0, clone(estimator).set_params(n_init=2))
+    measure = functools.partial(cluster_stability, sample_weight=weights, random_state=seed)
+    for model in quick:
+        stability = measure(model, X, labels, n_resamples=QUICK_REFITS, max_rows=few_rows)
+        if (stability >= BEYOND_DOUBT).all():
+            return stability
+    n_rows = int(np.clip(REFIT_TERMS / (k * (n_features + PAIR_TERMS)), *REFIT_ROWS))
+    return measure(estimator, X, labels, max_rows=max(n_rows, few_rows))
 
 
 def _per_row(values: ArrayLike, name: str, n_rows: int) -> np.ndarray:

@@ -21,7 +21,7 @@ LEAST_LEAD, CHANCE_LEAD = 0.1, 1.5
 #: Ranks come from about this many rows, shared among the clusters, but this many of each at least.
 RANKED_ROWS, LEAST_RANKED = 8000, 200
 #: Of a wide table, a cluster's columns with the most unusual means are ranked.
-RANKED_COLUMNS = 20
+RANKED_COLUMNS = 12
 #: A figure that rests on less than this share of a cluster's rows is marked, and gives no name.
 FEW_OBSERVED = 0.5
 #: A spread below this share of the mean is the rounding error of a constant column's sum.

@@ -19,7 +19,7 @@ from gpuclust.host.atomic import replacing
 from gpuclust.host.text import shorten
 from gpuclust.host.types import Float64s, Floats, Indices, Integers, Labels, Numbers
 from gpuclust.methods import METHODS
-from gpuclust.selection.cluster_stability import cluster_stability
+from gpuclust.selection.cluster_stability import budgeted_stability
 from gpuclust.selection.result import Sweep
 from gpuclust.tables.drift import TrainingSummary
 from gpuclust.tables.extremes import extreme_clusters
@@ -37,11 +37,6 @@ SILHOUETTE_TERMS = 4e8
 #: A pair costs about as much as this many features, for its square root and its sum.
 PAIR_TERMS = 8
 SILHOUETTE_LEAST_ROWS = 1000
-#: Clusters that come back this well from a few small resamples would from larger ones too.
-QUICK_REFITS, QUICK_ROWS_PER_CLUSTER, BEYOND_DOUBT = 4, 20, 0.95
-#: Otherwise there are this many refits, of about this many distance terms a pass, but with at least
-#: and at most these many rows.
-REFITS, REFIT_TERMS, REFIT_ROWS = 20, 2e7, (1000, 5000)
 #: With fewer rows to a cluster than this, groups cannot be told from a cloud.
 ROWS_PER_CLUSTER = 10
 
@@ -257,23 +252,11 @@ class Clustering:
     @functools.cached_property
     def stability(self) -> Float64s:
         """Each cluster's `gpuclust.cluster_stability`, within a budget of rows."""
-        estimator, options, k = clone(self.estimator), self.options, self.n_clusters
-        if getattr(estimator, "connectivity", None) is not None:  # each resample has its own graph
-            estimator.set_params(connectivity=options.neighbor_graph)
-        measure = functools.partial(
-            cluster_stability,
-            estimator,
-            self.features,
-            self.labels,
-            sample_weight=self.weights,
-            random_state=options.seed,
-        )
-        few_rows = QUICK_ROWS_PER_CLUSTER * k
-        if ((quick := measure(n_resamples=QUICK_REFITS, max_rows=few_rows)) >= BEYOND_DOUBT).all():
-            return quick
-        terms = k * (PAIR_TERMS + (0 if self.metric == "precomputed" else self.features.shape[1]))
-        n_rows = max(int(np.clip(REFIT_TERMS / terms, *REFIT_ROWS)), few_rows)
-        return measure(n_resamples=REFITS, max_rows=n_rows)
+        estimator = clone(self.estimator)
+        if self.options.neighbors and hasattr(estimator, "connectivity"):
+            estimator.set_params(connectivity=self.options.neighbor_graph)  # one for each resample
+        seed, width = self.options.seed, 0 if self.metric == "precomputed" else self.values.shape[1]
+        return budgeted_stability(estimator, self.features, self.labels, self.weights, width, seed)
 
     @property
     def follows_shapes(self) -> bool:
