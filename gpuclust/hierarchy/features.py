@@ -81,7 +81,6 @@ def _reducible_merges(
     rows, rule = backend.read(points), Rule(int(link), int(metric.norm), float(metric.parameter))
     _shift_to_origin(backend, rows)
     merges = merge_clusters(backend, rows, weights, rule)
-    clamp(merges, len(rows))
     if metric.finish == Finish.HALF:
         merges.values[:] *= 0.5
     elif metric.finish == Finish.ROOT and link != Link.AVERAGE:

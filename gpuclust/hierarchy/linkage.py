@@ -7,7 +7,8 @@ import numpy as np
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Link
-from gpuclust.backends.records import Array, Metric
+from gpuclust.backends.neighbors import tree_rows
+from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Metric
 from gpuclust.estimator import check_option
 from gpuclust.hierarchy.connected import connected_linkage
 from gpuclust.hierarchy.features import feature_merges
@@ -26,7 +27,7 @@ LINKS = {
     "complete": Link.COMPLETE,
     "single": Link.SINGLE,
 }
-TERMS_PER_ROW = 4000  # a pruned search, with its rounds, takes as long as this many distance terms
+SEARCHES_PER_ROW = 40  # a row's rounds take as long as measuring `tree_rows` this many times
 
 
 def linkage(
@@ -127,9 +128,10 @@ def build_tree(
     if n < 2:
         raise ValueError(f"X has {n} sample(s), but a tree needs at least 2")
     is_sequential = metric is None or connectivity is not None
-    terms = 0 if is_sequential else data.size * min(n, TERMS_PER_ROW)
+    terms = 0 if is_sequential else data.size * min(n, SEARCHES_PER_ROW * tree_rows(data.shape[-1]))
     n_bytes = 32 * data.size + 128 * n + 2**28
-    with use_backend(device, data, terms, n_bytes) as backend, Progress(verbose):
+    least = FLOAT32 if method == "single" else FLOAT64
+    with use_backend(device, data, terms, n_bytes, least) as backend, Progress(verbose):
         if metric is None:
             checked = check_matrix(backend, data)
         else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.host.disjoint_sets import find_root, unite
+from gpuclust.host.disjoint_sets import attach, find_root
 from gpuclust.host.jit import kernel
 from gpuclust.host.types import Float64s, Indices, Int32s
 
@@ -27,7 +27,7 @@ def joined(parts: Iterable[Merges]) -> Merges:
 
 
 def renamed(merges: Merges, names: Int32s) -> Merges:
-    return Merges(names[merges.kept], names[merges.gone], merges.values)
+    return Merges(names.take(merges.kept), names.take(merges.gone), merges.values)
 
 
 @kernel
@@ -72,6 +72,6 @@ def _number_nodes(merges: Merges, order: Indices, matrix: Float64s) -> None:
     for i in range(len(order)):
         a = find_root(parents, np.int64(matrix[i, 0]))
         b = find_root(parents, np.int64(matrix[i, 1]))
-        root = unite(parents, a, b)
+        attach(parents, a, b)  # most merges name a side by its root, so this keeps paths short
         matrix[i, 0], matrix[i, 1] = min(nodes[a], nodes[b]), max(nodes[a], nodes[b])
-        matrix[i, 3], nodes[root] = -parents[root], len(sets) + i
+        matrix[i, 3], nodes[a] = -parents[a], len(sets) + i

@@ -15,7 +15,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Clusters, Link, Members, Rule, linkage_kernels
 from gpuclust.hierarchy import routes, screened
 from gpuclust.hierarchy.box_chain import box_chain_merges
-from gpuclust.hierarchy.merges import Merges, joined, renamed
+from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.order import spatial_order
 from gpuclust.hierarchy.tabulated import pooled_merges, whole_table_merges
 from gpuclust.host.progress import report
@@ -50,7 +50,9 @@ def merge_clusters(backend: Backend, points: Float64s, weights: Float64s, rule: 
         tree.merge_in_chains(1)
     if tree.n_left > 1:
         tree.merge_by_table()
-    return renamed(joined(tree.parts), backend.to_host(order).astype(np.int32))
+    merges = joined(tree.parts)
+    clamp(merges, n)  # while nearby clusters still have nearby names
+    return renamed(merges, backend.to_host(order).astype(np.int32))
 
 
 class _Agglomeration:

@@ -103,7 +103,7 @@ class Walk:
         return _Queries(source_of(asking), listed[0], listed[1], query.queries is None)
 
     def run(self, cost: float) -> None:
-        parallel(self._work, len(self._queries.rows), cost)
+        parallel(self._work, len(self._queries.rows), cost, stage="searching")
 
     def probe(self, n_packets: int) -> float:
         """Return the cycles that a query takes, from packets spread over all queries."""
