@@ -122,6 +122,20 @@ class SumGrid(NamedTuple):
         width = min(50, 61 - n_rows.bit_length())
         return cls(low, width, max(1, math.ceil((high - low) / width)))
 
+    @classmethod
+    def for_rows(
+        cls, n_rows: int, values: Magnitudes, dtype: FloatType, weights: Magnitudes | None
+    ) -> "SumGrid":
+        """As `covering`, but without weights the top limb ends at the largest value.
+
+        That limb then holds nearly every float32 whole, which halves a card's atomic additions.
+        """
+        grid = cls.covering(n_rows, values, dtype, weights)
+        if weights is not None:
+            return grid
+        high = max(math.frexp(values.largest)[1], 1)
+        return grid._replace(low=max(high - grid.limbs * grid.width, -1074))
+
     def shape(self, n_segments: int, n_features: int) -> tuple[int, int, int]:
         """Segment, limb, column. Column `n_features` is the weight; the rest pads to a vector."""
         return n_segments, self.limbs, (n_features + 8) // 8 * 8

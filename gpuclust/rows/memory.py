@@ -29,7 +29,7 @@ class ArrayRows:
         if weights is not None:
             self.weights = backend.to_device(weights)
             heaviness = backend.magnitudes(Points.of(self.weights[:, None]))
-        self.grid = SumGrid.covering(self.n_rows, self.magnitudes, self.dtype, heaviness)
+        self.grid = SumGrid.for_rows(self.n_rows, self.magnitudes, self.dtype, heaviness)
         self.shards = [
             Shard(backend, points[a:b], None if self.weights is None else self.weights[a:b], a)
             for a, b in itertools.pairwise(sorted({0, *cuts, self.n_rows}))

@@ -81,7 +81,7 @@ class Ranges(NamedTuple):
         if not needs.metric.unit:
             dtype = working_dtype(data.dtype, self.values, data.n_features)
         dtype = max(dtype, needs.least)
-        return dtype, SumGrid.covering(data.n_rows, self.values, dtype, self.weights)
+        return dtype, SumGrid.for_rows(data.n_rows, self.values, dtype, self.weights)
 
 
 class StreamedRows:

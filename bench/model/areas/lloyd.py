@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bench import data
-from bench.model import Published, Row, Stages, Work, count_on_emulator
+from bench.model import H100, Published, Row, Stages, Work, count_on_emulator
 from bench.parts.lloyd import ITERATIONS, with_start
 from gpuclust import KMeans
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.cuda.assign.groups import MOST_GROUPS, SLAB_BYTES
+from gpuclust.backends.cuda.assign.groups import CACHED_BYTES, MOST_GROUPS, SLAB_BYTES
 from gpuclust.backends.cuda.quantise import CHUNK, COLUMNS
 from gpuclust.backends.families.assign import Problem
-from gpuclust.backends.records import Points
+from gpuclust.backends.records import Points, SumGrid
 from gpuclust.host.types import Floats
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.assignment import GroupedAssignment, compact_order
@@ -92,30 +92,48 @@ def stages(n: int, start: Floats, counts: Counts) -> Stages:
     n_groups = min(math.ceil(k / COLUMNS), MOST_GROUPS)
     code_bytes = math.ceil(2 * d / CHUNK) * CHUNK
     entries = n * counts.screened / (k / n_groups)  # of the groups' lists
-    active = min(entries, n * PASSES)  # rows that fail any bound, at most
+    # A grouping's first pass takes the rows in slabs that stay in the cache for all groups.
+    read_rows = entries - n * counts.n_groupings * (n_groups - 1)
+    active = min(read_rows, n * PASSES)  # rows that fail any bound, at most
     table_bytes = 4 * n_groups * n * PASSES
-    n_slabs = math.ceil(n * (20 * n_groups + 24) / SLAB_BYTES)
     added = n * (1 + 2 * counts.moves) * (d + 1)  # values that enter or leave a cluster's sum
-    grouping = counts.n_groupings * _seconds(compact_order, start, COLUMNS, k // n_groups)
-    return {
+    kernels = {
         "checking and quantising": Work(memory_bytes=n * (8 * d + code_bytes + 16)),
-        "grouping": Work(host_seconds=grouping, bus_bytes=2 * start.nbytes),
         "listing": Work(memory_bytes=table_bytes + 20 * n * PASSES + 8 * active + 4 * entries),
         "screening": Work(
             int8_products=n * counts.screened * 1.5 * code_bytes,
-            memory_bytes=entries * (code_bytes + 28) + min(SECTOR * entries, table_bytes),
-            launches=fixed.launches + 4 * PASSES * (n_slabs - 1),
+            memory_bytes=read_rows * (code_bytes + 24 + SECTOR) + 8 * entries,
         ),
         "settling": Work(memory_bytes=8 * n * PASSES + active * (2 * SECTOR + 32)),
         "rechecking": Work(
             float32_terms=n * counts.rechecked * d * RECHECK_TERMS,
             memory_bytes=n * counts.rechecked * d * 4,
         ),
-        # A value takes two limbs, and an atomic addition is no faster than memory.
-        "sums": Work(float64_terms=4 * added, memory_bytes=8 * n * PASSES + (4 + 2 * 8) * added),
+        # An atomic addition for each limb, which is no faster than memory.
+        "sums": Work(
+            float64_terms=4 * added,
+            memory_bytes=8 * n * PASSES + (4 + 8 * _limbs_used(n, start)) * added,
+        ),
         "inertia": Work(memory_bytes=n * (4 * d + 16)),
+    }
+    n_slabs = math.ceil(n * (20 * n_groups + 24) / SLAB_BYTES)
+    n_cached = math.ceil(n * code_bytes / CACHED_BYTES) if n_groups > 1 else 0
+    more_slabs = PASSES * (n_slabs - 1) + counts.n_groupings * max(n_cached - n_slabs, 0)
+    # The host runs ahead of the card, so its launches spread over all the kernels' time.
+    launches = Work(launches=(fixed.launches + 4 * more_slabs) / H100.seconds(kernels))
+    grouping = counts.n_groupings * _seconds(compact_order, start, COLUMNS, k // n_groups)
+    return {
+        **{name: work + launches * H100.seconds({name: work}) for name, work in kernels.items()},
+        "grouping": Work(host_seconds=grouping, bus_bytes=2 * start.nbytes),
         "Python and waits": Work(waits=fixed.waits, host_seconds=fixed.host_seconds),
     }
+
+
+def _limbs_used(n: int, rows: Floats) -> float:
+    """Return the mean number of limbs that a value of these rows takes."""
+    grid = SumGrid.for_rows(n, cpu_backend().magnitudes(Points.of(rows)), rows.dtype, None)
+    unit = 2.0 ** (grid.low + (grid.limbs - 1) * grid.width)
+    return 1 + float(np.mean(np.fmod(rows.astype(np.float64), unit) != 0))
 
 
 def _blobs(n: int, d: int, k: int) -> Stages:

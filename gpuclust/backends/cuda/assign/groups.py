@@ -21,7 +21,8 @@ from gpuclust.host.types import Float32s, Floats, Int32s, Int64s, Labels
 
 GROUPS = KernelFile("groups")
 MOST_GROUPS = 64
-SLAB_BYTES = 192 * 2**20  # enough rows that a slab's launches cost little beside its work
+SLAB_BYTES = 192 * 2**20  #: enough rows that a slab's launches cost little beside its work
+CACHED_BYTES = 24 * 2**20  #: what the second-level cache of a recent card keeps
 RESIDENT_BLOCKS = 2  # of the screen, on a processor; a larger grid would reload each group's codes
 
 
@@ -132,8 +133,11 @@ class GroupScreen:
         self._later_pass.play()
 
     def _relabel(self, gpu: Gpu) -> None:
-        for first in range(0, len(self._points), self._slab.n_rows):
-            points = self._points[first : first + self._slab.n_rows]
+        size = self._slab.n_rows
+        if not self._has_bounds and self._plan.n_groups > 1:  # every group reads every row
+            size = min(size, CACHED_BYTES // (self._rule.n_chunks * CHUNK))
+        for first in range(0, len(self._points), size):
+            points = self._points[first : first + size]
             if self._plan.keeps_codes:
                 words, terms = self._codes.words[first:], self._codes.terms[first:]
                 codes = self._codes._replace(words=words, terms=terms)
