@@ -32,6 +32,9 @@ from tests.promise.results import (
 
 #: Sizes that only cut work into pieces, with values that make many.
 SMALL_PIECES = {
+    "backends.cpu.assign.bisector.LEAST_BYTES": 0,
+    "backends.cpu.assign.bisector.LEAST_FEATURES": 20,
+    "backends.cpu.assign.groups.BLOCK_BYTES": 2**14,
     "backends.cpu.distances.BLOCK_BYTES": 2**12,
     "backends.cpu.mean_distances.MEMBER_BYTES": 2**12,
     "backends.cpu.sums.PRIVATE_TABLE_BYTES": 0,
