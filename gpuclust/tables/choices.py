@@ -121,7 +121,8 @@ def choose_columns(table: Table, choices: Choices) -> tuple[list[str], list[Feat
 
 def column_weights(table: Table, choices: Choices, features: list[Feature]) -> dict[str, float]:
     """The weight of each feature that has one. A vector's applies to each of its places."""
-    given, used, weights = choices.weights_by_name(), {f.column for f in features}, {}
+    given, used = choices.weights_by_name(), {feature.column for feature in features}
+    weights: dict[str, float] = {}
     for name, weight in given.items():
         if not used.issuperset(parts := table.columns(name, "--column-weights")):
             raise TableError(

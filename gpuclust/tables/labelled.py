@@ -44,8 +44,8 @@ def labelled(
     for name, values in extras.items():
         added[name] = np.full(len(clusters), np.nan, float if values.dtype.kind == "f" else object)
         added[name][all_rows.kept] = values
-    pieces = [all_rows.ids, pd.DataFrame(added, copy=False), all_rows.original]
-    frame = pd.concat([x.reset_index(drop=True) for x in pieces if x is not None], axis=1)
+    parts = [all_rows.ids, pd.DataFrame(added, copy=False), all_rows.original]
+    frame = pd.concat([x.reset_index(drop=True) for x in parts if x is not None], axis=1)
     # Where a name is taken twice, ours keeps it.
     n_ids = all_rows.ids.shape[1]
     names = distinct_names([*added, *all_rows.ids, *frame.columns[n_ids + len(added) :]])

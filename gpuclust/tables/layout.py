@@ -136,10 +136,9 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
 
     dated = [j for j, column in enumerate(columns) if any(map(cells.is_date, column))]
     measured, header = {*numeric, *dated}, max(captions, key=fullness)
-    below = [number for number in rows if number > header]
-    return header, 1 + max(
-        [header, *itertools.takewhile(lambda n: continues_header(rows[n]), below)]
-    )
+    later = (number for number in rows if number > header)
+    more = itertools.takewhile(lambda number: continues_header(rows[number]), later)
+    return header, 1 + max(more, default=header)
 
 
 def _mostly_numbers(column: Iterable[str]) -> bool:

@@ -85,9 +85,8 @@ def _are_summaries(table: Table, rows: Indices, labels: pa.Array) -> Mask:
             continue
         total, group = np.nansum(others), np.diff(np.nancumsum(others)[rows], prepend=0)
         n_figures += ~np.isnan(figures)
-        n_sums += (figures != 0) & np.isclose(
-            figures, [[total] * len(rows), group], TOTAL_TOLERANCE, 0
-        ).any(axis=0)
+        misses = np.minimum(abs(figures - total), abs(figures - group))
+        n_sums += misses < TOTAL_TOLERANCE * abs(figures)
         n_towering += figures > max(total, 2 * np.nanmax(others), 0)
         n_central += abs(figures - np.nanmean(others)) <= MEAN_TOLERANCE * np.nanstd(others)
     # Formulas that were never computed leave no figures, and filters a sum of more than is there.

@@ -9,7 +9,8 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 #: A table of thousands of bad columns must not bury the command.
 MOST_LISTED = 40
@@ -60,7 +61,7 @@ def flag_of(option: str) -> str:
     return f"--{option.replace('_', '-')}"
 
 
-def as_list(items: object) -> list[object]:
+def as_list(items: object) -> list[Any]:
     if items is None:
         return []
     return [items] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
@@ -68,7 +69,8 @@ def as_list(items: object) -> list[object]:
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`function` of every item. Where some have problems, one error has those of all."""
-    results, problems, joined = [], [], TableError()
+    results, joined = [], TableError()
+    problems: list[str] = []
     for item in items:
         try:
             results.append(function(item))

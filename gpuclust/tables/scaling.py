@@ -1,5 +1,6 @@
 """Putting columns on one scale, weighting them, and refusing a table that needs it."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -43,7 +44,7 @@ def learn_scale(
     if plan.scale == "log":
         plan.log_units = units = _log_units(values, weights, plan)
         if units.any():
-            skewed = listed(np.compress(units, plan.names))
+            skewed = listed(itertools.compress(plan.names, units))
             notes.append(f"Took the logarithm of the skewed amounts: {skewed}.")
         values = _logarithms(values, units)
     if plan.scale != "none":
@@ -126,7 +127,7 @@ def check_drowning(values: Numbers, names: Sequence[str], cure: str | None = Non
 
 
 def scaled(values: Numbers, plan: Preparation) -> Numbers:
-    if not plan.rescales:
+    if not plan.rescales or plan.shift is None or plan.divisor is None:
         return values
     result = np.empty(values.shape, natural_dtype(values.dtype))
     for rows, block in blocks(values):

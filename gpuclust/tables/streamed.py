@@ -168,7 +168,7 @@ def _census(
             values, firsts = np.unique(labels, return_index=True)
             first_rows[new] = start + firsts[new[values]]
             picked = np.union1d(picked, firsts[new[values]])
-        id_parts.append(ids.iloc[picked].astype(object).set_axis(start + picked))
+        id_parts.append(ids.iloc[picked].set_axis(start + picked))
         label_parts.append(labels[picked])
         sizes, start = sizes + counts, start + len(labels)
     ids, labels = pd.concat(id_parts), np.concatenate(label_parts)

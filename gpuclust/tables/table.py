@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuclust.host.types import Float64s, Indices, Mask, Numbers
+from gpuclust.host.types import Float64s, Indices, Mask
 from gpuclust.rows.inputs import LARGEST
 from gpuclust.rows.parquet import is_number
 from gpuclust.tables import cells
@@ -172,7 +172,7 @@ class Table:
             return pc.if_else(pc.is_in(text, pa.array(codes)), None, text)
         return text
 
-    def without_codes(self, values: Numbers) -> Numbers:
+    def without_codes(self, values: np.ndarray) -> np.ndarray:
         """With NaN for the numbers that are declared missing."""
         codes = [str(code).replace(",", ".") for code in as_list(self.reading.na)]
         if not codes:
@@ -364,7 +364,8 @@ def trimmed(text: pa.Array) -> pa.Array:
 
 
 def id_names(ids: pd.DataFrame) -> list[str]:
-    return [", ".join("" if pd.isna(x) else str(x) for x in row) for row in ids.to_numpy(object)]
+    rows = ids.itertuples(index=False, name=None)
+    return [", ".join("" if pd.isna(cell) else _spelled(cell) for cell in row) for row in rows]
 
 
 def plain_name(name: str) -> str:

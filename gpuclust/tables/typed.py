@@ -129,7 +129,8 @@ class StoredTable:
         return self._noted(dataclasses.replace(head, source=self.source, fetch=self._leading))
 
     def _leading(self, name: str) -> Table:
-        parts, wanted = [], JUDGED_ROWS
+        parts: list[pa.Table] = []
+        wanted = JUDGED_ROWS
         for file in self._files:
             parts += file.chunks([self.stored_names[name]], 0, wanted, JUDGED_ROWS)
             if (wanted := wanted - file.n_rows) <= 0:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
@@ -69,7 +69,7 @@ def write_batches(batches: Iterable[pa.Table], stream: IO[bytes], form: str) -> 
         _write_workbook(first.column_names, batches, stream)
         return []
     with contextlib.ExitStack() as stack:
-        target: Any = stream
+        target: IO[bytes] | gzip.GzipFile = stream
         if form.endswith(".gz"):
             target = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
         header = pa.table([[name] for name in first.column_names], first.column_names)
@@ -109,7 +109,7 @@ def _typed(column: pa.Array) -> pa.Array:
     return column.cast(pa.float64() if has_fractions else pa.int64())
 
 
-def _write_lines(batch: pa.Table, separator: str, stream: IO[bytes]) -> int:
+def _write_lines(batch: pa.Table, separator: str, stream: IO[bytes] | gzip.GzipFile) -> int:
     """Arrow's own writer would quote every text. Returns how many formulas were guarded."""
     if not len(batch):
         return 0
