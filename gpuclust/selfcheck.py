@@ -67,7 +67,8 @@ def _norm(metric: str, X: Floats, device: str) -> Results:
 def _lloyd(k: int, X: Floats, device: str) -> Results:
     model = gpuclust.KMeans(k, init=X[:k], n_init=1, max_iter=4, tol=0, device=device)
     model.fit(X, sample_weight=1 + np.arange(len(X)) % 7 / 3)
-    return model.labels_, model.cluster_centers_, model.inertia_, model.predict(X[::-2])
+    yield from (model.labels_, model.cluster_centers_, model.inertia_)
+    yield from map(model.predict, (X[::-2], X[-9:]))
 
 
 def _seeding(X: Floats, device: str) -> Results:
@@ -168,7 +169,8 @@ OTHER_NORMS = "cityblock", "chebyshev", "minkowski"
 CASES: dict[str, tuple[int, int, Case]] = {
     "distances": (131, 19, _distances),
     "k-means, few features": (301, 3, functools.partial(_lloyd, 7)),
-    "k-means, many features": (301, 70, functools.partial(_lloyd, 70)),
+    "k-means, many centres": (601, 3, functools.partial(_lloyd, 201)),
+    "k-means, many features": (601, 70, functools.partial(_lloyd, 201)),
     "k-means++": (301, 3, _seeding),
     "graphs": (23, 19, _graphs),
     "neighbours, few features": (301, 3, _neighbors),

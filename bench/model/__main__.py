@@ -37,7 +37,9 @@ def estimate_line(row: Row, stages: Stages) -> str:
     target = f"{row.ratio:g}x" if row.ratio else _time(row.seconds) if row.seconds else ""
     allowed = row.allowed_seconds()
     missed = allowed is not None and H100.seconds(stages) > allowed
-    return _line(row.name, row.peer, *on(H100), *on(RTX_4090), target + " MISSED" * missed)
+    return _line(
+        row.name, row.peer, *on(H100), *on(RTX_4090), f"{target} MISSED" if missed else target
+    )
 
 
 def main() -> None:

@@ -102,7 +102,7 @@ def jobs(device: str) -> list[Job]:
     if device == "cuda":
         resident = {"resident": True}
         return [
-            job("1M x 3, resident", million, "ward", options=resident, seconds_target=1),
+            job("1M x 3, resident", million, "ward", options=resident, seconds_target=0.2),
             job("1M x 3, from the host", million, "ward"),
             job("1M x 3, resident", million, "single", options=resident),
             job("1M x 3, resident", million, "complete", options=resident),

@@ -99,10 +99,10 @@ def _job(name: str, load: Callable[[], np.ndarray], k: int, contestants: Any, **
 
 
 def _gpu_jobs() -> list[Job]:
-    shapes = [(1_000_000, 64, 64, 3), (200_000, 256, 256, 3), (1_000_000, 128, 4096, 2)]
-    shapes += [(10_000_000, 3, 256, 2), (1_000_000, 768, 1024, 2)]
+    shapes = [(1_000_000, 768, 1024), (1_000_000, 128, 4096), (1_000_000, 64, 64)]
+    shapes += [(200_000, 256, 256), (10_000_000, 128, 1024), (10_000_000, 3, 256)]
     jobs = []
-    for n, d, k, target in shapes:
+    for n, d, k in shapes:
         for resident in (True, False) if d <= 64 else (True,):
             contestants = {
                 OURS: functools.partial(ours, device="cuda", resident=resident),
@@ -111,7 +111,7 @@ def _gpu_jobs() -> list[Job]:
             }
             name = f"blobs {n:,} x {d}" + ", host input" * (not resident)
             load = functools.partial(data.blobs, n, d)
-            jobs.append(_job(name, load, k, contestants, target=target if resident else 1))
+            jobs.append(_job(name, load, k, contestants, target=3 if resident else 1))
     return jobs
 
 

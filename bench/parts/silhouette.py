@@ -54,7 +54,7 @@ def jobs(device: str) -> list[Job]:
 
     million = "blobs of 8 features", functools.partial(data.blobs, 1_000_000, 8), 1_000_000, 100
     if device == "cuda":
-        return [job(*million, seconds_target=1)]
+        return [job(*million, seconds_target=0.1)]
     noise = functools.partial(data.noise, 20_000, 8, np.float64)
     return [
         job("flights", data.flights, 30_000, 20, target=10),

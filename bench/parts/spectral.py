@@ -64,7 +64,7 @@ def jobs(device: str) -> list[Job]:
 
     million = functools.partial(circles, 1_000_000, 0.05)
     if device == "cuda":
-        return [job("circles 1M x 2, connected", million, 2, (), seconds_target=4)]
+        return [job("circles 1M x 2, connected", million, 2, (), seconds_target=0.4)]
     # From 300,000 rows on, arpack's factorisation takes several times as long as amg.
     amg, both = ("amg",), ("amg", "arpack")
     return [

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from gpuclust.backends import deliver, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Metric
+from gpuclust.backends.records import FLOAT32, FLOAT64, Metric
 from gpuclust.graphs.sparse import device_witness, is_sparse, to_sparse
 from gpuclust.graphs.width import default_width
 from gpuclust.neighbors.precomputed import check_distances
@@ -86,4 +86,6 @@ def backend_for(
         n_entries = matrix.nnz if is_sparse(matrix) else n * n
         terms, n_bytes = solver_cost(n, n_entries, count, is_sparse(matrix))
         terms += has_features * n * n * d
-    return use_backend(device, device_witness(matrix), terms, n_bytes)
+    # Dense affinities are float64 arithmetic. A sparse solve waits for memory in any precision.
+    least = FLOAT32 if settings.affinity == "nearest_neighbors" or is_sparse(matrix) else FLOAT64
+    return use_backend(device, device_witness(matrix), terms, n_bytes, least)

@@ -110,6 +110,18 @@ def test_a_kernel_is_checked_by_the_case_that_is_most_like_its_job(new_process):
         gpuclust.pairwise_distances(X.astype(float), metric="chebyshev", device="cuda")
 
 
+def test_a_case_vouches_only_for_the_kernels_that_it_launched_on_this_card(
+    new_process, monkeypatch
+):
+    by_case = {pin.case: pin for pin in pins() if pin.dtype == "float32"}
+    launching = by_case["distances"]
+    claiming = by_case["silhouette"]._replace(kernels=launching.kernels)
+    monkeypatch.setattr(verdicts, "pins", lambda: [claiming, launching])
+    gpu = new_process()
+    assert launches(gpu) > 1
+    assert gpu.driver.counts["least_mean_distances"]
+
+
 def test_a_card_that_was_asked_for_and_computes_wrongly_is_an_error(new_process):
     for checks in True, False:  # the second process remembers
         gpu = new_process(UNFUSED)

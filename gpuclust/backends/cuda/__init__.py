@@ -67,7 +67,8 @@ class CudaBackend(Gpu):
         return card_terms_per_second(card.processors, itemsize, card.float64_slowdown)
 
     def self_checks(self) -> Iterator[tuple[str, bool]]:
-        return ((f"{pin.case}, {pin.dtype}", self._verdicts.check(pin)) for pin in pins())
+        for pin in pins():
+            yield f"{pin.case}, {pin.dtype}", self._verdicts.check(pin).passed
 
     def free_memory(self) -> int:
         with self.active():
