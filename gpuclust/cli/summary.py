@@ -6,7 +6,7 @@ from rich.text import Text
 from gpuclust.cli.terminal import figure, print_notes, print_warnings, printable
 from gpuclust.host.text import percent
 from gpuclust.tables import Clustering
-from gpuclust.tables.findings import compare, is_unreliable, stabilities, verdict
+from gpuclust.tables.findings import MOST_REFITTED, compare, is_unreliable, stabilities, verdict
 from gpuclust.tables.fit_options import ONE_CLOUD
 from gpuclust.tables.profiles import Trait
 from gpuclust.tables.wording import counted, listed
@@ -38,7 +38,7 @@ def summary_record(result: Clustering, more_notes: list[str]) -> dict[str, objec
         "inertia": result.inertia,
         "silhouette": silhouette.score if silhouette else None,
         "silhouette_rows": len(silhouette.rows) if silhouette else 0,
-        "verdict": _verdict(result),
+        "verdict": _verdict(result, MOST_REFITTED),
         "cautions": result.cautions,
         "clusters": [_cluster_record(result, number) for number in shown],
         "notes": _notes(result) + more_notes,
@@ -79,9 +79,9 @@ def _notes(result: Clustering) -> list[str]:
     return [*result.notes, f"The silhouette is that of a sample of {len(silhouette.rows):,} rows."]
 
 
-def _verdict(result: Clustering) -> list[str]:
+def _verdict(result: Clustering, most: int) -> list[str]:
     """Only a sweep has tested for natural groups, and that test takes longer than most fits."""
-    return verdict(result, None if result.sweep is None else result.has_natural_groups)
+    return verdict(result, None if result.sweep is None else result.has_natural_groups, most)
 
 
 def _few_members(result: Clustering, number: int) -> list[str]:
@@ -90,7 +90,8 @@ def _few_members(result: Clustering, number: int) -> list[str]:
 
 
 def print_summary(console: Console, result: Clustering) -> None:
-    sizes, features, sentences = result.full_sizes, list(result.values.columns), _verdict(result)
+    sizes, features = result.full_sizes, list(result.values.columns)
+    sentences = _verdict(result, MOST_CLUSTERS)
     if ONE_CLOUD in sentences:
         sentences.remove(ONE_CLOUD)
         print_warnings(console, [ONE_CLOUD])
@@ -117,7 +118,7 @@ def print_summary(console: Console, result: Clustering) -> None:
 
 
 def _print_cluster(console: Console, result: Clustering, number: int) -> None:
-    size, stability = result.full_sizes[number], stabilities(result)[number]
+    size, stability = result.full_sizes[number], stabilities(result, MOST_CLUSTERS)[number]
     facts = Text(f"{counted(size, 'row')} ({percent(size / result.full_sizes.sum())})")
     if stability >= 0:
         facts.append(f", stability {percent(stability)}")

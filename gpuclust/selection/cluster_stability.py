@@ -21,7 +21,7 @@ RESAMPLED_SHARE = 2 / 3
 #: Where `max_rows` leaves a cluster fewer rows than this, its refits say nothing about it.
 LEAST_ROWS = 5
 #: Clusters that come back this well from a few small resamples would from larger ones too.
-QUICK_REFITS, QUICK_ROWS_PER_CLUSTER, BEYOND_DOUBT = 4, 20, 0.95
+QUICK_REFITS, QUICK_STARTS, QUICK_ROWS_PER_CLUSTER, BEYOND_DOUBT = 3, 4, 20, 0.95
 #: Others get resamples of about this many distance terms a pass, within these numbers of rows.
 REFIT_TERMS, REFIT_ROWS = 2e7, (1000, 5000)
 PAIR_TERMS = 8  # what a distance costs beyond its features
@@ -117,7 +117,7 @@ def budgeted_stability(
     k = int(labels.max()) + 1
     few_rows, quick = QUICK_ROWS_PER_CLUSTER * k, [estimator]
     if getattr(estimator, "n_init", None) == "auto":
-        quick.insert(0, clone(estimator).set_params(n_init=2))
+        quick.insert(0, clone(estimator).set_params(n_init=QUICK_STARTS))
     measure = functools.partial(cluster_stability, sample_weight=weights, random_state=seed)
     for model in quick:
         stability = measure(model, X, labels, n_resamples=QUICK_REFITS, max_rows=few_rows)

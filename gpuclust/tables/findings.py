@@ -54,9 +54,9 @@ def compare(trait: Trait, size: int) -> Comparison:
     return Comparison(is_high, side, trait.column, value, overall, remark)
 
 
-def stabilities(result: Clustering) -> Float64s:
-    """`Clustering.stability`, or NaN where it would mean nothing or take too long."""
-    if 1 < result.n_clusters <= MOST_REFITTED:
+def stabilities(result: Clustering, most: int = MOST_REFITTED) -> Float64s:
+    """`Clustering.stability`, or NaN for one cluster or more than `most`."""
+    if 1 < result.n_clusters <= most:
         return result.stability
     return np.full(result.n_clusters, math.nan)
 
@@ -66,7 +66,7 @@ def is_unreliable(stability: float) -> bool:
     return round(stability, 2) < RELIABLE
 
 
-def verdict(result: Clustering, has_groups: bool | None) -> list[str]:
+def verdict(result: Clustering, has_groups: bool | None, most: int = MOST_REFITTED) -> list[str]:
     """How real the clusters are: whether they are natural, separate and stable."""
     if result.n_clusters == 1:
         return []
@@ -77,14 +77,14 @@ def verdict(result: Clustering, has_groups: bool | None) -> list[str]:
         words = next(words for least, words in SEPARATIONS if result.silhouette.score >= least)
         opening = "The rows are more than one continuous cloud. " if has_groups else ""
         sentences.append(f"{opening}The clusters {words}.")
+    if result.n_clusters > most:
+        return [*sentences, f"Stability is not measured here for more than {most} clusters."]
     return sentences + _stability_verdict(stabilities(result))
 
 
 def _stability_verdict(stability: Float64s) -> list[str]:
     weak = [number for number, value in enumerate(stability) if is_unreliable(value)]
     unknown, refit = np.flatnonzero(np.isnan(stability)), "refitted to part of the rows"
-    if len(stability) > MOST_REFITTED:
-        return [f"Stability is not measured for more than {MOST_REFITTED} clusters."]
     sentences = []
     if len(weak) == len(stability):
         sentences.append(f"Do not rely on any one of them: all change when {refit}.")
