@@ -21,7 +21,7 @@ def other_columns(prepared: Prepared, plan: Preparation) -> pd.DataFrame:
     """Amounts as floats and categories as pandas categoricals, for the rows that are clustered."""
     table = prepared.table
     found: dict[str, np.ndarray | pd.Categorical] = {}
-    taken = {*prepared.ids, *(feature.column for feature in plan.features)}
+    taken = {*prepared.ids, *(feature.column for feature in (*plan.features, *plan.dropped))}
     taken.update(columns.earlier_results(table.names), *table.lists.values())
     for name in table.names:
         if name not in taken and len(found) < MOST_COLUMNS:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,15 +16,21 @@ from gpuclust.tables.features import blocks
 #: A mean this many standard deviations from the overall mean is a trait. So is this lead in rank,
 #: which shows what a mean hides in a skewed column: members exceed other rows two times in three.
 TRAIT_DEVIATIONS, TRAIT_LEAD = 0.5, 1 / 3
-#: A column that was not clustered may differ by chance. Its lead must pass this, and this multiple
-#: of sqrt(1/n + 1/m) for n members and m other rows, which is about three standard errors.
-LEAST_LEAD, CHANCE_LEAD = 0.1, 1.5
+#: A column that was not clustered may differ by chance. Its lead must pass this (a share's, half of
+#: it), and this multiple of sqrt(1/n + 1/m) for n members and m others: three standard errors.
+LEAST_LEAD, CHANCE_LEAD = 0.2, 1.5
 #: Ranks come from about this many rows, shared among the clusters, but this many of each at least.
 RANKED_ROWS, LEAST_RANKED = 8000, 200
 #: Of a wide table, a cluster's columns with the most unusual means are ranked.
 RANKED_COLUMNS = 12
 #: A figure that rests on less than this share of a cluster's rows is marked, and gives no name.
 FEW_OBSERVED = 0.5
+#: Columns with such a word in their name have no total that means anything.
+NO_AMOUNT = re.compile(
+    r"%|(?<![a-z])(pct|percent(age)?|rate|ratio|share|per|mean|average|avg|median|score|rating|rank"
+    r"|age|lat|latitude|lon|lng|longitude)(?![a-z])",
+    re.IGNORECASE,
+)
 #: A spread below this share of the mean is the rounding error of a constant column's sum.
 ROUNDING = 1e-12
 
@@ -128,9 +135,13 @@ class Profiles:
 
     @functools.cached_property
     def shares_of_total(self) -> pd.DataFrame:
-        """Each cluster's share of the total of each amount: a column with no negative value."""
+        """Each cluster's share of the total of each amount: no rate, and never negative."""
         lowest = np.fmin.reduce(self._matrix, axis=0)
-        amounts = [j for j in np.flatnonzero(lowest >= 0).tolist() if not self.is_share(j)]
+        amounts = [
+            j
+            for j in np.flatnonzero(lowest >= 0).tolist()
+            if not (self.is_share(j) or NO_AMOUNT.search(self.names[j]))
+        ]
         return (
             self.frame(_ratio(self._sums, self._sums.sum(axis=0))).iloc[:, amounts].dropna(axis=1)
         )
@@ -147,7 +158,7 @@ class Profiles:
                 self.counts[:, self.names.get_indexer_for([trait.column])[0]].sum() - trait.observed
             )
             chance = CHANCE_LEAD * math.sqrt(1 / trait.observed + 1 / n_others)
-            if abs(trait.lead) >= max(LEAST_LEAD, chance):
+            if abs(trait.lead) >= max(LEAST_LEAD / (2 if trait.is_share else 1), chance):
                 found.append(trait)
         return sorted(found, key=lambda trait: -abs(trait.lead))
 

@@ -151,3 +151,20 @@ def test_rows_like_the_training_rows_raise_no_doubt(result):
     for rows in customers(), customers()[3:4], customers()[:40]:
         assert not [note for note in result.model.label(rows).notes if "training data" in note]
         assert not [note for note in result.model.label(rows).notes if "in training" in note]
+
+
+def test_a_rate_has_no_share_of_its_total():
+    frame = customers().assign(margin_pct=np.linspace(1, 9, 400), Age=np.linspace(20.5, 70, 400))
+    result = cluster(frame, 2, columns="spend,visits,rating", missing="mean", scale="standard")
+    assert list(result.shares_of_total) == ["profit"]
+    assert {"margin_pct", "Age"} <= set(result.other_profiles)
+
+
+def test_a_long_column_name_is_kept_whole_and_alone():
+    columns = [
+        f"Public spending on {what} education, as % of GDP" for what in ("primary", "higher")
+    ]
+    names = cluster(
+        pd.DataFrame([[1, 5.0], [2, 5], [8, 9], [9, 20]], columns=columns), 2
+    ).cluster_names
+    assert [name.partition(" ")[2] in columns for name in names] == [True, True]
