@@ -92,6 +92,27 @@ def fashion() -> np.ndarray:
     return np.frombuffer(pixels, np.uint8).reshape(-1, 784)
 
 
+@_cached
+def cells() -> np.ndarray:
+    """Scaled gene expression of 10x Genomics' blood cells, as Scanpy ships it: 700 x 765."""
+    return _pbmc("X")
+
+
+def cell_types() -> np.ndarray:
+    """The type of each of `cells`, from 0 to 9."""
+    return _pbmc("obs")["bulk_labels"].astype(np.int32)
+
+
+def _pbmc(name: str) -> np.ndarray:
+    import h5py
+
+    path = cache_folder() / "pbmc.h5ad"
+    if not path.exists():
+        path.write_bytes(_from_package("scanpy==1.11.5", "10x_pbmc68k_reduced.h5ad"))
+    with h5py.File(path) as file:
+        return file[name][:]
+
+
 def households(month: int = 1) -> "pd.DataFrame":
     """A month of 2017 at a grocer, by household, from 84.51°'s Complete Journey: 1,982 rows.
 

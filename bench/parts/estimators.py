@@ -100,7 +100,7 @@ def jobs(device: str) -> list[Job]:
         job("GaussianMixture", frame, 9, "predict"),
         job("GaussianMixture", "40,000 x 12", 30, "predict_proba", covariance_type="diag"),
         *(
-            job("FuzzyCMeans", shape, 5, init="random", max_iter=FUZZY_ITERATIONS, tol=0)
+            job("FuzzyCMeans", shape, 5, m=2, init="random", max_iter=FUZZY_ITERATIONS, tol=0)
             for shape in (*SMALL, "25,000 x 5")
         ),
         *(job("SpectralClustering", shape, 5, **graph) for shape in (*SMALL, "4,000 x 6")),

@@ -60,7 +60,7 @@ def jobs(device: str) -> list[Job]:
         job("MiniBatchKMeans", _fit("MiniBatchKMeans", 50, random_state=0), 10_000_000, 8, LINEAR),
         job("BisectingKMeans", _fit("BisectingKMeans", 16, **fixed), 10_000_000, 8, LINEAR),
         job("GaussianMixture", _fit("GaussianMixture", 10, **fixed), 10_000_000, 4, LINEAR),
-        job("FuzzyCMeans", _fit("FuzzyCMeans", 10, **fixed), 5_000_000, 4, LINEAR, 32 + 80),
+        job("FuzzyCMeans", _fit("FuzzyCMeans", 10, m=2, **fixed), 5_000_000, 4, LINEAR, 32 + 80),
         job("SpectralClustering", _fit("SpectralClustering", 4, **graph), 1_000_000, 2, TREE, 800),
         job("DivisiveClustering", _fit("DivisiveClustering", 8), 30_000, 8, QUADRATIC),
         *(

@@ -48,7 +48,9 @@ Neighbors = Annotated[
     int | None, _option("N", "Spectral and linkage methods: link each row to its N nearest only.")
 ]
 Covariance = Annotated[Text, _option("TYPE", "gmm: full (the default), tied, diag or spherical.")]
-Fuzziness = Annotated[float | None, _option("M", "fuzzy: the exponent, above 1.")]
+Fuzziness = Annotated[
+    float | None, _option("M", "fuzzy: the exponent, above 1. By default it suits the data.")
+]
 Seed = Annotated[int, _option("N", "Default: 0, so runs repeat.")]
 
 # The table

@@ -33,9 +33,9 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
     Parameters
     ----------
     n_clusters : int, default 8
-    m : float above 1, default 2
-        The fuzziness. Near 1 the result is that of k-means. With many features, centres merge
-        unless it is well below 2.
+    m : float above 1 or "auto", default "auto"
+        The fuzziness. Near 1 the result is that of k-means. ``"auto"`` takes the first of 2, 1.5,
+        1.25, ... at which the centres stay apart: with many features they merge at 2.
     init : {"kmeans", "k-means++", "random"} or array of shape (n_clusters, n_features)
         Given centres are used as they are, for one run.
     n_init : int, default 1
@@ -58,6 +58,8 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
     cluster_centers_ : float64 array of shape (n_clusters, n_features)
     labels_ : int32 array of shape (n_samples,)
         Equal to ``predict(X)``, and lazy for Dask input.
+    m_ : float
+        The fuzziness that was used.
     objective_ : float
         The sum over rows and clusters of ``weight * membership ** m * distance ** 2``.
     converged_ : bool
@@ -77,7 +79,7 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
         self,
         n_clusters: int = 8,
         *,
-        m: float = 2.0,
+        m: float | str = "auto",
         init: str | npt.ArrayLike = "kmeans",
         n_init: int = 1,
         max_iter: int = 300,
@@ -110,12 +112,12 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
         needs = Needs(terms=TYPICAL_PASSES * data.size * k, model_bytes=model_bytes)
         with self._job(data, sample_weight, needs) as job:
             found = cmeans.fit_cmeans(job.rows, settings, job.checkpoint)
-            model = cmeans.components(found.centres, settings.m)
+            model = cmeans.components(found.centres, found.m)
             labels = None if data.lazy else job.deliver(predict.labels(job.rows, model))
             centres, device = job.deliver(found.centres), job.device
         self.cluster_centers_, self.device_ = centres, device
         self.objective_, self.n_iter_ = found.objective, found.n_iter
-        self.converged_ = found.converged
+        self.converged_, self.m_ = found.converged, found.m
         self._remember_columns(X, data)
         self.labels_ = self.predict(data) if data.lazy else labels
         if (distinct := len(np.unique(found.centres, axis=0))) < k:
@@ -135,9 +137,11 @@ class FuzzyCMeans(ClusterMixin, SoftModel):
 
     def _components(self) -> Components:
         centres = on_host(self.cluster_centers_)
-        return cmeans.components(centres, self._fuzziness(len(centres)))
+        return cmeans.components(centres, self._fuzziness(len(centres)) or getattr(self, "m_", 2.0))
 
-    def _fuzziness(self, k: int) -> float:
+    def _fuzziness(self, k: int) -> float | None:
+        if isinstance(self.m, str) and self.m == "auto":
+            return None
         m, most = check_number("m", self.m, 1), cmeans.MOST_HALVINGS / cmeans.halvings(k, 1)
         if not 1 < m <= most:
             raise ValueError(f"m must be above 1, and at most {most:g} for {k} clusters, not {m:g}")

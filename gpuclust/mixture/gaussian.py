@@ -23,7 +23,7 @@ from gpuclust.rows.data import open_data
 from gpuclust.rows.inputs import LARGEST, Input, Weights, require_memory
 from gpuclust.rows.random import generator
 
-STARTS = ("kmeans", "k-means++", "random", "random_from_data")
+STARTS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 LARGEST_PRECISION = 1e300
 HOST_COPIES = 4  # the old and new models and the M-step's temporaries, in tables of moments
 
@@ -35,14 +35,17 @@ class GaussianMixture(DensityMixin, SoftModel):
     ----------
     n_components : int, default 1
     covariance_type : {"full", "tied", "diag", "spherical"}, default "full"
-    tol : float, default 1e-3
-        Stop when the mean log-likelihood changes by less than this.
-    reg_covar : float, default 1e-6
-        Added to every variance.
-    max_iter : int, default 100
+    tol : float or "auto", default "auto"
+        Stop when the mean log-likelihood changes by less than this. ``"auto"`` speeds EM up with
+        momentum, and stops once the changes are below 1e-5 and keep shrinking.
+    reg_covar : float or "auto", default "auto"
+        Added to every variance. ``"auto"`` adds 1e-6 of each column's squared spread, and keeps a
+        component at least as wide as the rounding of the values.
+    max_iter : int, default 300
     n_init : int, default 1
         Independent starts, of which the most likely is kept.
-    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default "kmeans"
+    init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default "auto"
+        ``"auto"`` does not depend on the columns' units, and finds long parallel groups.
     weights_init, means_init, precisions_init : arrays, optional
         In the shapes of the attributes. With `means_init` there is one run, and whatever is not
         given comes from the rows nearest to each of those means.
@@ -67,6 +70,8 @@ class GaussianMixture(DensityMixin, SoftModel):
         Of shape (n_components, n_features, n_features) if full, (n_features, n_features) if tied,
         (n_components, n_features) if diagonal, and (n_components,) if spherical. Like the weights
         and means, they are float64 whatever the input.
+    rounding_ : array of shape (n_features,), or None
+        Under ``reg_covar="auto"``, the step that each column appears to be rounded to.
     converged_ : bool
     n_iter_ : int
     lower_bounds_ : list of float
@@ -88,11 +93,11 @@ class GaussianMixture(DensityMixin, SoftModel):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        tol: float = 1e-3,
-        reg_covar: float = 1e-6,
-        max_iter: int = 100,
+        tol: float | str = "auto",
+        reg_covar: float | str = "auto",
+        max_iter: int = 300,
         n_init: int = 1,
-        init_params: str = "kmeans",
+        init_params: str = "auto",
         weights_init: npt.ArrayLike | None = None,
         means_init: npt.ArrayLike | None = None,
         precisions_init: npt.ArrayLike | None = None,
@@ -140,8 +145,8 @@ class GaussianMixture(DensityMixin, SoftModel):
         with self._job(data, sample_weight, Needs(terms=terms, model_bytes=model_bytes)) as job:
             found = em.fit_mixture(job.rows, settings, job.checkpoint)
             arrays = [job.deliver(array) for array in (*found.model[1:], found.model.precisions)]
-            device = job.device
-        self.device_ = device
+            device, steps = job.device, None if found.steps is None else job.deliver(found.steps)
+        self.device_, self.rounding_ = device, steps
         self.weights_, self.means_, self.covariances_, self.precisions_cholesky_ = arrays[:4]
         self.precisions_, self.converged_, self.n_iter_ = arrays[4], found.converged, found.n_iter
         self.lower_bound_, self.lower_bounds_ = found.lower_bound, found.lower_bounds
@@ -172,11 +177,13 @@ class GaussianMixture(DensityMixin, SoftModel):
 
     def bic(self, X: Input, sample_weight: Weights = None) -> float:
         """The Bayesian information criterion on `X`. Lower is better."""
-        return self._criteria(X, sample_weight).bic
+        misfit, n_parameters, weight = self._fit_terms(X, sample_weight)
+        return misfit + n_parameters * float(m_step.log([weight])[0])
 
     def aic(self, X: Input, sample_weight: Weights = None) -> float:
         """Akaike's information criterion on `X`. Lower is better."""
-        return self._criteria(X, sample_weight).aic
+        misfit, n_parameters, _ = self._fit_terms(X, sample_weight)
+        return misfit + 2 * n_parameters
 
     def sample(self, n_samples: int = 1) -> tuple[Float64s, Labels]:
         """Random rows from the mixture, grouped by component, and the component of each."""
@@ -192,9 +199,12 @@ class GaussianMixture(DensityMixin, SoftModel):
             return total, n_rows
         return total, float(self._infer_total(X, predict.ones, 1, sample_weight=sample_weight)[0])
 
-    def _criteria(self, X: Input, sample_weight: Weights) -> em.Criteria:
-        total, weight = self._likelihood(X, sample_weight)
-        return em.Criteria.of(self._gaussians(), total, weight)
+    def _fit_terms(self, X: Input, sample_weight: Weights) -> tuple[float, int, float]:
+        """Return -2 log-likelihood without what rounding adds, the parameters, and the weight."""
+        (total, weight), model = self._likelihood(X, sample_weight), self._gaussians()
+        if (steps := getattr(self, "rounding_", None)) is not None:
+            total -= weight * m_step.rounding_excess(model, on_host(steps))
+        return -2 * total, model.n_parameters, weight
 
     def _components(self) -> Components:
         return self._gaussians().components()
@@ -218,13 +228,13 @@ class GaussianMixture(DensityMixin, SoftModel):
         settings = em.Settings(
             k,
             check_option("covariance_type", self.covariance_type, m_step.KINDS),
-            check_number("tol", self.tol),
-            check_number("reg_covar", self.reg_covar),
+            _number_or_auto("tol", self.tol),
+            _number_or_auto("reg_covar", self.reg_covar),
             check_integer("max_iter", self.max_iter, 0),
             check_integer("n_init", self.n_init),
             check_option("init_params", self.init_params, STARTS),
         )
-        if settings.reg_covar > LARGEST**2:
+        if (settings.reg_covar or 0) > LARGEST**2:
             raise ValueError(f"reg_covar must be at most {LARGEST**2:g}, not {self.reg_covar!r}")
         weights: Float64s | None
         means: Float64s | None
@@ -274,3 +284,7 @@ class GaussianMixture(DensityMixin, SoftModel):
                 raise ValueError(f"{place} is not positive definite") from None
         covariances, factors = (np.reshape(each, given.shape) for each in zip(*parts, strict=True))
         return covariances, factors
+
+
+def _number_or_auto(name: str, value: float | str) -> float | None:
+    return None if isinstance(value, str) and value == "auto" else check_number(name, value)

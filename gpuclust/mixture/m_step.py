@@ -33,6 +33,16 @@ FIRST_RIDGE = 2.0**-36  #: such a matrix has its diagonal raised by this share, 
 LEAST_DEVIATION = 1e-150  #: keeps precisions finite
 
 
+class Regulariser(NamedTuple):
+    """What keeps covariances from collapsing."""
+
+    added: Float64s | float  #: to each feature's variance
+    #: Of each feature's values. Rounding to a step adds a variance of step² / 12, and no covariance
+    #: may be narrower than that in any direction.
+    steps: Float64s | None
+    smallest: float  #: the data's least magnitude above zero
+
+
 class Gaussians(NamedTuple):
     """Float64 arrays on the host, in scikit-learn's shapes."""
 
@@ -111,34 +121,79 @@ def log(values: npt.ArrayLike) -> Float64s:
     return cpu_backend().elementary("log", np.asarray(values, FLOAT64))
 
 
-def estimate(moments: Moments, kind: str, reg_covar: float, smallest: float) -> Gaussians:
-    """Return the most likely parameters. `smallest` is the data's least magnitude above zero.
+def estimate(moments: Moments, kind: str, regulariser: Regulariser) -> Gaussians:
+    """Return the most likely parameters.
 
     A component that is responsible for no row gets weight zero, and the average covariance.
     """
     weights, covariances = moments.counts / moments.counts.sum(), moments.covariances
     floors = np.full(moments.means.shape, LEAST_DEVIATION**2)
-    if not reg_covar:  # then the spacing of float64 at the mean holds up a collapsing deviation
-        sizes = np.maximum(np.abs(moments.means), min(smallest, 1.0))
+    if not np.any(regulariser.added):  # the spacing of float64 at the mean holds up a deviation
+        sizes = np.maximum(np.abs(moments.means), min(regulariser.smallest, 1.0))
         floors = np.maximum(np.square(EPSILON * sizes), floors)
     if kind == "tied":
         floors = floors.min(axis=0)
     elif not weights.all():
         covariances[weights == 0] = (weights * covariances.T).T.sum(axis=0)
+    variances = np.einsum("kff->kf", covariances) if is_dense(kind) else covariances  # a view
+    variances[:] = np.maximum(np.maximum(variances, 0) + regulariser.added, floors)
+    if kind in ("tied", "spherical"):
+        covariances = covariances[0] if kind == "tied" else covariances.mean(axis=1)
+    return _with_factors(kind, weights, moments.means, covariances, regulariser.steps)
+
+
+def extrapolate(new: Gaussians, old: Gaussians, regulariser: Regulariser) -> Gaussians | None:
+    """Return ``new + (new - old)``, or None if that halves a weight or a variance."""
+    pairs = zip(new[1:4], old[1:4], strict=True)
+    weights, means, covariances = (now + (now - then) for now, then in pairs)
+    variances = new.by_feature(covariances), new.by_feature(new.covariances)
+    if (2 * weights < new.weights).any() or (2 * variances[0] < variances[1]).any():
+        return None
+    model = _with_factors(new.kind, weights, means, covariances, regulariser.steps)
+    growth = new.by_feature(model.factors) / new.by_feature(new.factors)
+    return model if growth.min() > 0.5 and growth.max() < 1.5 else None
+
+
+def rounding_excess(model: Gaussians, steps: Float64s) -> float:
+    """Return about how much a row's log density overstates its probability, if values are rounded.
+
+    Over a grid of step h, a Gaussian's density times h adds up to at most
+    ``1 + 2 Σ exp(-2π² n² σ² / h²)`` over n >= 1, by Poisson's summation formula. That is 1 to eight
+    digits once σ reaches h, and 1.39 for a component that has collapsed as far as it may.
+    """
+    widths = np.maximum(steps * model.by_feature(model.factors), 1e-3)  # h / σ
+    first = cpu_backend().elementary("exp", np.ascontiguousarray(-2 * np.pi**2 / np.square(widths)))
+    excesses = log(1 + 2 * (first + np.square(np.square(first)))).sum(axis=-1)
+    return float((model.weights * excesses).sum())
+
+
+def _with_factors(
+    kind: str, weights: Float64s, means: Float64s, covariances: Float64s, steps: Float64s | None
+) -> Gaussians:
+    """Return the model, with `covariances` widened in place where `steps` requires it."""
+    floors = np.zeros(1) if steps is None else np.square(steps) / 12
     if not is_dense(kind):
-        variances = np.maximum(np.maximum(covariances, 0) + reg_covar, floors)
-        variances = variances.mean(axis=1) if kind == "spherical" else variances
-        return Gaussians(kind, weights, moments.means, variances, 1 / np.sqrt(variances))
-    diagonals = np.einsum("kff->kf", covariances)  # a view that can be written
-    diagonals[:] = np.maximum(np.maximum(diagonals, 0) + reg_covar, floors)
-    factors = _factor_covariances(covariances)
-    if kind == "tied":
-        return Gaussians(kind, weights, moments.means, covariances[0], factors[0])
-    return Gaussians(kind, weights, moments.means, covariances, factors)
+        variances = np.maximum(covariances, floors.mean() if kind == "spherical" else floors)
+        return Gaussians(kind, weights, means, variances, 1 / np.sqrt(variances))
+    matrices = covariances.reshape(-1, *covariances.shape[-2:])
+    factors = factor_covariances(matrices)
+    if steps is not None:
+        # With B = √floors · P, the covariance is too narrow along each eigenvector of BᵀB whose
+        # eigenvalue is above 1. Their sum is a quick test. Widening just those is most likely.
+        roots = np.sqrt(floors)[:, None] * factors
+        for j in np.flatnonzero(np.einsum("kfg,kfg->k", roots, roots) > 1).tolist():
+            with one_blas_thread():
+                values, vectors = np.linalg.eigh(roots[j].T @ roots[j])
+                mend = (vectors * np.sqrt(np.maximum(values - 1, 0))).T @ lapack.dtrtri(factors[j])[
+                    0
+                ]
+                matrices[j] += mend.T @ mend
+            factors[j] = factor_covariances(matrices[j : j + 1])[0]
+    return Gaussians(kind, weights, means, covariances, factors.reshape(covariances.shape))
 
 
-def _factor_covariances(covariances: Float64s) -> Float64s:
-    """The precisions' factors. A matrix that is singular to rounding gets a ridge, in place.
+def factor_covariances(covariances: Float64s) -> Float64s:
+    """Return the precisions' factors. A matrix that is singular to rounding gets a ridge, in place.
 
     Entries must be finite and diagonals positive: at worst a matrix then ends as its diagonal.
     """

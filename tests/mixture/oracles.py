@@ -48,6 +48,8 @@ def random_start(X, k, kind, seed=0):
         "n_components": k,
         "covariance_type": kind,
         "weights_init": rng.dirichlet(np.full(k, 5.0)),
+        "tol": 1e-3,  # stated, so that both libraries take scikit-learn's plain steps
+        "reg_covar": 1e-6,
         "means_init": X[rng.choice(len(X), k, replace=False)] + 0.1 * rng.standard_normal((k, d)),
         "precisions_init": shapes[kind].copy(),
     }

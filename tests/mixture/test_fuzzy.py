@@ -67,7 +67,7 @@ def test_it_converges_on_separate_groups(init):
 
 def test_the_best_restart_is_kept():
     rows = blobs(300, 2, 12, spread=0.3)[0]
-    options = {"n_clusters": 12, "init": "random", "max_iter": 3}
+    options = {"n_clusters": 12, "m": 2, "init": "random", "max_iter": 3}
     rng = np.random.default_rng(0)
     costs = [FuzzyCMeans(**options, random_state=rng).fit(rows).objective_ for _ in range(6)]
     assert len(set(costs)) == 6
@@ -124,3 +124,21 @@ def test_an_outlier_does_not_end_the_iterations_early():
     model = FuzzyCMeans(5, random_state=0).fit(rows)
     converged = FuzzyCMeans(5, init=model.cluster_centers_, tol=1e-14).fit(rows)
     assert model.objective_ == pytest.approx(converged.objective_, rel=1e-5)
+
+
+@pytest.mark.parametrize("init", ["kmeans", "k-means++"])
+def test_the_default_fuzziness_keeps_centres_apart_among_many_features(init):
+    rng, groups = np.random.default_rng(3), np.arange(240) % 4
+    rows = rng.standard_normal((4, 400))[groups] + 2.5 * rng.standard_normal((240, 400))
+    model = FuzzyCMeans(4, init=init, n_init=3, random_state=0).fit(rows)
+    assert_same_partition(model.labels_, groups)
+    assert model.confidence(rows).min() > 0.5
+    stated = FuzzyCMeans(4, m=model.m_, init=model.cluster_centers_).fit(rows)
+    assert_allclose(stated.predict_proba(rows), model.predict_proba(rows), atol=1e-3)
+    assert FuzzyCMeans(4, m=2, random_state=0).fit(rows).confidence(rows).max() < 0.26
+
+
+def test_the_default_fuzziness_is_two_where_that_works():
+    default, stated = (FuzzyCMeans(4, random_state=0, **m).fit(X) for m in ({}, {"m": 2}))
+    assert default.m_ == 2
+    assert_same_bits(default.cluster_centers_, stated.cluster_centers_)

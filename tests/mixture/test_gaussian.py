@@ -111,6 +111,7 @@ def test_a_start_far_from_the_rows_loses_no_digits_of_the_variance(kind, dtype):
 def test_a_faint_share_of_a_remote_row_counts_in_a_variance_that_collapses(dtype):
     rows = np.array([[-1], [0], [1], [1e13]], dtype)
     start = {"means_init": [[0], [1e13]], "precisions_init": [[[1e-24]], [[1e-12]]], "max_iter": 1}
+    start["reg_covar"] = 1e-6
     want = mixture.GaussianMixture(2, weights_init=[0.9999, 0.0001], **start).fit(
         rows.astype(float)
     )
@@ -140,7 +141,7 @@ def test_very_light_rows_keep_their_own_component():
 
 
 @each_kind
-@pytest.mark.parametrize("init", ["kmeans", "k-means++", "random", "random_from_data"])
+@pytest.mark.parametrize("init", ["auto", "kmeans", "k-means++", "random", "random_from_data"])
 def test_every_start_finds_separate_groups(kind, init):
     model = GaussianMixture(3, covariance_type=kind, init_params=init, random_state=0)
     if init.startswith("random"):
@@ -204,7 +205,7 @@ DEGENERATE = {
 @pytest.mark.parametrize("name", DEGENERATE)
 def test_degenerate_data_gives_a_finite_model(name, kind, dtype):
     rows = DEGENERATE[name].astype(dtype)
-    for reg_covar in 1e-6, 0:
+    for reg_covar in "auto", 1e-6, 0:
         model = GaussianMixture(4, covariance_type=kind, reg_covar=reg_covar, random_state=0)
         assert_finite(model.set_params(max_iter=8).fit(rows), rows)
 
@@ -289,6 +290,7 @@ INDEFINITE = np.array([np.eye(4), np.eye(4) + 2 * np.eye(4)[::-1]])
         ({"n_components": 601}, "too few rows"),
         ({"covariance_type": "round"}, "covariance_type must be one of"),
         ({"init_params": "none"}, "init_params must be one of"),
+        ({"tol": "small"}, "tol must be"),
         ({"reg_covar": -1}, "reg_covar must be"),
         ({"reg_covar": 1e308}, "reg_covar must be at most"),
         ({"weights_init": [0.5, 0.6]}, "sum is 1.1"),

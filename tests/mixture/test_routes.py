@@ -24,10 +24,11 @@ SHORT = {"tol": 0, "max_iter": 4, "random_state": 0, "device": "cpu"}
 MODELS = [
     *(GaussianMixture(3, covariance_type=kind, init_params="k-means++", **SHORT) for kind in KINDS),
     FuzzyCMeans(3, m=1.7, init="k-means++", **SHORT),
+    GaussianMixture(3, **SHORT | {"tol": "auto", "max_iter": 8}),
 ]
-NAMES = [*KINDS, "fuzzy"]
+NAMES = [*KINDS, "fuzzy", "default"]
 each_model = pytest.mark.parametrize("model", MODELS, ids=NAMES)
-each_estimator = pytest.mark.parametrize("model", MODELS[::4], ids=NAMES[::4])
+each_estimator = pytest.mark.parametrize("model", MODELS[-3:], ids=NAMES[-3:])
 
 
 def assert_same_fit(got, want, to_host=np.asarray):
