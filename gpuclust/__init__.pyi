@@ -8,6 +8,7 @@ from .graphs.grid import grid_to_graph as grid_to_graph
 from .graphs.grid import img_to_graph as img_to_graph
 from .graphs.knn_graph import kneighbors_graph as kneighbors_graph
 from .hierarchy.agglomerative import AgglomerativeClustering as AgglomerativeClustering
+from .hierarchy.agglomerative import ward_tree as ward_tree
 from .hierarchy.bisecting import BisectingKMeans as BisectingKMeans
 from .hierarchy.cut import cut_tree as cut_tree
 from .hierarchy.divisive import DivisiveClustering as DivisiveClustering

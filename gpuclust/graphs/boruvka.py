@@ -42,10 +42,13 @@ class _Forest(NamedTuple):
     tree: SpanningTree
 
     @classmethod
-    def of_rows(cls, n: int) -> "_Forest":
-        tree = SpanningTree(np.empty(n - 1, np.int32), np.empty(n - 1, np.int32), np.empty(n - 1))
-        by_component = np.ones(n, np.int32), np.full(n, np.inf), np.full(n, -1, np.int32)
-        return cls(np.arange(n, dtype=np.int32), np.zeros(n, np.int32), *by_component, tree)
+    def of(cls, n: int, labels: Labels | None) -> "_Forest":
+        components = np.arange(n, dtype=np.int32) if labels is None else labels.copy()
+        sizes = np.ones(n, np.int32) if labels is None else np.bincount(labels).astype(np.int32)
+        m = len(sizes)
+        tree = SpanningTree(np.empty(m - 1, np.int32), np.empty(m - 1, np.int32), np.empty(m - 1))
+        unknown = np.full(m, np.inf), np.full(m, -1, np.int32)
+        return cls(components, np.zeros(n, np.int32), sizes, *unknown, tree)
 
     def joined(self) -> "_Forest":
         """Add each component's edge, and return the forest that is left."""
@@ -54,29 +57,37 @@ class _Forest(NamedTuple):
         return self._replace(sizes=self.sizes[:m], best=self.best[:m], sources=self.sources[:m])
 
 
-def spanning_tree(backend: Backend, points: Points, metric: Metric) -> SpanningTree:
-    """Return the tree of at least two rows, with lengths computed in their working precision."""
+def spanning_tree(
+    backend: Backend, points: Points, metric: Metric, labels: Labels | None = None
+) -> SpanningTree:
+    """Return the tree of at least two rows, with lengths computed in their working precision.
+
+    Rows that share one of the `labels`, which count from 0, are taken to be joined already.
+    """
     n, index = len(points), backend.search_index(points, metric)
-    k = min(3 + points.n_features, 16, n - 1)  # dearer searches repay longer lists
-    lists = Neighbors(*map(backend.to_host, index.neighbors(None, k)))
-    forest, lower_bounds = _Forest.of_rows(n), lists.distances[:, -1].copy()
+    if labels is None:
+        k = min(3 + points.n_features, 16, n - 1)  # dearer searches repay longer lists
+        lists = Neighbors(*map(backend.to_host, index.neighbors(None, k)))
+    else:  # most neighbours would share the label, so each row lists only itself
+        lists = Neighbors(np.zeros((n, 1), points.dtype), np.arange(n, dtype=np.int32)[:, None])
+    forest, lower_bounds = _Forest.of(n, labels), lists.distances[:, -1].copy()
     while len(forest.sizes) > 1:
         forest.best[forest.sizes.argmax()] = -np.inf  # it would search most; others will come to it
         _take_listed_edges(forest, lists)
         rows, limits = _rows_to_search(forest, lower_bounds)
         if len(rows):
             limits *= REACH
-            asked, labels, reach = map(backend.to_device, (rows, forest.components, limits))
-            found = index.nearest_other(asked, labels, limits=reach)
+            asked, components, reach = map(backend.to_device, (rows, forest.components, limits))
+            found = index.nearest_other(asked, components, limits=reach)
             found = Neighbors(*map(backend.to_host, found))
             _take_answers(forest, lists, lower_bounds, rows, limits, found)
         forest = forest.joined()
     return forest.tree
 
 
-def table_spanning_tree(table: Floats, n: int) -> SpanningTree:
+def table_spanning_tree(table: Floats, n: int, labels: Labels | None = None) -> SpanningTree:
     """Return the tree of a square or condensed table, whose upper triangle each round reads."""
-    forest, flat = _Forest.of_rows(n), table.reshape(-1).view()
+    forest, flat = _Forest.of(n, labels), table.reshape(-1).view()
     flat.flags.writeable = False  # so that one compilation serves both kinds of array
     step = ENTRIES_PER_CALL // n + 1
     while len(forest.sizes) > 1:
@@ -160,7 +171,7 @@ def _join(forest: _Forest) -> int:
     Edges that would close a cycle are all equally long, so any one of them may be left out.
     """
     components, partners, sizes, best, sources, (first, second, lengths) = forest
-    parents, done = -sizes, len(components) - len(sizes)
+    parents, done = -sizes, len(lengths) + 1 - len(sizes)
     for own, i in enumerate(sources):
         if i >= 0:
             a, b = find_root(parents, own), find_root(parents, np.int64(components[partners[i]]))

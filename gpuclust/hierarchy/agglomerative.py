@@ -1,16 +1,30 @@
-"""The `AgglomerativeClustering` estimator."""
+"""The `AgglomerativeClustering` estimator, and scikit-learn's function form of it."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
+from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, deliver
-from gpuclust.estimator import Estimator, check_option
+from gpuclust.estimator import Estimator, check_cluster_count, check_option
+from gpuclust.graphs.sparse import Matrix
 from gpuclust.hierarchy.cut import check_stop, cut
-from gpuclust.hierarchy.linkage import LINKS, build_tree, check_metric, is_distance_table
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.hierarchy.linkage import (
+    LINKS,
+    Connectivity,
+    build_tree,
+    check_metric,
+    is_distance_table,
+    measured,
+)
+from gpuclust.host.progress import Progress
+from gpuclust.host.types import Float64s, Indices
+from gpuclust.neighbors.distances import EUCLIDEAN
+from gpuclust.neighbors.scipy_metrics import MetricLike
+from gpuclust.rows.inputs import as_array, as_matrix
 
 
 class AgglomerativeClustering(ClusterMixin, Estimator):
@@ -20,10 +34,10 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     ----------
     n_clusters : int or None, default 2
         None if `distance_threshold` is set.
-    metric : str, default "euclidean"
+    metric : str or callable, default "euclidean"
         A metric of `pairwise_distances`, or ``"precomputed"`` for a square matrix of distances.
     connectivity : sparse matrix, array or callable, optional
-        A graph over the rows. Only clusters that it links may merge; its pieces are joined last.
+        A graph over the rows. Only clusters that it links may merge; its components join last.
     linkage : {"ward", "average", "complete", "single"}
         Ward needs Euclidean features.
     distance_threshold : float, optional
@@ -60,9 +74,9 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         self,
         n_clusters: int | None = 2,
         *,
-        metric: str = "euclidean",
-        memory: Any = None,
-        connectivity: Any = None,
+        metric: MetricLike = "euclidean",
+        memory: object = None,
+        connectivity: Connectivity = None,
         compute_full_tree: str | bool = "auto",
         linkage: str = "ward",
         distance_threshold: float | None = None,
@@ -83,7 +97,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         self.verbose = verbose
         self.device = device
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Build the tree over the rows of `X`, and cut it. `y` is ignored."""
         matrix, method = as_matrix(X), check_option("linkage", self.linkage, LINKS)
         stop = check_stop(self.n_clusters, self.distance_threshold, len(matrix))
@@ -97,9 +111,10 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
             message = "X looks like a matrix of distances; if it is one, pass metric='precomputed'"
             warnings.warn(message, stacklevel=2)
         graph = self.connectivity(matrix) if callable(self.connectivity) else self.connectivity
-        tree, self.device_, self.n_connected_components_ = build_tree(
-            matrix, method, metric, graph, self.verbose, self.device
-        )
+        with Progress(self.verbose):
+            tree, self.device_, self.n_connected_components_ = build_tree(
+                measured(matrix, self.metric), method, metric, graph, self.device
+            )
         labels, host = cut(tree, stop), cpu_backend()
         results = labels, tree, tree[:, :2].astype(np.intp), tree[:, 2].copy()
         self.labels_, self.linkage_matrix_, self.children_, self.distances_ = (
@@ -109,7 +124,58 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         self._remember_columns(X, matrix)
         return self
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
+
+
+def ward_tree(
+    X: ArrayLike,
+    *,
+    connectivity: Matrix | None = None,
+    n_clusters: int | None = None,
+    return_distance: bool = False,
+    device: str = "auto",
+) -> tuple[Indices | Float64s | int | None, ...]:
+    """Build Ward's tree, and return it in scikit-learn's form.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features) or (n_samples,)
+    connectivity : sparse matrix or array, optional
+        A graph over the rows. Only clusters that it links may merge; its components join last.
+    n_clusters : int, optional
+        With `connectivity`, leave out the merges after this many clusters are left.
+    return_distance : bool
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+
+    Returns
+    -------
+    children : array of shape (n_merges, 2)
+        Row i holds the two nodes that form node ``n_samples + i``.
+    n_connected_components, n_leaves : int
+    parents : array of shape (n_samples + n_merges,), or None without `connectivity`
+        A node that has not merged is its own parent.
+    distances : array of shape (n_merges,)
+        The heights, only if `return_distance`.
+
+    Examples
+    --------
+    >>> ward_tree([[0], [1], [5]])[0].tolist()
+    [[0, 1], [2, 3]]
+    """
+    data = as_array(X)
+    matrix = as_matrix(data[:, None] if data.ndim == 1 else data)
+    n, host, parents = len(matrix), cpu_backend(), None
+    n_left = 1 if n_clusters is None else check_cluster_count("n_clusters", n_clusters, n)
+    with Progress():
+        tree, _, n_components = build_tree(matrix, "ward", EUCLIDEAN, connectivity, device)
+    tree = tree if connectivity is None else tree[: n - n_left]
+    children = tree[:, :2].astype(np.intp)
+    if connectivity is not None:
+        parents = np.arange(n + len(tree))
+        parents[children] = n + np.arange(len(tree))[:, None]
+        parents = deliver(host, parents, matrix)
+    found = deliver(host, children, matrix), n_components, n, parents
+    return (*found, deliver(host, tree[:, 2].copy(), matrix)) if return_distance else found

@@ -109,17 +109,17 @@ class BisectingKMeans(CentreModel):
         stop = check_stop(self.n_clusters, self.distance_threshold, len(matrix))
         strategy = check_option("bisecting_strategy", self.bisecting_strategy, STRATEGIES)
         weights, terms = as_weights(sample_weight, len(matrix)), TERMS_PER_VALUE * matrix.size
-        with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose) as progress:
+        with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose):
             points, magnitudes = prepare(backend, matrix, self._metric())
             check_scale(magnitudes)
             rows = ArrayRows(backend, points, magnitudes, weights)
             splitter = Bisector(rows, settings, self.init, strategy, generator(self.random_state))
-            division = divide(splitter.whole(), splitter.split, stop, progress)
+            division = divide(splitter.whole(), splitter.split, stop)
             k, nodes = len(division.leaves), [leaf.centre for leaf in division.leaves]
             nodes += [centre for pair in division.centres for centre in pair]
             stacked = backend.xp.concatenate(nodes).reshape(-1, rows.n_features)
             centres, forks = stacked[:k].copy(), stacked[k:].reshape(k - 1, 2, rows.n_features)
-            self.labels_ = deliver(backend, division.labels(backend.xp), matrix)
+            self.labels_ = deliver(backend, division.labels(backend), matrix)
             self.cluster_centers_ = deliver(backend, centres, matrix)
             self.split_centers_ = deliver(backend, forks, matrix)
         self.inertia_ = math.fsum(leaf.height for leaf in division.leaves)

@@ -1,14 +1,16 @@
 """Flat clusters from a linkage matrix, by count or by height."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpuclust.backends import cpu_backend, deliver
-from gpuclust.backends.records import Array
 from gpuclust.estimator import check_cluster_count, check_number
 from gpuclust.host.jit import kernel
-from gpuclust.rows.inputs import as_array
+from gpuclust.host.progress import Progress, steps
+from gpuclust.host.types import Float64s, Indices, Labels, Mask
+from gpuclust.rows.inputs import as_array, require_memory
 
 
 class Stop(NamedTuple):
@@ -19,9 +21,9 @@ class Stop(NamedTuple):
 
 
 def check_stop(
-    n_clusters: Any, threshold: Any, n_rows: int, name: str = "distance_threshold"
+    n_clusters: object, threshold: object, n_rows: int, name: str = "distance_threshold"
 ) -> Stop:
-    """A count or a threshold, which the caller knows as `name`."""
+    """Check a count or a threshold, which the caller knows as `name`."""
     if n_clusters is not None and threshold is not None:
         raise ValueError(
             f"Exactly one of n_clusters and {name} has to be set, but both are; "
@@ -35,7 +37,9 @@ def check_stop(
     return Stop(None, np.inf if is_infinite else check_number(name, threshold))
 
 
-def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> Array:
+def cut_tree(
+    Z: ArrayLike, n_clusters: ArrayLike | None = None, height: ArrayLike | None = None
+) -> Labels:
     """Cut a linkage matrix into flat clusters, in time linear in its length.
 
     Parameters
@@ -51,7 +55,8 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> Array:
     Returns
     -------
     int32 array of shape (n_samples,), or (n_samples, n_cuts) for a sequence
-        Clusters are numbered in the order of their first rows.
+        Clusters are numbered in the order of their first rows. With neither `n_clusters` nor
+        `height`, column i is the cut after i merges, from none to all.
 
     Examples
     --------
@@ -63,19 +68,25 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> Array:
            [0, 0, 0]], dtype=int32)
     """
     tree = check_linkage(Z)
-    n_rows, given = len(tree) + 1, height if n_clusters is None else n_clusters
-    if np.ndim(given) == 0 or (n_clusters is not None and height is not None):
+    n_rows = len(tree) + 1
+    if n_clusters is None and height is None:
+        n_clusters = np.arange(n_rows, 0, -1)
+    given = np.asarray(height if n_clusters is None else n_clusters, object)
+    if given.ndim == 0 or (n_clusters is not None and height is not None):
         labels = cut(tree, check_stop(n_clusters, height, n_rows, "height"))
     else:
-        labels = np.empty((n_rows, len(given)), np.int32)
-        for column, value in enumerate(given):
-            count, level = (None, value) if n_clusters is None else (value, None)
-            labels[:, column] = cut(tree, check_stop(count, level, n_rows, "height"))
+        what = f"a table of {len(given):,} cuts of {n_rows:,} rows"
+        require_memory(cpu_backend(), 4 * n_rows * len(given), what, "ask for fewer n_clusters")
+        labels = np.empty((len(given), n_rows), np.int32).T
+        with Progress():
+            for column, value in enumerate(steps(given, "cutting")):
+                count, level = (None, value) if n_clusters is None else (value, None)
+                labels[:, column] = cut(tree, check_stop(count, level, n_rows, "height"))
     return deliver(cpu_backend(), labels, Z)
 
 
-def check_linkage(Z: Any) -> np.ndarray:
-    """`Z` as a float64 matrix on the host, if it describes a tree."""
+def check_linkage(Z: ArrayLike) -> Float64s:
+    """Return `Z` as a float64 matrix on the host, if it describes a tree."""
     tree = np.asarray(cpu_backend().to_device(as_array(Z, "Z")), np.float64)
     if tree.ndim != 2 or tree.shape[1] != 4:
         raise ValueError(f"Z must be a linkage matrix of shape (n - 1, 4), not {tree.shape}")
@@ -92,8 +103,8 @@ def check_linkage(Z: Any) -> np.ndarray:
     return tree
 
 
-def cut(Z: np.ndarray, stop: Stop) -> np.ndarray:
-    """The labels of a sound linkage matrix on the host."""
+def cut(Z: Float64s, stop: Stop) -> Labels:
+    """Return the labels of a sound linkage matrix on the host."""
     children, heights = Z[:, :2].astype(np.int64, order="C"), Z[:, 2]
     n_rows = len(Z) + 1
     if stop.n_clusters is not None:
@@ -106,8 +117,8 @@ def cut(Z: np.ndarray, stop: Stop) -> np.ndarray:
     return flatten(children, kept)[0]
 
 
-def flatten(children: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's label when only the `kept` merges are made, and the node atop its cluster."""
+def flatten(children: Indices, kept: Mask) -> tuple[Labels, Indices]:
+    """Return each row's label after only the `kept` merges, and the node atop its cluster."""
     n_rows = len(kept) + 1
     labels, tops = np.empty(n_rows, np.int32), np.arange(2 * n_rows - 1)
     _label_leaves(children, kept, tops, np.full(len(tops), -1), labels)
@@ -115,7 +126,9 @@ def flatten(children: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 @kernel
-def _label_leaves(children: Any, kept: Any, tops: Any, numbers: Any, labels: Any) -> None:
+def _label_leaves(
+    children: Indices, kept: Mask, tops: Indices, numbers: Indices, labels: Labels
+) -> None:
     """Parents come after their children, so one backward pass hands each node its cluster's top."""
     n_rows, count = len(labels), 0
     for step in range(n_rows - 2, -1, -1):

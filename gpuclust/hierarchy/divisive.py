@@ -2,22 +2,25 @@
 
 import functools
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
+from sklearn.utils import Tags
 
-from gpuclust.backends import deliver, moves_to_cpu, use_backend
+from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.records import Norm
 from gpuclust.estimator import Estimator
 from gpuclust.hierarchy import splinter
 from gpuclust.hierarchy.cut import check_stop
-from gpuclust.hierarchy.linkage import is_distance_table
+from gpuclust.hierarchy.linkage import is_distance_table, measured
+from gpuclust.hierarchy.matrix import check_matrix
 from gpuclust.hierarchy.pairs import pairs_of
 from gpuclust.hierarchy.topdown import divide
 from gpuclust.host.progress import Progress
 from gpuclust.neighbors.distances import metric_or_table, prepare_pair
-from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.neighbors.scipy_metrics import MetricLike, is_scipy_metric
 from gpuclust.rows.inputs import as_matrix
 
 #: A split compares all pairs of its rows. Past either limit, one split takes a CPU many minutes.
@@ -36,7 +39,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
     n_clusters : int or None, default 2
     distance_threshold : float, optional
         Split until every cluster's diameter is below this. Needs ``n_clusters=None``.
-    metric : str, default "euclidean"
+    metric : str or callable, default "euclidean"
         Any distance of `pairwise_distances`, or ``"precomputed"`` for a square distance matrix.
     p : float, default 2
         Minkowski's exponent.
@@ -67,7 +70,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
         n_clusters: int | None = 2,
         *,
         distance_threshold: float | None = None,
-        metric: str = "euclidean",
+        metric: MetricLike = "euclidean",
         p: float | None = None,
         verbose: bool | int = 0,
         device: str = "auto",
@@ -80,12 +83,13 @@ class DivisiveClustering(ClusterMixin, Estimator):
         self.device = device
 
     @moves_to_cpu
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         matrix = as_matrix(X)
         n_rows = len(matrix)
         stop = check_stop(self.n_clusters, self.distance_threshold, n_rows)
-        metric = metric_or_table(self.metric, self.p)
+        is_scipys = is_scipy_metric(self.metric)
+        metric = metric_or_table("precomputed" if is_scipys else str(self.metric), self.p)
         terms = n_rows**2 * (1 if metric is None else matrix.shape[1])
         terms *= POWER_COST if metric and metric.norm == Norm.MINKOWSKI else 1
         if n_rows > MOST_ROWS or terms > MOST_TERMS:
@@ -99,20 +103,21 @@ class DivisiveClustering(ClusterMixin, Estimator):
             warnings.warn(message, stacklevel=3)
         with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose):
             if metric is None:
-                points = check_distances(backend, matrix)
+                pairs = pairs_of(
+                    backend, check_matrix(backend, measured(matrix, self.metric)), None
+                )
             else:
-                points = prepare_pair(backend, matrix, None, metric)[0]
-            pairs = pairs_of(backend, points, metric)
+                pairs = pairs_of(backend, prepare_pair(backend, matrix, None, metric)[0], metric)
             root = splinter.measure(pairs, np.arange(n_rows))
             split = functools.partial(splinter.split, pairs)
             division = divide(root, split, stop)
-            self.labels_ = deliver(backend, backend.to_device(division.labels(np)), matrix)
+            self.labels_ = deliver(cpu_backend(), division.labels(cpu_backend()), matrix)
         self.n_clusters_, self.cluster_sizes_ = len(division.leaves), division.sizes
         self.linkage_matrix_, self.device_ = division.linkage_matrix, backend.name
         self._remember_columns(X, matrix)
         return self
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.families.linkage import Link
 from gpuclust.hierarchy.merges import stable_order
 from gpuclust.host import heap
 from gpuclust.host.disjoint_sets import find_root, unite
@@ -56,21 +57,21 @@ class _Queue(NamedTuple):
     items: Int32s
 
 
-def merge_by_edges(edges: Edges, sizes: Float64s, lengths: Floats, method: str) -> Float64s:
+def merge_by_edges(edges: Edges, n: int, lengths: Floats, link: Link) -> Float64s:
     """Return rows of a linkage matrix, until no edge is left. Ties go to the earlier edge."""
     lengths = lengths.astype(np.float64) + 0.0  # a negative zero would sort by its sign
-    n, n_edges, order = len(sizes), len(lengths), stable_order(lengths)
+    n_edges, order = len(lengths), stable_order(lengths)
     merges, place = np.empty((n - 1, 4)), np.zeros(3, np.int64)
     ends = np.stack(edges, axis=1, dtype=np.int32).ravel()
-    tree = _Tree(np.arange(n, dtype=np.int32), sizes.astype(np.float64), merges)
-    if method == "single":
+    tree = _Tree(np.arange(n, dtype=np.int32), np.ones(n), merges)
+    if link == Link.SINGLE:
         return merges[: _kruskal(order, lengths, ends, np.full(n, -1, np.int32), tree)]
     counts = 2 * n_edges, n, 2 << n_edges.bit_length(), n_edges
     links, heads, buckets, chains = (np.full(count, GONE, np.int32) for count in counts)
     adjacency = _Adjacency(ends, links, heads, np.zeros(n, np.int32), buckets, chains)
     queue = _Queue(order, lengths[order], np.empty(n_edges), np.empty(n_edges, np.int32))
     _index_edges(adjacency)
-    while _merge(method == "average", lengths, adjacency, queue, tree, place):
+    while _merge(link == Link.AVERAGE, lengths, adjacency, queue, tree, place):
         report("merging", place[N_MERGES], n - 1)
     return merges[: place[N_MERGES]]
 

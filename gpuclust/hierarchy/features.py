@@ -13,7 +13,7 @@ from gpuclust.hierarchy import routes
 from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.rounds import merge_clusters
 from gpuclust.hierarchy.table_chain import merges_in_place
-from gpuclust.host.types import Float64s
+from gpuclust.host.types import Float64s, Labels
 from gpuclust.neighbors.duplicates import distinct_rows
 
 MOST_TERMS = 1e13  #: rows² · features of a quadratic job: some minutes on one core, or an hour
@@ -25,7 +25,7 @@ def feature_merges(backend: Backend, points: Points, link: Link, metric: Metric)
     if routes.is_small(n, d, link):
         return _table_merges(backend, wide, link, metric)
     if link == Link.SINGLE and tree_is_cheaper(n, d) and metric.norm != Norm.MINKOWSKI:
-        return _single_merges(backend, points, metric)  # its tree skips equal rows
+        return single_merges(backend, points, metric)  # its tree skips equal rows
     distinct, points = distinct_rows(backend, wide), points if link == Link.SINGLE else wide
     gone, kept = (backend.to_host(part).astype(np.int32) for part in distinct.copies)
     among_copies = Merges(kept, gone, np.zeros(len(gone)))
@@ -34,9 +34,9 @@ def feature_merges(backend: Backend, points: Points, link: Link, metric: Metric)
     if has_copies := len(distinct.rows) < len(points):
         points = points[distinct.rows]
     if link == Link.SINGLE:
-        merges = _single_merges(backend, points, metric)
+        merges = single_merges(backend, points, metric)
     else:
-        merges = _reducible_merges(backend, points, distinct.weights, link, metric)
+        merges = reducible_merges(backend, points, distinct.weights, link, metric)
     if not has_copies:
         return merges
     names = backend.to_host(distinct.rows).astype(np.int32)
@@ -54,9 +54,11 @@ def _table_merges(backend: Backend, points: Points, link: Link, metric: Metric) 
     return merges._replace(values=np.sqrt(merges.values)) if link == Link.WARD else merges
 
 
-def _single_merges(backend: Backend, points: Points, metric: Metric) -> Merges:
-    """Edges are measured again in float64, since in float32 many heights would tie."""
-    merges = Merges(*spanning_tree(backend, points, metric))
+def single_merges(
+    backend: Backend, points: Points, metric: Metric, labels: Labels | None = None
+) -> Merges:
+    """Return the `spanning_tree`, measured again in float64: in float32 many heights would tie."""
+    merges = Merges(*spanning_tree(backend, points, metric, labels))
     if points.dtype == FLOAT64:
         return merges
     first, second = (backend.to_device(side.astype(np.int64)) for side in merges[:2])
@@ -65,12 +67,23 @@ def _single_merges(backend: Backend, points: Points, metric: Metric) -> Merges:
     return merges._replace(values=backend.to_host(lengths))
 
 
-def _reducible_merges(
-    backend: Backend, points: Points, weights: Float64s, link: Link, metric: Metric
+def link_for(link: Link, metric: Metric) -> Link:
+    """Average linkage has a closed form under squared Euclidean, cosine and correlation."""
+    is_squared = metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT
+    return Link.MEAN_SQUARE if link == Link.AVERAGE and is_squared else link
+
+
+def reducible_merges(
+    backend: Backend,
+    points: Points,
+    weights: Float64s,
+    link: Link,
+    metric: Metric,
+    labels: Labels | None = None,
 ) -> Merges:
-    if link == Link.AVERAGE and metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
-        link = Link.MEAN_SQUARE  # squared Euclidean, cosine and correlation have a closed form
-    n, d = len(points), points.n_features
+    """Return the merges of weighted rows. Those that share one of the `labels` start as one."""
+    link, d = link_for(link, metric), points.n_features
+    n = len(points) if labels is None else len(np.unique(labels))
     if routes.is_quadratic(n, d, link) and n * n * d > MOST_TERMS:
         raise ValueError(
             f"this linkage compares all pairs of rows, so with {d} features it takes at most "
@@ -80,7 +93,7 @@ def _reducible_merges(
         )
     rows, rule = backend.read(points), Rule(int(link), int(metric.norm), float(metric.parameter))
     _shift_to_origin(backend, rows)
-    merges = merge_clusters(backend, rows, weights, rule)
+    merges = merge_clusters(backend, rows, weights, rule, labels)
     if metric.finish == Finish.HALF:
         merges.values[:] *= 0.5
     elif metric.finish == Finish.ROOT and link != Link.AVERAGE:

@@ -1,25 +1,34 @@
 """`linkage`: the whole tree of agglomerative clustering, as SciPy's linkage matrix."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
-from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Link
 from gpuclust.backends.neighbors import tree_rows
-from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Metric
+from gpuclust.backends.records import FLOAT32, FLOAT64, Metric
 from gpuclust.estimator import check_option
+from gpuclust.graphs.sparse import Matrix
+from gpuclust.hierarchy import by_scipy
 from gpuclust.hierarchy.connected import connected_linkage
 from gpuclust.hierarchy.features import feature_merges
-from gpuclust.hierarchy.leaves import check_leaf_count, order_leaves
 from gpuclust.hierarchy.matrix import check_matrix, matrix_merges, matrix_rows
 from gpuclust.hierarchy.merges import linkage_matrix
-from gpuclust.hierarchy.pairs import pairs_of
 from gpuclust.host.progress import Progress
+from gpuclust.host.types import Float64s, Numbers
 from gpuclust.neighbors.distances import EUCLIDEAN, METRIC_NAMES, parse_metric
 from gpuclust.neighbors.precomputed import looks_like_distances
+from gpuclust.neighbors.scipy_metrics import (
+    SCIPY_NAMES,
+    MetricLike,
+    condensed_distances,
+    is_scipy_metric,
+)
 from gpuclust.rows.inputs import as_array, as_matrix, check_scale, prepare
+
+Connectivity: TypeAlias = Matrix | Callable[[Numbers], Matrix] | None
 
 LINKS = {
     "ward": Link.WARD,
@@ -31,25 +40,26 @@ SEARCHES_PER_ROW = 40  # a row's rounds take as long as measuring `tree_rows` th
 
 
 def linkage(
-    X: Any,
+    X: ArrayLike,
     method: str = "single",
-    metric: str | None = None,
+    metric: MetricLike | None = None,
     optimal_ordering: bool = False,
     *,
     p: float | None = None,
-    connectivity: Any = None,
+    connectivity: Connectivity = None,
     verbose: bool = False,
     device: str = "auto",
-) -> Array:
+) -> Float64s:
     """Merge the two closest clusters until one is left, and return the tree.
 
     Parameters
     ----------
     X : array of shape (n_samples, n_features), (n_samples, n_samples) or (n_pairs,)
         Features, a square matrix of distances, or a condensed one as from SciPy's ``pdist``.
-    method : {"single", "ward", "average", "complete"}
-        Ward needs Euclidean distances; a matrix is taken to hold them.
-    metric : str, optional
+    method : {"single", "ward", "average", "complete", "weighted", "centroid", "median"}
+        Ward, centroid and median need Euclidean distances; a matrix is taken to hold them. The
+        last three run in SciPy, on up to 20,000 rows.
+    metric : str or callable, optional
         A metric of `pairwise_distances`, or ``"precomputed"`` for a square matrix. The default is
         Euclidean, but a square, symmetric table with a zero diagonal needs the metric stated.
     optimal_ordering : bool
@@ -58,7 +68,7 @@ def linkage(
     p : float, default 2
         Minkowski's exponent, at least 1.
     connectivity : sparse matrix, array or callable, optional
-        A graph over the rows. Only clusters that it links may merge; its pieces are joined last.
+        A graph over the rows. Only clusters that it links may merge; its components join last.
     verbose : bool
         Show progress at once, and not only on a terminal after two seconds.
     device : {"auto", "cpu", "cuda", "cuda:N"}
@@ -74,7 +84,7 @@ def linkage(
     array([[0. , 1. , 1. , 2. ],
            [2. , 3. , 4.5, 3. ]])
     """
-    check_option("method", method, LINKS)
+    check_option("method", method, (*LINKS, *by_scipy.METHODS))
     data = as_array(X)
     parsed = check_metric(method, "euclidean" if metric is None else metric, p)
     if data.ndim == 1:
@@ -86,32 +96,44 @@ def linkage(
             "X is square and symmetric with a zero diagonal, like a matrix of distances; pass "
             "metric='precomputed' if it is one, or metric='euclidean' if its rows are features"
         )
+    if connectivity is not None and (optimal_ordering or method not in LINKS):
+        option = "optimal_ordering" if optimal_ordering else f"method={method!r}"
+        raise ValueError(f"{option} cannot be combined with connectivity")
     if optimal_ordering:
-        if connectivity is not None:
-            raise ValueError("optimal_ordering cannot be combined with connectivity")
-        check_leaf_count(matrix_rows(data))
-    tree, *_ = build_tree(data, method, parsed, connectivity, verbose, device)
-    if optimal_ordering:
-        tree = order_leaves(tree, data, parsed)
+        by_scipy.check_leaf_count(matrix_rows(data))
+    graph = connectivity(data) if callable(connectivity) else connectivity
+    with Progress(verbose):
+        given = measured(data, metric)
+        tree = build_tree(given, method, parsed, graph, device)[0]
+        if optimal_ordering:
+            tree = by_scipy.order_leaves(tree, given, parsed)
     return deliver(cpu_backend(), tree, data)
 
 
-def check_metric(method: str, metric: str, p: float | None) -> Metric | None:
-    """The metric of features, or None for a matrix of distances."""
-    check_option("metric", metric, (*METRIC_NAMES, "precomputed"))
+def check_metric(method: str, metric: MetricLike, p: float | None) -> Metric | None:
+    """Return the metric of features, or None for a matrix of distances, given or `measured`."""
+    if not callable(metric):
+        check_option("metric", metric, (*METRIC_NAMES, *SCIPY_NAMES, "precomputed"))
     if p is not None and metric != "minkowski":
         raise ValueError(f"p goes with metric='minkowski', but metric={metric!r}")
-    parsed = None if metric == "precomputed" else parse_metric(metric, p)
-    if method == "ward" and parsed not in (None, EUCLIDEAN):
+    parsed = parse_metric(metric, p) if isinstance(metric, str) and metric in METRIC_NAMES else None
+    if method in ("ward", "centroid", "median") and metric != "precomputed" and parsed != EUCLIDEAN:
         raise ValueError(
-            f"Ward can only work with euclidean distances, but metric={metric!r}; "
+            f"{method.title()} can only work with euclidean distances, but metric={metric!r}; "
             "average, complete and single linkage take any metric"
         )
     return parsed
 
 
+def measured(data: Numbers, metric: MetricLike | None) -> Numbers:
+    """Return the condensed distances of features if only SciPy has the metric, and else `data`."""
+    if metric is None or data.ndim == 1 or not is_scipy_metric(metric):
+        return data
+    return condensed_distances(data, metric)
+
+
 @moves_to_cpu
-def is_distance_table(matrix: Array) -> bool:
+def is_distance_table(matrix: Numbers) -> bool:
     """Signs do not count: rounding leaves small negative entries in many such tables."""
     if matrix.shape[0] != matrix.shape[1]:
         return False
@@ -121,39 +143,28 @@ def is_distance_table(matrix: Array) -> bool:
 
 @moves_to_cpu
 def build_tree(
-    data: Array, method: str, metric: Metric | None, connectivity: Any, verbose: bool, device: str
-) -> tuple[np.ndarray, str, int]:
-    """Return the linkage matrix on the host, its back end's name, and the graph's components."""
+    data: Numbers, method: str, metric: Metric | None, graph: Matrix | None, device: str
+) -> tuple[Float64s, str, int]:
+    """Return the linkage matrix on the host, the back end's name, and the graph's components."""
     n = matrix_rows(data)
     if n < 2:
         raise ValueError(f"X has {n} sample(s), but a tree needs at least 2")
-    is_sequential = metric is None or connectivity is not None
-    terms = 0 if is_sequential else data.size * min(n, SEARCHES_PER_ROW * tree_rows(data.shape[-1]))
-    n_bytes = 32 * data.size + 128 * n + 2**28
-    least = FLOAT32 if method == "single" else FLOAT64
-    with use_backend(device, data, terms, n_bytes, least) as backend, Progress(verbose):
+    is_sequential = metric is None or graph is not None or method not in LINKS
+    terms = 0 if is_sequential else data.size * min(n, SEARCHES_PER_ROW * tree_rows(data.shape[1]))
+    n_bytes, least = 32 * data.size + 128 * n + 2**28, FLOAT32 if method == "single" else FLOAT64
+    with use_backend(device, data, terms, n_bytes, least) as backend:
+        if method not in LINKS:
+            return by_scipy.scipy_linkage(data, method, metric), cpu_backend().name, 1
+        link = LINKS[method]
         if metric is None:
-            checked = check_matrix(backend, data)
+            table = check_matrix(backend, data)
         else:
-            checked, magnitudes = prepare(backend, data, metric)
+            points, magnitudes = prepare(backend, data, metric)
             check_scale(magnitudes)
-
-        def unconstrained(rows: np.ndarray) -> np.ndarray:
-            if metric is not None:
-                return _free_tree(backend, checked[backend.to_device(rows)], method, metric)
-            table = pairs_of(backend, checked, None).table(rows, rows)
-            return _free_tree(backend, table, method, None)
-
-        if connectivity is None:
-            tree, n_components = _free_tree(backend, checked, method, metric), 1
-        else:
-            given = connectivity, data, unconstrained
-            tree, n_components = connected_linkage(backend, checked, method, metric, *given)
-    return tree, backend.name, n_components
-
-
-def _free_tree(backend: Backend, checked: Any, method: str, metric: Metric | None) -> np.ndarray:
-    """From `Points` and their metric; or with None, from a matrix of distances."""
-    if metric is None:
-        return linkage_matrix(matrix_merges(backend.to_host(checked), LINKS[method]))
-    return linkage_matrix(feature_merges(backend, checked, LINKS[method], metric))
+        if graph is not None:
+            checked = table if metric is None else points
+            tree, n_components = connected_linkage(backend, checked, link, metric, graph)
+            return tree, backend.name, n_components
+        if metric is None:
+            return linkage_matrix(matrix_merges(backend.to_host(table), link)), backend.name, 1
+        return linkage_matrix(feature_merges(backend, points, link, metric)), backend.name, 1

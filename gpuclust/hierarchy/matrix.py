@@ -11,8 +11,8 @@ from gpuclust.backends.records import FLOAT32, FLOAT64, Points
 from gpuclust.graphs.boruvka import table_spanning_tree
 from gpuclust.hierarchy.merges import Merges, clamp
 from gpuclust.hierarchy.table_chain import pooled_rows, table_chain_merges
-from gpuclust.host.types import Numbers
-from gpuclust.neighbors.precomputed import check_distances, is_exactly_symmetric
+from gpuclust.host.types import Labels, Numbers
+from gpuclust.neighbors.precomputed import check_distances, clip_rounding, is_exactly_symmetric
 from gpuclust.rows.inputs import LARGEST, check_scale, require_memory
 
 
@@ -33,7 +33,7 @@ def check_matrix(backend: Backend, matrix: Numbers) -> Numbers:
     """Return a square or condensed matrix on the back end, if it holds distances."""
     if matrix.ndim == 2:
         return check_distances(backend, matrix).data
-    n, data = matrix_rows(matrix), backend.to_device(matrix)
+    n, data = matrix_rows(matrix), clip_rounding(backend, backend.to_device(matrix))
     if not (float(data.min()) >= 0 and float(data.max()) <= LARGEST):
         values = backend.to_host(data).astype(np.float64)
         at = int(np.argmin((values >= 0) & (values <= LARGEST)))
@@ -47,8 +47,11 @@ def check_matrix(backend: Backend, matrix: Numbers) -> Numbers:
     return data
 
 
-def matrix_merges(table: Numbers, link: Link) -> Merges:
-    """Return all merges. Each waits for the last and does little, so the host makes them."""
+def matrix_merges(table: Numbers, link: Link, labels: Labels | None = None) -> Merges:
+    """Return all merges. Each waits for the last and does little, so the host makes them.
+
+    Under single linkage, rows that share one of the `labels` are taken to be joined already.
+    """
     n, is_ward = matrix_rows(table), link == Link.WARD
     dtype = FLOAT32 if table.dtype.kind == "f" and table.itemsize <= 4 else FLOAT64
     if np.isfortran(table) and is_exactly_symmetric(cpu_backend(), table.T):
@@ -59,7 +62,7 @@ def matrix_merges(table: Numbers, link: Link) -> Merges:
     require_memory(cpu_backend(), 8 * n * n_pooled + copied, f"linkage of {n:,} rows", advice)
     table = np.ascontiguousarray(table, dtype)
     if link == Link.SINGLE:
-        return Merges(*table_spanning_tree(table, n))
+        return Merges(*table_spanning_tree(table, n, labels))
     if is_ward:
         check_scale(cpu_backend().magnitudes(Points.of(table.reshape(-1, 1))))
     merges = table_chain_merges(table, np.ones(n), link, is_ward)

@@ -41,10 +41,15 @@ def clamp(merges: Merges, n_names: int) -> None:
         values[i] = heights[kept[i]] = max(abs(values[i]), heights[kept[i]], heights[gone[i]])
 
 
-def linkage_matrix(merges: Merges) -> Float64s:
-    """Take merges that name each side by any of its rows. Equal heights keep their order."""
+def linkage_matrix(merges: Merges, sizes: Indices | None = None) -> Float64s:
+    """Return the matrix of merges that name each side by any of its leaves.
+
+    Equal heights keep their order. A leaf is one row, unless `sizes` says how many.
+    """
     order, matrix = stable_order(merges.values), np.empty((len(merges.values), 4))
-    _number_nodes(merges, order, matrix)
+    sets = np.empty((len(order) + 1, 2), np.int32)
+    sets[:, 0] = -1 if sizes is None else -sizes
+    _number_nodes(merges, order, sets, matrix)
     return matrix
 
 
@@ -61,14 +66,13 @@ def stable_order(heights: Float64s) -> Indices:
 
 
 @kernel
-def _number_nodes(merges: Merges, order: Indices, matrix: Float64s) -> None:
+def _number_nodes(merges: Merges, order: Indices, sets: Int32s, matrix: Float64s) -> None:
     kept, gone, heights = merges
     for i, merge in enumerate(order):  # apart from the rest, so that its cache misses overlap
         matrix[i, 0], matrix[i, 1], matrix[i, 2] = kept[merge], gone[merge], heights[merge]
-    sets = np.empty((len(order) + 1, 2), np.int32)
     parents, nodes = sets[:, 0], sets[:, 1]
     for row in range(len(sets)):
-        parents[row], nodes[row] = -1, row
+        nodes[row] = row
     for i in range(len(order)):
         a = find_root(parents, np.int64(matrix[i, 0]))
         b = find_root(parents, np.int64(matrix[i, 1]))

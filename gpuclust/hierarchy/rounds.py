@@ -19,24 +19,34 @@ from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.order import spatial_order
 from gpuclust.hierarchy.tabulated import pooled_merges, whole_table_merges
 from gpuclust.host.progress import report
-from gpuclust.host.types import Float64s, Indices, Integers
+from gpuclust.host.types import Float64s, Indices, Integers, Labels
 
 SHRINKAGE = 3  # the clusters are put in order again once this many times fewer are left
 STALL = 100  # a round has stalled if it merges fewer than one cluster in so many
 
 
-def merge_clusters(backend: Backend, points: Float64s, weights: Float64s, rule: Rule) -> Merges:
+def merge_clusters(
+    backend: Backend, points: Float64s, weights: Float64s, rule: Rule, labels: Labels | None = None
+) -> Merges:
     """Return all merges of weighted points, children first, named by their rows.
 
-    The points are overwritten.
+    Points that share one of the `labels`, which are on the host, start as one cluster. The points
+    are overwritten.
     """
     xp, (n, d) = backend.xp, points.shape
-    uses_boxes, n_last, by_table = routes.choose_route(n, d, rule.link)
-    uses_boxes, order = uses_boxes and (n > n_last or not by_table), xp.arange(n)
+    m = n if labels is None else len(np.unique(labels))
+    uses_boxes, n_last, by_table = routes.choose_route(m, d, rule.link)
+    uses_boxes, order = uses_boxes and (m > n_last or not by_table), xp.arange(n)
     if uses_boxes:
         order = spatial_order(backend, points)
         points[...] = xp.take(points, order, axis=0)
-    tree = _Agglomeration(backend, points, weights[order], rule, uses_boxes)
+    needs_both = rule.link >= Link.AVERAGE and (uses_boxes or m < n)
+    members = Members(points, weights[order], xp.full(n, -1, np.int32))
+    tree = _Agglomeration(
+        backend, points.copy() if needs_both else points, members, rule, uses_boxes
+    )
+    if labels is not None:
+        tree.start_from(labels[backend.to_host(order)])
     while tree.n_left > n_last:
         goal = max(tree.n_left // SHRINKAGE, n_last)
         tree.merge_in_rounds(goal)
@@ -59,18 +69,28 @@ class _Agglomeration:
     """The clusters so far, and the merges that made them. Each step starts from compact records."""
 
     def __init__(
-        self, backend: Backend, points: Float64s, weights: Float64s, rule: Rule, uses_boxes: bool
+        self, backend: Backend, centres: Float64s, members: Members, rule: Rule, uses_boxes: bool
     ) -> None:
-        xp, n = backend.xp, len(points)
+        xp, n = backend.xp, len(centres)
         self._backend, self._kernels = backend, linkage_kernels(backend)
         self._rule, self._uses_boxes = rule, uses_boxes
-        self._members = Members(points, weights, xp.full(n, -1, np.int32))
-        centres = points.copy() if rule.link >= Link.AVERAGE and uses_boxes else points
+        self._members = members
         lists = xp.arange(n, dtype=np.int32), xp.arange(n, dtype=np.int32), xp.ones(n, np.int32)
-        self._clusters = Clusters(centres, weights.copy(), xp.zeros(n), *lists)
+        self._clusters = Clusters(centres, members.weights.copy(), xp.zeros(n), *lists)
         self._names = np.arange(n, dtype=np.int32)
         self.parts: list[Merges] = []
         self.n_left = n
+
+    def start_from(self, labels: Labels) -> None:
+        """Join the points of each label, in pairs and then pairs of those, without a record."""
+        rows = np.argsort(labels, kind="stable")
+        ranks = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
+        while len(odd := np.flatnonzero(ranks % 2)):
+            pairs = map(self._backend.to_device, (rows[odd - 1], rows[odd]))
+            self._kernels.join_clusters(self._clusters, self._members, *pairs)
+            rows, ranks = np.delete(rows, odd), np.delete(ranks, odd) // 2
+        self.n_left = len(rows)
+        self.compact(reorder=self._uses_boxes)
 
     def _record(self, merges: Merges) -> None:
         self.parts.append(renamed(merges, self._names))

@@ -3,56 +3,54 @@
 import heapq
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpuclust.backends.records import Array
+from gpuclust.backends.base import Backend
 from gpuclust.hierarchy.cut import Stop
-from gpuclust.host.progress import silent
+from gpuclust.host.progress import report
+from gpuclust.host.types import Float64s, Floats, Indices, Labels
+
+Centres: TypeAlias = tuple[Floats | None, Floats | None]  #: of the two halves of a split
 
 
 class Part(NamedTuple):
     """A cluster."""
 
-    rows: Array  #: its row numbers, rising
+    rows: Indices  #: its row numbers, rising
     height: float  #: how loose it is: the height of its split in the tree
     urgency: float  #: the cluster with the most is split next
-    centre: Array | None = None  #: if the method has centres
-    squares: Array | None = None  #: and then each row's squared distance from the centre
-    totals: np.ndarray | None = None  #: if it needs each row's total distance to the others
+    centre: Floats | None = None  #: if the method has centres
+    squares: Floats | None = None  #: and then each row's squared distance from the centre
+    totals: Float64s | None = None  #: if it needs each row's total distance to the others
 
 
 class Division(NamedTuple):
     leaves: list[Part]  #: the clusters, in the order of their first rows
-    linkage_matrix: np.ndarray  #: over those leaves; the first split is its last row
-    centres: list[tuple[Any, Any]]  #: of the two nodes in each row of the matrix
+    linkage_matrix: Float64s  #: over those leaves; the first split is its last row
+    centres: list[Centres]  #: of the two nodes in each row of the matrix
 
     @property
-    def sizes(self) -> np.ndarray:
+    def sizes(self) -> Indices:
         return np.array([len(leaf.rows) for leaf in self.leaves])
 
-    def labels(self, xp: Any) -> Array:
-        labels = xp.empty(sum(len(leaf.rows) for leaf in self.leaves), np.int32)
+    def labels(self, backend: Backend) -> Labels:
+        labels = backend.xp.empty(sum(len(leaf.rows) for leaf in self.leaves), np.int32)
         for label, leaf in enumerate(self.leaves):
             labels[leaf.rows] = label
         return labels
 
 
-def divide(
-    root: Part,
-    split: Callable[[Part], tuple[Part, Part] | None],
-    stop: Stop,
-    progress: Callable[[str, float, float], None] = silent,
-) -> Division:
+def divide(root: Part, split: Callable[[Part], tuple[Part, Part] | None], stop: Stop) -> Division:
     """Split until there are enough clusters, or each is below the height or cannot be split.
 
     `split` returns None for a cluster that it cannot split. Ties go to the older cluster.
     """
     parts, queue = {0: root}, [(-root.urgency, 0)]
-    splits: list[tuple[int, float, tuple[Any, Any]]] = []  # split i makes nodes 2i + 1 and 2i + 2
+    splits: list[tuple[int, float, Centres]] = []  # split i makes nodes 2i + 1 and 2i + 2
     while queue and len(parts) < (stop.n_clusters or math.inf):
-        progress("splitting", len(parts), stop.n_clusters or len(parts) + len(queue))
+        report("splitting", len(parts), stop.n_clusters or len(parts) + len(queue))
         node = heapq.heappop(queue)[1]
         part = parts[node]
         if len(part.rows) < 2 or part.height < (stop.height or 0) or not (halves := split(part)):
@@ -66,9 +64,7 @@ def divide(
     return _as_merges(parts, splits)
 
 
-def _as_merges(
-    parts: dict[int, Part], splits: list[tuple[int, float, tuple[Any, Any]]]
-) -> Division:
+def _as_merges(parts: dict[int, Part], splits: list[tuple[int, float, Centres]]) -> Division:
     """The splits read backwards are merges."""
     leaves = sorted(parts, key=lambda node: int(parts[node].rows[0]))
     numbers = {node: number for number, node in enumerate(leaves)}

@@ -36,18 +36,16 @@ class _Lists(NamedTuple):
     listed_by: Int32s  #: by node: the last cluster to have listed it
 
 
-def merge_by_ward(edges: Edges, sizes: Float64s, means: Float64s) -> Float64s:
+def merge_by_ward(edges: Edges, means: Float64s) -> Float64s:
     """Return rows of a linkage matrix, until no edge is left. Ties go to the older clusters.
 
-    Each cluster that is left has its mean in float64 `means`, at its lowest row.
+    `means` starts as the rows, and ends with each remaining cluster's mean at its lowest row.
     """
-    n, n_halves = len(sizes), 2 * len(edges.first)
+    n, n_halves = len(means), 2 * len(edges.first)
     nodes, room = np.arange(2 * n - 1, dtype=np.int32), n_halves + n_halves // 2 + 2 * n
     starts = np.zeros(2 * n, np.int64)
     starts[1 : n + 1] = np.cumsum(sum(np.bincount(end, minlength=n) for end in edges))
-    clusters = _Clusters(
-        np.full_like(nodes, -1), nodes, np.resize(sizes.astype(float), len(nodes)), means
-    )
+    clusters = _Clusters(np.full_like(nodes, -1), nodes, np.ones(len(nodes)), means)
     lists = _Lists(starts, np.empty(room, np.int32), np.empty(room), np.zeros_like(nodes))
     state = clusters, lists, np.empty(n), np.empty(n, np.int32)
     merges, place = np.empty((n - 1, 4)), np.zeros(3, np.int64)

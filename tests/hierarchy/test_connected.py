@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -6,13 +7,13 @@ from scipy import sparse
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 from sklearn.cluster import AgglomerativeClustering as Peer
+from sklearn.cluster import ward_tree as peer_ward_tree
 from sklearn.datasets import make_circles, make_moons
 from sklearn.feature_extraction import grid_to_graph
 from sklearn.neighbors import kneighbors_graph
 
 import gpuclust
-from gpuclust import AgglomerativeClustering, cut_tree, linkage
-from gpuclust.hierarchy import connected
+from gpuclust import AgglomerativeClustering, cut_tree, linkage, ward_tree
 from tests.data import assert_same_bits, assert_same_partition, blobs
 
 METHODS = ["ward", "average", "complete", "single"]
@@ -81,7 +82,7 @@ def test_with_ties_ward_merges_a_closest_linked_pair():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_pieces_are_joined_last_however_near(method):
+def test_components_are_joined_last_however_near(method):
     road = np.repeat([0, 1], 8)
     X = np.column_stack([np.tile(np.arange(8) ** 1.1, 2), 0.01 * road])
     Z = linkage(X, method, connectivity=np.kron(np.eye(2), np.eye(8, k=1)))
@@ -89,17 +90,65 @@ def test_pieces_are_joined_last_however_near(method):
     assert_same_partition(cut_tree(Z, height=Z[-1, 2]), road)
 
 
+def cliques(groups):
+    members = sparse.csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
+    return members @ members.T
+
+
+def tight_groups(m, d):
+    """Groups that every linkage forms first, so a graph of them changes no later merge."""
+    rng = np.random.default_rng(m)
+    groups = rng.permutation(np.repeat(np.arange(m), rng.integers(1, 4, m)))
+    return rng.random((m, d))[groups] + 1e-6 * rng.standard_normal((len(groups), d)), groups
+
+
 @pytest.mark.parametrize("method", METHODS)
-def test_pieces_are_joined_by_the_same_linkage(method, monkeypatch):
-    X, groups = blobs(93, 2, 9, spread=0.05)
-    want, graph = hierarchy.linkage(X, method), groups[:, None] == groups
-    assert_same_tree(linkage(X, method, connectivity=graph), want)
-    monkeypatch.setattr(connected, "PIECE_ROWS", 30)
-    assert_same_partition(cut_tree(linkage(X, method, connectivity=graph), 4), cut_tree(want, 4))
-    monkeypatch.undo()
-    for most in 1024, 5:
-        monkeypatch.setattr(connected, "MOST_PIECES", most)
-        assert_same_tree(linkage(X, method, connectivity=sparse.csr_array((93, 93))), want)
+@pytest.mark.parametrize(("m", "d"), [(2, 2), (40, 30), (1300, 2)])
+def test_any_number_of_components_is_joined_by_the_linkage_itself(method, m, d):
+    X, groups = tight_groups(m, d)
+    forms = [(X, "euclidean")]
+    if method != "ward":
+        forms += [(X, "sqeuclidean"), (pdist(X), "euclidean")]
+    for form, metric in forms:
+        got = linkage(form, method, metric, connectivity=cliques(groups))
+        want = hierarchy.linkage(pdist(X, metric), method)
+        assert hierarchy.is_valid_linkage(got)
+        np.testing.assert_allclose(got[1 - m :, 2:], want[1 - m :, 2:], 1e-9)
+        assert_same_partition(cut_tree(got, m // 2), cut_tree(want, m // 2))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_graph_without_edges_is_no_constraint(method):
+    X = np.random.default_rng(0).random((30, 2))[np.arange(50_000) % 30 // 2 * 2]
+    got = linkage(X, method, connectivity=sparse.csr_array((len(X), len(X))))
+    np.testing.assert_allclose(got[:, 2], linkage(X, method)[:, 2], 1e-9)
+
+
+def test_huge_components_are_compared_by_spaced_rows():
+    X = np.concatenate([np.linspace(0, 1, 4000), np.linspace(3, 7, 4000), [50]])[:, None]
+    graph = sparse.diags_array(np.diff(X[:, 0]) < 1, offsets=1, dtype=float)
+    np.testing.assert_allclose(linkage(X, "average", connectivity=graph)[-2:, 2], [4.5, 47.25])
+    with mock.patch("gpuclust.hierarchy.components.MOST_TERMS", 1e6):
+        sampled = linkage(X, "average", connectivity=graph)[-2:]
+    np.testing.assert_allclose(sampled[:, 2:], [[4.5, 8000], [47.25, 8001]], 0.002)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_components_are_joined_alike_on_the_gpu(gpu, method):
+    X, groups = tight_groups(25, 3)
+    got = linkage(gpu.to_device(X), method, connectivity=cliques(groups))
+    want = linkage(X, method, connectivity=cliques(groups), device="cpu")
+    assert_same_bits(gpu.to_host(got), want)
+
+
+@pytest.mark.parametrize(("graph", "n_clusters"), [(None, None), ("grid", None), ("knn", 7)])
+def test_ward_tree_is_scikit_learns(graph, n_clusters):
+    options = {"connectivity": GRAPHS.get(graph), "n_clusters": n_clusters, "return_distance": True}
+    *got, heights = ward_tree(POINTS, **options)
+    *want, peer_heights = peer_ward_tree(POINTS, **options)
+    np.testing.assert_equal(got, want)
+    np.testing.assert_allclose(heights, peer_heights)
+    assert len(ward_tree(POINTS[:, 0])) == 4
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -16,6 +16,10 @@ def test_cuts_are_scipys():
     assert not cut_tree(Z, height=np.inf).any()
 
 
+def test_without_a_count_or_height_every_cut_is_made():
+    np.testing.assert_array_equal(cut_tree(Z), hierarchy.cut_tree(Z))
+
+
 def test_a_count_is_met_exactly_among_equal_heights():
     tied = hierarchy.linkage(np.zeros((9, 1)))
     assert [cut_tree(tied, k).max() + 1 for k in range(1, 10)] == list(range(1, 10))
@@ -44,7 +48,6 @@ def test_a_tree_on_the_gpu_gives_labels_there(gpu):
 @pytest.mark.parametrize(
     ("tree", "options", "message"),
     [
-        (Z, {}, "neither"),
         (Z, {"n_clusters": [2], "height": 1}, "both"),
         (Z, {"n_clusters": 61}, "too few rows"),
         (Z, {"n_clusters": 2.5}, "integer"),

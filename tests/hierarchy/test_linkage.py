@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
-from gpuclust import cut_tree, linkage
+from gpuclust import AgglomerativeClustering, DivisiveClustering, cut_tree, linkage
 from gpuclust.hierarchy import box_chain
 from tests.data import HARD_KINDS, assert_same_bits, assert_same_partition, blobs, hard
 from tests.hierarchy.linkage_oracle import (
@@ -119,9 +119,10 @@ def test_a_quadratic_job_past_the_limit_is_refused_with_an_alternative():
     assert len(linkage(X, "average")) == len(X) - 1
 
 
-def test_progress_is_shown_on_request(capsys):
-    linkage(blobs(300, 20, 3)[0], "average", verbose=True)
-    assert "merging" in capsys.readouterr().err
+@pytest.mark.parametrize("method", METHODS)
+def test_progress_is_shown_on_request(method, capsys):
+    linkage(blobs(2000, 20, 3)[0], method, verbose=True)
+    assert ("linking" if method == "single" else "merging") in capsys.readouterr().err
 
 
 @pytest.mark.large
@@ -167,6 +168,29 @@ def test_a_matrix_on_the_gpu_gives_a_tree_there(gpu):
     for form in condensed, squareform(condensed):
         got = linkage(gpu.to_device(form), "average", "precomputed")
         assert_same_bits(gpu.to_host(got), linkage(condensed, "average"))
+
+
+@pytest.mark.parametrize("method", ["weighted", "centroid", "median"])
+def test_scipys_other_methods_take_every_form_of_input(method):
+    X = blobs(150, 3, 4)[0]
+    for form, metric in (X, None), (pdist(X), None), (squareform(pdist(X)), "precomputed"):
+        assert_same_tree(linkage(form, method, metric), hierarchy.linkage(X, method))
+
+
+@pytest.mark.parametrize("metric", ["canberra", lambda x, y: abs(x - y).max()])
+def test_scipys_other_metrics_and_callables(metric):
+    X = blobs(40, 3, 4)[0]
+    for method in "average", "weighted":
+        want = hierarchy.linkage(X, method, metric, optimal_ordering=True)
+        assert_same_tree(linkage(X, method, metric, optimal_ordering=True), want)
+    model = AgglomerativeClustering(linkage="complete", metric=metric).fit(X)
+    assert_same_tree(model.linkage_matrix_, hierarchy.linkage(X, "complete", metric))
+    divided = DivisiveClustering(3, metric="precomputed").fit(squareform(pdist(X, metric)))
+    assert_array_equal(DivisiveClustering(3, metric=metric).fit_predict(X), divided.labels_)
+
+
+def test_a_condensed_distance_that_rounds_below_zero_is_zero():
+    assert linkage([1, -1e-16, 1])[0].tolist() == [0, 2, 0, 2]
 
 
 def test_scipy_accepts_the_tree():
@@ -215,8 +239,14 @@ def test_asymmetry_at_rounding_level_is_accepted():
     ("X", "options", "message"),
     [
         (np.eye(3), {"method": "ward", "metric": "cosine"}, "euclidean.*'cosine'"),
-        (np.eye(3), {"method": "median"}, "method must be one of"),
-        (np.eye(3), {"metric": "hamming"}, "metric must be one of.*precomputed"),
+        (np.eye(3), {"method": "mean"}, "method must be one of"),
+        (np.eye(3), {"method": "median", "metric": "cityblock"}, "Median.*euclidean"),
+        (np.eye(3), {"method": "ward", "metric": "hamming"}, "euclidean.*'hamming'"),
+        (np.eye(3), {"method": "weighted", "connectivity": np.eye(3)}, "cannot be combined"),
+        (np.zeros((20_001, 1)), {"method": "centroid"}, "up to 20,000 rows"),
+        (np.zeros((20_001, 1)), {"metric": "canberra"}, "20,000"),
+        ([[0, 1], [np.nan, 2]], {"method": "median"}, "NaN at row 1, column 0"),
+        (np.eye(3), {"metric": "humming"}, "metric must be one of.*precomputed"),
         (np.eye(3), {"p": 3}, "p goes with"),
         (np.eye(3)[:1], {}, "at least 2"),
         (np.zeros(0), {}, "at least 2"),
