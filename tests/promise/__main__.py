@@ -8,7 +8,6 @@ import traceback
 import pytest
 
 from gpuclust import backends
-from gpuclust.backends.cuda import CudaBackend
 from tests import emulator
 from tests.promise.cases import SIZES
 from tests.promise.properties import PROPERTIES, check
@@ -19,7 +18,7 @@ def _card(patch):
     try:
         return backends.cuda_backend()
     except backends.DeviceError:
-        emulated = CudaBackend(emulator.EmulatedDriver())
+        emulated = emulator.backend()
         patch.setattr(backends, "_probe", lambda process, index: emulated)
         return emulated
 

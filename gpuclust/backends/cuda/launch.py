@@ -4,14 +4,12 @@ import functools
 import math
 import struct
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.cuda.compiler import Variant
 from gpuclust.backends.cuda.driver import Driver, Kernel
 from gpuclust.backends.records import Points
-from gpuclust.host.types import Integers
 
 THREADS = 256  #: in every block, as in ``common.cuh``
 BLOCKS_PER_PROCESSOR = 8  # enough resident blocks to hide memory latency
@@ -21,13 +19,6 @@ TERMS_PER_PROCESSOR = 1e10
 STORED_TYPES = tuple(map(np.dtype, "f4 f8 f2 u1 i1 u2 i2 u4 i4 u8 i8".split()))  # noqa: SIM905
 _STORED_CODES = {dtype: code for code, dtype in enumerate(STORED_TYPES)}
 _NUMBERS = int, np.integer, type(None)
-
-
-class RowList(NamedTuple):
-    """Rows that one kernel lists for another. The default stands for every row."""
-
-    rows: Integers | None = None
-    length: Integers | None = None
 
 
 class Gpu:

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu
-from gpuclust.backends.records import FLOAT64, Array, Magnitudes, Points
+from gpuclust.backends.records import FLOAT64, Magnitudes, Points
+from gpuclust.host.types import Float64s, Floats, Numbers
 
 READ = KernelFile("read")
 
@@ -18,7 +19,7 @@ def _flattened(points: Points) -> Points:
     return points
 
 
-def read(gpu: Gpu, points: Points) -> Array:
+def read(gpu: Gpu, points: Points) -> Floats:
     out = gpu.xp.empty(points.data.shape, points.dtype)
     gpu.launch(
         READ.variant(out.itemsize), "read_rows", gpu.blocks(out.size), _flattened(points), out
@@ -38,7 +39,7 @@ def magnitudes(gpu: Gpu, points: Points) -> Magnitudes:
     return Magnitudes(values[0] if complement else math.inf, values[1])
 
 
-def row_norms(gpu: Gpu, data: Array, centred: bool) -> Array:
+def row_norms(gpu: Gpu, data: Numbers, centred: bool) -> Float64s:
     norms = gpu.xp.empty((len(data), 2), np.float64)
     gpu.launch(
         READ.variant(8), "row_norms", gpu.blocks(len(data)), Points(data, FLOAT64), centred, norms
