@@ -12,4 +12,6 @@ def upgrade(name: str, state: dict[str, object], version: int) -> tuple[str, dic
         state = {"m_": state["m"], **state}
     if version < 2 and name == "GaussianMixture" and "means_" in state:
         state = {"rounding_": None, **state}
+    if version < 2 and name == "SpectralClustering":
+        state = {"affinity_floor_": 0.0, **state}
     return name, state

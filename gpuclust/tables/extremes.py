@@ -29,7 +29,7 @@ def extreme_clusters(
         cells = matrix[:, column]
         for end in np.fmin.reduce(cells), np.fmax.reduce(cells):
             rest = cells[(cells < end) | (cells > end)]
-            if len(rest) < LEAST_OTHERS:
+            if len(rest) < max(LEAST_OTHERS, (cells == end).sum()):  # most rows are not extreme
                 continue
             low, high = float(rest.min()), float(rest.max())
             if 0 < high - low < max(low - float(end), float(end) - high):
@@ -45,8 +45,8 @@ def extreme_clusters(
         if sizes[cluster] == 1:
             (row,) = name_rows(np.flatnonzero(labels == cluster))
             cautions.append(
-                f"Cluster {cluster} is a lone row, {row}, that dwarfs the rest: it has {text}, and "
-                f"{span}. If it is a total or an error, leave it out; --where can."
+                f"Cluster {cluster} is a lone row, {row!r}, that dwarfs the rest: its {name} is "
+                f"{text}, and {span}. If it is a total or an error, leave it out; --where can."
             )
         else:
             columns = listed(

@@ -61,6 +61,10 @@ def from_frame(frame: pd.DataFrame, source: str, reading: Reading) -> Table:
 def arrow_frame(columns: pa.Table) -> pd.DataFrame:
     """A frame in which every column that NumPy could not hold as it is keeps its Arrow type."""
     plain = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_dictionary
+    if (
+        schema := pa.schema(map(_without_views, columns.schema), columns.schema.metadata)
+    ) != columns.schema:
+        columns = columns.cast(schema)
     frame = columns.to_pandas(
         split_blocks=True,
         types_mapper=lambda kind: None if any(is_(kind) for is_ in plain) else pd.ArrowDtype(kind),
@@ -69,6 +73,14 @@ def arrow_frame(columns: pa.Table) -> pd.DataFrame:
         if column.null_count and pa.types.is_integer(column.type):  # floats would lose digits
             frame.isetitem(position, pd.arrays.ArrowExtensionArray(column))
     return frame
+
+
+def _without_views(field: pa.Field) -> pa.Field:
+    """Polars hands text over as views, from which Arrow cannot take rows."""
+    kind = field.type
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return field.with_type(pa.dictionary(pa.int32(), pa.large_string(), kind.ordered))
+    return field.with_type(pa.large_string()) if pa.types.is_string_view(kind) else field
 
 
 class StoredTable:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import mannwhitneyu
@@ -94,7 +95,9 @@ def test_names_come_from_traits_and_can_be_replaced(result, tmp_path):
 
 
 def test_names_are_distinct_and_say_none_and_categories():
-    assert len(set(cluster(np.arange(90.0), 9).cluster_names)) == 9
+    names = cluster(np.arange(90.0) // 10, 9).cluster_names
+    assert len(set(names)) == 9
+    assert "high x1 (about 8.00)" in names
     frame = pd.DataFrame({"fuel": [0, 0, 0, 0, 5, 6.5], "home": list("aaaabb")})
     names = cluster(frame, 2, columns="fuel,home", scale="standard").cluster_names
     assert [set(name.split(", ")) for name in names] == [
@@ -125,7 +128,7 @@ def test_a_lone_row_that_dwarfs_the_rest_is_pointed_out():
     frame = pd.DataFrame({"area": [f"county {n}" for n in range(300)], "people": people})
     frame.loc[0] = "The nation", people.sum()
     (caution,) = cluster(frame, 3).cautions
-    assert "lone row, The nation, that dwarfs the rest" in caution
+    assert "lone row, 'The nation', that dwarfs the rest" in caution
 
 
 def test_zeros_flags_and_ratings_are_no_extreme_values(result):
@@ -134,6 +137,7 @@ def test_zeros_flags_and_ratings_are_no_extreme_values(result):
     frame = pd.DataFrame(
         {"fuel": is_set * rng.lognormal(3, 1, 300), "flag": is_set, "stars": 1 + np.arange(300) % 5}
     )
+    frame["rare"] = np.where(np.arange(300) % 30, 0, rng.uniform(6, 8, 300))
     assert not cluster(frame, 6, scale="standard").cautions
     assert not result.cautions
 
@@ -168,3 +172,16 @@ def test_a_long_column_name_is_kept_whole_and_alone():
         pd.DataFrame([[1, 5.0], [2, 5], [8, 9], [9, 20]], columns=columns), 2
     ).cluster_names
     assert [name.partition(" ")[2] in columns for name in names] == [True, True]
+
+
+def test_text_as_polars_hands_it_over_gives_the_same_result(result):
+    table = pa.table(customers())
+    views = {name: table[name].cast(pa.string_view()) for name in ("customer", "weekday")}
+    views["card"] = pa.DictionaryArray.from_arrays(
+        pa.array(customers()["card"] == "plain").cast(pa.uint32()),
+        pa.array(["gold", "plain"], pa.string_view()),
+    )
+    table = pa.table({name: views.get(name, table[name]) for name in table.column_names})
+    same = cluster(table, 2, scale="standard", missing="mean", exclude="profit")
+    assert same.members(1) == result.members(1)
+    pd.testing.assert_frame_equal(same.other_profiles, result.other_profiles)
