@@ -57,7 +57,7 @@ def run(
     obstacles = route.obstacles(reading, choices, fit, keep_columns, distance)
     is_streamed = route.must_stream(file, fit.memory_limit, scheduler, obstacles)
     outputs, new_names = Outputs(out, model, report), parse_names(rename)
-    inputs, form = matches(file) or [file], format_of(Path(out or "-"))
+    inputs, form = matches(file) or [Path(file)], format_of(Path(out or "-"))
     check_paths(inputs, **outputs._asdict(), checkpoint=fit.checkpoint)
 
     def check_rows(n_rows: int, n_columns: int = 0) -> None:

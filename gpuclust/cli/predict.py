@@ -46,7 +46,7 @@ def run(
         loaded = TableModel.around(loaded)
     options["where"] = [condition for condition in where if condition] if where else None
     stream = route.must_stream(file, memory_limit, scheduler, [])
-    check_paths([model, *(matches(file) or [file])], out=out)
+    check_paths([model, *(matches(file) or [Path(file)])], out=out)
     drift = options["drift"] = loaded.new_drift()
     notes: list[str] = []
 

@@ -108,7 +108,7 @@ class Profiles:
         )
         each = np.ones(shape[1] - 1)
         return Figures(
-            np.outer(counts.sum(axis=1), each), np.outer(sums.sum(axis=1), each), 1.0 * sums
+            np.outer(counts.sum(axis=1), each), np.outer(sums.sum(axis=1), each), sums.astype(float)
         )
 
     @functools.cached_property

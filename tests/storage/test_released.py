@@ -42,7 +42,7 @@ if __name__ == "__main__":
     folder.mkdir(parents=True)
     models = {name: getattr(gpuclust, name)(3).fit(X) for name in ESTIMATORS}
     for method in "kmeans", "ward":
-        result = gpuclust.tables.cluster(FRAME, 3, method=method, scale="standard")
+        result = gpuclust.tables.cluster(FRAME, 3, method=method, scale="standard", where="a>=0")
         models[f"table-{method}"] = result.model
     for name, model in models.items():
         gpuclust.save(model, folder / f"{name}.gpuclust")
