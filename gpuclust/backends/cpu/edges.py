@@ -1,6 +1,7 @@
 """Making graphs symmetric, and finding their connected components. Both are bound by memory."""
 
 import numpy as np
+from scipy import sparse
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.neighbors import Merge
@@ -13,32 +14,22 @@ from gpuclust.host.types import Int32s, Int64s
 _PAST = 2**31 - 1  # the column that stands for the end of a row
 
 
+def transposed(graph: Graph) -> Graph:
+    """Return the transpose, with rising columns. A SciPy matrix keeps its indices in 32 bits."""
+    shape = graph.n_rows, graph.n_columns
+    out = sparse.csr_matrix((graph.weights, graph.indices, graph.indptr), shape).tocsc()
+    indices = out.indices.astype(np.int32, copy=False)
+    return Graph(out.indptr.astype(np.int64), indices, out.data, graph.n_rows)
+
+
 def symmetrized(graph: Graph, how: Merge) -> Graph:
-    n, size = graph.n_rows, len(graph.indices)
-    mirror = Graph(np.zeros(n + 2, np.int64), np.empty(size, np.int32), np.empty(size), n)
-    _transpose(graph, mirror)
+    n, size, mirror = graph.n_rows, len(graph.indices), transposed(graph)
     indptr, cost = np.zeros(n + 1, np.int64), 16 * size / max(n, 1)
     parallel_for(_count_merged, n, cost, graph, mirror, int(how), indptr)
     np.cumsum(indptr, out=indptr)
     out = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1]), n)
     parallel_for(_merge_rows, n, cost, graph, mirror, int(how), out)
     return out
-
-
-@kernel
-def _transpose(graph: Graph, out: Graph) -> None:
-    """Sort the entries by column. ``out.indptr`` runs one place ahead until a column is filled."""
-    columns, places = simd.pointer(graph.indices), simd.pointer(out.indptr)
-    rows, weights = simd.pointer(out.indices), simd.pointer(out.weights)
-    for entry in range(len(graph.indices)):
-        places[columns[entry] + 2] += 1
-    for column in range(2, len(out.indptr)):
-        places[column] += places[column - 1]
-    for row in range(len(graph.indptr) - 1):
-        for entry in range(graph.indptr[row], graph.indptr[row + 1]):
-            at = places[columns[entry] + 1]
-            places[columns[entry] + 1] = at + 1
-            rows[at], weights[at] = row, simd.pointer(graph.weights)[entry]
 
 
 @kernel

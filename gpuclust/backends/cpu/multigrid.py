@@ -1,8 +1,8 @@
 """The CPU's `MultigridKernels`. Indices are cast to unsigned, so that Numba does not wrap them."""
 
 import numpy as np
-from scipy import sparse
 
+from gpuclust.backends.cpu.edges import transposed as transposed
 from gpuclust.backends.families.multigrid import DOMINANT, STEP, Smoother
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import kernel
@@ -157,9 +157,3 @@ def _multiply(
             values[entry], sums[column] = sums[column], 0
         lengths[row + 1] = at - first
     return int(at)
-
-
-def transposed(matrix: Graph) -> Graph:
-    shape = matrix.n_rows, matrix.n_columns
-    out = sparse.csr_array((matrix.weights, matrix.indices, matrix.indptr), shape).tocsc()
-    return Graph(out.indptr.astype(np.int64), out.indices.astype(np.int32), out.data, shape[0])
