@@ -78,14 +78,7 @@ def number(backend: Backend, vector: "Vector", name: str) -> Numbered:
         if gpu_index(vector) is not None:
             classes, codes = backend.xp.unique(values, return_inverse=True)
             return Numbered(codes, 0, len(classes), backend.to_host(classes))
-    vector = cpu_backend().to_device(vector)
-    if vector.dtype.kind == "f" and vector.min() >= -LEAST_SPAN and vector.max() < LEAST_SPAN:
-        whole = vector.astype(np.int32)  # as labels read from a text file are
-        if (whole == vector).all():
-            numbered = number(backend, whole, name)
-            classes = np.arange(numbered.span, dtype=vector.dtype) + numbered.low
-            return numbered._replace(classes=classes)
-    return _number_by_hash(backend, vector, name)
+    return _number_by_hash(backend, cpu_backend().to_device(vector), name)
 
 
 def _number_by_hash(backend: Backend, vector: "Vector", name: str) -> Numbered:

@@ -82,18 +82,6 @@ def _least(xp: ModuleType, block: Numbers, k: int) -> tuple[Float64s, Indices]:
 
 
 def _sorted_start(xp: ModuleType, values: Float64s, k: int) -> tuple[Float64s, Indices]:
-    """Do as `_least`, by sorting whole rows. The values have no sign bit, so they order as bits do.
-
-    A plain sort of integers is many times as fast as a stable argsort, so each value gives up its
-    last bits to its place. The few rows in which those bits mattered are sorted again.
-    """
-    m, n = values.shape
-    origins, mask = xp.arange(m)[:, None] * n, (1 << n.bit_length()) - 1
-    keys = values.view(np.int64) & ~mask
-    keys |= xp.arange(n)
-    order = xp.sort(keys, axis=1) & mask
-    ranked = xp.take(values, order + origins)
-    if len(again := xp.flatnonzero(xp.any(ranked[:, 1:] < ranked[:, :-1], axis=1))):
-        order[again] = xp.argsort(values[again], axis=1, kind="stable")
-        ranked = xp.take(values, order + origins)
-    return ranked[:, :k], order[:, :k]
+    """Do as `_least`, by sorting whole rows."""
+    order = xp.argsort(values, axis=1, kind="stable")[:, :k]
+    return xp.take_along_axis(values, order, axis=1), order

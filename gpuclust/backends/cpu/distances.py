@@ -11,11 +11,10 @@ from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms, panel_offs
 from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
-from gpuclust.host.types import Floats, FloatType, Int64s
+from gpuclust.host.types import Floats, Int64s
 
 BLOCK_BYTES = 256 * 1024  # a block of each side stays in the second-level cache
 MOST_PACKED = 4096  # points in a block of tiles
-HUGE_PAGE = 2**21
 MIRROR_BYTES = 768  # from rows this long, copying a distance is much cheaper than computing it
 MIRROR_SIDE = 16  # of the squares that are copied, so that both sides use whole cache lines
 
@@ -42,7 +41,7 @@ class _Side(NamedTuple):
 
 
 def distances(rows: Points, columns: Points, metric: Metric) -> Floats:
-    out = _new_table(len(rows), len(columns), rows.dtype)
+    out = np.empty((len(rows), len(columns)), rows.dtype)
     lanes, d = simd.WIDE // rows.dtype.itemsize, rows.n_features
     # Columns go in lanes, so that stores are whole vectors, unless they are too few to fill them.
     flipped = len(columns) < lanes // 2 and len(rows) > len(columns)
@@ -70,15 +69,6 @@ def distances(rows: Points, columns: Points, metric: Metric) -> Floats:
     if halved:
         parallel_for(_mirror, len(out), 2 * len(out), out)
     return out
-
-
-def _new_table(m: int, n: int, dtype: FloatType) -> Floats:
-    """Return a table. A large one covers whole huge pages, which saves up to a seventh."""
-    n_bytes = m * n * dtype.itemsize
-    if n_bytes < 16 * HUGE_PAGE:
-        return np.empty((m, n), dtype)
-    memory = np.empty(n_bytes + 2 * HUGE_PAGE, np.uint8)
-    return memory[-memory.ctypes.data % HUGE_PAGE :][:n_bytes].view(dtype).reshape(m, n)
 
 
 @kernel
