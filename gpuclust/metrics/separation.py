@@ -1,8 +1,7 @@
 """Each row's mean distance to its own cluster and to the nearest other: a silhouette's two halves.
 
-There are four routes. A table, given or SciPy's, is summed as it is. Squared distances have a
-closed form. Under a norm, small clusters are all measured, and large ones only where a bound cannot
-rule them out.
+There are three routes. A table, given or SciPy's, is summed as it is. Squared distances have a
+closed form. Under a norm, a cluster is measured only where a bound cannot rule it out.
 """
 
 import dataclasses
@@ -14,7 +13,7 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.bounds import FLOOR, margins
-from gpuclust.backends.families.mean_distances import Membership, Visits, mean_distance_kernels
+from gpuclust.backends.families.mean_distances import RowsByCluster, mean_distance_kernels
 from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
 from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Integers, Labels, Numbers
 from gpuclust.metrics.dispersion import FAR, cluster_means, feature, mean_remainders, scatter
@@ -25,8 +24,6 @@ from gpuclust.rows.memory import ArrayRows
 
 TABLE_CELLS = 2**23  # rows times clusters, held at once
 MOST_ROWS = 2**16  # in a block: enough to fill a GPU, and few enough to show progress
-#: A bound costs about as much as this many terms of the distances that it may save.
-BOUND_TERMS = 2000
 
 
 class Separation(NamedTuple):
@@ -51,9 +48,7 @@ def choose_route(
         return _FromTable(backend, ScipyTable(metric, points.data).block, FLOAT64, labels)
     if metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
         return _ClosedForm(backend, points, labels)
-    n, k = len(points), len(labels.counts)
-    bounds_pay = k > 2 and n * (points.n_features + 8) > BOUND_TERMS * max(k, 32)
-    return (_Bounded if bounds_pay else _Measured)(backend, points, metric, labels)
+    return _Bounded(backend, points, metric, labels)
 
 
 def _block(n_clusters: int, cells: int = TABLE_CELLS) -> int:
@@ -153,42 +148,18 @@ def _moments(rows: ArrayRows, labels: Encoded) -> tuple[Floats, Floats]:
     return means, cluster_means(column, labels.codes, k)
 
 
-class _Measured:
-    block = MOST_ROWS
-
-    def __init__(self, backend: Backend, points: Points, metric: Metric, labels: Encoded) -> None:
-        self._backend, self._points, self._metric = backend, points, metric
-        self._codes, self._k = labels.codes, len(labels.counts)
-        members = backend.xp.argsort(labels.codes, kind="stable").astype(np.int64, copy=False)
-        starts = np.concatenate([[0], np.cumsum(labels.counts)])
-        self._clusters = Membership(members, backend.to_device(starts))
-
-    def __call__(self, rows: Indices) -> Separation:
-        codes, ends = self._codes[rows], self._backend.to_device(np.array([0, len(rows)], np.int64))
-        return Separation(
-            self._mean_distances(rows, codes), self._least(Visits(rows, ends, self._k, codes))
-        )
-
-    def _least(self, visits: Visits) -> Float64s:
-        return mean_distance_kernels(self._backend).least_mean_distances(
-            self._points, self._metric, self._clusters, visits
-        )
-
-    def _mean_distances(self, rows: Indices, clusters: Integers) -> Float64s:
-        """Return the mean distance from ``rows[i]`` to ``clusters[i]``, which are sorted."""
-        xp = self._backend.xp
-        starts = xp.searchsorted(clusters, xp.arange(self._k + 1, dtype=clusters.dtype))
-        return self._least(Visits(rows, starts.astype(np.int64, copy=False)))
-
-
-class _Bounded(_Measured):
+class _Bounded:
     """A norm is convex, so a row's mean distance to a cluster is at least that to its mean.
 
     The most promising other cluster is measured first, and then those that could still beat it.
     """
 
     def __init__(self, backend: Backend, points: Points, metric: Metric, labels: Encoded) -> None:
-        super().__init__(backend, points, metric, labels)
+        self._backend, self._points, self._metric = backend, points, metric
+        self._codes, self._k = labels.codes, len(labels.counts)
+        members = backend.xp.argsort(labels.codes, kind="stable").astype(np.int64, copy=False)
+        starts = np.concatenate([[0], np.cumsum(labels.counts)])
+        self._members = RowsByCluster(members, backend.to_device(starts))
         means, self._variances = _moments(ArrayRows(backend, points), labels)
         self._means = Points.of(means)
         self.block, d = _block(self._k), points.n_features
@@ -218,3 +189,10 @@ class _Bounded(_Measured):
             bounds.reshape(-1)[cells] = self._mean_distances(rows[cells % m], cells // m)
             other = xp.minimum(other, xp.min(bounds, axis=0))
         return Separation(self._mean_distances(rows, codes), other)
+
+    def _mean_distances(self, rows: Indices, clusters: Integers) -> Float64s:
+        """Return the mean distance from ``rows[i]`` to ``clusters[i]``, which are sorted."""
+        xp, kernels = self._backend.xp, mean_distance_kernels(self._backend)
+        starts = xp.searchsorted(clusters, xp.arange(self._k + 1, dtype=clusters.dtype))
+        visitors = RowsByCluster(rows, starts.astype(np.int64, copy=False))
+        return kernels.mean_distances(self._points, self._metric, self._members, visitors)

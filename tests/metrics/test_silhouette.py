@@ -44,12 +44,11 @@ def test_a_table_scores_as_its_features_do(backend):
 
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
-def test_bounds_and_blocks_change_no_bit(backend, kind, monkeypatch):
+def test_hard_rows_follow_the_definition_in_blocks_of_any_size(backend, kind, monkeypatch):
     rows = hard(kind, 700, 2)
     labels = np.searchsorted(np.sort(rows[:, 0])[[20, 23, 70, 120]], rows[:, 0])  # one long cluster
     want = metrics.silhouette_samples(rows, labels)
     assert_allclose(want, by_definition(cdist(rows, rows), labels), atol=1e-6)
-    monkeypatch.setattr(separation, "BOUND_TERMS", 0)
     monkeypatch.setattr(separation, "MOST_ROWS", 300)
     assert_same_bits(metrics.silhouette_samples(rows, labels, device=backend.name), want)
 
@@ -60,7 +59,6 @@ def test_a_cluster_whose_mean_is_nearest_need_not_be_the_nearest():
     rows = (
         rng.standard_normal((12, 2))[labels] + rng.standard_cauchy((600, 2)) * labels[:, None] / 20
     )
-    rows = np.pad(rows, [(0, 0), (0, 126)])  # wide enough to repay the bounds
     for metric in "euclidean", "cityblock":
         want = peer.silhouette_samples(cdist(rows, rows, metric), labels, metric="precomputed")
         assert_allclose(metrics.silhouette_samples(rows, labels, metric=metric), want, atol=1e-12)

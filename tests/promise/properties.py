@@ -54,7 +54,6 @@ SMALL_PIECES = {
 LOW_THRESHOLDS = {
     "kmeans.sample.LEAST_ROWS": 30,
     "kmeans.swaps.SMALL_BUDGET": 1e6,
-    "metrics.separation.BOUND_TERMS": 0,
 }
 
 

@@ -19,7 +19,7 @@ from gpuclust.backends.cuda import screened_search as card
 from gpuclust.backends.cuda.distances import TILE, pair_terms
 from gpuclust.backends.cuda.launch import TERMS_PER_PROCESSOR, Gpu
 from gpuclust.backends.cuda.quantise import CHUNK, Codes
-from gpuclust.backends.families.mean_distances import Membership, Visits
+from gpuclust.backends.families.mean_distances import RowsByCluster
 from gpuclust.backends.neighbors import Neighbors, Query, scattering_stride
 from gpuclust.backends.quantised import SLACK, SQUARE, STEP, example_rows
 from gpuclust.backends.records import Metric, Points
@@ -129,15 +129,17 @@ def search_stages(X: Float32s, k: int, n_followed: int) -> Stages:
 
 def silhouette_pairs(X: Float32s, labels: Labels, n_scored: int) -> tuple[float, float]:
     """Return the pairs that the silhouette measures, and the same in whole tiles of members."""
-    measure, counts = mean_distances.least_mean_distances, np.zeros(2)
+    measure, counts = mean_distances.mean_distances, np.zeros(2)
 
-    def counted(points: Points, metric: Metric, clusters: Membership, visits: Visits) -> Float64s:
+    def counted(
+        points: Points, metric: Metric, clusters: RowsByCluster, visits: RowsByCluster
+    ) -> Float64s:
         sizes = np.diff(clusters.starts)
         for i, members in enumerate([sizes, -(-sizes // TILE) * TILE]):
-            counts[i] += np.diff(visits.starts) @ members.reshape(-1, visits.span).sum(axis=1)
+            counts[i] += np.diff(visits.starts) @ members
         return measure(points, metric, clusters, visits)
 
-    with mock.patch.object(mean_distances, "least_mean_distances", counted):
+    with mock.patch.object(mean_distances, "mean_distances", counted):
         metrics.silhouette_estimate(X, labels, sample_size=n_scored, device="cpu")
     pairs, in_tiles = (counts * len(X) / n_scored).tolist()
     return pairs, in_tiles
@@ -146,7 +148,7 @@ def silhouette_pairs(X: Float32s, labels: Labels, n_scored: int) -> tuple[float,
 def silhouette_stages(n_rows: int, d: int, k: int) -> Stages:
     X, labels = labelled(functools.partial(data.blobs, n_rows, d), n_rows, k)
     pairs, n_blocks = silhouette_pairs(X, labels, 4000)[1], math.ceil(n_rows / MOST_ROWS)
-    few = X[:5000], np.arange(5000) % 3  # enough for the route with bounds
+    few = X[:5000], np.arange(5000) % 3
 
     def on_emulator(n_scored: int, block: int) -> Work:
         with mock.patch("gpuclust.metrics.separation.MOST_ROWS", block):

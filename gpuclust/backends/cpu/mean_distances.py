@@ -12,7 +12,7 @@ from gpuclust.backends.cpu.distances import Measure
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
 from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
-from gpuclust.backends.families.mean_distances import RUN, SLOTS, Membership, Visits
+from gpuclust.backends.families.mean_distances import RUN, SLOTS, RowsByCluster
 from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, scratch
@@ -30,27 +30,25 @@ class _Scratch(NamedTuple):
     totals: Float64s  #: each visiting row's sum over one cluster
 
 
-def least_mean_distances(
-    points: Points, metric: Metric, clusters: Membership, visits: Visits
+def mean_distances(
+    points: Points, metric: Metric, members: RowsByCluster, visitors: RowsByCluster
 ) -> Float64s:
-    out, d = np.full(len(visits.rows), np.inf), points.n_features
+    out, d = np.empty(len(visitors.rows)), points.n_features
     lanes, row_bytes = simd.WIDE // points.dtype.itemsize, d * points.dtype.itemsize
     batch = lanes * max(1, min(BATCH, 8 * MEMBER_BYTES // row_bytes) // lanes)
     held = PANEL * max(4, min(RUN, MEMBER_BYTES // row_bytes) // PANEL)
-    skipped = np.empty(0, np.int32) if visits.skipped is None else visits.skipped
-    arguments = source_of(points), Measure.of(metric), clusters, visits._replace(skipped=skipped)
+    arguments = source_of(points), Measure.of(metric), members, visitors
 
     def worker(chunks: Chunks) -> None:
         sizes = batch * d, held * d, batch * SLOTS, PANEL * lanes
         room = _Scratch._make([*(scratch(size, points.dtype) for size in sizes), np.zeros(batch)])
         for start, stop in chunks:
-            _least_means(start, stop, *arguments, room, out)
+            _mean_distances(start, stop, *arguments, room, out)
 
-    sizes = np.diff(clusters.starts[:: visits.span])
-    members = float(np.diff(visits.starts) @ sizes) / max(len(out), 1)
+    mean_size = float(np.diff(visitors.starts) @ np.diff(members.starts)) / max(len(out), 1)
     pair_cost = 0.3 + d * (30 if metric.norm == Norm.MINKOWSKI else 1) / 32
     parallel(
-        worker, len(out), members * pair_cost + d, multiple=min(batch, 256), stage="silhouette"
+        worker, len(out), mean_size * pair_cost + d, multiple=min(batch, 256), stage="silhouette"
     )
     return out
 
@@ -94,53 +92,42 @@ def _add_run(slots: Pointer, count: int, totals: Pointer) -> None:
 
 
 @kernel
-def _least_means(
+def _mean_distances(
     start: int,
     stop: int,
     source: Int64s,
     how: Measure,
-    clusters: Membership,
-    visits: Visits,
+    members: RowsByCluster,
+    visitors: RowsByCluster,
     room: _Scratch,
     out: Float64s,
 ) -> None:
-    (members, starts), (visitors, group_starts, span, skipped) = clusters, visits
     d, tiles, rows = source[N_FEATURES], simd.pointer(room.tiles), simd.pointer(room.members)
     slots, panel, totals = simd.pointer(room.slots), simd.pointer(room.panel), room.totals
-    sums, lanes, held, group = (
-        simd.pointer(totals),
-        simd.wide_lanes(tiles),
-        len(room.members) // d,
-        0,
-    )
-    has_skips = skipped is not None and len(skipped) > 0
+    lanes, held, cluster = simd.wide_lanes(tiles), len(room.members) // d, 0
     while start < stop:
-        while group_starts[group + 1] <= start:
-            group += 1
-        count = min(len(totals), stop - start, group_starts[group + 1] - start)
+        while visitors.starts[cluster + 1] <= start:
+            cluster += 1
+        count = min(len(totals), stop - start, visitors.starts[cluster + 1] - start)
         for at in range(0, count, lanes):
-            listed = simd.advance(simd.pointer(visitors), start + at)
+            listed = simd.advance(simd.pointer(visitors.rows), start + at)
             read_listed(
                 source, listed, min(lanes, count - at), simd.advance(tiles, at * d), 1, lanes
             )
-        for cluster in range(group * span, (group + 1) * span):
-            for i in range(len(totals)):
-                sums[i] = 0
-            for run in range(starts[cluster], starts[cluster + 1], RUN):
-                length = min(RUN, starts[cluster + 1] - run)
-                for done in range(0, length, held):
-                    size = min(held, length - done)
-                    listed = simd.advance(simd.pointer(members), run + done)
-                    read_listed(source, listed, size, rows, d, 1)
-                    for at in range(0, count, lanes):
-                        tile, own = simd.advance(tiles, at * d), simd.advance(slots, at * SLOTS)
-                        _add_members(tile, rows, size, done, d, how, panel, own)
+        totals[:] = 0
+        first, end = members.starts[cluster], members.starts[cluster + 1]
+        for run in range(first, end, RUN):
+            length = min(RUN, end - run)
+            for done in range(0, length, held):
+                size = min(held, length - done)
+                listed = simd.advance(simd.pointer(members.rows), run + done)
+                read_listed(source, listed, size, rows, d, 1)
                 for at in range(0, count, lanes):
-                    _add_run(simd.advance(slots, at * SLOTS), length, simd.advance(sums, at))
-            n_members = np.float64(starts[cluster + 1] - starts[cluster])
-            least, skips = simd.advance(simd.pointer(out), start), simd.pointer(skipped)
-            for i in range(count):
-                is_skipped = has_skips and skips[start + i] == cluster
-                mean = np.inf if is_skipped else sums[i] / n_members
-                least[i] = simd.minimum(least[i], mean)
+                    tile, own = simd.advance(tiles, at * d), simd.advance(slots, at * SLOTS)
+                    _add_members(tile, rows, size, done, d, how, panel, own)
+            for at in range(0, count, lanes):
+                sums = simd.advance(simd.pointer(totals), at)
+                _add_run(simd.advance(slots, at * SLOTS), length, sums)
+        for i in range(count):
+            out[start + i] = totals[i] / (end - first)
         start += count

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol, cast
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Metric, Points
-from gpuclust.host.types import Float64s, Indices, Labels
+from gpuclust.host.types import Float64s, Indices
 
 #: A cluster's distances are added in member order, in runs of `RUN`. Within a run, and in the
 #: working precision, each four in a row are added, the sum of four number j is added to slot
@@ -13,27 +13,18 @@ from gpuclust.host.types import Float64s, Indices, Labels
 RUN, SLOTS = 512, 16
 
 
-class Membership(NamedTuple):
-    members: Indices  #: the rows, cluster by cluster
-    starts: Indices  #: where each cluster starts in `members`, and the end; none is empty
-
-
-class Visits(NamedTuple):
-    """Rows to compare with groups of clusters. Group g is the `span` clusters from ``g · span``."""
-
-    rows: Indices  #: group by group
-    starts: Indices  #: where each group starts in `rows`, and the end
-    span: int = 1
-    skipped: Labels | None = None  #: for each entry of `rows`, a cluster to leave out
+class RowsByCluster(NamedTuple):
+    rows: Indices  #: cluster by cluster
+    starts: Indices  #: where each cluster starts in `rows`, and the end
 
 
 class MeanDistanceKernels(Protocol):
-    def least_mean_distances(
-        self, points: Points, metric: Metric, clusters: Membership, visits: Visits
+    def mean_distances(
+        self, points: Points, metric: Metric, members: RowsByCluster, visitors: RowsByCluster
     ) -> Float64s:
-        """Return, for each visit, the row's least mean distance to a cluster of its group.
+        """Return each visiting row's mean distance to the members of the cluster that it visits.
 
-        The metric finishes with a root or not at all.
+        Every cluster has members. The metric finishes with a root or not at all.
         """
 
 
