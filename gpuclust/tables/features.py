@@ -1,7 +1,7 @@
 """From chosen columns to a matrix: numbers as they are, dates as days, categories one-hot."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -148,5 +148,8 @@ def moments(matrix: Numbers, weights: Float64s | None = None) -> tuple[Float64s,
 
 def quantiles(matrix: Numbers, shares: list[float], weights: Float64s | None) -> Float64s:
     """A row for each share, with each column's quantile of its values that are not NaN."""
-    method: Literal["linear", "inverted_cdf"] = "linear" if weights is None else "inverted_cdf"
-    return np.nanquantile(matrix.astype(np.float64), shares, 0, method=method, weights=weights)
+    values = matrix.astype(np.float64)
+    if weights is None:
+        return np.nanquantile(values, shares, 0)
+    by_cell = np.broadcast_to(weights[:, None], values.shape)
+    return np.nanquantile(values, shares, 0, method="inverted_cdf", weights=by_cell)

@@ -34,7 +34,8 @@ def open_table(data: object, reading: Reading, as_text: Callable[[str], bool]) -
     elif isinstance(data, pd.DataFrame | pd.Series | dict):
         table = from_frame(pd.DataFrame(data, copy=False), "the table", reading)
     elif hasattr(data, "__arrow_c_stream__"):
-        table = from_frame(arrow_frame(pa.table(data)), "the table", reading)
+        columns = pa.table(data.to_arrow() if hasattr(data, "to_arrow") else data)  # as polars has
+        table = from_frame(arrow_frame(columns), "the table", reading)
     else:
         table = from_array(given, "the array", reading)
     if table.frame.empty:

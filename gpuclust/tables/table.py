@@ -148,8 +148,11 @@ class Table:
 
     def type_letter(self, name: str) -> str:
         """The kind of a column's dtype, or of the objects in it. It is "O" for text."""
-        if (letter := self.dtypes[name].kind) not in "OU" or self.dtypes[name] == "category":
-            return letter
+        dtype = self.dtypes[name]
+        if isinstance(dtype, pd.ArrowDtype) and pa.types.is_decimal(dtype.pyarrow_dtype):
+            return "f"
+        if not isinstance(dtype, np.dtypes.ObjectDType):
+            return dtype.kind.replace("U", "O")
         if name not in self._letters:
             self._letters[name] = _OBJECT_KINDS.get(pd.api.types.infer_dtype(self.frame[name]), "O")
         return self._letters[name]

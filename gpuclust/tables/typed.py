@@ -30,6 +30,8 @@ from gpuclust.tables.wording import listed
 
 #: Streamed files are read this many values at a time.
 CHUNK_VALUES = 2**20
+#: Arrow cannot take rows of these types, so each becomes its plain form.
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def from_array(data: npt.ArrayLike, source: str, reading: Reading) -> Table:
@@ -60,6 +62,11 @@ def from_frame(frame: pd.DataFrame, source: str, reading: Reading) -> Table:
 
 def arrow_frame(columns: pa.Table) -> pd.DataFrame:
     """A frame in which every column that NumPy could not hold as it is keeps its Arrow type."""
+    for position, field in enumerate(columns.schema):
+        if field.type in _VIEWS:
+            columns = columns.set_column(
+                position, field.name, columns[position].cast(_VIEWS[field.type])
+            )
     plain = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_dictionary
     if (
         schema := pa.schema(map(_without_views, columns.schema), columns.schema.metadata)

@@ -291,3 +291,10 @@ def test_one_error_lists_every_problem_and_ends_with_a_call_that_runs():
     for part in "did you mean 'visits'", "--date-format", "'tbd'", "2 missing values", "drown":
         assert any(part in problem for problem in problems)
     assert eval(call, {"tables": tables, "data": data}).n_clusters == 3
+
+
+def test_row_weights_move_the_median():
+    frame = pd.DataFrame({"x": [1, 2, 30, None], "y": [None, 1.5, 2.5, 9], "n": [1, 1, 5, 1]})
+    features = prepared(frame, row_weights="n", missing="median")[1]
+    assert (features["x"][3], features["y"][0]) == (30, 2.5)
+    assert prepared(frame, row_weights="n", missing="median", scale="robust")[1]["x"][2] == 0

@@ -467,3 +467,11 @@ def test_a_formula_without_a_stored_value_is_named_as_the_cause(tmp_path):
     with pytest.raises(ValueError, match="row 2, column 'twice' is a formula with no stored value"):
         prepared(tmp_path / "t.xlsx", missing="mean")
     assert list(prepared(tmp_path / "t.xlsx", exclude="twice")[1]) == FEATURES
+
+
+def test_text_held_as_views_is_read_like_other_text():
+    frame = shops(300).assign(kind=list("ab") * 150)
+    views = {name: pa.array(frame[name].tolist(), pa.string_view()) for name in ("shop", "kind")}
+    ids, features, _ = prepared(pa.table({**frame[FEATURES], **views}), where="kind=b")
+    assert ids == frame["shop"][1::2].tolist()
+    assert_array_equal(features, frame[FEATURES][1::2])
