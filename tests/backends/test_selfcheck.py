@@ -119,7 +119,7 @@ def test_a_case_vouches_only_for_the_kernels_that_it_launched_on_this_card(
     monkeypatch.setattr(verdicts, "pins", lambda: [claiming, launching])
     gpu = new_process()
     assert launches(gpu) > 1
-    assert gpu.driver.counts["least_mean_distances"]
+    assert gpu.driver.counts["mean_distances"]
 
 
 def test_a_card_that_was_asked_for_and_computes_wrongly_is_an_error(new_process):
