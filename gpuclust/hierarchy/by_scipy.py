@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from scipy.cluster import hierarchy
+from scipy.cluster.hierarchy import linkage, optimal_leaf_ordering
 from scipy.spatial.distance import squareform
 
 from gpuclust.backends import cpu_backend
@@ -30,7 +30,7 @@ def scipy_linkage(data: Numbers, method: str, metric: Metric | None) -> Float64s
     require_memory(cpu_backend(), 8 * n * n, f"{method} linkage of {n:,} rows", "take a sample")
     distances = _condensed(data, metric)
     report("merging", 0, n - 1)
-    return hierarchy.linkage(distances, method)
+    return linkage(distances, method)
 
 
 def check_leaf_count(n: int) -> None:
@@ -42,7 +42,7 @@ def check_leaf_count(n: int) -> None:
 
 
 def order_leaves(tree: Float64s, data: Numbers, metric: Metric | None) -> Float64s:
-    return hierarchy.optimal_leaf_ordering(tree, _condensed(data, metric))
+    return optimal_leaf_ordering(tree, _condensed(data, metric))
 
 
 def _condensed(data: Numbers, metric: Metric | None) -> Float64s:
