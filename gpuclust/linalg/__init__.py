@@ -1,6 +1,5 @@
 """The smallest eigenpairs of a large symmetric matrix whose null vectors are known.
 
-`eigensolver` is the way in. It runs `lobpcg` on an `operator`, preconditioned by `multigrid` or
-`chebyshev`. All that grows with the matrix stays on the device, and the host does the small dense
-algebra.
+`eigensolver` is the way in. It runs `lobpcg` on an `operator`, preconditioned by `multigrid`. All
+that grows with the matrix stays on the device, and the host does the small dense algebra.
 """

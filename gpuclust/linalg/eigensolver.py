@@ -1,4 +1,4 @@
-"""Choosing how to find eigenpairs: by LAPACK, or by LOBPCG with one of three preconditioners."""
+"""Choosing how to find eigenpairs: by LAPACK, or by LOBPCG with a preconditioner."""
 
 import numpy as np
 from scipy import linalg
@@ -6,16 +6,13 @@ from scipy import linalg
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import Graph
 from gpuclust.host.types import Float64s
-from gpuclust.linalg.chebyshev import chebyshev
 from gpuclust.linalg.lobpcg import Solution, Target, block_width, lobpcg
 from gpuclust.linalg.multigrid import Multigrid
 from gpuclust.linalg.operator import Operator
 
 DIRECT_ROWS = 256  # up to which a whole decomposition is fastest
 WARM_UP = 3  # multigrid steps that bring random vectors near enough to judge the spectrum
-#: Shares of the mean eigenvalue, above which an approximate inverse no longer pays. A dense
-#: operator changes later, since it cannot afford the polynomial's products.
-POLYNOMIAL_FROM, DIAGONAL_FROM = 0.02, 0.2
+DIAGONAL_FROM = 0.6  # the share of the mean eigenvalue above which an inverse no longer helps
 
 
 def smallest_eigenpairs(
@@ -31,7 +28,14 @@ def smallest_eigenpairs(
         if n <= max(DIRECT_ROWS, n_null + 5 * width):
             return _decompose(operator, target)
         multigrid = Multigrid(operator.backend, sparse_form, smooth, width)
-        return lobpcg(operator, _Preconditioner(operator, multigrid, target.n_pairs), target)
+
+        def precondition(step: int, values: Float64s, residuals: Float64s, out: Float64s) -> None:
+            if step < WARM_UP or values[target.n_pairs - 1] < DIAGONAL_FROM * operator.trace / n:
+                multigrid(residuals, out)
+            else:
+                out[:] = residuals / _shifted_diagonal(operator, values, target.n_pairs)
+
+        return lobpcg(operator, precondition, target)
 
 
 def _decompose(operator: Operator, target: Target) -> Solution:
@@ -47,27 +51,9 @@ def _decompose(operator: Operator, target: Target) -> Solution:
     return Solution(values[:count], operator.backend.to_device(block), residuals, values[count])
 
 
-class _Preconditioner:
-    """Multigrid while the wanted eigenvalues are small, and a polynomial if they prove large."""
-
-    def __init__(self, operator: Operator, multigrid: Multigrid, count: int) -> None:
-        self.operator, self.multigrid, self.count = operator, multigrid, count
-        share = DIAGONAL_FROM if operator.is_dense else POLYNOMIAL_FROM
-        self.threshold = share * operator.trace / len(operator.diagonal)
-
-    def __call__(
-        self, step: int, values: Float64s, residuals: Float64s, spare: list[Float64s]
-    ) -> None:
-        if step < WARM_UP or values[self.count - 1] < self.threshold:
-            self.multigrid(residuals, spare[0])
-        elif self.operator.is_dense:
-            spare[0][:] = residuals / self._shifted_diagonal(values)
-        else:
-            chebyshev(self.operator, values, residuals, spare)
-
-    def _shifted_diagonal(self, values: Float64s) -> Float64s:
-        """Davidson's preconditioner, kept positive. It parts eigenvalues near diagonal entries."""
-        backend = self.operator.backend
-        floors = np.maximum(values[-1] - np.minimum(values, values[self.count - 1]), 1e-9)
-        shifted = self.operator.diagonal[:, None] - backend.to_device(values)
-        return backend.xp.maximum(shifted, 0.0) + backend.to_device(floors)
+def _shifted_diagonal(operator: Operator, values: Float64s, count: int) -> Float64s:
+    """Return Davidson's preconditioner, kept positive. It parts eigenvalues near the diagonal's."""
+    backend = operator.backend
+    floors = np.maximum(values[-1] - np.minimum(values, values[count - 1]), 1e-9)
+    shifted = operator.diagonal[:, None] - backend.to_device(values)
+    return backend.xp.maximum(shifted, 0.0) + backend.to_device(floors)

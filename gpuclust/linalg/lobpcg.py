@@ -28,9 +28,8 @@ EPSILON = np.finfo(np.float64).eps
 LEAST_GAIN = 16 * EPSILON
 PATIENCE = 8  # steps without a gain after which rounding is taken to be the limit
 
-#: Called with the step, the Ritz values, their residuals, and two spare blocks. It leaves the new
-#: directions in the first of those, and may overwrite all three.
-Preconditioner = Callable[[int, Float64s, Float64s, list[Float64s]], None]
+#: Takes the step, the Ritz values, their residuals (to overwrite), and a block for new directions.
+Preconditioner = Callable[[int, Float64s, Float64s, Float64s], None]
 
 
 class Solution(NamedTuple):
@@ -82,7 +81,7 @@ def lobpcg(operator: Operator, precondition: Preconditioner, target: Target) -> 
         if converged.all() or search.drift > MOST_DRIFT:
             search.refresh()
         else:
-            precondition(step, search.values, search.spare[0], search.spare[1:])
+            precondition(step, search.values, search.spare[0], search.spare[1])
             search.extend()
     worst = int(np.argmax(norms / allowed))
     raise RuntimeError(
@@ -156,7 +155,7 @@ class _Search:
             self.images.append(image)
 
     def _orthonormaliser(self, overlaps: Float64s) -> Float64s:
-        """Combinations that are orthonormal, orthogonal to `null`, and start with X's span."""
+        """Return orthonormal combinations that avoid `null` and start with X's span."""
         n_null = self.null.shape[1]
         basis = np.eye(len(overlaps))[:, :n_null]
         for end in range(n_null + self.width, len(overlaps) + 1, self.width):
@@ -185,10 +184,8 @@ class _Search:
         self.spare[2] = self._new_block() if self.moves is None else self.moves
         self.vectors, self.moves = outs
         if self.images:
-            images, self.images = (
-                [self.null * SHIFT, *self.images],
-                [self._new_block(), self._new_block()],
-            )
+            images = [self.null * SHIFT, *self.images]
+            self.images = [self._new_block(), self._new_block()]
             self.backend.block_update(images, self._upload(coefficients), self.images)
         return coefficients
 

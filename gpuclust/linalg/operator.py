@@ -62,5 +62,6 @@ class SparseOperator:
 
 
 def dense_on_host(backend: Backend, matrix: Graph) -> Float64s:
-    parts = tuple(map(backend.to_host, (matrix.weights, matrix.indices, matrix.indptr)))
+    indptr, indices = backend.to_host(matrix.indptr), backend.to_host(matrix.indices)
+    parts = backend.to_host(matrix.weights), indices, indptr
     return sparse.csr_array(parts, (matrix.n_rows, matrix.n_columns)).toarray()

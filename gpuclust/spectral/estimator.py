@@ -1,7 +1,7 @@
 """The `SpectralClustering` estimator."""
 
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Self, cast
 
 from scipy import sparse
 from sklearn.base import ClusterMixin
@@ -211,7 +211,9 @@ class SpectralClustering(ClusterMixin, Estimator):
                 found = labels[predict.nearest_in_table(backend, matrix)]
             else:
                 metric = resolve_metric(self.metric, self.p)
-                found = labels[predict.nearest_rows(backend, matrix, self._fit_X, metric)]
+                found = labels[
+                    predict.nearest_rows(backend, matrix, cast(Numbers, self._fit_X), metric)
+                ]
             return deliver(backend, found, witness)
 
     @property

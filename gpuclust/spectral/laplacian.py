@@ -55,7 +55,7 @@ def laplacian(
            [ 0.  , -1.  ,  1.  ]])
     """
     if isinstance(normed, str):
-        normed, kind = False, normed
+        kind, normed = normed, False
     if kind is not None:
         check_option("kind", kind, LAPLACIANS)
         check_option("with a kind, form", form, ("array",))
@@ -73,7 +73,9 @@ def laplacian(
         parts = _of_kind(A + A.T if symmetrized else A, kind)
         result, degrees = (part.astype(dtype or np.float64, copy=False) for part in parts)
     if sparse.issparse(result) and gpu_index(witness) is None:
-        result.has_canonical_format = given.format != "coo"  # spares the conversion a sort
+        result.has_canonical_format = (
+            getattr(given, "format", None) != "coo"
+        )  # spares the conversion a sort
         result = type(given)(result)
     elif sparse.issparse(result):
         result = to_sparse(cpu_backend(), as_graph(cpu_backend(), result), witness)

@@ -53,5 +53,5 @@ class Slabs:
         rows, slots = xp.nonzero(links.weights)
         edges = rows.astype(np.int32), links.columns[rows, slots], links.weights[rows, slots]
         graph = from_edges(self.backend, *edges, (self.n, self.n))
-        sums = sum(links.weights[:, slot] for slot in range(LINK_SLOTS))
+        sums = sum((links.weights[:, slot] for slot in range(1, LINK_SLOTS)), links.weights[:, 0])
         return self.backend.symmetrized(graph, Merge.MEAN), sums

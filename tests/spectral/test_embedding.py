@@ -138,9 +138,11 @@ def test_an_unconverged_answer_is_never_returned(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_eigenvalues_that_crowd_near_the_mean_still_converge(seed, monkeypatch):
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_eigenvalues_that_crowd_near_the_mean_still_converge(seed, form, monkeypatch):
     monkeypatch.setattr(lobpcg, "MOST_STEPS", 200)
     X = blobs(600, 1, 4, seed, spread=1e-3)[0] / 10
     A = np.exp(-cdist(X, X, "sqeuclidean"))
     want = linalg.eigvalsh(np.diag(A.sum(axis=1)) - A)[:15]
-    np.testing.assert_allclose(solve(A, 15, "unnormalized").eigenvalues, want, rtol=1e-5, atol=1e-9)
+    found = solve(form(A), 15, "unnormalized").eigenvalues
+    np.testing.assert_allclose(found, want, rtol=1e-5, atol=1e-9)

@@ -113,7 +113,7 @@ def multiply(left: Graph, right: Graph) -> Graph:
     def worker(ranges: Chunks) -> None:
         workspace = np.full(right.n_columns, -1, np.int32), np.zeros(right.n_columns)
         for start, stop in ranges:
-            room = _count_terms(start, stop, left, right) + 1
+            room = _count_terms(start, stop, left, right)
             out = Graph(indptr, np.empty(room, np.int32), np.empty(room), right.n_columns)
             size = _multiply(start, stop, left, right, *workspace, out)
             chunks[start] = out.indices[:size], out.weights[:size]
@@ -148,9 +148,9 @@ def _multiply(
             middle, factor = np.uint32(left_columns[entry]), left_values[entry]
             for term in range(np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])):
                 column = np.uint32(right_columns[term])
-                indices[at] = column  # kept only if new to this row, which no branch would predict
-                at += np.uint64(last_row[column] != row)
-                last_row[column] = row
+                if last_row[column] != row:
+                    indices[at], last_row[column] = column, row
+                    at += np.uint64(1)
                 sums[column] += factor * right_values[term]
         for entry in range(first, at):
             column = np.uint32(indices[entry])

@@ -7,7 +7,7 @@ from gpuclust.backends.families.spectral import LINK_SLOTS, Links, Ordering
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Float64s, Int32s, Int64s, Labels
+from gpuclust.host.types import Float64s, Int32s, Int64s, Integers, Labels
 
 LOOKAHEAD = 8  # rows between asking for a row's memory and using it
 
@@ -92,13 +92,13 @@ def _fill_laplacian(
         columns[starts[row]], values[starts[row]] = row, degree / mass[row] + shift
 
 
-def sample_links(table: Float64s, first: int, labels: Labels, keys: Int64s, links: Links) -> None:
+def sample_links(table: Float64s, first: int, labels: Labels, keys: Integers, links: Links) -> None:
     parallel_for(_sample_links, len(table), 3 * table.shape[1], table, first, labels, keys, links)
 
 
 @kernel
 def _sample_links(
-    start: int, stop: int, table: Float64s, first: int, labels: Labels, keys: Int64s, links: Links
+    start: int, stop: int, table: Float64s, first: int, labels: Labels, keys: Integers, links: Links
 ) -> None:
     label, key, width = simd.pointer(labels), simd.pointer(keys), table.shape[1]
     for row in range(start, stop):

@@ -6,7 +6,7 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.families.spectral import Links, Ordering
 from gpuclust.backends.records import Graph
-from gpuclust.host.types import Float64s, Int32s, Int64s, Labels
+from gpuclust.host.types import Float64s, Int32s, Integers, Labels
 
 __all__ = ["breadth_first_order", "fill_laplacian", "row_sums", "sample_links"]
 
@@ -44,7 +44,7 @@ def fill_laplacian(
 
 
 def sample_links(
-    gpu: Gpu, table: Float64s, first: int, labels: Labels, keys: Int64s, links: Links
+    gpu: Gpu, table: Float64s, first: int, labels: Labels, keys: Integers, links: Links
 ) -> None:
     arguments = table, *table.shape, first, labels, keys, *links
     gpu.launch(_VARIANT, "sample_links", gpu.blocks(links.weights.size), *arguments)

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol, cast
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Graph
-from gpuclust.host.types import Float64s, Int32s, Int64s, Labels
+from gpuclust.host.types import Float64s, Int32s, Integers, Labels
 
 LINK_SLOTS = 16
 
@@ -38,7 +38,7 @@ class SpectralKernels(Protocol):
         """
 
     def sample_links(
-        self, table: Float64s, first: int, labels: Labels, keys: Int64s, links: Links
+        self, table: Float64s, first: int, labels: Labels, keys: Integers, links: Links
     ) -> None:
         """Offer each row of `table` its entries, which are columns `first` on.
 
