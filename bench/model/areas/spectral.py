@@ -15,12 +15,14 @@ from bench.model import Row, Stages, Work, count_on_emulator
 from bench.parts.spectral import circles
 from gpuclust import SpectralClustering
 from gpuclust.backends import cpu_backend
-from gpuclust.backends.cpu import kmeans, multigrid, spectral
+from gpuclust.backends.cpu import multigrid, spectral
 from gpuclust.backends.cuda.launch import THREADS
 from gpuclust.backends.cuda.multigrid import PRODUCT_TERMS, ROUNDS_PER_WAIT
 from gpuclust.backends.records import Graph
 from gpuclust.host.types import Float64s, Int32s
+from gpuclust.kmeans import lloyd
 from gpuclust.linalg import eigensolver
+from gpuclust.rows.base import Rows
 from gpuclust.spectral import geometry, problem
 
 N_ROWS, SMALL = 1_000_000, 800
@@ -144,15 +146,10 @@ def host_counts(X: Float64s) -> collections.Counter[str]:
         counts["in LOBPCG"], counts["LOBPCG seconds"] = 0, time.thread_time() - start
         return found
 
-    def assigner(f: Callable[..., object], points: Sequence[object], *rest: object):
-        made = f(points, *rest)
-
-        def assign(centres: Float64s, original: Callable[..., None] = made.assign) -> None:
-            counts.update({"assignments": 1, "assigned rows": len(points)})
-            original(centres)
-
-        made.assign = assign
-        return made
+    def iterate(f: Callable[..., Iterator[object]], rows: Rows, *rest: object):
+        for state in f(rows, *rest):
+            counts.update({"assignments": 1, "assigned rows": rows.n_rows})
+            yield state
 
     cpu = cpu_backend()
     wrappers = {
@@ -163,7 +160,7 @@ def host_counts(X: Float64s) -> collections.Counter[str]:
         (multigrid, "aggregate"): aggregate,
         (spectral, "breadth_first_order"): search,
         (eigensolver, "lobpcg"): solve,
-        (kmeans, "assigner"): assigner,
+        (lloyd, "iterates"): iterate,
     }
     with _wrapped(wrappers):
         fit(X, "cpu")
