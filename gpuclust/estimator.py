@@ -95,9 +95,8 @@ class Estimator(BaseEstimator):
     ) -> tuple[Fraction, int]:
         """The exact weighted sum of `_infer`'s vector, and the number of rows."""
         data, place = self._new_data(X), self._place(self._inference_device())
-        return Inference(function, place, terms_per_row, metric).total(
-            data, sample_weight
-        ), data.n_rows
+        total = Inference(function, place, terms_per_row, metric).total(data, sample_weight)
+        return total, data.n_rows
 
     def _place(self, device: str) -> Place:
         limit = getattr(self, "memory_limit", None)

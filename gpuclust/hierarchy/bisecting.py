@@ -18,7 +18,7 @@ from gpuclust.hierarchy.cut import check_stop
 from gpuclust.hierarchy.topdown import divide
 from gpuclust.hierarchy.two_means import Bisector
 from gpuclust.host.progress import Progress
-from gpuclust.host.types import Floats, Numbers, Seed
+from gpuclust.host.types import Floats, Labels, Numbers, Seed
 from gpuclust.kmeans.lloyd import widened
 from gpuclust.kmeans.model import SEEDINGS, CentreModel, Init
 from gpuclust.rows.inputs import Input, Weights, as_matrix, as_weights, check_scale, prepare
@@ -134,7 +134,7 @@ class BisectingKMeans(CentreModel):
             warnings.warn(message, ConvergenceWarning, stacklevel=CALLER_LEVEL)
         return self
 
-    def predict(self, X: Input) -> Numbers:
+    def predict(self, X: Input) -> Labels:
         """The cluster that each row reaches by taking the nearer centre of every split."""
         return self._infer(X, *self._against_centres(self._along_tree(_descend)))
 
@@ -150,7 +150,7 @@ class BisectingKMeans(CentreModel):
 
 def _descend(
     tree: np.ndarray, forks: Floats, backend: Backend, points: Points, centres: Floats
-) -> Numbers:
+) -> Labels:
     """Send each row down the tree, to the nearer centre of each split."""
     xp, n_leaves, forks = backend.xp, len(centres), backend.to_device(forks)
     labels, pending = xp.empty(len(points), np.int32), [(2 * n_leaves - 2, xp.arange(len(points)))]

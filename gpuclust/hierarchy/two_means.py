@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Bisector:
         variance = part.height / weight
         stopping = lloyd.Stopping(settings.max_iter, settings.tol * (variance / members.n_features))
         best, least = None, math.inf
-        for start in self._starts(members, part.squares, variance):
+        for start in self._starts(members, cast(Floats, part.squares), variance):
             centres, _, n_empty, _ = lloyd.lloyd(members, start, stopping, settings.unit)
             if not n_empty:
                 halves = self._parts(members, part.rows, centres, lloyd.labels(members, centres))

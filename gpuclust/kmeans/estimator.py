@@ -120,7 +120,8 @@ class KMeans(CentreModel):
             if given is not None:
                 settings = settings._replace(init=read_centres(given, job.rows))
             fit = fit_kmeans(job.rows, settings, job.rng, job.checkpoint)
-            labels = None if data.lazy else job.deliver(lloyd.labels(job.rows, fit.centres))
+            if not data.lazy:
+                labels = job.deliver(lloyd.labels(job.rows, fit.centres))
             centres, device = job.deliver(fit.centres), job.device
         self.cluster_centers_, self.device_ = centres, device
         self.inertia_, self.n_iter_ = fit.inertia, fit.n_iter

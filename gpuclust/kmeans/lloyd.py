@@ -65,19 +65,19 @@ def _updates(rows: Rows, centres: Floats, unit: bool, n_more: int) -> Iterator[U
     A card that holds all rows is sent several rounds before the host waits for their moves. Rounds
     past the end of the run are never looked at. Later ones are cheaper, so more are sent at once.
     """
-    backend, kernels, k = rows.backend, kmeans_kernels(rows.backend), len(centres)
-    done = 0
-    while done <= n_more:
-        ahead = min(max(LOOKAHEAD, done // 3), MOST_LOOKAHEAD, n_more - done)
-        means, shifts = [], []
-        for _ in range(1 + ahead * rows.runs_ahead):
-            sums = rows.reduce(_sums, operator.add, centres, rows.grid)
-            centres, squares = kernels.exact_means(sums, rows.grid, centres, unit)
-            means.append(centres)
-            shifts.append(squares)
-        moves = backend.to_host(backend.xp.concatenate(shifts)).reshape(-1, k).tolist()
-        yield from zip(means, moves, strict=True)
-        done += len(means)
+    backend, exact_means = rows.backend, kmeans_kernels(rows.backend).exact_means
+    queued: list[tuple[Floats, Float64s]] = []
+    for done in range(n_more + 1):
+        sums = rows.reduce(_sums, operator.add, centres, rows.grid)
+        centres, shifts = exact_means(sums, rows.grid, centres, unit)
+        if not rows.runs_ahead:
+            yield centres, backend.to_host(shifts).tolist()
+            continue
+        queued.append((centres, shifts))
+        if done == n_more or len(queued) > min(max(LOOKAHEAD, done // 4), MOST_LOOKAHEAD):
+            moves = backend.to_host(backend.xp.stack([shifts for _, shifts in queued])).tolist()
+            yield from zip([means for means, _ in queued], moves, strict=True)
+            queued = []
 
 
 def lloyd(rows: Rows, centres: Floats, stopping: Stopping, unit: bool = False) -> Iterate:
@@ -91,7 +91,8 @@ def inertia(rows: Rows, centres: Floats) -> Fraction:
 
 
 def labels(rows: Rows, centres: Floats) -> Labels:
-    return rows.collect(_labels, centres, rows.grid)
+    """Return each row's nearest centre."""
+    return rows.collect(_copied_labels, centres, rows.grid)
 
 
 def release(rows: Rows) -> None:
@@ -126,8 +127,13 @@ def _assigner(shard: Shard, centres: Floats, grid: SumGrid) -> Assigner:
 
 def _labels(shard: Shard, centres: Floats, grid: SumGrid) -> Labels:
     if shard.kept:
-        return _assigner(shard, centres, grid).labels.copy()
+        return _assigner(shard, centres, grid).labels
     return shard.backend.nearest(shard.points, centres)
+
+
+def _copied_labels(shard: Shard, centres: Floats, grid: SumGrid) -> Labels:
+    """An assigner changes its own labels in place."""
+    return _labels(shard, centres, grid).copy()
 
 
 def _sums(shard: Shard, centres: Floats, grid: SumGrid) -> Int64s:
@@ -157,7 +163,11 @@ def _refilled(rows: Rows, centres: Floats, moves: list[float], unit: bool) -> Up
     if not len(squares):
         return None
     chosen = np.unique(squares, return_index=True)[1][::-1][: len(empty)]
-    gifts = rows.take(numbers[chosen]), backend.to_device(empty), float(squares[chosen[-1]])
+    gifts = (
+        rows.take(numbers[chosen].astype(np.int64)),
+        backend.to_device(empty),
+        float(squares[chosen[-1]]),
+    )
     sums = rows.reduce(_sums_after_gifts, operator.add, centres, rows.grid, *gifts)
     means, shifts = kmeans_kernels(backend).exact_means(sums, rows.grid, centres, unit)
     return means, backend.to_host(shifts).tolist()

@@ -126,7 +126,7 @@ def per_row(function: CentreFunction, fitted: Floats, backend: Backend, rows: Pr
     limit = float32_limit(points.n_features)
     result = in_precision(points, dtype)
     if dtype == FLOAT32 and rows.magnitudes.largest > limit:
-        huge = backend.xp.flatnonzero(backend.xp.max(abs(points.data), axis=1) > limit)
+        huge = backend.xp.flatnonzero(backend.xp.max(backend.xp.abs(points.data), axis=1) > limit)
         if result.dtype == FLOAT32:  # their distances may be beyond float32 too
             result = backend.read(Points(result, FLOAT64))
         result[huge] = in_precision(points[huge], FLOAT64)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +91,7 @@ def greedy_seeds(sample: Sample, k: int, rng: np.random.Generator, trials: int) 
     most, count = max(1, TABLE_SIZE // (trials * len(sample.data))), 1
     while count < k:
         report("seeding", count, k, inner=True)
-        rng_before = {}  # each batch, by its first seed
+        rng_before: dict[int, Mapping[str, Any]] = {}  # each batch, by its first seed
         while count < k and len(rng_before) < (1 if backend.on_host else LOOKAHEAD_BATCHES):
             rng_before[count], size = (
                 rng.bit_generator.state,

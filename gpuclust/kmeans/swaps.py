@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import Points
 from gpuclust.host.progress import report
-from gpuclust.host.types import Floats, Labels
+from gpuclust.host.types import Floats, Indices, Int64s, Labels
 from gpuclust.kmeans.lloyd import Stopping, inertia, lloyd, nearest_squares
 from gpuclust.kmeans.seeding import D2Sampler, Sample, trial_count
 from gpuclust.rows.base import Rows
@@ -87,7 +87,7 @@ def _exchanges(
     sampler, trials, seen = D2Sampler(sample, best), trial_count(k), set()
     endless = backend.xp.full(len(best), np.inf, best.dtype)
 
-    def by_cluster(table: Floats, caps: Floats) -> np.ndarray:
+    def by_cluster(table: Floats, caps: Floats) -> Int64s:
         return backend.to_host(
             kmeans_kernels(backend).capped_sums(table, caps, sampler.scales, labels, k)
         )
@@ -116,12 +116,7 @@ def _exchanges(
 
 
 def _split(
-    sample: Sample,
-    centres: Floats,
-    rows: np.ndarray,
-    labels: Labels,
-    costs: np.ndarray,
-    losses: np.ndarray,
+    sample: Sample, centres: Floats, rows: Indices, labels: Labels, costs: Int64s, losses: Int64s
 ) -> Floats:
     """Halve the costliest of the rows' clusters, with the centre that would be missed least.
 

@@ -29,7 +29,7 @@ class ArrayPart:
 class ArrayData(Data):
     def __init__(self, X: object) -> None:
         self.mapped = isinstance(X, np.memmap)
-        if self.mapped and X.ndim == 2 and X.size and ArrayPart(X).in_place() is None:
+        if isinstance(X, np.memmap) and X.ndim == 2 and X.size and ArrayPart(X).in_place() is None:
             self._part, sample = ArrayPart(X), as_matrix(X[:1])  # converted a batch at a time
         else:
             self.matrix = sample = as_matrix(X)

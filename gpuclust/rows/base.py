@@ -11,8 +11,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Array, Magnitudes, Points, SumGrid
-from gpuclust.host.types import Float64s, Floats, FloatType, Indices
+from gpuclust.backends.records import Magnitudes, Points, SumGrid
+from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Numbers
 
 Result = TypeVar("Result")
 
@@ -57,7 +57,7 @@ class Rows(Protocol):
         An array among the `arguments` is the back end's. Arrays within a record are the host's.
         """
 
-    def collect(self, step: Callable[..., Array], *arguments: object) -> Array:
+    def collect(self, step: Callable[..., Numbers], *arguments: object) -> Any:
         """The per-row results of ``step(shard, *arguments)``, joined; on the host if many."""
 
 

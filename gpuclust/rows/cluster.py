@@ -195,8 +195,8 @@ class ClusterRows:
         """Tasks that bring each span to its worker. A partition is dropped once it is copied."""
         data, token, tasks = self._data, self._spec.token, []
 
-        def send(address: str, *arguments: object) -> None:
-            load = functools.partial(worker.load, token, *arguments[:-1])
+        def send(address: str, method: str, *arguments: object) -> None:
+            load = functools.partial(worker.load, token, method, *arguments[:-1])
             key = f"gpuclust-load-{uuid.uuid4().hex}"
             # Before more partitions are computed, so that they do not pile up.
             options = {"key": key, "workers": [address], "priority": 1}

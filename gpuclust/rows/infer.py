@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from gpuclust.rows.inputs import Prepared, Weights, as_weights, prepare, require
 from gpuclust.rows.job import Place
 from gpuclust.rows.source import Data
 from gpuclust.rows.streamed import CHUNKS_IN_FLIGHT, LARGEST_CHUNK, joined
+
+if TYPE_CHECKING:
+    from gpuclust.rows.lazy import LazyData
 
 RowFunction = Callable[[Backend, Prepared], Array]
 
@@ -36,7 +40,9 @@ class Inference:
     def each_row(self, data: Data, name: str = "X", first_row: int = 0) -> Array:
         """Errors call the rows of `data` those of `name` from `first_row` on."""
         if data.lazy:
-            return data.map_rows(self._of_partition, self.width, self._result_dtype(data))
+            return cast("LazyData", data).map_rows(
+                self._of_partition, self.width, self._result_dtype(data)
+            )
         needs = self._needs(data)
         with self.place.use_backend(data, needs) as backend:
             if self.place.holds_whole(backend, data, needs):
@@ -55,7 +61,7 @@ class Inference:
     def total(self, data: Data, sample_weight: Weights) -> Fraction:
         """The exact weighted sum over rows."""
         if data.lazy:
-            return data.sum_rows(self._total_of_partition, sample_weight)
+            return cast("LazyData", data).sum_rows(self._total_of_partition, sample_weight)
         space = workspace.current()
         if self.place.memory_limit is not None or data.matrix is None or data.mapped:
             space = Budget.plan(self.place.memory_limit, self._needs(data)).workspace

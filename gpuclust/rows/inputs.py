@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -20,6 +20,7 @@ from gpuclust.host.types import FloatType, Numbers
 from gpuclust.rows.source import Data
 
 if TYPE_CHECKING:
+    import dask.array
     import distributed
     import pandas as pd
 
@@ -40,7 +41,7 @@ class Prepared(NamedTuple):
     magnitudes: Magnitudes  #: of the rows as kernels read them
 
 
-def is_dask(X: object) -> bool:
+def is_dask(X: object) -> "TypeGuard[dask.array.Array]":
     return type(X).__module__.partition(".")[0] in ("dask", "dask_cudf")
 
 
@@ -52,7 +53,7 @@ def current_client() -> "distributed.Client | None":
     return None
 
 
-def is_path(X: object) -> bool:
+def is_path(X: object) -> TypeGuard[str | os.PathLike[str] | Sequence[os.PathLike[str]]]:
     """A path, folder or glob, or a list of `Path` objects or of the names of data files."""
     if isinstance(X, list | tuple) and X:
         return isinstance(X[0], os.PathLike) or (
@@ -102,8 +103,8 @@ def _unwrapped(X: object, name: str) -> Array:
     if sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
         raise TypeError(f"{name} is sparse, but dense data is required; pass {name}.toarray()")
     if hasattr(type(X), "detach"):  # a torch tensor
-        X = X.detach()
-        X = X.float() if str(X.dtype) == "torch.bfloat16" else X
+        tensor = cast(Any, X).detach()
+        X = tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
     if (index := gpu_index(X)) is not None:
         return cuda_backend(index).to_device(X)
     if hasattr(X, "__dlpack__") and not hasattr(X, "__array__"):

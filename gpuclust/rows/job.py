@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from gpuclust.rows.inputs import Weights, as_weights, check_scale, current_clien
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.source import Data
 from gpuclust.rows.streamed import StreamedRows, gather
+
+if TYPE_CHECKING:
+    from gpuclust.rows.lazy import LazyData
 
 
 class Place(NamedTuple):
@@ -78,7 +81,9 @@ def open_rows(data: Data, sample_weight: Weights, place: Place, needs: Needs) ->
     if data.lazy and (client := current_client()):
         from gpuclust.rows.cluster import ClusterRows
 
-        with contextlib.closing(ClusterRows(client, data, sample_weight, *place, needs)) as spread:
+        with contextlib.closing(
+            ClusterRows(client, cast("LazyData", data), sample_weight, *place, needs)
+        ) as spread:
             yield spread
     else:
         weights = (

@@ -135,15 +135,15 @@ class LazyData(Data):
 
     def weight_blocks(self, sample_weight: Weights) -> list[Any]:
         """Checked lazy weights, cut as the rows are."""
-        if not is_dask(sample_weight):
+        if is_dask(sample_weight):
+            weights = sample_weight
+            if hasattr(weights, "to_dask_array"):
+                weights = weights.to_dask_array(lengths=True)
+            elif math.isnan(weights.size):
+                weights = weights.copy().compute_chunk_sizes()
+        else:
             given = cpu_backend().to_device(as_array(sample_weight, "sample_weight"))
             weights = da.from_array(given) if given.ndim else da.full(self.n_rows, given)
-        elif hasattr(sample_weight, "to_dask_array"):
-            weights = sample_weight.to_dask_array(lengths=True)
-        else:
-            weights = sample_weight
-            if math.isnan(weights.size):
-                weights = weights.copy().compute_chunk_sizes()
         if weights.shape != (self.n_rows,):
             raise ValueError(
                 f"sample_weight has shape {weights.shape}, but X has {self.n_rows} rows"
@@ -244,7 +244,7 @@ def _as_matrix(
     name = f"partition {number} of X"
     if not len(block):
         return np.empty((0, n_features), dtype)
-    if names is not None and list(block.columns) != names:
+    if hasattr(block, "columns") and names is not None and list(block.columns) != names:
         raise ValueError(f"{name} has the columns {list(block.columns)}, but X has {names}")
     matrix = cpu_backend().to_device(as_matrix(block, name))
     if matrix.shape[1] != n_features:

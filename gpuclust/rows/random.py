@@ -15,7 +15,7 @@ def generator(random_state: Seed) -> np.random.Generator:
         return rewindable(random_state)
     if not isinstance(random_state, int | np.integer):
         legacy = rewindable(check_random_state(random_state))
-        random_state = legacy.randint(2**63 - 1, dtype=np.int64)
+        return generator(int(legacy.randint(2**63 - 1, dtype=np.int64)))
     return np.random.Generator(np.random.PCG64(random_state))
 
 

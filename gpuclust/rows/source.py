@@ -8,8 +8,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpuclust.backends.records import Array
-
 
 class Part(Protocol):
     """Consecutive rows: an array, a file, or a partition."""
@@ -27,7 +25,7 @@ class Data:
     n_features: int
     dtype: np.dtype[Any]  #: as stored
     header: Any  #: something with the width and the column names, for scikit-learn's checks
-    matrix: Array | None = None  #: all rows, if they were given as one array
+    matrix: Any = None  #: all rows, if they were given as one array; otherwise None
     mapped = False  #: whether that array is a memory map
     lazy = False  #: whether per-row results are Dask arrays
 

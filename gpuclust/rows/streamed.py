@@ -116,7 +116,7 @@ class StreamedRows:
 
     def place(self, backend: Backend, dtype: FloatType, grid: SumGrid) -> None:
         """Decide which rows stay on `backend`, within the job's share of its free memory."""
-        self.backend, self.dtype, self.grid = backend, dtype, grid
+        self.backend, self.dtype, self.grid, self.runs_ahead = backend, dtype, grid, False
         self._resident: list[Shard] = []
         self._streamed: list[Shard] = []
         self._stored = [_cut(shard, 0, len(shard.points), dtype) for shard in self._stored]
@@ -148,10 +148,7 @@ class StreamedRows:
                 _cut(shard, start, start + chunk_rows, dtype)
                 for start in range(kept, n, chunk_rows)
             ]
-
-    @property
-    def runs_ahead(self) -> bool:
-        return not (self.backend.on_host or self._streamed)
+        self.runs_ahead = not self._streamed
 
     def _uploaded(self, shard: Shard, chunk_rows: int) -> Shard:
         host, starts = shard.points.data, range(0, len(shard.points), chunk_rows)

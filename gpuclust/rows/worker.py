@@ -12,6 +12,7 @@ import pickle
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -146,7 +147,8 @@ class WorkerRows:
                 return part.rows.ranges
             if request == "device":
                 return self._backend.name if self._attempts.shares else "cpu"
-            return self._attempts.run(functools.partial(self._call, part, request, *arguments))
+            call: Callable[..., object] = self._call
+            return self._attempts.run(functools.partial(call, part, request, *arguments))
         except Exception as error:
             return error
 

@@ -15,9 +15,9 @@ from gpuclust.mixture.components import Components, pack
 from gpuclust.mixture.e_step import EStep
 from gpuclust.mixture.predict import CUTOFF
 from gpuclust.rows.base import BLOCK_ROWS
-from gpuclust.rows.memory import ArrayRows
 from tests.data import assert_same_bits, blobs
 from tests.mixture import oracles
+from tests.rows.support import CutRows
 
 DTYPES = np.dtype(np.float32), np.dtype(np.float64)
 TOLERANCE = {DTYPES[0]: 1e-4, DTYPES[1]: 1e-12}
@@ -63,7 +63,7 @@ def soft_labels(backend, X, components):
 
 
 def moments(backend, X, weights, components, products, cuts=()):
-    rows = ArrayRows(backend, Points.of(backend.to_device(X)), weights=weights, cuts=cuts)
+    rows = CutRows(backend, Points.of(backend.to_device(X)), weights=weights, cuts=cuts)
     return EStep(rows).moments(components, components.centres, products, X.dtype)
 
 

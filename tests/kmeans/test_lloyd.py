@@ -9,9 +9,9 @@ from gpuclust import KMeans
 from gpuclust.backends.records import Points
 from gpuclust.kmeans import lloyd, sample, swaps
 from gpuclust.kmeans.fit import Settings, fit_kmeans
-from gpuclust.rows.memory import ArrayRows
 from tests import oracles
 from tests.data import HARD_KINDS, assert_same_bits, blobs, hard
+from tests.rows.support import CutRows
 
 
 def assert_same_model(got, want):
@@ -77,7 +77,7 @@ def test_uneven_shards_give_the_same_bits(backend, cpu, monkeypatch, kind):
     for init in "k-means++", X[[0] * 5]:  # equal centres leave clusters empty
         found = []
         for b, cuts in (backend, [1, 70, 71, 433]), (cpu, []):
-            rows = ArrayRows(b, Points.of(b.to_device(X)), weights=weights, cuts=cuts)
+            rows = CutRows(b, Points.of(b.to_device(X)), weights=weights, cuts=cuts)
             settings = Settings(5, init if isinstance(init, str) else b.to_device(init), max_iter=4)
             fit = fit_kmeans(rows, settings, np.random.default_rng(0))
             found.append(

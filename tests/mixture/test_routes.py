@@ -15,6 +15,7 @@ from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
 from tests.data import assert_same_bits, blobs
 from tests.mixture.oracles import KINDS
+from tests.rows.support import CutRows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*did not converge")
 
@@ -52,7 +53,7 @@ def test_a_gpu_fit_has_the_bits_of_the_cpu(model, gpu):
     assert_same_fit(pickle.loads(pickle.dumps(got)), want)
 
 
-class PicklingRows(ArrayRows):
+class PicklingRows(CutRows):
     """Steps, their arguments and their results travel as they would between machines."""
 
     def reduce(self, step, merge, *arguments):
@@ -69,7 +70,7 @@ def whole_and_cut(cpu):
     cuts = BLOCK_ROWS, 4 * BLOCK_ROWS, 5 * BLOCK_ROWS
     weights = np.where(np.arange(len(X)) < BLOCK_ROWS, 0, WEIGHTS)  # one shard weighs nothing
     points = Points.of(X)
-    return ArrayRows(cpu, points, None, weights), PicklingRows(cpu, points, None, weights, cuts)
+    return ArrayRows(cpu, points, None, weights), PicklingRows(cpu, points, weights, cuts)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,20 +1,21 @@
 """Means from the fixed-point sums of `sums`, rounded once."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.records import SumGrid
 from gpuclust.backends.totals import unit_tolerance
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import parallel_for
+from gpuclust.host.types import Float64s, Floats, Int64s
 
 
 def exact_means(
-    sums: np.ndarray, grid: SumGrid, previous: np.ndarray, unit: bool
-) -> tuple[np.ndarray, np.ndarray]:
+    sums: Int64s, grid: SumGrid, previous: Floats, unit: bool
+) -> tuple[Floats, Float64s]:
     means, shifts, (k, d) = np.empty_like(previous), np.empty(len(previous)), previous.shape
     tolerance = unit_tolerance(previous.dtype, d) if unit else math.inf
     arguments = sums, grid.width, tolerance, previous, means, shifts
@@ -23,7 +24,7 @@ def exact_means(
 
 
 @helper
-def _leading_bits(limbs: Any, n_limbs: int, step: int, width: int) -> tuple[float, float, int]:
+def _leading_bits(limbs: Pointer, n_limbs: int, step: int, width: int) -> tuple[float, float, int]:
     """A sum's top 62 bits as ``(high + low) · 2^exponent``; the last bit records any below it.
 
     These depend on the sum alone, not on the grid, and `high` is the sum correctly rounded.
@@ -55,7 +56,9 @@ def _scale(value: float, exponent: int) -> float:
 
 
 @helper
-def _estimate_means(table: Any, d: int, shape: Any, width: int, inverse: float, mean: Any) -> None:
+def _estimate_means(
+    table: Pointer, d: int, shape: tuple[int, ...], width: int, inverse: float, mean: Pointer
+) -> None:
     """The means that plain float64 arithmetic already rounds beyond doubt, and NaN for the rest."""
     _, n_limbs, columns = shape
     radix, done = np.float64(1 << width), 0
@@ -81,12 +84,12 @@ def _estimate_means(table: Any, d: int, shape: Any, width: int, inverse: float, 
 def _exact_means(
     start: int,
     stop: int,
-    sums: Any,
+    sums: Int64s,
     width: int,
     tolerance: float,
-    all_previous: Any,
-    all_means: Any,
-    shifts: Any,
+    all_previous: Floats,
+    all_means: Floats,
+    shifts: Float64s,
 ) -> None:
     (_, n_limbs, columns), d = sums.shape, all_means.shape[1]
     for j in range(start, stop):

@@ -3,16 +3,18 @@
 import functools
 import math
 import threading
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import BUFFER, N_FEATURES, read_listed, source_of
+from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.records import Points, SumGrid
 from gpuclust.host import workspace
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, is_shared, lasting, parallel, scratch
+from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels
 
 NO_WEIGHTS = np.empty(0)
 PRIVATE_TABLE_BYTES = 4 * 2**20  # threads share a larger table: they would seldom meet in it
@@ -25,7 +27,7 @@ class Summation:
     def __init__(
         self,
         points: Points,
-        weights: np.ndarray | None,
+        weights: Float64s | None,
         n_segments: int,
         grid: SumGrid,
         running: bool = False,
@@ -39,13 +41,15 @@ class Summation:
         self._inputs = source_of(points), weights, counted, rounders_of(grid)
         self._points, self._lock = points, threading.Lock()
 
-    def buffers(self) -> tuple[np.ndarray, np.ndarray]:
+    def buffers(self) -> tuple[Floats, Indices]:
         """One thread's scratch."""
         columns = self.table.shape[2]
         count = max(1, min(BUFFER // columns, len(self._points)))
         return scratch(count * columns, self._points.dtype), np.empty(count, np.int64)
 
-    def add(self, start: int, stop: int, labels: np.ndarray, buffers: Any, alone: bool) -> None:
+    def add(
+        self, start: int, stop: int, labels: Labels, buffers: tuple[Floats, Indices], alone: bool
+    ) -> None:
         """Count rows `start` to `stop` under `labels`. Threads may add other rows at once."""
         if alone or self.table.nbytes > min(PRIVATE_TABLE_BYTES, 64 * (stop - start)):
             with self._lock:
@@ -64,7 +68,7 @@ def rounders_of(grid: SumGrid) -> np.ndarray:
 
 
 def exact_sums(
-    points: Points, weights: np.ndarray | None, labels: np.ndarray, n_segments: int, grid: SumGrid
+    points: Points, weights: Float64s | None, labels: Labels, n_segments: int, grid: SumGrid
 ) -> np.ndarray:
     summation, cost = Summation(points, weights, n_segments, grid), 10 + points.n_features
     alone = not is_shared(len(points), cost)
@@ -79,14 +83,22 @@ def exact_sums(
 
 
 @helper
-def deposit(values: Any, rounders: Any, table: Any, columns: int, new: int, old: int) -> None:
+def deposit(
+    values: Vector, rounders: Float64s, table: Pointer, columns: int, new: int, old: int
+) -> None:
     """Split eight values into digits; add those at offset `new` and take them from `old`."""
     _deposit(values, simd.pointer(rounders), len(rounders), table, columns, new, old)
 
 
 @helper
 def _deposit(
-    values: Any, rounders: Any, n_limbs: int, table: Any, columns: int, new: int, old: int
+    values: Vector,
+    rounders: Pointer,
+    n_limbs: int,
+    table: Pointer,
+    columns: int,
+    new: int,
+    old: int,
 ) -> None:
     for limb in range(n_limbs - 1, -1, -1):
         rounder = simd.fill(values, rounders[limb])
@@ -99,8 +111,23 @@ def _deposit(
             simd.store(table, old + at, simd.load_line(table, old + at) - digits)
 
 
+class _Batch(NamedTuple):
+    """Rows that have been read, and where they go."""
+
+    values: Pointer
+    rows: Pointer
+    n_rows: int
+    labels: Pointer
+    counted: Pointer
+    running: bool
+    weights: Pointer
+    rounders: Pointer
+    table: Pointer
+    columns: int
+
+
 @helper
-def _deposit_rows(batch: Any, n_limbs: int, weighted: bool) -> None:
+def _deposit_rows(batch: _Batch, n_limbs: int, weighted: bool) -> None:
     """Move rows that have been read. A constant `n_limbs` unrolls the innermost loop."""
     x, moved, count, labels, counted, running, weights, rounders, table, columns = batch
     size, eight = n_limbs * columns, simd.load_line(table, 0)
@@ -123,14 +150,14 @@ def _deposit_rows(batch: Any, n_limbs: int, weighted: bool) -> None:
 def _move_rows(
     start: int,
     stop: int,
-    all_labels: Any,
-    source: Any,
-    weights: Any,
-    all_counted: Any,
-    rounders: Any,
-    buffer: Any,
-    row_buffer: Any,
-    sums: Any,
+    all_labels: Labels,
+    source: Int64s,
+    weights: Float64s,
+    all_counted: Labels,
+    rounders: Float64s,
+    buffer: Floats,
+    row_buffer: Indices,
+    sums: Int64s,
 ) -> None:
     labels, counted, table = simd.pointer(all_labels), simd.pointer(all_counted), simd.pointer(sums)
     x, moved, columns = simd.pointer(buffer), simd.pointer(row_buffer), sums.shape[2]
@@ -153,7 +180,7 @@ def _move_rows(
                 start += 1
         read_listed(source, moved, count, x, columns, 1)
         heft, units = simd.pointer(weights), simd.pointer(rounders)
-        batch = x, moved, count, labels, counted, running, heft, units, table, columns
+        batch = _Batch(x, moved, count, labels, counted, running, heft, units, table, columns)
         # LLVM specialises each call. Literals would make Numba compile the helper for each too.
         n_limbs, weighted = len(rounders), len(weights) > 0
         if weighted or n_limbs > 3:

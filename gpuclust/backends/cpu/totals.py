@@ -1,15 +1,16 @@
 """Exact sums of one value per row."""
 
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.cpu.sums import NO_WEIGHTS
 from gpuclust.backends.totals import TOTAL_LIMBS, total_from_limbs
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel
+from gpuclust.host.types import Float64s, Floats, Int64s
 
 # A block's terms, two for each weighted row, are rounded so that floating point adds them exactly.
 BLOCK_BITS = 8
@@ -18,7 +19,7 @@ DIGIT_BITS = 51 - BLOCK_BITS
 _LEAST_EXPONENT, _LARGEST_EXPONENT = 1, 2000
 
 
-def exact_total(values: np.ndarray, weights: np.ndarray | None) -> Fraction:
+def exact_total(values: Floats, weights: Float64s | None) -> Fraction:
     totals, factors = [], NO_WEIGHTS if weights is None else weights
 
     def worker(chunks: Chunks) -> None:
@@ -33,7 +34,7 @@ def exact_total(values: np.ndarray, weights: np.ndarray | None) -> Fraction:
 
 
 @helper
-def _add_float(value: float, limbs: Any) -> None:
+def _add_float(value: float, limbs: Pointer) -> None:
     bits = simd.as_bits(value)
     exponent, mantissa = (bits >> 52) & 0x7FF, bits & ((1 << 52) - 1)
     if exponent:
@@ -48,7 +49,7 @@ def _add_float(value: float, limbs: Any) -> None:
 
 
 @helper
-def _add_block(values: Any, count: int, limbs: Any) -> None:
+def _add_block(values: Pointer, count: int, limbs: Pointer) -> None:
     """Add the values' leading digits, which share a unit, and so on with what is left of them."""
     zero = simd.fill(simd.load_line(values, 0), 0)
     simd.store(values, count, zero)
@@ -73,7 +74,9 @@ def _add_block(values: Any, count: int, limbs: Any) -> None:
 
 
 @kernel
-def _exact_total(start: int, stop: int, values: Any, weights: Any, buffer: Any, limbs: Any) -> None:
+def _exact_total(
+    start: int, stop: int, values: Floats, weights: Float64s, buffer: Float64s, limbs: Int64s
+) -> None:
     terms = simd.pointer(buffer)
     for first in range(start, stop, 1 << BLOCK_BITS):
         some, count = simd.advance(simd.pointer(values), first), min(1 << BLOCK_BITS, stop - first)
