@@ -5,7 +5,7 @@ import pytest
 
 from gpuclust import KMeans
 from gpuclust.kmeans.seeding import Sample, greedy_seeds
-from tests.data import assert_same_bits
+from tests.data import assert_same_bits, hard
 from tests.emulator.arrays import traffic
 from tests.rows.support import assert_same_fit
 
@@ -62,3 +62,14 @@ def test_seeds_and_later_draws_are_the_cpus(gpu, cpu, name):
         len(np.unique(rows, axis=0)) for rows in (SEEDED[name], SEEDED[name][found[0][:-1]])
     ]
     assert distinct[1] == min(distinct[0], 50)
+
+
+@pytest.mark.parametrize(("kind", "metric"), [("ties", "euclidean"), ("outliers", "cosine")])
+def test_many_exchanges_at_once_give_the_cpus_result(gpu, kind, metric):
+    rows, weights = hard(kind, 400, 5, "f4") + np.float32(0.5), np.arange(400) % 7
+    options = {"n_clusters": 256, "metric": metric, "max_iter": 2, "random_state": 0}
+    fits = (
+        KMeans(**options, device=name).fit(rows, sample_weight=weights)
+        for name in (gpu.name, "cpu")
+    )
+    assert_same_fit(*fits)
