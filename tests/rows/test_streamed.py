@@ -98,21 +98,19 @@ def test_a_chunk_is_staged_while_the_one_before_it_is_uploaded(emulated):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_rows_beyond_the_card_stream_through_it(gpu, monkeypatch, metric):
-    monkeypatch.setattr(job, "SMALL_BYTES", 0)
     monkeypatch.setattr(gpu.driver, "free_memory", lambda: 480_000)
     weights = np.arange(len(X)) % 3
     want = model(device="cpu", metric=metric).fit(X, sample_weight=weights)
-    got = model(device=gpu.name, metric=metric).fit(X, sample_weight=weights)
+    got = model(device=gpu.name, metric=metric, memory_limit="1TB").fit(X, sample_weight=weights)
     assert got.device_ == gpu.name
     assert_same_fit(got, want)
     assert_same_bits(got.predict(X), want.labels_)
 
 
 def test_what_fits_on_the_card_is_sent_only_once(emulated, monkeypatch):
-    monkeypatch.setattr(job, "SMALL_BYTES", 0)
     monkeypatch.setattr(emulated.driver, "free_memory", lambda: 480_000)
 
-    with job.open_rows(open_data(X), None, job.Place("cuda"), Needs()) as rows:
+    with job.open_rows(open_data(X), None, job.Place("cuda", "1TB"), Needs()) as rows:
         centres, before = rows.take(np.arange(5)), emulated.driver.counts["streamed bytes"]
         lloyd.inertia(rows, centres)
         assert 0 < emulated.driver.counts["streamed bytes"] - before < X.nbytes
