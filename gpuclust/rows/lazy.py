@@ -21,7 +21,6 @@ from gpuclust.host.types import Numbers
 from gpuclust.rows.arrays import ArrayPart
 from gpuclust.rows.base import Result
 from gpuclust.rows.budget import SMALL_BYTES
-from gpuclust.rows.files import Files
 from gpuclust.rows.inputs import (
     Weights,
     as_array,
@@ -36,6 +35,8 @@ from gpuclust.rows.source import Data, Part
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
+
+    from gpuclust.rows.files import Files
 
 FILE_PARTITION_BYTES = 2**27
 
@@ -80,7 +81,7 @@ class LazyData(Data):
     """Nothing is computed until rows are read, or their number is asked for and is unknown."""
 
     lazy = True
-    files: Files | None = None  #: if the rows are those of files, which workers read themselves
+    files: "Files | None" = None  #: if the rows are those of files, which workers read themselves
 
     def __init__(self, X: "da.Array | dd.DataFrame") -> None:
         if X.ndim != 2:
@@ -196,9 +197,9 @@ class LazyData(Data):
 class LazyFiles(LazyData):
     """Files that every worker can open under the same paths."""
 
-    files: Files
+    files: "Files"
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: "Files") -> None:
         self.files, self.header = files, files.header
         self.n_features, self.dtype = files.n_features, files.dtype
         size = max(FILE_PARTITION_BYTES // (files.n_features * files.dtype.itemsize), 1)

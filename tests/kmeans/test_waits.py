@@ -9,7 +9,8 @@ from tests.data import assert_same_bits, hard
 from tests.emulator.arrays import traffic
 from tests.rows.support import assert_same_fit
 
-X = np.random.default_rng(0).random((1400, 2), np.float32)
+# With fewer features, listing the neighbours of a thousand centres takes the emulator minutes.
+X = np.random.default_rng(0).random((1200, 5), np.float32)
 
 
 def waits_of_fit(data, **options):
@@ -64,6 +65,7 @@ def test_seeds_and_later_draws_are_the_cpus(gpu, cpu, name):
     assert distinct[1] == min(distinct[0], 50)
 
 
+@pytest.mark.filterwarnings("ignore:.*fewer distinct rows")
 @pytest.mark.parametrize(("kind", "metric"), [("ties", "euclidean"), ("outliers", "cosine")])
 def test_many_exchanges_at_once_give_the_cpus_result(gpu, kind, metric):
     rows, weights = hard(kind, 400, 5, "f4") + np.float32(0.5), np.arange(400) % 7
