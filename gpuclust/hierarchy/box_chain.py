@@ -4,6 +4,8 @@ Each step waits for the one before, so on every back end the clusters come to th
 chain calls the CPU's compiled search.
 """
 
+from typing import cast
+
 import numpy as np
 
 from gpuclust.backends.base import Backend
@@ -15,7 +17,7 @@ from gpuclust.hierarchy.chain import LENGTH, N_MERGES, Chain, extend, merge_last
 from gpuclust.hierarchy.merges import Merges
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.progress import report
-from gpuclust.host.types import Int32s
+from gpuclust.host.types import Int32s, Numbers
 
 CALL_CYCLES, CALL_STEPS = 50_000_000, 512  # the most for one call; Ctrl-C is seen between calls
 HUB_RATIO = 16  # a hub has this many times the members of the mean cluster
@@ -29,7 +31,9 @@ def box_chain_merges(
     backend: Backend, clusters: Clusters, members: Members, rule: Rule, count: int
 ) -> Merges:
     """Make `count` merges in place, or fewer if rows of a `ClusterTable` prove to be less work."""
-    on_host = Clusters(*map(backend.to_host, clusters)), Members(*map(backend.to_host, members))
+    arrays = cast(list[Numbers], [*clusters, *members])
+    copies = [backend.to_host(array) for array in arrays]
+    on_host = Clusters(*copies[: len(clusters)]), Members(*copies[len(clusters) :])
     tree, following = CentreTree.of(*on_host, rule), on_host[1].following
     held, hub, stack = search.search_scratch(on_host[1], rule)
     n, m, start, done = len(following), len(clusters.sizes), 0, 0
@@ -42,9 +46,11 @@ def box_chain_merges(
         by_table = n * n / 2 * HEAD_START + done * ROWS_PER_MERGE * (n * n / m + ENTRY_WORK * m)
         if held and hub and held.state[WORK] + hub.state[WORK] > by_table:
             break
-    for field, merged in zip([*clusters, members.following], [*on_host[0], following], strict=True):
-        field[...] = backend.to_device(merged)
-    return Merges(*(field[:done] for field in chain.merges))
+    for array, merged in zip(arrays[: len(clusters)], copies, strict=False):
+        array[...] = backend.to_device(merged)
+    members.following[...] = backend.to_device(following)
+    kept, gone, values = chain.merges
+    return Merges(kept[:done], gone[:done], values[:done])
 
 
 @kernel

@@ -110,7 +110,7 @@ def cut(Z: Float64s, stop: Stop) -> Labels:
     if stop.n_clusters is not None:
         kept = np.arange(len(Z)) < n_rows - stop.n_clusters
     else:
-        kept = heights < stop.height
+        kept = heights < (stop.height or 0.0)
         node_heights = np.concatenate([np.zeros(n_rows), heights])
         if (node_heights[children] > heights[:, None]).any():  # scikit-learn's rule for inversions
             kept = np.arange(len(Z)) < np.count_nonzero(kept)

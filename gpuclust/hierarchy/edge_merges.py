@@ -98,7 +98,7 @@ def _kruskal(order: Indices, lengths: Floats, ends: Int32s, parents: Int32s, tre
 
 
 @helper
-def _bucket(buckets: Int32s, a: int, b: int) -> int:
+def _bucket(buckets: Int32s, a: int, b: int) -> np.int64:
     mixed = (np.int64(min(a, b)) << 32 | max(a, b)) * -0x61C8864680B583EB
     return ((mixed ^ (mixed >> 32)) * -0x61C8864680B583EB >> 32) & (len(buckets) - 1)
 
@@ -133,7 +133,7 @@ def _unhash(adjacency: _Adjacency, edge: int) -> None:
 @helper
 def _edge_between(adjacency: _Adjacency, a: int, b: int) -> int:
     ends, _, _, _, buckets, chains = adjacency
-    edge = buckets[_bucket(buckets, a, b)]
+    edge: int = buckets[_bucket(buckets, a, b)]
     while edge != GONE:
         first, second = ends[2 * edge], ends[2 * edge + 1]
         if (first == a and second == b) or (first == b and second == a):

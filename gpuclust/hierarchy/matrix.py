@@ -60,11 +60,11 @@ def matrix_merges(table: Numbers, link: Link, labels: Labels | None = None) -> M
     n_pooled = 0 if link == Link.SINGLE else pooled_rows(n)
     advice = "pass features, which need no matrix"
     require_memory(cpu_backend(), 8 * n * n_pooled + copied, f"linkage of {n:,} rows", advice)
-    table = np.ascontiguousarray(table, dtype)
+    reals = np.ascontiguousarray(table, dtype)
     if link == Link.SINGLE:
-        return Merges(*table_spanning_tree(table, n, labels))
+        return Merges(*table_spanning_tree(reals, n, labels))
     if is_ward:
-        check_scale(cpu_backend().magnitudes(Points.of(table.reshape(-1, 1))))
-    merges = table_chain_merges(table, np.ones(n), link, is_ward)
+        check_scale(cpu_backend().magnitudes(Points.of(reals.reshape(-1, 1))))
+    merges = table_chain_merges(reals, np.ones(n), link, is_ward)
     clamp(merges, n)
     return merges._replace(values=np.sqrt(merges.values)) if is_ward else merges

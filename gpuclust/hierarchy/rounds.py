@@ -19,7 +19,7 @@ from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.order import spatial_order
 from gpuclust.hierarchy.tabulated import pooled_merges, whole_table_merges
 from gpuclust.host.progress import report
-from gpuclust.host.types import Float64s, Indices, Integers, Labels
+from gpuclust.host.types import Float64s, Floats, Indices, Integers, Labels
 
 SHRINKAGE = 3  # the clusters are put in order again once this many times fewer are left
 STALL = 100  # a round has stalled if it merges fewer than one cluster in so many
@@ -127,7 +127,7 @@ class _Agglomeration:
         fields = map(xp.concatenate, zip(*made, strict=True))
         self._record(Merges(*map(self._backend.to_host, fields)))
 
-    def _nearest(self, stale: Indices) -> tuple[Integers, Float64s]:
+    def _nearest(self, stale: Indices) -> tuple[Integers, Floats]:
         if self._uses_boxes:
             return self._kernels.nearest_clusters(self._clusters, self._members, self._rule, stale)
         if self._rule.link == Link.WARD:

@@ -5,14 +5,14 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Clusters
 from gpuclust.backends.records import Points
-from gpuclust.host.types import Float64s, Indices, Integers
+from gpuclust.host.types import Floats, Indices, Integers
 from gpuclust.neighbors.distances import SQUARED
 from gpuclust.rows.random import row_uniforms
 
 
 def nearest_by_ward(
     backend: Backend, clusters: Clusters, queries: Indices
-) -> tuple[Integers, Float64s]:
+) -> tuple[Integers, Floats]:
     """Return each listed cluster's nearest other, and their squared height."""
     xp, sizes = backend.xp, clusters.sizes
     tags = xp.argsort(row_uniforms(xp, 0, 0, len(sizes)), kind="stable").astype(np.int32)
@@ -23,7 +23,7 @@ def nearest_by_ward(
 
 def nearest_by_mean_square(
     backend: Backend, clusters: Clusters, queries: Indices
-) -> tuple[Integers, Float64s]:
+) -> tuple[Integers, Floats]:
     """The same by mean squared distance: a spread's root is a feature that is 0 in queries."""
     xp, d = backend.xp, clusters.centres.shape[1]
     alive = xp.flatnonzero(clusters.sizes > 0)

@@ -76,7 +76,7 @@ class DeviceTable:
             gpu.launch(self._variant, "pair_values", gpu.blocks(band.size), *given, *wanted)
         return gpu.driver.to_host(out)
 
-    def _member_totals(self, chosen: Indices, n_members: int, first_column: int) -> Float64s:
+    def _member_totals(self, chosen: Indices, n_members: int, first_column: int) -> Floats:
         """Return each chosen cluster's sum or maximum against each member of the columns."""
         gpu, rule, d = self._gpu, self._rule, self._clusters.centres.shape[1]
         skipped = int(self._starts[first_column])
@@ -89,7 +89,7 @@ class DeviceTable:
             gpu.launch(self._variant, "member_totals", blocks, *arguments)
         return totals
 
-    def _lone_totals(self, chosen: Indices, first_column: int) -> Float64s:
+    def _lone_totals(self, chosen: Indices, first_column: int) -> Floats:
         """Where each cluster is one point, the tiled kernel gives what `member_totals` would."""
         rule, sizes, points = self._rule, self._clusters.sizes, Points.of(self._clusters.centres)
         metric = Metric(Norm(rule.norm), parameter=rule.p)

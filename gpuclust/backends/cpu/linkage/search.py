@@ -198,7 +198,7 @@ def nearest(
     """Return a cluster's nearest other, and their value. Centres alone need no `held` or `hub`."""
     pending, keys = simd.pointer(stack.nodes), simd.pointer(stack.bounds)
     if held is not None:  # noqa: SIM102 (Numba drops this branch only if it stands alone)
-        if hub.state[CLUSTER] != query:
+        if hub.state[CLUSTER] != query:  # type: ignore[union-attr]
             held.state[COUNT] = 0
             members.append(held, np.int64(tree.clusters.first[query]), tree.rule.link)
     depth = 0
