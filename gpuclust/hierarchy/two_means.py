@@ -44,7 +44,7 @@ class Bisector:
         return self._parts(self.rows, xp.arange(n), centre, labels)[0]
 
     def split(self, part: Part) -> tuple[Part, Part] | None:
-        if part.height == 0:
+        if part.height == 0 or part.squares is None:
             return None
         members, settings, weight = self._members(part.rows), self.settings, float(len(part.rows))
         if members.weights is not None:
