@@ -1,5 +1,6 @@
 """From chosen columns to a matrix: numbers as they are, dates as days, categories one-hot."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -69,25 +70,36 @@ def _levels(text: pa.Array) -> pa.Array:
 
 def encode(table: Table, features: Sequence[Feature]) -> Numbers:
     """The matrix, with NaN for missing values. It may be a view of the table."""
-    names = [feature.column for feature in features]
-    dtypes = {table.dtypes[name] for name in names}
-    if all(feature.kind in (NUMBER, FLAG) for feature in features) and all(
-        isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in dtypes
-    ):
-        common = np.result_type(*(np.uint8 if dtype.kind == "b" else dtype for dtype in dtypes))
-        matrix = table.without_codes(table.frame[names].to_numpy(common))
-        if matrix.dtype.kind == "f" and matrix.size:
-            low, high = np.fmin.reduce(matrix, None), np.fmax.reduce(matrix, None)
-            if max(-float(low), float(high)) > LARGEST:
-                each(table.numbers, names)  # which names the cells
-        return matrix
+    is_plain = np.array([_is_plain(table, feature) for feature in features], bool)
+    names = [feature.column for feature in itertools.compress(features, is_plain)]
+    if is_plain.all():
+        return _plain_matrix(table, names)
     matrix = np.empty((len(table), sum(len(feature.names) for feature in features)), order="F")
+    places = starts(features)
 
-    def write(place: tuple[Feature, int]) -> None:
-        feature, start = place
-        matrix[:, start : start + len(feature.names)] = _encode(table, feature)
+    def write(j: int) -> None:
+        matrix[:, places[j] : places[j] + len(features[j].names)] = _encode(table, features[j])
 
-    each(write, zip(features, starts(features), strict=True))
+    each(write, np.flatnonzero(~is_plain).tolist())
+    if names:
+        matrix[:, places[is_plain]] = _plain_matrix(table, names)
+    return matrix
+
+
+def _is_plain(table: Table, feature: Feature) -> bool:
+    dtype = table.dtypes[feature.column]
+    return feature.kind in (NUMBER, FLAG) and isinstance(dtype, np.dtype) and dtype.kind in "iufb"
+
+
+def _plain_matrix(table: Table, names: list[str]) -> Numbers:
+    """Columns of NumPy numbers, all at once and in the type that streaming would give them."""
+    dtypes = {table.dtypes[name] for name in names}
+    common = np.result_type(*(np.uint8 if dtype.kind == "b" else dtype for dtype in dtypes))
+    matrix = table.without_codes(table.frame[names].to_numpy(common))
+    if matrix.dtype.kind == "f" and matrix.size:
+        low, high = np.fmin.reduce(matrix, None), np.fmax.reduce(matrix, None)
+        if max(-float(low), float(high)) > LARGEST:
+            each(table.numbers, names)  # which names the cells
     return matrix
 
 

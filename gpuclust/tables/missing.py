@@ -102,5 +102,7 @@ def fill(
             f"{advice}. By column: {listed(places, most=40)}",
             setting={"missing": proposal},
         )
-    table.notes.append(f"Filled {total} with the column's {plan.missing}, in {listed(places)}.")
+    has_categories = any(f.categories for f, n in zip(plan.features, counts, strict=True) if n)
+    filling = f"the column's {plan.missing}" + " (for a category, its shares)" * has_categories
+    table.notes.append(f"Filled {total} with {filling}, in {listed(places)}.")
     return np.where(np.isnan(values), plan.means.astype(values.dtype), values)
