@@ -109,28 +109,32 @@ def compact_order(centres: Floats, panel: int, group_size: int) -> Int32s:
     The centres are halved again and again by two-means with sides of fixed sizes.
     """
     spread = centres - centres[0]
-    spread = (spread / (np.abs(spread).max() or 1)).astype(np.float32, copy=False)
-
-    def ordered(members: Indices) -> list[Indices]:
+    spread /= max(spread.max(), -spread.min()) or 1
+    spread = spread.astype(np.float32, copy=False)
+    order, room = np.arange(len(centres), dtype=np.int32), np.empty_like(spread)
+    parts = [order]  # views, each of which is reordered in place
+    while parts:
+        members = parts.pop()
         if len(members) <= panel:
-            return [np.sort(members)]
+            members.sort()
+            continue
         unit = group_size if len(members) > group_size else panel
         n_first = math.ceil(len(members) / unit) // 2 * unit
-        members = members[_split_order(spread[members], n_first)]
-        return ordered(members[:n_first]) + ordered(members[n_first:])
-
-    return np.concatenate(ordered(np.arange(len(centres)))).astype(np.int32)
+        vectors = spread.take(members, axis=0, out=room[: len(members)], mode="clip")
+        members[:] = members[_split_order(vectors, n_first)]
+        parts += members[:n_first], members[n_first:]
+    return order
 
 
 def _split_order(vectors: Float32s, n_first: int) -> Indices:
     """Return an order that puts `n_first` of the vectors on one side of a plane."""
     n = len(vectors)
-    weights = np.where(np.arange(n) < n_first, -1 / n_first, 1 / (n - n_first)).astype(np.float32)
-    normal, signed = vectors[-1] - vectors[0], np.empty(n, np.float32)
-    for _ in range(SPLIT_ROUNDS):  # einsum, since BLAS would wake threads of its own
-        signed[np.einsum("ij,j->i", vectors, normal).argpartition(n_first)] = weights
-        normal = np.einsum("ij,i->j", vectors, signed)  # from one side's mean to the other's
-    return np.einsum("ij,j->i", vectors, normal).argpartition(n_first)
+    normal, weights = vectors[-1] - vectors[0], np.empty(n, np.float32)
+    for _ in range(SPLIT_ROUNDS):  # no matrix product, for which BLAS would wake threads of its own
+        weights.fill(1 / (n - n_first))
+        weights[np.vecdot(vectors, normal).argpartition(n_first)[:n_first]] = -1 / n_first
+        normal = np.einsum("ij,i->j", vectors, weights)  # from one side's mean to the other's
+    return np.vecdot(vectors, normal).argpartition(n_first)
 
 
 def _median_length(vectors: Floats) -> float:
