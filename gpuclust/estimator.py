@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpuclust.backends import DeviceError, cpu_backend, select_backend
 from gpuclust.backends.fallback import across_attempts
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import Array, Metric
+from gpuclust.backends.records import Metric
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Numbers
 from gpuclust.rows.budget import Needs, parse_size
@@ -77,7 +77,7 @@ class Estimator(BaseEstimator):
         terms_per_row: float,
         metric: Metric = PLAIN,
         width: int = 0,
-    ) -> Array:
+    ) -> np.ndarray:
         """``function(backend, prepared)`` over the rows of `X`; lazily for Dask input.
 
         `function` is pickled for Dask. Its result has `width` columns, or is a vector.
@@ -131,7 +131,7 @@ class Estimator(BaseEstimator):
             validate_data(self, data.header, reset=False, skip_check_array=True)
         return data
 
-    def _new_input(self, X: Input) -> Array:
+    def _new_input(self, X: Input) -> np.ndarray:
         """`X` as a matrix, which must have the columns of the fit."""
         self._check_fitted()
         if hasattr(X, "columns") and not (is_dask(X) or isinstance(X, Data)):

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 import numpy.typing as npt
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import check_random_state
@@ -12,7 +13,7 @@ from sklearn.utils import check_random_state
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import rewindable
-from gpuclust.backends.records import FLOAT32, FLOAT64, Array, Metric, Points
+from gpuclust.backends.records import FLOAT32, FLOAT64, Metric, Points
 from gpuclust.estimator import Estimator, check_integer, check_number, check_option
 from gpuclust.host.types import Floats, FloatType, Labels, Seed
 from gpuclust.kmeans.fit import Settings
@@ -32,7 +33,7 @@ from gpuclust.rows.inputs import (
 )
 from gpuclust.rows.source import Data
 
-CentreFunction = Callable[[Backend, Points, Floats], Array]
+CentreFunction = Callable[[Backend, Points, Floats], np.ndarray]
 Init: TypeAlias = str | npt.ArrayLike | Callable[..., npt.ArrayLike]
 SEEDINGS = ("k-means++", "random")
 METRICS = ("euclidean", "cosine", "correlation")
@@ -109,7 +110,9 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return tags
 
 
-def per_row(function: CentreFunction, fitted: Floats, backend: Backend, rows: Prepared) -> Array:
+def per_row(
+    function: CentreFunction, fitted: Floats, backend: Backend, rows: Prepared
+) -> np.ndarray:
     """``function(backend, points, centres)``, each row in a precision that no other row sways."""
     points, centres = rows.points, backend.to_device(fitted)
     if centres.shape[1:] != (points.n_features,):
@@ -117,7 +120,7 @@ def per_row(function: CentreFunction, fitted: Floats, backend: Backend, rows: Pr
             f"X has {points.n_features} features, but cluster_centers_ has shape {centres.shape}"
         )
 
-    def in_precision(part: Points, dtype: FloatType) -> Array:
+    def in_precision(part: Points, dtype: FloatType) -> np.ndarray:
         ready = centres.dtype == dtype and centres.flags.c_contiguous
         widened = centres if ready else backend.read(Points(centres, dtype))
         return function(backend, Points(part.data, dtype, part.norms), widened)

@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import card_share, moves_to_cpu
-from gpuclust.backends.records import Array, Metric
+from gpuclust.backends.records import Metric
 from gpuclust.host import workspace
 from gpuclust.host.types import Float64s
 from gpuclust.rows.arrays import ArrayData
@@ -23,7 +23,7 @@ from gpuclust.rows.streamed import CHUNKS_IN_FLIGHT, LARGEST_CHUNK, joined
 if TYPE_CHECKING:
     from gpuclust.rows.lazy import LazyData
 
-RowFunction = Callable[[Backend, Prepared], Array]
+RowFunction = Callable[[Backend, Prepared], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Inference:
     width: int = 0  #: the columns of the result; 0 for a vector
 
     @moves_to_cpu
-    def each_row(self, data: Data, name: str = "X", first_row: int = 0) -> Array:
+    def each_row(self, data: Data, name: str = "X", first_row: int = 0) -> np.ndarray:
         """Errors call the rows of `data` those of `name` from `first_row` on."""
         if data.lazy:
             return cast("LazyData", data).map_rows(
@@ -77,7 +77,7 @@ class Inference:
 
     def _batches(
         self, backend: Backend, data: Data, budget: Budget, name: str, first_row: int
-    ) -> Iterator[Array]:
+    ) -> Iterator[np.ndarray]:
         row_bytes = data.n_features * data.dtype.itemsize
         n_bytes = min(budget.batch_bytes, budget.shard_rows * row_bytes)
         if not backend.on_host:

@@ -14,7 +14,7 @@ from scipy import sparse
 from gpuclust.backends import cpu_backend, cuda_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index, natural_dtype
-from gpuclust.backends.records import FLOAT64, Array, Magnitudes, Metric, Points
+from gpuclust.backends.records import FLOAT64, Magnitudes, Metric, Points
 from gpuclust.host import workspace
 from gpuclust.host.types import FloatType, Numbers
 from gpuclust.rows.source import Data
@@ -62,7 +62,7 @@ def is_path(X: object) -> TypeGuard[str | os.PathLike[str] | Sequence[os.PathLik
     return isinstance(X, str | os.PathLike)
 
 
-def as_array(X: object, name: str = "X") -> Array:
+def as_array(X: object, name: str = "X") -> np.ndarray:
     """A real NumPy or CuPy array. One that is already such an array is not copied."""
     array = X if type(X) is np.ndarray else _unwrapped(X, name)
     kind = array.dtype.kind
@@ -86,7 +86,7 @@ def _is_addressable(array: np.ndarray) -> bool:
     return whole_steps and array.dtype.isnative and array.flags.aligned
 
 
-def _unwrapped(X: object, name: str) -> Array:
+def _unwrapped(X: object, name: str) -> np.ndarray:
     """The NumPy or CuPy array behind a frame, a tensor, a list or the like."""
     if is_dask(X) or is_path(X) or isinstance(X, Data):
         what, advice = (
@@ -139,7 +139,7 @@ def _is_numeric(column: "pd.Series") -> bool:
     return True
 
 
-def as_matrix(X: object, name: str = "X") -> Array:
+def as_matrix(X: object, name: str = "X") -> np.ndarray:
     """`as_array`, with at least one row and one column."""
     array = as_array(X, name)
     if array.ndim != 2:

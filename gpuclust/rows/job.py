@@ -11,7 +11,6 @@ from gpuclust.backends import cpu_backend, deliver, select_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import SHARES, across_attempts, card_share, guarded
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.backends.records import Array
 from gpuclust.host.memory import free_memory
 from gpuclust.host.types import Numbers
 from gpuclust.rows.base import Rows
@@ -69,7 +68,7 @@ class Job:
         """Where the rows are, for `device_`."""
         return str(getattr(self.rows, "devices", self.rows.backend.name))
 
-    def deliver(self, array: Numbers) -> Array:
+    def deliver(self, array: Numbers) -> np.ndarray:
         """A host or back-end array as the user expects it: CuPy for GPU input, NumPy otherwise."""
         backend = cpu_backend() if isinstance(array, np.ndarray) else self.rows.backend
         return deliver(backend, array, self.data.matrix)
