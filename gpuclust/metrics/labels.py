@@ -49,7 +49,7 @@ class Numbered(NamedTuple):
 def as_labels(labels: ArrayLike, name: str = "labels") -> "Vector":
     """A vector: NumPy's, CuPy's, or a pandas column of a type that NumPy lacks."""
     if gpu_index(labels) is not None or hasattr(labels, "detach"):
-        vector = as_array(labels, name)
+        vector: Vector = as_array(labels, name)
     elif np.ma.isMaskedArray(labels) and np.ma.is_masked(labels):
         raise ValueError(f"{name} has masked values; label or drop those rows")
     elif hasattr(labels, "factorize") and not isinstance(cast("Vector", labels).dtype, np.dtype):
