@@ -5,11 +5,9 @@ import numpy as np
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.families.spectral import LINK_SLOTS, Links, Ordering
 from gpuclust.backends.records import Graph
-from gpuclust.host.jit import helper, kernel
+from gpuclust.host.jit import kernel
 from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Float64s, Int32s, Int64s, Integers, Labels
-
-LOOKAHEAD = 8  # rows between asking for a row's memory and using it
+from gpuclust.host.types import Float64s, Int32s, Integers, Labels
 
 
 def row_sums(graph: Graph) -> tuple[Float64s, Float64s]:
@@ -30,17 +28,6 @@ def _row_sums(start: int, stop: int, graph: Graph, degrees: Float64s, loops: Flo
         degrees[row], loops[row] = degree, loop
 
 
-@helper
-def _prefetch_row(
-    indptr: Int64s, entries: Int32s | Float64s, nodes: Int32s, place: int, end: int
-) -> None:
-    """Ask for the entries of a node that comes soon, and for the start of one that comes later."""
-    simd.prefetch(simd.pointer(indptr), np.int64(nodes[min(place + 2 * LOOKAHEAD, end - 1)]))
-    node = nodes[min(place + LOOKAHEAD, end - 1)]
-    simd.prefetch(simd.pointer(entries), indptr[node])
-    simd.prefetch(simd.pointer(entries), indptr[node + 1] - 1)
-
-
 @kernel
 def breadth_first_order(graph: Graph) -> Int32s:
     indptr, indices, _, n = graph
@@ -51,7 +38,6 @@ def breadth_first_order(graph: Graph) -> Int32s:
             while not is_unseen[seed]:
                 seed += 1
             nodes[head], is_unseen[seed], n_queued = seed, False, n_queued + 1
-        _prefetch_row(indptr, indices, nodes, head, n_queued)
         for entry in range(np.uint64(indptr[nodes[head]]), np.uint64(indptr[nodes[head] + 1])):
             other = np.uint32(indices[entry])
             if is_unseen[other]:
@@ -80,8 +66,6 @@ def _fill_laplacian(
     (indptr, indices, weights, _), (nodes, places) = graph, ordering
     starts, columns, values, _ = out
     for row in range(start, stop):
-        _prefetch_row(indptr, indices, nodes, row, stop)
-        _prefetch_row(indptr, weights, nodes, row, stop)
         node, at, degree = nodes[row], np.uint64(starts[row]), 0.0
         for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
             if indices[entry] != node:
