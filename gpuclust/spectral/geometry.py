@@ -19,7 +19,7 @@ TABLE_ENTRIES = 2**22  # read at a time
 
 class Geometry(Protocol):
     backend: Backend
-    points: Points
+    points: Points  #: the features, or the square table of distances
 
     def neighbors(self, k: int) -> Neighbors:
         """Return each row's k nearest other rows."""

@@ -62,7 +62,10 @@ class Problem:
         self.plain = self._solve(self._affinity().without_heavy_loops())
 
     def cluster(self, k: int | None) -> Clustering:
-        """Return `k` clusters, or for None as many as the eigenvalues suggest."""
+        """Return `k` clusters, or for None as many as the eigenvalues suggest.
+
+        While stray rows hold a cluster, ever higher floors under the affinities are tried.
+        """
         best, floored = self._cluster(self.plain, k), self._floored_spectra()
         while (n_strays := self._count_strays(best)) and (spectrum := next(floored, None)):
             found = self._cluster(spectrum, k)
@@ -169,6 +172,7 @@ class Problem:
 
     @functools.cached_property
     def _distinct_so_far(self) -> Labels:
+        """For each row, how many distinct rows there are up to and including it."""
         xp = self.backend.xp
         return xp.cumsum(self._originals == xp.arange(len(self._originals)), dtype=np.int32)
 
