@@ -1,6 +1,7 @@
 """The pictures that suit a result, as images to embed."""
 
 import base64
+import dataclasses
 import io
 import warnings
 from collections.abc import Callable, Iterator
@@ -141,11 +142,12 @@ def _directions(rows: Numbers, metric: str) -> Numbers:
 def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     model = result.estimator
     if result.sweep is not None:
+        delivered = result.sweep.best_k_above_one or 1
         yield Plan(
             "method",
             "Scores for each number of clusters",
             "Dashed lines mark the bend in the inertia, and the number that was picked.",
-            partial(plot.scores, result.sweep),
+            partial(plot.scores, dataclasses.replace(result.sweep, best_k=delivered)),
         )
     if len(getattr(model, "linkage_matrix_", ())):
         yield Plan(
