@@ -127,7 +127,7 @@ def _take_listed_edges(forest: _Forest, lists: Neighbors) -> None:
             continue
         partners[i] = -1
         for place in range(lists.indices.shape[1]):
-            if components[lists.indices[i, place]] != own:
+            if components[np.uint32(lists.indices[i, place])] != own:
                 partners[i] = lists.indices[i, place]
                 if lists.distances[i, place] < best[own]:
                     best[own], sources[own] = lists.distances[i, place], i
@@ -139,7 +139,7 @@ def _rows_to_search(forest: _Forest, lower_bounds: Floats) -> tuple[Indices, Flo
     """Return the rows that may have a shorter edge than their component knows, and its length."""
     rows, limits, count = np.empty(len(lower_bounds), np.int64), np.empty_like(lower_bounds), 0
     for row, own in enumerate(forest.components):
-        limits[count] = forest.best[own]
+        limits[count] = forest.best[np.uint32(own)]
         if lower_bounds[row] < limits[count]:
             rows[count], count = row, count + 1
     return rows[:count], limits[:count]
@@ -185,6 +185,6 @@ def _join(forest: _Forest) -> int:
     for own in range(len(sizes)):
         numbers[own] = numbers[find_root(parents, own)]
     for i, own in enumerate(components):
-        components[i] = numbers[own]
+        components[i] = numbers[np.uint32(own)]
     best[:count], sources[:count] = np.inf, -1
     return count

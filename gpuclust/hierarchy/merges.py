@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.host.disjoint_sets import attach, find_root
+from gpuclust.host.disjoint_sets import attach, find_root, unite
 from gpuclust.host.jit import kernel
 from gpuclust.host.types import Float64s, Indices, Int32s
 
@@ -76,6 +76,9 @@ def _number_nodes(merges: Merges, order: Indices, sets: Int32s, matrix: Float64s
     for i in range(len(order)):
         a = find_root(parents, np.int64(matrix[i, 0]))
         b = find_root(parents, np.int64(matrix[i, 1]))
-        attach(parents, a, b)  # most merges name a side by its root, so this keeps paths short
+        if a == matrix[i, 0] and b == matrix[i, 1]:  # the kept name stays a root
+            attach(parents, a, b)
+        elif unite(parents, a, b) == b:
+            a, b = b, a
         matrix[i, 0], matrix[i, 1] = min(nodes[a], nodes[b]), max(nodes[a], nodes[b])
         matrix[i, 3], nodes[a] = -parents[a], len(sets) + i

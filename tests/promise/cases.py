@@ -216,6 +216,7 @@ SUBJECTS = {
     "laplacian": (0.2, _laplacian),
     "spectral_embedding": (0.2, _embedding),
     "linkage": (0.5, functools.partial(_tree, keyword="method")),
+    "ward_tree": (0.5, lambda draw: {"return_distance": True}),
     "choose_k": (0.05, _sweep),
     "silhouette_samples": (0.5, _silhouette),
     "silhouette_by_cluster": (0.2, _silhouette),

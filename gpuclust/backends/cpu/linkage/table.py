@@ -90,9 +90,10 @@ def _pack(points: Float64s, listed: Indices, tiles: Float64s) -> None:
 
 
 @helper
-def _fold(sums: Pointer, at: int, stop: int, across: _Side, is_sum: bool, out: Pointer) -> None:
+def _fold(
+    sums: Pointer, at: int, stop: int, ends: Pointer, owners: Pointer, is_sum: bool, out: Pointer
+) -> None:
     """Take members `at` to `stop` into their clusters' entries, in order."""
-    ends, owners = simd.pointer(across.ends), simd.pointer(across.owners)
     while at < stop:
         j = owners[at]
         value, until = out[j], min(ends[j], stop)
@@ -109,6 +110,7 @@ def _tabulate(
     (rows, row_weights, row_ends, row_owners), (tiles, weights, ends, owners) = down, across
     (n_rows, d), is_sum, panel = rows.shape, rule.link == Link.AVERAGE, simd.pointer(buffer)
     sums, first_column = simd.advance(panel, PANEL * LANES), len(ends) - out.shape[1]
+    runs = simd.pointer(ends), simd.pointer(owners)
     start, stop, begin = ends[first - 1] if first else 0, ends[last - 1] if last else 0, 0
     while begin < n_rows:
         end = row_ends[row_owners[min(begin + BLOCK, n_rows) - 1]]
@@ -136,7 +138,8 @@ def _tabulate(
                         simd.store(entries, column, total)
                     else:
                         simd.store(sums, 0, total)
-                        _fold(simd.advance(sums, -column), low, high, across, is_sum, entries)
+                        by_member = simd.advance(sums, -column)
+                        _fold(by_member, low, high, runs[0], runs[1], is_sum, entries)
                     total = simd.fill(total, 0)
         begin = end
 

@@ -50,7 +50,7 @@ class RowTree(NamedTuple):
     def of(cls, points: Points, grain: int = FAN) -> "RowTree":
         order = tile_order(points, grain)
         boxes = BoxTree.over(points, order)
-        return cls(boxes, order, _by_lane(boxes.starts, order, NO_ROW))
+        return cls(boxes, order, _by_lane(boxes, order))
 
 
 class _Rules(NamedTuple):
@@ -86,7 +86,7 @@ class Walk:
         self._tree, self._queries = tree, self._arrange(query, tree.order)
         self._rules = _Rules(
             labels,
-            _by_lane(tree.boxes.starts, labels.take(tree.order), MIXED) if len(labels) else labels,
+            _by_lane(tree.boxes, tree.order, labels) if len(labels) else labels,
             given(query.tags, np.int32),
             sizes,
             given(query.limits, index.points.dtype),
@@ -123,24 +123,25 @@ class Walk:
 @kernel
 def _in_order(rows: Indices, order: Indices) -> tuple[Indices, Indices]:
     """Return distinct `rows` as they come in `order`, and the place of each in `rows`."""
-    place_of, places = np.full(len(order), -1, np.int32), np.empty(len(rows) + 1, np.int64)
+    place_of, found = np.full(len(order), -1, np.int32), np.empty((2, len(rows) + 1), np.int64)
     for place, row in enumerate(rows):
-        place_of[row] = place
-    count = 0
-    for row in order:
-        places[count] = place_of[row]
-        count += place_of[row] >= 0
-    return rows[places[:count]], places[:count]
+        place_of[np.uint64(row)] = place
+    count = np.uint64(0)
+    for row in order:  # without a branch, which would often be mispredicted
+        found[0, count], found[1, count] = row, place_of[np.uint64(row)]
+        count += np.uint64(found[1, count] >= 0)
+    return found[0, :-1], found[1, :-1]
 
 
-def _by_lane(starts: Indices, by_slot: Indices | Labels, empty: int) -> Int32s:
-    """Return a number for each lane of each node: the least of the slots under it.
-
-    If `empty`, which stands in spare lanes, is `MIXED`, so is a node whose slots differ.
-    """
-    lanes = np.full(starts[-1] * FAN, empty, np.int32)
-    lanes[: len(by_slot)] = by_slot
-    _summarise(starts, lanes, empty == MIXED)
+def _by_lane(boxes: BoxTree, order: Indices, labels: Labels | None = None) -> Int32s:
+    """Return for each lane of each node the lowest row under it, or its one label or `MIXED`."""
+    lanes, n = np.empty(boxes.starts[-1] * FAN, np.int32), len(order)
+    if labels is None:
+        lanes[:n], lanes[n:] = order, NO_ROW
+    else:
+        labels.take(order, out=lanes[:n], mode="clip")
+        lanes[n:] = MIXED
+    _summarise(boxes.starts, lanes, labels is not None)
     return lanes
 
 
