@@ -23,7 +23,7 @@ class Method(NamedTuple):
     estimator: str  #: the class, by its public name
     metrics: tuple[str, ...] | None  #: None for every metric, and for a table of distances
     options: tuple[str, ...]  #: those of the command line's that only some methods take
-    criterion: str = "gap"  #: what picks k by default
+    criterion: str = "stability"  #: what picks k by default
     is_linear: bool = False  #: its time grows in proportion to the rows
     is_soft: bool = False  #: each row has a confidence
     by_centres: bool = False  #: a row's distances to the centres decide its cluster

@@ -61,7 +61,7 @@ def importance_sample(e_step: EStep, columns: Columns, size: int, seed: int) -> 
         return _draw(e_step, size, seed, None, 0.0)
     centres = pilot.X[:: max(1, len(pilot.X) // ROUGH_CENTRES)]
     rough = Components(Rule.NEAREST, centres, FLOAT64, 1 / columns.spreads)
-    squares = predict.evaluate(rough, "scores", cpu_backend(), pilot.rows().shards[0])
+    squares = pilot.rows().collect(_scores, rough)
     typical = np.average(squares, weights=pilot.weights / pilot.weights.max())
     return _draw(e_step, size, seed, rough, max(float(typical), 1e-6))
 
@@ -96,11 +96,15 @@ def _draw(e_step: EStep, size: int, seed: int, rough: Components | None, typical
     return Sample(rows.backend.to_host(rows.take(indices)).astype(FLOAT64), weights)
 
 
+def _scores(shard: Shard, rough: Components) -> Float64s:
+    return predict.evaluate(rough, "scores", shard.backend, shard)
+
+
 def _draw_shard(
     shard: Shard, rate: float, seed: int, rough: Components | None, typical: float
 ) -> tuple[Indices, Float64s]:
     backend, xp, n, parts = shard.backend, shard.backend.xp, len(shard.points), []
-    scores = None if rough is None else predict.evaluate(rough, "scores", backend, shard)
+    scores = None if rough is None else _scores(shard, rough)
     stretch = max(STRETCH, n // 16)
     for start in range(0, n, stretch):
         part, first = slice(start, min(start + stretch, n)), shard.first_row + start

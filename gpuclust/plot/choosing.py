@@ -19,6 +19,7 @@ TITLES = {
     "inertia": "Inertia (look for a bend)",
     "silhouette": "Silhouette (higher is better)",
     "gap": "Gap statistic (higher is better)",
+    "stability": "Stability (higher is better)",
     "bic": "BIC (lower is better)",
     "eigengap": "Eigengap (higher is better)",
 }
@@ -58,12 +59,11 @@ def scores(sweep: Sweep, *, ax: canvas.Panels = None) -> np.ndarray:
             panel.set_ylim(bottom=0)
         else:
             _curve(panel, sweep.ks, values, sweep.best_k, "pick" if name == sweep.criterion else "")
-        if name == "gap" and "gap_error" in sweep.scores:
-            error = sweep.scores["gap_error"]
+        if (error := sweep.scores.get(f"{name}_error")) is not None:
             panel.fill_between(
                 sweep.ks, values - error, values + error, color=MUTED, alpha=0.2, lw=0
             )
-        n_rows = sweep.n_scored if name in ("silhouette", "gap") else sweep.n_fitted
+        n_rows = sweep.n_scored if name in ("silhouette", "gap", "stability") else sweep.n_fitted
         canvas.note(panel, sampling_note(n_rows, sweep.n_samples))
         panel.set_title(TITLES[name], loc="left", color=INK, fontsize=canvas.SMALL)
     return panels

@@ -1,1 +1,3 @@
-"""Choosing k: `choose` drives, `methods` fit, `gap` compares with noise and `pick` concludes."""
+"""Choosing k. `choose` drives and `trials` fits. `gap` asks whether there are clusters, `stability`
+how many, and `pick` concludes.
+"""

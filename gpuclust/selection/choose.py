@@ -1,28 +1,27 @@
 """`choose_k`: sweep a method over numbers of clusters, score each, and pick one."""
 
-import dataclasses
-import itertools
 import math
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
+import numpy.typing as npt
 
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.estimator import check_cluster_count, check_number, check_option
 from gpuclust.graphs.sparse import device_witness, is_sparse
-from gpuclust.host.progress import Progress
+from gpuclust.host.progress import Progress, steps
+from gpuclust.host.types import Int64s, Labels, Seed
 from gpuclust.methods import METHODS
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
-from gpuclust.selection import gap
-from gpuclust.selection.pick import conclude
+from gpuclust.selection import pick
+from gpuclust.selection.dataset import Dataset, open_dataset
+from gpuclust.selection.gap import Gap, whitened
 from gpuclust.selection.result import Sweep
-from gpuclust.selection.subject import Subject, open_subject
-from gpuclust.selection.trials import Setup
+from gpuclust.selection.stability import Stability
+from gpuclust.selection.trials import Clusterer
 
-CRITERIA = ("auto", "gap", "silhouette", "elbow", "bic", "eigengap")
+CRITERIA = ("auto", "stability", "gap", "silhouette", "elbow", "bic", "eigengap")
 DEFAULT_MOST = 10  #: the largest k of a default sweep
 
 # The budget counts distance terms, and depends on the shape alone.
@@ -38,17 +37,17 @@ CLEAR_EIGENGAP, LEAST_SHARE = 0.7, 0.1
 
 @moves_to_cpu
 def choose_k(
-    X: Any,
+    X: npt.ArrayLike,
     ks: Iterable[int] | None = None,
     *,
     method: str = "kmeans",
     criterion: str = "auto",
     metric: str | None = None,
-    random_state: Any = 0,
+    random_state: Seed = 0,
     budget: float | None = 1e10,
     verbose: bool | int = False,
     device: str = "auto",
-    **params: Any,
+    **params: object,
 ) -> Sweep:
     """Cluster `X` for each k in `ks`, and pick the best. A pick of 1 means "no clusters".
 
@@ -56,13 +55,14 @@ def choose_k(
     ----------
     X : array of shape (n_samples, n_features), or a square matrix if precomputed
     ks : iterable of int, optional
-        Defaults to 1 to 10, but to no more than half the rows. The pick is one of them.
+        Defaults to 1 to 10, but to no more than half the rows. The pick is one of them. More
+        than 30 are searched coarsely, and then finely around the best.
     method : str, default "kmeans"
         ``kmeans``, ``gmm``, ``fuzzy``, ``spectral``, ``ward``, ``average``, ``complete``,
         ``single``, ``bisecting`` or ``divisive``.
-    criterion : {"auto", "gap", "silhouette", "elbow", "bic", "eigengap"}, default "auto"
+    criterion : {"auto", "stability", "gap", "silhouette", "elbow", "bic", "eigengap"}
         What picks among the k above 1. ``"auto"`` is BIC for mixtures, the eigengap for spectral
-        clustering, the silhouette under `connectivity`, and otherwise the gap statistic.
+        clustering, the silhouette under `connectivity`, and otherwise the stability.
     metric : str, optional
         Any that the method takes. The default is Euclidean, but refuses a distance matrix.
     random_state : int, RandomState, Generator or None, default 0
@@ -94,47 +94,105 @@ def choose_k(
     is_affinity = method == "spectral" and params.get("affinity") == "precomputed"
     X = X if is_affinity and is_sparse(X) else as_matrix(X)
     n_rows, counts, seed = X.shape[0], _counts(ks, X.shape[0]), _seed(random_state)
-    is_auto, criterion = (
-        criterion == "auto",
-        _criterion(criterion, method, metric, is_affinity, params),
-    )
+    picker = _criterion(criterion, method, metric, is_affinity, params)
+    first = counts if picker == "eigengap" else pick.coarse(counts)  # one eigensolve serves all k
     width = 1 if metric == "precomputed" else X.shape[1]
-    n_fitted, n_scored = _sample_sizes(n_rows, width, counts, METHODS[method].is_linear, budget)
+    n_fitted, n_scored = _sample_sizes(n_rows, width, first, METHODS[method].is_linear, budget)
     if is_affinity or params.get("connectivity") is not None:  # a graph needs all its nodes
         n_fitted, n_scored = n_rows, n_rows if is_affinity else n_scored
-    terms = n_scored**2 * width * len(counts)
-    with use_backend(device, device_witness(X), terms) as backend, Progress(verbose) as progress:
-        setup, rng = Setup(backend, method, metric or "euclidean", seed, params), generator(seed)
-        whole = open_subject(backend, X, metric, params.get("p"), is_affinity)
-        fitted, _ = whole.sample(n_fitted, rng)
-        scored, places = fitted.sample(n_scored, rng)
-        scores, smallest = _score(setup, fitted, scored, places, counts, progress)
-        has_clusters = True
-        if not is_affinity and (criterion == "gap" or counts[0] == 1):
-            known = scores.get("inertia") if scored is fitted else None
-            gaps = _gaps(setup, scored, counts, known, rng, progress)
-            scores["gap"], scores["gap_error"] = (column[-len(counts) :] for column in gaps[:2])
-            has_clusters = gaps.has_clusters
-            if has_clusters and method == "single":  # by luck, its chains can halve noise too
-                second = _stand_in(setup, scored)
-                has_clusters = _gaps(second, scored, counts, None, rng, progress).has_clusters
-    has_shapes = X.shape[1] > 1  # on a line, chance spacings make eigengaps
-    if "eigengap" in scores and (is_affinity or (has_shapes and not has_clusters)):
-        clear = (scores["eigengap"] > CLEAR_EIGENGAP) & (
-            smallest * counts >= LEAST_SHARE * n_fitted
-        )
-        has_clusters = bool(clear.any())
-    if criterion == "bic" and counts[0] == 1:
-        lowest = int(scores["bic"].argmin())
-        fewest = width + 1 if params.get("covariance_type", "full") == "full" else 2
-        if not is_auto:
-            has_clusters = has_clusters and lowest > 0
-        elif has_clusters and (lowest == 0 or smallest[lowest] <= fewest):
-            criterion = "gap"  # too few rows for the covariances, so BIC means little
-    return conclude(method, criterion, counts, scores, has_clusters, (n_rows, n_fitted, n_scored))
+    terms = n_scored**2 * width * len(first)
+    with use_backend(device, device_witness(X), terms) as backend, Progress(verbose):
+        clusterer = Clusterer(backend, method, metric or "euclidean", seed, params)
+        whole = open_dataset(backend, X, metric, params.get("p"), is_affinity)
+        search = _Search(clusterer, whole, counts, picker, n_fitted, n_scored)
+        untried = first
+        while untried:
+            search.add(untried)
+            untried = pick.finer(counts, picker, *search.table(), n_scored)
+        tried, scores = search.table()
+        if criterion == "auto" and picker == "bic" and search.bic_misses_clusters(width):
+            picker = "gap"
+        above_one = pick.best_above_one(picker, tried, scores, n_scored)
+        has_clusters = search.has_clusters(picker, above_one or 1, has_shapes=X.shape[1] > 1)
+    if has_clusters is False and picker == "stability" and above_one:
+        above_one = pick.best_cut(tried, scores, n_scored)
+    best = 1 if above_one is None or (counts[0] == 1 and not has_clusters) else above_one
+    picks = best, above_one, has_clusters, pick.elbow(tried, scores)
+    return Sweep(method, picker, tried, scores, *picks, n_rows, n_fitted, n_scored)
 
 
-def _counts(ks: Any, n_rows: int) -> list[int]:
+class _Search:
+    """The scores of the k that have been tried so far."""
+
+    def __init__(
+        self,
+        clusterer: Clusterer,
+        whole: Dataset,
+        counts: list[int],
+        criterion: str,
+        n_fitted: int,
+        n_scored: int,
+    ) -> None:
+        self._clusterer, rng = clusterer, generator(clusterer.seed)
+        self._fitted, _ = whole.sample(n_fitted, rng)
+        self._scored, self._scored_at = self._fitted.sample(n_scored, rng)
+        self._trial = clusterer.open(self._fitted.values, counts)
+        self._rows: dict[int, dict[str, float]] = {}
+        self._smallest: dict[int, int] = {}  # each k's smallest cluster
+        self._labels: dict[int, Labels] = {}  # of the rows behind the gap, on the host
+        self._asks_for_one, self.gap = counts[0] == 1, None
+        if whole.metric is not None and (criterion in ("stability", "gap") or self._asks_for_one):
+            count = n_scored if whole.has_features else max(MOST_EMBEDDED, 2 * counts[-1])
+            compared, self._compared_at = self._scored.sample(count, rng)
+            self._coordinates = compared.coordinates()
+            self.gap = Gap(self._coordinates, clusterer.seed)
+        needs_halves = criterion == "stability"
+        self._stability = Stability(clusterer, self._scored, counts, rng) if needs_halves else None
+
+    def add(self, ks: list[int]) -> None:
+        backend = self._clusterer.backend
+        for k in steps(ks, "trying numbers of clusters"):
+            trial = self._trial(k)
+            labels = trial.labels[self._scored_at]
+            row = self._fitted.inertia(trial, k) | self._scored.silhouette(labels) | trial.scores
+            if self.gap:
+                self._labels[k] = backend.to_host(labels[self._compared_at])
+                row |= self.gap.scores(self._labels[k], k)
+            self._rows[k] = row | (self._stability.scores(k) if self._stability else {})
+            self._smallest[k] = int(backend.xp.bincount(trial.labels, minlength=k).min())
+
+    def table(self) -> tuple[Int64s, pick.Scores]:
+        ks = sorted(self._rows)
+        rows = [self._rows[k] for k in ks]
+        return np.array(ks), {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+    def bic_misses_clusters(self, n_features: int) -> bool:
+        """Whether there are clusters, but too few rows for their covariances and so for BIC."""
+        k = min(self._rows, key=lambda k: self._rows[k]["bic"])
+        is_full = self._clusterer.params.get("covariance_type", "full") == "full"
+        is_sound = k > 1 and self._smallest[k] > (n_features + 1 if is_full else 2)
+        return not is_sound and self.gap is not None and self.gap.has_clusters(k)
+
+    def has_clusters(self, criterion: str, picked: int, has_shapes: bool) -> bool | None:
+        """Return None if nothing was compared with noise. On a line, chance makes eigengaps."""
+        gap, seed, n_rows = self.gap, self._clusterer.seed, self._fitted.values.shape[0]
+        if gap and criterion == "bic":
+            if self._asks_for_one and self._rows[1]["bic"] <= self._rows[picked]["bic"]:
+                return False
+            gap = Gap(whitened(self._coordinates, self._labels[picked], seed), seed)
+        found = gap.has_clusters(picked) if gap else None
+        is_affinity = self._fitted.metric is None
+        if self._clusterer.method == "spectral" and (
+            is_affinity or (has_shapes and found is False)
+        ):
+            return any(
+                row["eigengap"] > CLEAR_EIGENGAP and self._smallest[k] * k >= LEAST_SHARE * n_rows
+                for k, row in self._rows.items()
+            )
+        return found
+
+
+def _counts(ks: Iterable[int] | None, n_rows: int) -> list[int]:
     if ks is None:
         return list(range(1, max(1, min(DEFAULT_MOST, n_rows // 2)) + 1))
     if not isinstance(ks, Iterable) or not (listed := list(ks)):
@@ -142,7 +200,7 @@ def _counts(ks: Any, n_rows: int) -> list[int]:
     return sorted({check_cluster_count("k", k, n_rows) for k in listed})
 
 
-def _seed(random_state: Any) -> int:
+def _seed(random_state: Seed) -> int:
     """One seed serves every k, so that ``KMeans(k, random_state=seed)`` repeats a row."""
     if isinstance(random_state, int | np.integer):
         return int(random_state)
@@ -150,7 +208,7 @@ def _seed(random_state: Any) -> int:
 
 
 def _criterion(
-    asked: str, method: str, metric: str | None, is_affinity: bool, params: dict[str, Any]
+    asked: str, method: str, metric: str | None, is_affinity: bool, params: Mapping[str, object]
 ) -> str:
     own = METHODS[method].criterion
     if check_option("criterion", asked, CRITERIA) == "auto":
@@ -158,6 +216,10 @@ def _criterion(
     possible = {own} if is_affinity else {own, "gap", "silhouette"}
     if not is_affinity and metric != "precomputed":
         possible.add("elbow")
+    if not is_affinity:
+        possible.add("stability")
+    if params.get("connectivity") is not None:  # half of a graph is another graph
+        possible.discard("stability")
     if asked not in possible:
         raise ValueError(
             f"criterion={asked!r} does not apply to method={method!r} on this input; use one of "
@@ -176,62 +238,3 @@ def _sample_sizes(
     scored = max(math.isqrt(int(pairs / len(counts))), LEAST_ROWS, ROWS_PER_CLUSTER * counts[-1])
     fitted = max(scored, int(pairs / (FIT_PASSES * sum(counts))) if is_linear else 0)
     return min(fitted, n_rows), min(scored, n_rows)
-
-
-def _score(
-    setup: Setup,
-    fitted: Subject,
-    scored: Subject,
-    places: Any,
-    counts: list[int],
-    progress: Progress,
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """The columns of the table, and for each k its smallest cluster's size."""
-    columns, smallest = defaultdict(list), []
-    for k, trial in zip(counts, setup.trials(fitted.data, counts), strict=True):
-        found = fitted.inertia(trial, k) | scored.silhouette(trial.labels[places]) | trial.scores
-        for name, value in found.items():
-            columns[name].append(value)
-        sizes = setup.backend.xp.bincount(trial.labels, minlength=k)
-        smallest.append(int(sizes.min()))
-        progress("clustering", len(smallest), len(counts))
-    return {name: np.array(column) for name, column in columns.items()}, np.array(smallest)
-
-
-def _stand_in(setup: Setup, subject: Subject) -> Setup:
-    metric = setup.metric if subject.is_unit else "euclidean"
-    return setup._replace(method="kmeans", metric=metric, params={})
-
-
-def _gaps(
-    setup: Setup,
-    subject: Subject,
-    counts: list[int],
-    known: np.ndarray | None,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> gap.Gaps:
-    """For 1 and `counts`. `known` holds the subject's inertias for `counts`, if it has them.
-
-    k-means stands in for methods that do not seek a low inertia or are tied to a graph.
-    """
-    if not subject.has_features:
-        subject = subject.sample(max(MOST_EMBEDDED, 2 * counts[-1]), rng)[0].with_features()
-        setup = setup._replace(metric="euclidean")
-    if (
-        METHODS[setup.method].is_soft
-        or setup.method == "spectral"
-        or setup.params.get("connectivity") is not None
-    ):
-        setup, known = _stand_in(setup, subject), None
-    backend, ks, done = setup.backend, sorted({1, *counts}), itertools.count()
-    rows = backend.to_host(backend.read(subject.rows.points))
-
-    def search(data: np.ndarray) -> np.ndarray:
-        progress("comparing with noise", next(done), gap.reference_count(len(rows)) + 1)
-        other = dataclasses.replace(subject, data=backend.to_device(data))
-        trials = zip(setup.trials(other.data, ks), ks, strict=True)
-        return np.array([other.inertia(trial, k)["inertia"] for trial, k in trials])
-
-    inertias = search(rows) if known is None or ks != counts else known
-    return gap.gap_statistic(rows, inertias, search, rng, centred=not subject.is_unit)

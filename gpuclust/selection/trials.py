@@ -1,5 +1,6 @@
-"""Each method's clusterings for a list of k, from as few fits as it allows."""
+"""Each method's clusterings for many k, from as few fits as it allows."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -9,17 +10,18 @@ from sklearn.exceptions import ConvergenceWarning
 
 import gpuclust
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Array
 from gpuclust.hierarchy.cut import Stop, cut
+from gpuclust.host.types import Labels, Numbers
 from gpuclust.methods import METHODS
 
 
 class Trial(NamedTuple):
-    labels: Array  #: int32 on the back end, below k
+    labels: Labels  #: on the back end, below k
     scores: dict[str, float]  #: those that the method itself knows
+    predict: Callable[[Numbers], Labels] | None = None  #: if the method has a rule for new rows
 
 
-class Setup(NamedTuple):
+class Clusterer(NamedTuple):
     """A method and its parameters."""
 
     backend: Backend
@@ -28,74 +30,54 @@ class Setup(NamedTuple):
     seed: int
     params: dict[str, Any]
 
-    def trials(self, X: Array, ks: list[int]) -> Iterator[Trial]:
-        return _TRIALS[METHODS[self.method].estimator](self, X, ks)
+    def open(self, X: Numbers, ks: list[int]) -> Callable[[int], Trial]:
+        """Do the work that all of `ks` share, and return the function that clusters for one k."""
+        if self.method == "spectral":
+            return self._spectral(X, ks).__getitem__
+        if self.method in ("bisecting", "divisive"):
+            model = self._fitted(X, ks[-1])
+            return lambda k: Trial(self._cut(model.linkage_matrix_, k)[model.labels_], {})
+        if METHODS[self.method].estimator == "AgglomerativeClustering":
+            options = {"device": self.backend.name, **self.params}
+            tree = self.backend.to_host(gpuclust.linkage(X, self.method, self.metric, **options))
+            return lambda k: Trial(self._cut(tree, k), {})
+        return lambda k: self._one_fit(X, k)
 
-    def estimator(self, k: int) -> Any:
+    def _one_fit(self, X: Numbers, k: int) -> Trial:
+        model = self._fitted(X, k)
+        if self.method == "gmm":
+            return Trial(model.predict(X), {"bic": model.bic(X)}, model.predict)
+        scores = {} if self.method == "fuzzy" else {"inertia": model.inertia_}
+        return Trial(model.labels_, scores, model.predict)
+
+    def _spectral(self, X: Numbers, ks: list[int]) -> dict[int, Trial]:
+        from gpuclust.spectral.eigengap import eigengap_scores
+        from gpuclust.spectral.estimator import labels_for_each
+
+        with _quiet():
+            eigenvalues, each = labels_for_each(self._estimator(ks[-1]), X, ks)
+        gaps = np.append(eigengap_scores(eigenvalues), np.nan)
+        return {
+            k: Trial(self.backend.to_device(labels), {"eigengap": float(gaps[k - 1])})
+            for k, labels in zip(ks, each, strict=True)
+        }
+
+    def _cut(self, tree: np.ndarray, k: int) -> Labels:
+        return self.backend.to_device(cut(tree, Stop(min(k, len(tree) + 1), None)))
+
+    def _estimator(self, k: int) -> Any:
         method = METHODS["kmeans" if self.method == "minibatch" else self.method]
         shared = {"metric": self.metric, "random_state": self.seed, "device": self.backend.name}
         return method.build(k, shared, **self.params)
 
+    def _fitted(self, X: Numbers, k: int) -> Any:
+        with _quiet():
+            return self._estimator(k).fit(X)
 
-def _quietly(fit: Callable[..., Any], *arguments: Any) -> Any:
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
     """A sweep passes the number of distinct rows on purpose, and its table shows that."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*distinct rows", ConvergenceWarning)
-        return fit(*arguments)
-
-
-def _kmeans(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
-    for k in ks:
-        model = _quietly(setup.estimator(k).fit, X)
-        yield Trial(model.labels_, {"inertia": model.inertia_})
-
-
-def _fuzzy(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
-    for k in ks:
-        yield Trial(_quietly(setup.estimator(k).fit, X).labels_, {})
-
-
-def _mixture(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
-    for k in ks:
-        model = _quietly(setup.estimator(k).fit, X)
-        yield Trial(model.predict(X), {"bic": model.bic(X)})
-
-
-def _spectral(setup: Setup, X: Any, ks: list[int]) -> Iterator[Trial]:
-    from gpuclust.spectral.eigengap import eigengap_scores
-    from gpuclust.spectral.estimator import labels_for_each
-
-    eigenvalues, each = _quietly(labels_for_each, setup.estimator(ks[-1]), X, ks)
-    gaps = np.append(eigengap_scores(eigenvalues), np.nan)
-    for k, labels in zip(ks, each, strict=True):
-        yield Trial(setup.backend.to_device(labels), {"eigengap": float(gaps[k - 1])})
-
-
-def _cuts(backend: Backend, tree: np.ndarray, ks: list[int]) -> Iterator[Array]:
-    for k in ks:
-        yield backend.to_device(cut(tree, Stop(min(k, len(tree) + 1), None)))
-
-
-def _linkage(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
-    backend = setup.backend
-    tree = gpuclust.linkage(X, setup.method, setup.metric, device=backend.name, **setup.params)
-    for labels in _cuts(backend, backend.to_host(tree), ks):
-        yield Trial(labels, {})
-
-
-def _divisive(setup: Setup, X: Array, ks: list[int]) -> Iterator[Trial]:
-    model = _quietly(setup.estimator(ks[-1]).fit, X)
-    for groups in _cuts(setup.backend, model.linkage_matrix_, ks):
-        yield Trial(groups[model.labels_], {})
-
-
-_TRIALS = {
-    "KMeans": _kmeans,
-    "MiniBatchKMeans": _kmeans,
-    "GaussianMixture": _mixture,
-    "FuzzyCMeans": _fuzzy,
-    "SpectralClustering": _spectral,
-    "AgglomerativeClustering": _linkage,
-    "BisectingKMeans": _divisive,
-    "DivisiveClustering": _divisive,
-}
+        yield

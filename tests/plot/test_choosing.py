@@ -20,7 +20,7 @@ def test_the_elbow_is_marked_on_the_curve_of_inertia(figure, sweep):
 
 def test_each_score_has_a_panel_and_the_deciding_one_shows_the_pick(figure, sweep):
     panels = {ax.get_title("left").split()[0].lower(): ax for ax in plot.scores(sweep, ax=figure)}
-    assert set(panels) == set(sweep.scores) - {"gap_error"}
+    assert set(panels) == set(sweep.scores) - {"gap_error", "stability_error"}
     for name, ax in panels.items():
         assert_array_equal(ax.lines[0].get_ydata(), sweep[name])
         assert ("pick: 3" in prose(ax)) == (name == sweep.criterion)

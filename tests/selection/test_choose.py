@@ -6,7 +6,6 @@ from sklearn.datasets import make_circles
 
 from gpuclust import GaussianMixture, KMeans, choose_k, kneighbors_graph
 from gpuclust.methods import METHODS
-from gpuclust.selection import choose
 from tests.data import assert_same_bits
 
 KS = range(1, 6)
@@ -37,6 +36,63 @@ def test_small_or_stretched_noise_has_no_clusters(n, d):
     for kind in "uniform", "gaussian":
         X = unclustered(kind, n, d) * np.geomspace(1, 20, d) + 1e6
         assert choose_k(X, range(1, 5)).best_k == 1
+
+
+CLOUDS = {
+    "skewed": lambda rng: rng.lognormal(0, 1, (1000, 4)),
+    "skewed and correlated": lambda rng: np.exp(
+        rng.normal(rng.normal(size=(1000, 1)), 0.7, (1000, 3))
+    ),
+    "heavy tails": lambda rng: rng.standard_t(3, (1000, 3)),
+    "a turned square": lambda rng: rng.random((1000, 2)) @ [[1, 1], [1, -1]],
+    "rounded": lambda rng: np.round(rng.normal(size=(1000, 2))),
+    "wide": lambda rng: rng.exponential(size=(300, 200)),
+}
+
+
+@pytest.mark.parametrize("method", ["kmeans", "gmm"])
+@pytest.mark.parametrize("name", CLOUDS)
+def test_one_cloud_of_any_shape_has_no_clusters(name, method):
+    sweep = choose_k(CLOUDS[name](np.random.default_rng(0)), range(1, 5), method=method)
+    assert (sweep.best_k, sweep.has_clusters) == (1, False)
+    assert "one continuous cloud" in sweep.notes[0]
+
+
+def test_the_upper_limit_moves_no_pick():
+    cloud = np.random.default_rng(1).gamma(1, size=(400, 5))
+    for X, tops in (cloud, (10, 13)), (separated(), (5, 11)):
+        sweeps = [choose_k(X, range(1, top + 1), n_init=1) for top in tops]
+        assert sweeps[0].best_k_above_one == sweeps[1].best_k_above_one
+
+
+def test_groups_are_found_among_many_noisy_features():
+    rng = np.random.default_rng(0)
+    X = 0.5 * rng.standard_normal((4, 300))[np.arange(400) % 4] + rng.standard_normal((400, 300))
+    assert choose_k(X, range(1, 7)).best_k == 4
+
+
+def test_a_wide_range_is_searched_coarsely_and_then_finely():
+    rng = np.random.default_rng(0)
+    X = rng.normal(10 * rng.standard_normal((37, 6))[np.arange(740) % 37], 0.5)
+    sweep = choose_k(X, range(1, 121), method="ward")
+    assert sweep.best_k == 37
+    assert len(sweep.ks) < 35
+    assert {36, 38, 120} <= set(sweep.ks)
+
+
+def test_mixtures_count_streaks_and_rounded_groups_in_any_units():
+    rng, groups = np.random.default_rng(0), np.arange(600) % 3
+    streaks = rng.normal(np.outer(groups, [0, 4]), [10, 0.4]) @ [[2, 1], [-1, 2]]
+    rounded = np.round(rng.normal(np.outer(groups, [9, 9]), 1))
+    for X in streaks, rounded:
+        assert choose_k(X * [1e-4, 50], range(1, 7), method="gmm").best_k == 3
+
+
+@pytest.mark.parametrize("criterion", ["stability", "gap"])
+@pytest.mark.parametrize("method", ["gmm", "spectral", "average"])
+def test_a_stated_criterion_picks(method, criterion):
+    sweep = choose_k(separated(), KS, method=method, criterion=criterion)
+    assert (sweep.criterion, sweep.best_k) == (criterion, 4)
 
 
 def test_a_mixture_with_too_few_rows_for_its_covariances_goes_by_the_gap():
@@ -98,12 +154,11 @@ def test_copies_of_a_few_rows_are_that_many_clusters(method):
     assert choose_k(X[:2], method=method).best_k == 1
 
 
-def test_past_the_budget_a_seeded_sample_is_scored_and_named(monkeypatch):
-    monkeypatch.setattr(choose, "LEAST_ROWS", 100)
+def test_past_the_budget_a_seeded_sample_is_scored_and_named():
     X = separated(3000)
-    sweep, again = (choose_k(X, KS, method="bisecting", budget=2e6) for _ in range(2))
+    sweep, again = (choose_k(X, KS, method="bisecting", budget=3e6) for _ in range(2))
     assert sweep.n_scored < sweep.n_fitted < sweep.n_samples == 3000
-    assert f"sample of {sweep.n_scored} of the 3,000 rows" in str(sweep)
+    assert f"sample of {sweep.n_scored:,} of the 3,000 rows" in str(sweep)
     assert sweep.best_k == 4
     assert str(sweep) == str(again)
     X[-1, 1] = np.nan
@@ -111,9 +166,8 @@ def test_past_the_budget_a_seeded_sample_is_scored_and_named(monkeypatch):
         choose_k(X, KS, budget=0)
 
 
-def test_the_gpu_gives_the_same_bits(gpu, monkeypatch):
-    monkeypatch.setattr("gpuclust.selection.gap.reference_count", lambda n_rows: 2)
-    X, options = separated(60).astype(np.float32), {"method": "divisive"}
+def test_the_gpu_gives_the_same_bits(gpu):
+    X, options = separated(200).astype(np.float32), {"method": "ward"}
     got, want = choose_k(gpu.to_device(X), KS, **options), choose_k(X, KS, **options)
     assert_same_bits(got.table.to_numpy(), want.table.to_numpy())
 
