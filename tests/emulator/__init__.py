@@ -29,7 +29,7 @@ FLAGS += ["-Wno-attributes"]
 # A card faults on a misaligned load, which the host would let pass. This ends the process instead.
 FLAGS += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 #: What `cuda.h` counts, in its order. A term is a fused multiply-add.
-COUNTED = "int8 products", "half products", "float32 terms", "float64 terms"
+COUNTED = "int8 products", "float32 terms", "float64 terms"
 _one_launch = threading.Lock()
 
 

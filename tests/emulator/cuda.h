@@ -1,8 +1,7 @@
 // Enough of CUDA to run our kernels on the host: one fiber per thread, one block at a time.
 //
 // It stands in for hardware, so it is hostile. Blocks, warps and lanes run in shuffled order; a warp
-// runs ahead until a block barrier stops it; shared memory starts as NaN; asynchronous copies land
-// only when waited for; and tensor products truncate.
+// runs ahead until a block barrier stops it; and shared memory starts as NaN.
 #pragma once
 #include <setjmp.h>
 #include <ucontext.h>
@@ -53,7 +52,7 @@ static jmp_buf scheduler;
 static std::function<void()> body;
 static const char* fault;
 static std::mt19937 shuffler;
-enum Counted { INT8_PRODUCTS, HALF_PRODUCTS, FLOAT32_TERMS, FLOAT64_TERMS };
+enum Counted { INT8_PRODUCTS, FLOAT32_TERMS, FLOAT64_TERMS };
 static long* counted;
 alignas(16) static char mailboxes[2][MOST_THREADS][32];
 

@@ -15,18 +15,9 @@ from gpuclust.backends.families.assign import Problem
 from gpuclust.host import workspace
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import round_up
-from gpuclust.host.types import Floats, Indices
+from gpuclust.host.types import Floats, Indices, Labels
 
 WORTH_BOUNDS = 10_000  # cycles for a scan of all rows: below this, a call costs more than it saves
-
-
-class Moves(NamedTuple):
-    """How far centres have just moved. The last two are empty without neighbourhoods."""
-
-    drifts: Floats  #: by centre
-    largest_drift: float
-    near_drifts: Floats  #: the largest among each centre's neighbours
-    clearances: Floats
 
 
 class Buffers(NamedTuple):
@@ -45,6 +36,8 @@ class HamerlyAssigner(PassRunner[Buffers]):
         self.centres = workspace.zeros((n_clusters, d), dtype)
         self.drifts = np.zeros(round_up(n_clusters, 16), dtype)  #: each centre's latest move
         self.largest_drift, self.has_bounds = 0.0, False
+        #: With neighbourhoods, the largest move among each centre's neighbours, and its clearance.
+        self.reaches = np.zeros((2, 0), dtype)
 
     def assign(self, centres: Floats) -> None:
         self.largest_drift = follow_centres(centres, self.centres, self.margins, self.drifts)
@@ -69,9 +62,8 @@ class HamerlyAssigner(PassRunner[Buffers]):
 
     def list_doubtful(self, start: int, stop: int, listed: Indices) -> int:
         """Loosen the rows' bounds, and list the rows whose label they no longer prove."""
-        nothing = self.drifts[:0]
-        moves = Moves(self.drifts, self.largest_drift, nothing, nothing)
-        return int(loosen_bounds(start, stop, moves, self.margins, self.state, listed))
+        moves = self.drifts, self.largest_drift, self.reaches
+        return int(loosen_bounds(start, stop, *moves, self.margins, *self.state, listed))
 
 
 @kernel
@@ -98,20 +90,32 @@ def _own_drifts(drifts: Floats, labels: Vector) -> Vector:
 
 @kernel
 def loosen_bounds(
-    start: int, stop: int, moves: Moves, margins: Floats, state: Labelling, doubtful: Indices
+    start: int,
+    stop: int,
+    drifts: Floats,
+    largest_drift: float,
+    reaches: Floats,
+    margins: Floats,
+    labels: Labels,
+    all_upper: Floats,
+    all_lower: Floats,
+    doubtful: Indices,
 ) -> int:
-    """Loosen the rows' bounds, list those that no longer prove their label, and count them."""
-    uppers, lowers = simd.pointer(state.upper), simd.pointer(state.lower)
-    drifts, largest_drift, near_drifts, clearances = moves
-    labels, listed = state.labels, simd.pointer(doubtful)
+    """Loosen the rows' bounds, list those that no longer prove their label, and count them.
+
+    It takes no records, since passing them would add a tenth to a pass over a few thousand rows.
+    """
+    uppers, lowers = simd.pointer(all_upper), simd.pointer(all_lower)
+    listed, near_drifts = simd.pointer(doubtful), simd.pointer(reaches)
+    clearances = simd.advance(near_drifts, reaches.shape[1])
     up, down, count = margins[UP], margins[DOWN], 0
     for first in range(start, stop, simd.line_lanes(uppers)):
         upper, lower = simd.load_line(uppers, first), simd.load_line(lowers, first)
         own = simd.load_like(simd.pointer(labels), first, upper)
         upper = (upper + _own_drifts(drifts, own)) * up
-        if len(clearances):
-            lower = lower - simd.gather(simd.pointer(near_drifts), own)
-            lower = simd.minimum(lower, simd.gather(simd.pointer(clearances), own) - upper) * down
+        if reaches.size:
+            lower = lower - simd.gather(near_drifts, own)
+            lower = simd.minimum(lower, simd.gather(clearances, own) - upper) * down
         else:
             lower = (lower - largest_drift) * down
         simd.store(uppers, first, upper)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuclust.backends.bounds import DOWN
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.assign.hamerly import HamerlyAssigner, Moves, loosen_bounds
+from gpuclust.backends.cpu.assign.hamerly import HamerlyAssigner
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.nearest import keep_best, no_best, row_cost
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed
@@ -48,7 +48,8 @@ class NeighbourhoodAssigner(HamerlyAssigner):
         size = 16 if d <= 2 else 32  # about two rings of cells around a centre
         first = np.minimum(np.arange(k), k - size)
         members = (first[:, None] + np.arange(size)).astype(np.int32)  # any start will do
-        self.lists = Lists(members, scratch(k * size * d, dtype), *np.zeros((2, k), dtype))
+        near_drifts, clearances = self.reaches = np.zeros((2, k), dtype)
+        self.lists = Lists(members, scratch(k * size * d, dtype), clearances, near_drifts)
 
     def prepare(self) -> None:
         super().prepare()
@@ -68,11 +69,10 @@ class NeighbourhoodAssigner(HamerlyAssigner):
         parallel(worker, k, 300 + k / 4)
 
     def list_doubtful(self, start: int, stop: int, listed: Indices) -> int:
-        moves = Moves(
-            self.drifts, self.largest_drift, self.lists.near_drifts, self.lists.clearances
+        count, state = (
+            super().list_doubtful(start, stop, listed),
+            (self.margins, self.state, listed),
         )
-        state = self.margins, self.state, listed
-        count = loosen_bounds(start, stop, moves, *state)
         buffer = np.empty(BATCH * (self.points.n_features + 3), self.points.dtype)
         return int(
             _try_neighbours(count, self.scan.source, self.centres, self.lists, buffer, *state)
