@@ -107,39 +107,39 @@ def _tabulate(
     first: int, last: int, rule: Rule, down: _Side, across: _Side, buffer: Float64s, out: Float64s
 ) -> None:
     """Write the sums, or the maxima, for the columns of clusters `first` to `last`."""
-    (rows, row_weights, row_ends, row_owners), (tiles, weights, ends, owners) = down, across
-    (n_rows, d), is_sum, panel = rows.shape, rule.link == Link.AVERAGE, simd.pointer(buffer)
-    sums, first_column = simd.advance(panel, PANEL * LANES), len(ends) - out.shape[1]
-    runs = simd.pointer(ends), simd.pointer(owners)
+    (n_rows, d), is_sum, panel = down.points.shape, rule.link == Link.AVERAGE, simd.pointer(buffer)
+    rows, row_weights = simd.pointer(down.points), simd.pointer(down.weights)
+    row_ends, row_owners = simd.pointer(down.ends), simd.pointer(down.owners)
+    ends, owners = simd.pointer(across.ends), simd.pointer(across.owners)
+    sums, first_column = simd.advance(panel, PANEL * LANES), len(across.ends) - out.shape[1]
     start, stop, begin = ends[first - 1] if first else 0, ends[last - 1] if last else 0, 0
     while begin < n_rows:
         end = row_ends[row_owners[min(begin + BLOCK, n_rows) - 1]]
         for column in range(start // LANES * LANES, stop, LANES):
-            tile = simd.advance(simd.pointer(tiles), column * d)
+            tile = simd.advance(simd.pointer(across.points), column * d)
             low, high = max(column, start), min(column + LANES, stop)
-            are_alone = high - low == LANES and len(owners) == len(ends)
+            are_alone = high - low == LANES and len(across.owners) == len(across.ends)
             total = simd.fill(simd.load_wide(panel, 0), 0)
             for row in range(begin, end):
                 if (row - begin) % PANEL == 0:
                     offsets = panel_offsets(row, end, d)
-                    panel_norms(tile, simd.pointer(rows), offsets, d, rule.norm, rule.p, panel)
+                    panel_norms(tile, rows, offsets, d, rule.norm, rule.p, panel)
                 found = simd.load_wide(panel, (row - begin) % PANEL * LANES)
                 if is_sum:
                     found = simd.sqrt(found) if rule.norm == Norm.SQUARED else found
-                    total = simd.fma(found, simd.pointer(row_weights)[row], total)
+                    total = simd.fma(found, row_weights[row], total)
                 else:
                     total = simd.maximum(found, total)
-                i = simd.pointer(row_owners)[row]
-                if row + 1 == simd.pointer(row_ends)[i]:
+                i = row_owners[row]
+                if row + 1 == row_ends[i]:
                     entries = simd.advance(simd.pointer(out), i * out.shape[1] - first_column)
                     if is_sum:
-                        total = total * simd.load_wide(simd.pointer(weights), column)
+                        total = total * simd.load_wide(simd.pointer(across.weights), column)
                     if are_alone:
                         simd.store(entries, column, total)
                     else:
                         simd.store(sums, 0, total)
-                        by_member = simd.advance(sums, -column)
-                        _fold(by_member, low, high, runs[0], runs[1], is_sum, entries)
+                        _fold(simd.advance(sums, -column), low, high, ends, owners, is_sum, entries)
                     total = simd.fill(total, 0)
         begin = end
 
