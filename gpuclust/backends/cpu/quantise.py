@@ -1,9 +1,8 @@
 """Rounding rows to integer codes, by the rule of `backends.quantised`."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import numpy.typing as npt
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import N_FEATURES, read_rows, source_of
@@ -23,6 +22,7 @@ from gpuclust.host.jit import kernel
 from gpuclust.host.threads import Chunks, parallel, round_up, scratch
 from gpuclust.host.types import Float32s, Floats, Int64s, Integers
 
+CodeType: TypeAlias = type[np.signedinteger] | np.dtype[np.signedinteger]
 LANES = 16
 #: Products add up in 32 bits. Rounding lengthens 2^16 codes by at most 128, and 46,128² < 2^31.
 LONGEST, MOST_FEATURES = 46_000, 2**16
@@ -39,12 +39,12 @@ class _Rule(NamedTuple):
     square_factor: float
 
 
-def precision_of(code_type: npt.DTypeLike) -> Precision:
-    return Precision(min(int(np.iinfo(np.dtype(code_type)).max), LONGEST), LONGEST)
+def precision_of(code_type: CodeType) -> Precision:
+    return Precision(min(int(np.iinfo(code_type).max), LONGEST), LONGEST)
 
 
 def quantise(
-    points: Points, quantiser: Quantiser, code_type: npt.DTypeLike, multiple: int = LANES
+    points: Points, quantiser: Quantiser, code_type: CodeType, multiple: int = LANES
 ) -> Quantised:
     """Return each row's codes, padded with zeros to a `multiple` of features, and its terms."""
     (n, d), length = points.data.shape, round_up(points.n_features, multiple)

@@ -34,7 +34,7 @@ from gpuclust.backends.records import Points
 from gpuclust.host import workspace
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import round_up, scratch
-from gpuclust.host.types import Floats, Int8s, Int64s, Labels
+from gpuclust.host.types import Floats, Int64s, Integers, Labels
 
 # The rows of a plane. The last holds numbers: b, bounds on |Δn|, |Δb| and on the centres' distance
 # from the origin, and the doubt's factors of R², R and 1.
@@ -58,7 +58,7 @@ class Kept(NamedTuple):
 
     radii: Floats
     clearances: Floats
-    codes: Int8s
+    codes: Integers
     code_steps: Floats
     code_errors: Floats
     labels: Labels

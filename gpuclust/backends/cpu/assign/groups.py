@@ -55,7 +55,8 @@ class GroupAssigner(PassRunner[tuple[Indices, Block]]):
         self.centres, self.drifts = workspace.zeros((k, d), dtype), np.zeros(k, dtype)
         width = round_up(plan.n_groups, PANEL)
         travelled = np.where(np.arange(width) < plan.n_groups, 0, -np.inf).astype(dtype)
-        rows = self.labels, *workspace.zeros((2, n), dtype), scratch(n * width, dtype)
+        upper, lower = workspace.zeros((2, n), dtype)
+        rows = self.labels, upper, lower, scratch(n * width, dtype)
         self.bounds = Bounds(margins(dtype, d), *rows, travelled)
         members, panels = np.full(n_slots, NO_LABEL, np.int32), scratch(n_slots * d, dtype)
         panels[:] = np.inf

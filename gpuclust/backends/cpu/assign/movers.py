@@ -60,7 +60,7 @@ class MoversAssigner(HamerlyAssigner):
     def _list_past_movers(self, start: int, stop: int, listed: Indices) -> int:
         rows, size = self.points[start:stop], stop - start + 16
         tile = tile_buffer(rows)
-        found = np.zeros(size, np.int32), *np.zeros((2, size), rows.dtype)
+        found = np.zeros(size, np.int32), np.zeros(size, rows.dtype), np.zeros(size, rows.dtype)
         scan_centres(0, len(rows), ALL_ROWS, source_of(rows), self._moved, tile[:0], tile, *found)
         moves = self.drifts, self.largest_drift, _Measured(self._movers, *found)
         return int(_loosen(start, stop, *moves, self.margins, self.state, listed))

@@ -112,8 +112,10 @@ class GroupScreen:
         gpu, k, (span, n_groups, _, _) = self._gpu, len(members), self._plan
         orders = np.stack([members, members])
         orders[1, members] = np.arange(k) // (span * COLUMNS)
-        moves = gpu.xp.empty(k, np.float32), *gpu.xp.zeros((2, n_groups), np.float32)
-        self._groups = Groups(*gpu.driver.to_device(orders), *moves, k, n_groups, span)
+        travelled, before = gpu.xp.zeros((2, n_groups), np.float32)
+        members, group_of = gpu.driver.to_device(orders)
+        moves = gpu.xp.empty(k, np.float32), travelled, before
+        self._groups = Groups(members, group_of, *moves, k, n_groups, span)
         self._has_bounds = False
         self._later_pass: Tape | None = None
 

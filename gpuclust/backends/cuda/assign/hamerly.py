@@ -48,7 +48,8 @@ class HamerlyAssigner:
         self._sums = Sums.over(self.sums, weights, grid).staged()
         self._centres = xp.zeros((k, 4 if width == 3 else width), dtype)
         constants = gpu.driver.to_device(margins(dtype, d))
-        self._bounds = Bounds(self.labels, *xp.empty((2, n), dtype), constants, xp.empty(k, dtype))
+        upper, lower = xp.empty((2, n), dtype)
+        self._bounds = Bounds(self.labels, upper, lower, constants, xp.empty(k, dtype))
         self._lists = Neighbourhoods()
         if with_neighbours:
             positions = xp.empty((k, NEIGHBOURS, self._centres.shape[1]), dtype)
