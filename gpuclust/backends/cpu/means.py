@@ -55,31 +55,6 @@ def _scale(value: float, exponent: int) -> float:
     return value * simd.from_bits((half + 1023) << 52) * simd.from_bits((rest + 1023) << 52)
 
 
-@helper
-def _estimate_means(
-    table: Pointer, d: int, shape: tuple[int, ...], width: int, inverse: float, mean: Pointer
-) -> None:
-    """The means that plain float64 arithmetic already rounds beyond doubt, and NaN for the rest."""
-    _, n_limbs, columns = shape
-    radix, done = np.float64(1 << width), 0
-    if simd.line_lanes(mean) == 16 and n_limbs <= 8:  # only float32 leaves digits to spare
-        done = d & ~7
-    for f in range(0, done, 8):
-        total = size = simd.fill(simd.convert(simd.load_line(table, f), np.float64), 0)
-        for limb in range(n_limbs - 1, -1, -1):
-            digits = simd.convert(simd.load_line(table, limb * columns + f), np.float64)
-            total, size = (
-                simd.fma(total, radix, digits),
-                simd.fma(size, radix, simd.absolute(digits)),
-            )
-        low = simd.convert((total - size * 2.0**-46) * inverse, np.float32)
-        high = simd.convert((total + size * 2.0**-46) * inverse, np.float32)
-        for_sure = simd.where(simd.as_bits(low) == simd.as_bits(high), low, np.nan)
-        simd.store(mean, f, simd.convert(for_sure, mean))
-    for f in range(done, d):
-        mean[f] = np.nan
-
-
 @kernel
 def _exact_means(
     start: int,
@@ -99,19 +74,12 @@ def _exact_means(
         weight, weight_low, weight_exponent = _leading_bits(
             simd.advance(table, d), n_limbs, columns, width
         )
-        if weight:
-            _estimate_means(table, d, sums.shape, width, 1 / _scale(weight, weight_exponent), mean)
         length = 0.0
         for f in range(d if weight else 0):
-            if np.isnan(mean[f]):
-                high, rest, exponent = _leading_bits(
-                    simd.advance(table, f), n_limbs, columns, width
-                )
-                quotient = high / weight  # one Newton step makes the mean of equal rows exact
-                remainder = simd.fma(
-                    -quotient, weight_low, simd.fma(-quotient, weight, high) + rest
-                )
-                mean[f] = _scale(quotient + remainder / weight, exponent - weight_exponent)
+            high, rest, exponent = _leading_bits(simd.advance(table, f), n_limbs, columns, width)
+            quotient = high / weight  # one Newton step makes the mean of equal rows exact
+            remainder = simd.fma(-quotient, weight_low, simd.fma(-quotient, weight, high) + rest)
+            mean[f] = _scale(quotient + remainder / weight, exponent - weight_exponent)
             if tolerance < np.inf:
                 length = simd.fma(np.float64(mean[f]), mean[f], length)
         keep = weight == 0 or (length == 0 and tolerance < np.inf)
