@@ -133,7 +133,7 @@ def _unhash(adjacency: _Adjacency, edge: int) -> None:
 @helper
 def _edge_between(adjacency: _Adjacency, a: int, b: int) -> int:
     ends, _, _, _, buckets, chains = adjacency
-    edge: int = buckets[_bucket(buckets, a, b)]
+    edge = int(buckets[_bucket(buckets, a, b)])
     while edge != GONE:
         first, second = ends[2 * edge], ends[2 * edge + 1]
         if (first == a and second == b) or (first == b and second == a):

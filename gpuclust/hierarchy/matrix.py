@@ -1,6 +1,7 @@
 """Linkage of a square or condensed matrix of distances."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from gpuclust.backends.records import FLOAT32, FLOAT64, Points
 from gpuclust.graphs.boruvka import table_spanning_tree
 from gpuclust.hierarchy.merges import Merges, clamp
 from gpuclust.hierarchy.table_chain import pooled_rows, table_chain_merges
-from gpuclust.host.types import Labels, Numbers
+from gpuclust.host.types import Floats, Labels, Numbers
 from gpuclust.neighbors.precomputed import check_distances, clip_rounding, is_exactly_symmetric
 from gpuclust.rows.inputs import LARGEST, check_scale, require_memory
 
@@ -60,7 +61,7 @@ def matrix_merges(table: Numbers, link: Link, labels: Labels | None = None) -> M
     n_pooled = 0 if link == Link.SINGLE else pooled_rows(n)
     advice = "pass features, which need no matrix"
     require_memory(cpu_backend(), 8 * n * n_pooled + copied, f"linkage of {n:,} rows", advice)
-    reals = np.ascontiguousarray(table, dtype)
+    reals = cast(Floats, np.ascontiguousarray(table, dtype))
     if link == Link.SINGLE:
         return Merges(*table_spanning_tree(reals, n, labels))
     if is_ward:
