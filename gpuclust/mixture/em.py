@@ -79,10 +79,11 @@ def fit_mixture(rows: Rows, settings: Settings, checkpoint: Checkpoint) -> Fit:
     """Return the run with the highest lower bound. Random numbers come from `checkpoint.rng`."""
     e_step = EStep(rows)
     columns = functools.cache(lambda: describe_columns(e_step, settings.n_components))
-    added, steps = settings.reg_covar, None
-    if added is None:
-        added, steps = RELATIVE_REG_COVAR * np.square(columns().spreads), columns().steps
-    em = _Em(e_step, settings, Regulariser(added, steps, rows.magnitudes.smallest))
+    regulariser = Regulariser(settings.reg_covar or 0.0, None, rows.magnitudes.smallest)
+    if settings.reg_covar is None:
+        added = RELATIVE_REG_COVAR * np.square(columns().spreads)
+        regulariser = regulariser._replace(added=added, steps=columns().steps)
+    em = _Em(e_step, settings, regulariser)
 
     def run(number: int) -> Fit:
         name = f"{number} after {settings.lower_bound}"  # tells one warm start from another

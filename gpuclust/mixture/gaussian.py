@@ -236,26 +236,25 @@ class GaussianMixture(DensityMixin, SoftModel):
         )
         if (settings.reg_covar or 0) > LARGEST**2:
             raise ValueError(f"reg_covar must be at most {LARGEST**2:g}, not {self.reg_covar!r}")
-        weights: Float64s | None
-        means: Float64s | None
         if self.warm_start and hasattr(self, "converged_"):
             if self.means_.shape != (k, d) or self.covariances_.shape != self._shape(k, d):
                 raise ValueError(
                     "warm_start needs the n_components, covariance_type and number of features of "
                     "the previous fit; set warm_start=False to start afresh"
                 )
-            _, weights, means, covariances, factors = self._gaussians()
-            settings = settings._replace(lower_bound=self.lower_bound_)
-        else:
-            weights = None if self.weights_init is None else self._given_weights(k)
-            means = self.means_init
-            means = None if means is None else checked_parameter("means_init", means, (k, d))
-            covariances, factors = self._given_shapes(k, d)
+            previous = self._gaussians()._asdict()
+            del previous["kind"]
+            return settings._replace(lower_bound=self.lower_bound_, **previous)
+        given = self.means_init
+        means = None if given is None else checked_parameter("means_init", given, (k, d))
+        weights, (covariances, factors) = self._given_weights(k), self._given_shapes(k, d)
         return settings._replace(
             weights=weights, means=means, covariances=covariances, factors=factors
         )
 
-    def _given_weights(self, k: int) -> Float64s:
+    def _given_weights(self, k: int) -> Float64s | None:
+        if self.weights_init is None:
+            return None
         weights = checked_parameter("weights_init", self.weights_init, (k,))
         if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
             raise ValueError(

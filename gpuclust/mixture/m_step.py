@@ -228,7 +228,7 @@ def from_precisions(kind: str, precisions: Float64s) -> tuple[Float64s, Float64s
         # With rows and columns reversed, a lower triangular factor is an upper one.
         factors = np.linalg.cholesky(precisions[..., ::-1, ::-1])[..., ::-1, ::-1].copy()
         roots = np.linalg.inv(factors)
-        return roots.swapaxes(-1, -2) @ roots, factors
+        return roots.swapaxes(-1, -2) @ roots, factors.astype(FLOAT64)
 
 
 def draw(model: Gaussians, n_samples: int, rng: np.random.Generator) -> tuple[Float64s, Labels]:

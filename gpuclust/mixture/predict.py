@@ -28,13 +28,13 @@ def evaluate(
     if points.n_features != d:
         raise ValueError(f"X has {points.n_features} features, but the model's centres have {d}")
     natural = natural_dtype(points.data.dtype)
-    wanted = {"labels": np.dtype(np.int32), "scores": FLOAT64}.get(field, natural)
+    wanted = FLOAT64 if field == "scores" else natural
 
     def field_and_scores(part: Points, dtype: FloatType) -> tuple[np.ndarray, np.ndarray]:
         packed, part = pack(backend, model, dtype, CUTOFF[dtype]), Points(part.data, dtype)
         found = mixture_kernels(backend).soft_labels(part, packed, field == "memberships")
         values = getattr(found, field)
-        if values.dtype != wanted:
+        if field != "labels" and values.dtype != wanted:
             values = backend.read(Points(values.reshape(-1, 1), wanted)).reshape(values.shape)
         if field == "scores":
             values += model.score_shift

@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.families.mixture import Products, Rule
 from gpuclust.backends.records import FLOAT64, Points
-from gpuclust.host.types import Float64s, Indices
+from gpuclust.host.types import Float64s
 from gpuclust.mixture import predict
 from gpuclust.mixture.components import Components
 from gpuclust.mixture.e_step import EStep
@@ -71,7 +71,7 @@ def measure_column(column: Float64s, weights: Float64s) -> tuple[float, float, i
     values, places = np.unique(column, return_inverse=True)
     if len(values) == 1:
         return 0.0, 0.0, 1
-    masses = np.bincount(places, weights)
+    masses = np.bincount(places, weights).astype(FLOAT64)
     quantiles = _quantiles(values, masses, LEVELS)
     spread, gaps = values[-1] - values[0], np.diff(quantiles)
     if gaps.any():
@@ -92,8 +92,9 @@ def _draw(e_step: EStep, size: int, seed: int, rough: Components | None, typical
     """Give each row a chance by its weight, and half of that by its score under `rough`, if any."""
     rows = e_step.rows
     rate = np.inf if rows.n_rows <= size else size / float(e_step.total_weight)
-    indices, weights = rows.reduce(_draw_shard, concatenate_columns, rate, seed, rough, typical)
-    return Sample(rows.backend.to_host(rows.take(indices)).astype(FLOAT64), weights)
+    drawn: tuple[np.ndarray, ...]
+    drawn = rows.reduce(_draw_shard, concatenate_columns, rate, seed, rough, typical)
+    return Sample(rows.backend.to_host(rows.take(drawn[0])).astype(FLOAT64), drawn[1])
 
 
 def _scores(shard: Shard, rough: Components) -> Float64s:
@@ -102,7 +103,8 @@ def _scores(shard: Shard, rough: Components) -> Float64s:
 
 def _draw_shard(
     shard: Shard, rate: float, seed: int, rough: Components | None, typical: float
-) -> tuple[Indices, Float64s]:
+) -> tuple[np.ndarray, ...]:
+    """Return the numbers of the rows drawn, and their weights."""
     backend, xp, n, parts = shard.backend, shard.backend.xp, len(shard.points), []
     scores = None if rough is None else _scores(shard, rough)
     stretch = max(STRETCH, n // 16)
@@ -115,5 +117,4 @@ def _draw_shard(
         drawn = xp.flatnonzero(row_uniforms(xp, seed, first, first + len(chances)) < chances)
         weights = weights[drawn] / xp.minimum(chances[drawn], 1.0)
         parts.append((first + backend.to_host(drawn), backend.to_host(weights)))
-    indices, weights = concatenate_columns(*parts)
-    return indices, weights
+    return concatenate_columns(*parts)

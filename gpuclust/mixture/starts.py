@@ -28,7 +28,7 @@ MOST_PAIRS = 2**15  #: of rows, for the estimate of the covariance within groups
 #: Round by round, the pairs that count as close, as a share of those that lie within a group. The
 #: closest few find the groups' thin directions, and the later rounds their long ones.
 CLOSE_SHARES = (0.03, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.65)
-FARTHEST = 1e60  #: in spreads; a row beyond it is moved there, so that its square stays finite
+FARTHEST = 1e140  #: in spreads; a row beyond it is moved there, so that its square stays finite
 
 
 def first_centres(rows: Rows, k: int, method: str, run: int, checkpoint: Checkpoint) -> Float64s:
@@ -53,28 +53,31 @@ def candidate_partitions(
     """Yield k-means partitions of a sample, as components that take the rows nearest to them.
 
     The first measures each column in its spread. That cuts long parallel groups across, so the
-    second measures by the covariance within groups, which makes them round.
+    second measures by the covariance within groups, which makes them round, and easy to find
+    without a search.
     """
     d, origin = len(spreads), np.median(sample.X, axis=0)
     if kind == "spherical":  # the model itself gives all columns one unit
         spreads = np.full(d, spreads.max())
     Z = np.clip(sample.X - origin, -FARTHEST * spreads, FARTHEST * spreads) / spreads
 
-    def centres_of(scaled: Float64s) -> Float64s:
+    def centres_of(scaled: Float64s, run: int) -> Float64s:
         rows = sample._replace(X=np.ascontiguousarray(scaled)).rows()
         return first_centres(rows, k, "kmeans", run, Checkpoint(rng))
 
-    yield Components(Rule.NEAREST, origin + centres_of(Z) * spreads, FLOAT64, 1 / spreads)
+    yield Components(Rule.NEAREST, origin + centres_of(Z, run) * spreads, FLOAT64, 1 / spreads)
     if kind == "spherical" or not 1 < d <= MOST_FEATURES or len(Z) < 4 * k * d:
         return
     factor = _within_groups(Z, k, m_step.is_dense(kind), rng)
     if m_step.is_dense(kind):
         with one_blas_thread():
-            centres = origin + centres_of(Z @ factor) @ lapack.dtrtri(factor)[0] * spreads
+            centres = origin + centres_of(Z @ factor, run + 1) @ lapack.dtrtri(factor)[0] * spreads
         yield Components(Rule.NEAREST, centres, FLOAT64, factors=factor / spreads[:, None])
     else:
         scales = factor / spreads
-        yield Components(Rule.NEAREST, origin + centres_of(Z * factor) / scales, FLOAT64, scales)
+        yield Components(
+            Rule.NEAREST, origin + centres_of(Z * factor, run + 1) / scales, FLOAT64, scales
+        )
 
 
 def _within_groups(Z: Float64s, k: int, is_dense: bool, rng: np.random.Generator) -> Float64s:

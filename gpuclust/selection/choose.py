@@ -103,7 +103,7 @@ def choose_k(
     terms = n_scored**2 * width * len(first)
     with use_backend(device, device_witness(X), terms) as backend, Progress(verbose):
         clusterer = Clusterer(backend, method, metric or "euclidean", seed, params)
-        whole = open_dataset(backend, X, metric, params.get("p"), is_affinity)
+        whole = open_dataset(backend, X, metric, clusterer.params.get("p"), is_affinity)
         search = _Search(clusterer, whole, counts, picker, n_fitted, n_scored)
         untried = first
         while untried:

@@ -75,9 +75,10 @@ def test_tight_groups_far_apart_keep_their_own_variance():
     assert_allclose(fitted(X, 3, "diag").covariances_, 1, rtol=0.15)
 
 
-def test_a_tiny_remote_group_is_not_lost_to_sampling():
+@pytest.mark.parametrize("distance", [500, 1e100])
+def test_a_tiny_remote_group_is_not_lost_to_sampling(distance):
     X, groups = blobs(60_000, 2, 3, spread=0.3)
-    X[:4], groups[:4] = X[:4] + 500, 3
+    X[:4], groups[:4] = X[:4] + distance, 3
     assert_same_partition(fitted(X, 4, "diag").predict(X), groups)
 
 

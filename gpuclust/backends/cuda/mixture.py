@@ -58,8 +58,8 @@ class Layout(NamedTuple):
 
 def soft_labels(gpu: Gpu, points: Points, model: PackedComponents, memberships: bool) -> SoftLabels:
     n, k, dtype = len(points), len(model.constants), points.dtype
-    vectors = (gpu.xp.empty(n, each) for each in (np.int32, dtype, dtype))
-    out = SoftLabels(*vectors, gpu.xp.empty((n * memberships, k), dtype))
+    labels, scores, confidences = (gpu.xp.empty(n, each) for each in (np.int32, dtype, dtype))
+    out = SoftLabels(labels, scores, confidences, gpu.xp.empty((n * memberships, k), dtype))
     _label(gpu, points, model, (*out[:3], out.memberships if memberships else None, None, None))
     return out
 
