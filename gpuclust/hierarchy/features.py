@@ -8,11 +8,11 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Link, Rule
 from gpuclust.backends.neighbors import tree_is_cheaper
 from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
-from gpuclust.graphs.boruvka import spanning_tree, table_spanning_tree
+from gpuclust.graphs.boruvka import spanning_tree
 from gpuclust.hierarchy import routes
-from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
+from gpuclust.hierarchy.matrix import table_merges
+from gpuclust.hierarchy.merges import Merges, joined, renamed
 from gpuclust.hierarchy.rounds import merge_clusters
-from gpuclust.hierarchy.table_chain import merges_in_place
 from gpuclust.host.types import Float64s, Labels
 from gpuclust.neighbors.duplicates import distinct_rows
 
@@ -23,7 +23,7 @@ def feature_merges(backend: Backend, points: Points, link: Link, metric: Metric)
     """Return all merges of the rows, at their heights. Each side is named by one of its rows."""
     (n, d), wide = points.data.shape, Points(points.data, FLOAT64, points.norms)
     if routes.is_small(n, d, link):
-        return _table_merges(backend, wide, link, metric)
+        return table_merges(backend.to_host(backend.distances(wide, wide, metric)), link)
     if link == Link.SINGLE and tree_is_cheaper(n, d) and metric.norm != Norm.MINKOWSKI:
         return single_merges(backend, points, metric)  # its tree skips equal rows
     distinct, points = distinct_rows(backend, wide), points if link == Link.SINGLE else wide
@@ -41,17 +41,6 @@ def feature_merges(backend: Backend, points: Points, link: Link, metric: Metric)
         return merges
     names = backend.to_host(distinct.rows).astype(np.int32)
     return joined([among_copies, renamed(merges, names)])
-
-
-def _table_merges(backend: Backend, points: Points, link: Link, metric: Metric) -> Merges:
-    n, table = len(points), backend.to_host(backend.distances(points, points, metric))
-    if link == Link.SINGLE:
-        return Merges(*table_spanning_tree(table, n))
-    if link == Link.WARD:
-        table *= table
-    merges = merges_in_place(table, link)
-    clamp(merges, n)
-    return merges._replace(values=np.sqrt(merges.values)) if link == Link.WARD else merges
 
 
 def single_merges(

@@ -53,7 +53,7 @@ def matrix_merges(table: Numbers, link: Link, labels: Labels | None = None) -> M
 
     Under single linkage, rows that share one of the `labels` are taken to be joined already.
     """
-    n, is_ward = matrix_rows(table), link == Link.WARD
+    n = matrix_rows(table)
     dtype = FLOAT32 if table.dtype.kind == "f" and table.itemsize <= 4 else FLOAT64
     if np.isfortran(table) and is_exactly_symmetric(cpu_backend(), table.T):
         table = table.T  # saves a copy; any asymmetry would let the layout change the tree
@@ -62,10 +62,16 @@ def matrix_merges(table: Numbers, link: Link, labels: Labels | None = None) -> M
     advice = "pass features, which need no matrix"
     require_memory(cpu_backend(), 8 * n * n_pooled + copied, f"linkage of {n:,} rows", advice)
     reals = cast(Floats, np.ascontiguousarray(table, dtype))
-    if link == Link.SINGLE:
-        return Merges(*table_spanning_tree(reals, n, labels))
-    if is_ward:
+    if link == Link.WARD:
         check_scale(cpu_backend().magnitudes(Points.of(reals.reshape(-1, 1))))
-    merges = table_chain_merges(reals, np.ones(n), link, is_ward)
+    return table_merges(reals, link, labels)
+
+
+def table_merges(table: Floats, link: Link, labels: Labels | None = None) -> Merges:
+    """Do as `matrix_merges`, for a C-contiguous table of floats that needs no checks."""
+    n, is_ward = matrix_rows(table), link == Link.WARD
+    if link == Link.SINGLE:
+        return Merges(*table_spanning_tree(table, n, labels))
+    merges = table_chain_merges(table, np.ones(n), link, is_ward)
     clamp(merges, n)
     return merges._replace(values=np.sqrt(merges.values)) if is_ward else merges

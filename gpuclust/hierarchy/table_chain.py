@@ -36,13 +36,13 @@ class Pool(NamedTuple):
 class TableChain:
     """The state of the algorithm between calls of its kernel."""
 
-    def __init__(self, sizes: Float64s, link: int, rows: Float64s, is_full: bool = False) -> None:
-        """`rows` is the pool's memory. If `is_full`, it holds every cluster's row already."""
+    def __init__(self, sizes: Float64s, link: int, n_pooled: int) -> None:
+        """The pool has room for the rows of `n_pooled` clusters."""
         m, self._link = len(sizes), int(link)
-        slots, free = np.arange(m) if is_full else np.full(m, -1), np.arange(len(rows) - 1, -1, -1)
-        per_cluster = slots, np.zeros(m, int), sizes.copy(), np.zeros(m, bool)
+        rows, free = np.empty((n_pooled, m)), np.arange(n_pooled - 1, -1, -1)
+        per_cluster = np.full(m, -1), np.zeros(m, int), sizes.copy(), np.zeros(m, bool)
         self.pool = Pool(rows, free, *per_cluster, np.empty((m, 2)))
-        self.chain, self.n_free = Chain.empty(m, m - 1), 0 if is_full else len(rows)
+        self.chain, self.n_free = Chain.empty(m, m - 1), n_pooled
 
     @property
     def n_merges(self) -> int:
@@ -52,11 +52,6 @@ class TableChain:
     def ends(self) -> Indices:
         """The last two clusters on the chain, whose rows are needed to go on."""
         return self.chain.clusters[: self.chain.counts[LENGTH]][-2:]
-
-    def finish(self, table: Floats = NO_TABLE, squaring: bool = False) -> Merges:
-        while self.n_merges < len(self.chain.merges.values):
-            self.advance(table, squaring)
-        return self.chain.merges
 
     def advance(self, table: Floats = NO_TABLE, squaring: bool = False) -> None:
         """Go on for a while. Without a table, stop where a row is missing from the pool."""
@@ -73,14 +68,10 @@ def pooled_rows(m: int) -> int:
 
 def table_chain_merges(table: Floats, sizes: Float64s, link: int, squaring: bool = False) -> Merges:
     """Return all merges for a square or condensed table of values, or of roots if `squaring`."""
-    rows = np.empty((pooled_rows(len(sizes)), len(sizes)))
-    return TableChain(sizes, link, rows).finish(table, squaring)
-
-
-def merges_in_place(table: Float64s, link: int) -> Merges:
-    """Return all merges for a square table of rows' values, which is overwritten."""
-    table.reshape(-1)[:: len(table) + 1] = np.inf
-    return TableChain(np.ones(len(table)), link, table, is_full=True).finish()
+    state = TableChain(sizes, link, pooled_rows(len(sizes)))
+    while state.n_merges < len(sizes) - 1:
+        state.advance(table, squaring)
+    return state.chain.merges
 
 
 @helper

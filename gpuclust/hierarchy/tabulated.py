@@ -40,7 +40,7 @@ def pooled_merges(table: ClusterTable, sizes: Float64s, link: int) -> Merges:
     """Return all merges. A cluster's row must follow from its parts' rows, unlike Ward's."""
     m = len(sizes)
     n_pooled = max(min(pooled_rows(m), POOL_BYTES // (8 * m)), LEAST_POOLED)
-    chain = TableChain(sizes, link, np.empty((n_pooled, m)))
+    chain = TableChain(sizes, link, n_pooled)
     cache = _RowCache(chain, table, sizes, link)
     while chain.n_merges < m - 1:
         chain.advance()
