@@ -112,13 +112,14 @@ def _mixture(kind: str, k: int, X: Floats, device: str) -> Results:
 
 
 def _graphs(X: Floats, device: str) -> Results:
-    graph = gpuclust.img_to_graph(X, channel_axis=None, gamma=1e-3, device=device).tocsr()
+    graph = sparse.csr_array(gpuclust.img_to_graph(X, channel_axis=None, gamma=1e-3, device=device))
     yield graph.data
     backend = select_backend(device)
     with backend.active():
         sparser = as_graph(backend, sparse.triu(graph.multiply(graph > 0.9)))
-        results = [*backend.symmetrized(sparser, Merge.MEAN)[:3], backend.component_roots(sparser)]
-        yield from map(backend.to_host, results)
+        merged = backend.symmetrized(sparser, Merge.MEAN)
+        yield from map(backend.to_host, (merged.indptr, merged.indices, merged.weights))
+        yield backend.to_host(backend.component_roots(sparser))
 
 
 def _aggregates(backend: Backend, affinity: Graph) -> tuple[Graph, list[np.ndarray]]:

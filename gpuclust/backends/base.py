@@ -7,7 +7,7 @@ and, but for `Points.data`, are C-contiguous. Rows and distances come in `Points
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from gpuclust.backends.device import Device
 from gpuclust.backends.neighbors import Merge, SearchIndex
 from gpuclust.backends.records import Graph, Magnitudes, Metric, NearestTwo, Points, SumGrid
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels, Numbers
-
-SameFloats = TypeVar("SameFloats", bound=Floats)
 
 
 class Backend(Device, Protocol):
@@ -34,7 +32,7 @@ class Backend(Device, Protocol):
     def row_norms(self, data: Numbers, centred: bool) -> Float64s:
         """The `Points.norms` that make unit rows. The scale is 0 where a row has no direction."""
 
-    def elementary(self, function: Literal["exp", "log"], values: SameFloats) -> SameFloats:
+    def elementary(self, function: Literal["exp", "log"], values: Floats) -> np.ndarray:
         """Our own exp, or log of positive normal numbers, of a float32 or float64 array."""
 
     def distances(self, rows: Points, columns: Points, metric: Metric) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,6 @@ from gpuclust.host.types import (
     Mask,
     Numbers,
 )
-
-#: A NumPy array on the CPU back end, a CuPy array on the CUDA one.
-Array: TypeAlias = Any
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 

@@ -64,10 +64,6 @@ def steps(items: Collection[Item], stage: str, inner: bool = False) -> Iterator[
         report(stage, done, len(items), inner)
 
 
-def silent(stage: str, done: float, total: float) -> None:
-    """In place of a `Progress`."""
-
-
 class _Bar:
     def __init__(self, verbose: bool) -> None:
         self._keep, self._show_from = verbose, time.monotonic() + PATIENCE * (not verbose)

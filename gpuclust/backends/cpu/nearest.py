@@ -3,16 +3,16 @@
 Rows are in lanes and centres are broadcast, so the best and second best stay in registers.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import read_listed, read_rows, source_of
+from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.cpu.tiles import PANEL, lower_bound, panel_offsets, upper_bound, wide_squares
 from gpuclust.backends.records import NearestTwo, Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, scratch
+from gpuclust.host.types import Floats, Indices, Int64s, Labels, Numbers
 
 REGISTER = 64 if simd.AVX512 else 32  # bytes
 ALL_ROWS = np.empty(0, np.int64)  #: in place of a list of rows
@@ -43,7 +43,9 @@ def tile_buffer(points: Points) -> np.ndarray:
 
 
 @helper
-def keep_best(label: Any, best: Any, second: Any, scores: Any, centre: Any) -> Any:
+def keep_best(
+    label: Vector, best: Vector, second: Vector, scores: Vector, centre: int
+) -> tuple[Vector, Vector, Vector]:
     """Offer a centre to each lane. Offered in rising order, the lower index keeps a tie.
 
     Squares come `simd.as_bits`: integers order alike, and run on more pipes.
@@ -53,7 +55,7 @@ def keep_best(label: Any, best: Any, second: Any, scores: Any, centre: Any) -> A
 
 
 @helper
-def no_best(like: Any) -> Any:
+def no_best(like: Vector) -> tuple[Vector, Vector, Vector]:
     """What `keep_best` starts from, for squares of the type of `like`."""
     far = simd.as_bits(simd.fill(like, np.inf))
     return simd.fill(simd.lane_numbers(like), 0), far, far
@@ -61,7 +63,7 @@ def no_best(like: Any) -> Any:
 
 @helper
 def read_tile(
-    source: Any, listed: Any, first: int, count: int, out: Any, row_step: int, step: int
+    source: Int64s, listed: Indices, first: int, count: int, out: Pointer, row_step: int, step: int
 ) -> None:
     """`read_rows`, or ``listed[first:]`` if there is a list."""
     if len(listed):
@@ -71,7 +73,9 @@ def read_tile(
 
 
 @helper
-def write_lanes(out: Any, listed: Any, first: int, count: int, values: Any, spare: Any) -> None:
+def write_lanes(
+    out: Numbers, listed: Indices, first: int, count: int, values: Vector, spare: Pointer
+) -> None:
     """Store a value for each row of a `read_tile`, unless `out` is empty."""
     if not len(out):
         return
@@ -89,14 +93,14 @@ def write_lanes(out: Any, listed: Any, first: int, count: int, values: Any, spar
 def scan_centres(
     start: int,
     stop: int,
-    listed: Any,
-    source: Any,
-    all_centres: Any,
-    margins: Any,
-    buffer: Any,
-    labels: Any,
-    bests: Any,
-    seconds: Any,
+    listed: Indices,
+    source: Int64s,
+    all_centres: Floats,
+    margins: Floats,
+    buffer: Floats,
+    labels: Labels,
+    bests: Floats,
+    seconds: Floats,
 ) -> None:
     """Fill in rows `start` to `stop`, or rows ``listed[start:stop]`` if there is a list.
 

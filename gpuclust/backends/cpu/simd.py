@@ -238,7 +238,7 @@ def loader(n_bytes: int = 0, lanes: int = 0) -> Compiled:
 
     def load(base: Pointer, offset: Integer) -> Definition:
         vector = vector_of(base.dtype, n_bytes, lanes)
-        return vector(base, types.intp), lambda b, *place: emit_load(b, *place, llvm_type(vector))
+        return vector(base, types.intp), lambda b, x, at: emit_load(b, x, at, llvm_type(vector))
 
     return instruction(load)
 

@@ -27,8 +27,6 @@ line_squares = tile_function(add_square, simd.LINE)
 sixteen_squares = tile_function(add_square, lanes=16)
 wide_manhattan = tile_function(add_absolute, simd.WIDE)
 wide_chebyshev = tile_function(max_absolute, simd.WIDE)
-line_manhattan = tile_function(add_absolute, simd.LINE)
-line_chebyshev = tile_function(max_absolute, simd.LINE)
 
 
 @helper
@@ -87,7 +85,7 @@ def finished(norms: Vector, finish: int, parameter: float) -> Vector:
     if finish == Finish.ROOT:
         return simd.sqrt(norms)
     if finish == Finish.HALF:
-        return norms * 0.5
+        return simd.fill(norms, 0.5) * norms
     if finish == Finish.GAUSSIAN:
         return exp(norms * -parameter)
     return norms
