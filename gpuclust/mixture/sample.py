@@ -19,7 +19,6 @@ from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import row_uniforms
 
 PILOT_ROWS = 1024  #: about so many rows describe the columns
-ROUGH_CENTRES = 8  #: a row is remote if it lies far from so many rows of the pilot sample
 STRETCH = 2**16  #: rows for each round of array operations, so that temporaries stay small
 #: Of these quantiles of a Gaussian, neighbours typically lie a twentieth of a deviation apart.
 LEVELS, GAPS_IN_A_DEVIATION = (np.arange(64) + 0.5) / 64, 20
@@ -59,9 +58,10 @@ def importance_sample(e_step: EStep, columns: Columns, size: int, seed: int) -> 
     pilot = columns.pilot
     if e_step.rows.n_rows <= size:
         return _draw(e_step, size, seed, None, 0.0)
-    centres = pilot.X[:: max(1, len(pilot.X) // ROUGH_CENTRES)]
-    rough = Components(Rule.NEAREST, centres, FLOAT64, 1 / columns.spreads)
+    middle = np.median(pilot.X, axis=0, keepdims=True)
+    rough = Components(Rule.NEAREST, middle, FLOAT64, 1 / columns.spreads)
     squares = pilot.rows().collect(_scores, rough)
+    squares = np.minimum(squares, np.quantile(squares, 0.99))  # one outlier must not hide others
     typical = np.average(squares, weights=pilot.weights / pilot.weights.max())
     return _draw(e_step, size, seed, rough, max(float(typical), 1e-6))
 

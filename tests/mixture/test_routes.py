@@ -42,7 +42,7 @@ def assert_same_fit(got, want, to_host=np.asarray):
 
 @each_model
 def test_a_gpu_fit_has_the_bits_of_the_cpu(model, gpu):
-    rows, weights = X[:1300], WEIGHTS[:1300]
+    rows, weights = X[:2100], WEIGHTS[:2100]  # enough for the default start to draw a sample
     want = clone(model).fit(rows, sample_weight=weights)
     resident = gpu.to_device(rows)
     got = clone(model).set_params(device=gpu.name).fit(resident, sample_weight=weights)
