@@ -9,7 +9,10 @@ from gpuclust.host.types import Float64s, Floats, Indices, Int32s
 
 
 class Link(IntEnum):
-    """The value of a pair of clusters with sizes a and b, whose centres' squared distance is s."""
+    """The value of a pair of clusters with sizes a and b, whose centres' squared distance is s.
+
+    The order counts: links before `AVERAGE` need only the centres, and the others the members.
+    """
 
     WARD = 0  #: ``s * (2ab / (a + b))``, the square of Ward's height
     MEAN_SQUARE = 1  #: ``s + (spread + spread)``, the mean squared distance between members
