@@ -14,7 +14,7 @@ in which each vector has its own *slack* s, and an outlier loosens no other vect
 
     (1 - τ) (A² - sx - sy)  <=  |x - y|²  <=  (1 + τ) (A² + sx + sy).                        (2)
 
-The slack is ``2 ρ² / (τ (1 - τ))``, and a share of |v̂|² that pays for evaluating
+The slack is ``2 ρ² / (τ (1 - τ))``, plus a share of |v̂|² that pays for evaluating
 ``A² = |x̂|² + |ŷ|² - 2 x̂·ŷ`` in float32. The bounds are tightest where τ is ``(ρx + ρy) / A``.
 """
 
@@ -42,7 +42,7 @@ class Precision(NamedTuple):
 
 
 class Quantiser(NamedTuple):
-    """The rule for one set of vectors. Any rule is right; one that suits them discards more."""
+    """The rule for one set of vectors. Any rule gives true bounds, if not tight ones."""
 
     origin: Floats
     scale: float

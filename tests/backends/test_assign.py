@@ -116,6 +116,13 @@ def test_groups_settle_near_ties_at_any_scale(backend, cpu, scale):
     follow_moving_centres(backend, cpu, X, 2, 3, GroupedAssignment)
 
 
+@pytest.mark.parametrize(("dtype", "powers"), [("f4", (-44, 16)), ("f8", (-170, 140))])
+def test_groups_serve_rows_that_are_clamped_beside_rows_that_underflow(backend, cpu, dtype, powers):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((280, 17)) * 10 ** rng.uniform(*powers, (280, 1))
+    follow_moving_centres(backend, cpu, X.astype(dtype), 65, 6, GroupedAssignment)
+
+
 @pytest.mark.parametrize("kind", ["ties", "blobs"])
 def test_groups_grow_and_codes_go_when_memory_is_short(backend, cpu, kind):
     with Workspace(bound_share=0, bound_extra=0).active():

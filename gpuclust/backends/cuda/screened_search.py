@@ -101,7 +101,7 @@ def list_capacity(n_queries: int, n_columns: int, k: int) -> int:
 
 
 class ScreenedSearch:
-    """One query put to a screen."""
+    """Answers a `Query` from a screen, into `out`. The rows that it lists must be distinct."""
 
     def __init__(
         self, gpu: Gpu, index: SearchIndex, screen: Screen, query: Query, out: Neighbors

@@ -43,7 +43,7 @@ def group_format(gpu: Gpu, points: Points) -> GroupFormat:
 
 
 def nearest(gpu: Gpu, points: Points, centres: Floats) -> Labels:
-    """A single pass keeps no bounds, so it screens all centres as one group."""
+    """Return each row's nearest centre. One pass needs no bounds, so all centres are one group."""
     n, (k, d) = len(points), centres.shape
     costs, quantising = row_costs(gpu, points, k), d * (points.data.itemsize + 2) * BYTE
     saving = min(costs.scan, k * d) - (costs.screen + costs.group_bounds + quantising)

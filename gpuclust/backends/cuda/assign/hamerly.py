@@ -14,7 +14,7 @@ from gpuclust.host.types import Floats, Int32s, Labels
 
 WIDTHS = (2, 3, 4, 8, 16)  #: the kernel's row lengths
 LISTED_WIDTH = 4  #: with more features, a centre has too many neighbours to list
-NEIGHBOURS = 32
+NEIGHBOURS = 32  #: in each list, which therefore needs at least as many centres
 ASSIGN = KernelFile("assign", WIDTH=WIDTHS)
 
 
