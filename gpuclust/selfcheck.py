@@ -118,8 +118,8 @@ def _graphs(X: Floats, device: str) -> Results:
     with backend.active():
         sparser = as_graph(backend, sparse.triu(graph.multiply(graph > 0.9)))
         merged = backend.symmetrized(sparser, Merge.MEAN)
-        yield from map(backend.to_host, (merged.indptr, merged.indices, merged.weights))
-        yield backend.to_host(backend.component_roots(sparser))
+        for part in merged.indptr, merged.indices, merged.weights, backend.component_roots(sparser):
+            yield backend.to_host(part)
 
 
 def _aggregates(backend: Backend, affinity: Graph) -> tuple[Graph, list[np.ndarray]]:
