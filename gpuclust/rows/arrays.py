@@ -30,17 +30,13 @@ class ArrayData(Data):
     def __init__(self, X: object) -> None:
         self.mapped = isinstance(X, np.memmap)
         if isinstance(X, np.memmap) and X.ndim == 2 and X.size and ArrayPart(X).in_place() is None:
-            self._part, sample = ArrayPart(X), as_matrix(X[:1])  # converted a batch at a time
+            self.parts, sample = [ArrayPart(X)], as_matrix(X[:1])  # converted a batch at a time
         else:
             self.matrix = sample = as_matrix(X)
-            self._part = ArrayPart(sample)
+            self.parts = [ArrayPart(sample)]
         self.n_features, self.dtype = sample.shape[1], sample.dtype
         self.header = X if hasattr(X, "columns") else sample
 
     @property
-    def parts(self) -> list[ArrayPart]:
-        return [self._part]
-
-    @property
     def n_rows(self) -> int:
-        return self._part.n_rows
+        return self.parts[0].n_rows

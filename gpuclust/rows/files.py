@@ -66,26 +66,27 @@ class NpyPart:
 class Files(Data):
     """The rows of some files, in the order of their paths. Only their headers are read so far."""
 
+    parts: list[NpyPart | ParquetPart]
+
     def __init__(
         self, paths: list[Path], columns: Sequence[str] | None, id_column: str | None = None
     ) -> None:
         self.paths, self.columns, self.id_column = paths, None, None
         self._stamps = [_stamp(path) for path in paths]
-        self._parts: Sequence[NpyPart | ParquetPart]
         self.tables = [] if is_npy(paths[0]) else parquet_tables(paths)
         if self.tables:
             self.columns, self.id_column = _choose_columns(self.tables[0], columns, id_column)
-            self._parts, first_row = [], 0
+            self.parts, first_row = [], 0
             for table in self.tables:
-                self._parts.append(ParquetPart(table, self.columns, first_row))
+                self.parts.append(ParquetPart(table, self.columns, first_row))
                 first_row += table.n_rows
                 if self.id_column is not None:
                     table.type_of(self.id_column)
                 if columns is None:
                     _check_same_columns(self.tables[0], table)
         else:
-            self._parts = [NpyPart(path) for path in paths]
-        filled = [part for part in self._parts if part.n_rows]
+            self.parts = [NpyPart(path) for path in paths]
+        filled = [part for part in self.parts if part.n_rows]
         if not filled:
             raise ValueError(f"{paths[0]} has no rows, and nor has any other of the files")
         self.n_features = filled[0].n_features
@@ -99,10 +100,6 @@ class Files(Data):
         self.header = as_matrix(np.zeros((1, self.n_features)), str(paths[0]))
         if isinstance(filled[0], ParquetPart) and not filled[0].has_vectors:
             self.header = pd.DataFrame(columns=self.columns)
-
-    @property
-    def parts(self) -> Sequence[NpyPart | ParquetPart]:
-        return self._parts
 
     def check_unchanged(self) -> None:
         for path, stamp in zip(self.paths, self._stamps, strict=True):

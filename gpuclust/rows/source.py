@@ -22,16 +22,15 @@ class Part(Protocol):
 
 
 class Data:
+    """What `open_data` makes of any `X`: an array, files, or a Dask collection."""
+
     n_features: int
     dtype: np.dtype[Any]  #: as stored
     header: Any  #: something with the width and the column names, for scikit-learn's checks
     matrix: Any = None  #: all rows, if they were given as one array; otherwise None
     mapped = False  #: whether that array is a memory map
     lazy = False  #: whether per-row results are Dask arrays
-
-    @property
-    def parts(self) -> Sequence[Part]:
-        raise NotImplementedError
+    parts: Sequence[Part]  #: in row order
 
     @functools.cached_property
     def edges(self) -> list[int]:
