@@ -69,6 +69,12 @@ def is_number(cell: str) -> bool:
     return bool(possible_marks(cell))
 
 
+def mostly_numbers(cells: Iterable[str]) -> bool:
+    """Whether at least half of the cells that are not missing are numbers."""
+    present = [cell for cell in cells if not is_missing(cell)]
+    return 0 < len(present) <= 2 * sum(map(is_number, present))
+
+
 def evident_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark of most cells that allow only one. ``1,234`` and ``12`` allow both."""
     marks = [possible_marks(cell) for cell in cells]
@@ -92,6 +98,11 @@ def one_spelling_of_truth(text: pa.Array) -> pa.Array:
     """``true`` and ``TRUE`` become ``True``, and likewise ``False``."""
     found = pc.is_in(text, pa.array(["true", "TRUE", "false", "FALSE"]))
     return pc.if_else(found, pc.ascii_capitalize(text), text) if found.true_count else text
+
+
+def without_point_zero(text: pa.Array) -> pa.Array:
+    """``2.0`` becomes ``2``: a column of floats spells whole codes and labels that way."""
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
 
 
 def parse_numbers(text: pa.Array, mark: str) -> Parsed:

@@ -37,9 +37,13 @@ _CODED_DATE = re.compile(r"(19|20)\d\d((0\d|1[012])([0-3]\d)?)?")
 #: Under these names, numbers in this range are a spreadsheet's dates, from 1954 to 2064.
 _EVENT_NAME = re.compile(r".* (at|on)|day|dob|born|since|joined|created|updated")
 SERIAL_DATES = 20_000, 60_000
-_TELLING_NAME = re.compile(
-    "|".join(names.pattern for names in (_ID_NAME, _CODE_NAME, _PERIOD_NAME, _EVENT_NAME))
+#: Under these names, whole numbers are ids if none repeats. Otherwise they may be sizes or flags.
+_ENTITY_NAME = re.compile(
+    "customer|client|household|user|member|patient|employee|student|respondent|subject"
+    "|store|shop|order|product|item"
 )
+_NAME_RULES = _ID_NAME, _CODE_NAME, _PERIOD_NAME, _EVENT_NAME, _ENTITY_NAME
+_TELLING_NAME = re.compile("|".join(names.pattern for names in _NAME_RULES))
 _BAND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|[-–] ?\d+|or more|or less)")
 MOST_BANDS = 20
 #: Fewer rows than this count up by chance too often to call them ids.
@@ -79,6 +83,7 @@ def kinds_of(table: Table, names: Sequence[str]) -> dict[str, str]:
 
 
 def kind_of(table: Table, name: str) -> str:
+    """What a column holds, by its type, name and values: `NUMBER`, `TEXT`, `CODE` and so on."""
     if name in table.lists:
         return VECTORS
     if name in table.partitions:
@@ -149,6 +154,8 @@ def _is_code(name: str, values: Float64s, are_floats: bool) -> bool:
         return True
     if len(values) < LEAST_COUNTED_ROWS or (are_floats and high >= ALWAYS_WHOLE):
         return False
+    if _ENTITY_NAME.fullmatch(words) and pd.Index(values).is_unique:
+        return True
     if low > 0 and len(f"{low:.0f}") == len(f"{high:.0f}") >= SERIAL_DIGITS:
         return True
     if not len(values) - 1 <= high - low < 2 * len(values):

@@ -64,8 +64,8 @@ def learn_feature(table: Table, name: str, kind: str, keeps_blanks: bool) -> Fea
 
 
 def _levels(text: pa.Array) -> pa.Array:
-    """The category 2 is ``2.0`` in a column of floats."""
-    return pc.replace_substring_regex(cells.one_spelling_of_truth(text), r"^(-?\d+)\.0$", r"\1")
+    """Each category in one spelling."""
+    return cells.without_point_zero(cells.one_spelling_of_truth(text))
 
 
 def encode(table: Table, features: Sequence[Feature]) -> Numbers:
@@ -148,9 +148,8 @@ def moments(matrix: Numbers, weights: Float64s | None = None) -> tuple[Float64s,
     def average(terms: Callable[[Float64s], Float64s]) -> Float64s:
         total = np.zeros(matrix.shape[1])
         for rows, block in blocks(matrix):
-            total += (terms(block) if weights is None else terms(block) * weights[rows, None]).sum(
-                0
-            )
+            weighted = terms(block) if weights is None else terms(block) * weights[rows, None]
+            total += weighted.sum(axis=0)
         return total / (len(matrix) if weights is None else weights.sum())
 
     origin = matrix[0].astype(np.float64)

@@ -3,7 +3,7 @@
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuclust.tables import cells
-from gpuclust.tables.problems import as_list
 from gpuclust.tables.table import Reading, distinct_names, numbered_names
 from gpuclust.tables.wording import counted
 
@@ -44,7 +43,7 @@ def find_layout(head: pa.LargeListArray, reading: Reading, source: str) -> Layou
     if not rows:
         raise ValueError(f"{source} is empty")
     if (header_row := reading.header_row) is None:
-        codes = dict.fromkeys(map(str, as_list(reading.na)), "NA")
+        codes = dict.fromkeys(reading.codes, "NA")
         header, start = _search({n: [codes.get(c, c) for c in row] for n, row in rows.items()})
     elif header_row and header_row - 1 not in rows:
         raise ValueError(f"--header-row: row {header_row} of {source} is empty")
@@ -85,7 +84,7 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
     body = list(rows.values())[len(rows) // 2 :]
     width = statistics.median_high(sum(map(bool, row)) for row in body)
     columns = list(itertools.zip_longest(*body, fillvalue=""))
-    numeric = [j for j, column in enumerate(columns) if _mostly_numbers(column)]
+    numeric = [j for j, column in enumerate(columns) if cells.mostly_numbers(column)]
 
     def is_wide(row: Row) -> bool:
         filled = sum(map(bool, row))
@@ -139,11 +138,6 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
     later = (number for number in rows if number > header)
     more = itertools.takewhile(lambda number: continues_header(rows[number]), later)
     return header, 1 + max(more, default=header)
-
-
-def _mostly_numbers(column: Iterable[str]) -> bool:
-    present = [cell for cell in column if not cells.is_missing(cell)]
-    return 0 < len(present) <= 2 * sum(map(cells.is_number, present))
 
 
 def _numbers_are_names(row: Row, numeric: list[int], below: list[list[str]], late: bool) -> bool:

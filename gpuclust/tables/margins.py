@@ -22,6 +22,8 @@ _MEANS = "averages?|avg|mean|durchschnitt|mittelwert|moyenne"
 _SUBTOTALS = "sub-?total|sous-total|zwischensumme"
 #: A label that is nothing but "Total", as against "North Total" or the shop "Total Wine".
 _BARE = rf"^(grand |overall )?({_SUMS})( \(.*\))?:?$"
+#: A label that ends in such a word, as "North Total" does and the film "Mean Girls" does not.
+_ENDING = rf"(^|\s)({_SUMS}|{_MEANS}):?$"
 #: A note has a colon, opens with a sign, or is a sentence.
 _NOTE = re.compile(r"^[*#(©`]|: |:$|(\S+ ){5}")
 #: Rounded parts miss their total by about this share.
@@ -56,9 +58,7 @@ def _without_summaries(table: Table, name: str) -> Table:
     # A label that recurs is a category, such as the sex "Total", which --where may ask for.
     is_single = ~labels.to_pandas().duplicated(keep=False).to_numpy()
     dropped = _matching(labels, _SUBTOTALS) | (is_single & _are_summaries(table, rows, labels))
-    if len(
-        doubtful := labels.filter(~dropped & _matching(labels, rf"(^|\s)({_SUMS}|{_MEANS}):?$"))
-    ):
+    if len(doubtful := labels.filter(~dropped & _matching(labels, _ENDING))):
         table.notes.append(
             f"{counted(len(doubtful), 'row')} named like “{doubtful[0]}” may hold totals; "
             f"--where '{name}!={doubtful[0]}' leaves out those of that name."
@@ -73,7 +73,7 @@ def _without_summaries(table: Table, name: str) -> Table:
 
 def _are_summaries(table: Table, rows: Indices, labels: pa.Array) -> Mask:
     """Whether each of `rows` averages the other rows, or adds up all, or those since the last."""
-    n_figures, n_sums, n_towering, n_central = np.zeros((4, len(rows)), int)
+    n_figures, n_sums, n_telling, n_misses, n_towering, n_central = np.zeros((6, len(rows)), int)
     for name in filter(table.mostly_numbers, table.names[:HEAD_COLUMNS]):
         try:
             values = table.parse(name).values
@@ -86,13 +86,20 @@ def _are_summaries(table: Table, rows: Indices, labels: pa.Array) -> Mask:
         total, group = np.nansum(others), np.diff(np.nancumsum(others)[rows], prepend=0)
         n_figures += ~np.isnan(figures)
         misses = np.minimum(abs(figures - total), abs(figures - group))
-        n_sums += misses < TOTAL_TOLERANCE * abs(figures)
+        is_sum = misses < TOTAL_TOLERANCE * abs(figures)
+        n_sums += is_sum
+        # A figure that an ordinary row has too, such as a staff of 3, may be a sum by chance.
+        n_telling += is_sum & ~np.isin(figures, others)
+        n_misses += (misses > 0) & ~is_sum
         n_towering += figures > max(total, 2 * np.nanmax(others), 0)
         n_central += abs(figures - np.nanmean(others)) <= MEAN_TOLERANCE * np.nanstd(others)
     # Formulas that were never computed leave no figures, and filters a sum of more than is there.
     is_total = _matching(labels, _BARE) & ((n_figures == 0) | (n_sums + n_towering > 0))
     is_mean = _matching(labels, _MEANS) & (n_central == n_figures) & (n_figures > 0)
-    return is_total | is_mean | (n_sums >= np.maximum(n_figures / 3, 1))
+    n_above = rows - np.arange(len(rows))  # of the ordinary rows
+    is_mean &= _matching(labels, _ENDING) | (n_above == 0) | (n_above == len(table) - len(rows))
+    adds_up = (n_sums >= np.maximum(n_figures / 3, 1)) & ((n_telling > 0) | (n_misses == 0))
+    return is_total | is_mean | adds_up
 
 
 def _matching(text: pa.Array, pattern: str) -> Mask:

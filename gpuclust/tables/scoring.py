@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 import gpuclust
 from gpuclust.host.types import Indices, Mask
+from gpuclust.tables.cells import without_point_zero
 from gpuclust.tables.choices import Choices
 from gpuclust.tables.preparation import Prepared, learn
 from gpuclust.tables.problems import as_list
@@ -81,7 +82,7 @@ def _label_column(table: Table, name: str | None, option: str) -> str:
 def _labels(table: Table, name: str) -> Labelling:
     """``1.0`` is the label ``1``."""
     codes, distinct = pd.factorize(table.frame[name])
-    text = pc.replace_substring_regex(as_text(pd.Series(distinct)), r"^(-?\d+)\.0$", r"\1")
+    text = without_point_zero(as_text(pd.Series(distinct)))
     merged, names = pd.factorize(text.to_pandas())
     return Labelling(np.append(merged, -1)[codes], names.tolist())
 

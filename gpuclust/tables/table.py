@@ -56,6 +56,11 @@ class Reading(NamedTuple):
     date_format: str | None = None
     na: Names = None  #: more codes that stand for a missing value
 
+    @property
+    def codes(self) -> list[str]:
+        """`na`, as a list of text."""
+        return [str(code).strip() for code in as_list(self.na)]
+
 
 @dataclasses.dataclass(eq=False)
 class Table:
@@ -78,6 +83,9 @@ class Table:
     uncomputed: dict[str, list[int]] = dataclasses.field(default_factory=dict)
     partial: bool = False  #: a chunk of a larger table, so a filter may leave nothing of it
     fetch: Callable[[str], "Table"] | None = None  #: `leading`, for the first chunk of files
+    #: What `type_letter` and `sample` have found so far. A changed copy starts afresh.
+    _letters: dict[str, str] = dataclasses.field(default_factory=dict, init=False)
+    _samples: dict[str, list[str]] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.row_ids is None:
@@ -91,6 +99,7 @@ class Table:
         return self.frame.columns.tolist()
 
     def take(self, rows: slice | Indices | Mask | list[int]) -> Self:
+        """Some rows. They are read with the decimal mark that the whole table shows."""
         taken = dataclasses.replace(self, frame=self.frame.iloc[rows], row_ids=self.row_ids[rows])
         vars(taken)["evident_mark"] = self.evident_mark
         return taken
@@ -116,6 +125,7 @@ class Table:
         return groups
 
     def column(self, name: object, option: str) -> str:
+        """As `find`, but a name that matches none is an error that blames `option`."""
         if (found := self.find(name)) is None:
             raise ValueError(self._lacks(str(name), option))
         return found
@@ -157,10 +167,6 @@ class Table:
             self._letters[name] = _OBJECT_KINDS.get(pd.api.types.infer_dtype(self.frame[name]), "O")
         return self._letters[name]
 
-    @functools.cached_property
-    def _letters(self) -> dict[str, str]:
-        return {}
-
     def holds_numbers(self, name: str) -> bool:
         """Whether the column has a numeric type, so that there is nothing to parse."""
         return self.type_letter(name) in "iuf"
@@ -171,13 +177,14 @@ class Table:
 
     def _cleaned(self, column: pd.Series) -> pa.Array:
         text = cells.one_spelling_of_truth(as_text(column))
-        if codes := [str(code).strip() for code in as_list(self.reading.na)]:
-            return pc.if_else(pc.is_in(text, pa.array(codes)), None, text)
+        if self.reading.codes:
+            codes = cells.without_point_zero(pa.array(self.reading.codes))
+            return pc.if_else(pc.is_in(cells.without_point_zero(text), codes), None, text)
         return text
 
     def without_codes(self, values: np.ndarray) -> np.ndarray:
         """With NaN for the numbers that are declared missing."""
-        codes = [str(code).replace(",", ".") for code in as_list(self.reading.na)]
+        codes = [code.replace(",", ".") for code in self.reading.codes]
         if not codes:
             return values
         numbers = pd.to_numeric(codes, errors="coerce").astype(np.result_type(values, "f4"))
@@ -196,15 +203,8 @@ class Table:
         self._samples[name] = present[:: max(1, len(present) // SAMPLE_CELLS)].to_pylist()
         return self._samples[name]
 
-    @functools.cached_property
-    def _samples(self) -> dict[str, list[str]]:
-        return {}
-
     def mostly_numbers(self, name: str) -> bool:
-        if self.holds_numbers(name):
-            return True
-        sample = self.sample(name)
-        return 0 < len(sample) <= 2 * sum(map(cells.is_number, sample))
+        return self.holds_numbers(name) or cells.mostly_numbers(self.sample(name))
 
     @functools.cached_property
     def evident_mark(self) -> str | None:
@@ -298,8 +298,12 @@ class Table:
         return best
 
     def days(self, name: str, form: str | None) -> Float64s:
+        """A column of dates as days since 1970. `form` is its `date_format`."""
         if form is None:
-            return cells.days(self.frame[name])
+            values = cells.days(self.frame[name])
+            codes = pa.array(filter(cells.is_date, self.reading.codes), pa.string())
+            is_code = np.isin(values, cells.parse_dates(codes, "ISO8601").values)
+            return np.where(is_code, np.nan, values)
         values, bad = cells.parse_dates(self.text(name), form)
         self.refuse(name, bad, f"is not a date of the form {form} (see --date-format)")
         return values
@@ -343,6 +347,12 @@ def arrow_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return pc.replace_substring_regex(
             column.cast(pa.large_string()), r"( 00:00:00)?\.0+$| 00:00:00$", ""
         )
+    if types.is_float64(kind):  # Arrow would write a long id with an exponent
+        is_long = pc.and_(pc.greater_equal(pc.abs(column), 1e10), pc.less(pc.abs(column), 2.0**53))
+        if is_long.true_count:
+            whole = pc.if_else(pc.and_(is_long, pc.equal(column, pc.floor(column))), column, None)
+            spellings = whole.cast(pa.int64()), column
+            return pc.coalesce(*(values.cast(pa.large_string()) for values in spellings))
     plain = types.is_string, types.is_large_string, types.is_string_view, types.is_date, is_number
     if any(is_plain(kind) for is_plain in plain):
         return column.cast(pa.large_string())

@@ -30,7 +30,7 @@ from gpuclust.tables.wording import listed
 
 #: Streamed files are read this many values at a time.
 CHUNK_VALUES = 2**20
-#: Arrow cannot take rows of these types, so each becomes its plain form.
+#: Arrow cannot take rows of views, in which polars hands text over. These are their plain forms.
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
@@ -57,20 +57,15 @@ def from_frame(frame: pd.DataFrame, source: str, reading: Reading) -> Table:
         frame = pd.concat([levels, frame.reset_index(drop=True)], axis=1).set_axis(index)
         names = [*levels, *names]
     frame = frame.set_axis(distinct_names(names), axis=1)
-    return Table(frame, source, [], reading, Origin.FRAME, None if ids else index, ids=ids)
+    row_ids = index if not ids and index.is_unique else None  # `pd.concat` repeats the numbers
+    return Table(frame, source, [], reading, Origin.FRAME, row_ids, ids=ids)
 
 
 def arrow_frame(columns: pa.Table) -> pd.DataFrame:
     """A frame in which every column that NumPy could not hold as it is keeps its Arrow type."""
-    for position, field in enumerate(columns.schema):
-        if field.type in _VIEWS:
-            columns = columns.set_column(
-                position, field.name, columns[position].cast(_VIEWS[field.type])
-            )
     plain = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_dictionary
-    if (
-        schema := pa.schema(map(_without_views, columns.schema), columns.schema.metadata)
-    ) != columns.schema:
+    schema = pa.schema(map(_without_views, columns.schema), columns.schema.metadata)
+    if schema != columns.schema:
         columns = columns.cast(schema)
     frame = columns.to_pandas(
         split_blocks=True,
@@ -83,11 +78,10 @@ def arrow_frame(columns: pa.Table) -> pd.DataFrame:
 
 
 def _without_views(field: pa.Field) -> pa.Field:
-    """Polars hands text over as views, from which Arrow cannot take rows."""
     kind = field.type
-    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
-        return field.with_type(pa.dictionary(pa.int32(), pa.large_string(), kind.ordered))
-    return field.with_type(pa.large_string()) if pa.types.is_string_view(kind) else field
+    if pa.types.is_dictionary(kind) and kind.value_type in _VIEWS:
+        return field.with_type(pa.dictionary(pa.int32(), _VIEWS[kind.value_type], kind.ordered))
+    return field.with_type(_VIEWS[kind]) if kind in _VIEWS else field
 
 
 class StoredTable:

@@ -94,7 +94,10 @@ def _as_arrow(column: pd.Series) -> pa.Array:
         array = pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # of mixed types, or integers beyond 64 bits
         return as_text(column)
-    return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if getattr(kind, "extension_name", "").startswith("pandas."):  # periods and intervals
+        return as_text(column)
+    return array if kind == array.type else array.cast(kind)
 
 
 def _is_text(column: pa.Array) -> bool:

@@ -475,3 +475,40 @@ def test_text_held_as_views_is_read_like_other_text():
     ids, features, _ = prepared(pa.table({**frame[FEATURES], **views}), where="kind=b")
     assert ids == frame["shop"][1::2].tolist()
     assert_array_equal(features, frame[FEATURES][1::2])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Aldi,4,100,30\nAll Saints,4,250,70\nBoots,7,300,44\nCoop,9,120,35\n",
+        "Aldi,1,100,30\nBoots,2,300,44\nTotal Wine,3,250,70\nCoop,3,120,35\n",
+        "Alien,117,8.5,1\nCats,80,2.8,3\nMean Girls,97,6.1,2\nJaws,94,7.1,2\n",
+    ],
+)
+def test_a_name_like_a_summary_stays_when_its_figures_agree_only_by_chance(tmp_path, rows):
+    assert len(prepared(saved(tmp_path, "name,a,b,c\n" + rows))[0]) == 4
+
+
+def test_the_total_of_a_group_of_one_row_is_left_out(tmp_path):
+    rows = "Aldi,4,0\nEast Total,4,0\nBoots,7,3\nCoop,9,1\nWest Total,16,4\n"
+    assert prepared(saved(tmp_path, "name,a,b\n" + rows))[0] == ["Aldi", "Boots", "Coop"]
+
+
+def test_a_declared_code_is_missing_among_typed_dates_and_categories():
+    days = pd.to_datetime(["1900-01-01", "1970-01-03", "1970-01-05", "1970-01-07"])
+    frame = pd.DataFrame({"since": days, "tier": [-9, 1, 2, np.nan], "x": [1.5, 2, 3, 4]})
+    options = {"include": "since", "categories": "tier", "missing": "mean,category"}
+    features = prepared(frame, na=[-9, "1900-01-01"], **options)[1]
+    assert features["since"].tolist() == [4, 2, 4, 6]
+    assert features["tier=(missing)"].tolist() == [1, 0, 0, 1]
+
+
+def test_customer_numbers_with_gaps_name_the_rows_but_a_household_size_is_a_feature():
+    frame = pd.DataFrame({"Customer": np.arange(10) ** 3, "household": [1, 4] * 5})
+    ids, features, _ = prepared(frame)
+    assert (ids, list(features)) == (frame["Customer"].tolist(), ["household"])
+
+
+def test_an_index_that_repeats_does_not_number_the_rows():
+    part = pd.DataFrame({"x": [1.5, 2.5]})
+    assert prepared(pd.concat([part, part]))[0] == [0, 1, 2, 3]

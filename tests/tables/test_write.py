@@ -39,3 +39,16 @@ def test_what_a_cell_would_change_is_written_as_text(value, read):
 def test_text_too_long_for_a_cell_is_refused_not_cut():
     with pytest.raises(ValueError, match="row 3, column 'x' has 32,768 characters"):
         sheet_of(["a", "b" * 32_768])
+
+
+@pytest.mark.parametrize(
+    ("column", "lines"),
+    [
+        (pd.period_range("2020-01", periods=2, freq="M"), ["2020-01", "2020-02"]),
+        (pd.cut([1, 7], [0, 5, 10]), ['"(0, 5]"', '"(5, 10]"']),
+        ([4006381333931.0, 0.25, 1e300, None], ["4006381333931", "0.25", "1e+300", ""]),
+    ],
+)
+def test_periods_bins_and_long_ids_among_floats_are_written_as_they_read(column, lines):
+    write_frame(pd.DataFrame({"x": column}), [], stream := io.BytesIO(), ".csv")
+    assert stream.getvalue().decode().splitlines() == ["x", *lines]
