@@ -40,6 +40,11 @@ def _letters_within(width: int, line: str) -> int:
     return width * len(line) // (len(line) + n_wide) if n_wide else width
 
 
+def natural_order(text: str) -> list[int | str]:
+    """A key that sorts numbers by their value, so that ``15-24K`` comes before ``100-124K``."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]{1,99})", text))]
+
+
 def numbers(values: Sequence[float], spread: float = 0) -> list[str]:
     """The values in one format, which shows a tenth of `spread`, three digits of the largest, and
     two of a typical one. NaN is a dash.
@@ -72,10 +77,6 @@ def percent(share: float) -> str:
     """
     if math.isnan(share):
         return "-"
-    return (
-        "<1%"
-        if 0 < share < 0.005 + 1e-9
-        else ">99%"
-        if 0.995 <= share < 1 - 1e-9
-        else f"{share:.0%}"
-    )
+    if 0 < share < 0.005 + 1e-9:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"

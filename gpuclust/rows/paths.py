@@ -2,12 +2,12 @@
 
 import glob
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
+from gpuclust.host.text import natural_order
 from gpuclust.rows.parquet import ParquetTable, naming_damage
 
 AnyPath = str | os.PathLike[str]
@@ -40,7 +40,7 @@ def matches(source: AnyPath) -> list[Path]:
             found.add(match)
         elif match == path or match.suffix.lower() in PARQUET:  # as Spark names its folders
             found.update(_in_folder(match))
-    return sorted(found, key=_natural_order)
+    return sorted(found, key=lambda path: (natural_order(path.absolute().as_posix()), path))
 
 
 def _in_folder(folder: Path) -> list[Path]:
@@ -52,11 +52,6 @@ def _in_folder(folder: Path) -> list[Path]:
     distinct = {(path.parent.resolve(), path.name): path for path in deepest_first}
     broken_links = [path for path in folder.rglob("[!._]*") if not path.exists()]
     return list(filter(is_data_file, [*distinct.values(), *broken_links]))
-
-
-def _natural_order(path: Path) -> tuple[list[int | str], Path]:
-    runs = re.split(r"(\d+)", path.absolute().as_posix())
-    return [int(run) if i % 2 else run for i, run in enumerate(runs)], path
 
 
 def find_files(source: Source) -> list[Path]:

@@ -124,7 +124,7 @@ def prepare_table(
     values, observed = (
         pd.DataFrame(x, columns=names, copy=False) for x in (prepared.values, prepared.observed)
     )
-    others = other_columns(prepared, plan)
+    others = other_columns(prepared, plan, choices.row_weights)
     shape = len(prepared.table), len(prepared.table.names) if keep_columns else 0
     all_rows = AllRows.of(prepared, keep_columns)
     return ReadyTable(

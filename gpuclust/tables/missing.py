@@ -73,8 +73,9 @@ def learn_fill(values: Numbers, weights: Float64s | None, plan: Preparation) -> 
         counts += (~np.isnan(block) * factors).sum(axis=0)
     if plan.missing == "mean":
         return sums / counts
-    is_category = [feature.kind in (TEXT, FLAG) for feature in plan.features for _ in feature.names]
-    return np.where(is_category, sums / counts, quantiles(values, [0.5], weights)[0])
+    return np.where(
+        plan.is_of_kind(TEXT, FLAG), sums / counts, quantiles(values, [0.5], weights)[0]
+    )
 
 
 def fill(

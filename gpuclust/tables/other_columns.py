@@ -1,11 +1,11 @@
 """The columns that were not clustered, kept so that they can describe the clusters."""
 
 import contextlib
-import re
 
 import numpy as np
 import pandas as pd
 
+from gpuclust.host.text import natural_order
 from gpuclust.tables import columns
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Prepared
@@ -17,12 +17,16 @@ MOST_COLUMNS, MOST_CATEGORIES = 40, 200
 FIRST_ROWS = 2000
 
 
-def other_columns(prepared: Prepared, plan: Preparation) -> pd.DataFrame:
-    """Amounts as floats and categories as pandas categoricals, for the rows that are clustered."""
+def other_columns(prepared: Prepared, plan: Preparation, weights: str | None) -> pd.DataFrame:
+    """Amounts as floats and categories as pandas categoricals, for the rows that are clustered.
+
+    The column of `weights` is not among them, since its figures would be weighted by itself.
+    """
     table = prepared.table
     found: dict[str, np.ndarray | pd.Categorical] = {}
     taken = {*prepared.ids, *(feature.column for feature in (*plan.features, *plan.dropped))}
     taken.update(columns.earlier_results(table.names), *table.lists.values())
+    taken.update(table.columns(weights, "--row-weights"))
     for name in table.names:
         if name not in taken and len(found) < MOST_COLUMNS:
             # A column that cannot be read was no obstacle to the fit, and is none now.
@@ -48,9 +52,4 @@ def _read(table: Table, name: str) -> np.ndarray | pd.Categorical | None:
         return None
     levels = encoded.dictionary.to_pylist()
     column = pd.Categorical.from_codes(encoded.indices.fill_null(-1).to_numpy(), levels)
-    return column.reorder_categories(sorted(levels, key=_natural_order))
-
-
-def _natural_order(level: str) -> list[int | str]:
-    """So that ``15-24K`` comes before ``100-124K``."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]{1,18})", level))]
+    return column.reorder_categories(sorted(levels, key=natural_order))

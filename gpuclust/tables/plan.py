@@ -2,7 +2,9 @@
 
 import dataclasses
 
-from gpuclust.host.types import Float64s
+import numpy as np
+
+from gpuclust.host.types import Float64s, Mask
 from gpuclust.tables import reshape
 from gpuclust.tables.features import Feature
 from gpuclust.tables.table import Reading
@@ -41,3 +43,7 @@ class Preparation:
     @property
     def names(self) -> list[str]:
         return [name for feature in self.features for name in feature.names]
+
+    def is_of_kind(self, *kinds: str) -> Mask:
+        """Whether each column of the matrix comes from a feature of one of these kinds."""
+        return np.array([f.kind in kinds for f in self.features for _ in f.names], bool)

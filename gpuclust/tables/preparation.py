@@ -89,7 +89,7 @@ def _learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparat
     learn_scale(filled, weights, plan, table.notes)
     features = scaled(filled, plan)
     if choices.scale is None:
-        check_drowning(features, plan.names)
+        check_drowning(features, plan)
     return plan, Prepared(table, ids, kept, filled, features, values, weights)
 
 

@@ -1,7 +1,6 @@
 """Putting columns on one scale, weighting them, and refusing a table that needs it."""
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -84,8 +83,7 @@ def _category_spread(deviations: Float64s, kind: str, scale: str) -> float:
 def _log_units(values: Numbers, weights: Float64s | None, plan: Preparation) -> Float64s:
     """For each column, the unit of its logarithm, or 0 where that would not make it less skewed."""
     units, skews = np.zeros(values.shape[1]), _skewness(values, weights)
-    is_amount = [feature.kind == NUMBER for feature in plan.features for _ in feature.names]
-    for j in np.flatnonzero(is_amount & (skews > LEAST_SKEW)):
+    for j in np.flatnonzero(plan.is_of_kind(NUMBER) & (skews > LEAST_SKEW)):
         sizes = np.where(values[:, [j]] == 0, np.nan, abs(values[:, [j]].astype(np.float64)))
         units[j] = quantiles(sizes, [UNIT_QUANTILE], weights)[0, 0]
     return np.where(abs(_skewness(_logarithms(values, units), weights)) < skews, units, 0)
@@ -107,20 +105,23 @@ def _logarithms(values: Numbers, units: Float64s) -> Float64s:
     return result
 
 
-def check_drowning(values: Numbers, names: Sequence[str], cure: str | None = None) -> None:
-    """Refuse data whose distances would ignore most columns. `cure` is a scale to propose."""
-    values = values[:: max(1, len(values) // SPREAD_ROWS)]
+def check_drowning(values: Numbers, plan: Preparation, cure: str | None = None) -> None:
+    """Refuse data whose distances would ignore most columns, or all of the categories.
+
+    `cure` is a scale to propose.
+    """
+    values, names = values[:: max(1, len(values) // SPREAD_ROWS)], plan.names
     spread = moments(values)[1]
     order = np.argsort(-spread, kind="stable")[: np.count_nonzero(spread)]
-    variance = np.square(spread[order])
-    for count in range(1, min(MOST_DROWNING, len(order) // 2) + 1):
-        if variance[count - 1] > DROWNING_RATIO * variance[count:].sum():
-            loud, runner_up = listed(repr(names[j]) for j in order[:count]), order[count]
-            is_skewed = _skewness(values[:, order[:count]], None).max() > LEAST_SKEW
+    contests = [(order[:n], order[n:]) for n in range(1, min(MOST_DROWNING, len(order) // 2) + 1)]
+    contests.append((order[:1], order[plan.is_of_kind(TEXT)[order]]))
+    for loud, quiet in contests:
+        if len(quiet) and spread[loud[-1]] ** 2 > DROWNING_RATIO * np.square(spread[quiet]).sum():
+            is_skewed = _skewness(values[:, loud], None).max() > LEAST_SKEW
             raise TableError(
-                f"{loud} would drown the other columns, with a standard deviation of "
-                f"{spread[order[count - 1]]:.4g} against {spread[runner_up]:.4g} for "
-                f"{names[runner_up]!r}. Choose --scale standard, log (for skewed amounts), robust "
+                f"{listed(repr(names[j]) for j in loud)} would drown other columns, with a "
+                f"standard deviation of {spread[loud[-1]]:.4g} against {spread[quiet[0]]:.4g} for "
+                f"{names[quiet[0]]!r}. Choose --scale standard, log (for skewed amounts), robust "
                 "or minmax to give each column a say, or --scale none to keep the units",
                 setting={"scale": cure or ("log" if is_skewed else "standard")},
             )

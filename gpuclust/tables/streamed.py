@@ -86,7 +86,7 @@ def cluster_files(
         rows = _sample_rows(files)
         sample = _take(files, rows)
         if choices.scale is None and np.isfinite(sample).all():  # the fit names a bad value
-            check_drowning(sample, plan.names, "none")
+            check_drowning(sample, plan, "none")
         fitted = method.fit(X, sample, notes)
         estimator, found = fitted.estimator, fitted.labels
         estimator.__dict__.pop("labels_", None)  # a saved model must not grow with the rows

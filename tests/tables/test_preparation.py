@@ -130,6 +130,17 @@ def test_drowning_columns_stop_an_unscaled_run():
     assert prepared(shops()[["sales", "visits"]].assign(one=1), scale=None)[1].shape == (12, 3)
 
 
+def test_a_category_that_would_have_no_say_stops_an_unscaled_run():
+    frame = shops()[["sales", "visits"]].assign(town=["Oslo", "Rome"] * 6)
+    with pytest.raises(ValueError, match=r"'sales' would drown.*'town=Oslo'"):
+        prepared(frame, include="town", scale=None)
+
+
+def test_the_row_weights_do_not_describe_the_clusters():
+    result = tables.cluster(shops(), 2, columns="sales", row_weights="visits")
+    assert list(result.other_profiles) == ["margin"]
+
+
 @pytest.mark.parametrize(
     ("where", "rows"),
     [
