@@ -121,6 +121,5 @@ def kmeans_plusplus(
         rows = backend.read(points if len(numbers) == n_rows else points[numbers])
         sample = Sample(backend, rows, weights[weights > 0])
         seeds = greedy_seeds(sample, k, generator(random_state), trials)
-        return deliver(backend, sample.take(seeds), matrix), deliver(
-            backend, numbers[seeds], matrix
-        )
+        centres, indices = sample.take(seeds), numbers[seeds]
+        return deliver(backend, centres, matrix), deliver(backend, indices, matrix)

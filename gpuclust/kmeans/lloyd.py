@@ -163,12 +163,9 @@ def _refilled(rows: Rows, centres: Floats, moves: list[float], unit: bool) -> Up
     if not len(squares):
         return None
     chosen = np.unique(squares, return_index=True)[1][::-1][: len(empty)]
-    gifts = (
-        rows.take(numbers[chosen].astype(np.int64)),
-        backend.to_device(empty),
-        float(squares[chosen[-1]]),
-    )
-    sums = rows.reduce(_sums_after_gifts, operator.add, centres, rows.grid, *gifts)
+    donated, least = rows.take(numbers[chosen].astype(np.int64)), float(squares[chosen[-1]])
+    arguments = centres, rows.grid, donated, backend.to_device(empty), least
+    sums = rows.reduce(_sums_after_relocation, operator.add, *arguments)
     means, shifts = kmeans_kernels(backend).exact_means(sums, rows.grid, centres, unit)
     return means, backend.to_host(shifts).tolist()
 
@@ -191,24 +188,21 @@ def _farthest(shard: Shard, centres: Floats, grid: SumGrid, count: int) -> tuple
     return distinct, shard.first_row + backend.to_host(far)[first]
 
 
-def _sums_after_gifts(
-    shard: Shard, centres: Floats, grid: SumGrid, gifts: Floats, takers: Labels, least: float
+def _sums_after_relocation(
+    shard: Shard, centres: Floats, grid: SumGrid, donated: Floats, empty: Labels, least: float
 ) -> Int64s:
-    """Return `_sums` with each row that equals one of `gifts` moved to the cluster that takes it.
+    """Return `_sums` with each row that equals ``donated[i]`` moved to cluster ``empty[i]``.
 
     Only rows whose squared distance to their centre is `least` or more can be such.
     """
-    backend, nearest, sums = (
-        shard.backend,
-        _labels(shard, centres, grid),
-        _sums(shard, centres, grid),
-    )
+    backend = shard.backend
+    nearest, sums = _labels(shard, centres, grid), _sums(shard, centres, grid)
     far = backend.xp.flatnonzero(_own_squares(shard, centres, nearest) >= least)
     if not len(far):
         return sums
     points, weights = shard.points[far], None if shard.weights is None else shard.weights[far]
-    gift, apart, _ = backend.nearest_two(points, gifts)
-    moved = backend.xp.where(widened(backend, apart) == 0, takers[gift], nearest[far])
+    match, apart, _ = backend.nearest_two(points, donated)
+    moved = backend.xp.where(widened(backend, apart) == 0, empty[match], nearest[far])
     before, after = (
         backend.exact_sums(points, weights, own, len(centres), grid)
         for own in (nearest[far], moved)

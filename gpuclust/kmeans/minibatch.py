@@ -118,10 +118,8 @@ class MiniBatchKMeans(CentreModel):
     def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`, which are drawn in proportion to their weights."""
         data = open_data(X)
-        k, schedule = (
-            check_cluster_count("n_clusters", self.n_clusters, data.n_rows),
-            self._schedule(data.n_rows),
-        )
+        k = check_cluster_count("n_clusters", self.n_clusters, data.n_rows)
+        schedule = self._schedule(data.n_rows)
         given, weights = self._given_centres(data, k), as_weights(sample_weight, data.n_rows)
         with self._job(data, weights, self._needs(data, k, 1, given)) as job:
             draw = RowSampler(job, weights)

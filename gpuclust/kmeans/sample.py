@@ -34,6 +34,7 @@ def sample_size(n_rows: int, n_clusters: int) -> int:
 
 
 def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Sample:
+    """Return about `sample_size` weighted rows. Rows of weight zero are never among them."""
     size = sample_size(rows.n_rows, n_clusters)
     if size == rows.n_rows:
         indices, weights = rows.reduce(_every_row, concatenate_columns)
@@ -105,7 +106,6 @@ def _draw(
         first, last = shard.first_row + part.start, shard.first_row + part.stop
         is_drawn[part] = row_uniforms(xp, seed, first, last) < chances(part)
     drawn = xp.flatnonzero(is_drawn)
-    weights = (1.0 if shard.weights is None else shard.weights[drawn]) / xp.minimum(
-        chances(drawn), 1.0
-    )
+    own_weights = 1.0 if shard.weights is None else shard.weights[drawn]
+    weights = own_weights / xp.minimum(chances(drawn), 1.0)
     return shard.first_row + backend.to_host(drawn), backend.to_host(weights)

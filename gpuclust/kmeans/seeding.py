@@ -93,10 +93,8 @@ def greedy_seeds(sample: Sample, k: int, rng: np.random.Generator, trials: int) 
         report("seeding", count, k, inner=True)
         rng_before: dict[int, Mapping[str, Any]] = {}  # each batch, by its first seed
         while count < k and len(rng_before) < (1 if backend.on_host else LOOKAHEAD_BATCHES):
-            rng_before[count], size = (
-                rng.bit_generator.state,
-                min(k - count, math.ceil(count / 6), most),
-            )
+            rng_before[count] = rng.bit_generator.state
+            size = min(k - count, math.ceil(count / 6), most)
             sampler = D2Sampler(sample, seeds.closest)
             rows = sampler.draw(size * trials, rng)
             squares = sample.squares_from(rows).reshape(size, trials, -1)

@@ -135,6 +135,7 @@ def _split(
 
 
 def _with_row(centres: Floats, sample: Sample, row: int, centre: int) -> Floats:
+    """Return the centres with one of them replaced by a row of the sample."""
     changed = centres.copy()
     changed[centre] = sample.data[row]
     return changed

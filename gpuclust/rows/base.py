@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Magnitudes, Points, SumGrid
 from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Numbers
@@ -59,6 +60,14 @@ class Rows(Protocol):
 
     def collect(self, step: Callable[..., Numbers], *arguments: object) -> Any:
         """The per-row results of ``step(shard, *arguments)``, joined; on the host if many."""
+
+
+def on_host(value: object) -> object:
+    """Return `value` with its arrays on the host, also those within lists and records."""
+    if isinstance(value, tuple | list):
+        items = map(on_host, value)
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    return cpu_backend().to_device(value) if hasattr(value, "__dlpack_device__") else value
 
 
 def concatenate_columns(*parts: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 import gpuclust
-from gpuclust.backends import DeviceError, cpu_backend
+from gpuclust.backends import DeviceError
 from gpuclust.backends.records import SumGrid
 from gpuclust.host.atomic import replacing
 from gpuclust.host.types import Int64s
-from gpuclust.rows.base import Rows, Shard
+from gpuclust.rows.base import Rows, Shard, on_host
 from gpuclust.rows.random import row_uniforms
 
 State = dict[str, Any]  #: arrays, numbers, and lists of numbers
@@ -172,10 +172,7 @@ class Checkpoint:
 
 
 def _on_host(state: State) -> State:
-    return {
-        key: cpu_backend().to_device(value) if hasattr(value, "__dlpack_device__") else value
-        for key, value in state.items()
-    }
+    return {key: on_host(value) for key, value in state.items()}
 
 
 def _sums_by_number(shard: Shard, grid: SumGrid) -> Int64s:

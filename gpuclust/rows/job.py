@@ -80,9 +80,8 @@ def open_rows(data: Data, sample_weight: Weights, place: Place, needs: Needs) ->
     if data.lazy and (client := current_client()):
         from gpuclust.rows.cluster import ClusterRows
 
-        with contextlib.closing(
-            ClusterRows(client, cast("LazyData", data), sample_weight, *place, needs)
-        ) as spread:
+        spread = ClusterRows(client, cast("LazyData", data), sample_weight, *place, needs)
+        with contextlib.closing(spread):
             yield spread
     else:
         weights = (

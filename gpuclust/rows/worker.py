@@ -20,12 +20,13 @@ import psutil
 from distributed import Worker, get_worker
 
 import gpuclust
-from gpuclust.backends import cpu_backend, select_backend
+from gpuclust.backends import select_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import Attempts, card_share, guarded
 from gpuclust.backends.records import SumGrid
 from gpuclust.host import memory, workspace
 from gpuclust.host.types import FloatType
+from gpuclust.rows.base import on_host
 from gpuclust.rows.budget import Budget, MemoryLimit, Needs, host_room
 from gpuclust.rows.lazy import of_length
 from gpuclust.rows.source import Data
@@ -165,7 +166,7 @@ class WorkerRows:
                 arguments = tuple(
                     backend.to_device(a) if isinstance(a, np.ndarray) else a for a in arguments
                 )
-            return _on_host(getattr(rows, method)(*arguments))
+            return on_host(getattr(rows, method)(*arguments))
 
 
 def _stay_below(actor: "weakref.ref[WorkerRows]", n_bytes: float) -> None:
@@ -174,13 +175,6 @@ def _stay_below(actor: "weakref.ref[WorkerRows]", n_bytes: float) -> None:
         if psutil.Process().memory_info().rss > n_bytes:
             memory.drop_mapped_pages()
         time.sleep(WATCH_SECONDS)
-
-
-def _on_host(value: object) -> object:
-    if isinstance(value, tuple | list):
-        items = map(_on_host, value)
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)
-    return cpu_backend().to_device(value) if hasattr(value, "__dlpack_device__") else value
 
 
 def load(token: str, method: str, *arguments: object) -> None:

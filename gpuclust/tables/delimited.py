@@ -61,6 +61,7 @@ def read_delimited(path: Path, reading: Reading, as_text: Callable[[str], bool])
 
 
 def _read(file: TextFile, reading: Reading, as_text: Callable[[str], bool]) -> Table:
+    """Find the separator, the header and the columns of numbers in the first rows, then parse."""
     n_head = HEAD_ROWS + (reading.header_row or 0)
     lines, is_short = file.head(n_head)
     separator = find_separator(lines, reading.separator)
@@ -180,9 +181,8 @@ def _by_columns(
 ) -> pd.DataFrame | None:
     """The data, or None if rows differ in length, span lines, or have text among `numbers`."""
     floats = [layout.names[j] for j in numbers.positions]
-    types = dict.fromkeys(layout.names, pa.large_string()) | dict.fromkeys(
-        floats, numbers.parsed_as
-    )
+    types = dict.fromkeys(layout.names, pa.large_string())
+    types |= dict.fromkeys(floats, numbers.parsed_as)
     options.column_names = layout.names
     if file.encoding.lower() not in ("utf-8", "utf-8-sig"):
         file = TextFile(file.name, file.text().encode())

@@ -116,6 +116,7 @@ def split_options(
 def prepare_table(
     data: object, reading: Reading, choices: Choices, metric: str | None, keep_columns: bool
 ) -> ReadyTable:
+    """Read `data`, and choose, fill and scale its features."""
     table = open_table(data, reading, lambda name: keep_columns or choices.spells(name))
     plan, prepared = learn(table, choices, metric)
     if metric in ("cosine", "correlation"):
@@ -141,6 +142,7 @@ def prepare_table(
 
 
 def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clustering:
+    """Fit the estimator, and number its clusters by falling size."""
     X, all_rows = table.features, table.all_rows
     options.check_rows(len(X))
     fitted = options.fit(X, X, table.notes, table.weights)

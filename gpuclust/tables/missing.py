@@ -27,6 +27,7 @@ def find_gaps(values: Numbers, features: Sequence[Feature]) -> Mask:
 def rows_to_keep(
     table: Table, ids: pd.DataFrame, gaps: Mask, plan: Preparation, other_gaps: Integers | int = 0
 ) -> Mask:
+    """The rows that the plan does not drop. `other_gaps` counts each row's in dropped columns."""
     kept = np.ones(len(table), bool)
     if plan.max_missing is None and plan.missing != "drop-rows":
         return kept
@@ -81,6 +82,7 @@ def learn_fill(values: Numbers, weights: Float64s | None, plan: Preparation) -> 
 def fill(
     table: Table, values: Numbers, gaps: Mask, kept: Mask, plan: Preparation, learning: bool = False
 ) -> Numbers:
+    """`values` with their gaps filled, or an error that lists them if the plan fills none."""
     if not gaps.any():
         return values
     counts = gaps.sum(axis=0)

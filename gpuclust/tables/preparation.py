@@ -139,6 +139,7 @@ def _learn_distances(
 
 
 def match_columns(table: Table, plan: Preparation) -> list[Feature]:
+    """The plan's features under a new table's column names; by position where names are lacking."""
     if not table.named and len(table.names) == len(plan.features):
         found: Sequence[str | None] = table.names
     elif plan.by_position and not all(table.find(name) for name in plan.names):
@@ -176,6 +177,7 @@ def match_ids(table: Table, plan: Preparation, features: Sequence[Feature]) -> l
 
 
 def id_frame(table: Table, names: list[str]) -> pd.DataFrame:
+    """The id columns, after a column of row numbers if `names` asks for one or is empty."""
     frame = table.frame[[name for name in names if name != columns.ROW_NUMBER]].copy()
     if columns.ROW_NUMBER in names or not names:
         frame.insert(0, distinct_names([*frame, "row"])[-1], table.row_ids)

@@ -154,9 +154,8 @@ class Profiles:
         """As `traits`, for columns that were not clustered: weaker ones, but beyond chance."""
         found = []
         for trait in self._candidates(cluster):
-            n_others = (
-                self.counts[:, self.names.get_indexer_for([trait.column])[0]].sum() - trait.observed
-            )
+            place = self.names.get_indexer_for([trait.column])[0]
+            n_others = self.counts[:, place].sum() - trait.observed
             chance = CHANCE_LEAD * math.sqrt(1 / trait.observed + 1 / n_others)
             if abs(trait.lead) >= max(LEAST_LEAD / (2 if trait.is_share else 1), chance):
                 found.append(trait)
@@ -166,9 +165,8 @@ class Profiles:
         """A category counts only where it is commoner: the lack of one says little."""
         offsets = self.means[cluster] - self.overall
         deviations = offsets / np.where(self.spreads > 0, self.spreads, np.inf)
-        is_compared = (self._totals[cluster] > 0) & (
-            self._totals[cluster] < self._totals.sum(axis=0)
-        )
+        own = self._totals[cluster]
+        is_compared = (own > 0) & (own < self._totals.sum(axis=0))
         is_telling = is_compared & (self.spreads > 0) & ((offsets > 0) | ~self.is_level)
         columns = np.flatnonzero(is_telling)
         columns = columns[np.argsort(-abs(deviations[columns]), kind="stable")[:RANKED_COLUMNS]]

@@ -155,10 +155,8 @@ def _judge(
     codes = labels.codes[prepared.kept]
     _note_blanks(present := codes >= 0, notes)
     if not present.all():
-        X, codes = (
-            X[np.ix_(present, present) if metric == "precomputed" else present],
-            codes[present],
-        )
+        X = X[np.ix_(present, present) if metric == "precomputed" else present]
+        codes = codes[present]
     scores: dict[str, Any] = {"rows": len(X), "clusters": len(np.unique(codes))}
     if not 1 < scores["clusters"] < len(X):
         raise ValueError(

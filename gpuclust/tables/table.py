@@ -64,6 +64,8 @@ class Reading(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Table:
+    """A frame as it was read. Text stays text until `numbers` or `days` is asked for a column."""
+
     frame: pd.DataFrame  #: with distinct text column names; errors call rows by its index
     source: str
     notes: list[str]
@@ -256,9 +258,8 @@ class Table:
         text = self._written(name)
         values, bad = cells.parse_numbers(text, self._decimal_mark(name, text))
         if column.dtype == object:
-            values = np.where(
-                stored := _are_numbers(column), column.where(stored).astype(float), values
-            )
+            stored = _are_numbers(column)
+            values = np.where(stored, column.where(stored).astype(float), values)
         return cells.Parsed(self.without_codes(values), bad)
 
     def numbers(self, name: str) -> Float64s:
