@@ -17,6 +17,7 @@ from gpuclust.neighbors.distances import prepare_pair, resolve_metric, use_metri
 from gpuclust.neighbors.duplicates import Copies, find_copies
 from gpuclust.neighbors.least import blockwise_neighbors, table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.neighbors.recall import MeasuredNeighbors, required_recall
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.rows.inputs import as_matrix, check_node_count, require_memory
 
@@ -54,6 +55,18 @@ def find_neighbors(
     distances, indices = backend.search_index(points[kept], metric).neighbors(queries, k)
     answers = places if queries is None else slice(None)
     return Neighbors(distances[answers], kept.astype(np.int32)[indices[answers]])
+
+
+def neighbors_at_recall(
+    backend: Backend, points: Points, metric: Metric, k: int, recall: float | str | None
+) -> MeasuredNeighbors:
+    """Return each row's `k` nearest others, at least a share `recall` of them the true ones.
+
+    `recall` is the user's: None, ``"auto"`` or a number. Distances are always the defining ones,
+    in (distance, index) order. The result's own `recall` is 1 if the search was exact.
+    """
+    required_recall(recall, len(points))
+    return MeasuredNeighbors.of(find_neighbors(backend, points, metric, k))
 
 
 def _surplus_copies(backend: Backend, points: Points, k: int) -> Copies:
