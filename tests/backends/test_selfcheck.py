@@ -6,6 +6,7 @@
 import json
 import re
 import sys
+import threading
 import warnings
 
 import numpy as np
@@ -143,6 +144,21 @@ def test_auto_leaves_a_card_that_computes_wrongly(new_process):
     assert_auto_warns_once_and_is_right("failed the self-check")
     resident = gpuclust.pairwise_distances(gpu.to_device(X))
     assert_same_bits(gpu.to_host(resident), distances("cpu"))
+
+
+def test_a_job_does_not_wait_for_the_check_of_another_thread(new_process, monkeypatch):
+    gpu, digest, other = new_process(), selfcheck.digest, []
+
+    def digest_after_another_job(*case):
+        if not other:
+            other.append(threading.Thread(target=launches, args=[gpu], daemon=True))
+            other[0].start()
+            other[0].join(120)
+            assert not other[0].is_alive()
+        return digest(*case)
+
+    monkeypatch.setattr(selfcheck, "digest", digest_after_another_job)
+    assert launches(gpu)
 
 
 def test_a_damaged_verdict_is_found_anew(new_process, tmp_path):

@@ -13,7 +13,7 @@ from gpuclust.backends.totals import TOTAL_LIMBS, total_from_limbs, unit_toleran
 from gpuclust.host.types import Float64s, Floats, Int64s, Labels
 
 SUMS = KernelFile("sums")
-SHARED_TABLE_BYTES = 32 * 1024  # with a kernel's own 10 KB, within the 48 KB that every card allows
+SHARED_TABLE_BYTES = 32 * 1024  # with a kernel's own 14 KB, within the 48 KB that every card allows
 TOTAL_STRETCH = 2**30  # values whose 32-bit digits cannot overflow a limb
 
 

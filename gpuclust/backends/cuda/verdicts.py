@@ -11,7 +11,6 @@ import functools
 import hashlib
 import json
 import re
-import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,7 +50,7 @@ class Verdicts:
     """Hands out one card's kernels, each only after a case that launches it has passed."""
 
     def __init__(self, driver: Driver) -> None:
-        self._driver, self._lock = driver, threading.Lock()
+        self._driver = driver
         self._vouched: dict[tuple[Variant, str], Kernel] = {}
         self._known: dict[Pin, Verdict] = {}
 
@@ -60,8 +59,9 @@ class Verdicts:
             launched.add(kernel_key(variant, name))
             return self._driver.kernel(variant, name)
         if (found := self._vouched.get((variant, name))) is None:
-            with self._lock:
-                self._require(kernel_key(variant, name))
+            # Two threads may run the same case. Waiting for the other could deadlock, since its
+            # case may need a lock that this thread's job holds.
+            self._require(kernel_key(variant, name))
             found = self._vouched[variant, name] = self._driver.kernel(variant, name)
         return found
 
