@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from gpuclust.estimator import check_integer, check_number
 from gpuclust.hierarchy.cut import Stop, check_linkage, cut
 from gpuclust.host.text import shorten
-from gpuclust.host.types import Floats, Integers
+from gpuclust.host.types import Float64s, Floats, Integers
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import Groups, fitted, renumbering
 from gpuclust.plot.palette import INK, UNLABELLED
@@ -110,7 +110,7 @@ def dendrogram(
     return ax
 
 
-def _top(Z: Floats, n_shown: int) -> Top:
+def _top(Z: Float64s, n_shown: int) -> Top:
     n_leaves = len(Z) + 1
     last = range(n_leaves - n_shown, len(Z))
     merges = {n_leaves + step: (int(Z[step, 0]), int(Z[step, 1])) for step in last}
@@ -125,7 +125,7 @@ def _top(Z: Floats, n_shown: int) -> Top:
 
 
 def _leaf_contents(
-    Z: Floats, top: Top, codes: Integers, sizes: Integers
+    Z: Float64s, top: Top, codes: Integers, sizes: Integers
 ) -> tuple[list[int], list[int]]:
     """The cluster (or `MIXED`) and the number of rows under each drawn leaf."""
     n_leaves = len(Z) + 1
@@ -143,7 +143,7 @@ def _leaf_contents(
     return code[branches].tolist(), np.bincount(branch_of, sizes)[branches].astype(int).tolist()
 
 
-def _draw_branches(ax: Axes, Z: Floats, top: Top, leaf_codes: list[int], colours: Floats) -> None:
+def _draw_branches(ax: Axes, Z: Float64s, top: Top, leaf_codes: list[int], colours: Floats) -> None:
     """A line from each node to its parent, in the node's colour. The last colour is for `MIXED`."""
     place = {leaf: (0.0, float(y)) for y, leaf in enumerate(top.leaves)}
     code = dict(zip(top.leaves, leaf_codes, strict=True))

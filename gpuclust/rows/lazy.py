@@ -116,7 +116,7 @@ class LazyData(Data):
         return [dask.delayed(make, pure=False)(*arguments) for make, *arguments in self._recipes]
 
     @functools.cached_property
-    def parts(self) -> list[LazyPart]:
+    def parts(self) -> list[LazyPart]:  # type: ignore[override]
         stored = functools.cache(functools.partial(_stored, self.matrices()))
         if self._lengths is None:
             self._lengths = (

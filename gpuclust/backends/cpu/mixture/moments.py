@@ -47,7 +47,7 @@ def _store_sums(sums: Pointer, width: int, f: int, values: tuple[Vector, Vector]
 
 @helper
 def _add_row(values: tuple[Vector, Vector], t: Vector, r: float) -> tuple[Vector, Vector]:
-    u: Vector = t * r
+    u: Vector = t * r  # type: ignore[assignment]
     return values[0] + u, simd.fma(t, u, values[1])
 
 
