@@ -11,14 +11,16 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+WORDNET = Path("/usr/share/wordnet")  # Debian's wordnet-base
 
 
 def cache_folder() -> Path:
@@ -143,6 +145,45 @@ def households(month: int = 1) -> "pd.DataFrame":
         )
         totals.round(2).merge(people, "left", "household_id").to_parquet(path)
     return pd.read_parquet(path)
+
+
+class Corpus(NamedTuple):
+    texts: list[str]
+    topics: np.ndarray
+
+
+def gloss_corpus() -> Corpus:
+    """WordNet's 117,659 definitions, and the topic of each, from 0 to 44."""
+    files = (WORDNET / f"data.{kind}" for kind in ("noun", "verb", "adj", "adv"))
+    lines = [line for path in files for line in path.read_text("latin-1").splitlines()]
+    lines = [line for line in lines if not line.startswith(" ")]
+    topics = np.array([int(line.split()[1]) for line in lines], np.int32)
+    return Corpus([line.partition("|")[2].strip() for line in lines], topics)
+
+
+def glosses() -> sparse.csr_array:
+    """TF-IDF of those of `gloss_corpus` that are not empty: 117,391 x 34,113, in float64."""
+    with np.load(_gloss_file()) as file:
+        return sparse.csr_array((file["data"], file["indices"], file["indptr"]))
+
+
+def gloss_topics() -> np.ndarray:
+    """The topic of each of `glosses`."""
+    with np.load(_gloss_file()) as file:
+        return file["topics"]
+
+
+def _gloss_file() -> Path:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    path = cache_folder() / "glosses.npz"
+    if not path.exists():
+        texts, topics = gloss_corpus()
+        X = TfidfVectorizer(min_df=2, stop_words="english").fit_transform(texts)
+        kept = np.flatnonzero(np.diff(X.indptr))
+        X = X[kept]
+        np.savez(path, data=X.data, indices=X.indices, indptr=X.indptr, topics=topics[kept])
+    return path
 
 
 def pixels() -> np.ndarray:

@@ -8,8 +8,14 @@ from gpuclust.host.types import FloatType
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 
 
+def is_cupy_sparse(array: object) -> bool:
+    return type(array).__module__.startswith("cupyx.scipy.sparse")
+
+
 def gpu_index(array: object) -> int | None:
-    """The card that holds `array`, or None for anything on the host."""
+    """The card that holds `array`, dense or sparse, or None for anything on the host."""
+    if is_cupy_sparse(array):
+        array = getattr(array, "data", None)
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
         return None
     kind, index = array.__dlpack_device__()

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gpuclust.backends import cpu_backend, cuda_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.interchange import gpu_index, natural_dtype
+from gpuclust.backends.interchange import gpu_index, is_cupy_sparse, natural_dtype
 from gpuclust.backends.records import FLOAT64, Magnitudes, Metric, Points
 from gpuclust.host import workspace
 from gpuclust.host.types import FloatType, Numbers
@@ -33,12 +33,17 @@ MOST_NODES = 2**31 - 2  #: of a graph, whose columns are int32
 
 #: What an estimator takes as `X`: an array or frame (Dask's too), files by name, or opened files.
 Input: TypeAlias = npt.ArrayLike | str | os.PathLike[str] | Sequence[os.PathLike[str]] | Data
+Sparse: TypeAlias = sparse.sparray | sparse.spmatrix  #: or one of CuPy's
 Weights: TypeAlias = npt.ArrayLike | None  #: a user's `sample_weight`
 
 
 class Prepared(NamedTuple):
     points: Points
     magnitudes: Magnitudes  #: of the rows as kernels read them
+
+
+def is_sparse(X: object) -> TypeGuard[Sparse]:
+    return sparse.issparse(X) or is_cupy_sparse(X)
 
 
 def is_dask(X: object) -> "TypeGuard[dask.array.Array]":
@@ -100,7 +105,7 @@ def _unwrapped(X: object, name: str) -> np.ndarray:
         )
     if hasattr(X, "select_dtypes"):
         return _frame_values(X, name)
-    if sparse.issparse(X) or type(X).__module__.startswith("cupyx.scipy.sparse"):
+    if is_sparse(X):
         raise TypeError(f"{name} is sparse, but dense data is required; pass {name}.toarray()")
     if hasattr(type(X), "detach"):  # a torch tensor
         tensor = cast(Any, X).detach()
@@ -142,18 +147,23 @@ def _is_numeric(column: "pd.Series") -> bool:
 def as_matrix(X: object, name: str = "X") -> np.ndarray:
     """`as_array`, with at least one row and one column."""
     array = as_array(X, name)
-    if array.ndim != 2:
+    check_shape(array.shape, name)
+    return array
+
+
+def check_shape(shape: tuple[int, ...], name: str) -> None:
+    """Refuse what is not a matrix with at least one row and one column."""
+    if len(shape) != 2:
         raise ValueError(
-            f"Expected 2D array, got {array.ndim}D array instead: {name} has shape {array.shape}. "
+            f"Expected 2D array, got {len(shape)}D array instead: {name} has shape {shape}. "
             "Reshape your data with reshape(-1, 1) if it has a single feature, or reshape(1, -1) "
             "if it is a single sample."
         )
-    if not array.size:
+    if 0 in shape:
         raise ValueError(
-            f"{name} is empty: 0 {'feature' if len(array) else 'sample'}(s) (shape={array.shape}) "
+            f"{name} is empty: 0 {'feature' if shape[0] else 'sample'}(s) (shape={shape}) "
             "while a minimum of 1 is required."
         )
-    return array
 
 
 def float32_limit(n_features: int) -> float:
@@ -187,7 +197,7 @@ def prepare(
 def _checked_magnitudes(backend: Backend, points: Points, name: str, first_row: int) -> Magnitudes:
     found = backend.magnitudes(points)
     if not found.largest <= LARGEST:
-        raise ValueError(_describe_bad_value(backend, points, name, first_row))
+        raise ValueError(_find_bad_value(backend, points, name, first_row))
     return found
 
 
@@ -199,7 +209,7 @@ def check_scale(found: Magnitudes, name: str = "X") -> None:
         )
 
 
-def _describe_bad_value(backend: Backend, points: Points, name: str, first_row: int) -> str:
+def _find_bad_value(backend: Backend, points: Points, name: str, first_row: int) -> str:
     while len(points) > 1:
         half = len(points) // 2
         if backend.magnitudes(points[:half]).largest <= LARGEST:
@@ -208,10 +218,14 @@ def _describe_bad_value(backend: Backend, points: Points, name: str, first_row: 
             points = points[:half]
     row = backend.to_host(backend.read(points))[0].astype(np.float64)
     column = int(np.argmin(np.abs(row) <= LARGEST))
-    place = f"at row {first_row}, column {column}"
-    if np.isfinite(row[column]):
-        return f"{name} has {row[column]:g} {place}, which is too large to square; rescale it"
-    what = "NaN" if np.isnan(row[column]) else "infinity"
+    return describe_bad_value(row[column], name, first_row, column)
+
+
+def describe_bad_value(value: float, name: str, row: int, column: int) -> str:
+    place = f"at row {row}, column {column}"
+    if np.isfinite(value):
+        return f"{name} has {value:g} {place}, which is too large to square; rescale it"
+    what = "NaN" if np.isnan(value) else "infinity"
     return f"{name} has {what} {place}; fill or drop it (see gpuclust.tables)"
 
 

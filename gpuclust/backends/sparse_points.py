@@ -1,0 +1,91 @@
+"""Sparse rows, the other kind of points."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Points
+from gpuclust.host.types import Floats, FloatType, Indices, Int32s, Int64s
+
+
+@dataclass(frozen=True)
+class SparsePoints:
+    """Rows in CSR form on one back end, with the values that kernels read.
+
+    A row's columns rise and are distinct. The arrays are C-contiguous, and may be the user's own,
+    so nothing writes to them.
+    """
+
+    indptr: Int64s  #: row i has entries ``indptr[i]`` to ``indptr[i + 1]``; it starts at zero
+    indices: Int32s  #: each entry's column
+    values: Floats  #: in the working precision; rows are at unit length if the metric asks it
+    n_features: int
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def dtype(self) -> FloatType:
+        return self.values.dtype
+
+    @property
+    def n_entries(self) -> int:
+        return len(self.values)
+
+    def between(self, start: int, stop: int) -> "SparsePoints":
+        """Return consecutive rows, without copying their entries."""
+        indptr = self.indptr[start : stop + 1]
+        first, last = int(indptr[0]), int(indptr[-1])
+        return SparsePoints(
+            indptr - first, self.indices[first:last], self.values[first:last], self.n_features
+        )
+
+    def take(self, backend: Backend, rows: Indices) -> "SparsePoints":
+        """Return a copy of the rows that an array on the back end lists, in that order."""
+        xp = backend.xp
+        starts = self.indptr[rows]
+        indptr = xp.zeros(len(rows) + 1, np.int64)
+        indptr[1:] = xp.cumsum(self.indptr[rows + 1] - starts)
+        entries = xp.arange(int(indptr[-1]), dtype=np.int64)
+        entries += (starts - indptr[:-1])[_entry_rows(backend, indptr, len(entries))]
+        return SparsePoints(indptr, self.indices[entries], self.values[entries], self.n_features)
+
+    def entry_rows(self, backend: Backend) -> Indices:
+        """Return the row of each entry."""
+        return _entry_rows(backend, self.indptr, self.n_entries)
+
+    def dense(self, backend: Backend) -> Floats:
+        """Return the rows as an array. They had better be few."""
+        out = backend.xp.zeros((len(self), self.n_features), self.dtype)
+        out[self.entry_rows(backend), self.indices] = self.values
+        return out
+
+    def transposed(self, backend: Backend) -> "SparsePoints":
+        """Return the inverted index: for each feature, the rows that have it, in rising order."""
+        xp = backend.xp
+        order = xp.argsort(self.indices, kind="stable")
+        indptr = xp.searchsorted(
+            self.indices[order], xp.arange(self.n_features + 1, dtype=np.int32)
+        )
+        rows = self.entry_rows(backend)[order].astype(np.int32)
+        return SparsePoints(indptr.astype(np.int64), rows, self.values[order], len(self))
+
+    def widened(self, backend: Backend, dtype: FloatType) -> "SparsePoints":
+        """Return the rows in a precision of at least `dtype`."""
+        if dtype.itemsize <= self.dtype.itemsize:
+            return self
+        column = Points(self.values[:, None], dtype)
+        values = backend.read(column)[:, 0] if self.n_entries else backend.xp.zeros(0, dtype)
+        return dataclasses.replace(self, values=values)
+
+    def on(self, backend: Backend) -> "SparsePoints":
+        """Return the same rows on another back end."""
+        indptr, indices, values = map(backend.to_device, (self.indptr, self.indices, self.values))
+        return SparsePoints(indptr, indices, values, self.n_features)
+
+
+def _entry_rows(backend: Backend, indptr: Int64s, n_entries: int) -> Indices:
+    starts = backend.xp.bincount(indptr, minlength=n_entries + 1)[:-1]
+    return backend.xp.cumsum(starts, dtype=np.int64) - 1
