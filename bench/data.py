@@ -94,6 +94,13 @@ def fashion() -> np.ndarray:
     return np.frombuffer(pixels, np.uint8).reshape(-1, 784)
 
 
+def fashion_classes() -> np.ndarray:
+    """The kind of garment in each of `fashion`, from 0 to 9."""
+    files = (FASHION / f"{name}-labels-idx1-ubyte.gz" for name in ("train", "t10k"))
+    labels = b"".join(gzip.decompress(path.read_bytes())[8:] for path in files)
+    return np.frombuffer(labels, np.uint8).astype(np.int32)
+
+
 @_cached
 def cells() -> np.ndarray:
     """Scaled gene expression of 10x Genomics' blood cells, as Scanpy ships it: 700 x 765."""
@@ -184,6 +191,33 @@ def _gloss_file() -> Path:
         X = X[kept]
         np.savez(path, data=X.data, indices=X.indices, indptr=X.indptr, topics=topics[kept])
     return path
+
+
+def sentence_corpus() -> Corpus:
+    """Every eighth of WordNet's definitions of nouns: 10,265 texts, on 26 topics."""
+    texts, topics = gloss_corpus()
+    rows = np.flatnonzero((topics >= 3) & (topics <= 28))[::8]
+    return Corpus([texts[row] for row in rows], topics[rows])
+
+
+@_cached
+def sentences() -> np.ndarray:
+    """`sentence_corpus` as all-MiniLM-L6-v2 embeds it, in rows of unit length: 10,265 x 384."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    fetch = functools.partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2")
+    encode = Tokenizer.from_file(fetch("tokenizer.json")).compile().encode
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    model, means = onnxruntime.InferenceSession(fetch("onnx/model.onnx"), options), []
+    for text in sentence_corpus().texts:
+        encoded = encode(text)
+        ids = np.array(encoded.ids, np.int64)[None, : sum(encoded.attention_mask)]  # no padding
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        means.append(model.run(None, feed)[0][0].mean(axis=0))
+    return means / np.linalg.norm(means, axis=1, keepdims=True)
 
 
 def pixels() -> np.ndarray:
