@@ -1,11 +1,12 @@
 """How far two labellings agree: by the pairs of rows they share, or by their information.
 
 Counts and sums are exact, and each score is rounded once at the end. So renaming labels never
-changes a score, and labellings that agree score exactly 1.
+changes a score, and labellings that agree score exactly 1. Every score leaves out the rows whose
+predicted label is `ignore_label`, such as -1 for noise.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -29,8 +30,10 @@ class _Pairs(NamedTuple):
     both: int
 
 
-def _pairs(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) -> _Pairs:
-    table = count_labels(labels_true, labels_pred, device)
+def _pairs(
+    labels_true: ArrayLike, labels_pred: ArrayLike, device: str, ignore_label: Hashable
+) -> _Pairs:
+    table = count_labels(labels_true, labels_pred, device, ignore_label)
     n = table.n_rows
 
     def together(sizes: Int64s) -> int:
@@ -42,7 +45,11 @@ def _pairs(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) -> _Pair
 
 
 def pair_confusion_matrix(
-    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    ignore_label: Hashable = None,
+    device: str = "auto",
 ) -> Int64s:
     """Ordered pairs of rows: apart or together in the truth (down) and the prediction (across).
 
@@ -50,28 +57,38 @@ def pair_confusion_matrix(
     array([[8, 0],
            [2, 2]])
     """
-    return np.array(_pairs(labels_true, labels_pred, device), np.int64).reshape(2, 2)
+    return np.array(_pairs(labels_true, labels_pred, device, ignore_label), np.int64).reshape(2, 2)
 
 
-def rand_score(labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto") -> float:
+def rand_score(
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    ignore_label: Hashable = None,
+    device: str = "auto",
+) -> float:
     """The share of pairs of rows on which two labellings agree, from 0 to 1.
 
     >>> rand_score([0, 0, 1, 1], ["a", "a", "b", "c"])
     0.8333333333333334
     """
-    pairs = _pairs(labels_true, labels_pred, device)
+    pairs = _pairs(labels_true, labels_pred, device, ignore_label)
     return (pairs.neither + pairs.both) / sum(pairs) if sum(pairs) else 1.0
 
 
 def adjusted_rand_score(
-    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    ignore_label: Hashable = None,
+    device: str = "auto",
 ) -> float:
     """Hubert and Arabie's index: 1 for equal partitions, about 0 by chance, and at least -0.5.
 
     >>> adjusted_rand_score([0, 0, 1, 1], [0, 1, 0, 1])
     -0.5
     """
-    neither, pred, true, both = _pairs(labels_true, labels_pred, device)
+    neither, pred, true, both = _pairs(labels_true, labels_pred, device, ignore_label)
     if pred == true == 0:
         return 1.0
     spread = (both + true) * (true + neither) + (both + pred) * (pred + neither)
@@ -79,7 +96,11 @@ def adjusted_rand_score(
 
 
 def fowlkes_mallows_score(
-    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    ignore_label: Hashable = None,
+    device: str = "auto",
 ) -> float:
     """The geometric mean of precision and recall, over the pairs of rows that share a label.
 
@@ -88,7 +109,7 @@ def fowlkes_mallows_score(
     >>> fowlkes_mallows_score([0, 0, 0, 0], [0, 0, 0, 1])
     0.7071067811865476
     """
-    _, pred, true, both = _pairs(labels_true, labels_pred, device)
+    _, pred, true, both = _pairs(labels_true, labels_pred, device, ignore_label)
     return math.sqrt(both * both / ((both + pred) * (both + true))) if both else 0.0
 
 
@@ -132,6 +153,7 @@ def homogeneity_completeness_v_measure(
     labels_pred: ArrayLike,
     *,
     beta: float = 1.0,
+    ignore_label: Hashable = None,
     device: str = "auto",
 ) -> tuple[float, float, float]:
     """The three scores from one count. A `beta` above 1 gives completeness more weight.
@@ -140,7 +162,7 @@ def homogeneity_completeness_v_measure(
     (0.0, 1.0, 0.0)
     """
     weight = Fraction(check_number("beta", beta))
-    found = _entropies(count_labels(labels_true, labels_pred, device))
+    found = _entropies(count_labels(labels_true, labels_pred, device, ignore_label))
     homogeneity = _explained(found.true_given_pred, found.true)
     completeness = _explained(found.pred_given_true, found.pred)
     total = weight * homogeneity + completeness
@@ -149,17 +171,29 @@ def homogeneity_completeness_v_measure(
 
 
 def homogeneity_score(
-    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    ignore_label: Hashable = None,
+    device: str = "auto",
 ) -> float:
     """``1 - H(class | cluster) / H(class)``: 1 if no cluster mixes classes."""
-    return homogeneity_completeness_v_measure(labels_true, labels_pred, device=device)[0]
+    return homogeneity_completeness_v_measure(
+        labels_true, labels_pred, ignore_label=ignore_label, device=device
+    )[0]
 
 
 def completeness_score(
-    labels_true: ArrayLike, labels_pred: ArrayLike, *, device: str = "auto"
+    labels_true: ArrayLike,
+    labels_pred: ArrayLike,
+    *,
+    ignore_label: Hashable = None,
+    device: str = "auto",
 ) -> float:
     """``1 - H(cluster | class) / H(cluster)``: 1 if no class is split."""
-    return homogeneity_completeness_v_measure(labels_true, labels_pred, device=device)[1]
+    return homogeneity_completeness_v_measure(
+        labels_true, labels_pred, ignore_label=ignore_label, device=device
+    )[1]
 
 
 def v_measure_score(
@@ -167,10 +201,13 @@ def v_measure_score(
     labels_pred: ArrayLike,
     *,
     beta: float = 1.0,
+    ignore_label: Hashable = None,
     device: str = "auto",
 ) -> float:
     """The harmonic mean of homogeneity and completeness."""
-    return homogeneity_completeness_v_measure(labels_true, labels_pred, beta=beta, device=device)[2]
+    return homogeneity_completeness_v_measure(
+        labels_true, labels_pred, beta=beta, ignore_label=ignore_label, device=device
+    )[2]
 
 
 def mutual_info_score(
@@ -178,6 +215,7 @@ def mutual_info_score(
     labels_pred: ArrayLike | None,
     *,
     contingency: Matrix | None = None,
+    ignore_label: Hashable = None,
     device: str = "auto",
 ) -> float:
     """What one labelling tells of the other, in nats.
@@ -185,10 +223,12 @@ def mutual_info_score(
     If their `contingency_matrix` is given as `contingency`, the labels are not read.
     """
     if contingency is not None:
+        if ignore_label is not None:
+            raise ValueError("ignore_label needs the labels, which a contingency table lacks")
         return float(_entropies(given_contingency(contingency)).shared)
     if labels_true is None or labels_pred is None:
         raise ValueError("mutual_info_score needs two labellings, or their contingency table")
-    return float(_entropies(count_labels(labels_true, labels_pred, device)).shared)
+    return float(_entropies(count_labels(labels_true, labels_pred, device, ignore_label)).shared)
 
 
 _AVERAGES: dict[str, Callable[[Fraction, Fraction], Fraction | float]] = {
@@ -204,6 +244,7 @@ def normalized_mutual_info_score(
     labels_pred: ArrayLike,
     *,
     average_method: str = "arithmetic",
+    ignore_label: Hashable = None,
     device: str = "auto",
 ) -> float:
     """Mutual information over the min, geometric, arithmetic or max mean of the two entropies.
@@ -212,7 +253,7 @@ def normalized_mutual_info_score(
     1.0
     """
     average = _AVERAGES[check_option("average_method", average_method, _AVERAGES)]
-    found = _entropies(count_labels(labels_true, labels_pred, device))
+    found = _entropies(count_labels(labels_true, labels_pred, device, ignore_label))
     if found.true == found.pred == 0:  # neither splits the rows, so they agree
         return 1.0
     return float(found.shared and found.shared / average(found.true, found.pred))
@@ -223,6 +264,7 @@ def adjusted_mutual_info_score(
     labels_pred: ArrayLike,
     *,
     average_method: str = "arithmetic",
+    ignore_label: Hashable = None,
     device: str = "auto",
 ) -> float:
     """Normalised mutual information, less what chance gives: 1 if equal, about 0 if unrelated.
@@ -231,7 +273,7 @@ def adjusted_mutual_info_score(
     -0.5
     """
     average = _AVERAGES[check_option("average_method", average_method, _AVERAGES)]
-    table = count_labels(labels_true, labels_pred, device)
+    table = count_labels(labels_true, labels_pred, device, ignore_label)
     n_labels = len(table.true.sizes), len(table.pred.sizes)
     if min(n_labels) == len(table.counts):
         return 1.0

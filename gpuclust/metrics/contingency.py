@@ -1,5 +1,6 @@
 """How many rows each pair of labels shares. Only pairs that occur are kept."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from gpuclust.backends.interchange import gpu_index
 from gpuclust.estimator import check_number
 from gpuclust.graphs.sparse import Matrix, as_graph, edge_rows
 from gpuclust.host.types import Indices, Int64s, Numbers
-from gpuclust.metrics.labels import Numbered, as_labels, number
+from gpuclust.metrics.labels import Numbered, as_labels, matches, number
 from gpuclust.rows.inputs import require_memory
 
 STRETCH = 2**16  # rows per pass of array operations, so that temporaries stay in cache
@@ -40,8 +41,10 @@ class Contingency(NamedTuple):
 
 
 @moves_to_cpu
-def count_labels(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) -> Contingency:
-    """Return how many rows each pair of labels shares."""
+def count_labels(
+    labels_true: ArrayLike, labels_pred: ArrayLike, device: str, ignore_label: Hashable = None
+) -> Contingency:
+    """Return how many rows each pair of labels shares, less those predicted as `ignore_label`."""
     true, pred = as_labels(labels_true, "labels_true"), as_labels(labels_pred, "labels_pred")
     if len(true) != len(pred):
         raise ValueError(
@@ -56,6 +59,12 @@ def count_labels(labels_true: ArrayLike, labels_pred: ArrayLike, device: str) ->
         keys, counts = map(backend.to_host, _count_pairs(backend, first, second))
     rows = keys // second.span
     columns = keys - rows * second.span
+    if ignore_label is not None:
+        predicted = _side(second, columns, counts)
+        is_kept = ~matches(predicted.classes, ignore_label)[predicted.cells]
+        if not is_kept.any():
+            raise ValueError(f"every row has the label {ignore_label!r}, so none is left to score")
+        rows, columns, counts = rows[is_kept], columns[is_kept], counts[is_kept]
     return Contingency(counts, _side(first, rows, counts), _side(second, columns, counts))
 
 

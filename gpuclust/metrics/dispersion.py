@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import FLOAT64, Points
 from gpuclust.estimator import check_option
 from gpuclust.host.types import Float64s, Floats, Labels
-from gpuclust.metrics.labels import Encoded, check_label_count, encode
+from gpuclust.metrics.labels import Encoded, check_label_count, encode, leave_out
 from gpuclust.neighbors.distances import EUCLIDEAN, parse_metric
 from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, prepare
 from gpuclust.rows.memory import ArrayRows
@@ -82,6 +82,7 @@ def _unrounded_distances(
 def _labelled(
     X: ArrayLike,
     labels: ArrayLike,
+    ignore_label: Hashable,
     device: str,
     sample_weight: ArrayLike | None = None,
     metric: str = "euclidean",
@@ -93,7 +94,12 @@ def _labelled(
         encoded = encode(backend, labels, n_rows=len(matrix))
         points, magnitudes = prepare(backend, matrix, parsed)
         check_scale(magnitudes)
-        rows = ArrayRows(backend, points, magnitudes, weights)
+        kept, encoded = leave_out(backend, encoded, ignore_label)
+        if kept is None:
+            rows = ArrayRows(backend, points, magnitudes, weights)
+        else:
+            weights = None if weights is None else backend.to_device(weights)[kept]
+            rows = ArrayRows(backend, points[kept], weights=as_weights(weights, len(kept)))
         yield rows, encoded, scatter(rows, encoded.codes, len(encoded.classes), parsed.unit)
 
 
@@ -104,6 +110,7 @@ def inertia(
     *,
     sample_weight: ArrayLike | None = None,
     metric: str = "euclidean",
+    ignore_label: Hashable = None,
     device: str = "auto",
 ) -> float:
     """The weighted sum of squared distances from each row to the mean of its cluster.
@@ -113,7 +120,7 @@ def inertia(
     >>> inertia([[0], [2], [10], [14]], ["a", "a", "b", "b"])
     10.0
     """
-    with _labelled(X, labels, device, sample_weight, metric) as (_, _, found):
+    with _labelled(X, labels, ignore_label, device, sample_weight, metric) as (_, _, found):
         return float(found.inertia)
 
 
@@ -124,6 +131,7 @@ def quantization_error(
     *,
     sample_weight: ArrayLike | None = None,
     metric: str = "euclidean",
+    ignore_label: Hashable = None,
     device: str = "auto",
 ) -> float:
     """The mean squared distance from a row to its cluster's mean, or `inertia` per weight.
@@ -131,14 +139,16 @@ def quantization_error(
     >>> quantization_error([[0], [2], [10], [14]], ["a", "a", "b", "b"])
     2.5
     """
-    with _labelled(X, labels, device, sample_weight, metric) as (rows, _, found):
+    with _labelled(X, labels, ignore_label, device, sample_weight, metric) as (rows, _, found):
         if rows.weights is None:
             return float(found.inertia / rows.n_rows)
         return float(found.inertia / rows.backend.exact_total(rows.weights, None))
 
 
 @moves_to_cpu
-def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike, *, device: str = "auto") -> float:
+def calinski_harabasz_score(
+    X: ArrayLike, labels: ArrayLike, *, ignore_label: Hashable = None, device: str = "auto"
+) -> float:
     """The variance between clusters over that within them. Higher is better.
 
     As in scikit-learn, it is 1 where there is no variance within clusters.
@@ -146,7 +156,7 @@ def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike, *, device: str = "a
     >>> calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
     50.0
     """
-    with _labelled(X, labels, device) as (rows, encoded, found):
+    with _labelled(X, labels, ignore_label, device) as (rows, encoded, found):
         backend, n, k = rows.backend, rows.n_rows, len(encoded.classes)
         check_label_count(k, n, "the Calinski-Harabasz score")
         means = found.means
@@ -160,7 +170,9 @@ def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike, *, device: str = "a
 
 
 @moves_to_cpu
-def davies_bouldin_score(X: ArrayLike, labels: ArrayLike, *, device: str = "auto") -> float:
+def davies_bouldin_score(
+    X: ArrayLike, labels: ArrayLike, *, ignore_label: Hashable = None, device: str = "auto"
+) -> float:
     """The mean over clusters of the worst ``(radius + other radius) / distance``. Lower is better.
 
     A radius is the mean distance of a cluster's rows to their mean. As in scikit-learn, clusters
@@ -169,7 +181,7 @@ def davies_bouldin_score(X: ArrayLike, labels: ArrayLike, *, device: str = "auto
     >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
     0.2
     """
-    with _labelled(X, labels, device) as (rows, encoded, found):
+    with _labelled(X, labels, ignore_label, device) as (rows, encoded, found):
         backend, xp, k = rows.backend, rows.backend.xp, len(encoded.classes)
         check_label_count(k, rows.n_rows, "the Davies-Bouldin score")
         lengths = ArrayRows(backend, Points.of(xp.sqrt(found.squares)[:, None]))

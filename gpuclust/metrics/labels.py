@@ -1,5 +1,6 @@
 """From labels of any kind to small integers."""
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.host.types import Indices, Int64s, Integers, Labels
+from gpuclust.host.types import Indices, Int64s, Integers, Labels, Mask
 from gpuclust.rows.inputs import as_array
 
 if TYPE_CHECKING:
@@ -115,6 +116,28 @@ def encode(
     if len(used) < len(counts):
         offsets = backend.to_device((np.cumsum(counts > 0) - 1).astype(np.int32))[offsets]
     return Encoded(offsets.astype(np.int32, copy=False), numbered.classes_at(used), counts[used])
+
+
+def leave_out(
+    backend: Backend, labels: Encoded, ignore_label: Hashable
+) -> tuple[Indices | None, Encoded]:
+    """Return the rows that lack `ignore_label`, or None if all do, and their labels."""
+    if ignore_label is None or not (is_ignored := matches(labels.classes, ignore_label)).any():
+        return None, labels
+    if is_ignored.all():
+        raise ValueError(f"every row has the label {ignore_label!r}, so none is left to score")
+    code = int(is_ignored.argmax())
+    rows = backend.xp.flatnonzero(labels.codes != code)
+    codes = labels.codes[rows]
+    codes -= codes > code
+    return rows, Encoded(codes, labels.classes[~is_ignored], labels.counts[~is_ignored])
+
+
+def matches(classes: np.ndarray, ignore_label: Hashable) -> Mask:
+    """Return which of the distinct labels equal `ignore_label`."""
+    if np.ndim(np.array(ignore_label, object)):
+        raise ValueError(f"ignore_label must be one label, such as -1, not {ignore_label!r}")
+    return classes.astype(object) == ignore_label
 
 
 def check_label_count(n_clusters: int, n_rows: int, score: str) -> None:

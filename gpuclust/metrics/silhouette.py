@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from gpuclust.host import threads
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Indices, Int64s, Numbers, Seed
 from gpuclust.metrics.dispersion import cluster_means
-from gpuclust.metrics.labels import Encoded, check_label_count, encode
+from gpuclust.metrics.labels import Encoded, check_label_count, encode, leave_out
 from gpuclust.metrics.separation import choose_route
 from gpuclust.neighbors.distances import prepare_pair, resolve_metric, use_metric_backend
 from gpuclust.neighbors.precomputed import check_distances
@@ -74,27 +74,40 @@ class _Problem(NamedTuple):
     points: Points
     metric: Metric | ScipyMetric | None
     labels: Encoded
+    kept: Indices | None = None  #: the rows of X that these are, if some were left out
+
+    def silhouettes(self, rows: Indices | None = None) -> Float64s:
+        return silhouettes(self.backend, self.points, self.metric, self.labels, rows)
+
+    def among(self, rows: Indices, labels: Encoded) -> "_Problem":
+        if self.metric is None:
+            points = Points(self.points.data[rows[:, None], rows[None, :]], self.points.dtype)
+        else:
+            points = self.points[rows]
+        return _Problem(self.backend, points, self.metric, labels, rows)
 
 
 @contextlib.contextmanager
 def _checked(
     X: Numbers,
     labels: ArrayLike,
+    ignore_label: Hashable,
     parsed: Metric | ScipyMetric | None,
     device: str,
     pairs: float | None = None,
 ) -> Iterator[_Problem]:
     pairs = float(len(X)) ** 2 if pairs is None else pairs
     with use_metric_backend(device, X, parsed, pairs, pairs * X.shape[1]) as backend:
-        encoded = encode(backend, labels, n_rows=len(X))
-        check_label_count(len(encoded.classes), len(X), "a silhouette")
+        kept, encoded = leave_out(backend, encode(backend, labels, n_rows=len(X)), ignore_label)
+        check_label_count(len(encoded.classes), len(encoded.codes), "a silhouette")
         if parsed is None:
             points = check_distances(backend, X)
         elif isinstance(parsed, ScipyMetric):
             points, _ = prepare(backend, X, Metric())
         else:
             points, _ = prepare_pair(backend, X, None, parsed)
-        yield _Problem(backend, points, parsed, encoded)
+        problem = _Problem(backend, points, parsed, encoded)
+        yield problem if kept is None else problem.among(kept, encoded)
 
 
 def _mean(backend: Backend, values: Float64s) -> float:
@@ -115,6 +128,7 @@ def silhouette_samples(
     metric: MetricLike = "euclidean",
     p: float | None = None,
     n_jobs: int | None = None,
+    ignore_label: Hashable = None,
     device: str = "auto",
     **parameters: object,
 ) -> Float64s:
@@ -134,6 +148,8 @@ def silhouette_samples(
         Minkowski's exponent.
     n_jobs : int, optional
         The most threads to use.
+    ignore_label : int or str, optional
+        A label to leave out, such as -1 for noise. Its rows are no cluster, and score NaN.
     device : {"auto", "cpu", "cuda", "cuda:N"}
     **parameters
         For a metric that SciPy runs, such as ``w``, ``V`` or ``VI``.
@@ -144,8 +160,12 @@ def silhouette_samples(
     array([0.8 , 0.75, 0.  ])
     """
     X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
-    with _checked(X, labels, parsed, device) as problem, threads.limited(n_jobs):
-        return deliver(problem.backend, silhouettes(*problem), X)
+    with _checked(X, labels, ignore_label, parsed, device) as problem, threads.limited(n_jobs):
+        if problem.kept is None:
+            return deliver(problem.backend, problem.silhouettes(), X)
+        scores = problem.backend.xp.full(len(X), math.nan)
+        scores[problem.kept] = problem.silhouettes()
+        return deliver(problem.backend, scores, X)
 
 
 @moves_to_cpu
@@ -158,6 +178,7 @@ def silhouette_score(
     random_state: Seed = None,
     p: float | None = None,
     n_jobs: int | None = None,
+    ignore_label: Hashable = None,
     device: str = "auto",
     **parameters: object,
 ) -> float:
@@ -171,25 +192,24 @@ def silhouette_score(
     """
     X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
     size = len(X) if sample_size is None else _check_sample_size(sample_size, len(X))
-    with _checked(X, labels, parsed, device, float(size) ** 2) as problem, threads.limited(n_jobs):
-        if size < len(X):
+    with (
+        _checked(X, labels, ignore_label, parsed, device, float(size) ** 2) as problem,
+        threads.limited(n_jobs),
+    ):
+        if size < (n := len(problem.points)):
             rng = rewindable(
                 random_state
                 if isinstance(random_state, np.random.Generator)
                 else check_random_state(random_state)
             )
-            problem = _among(problem, problem.backend.to_device(rng.permutation(len(X))[:size]))
-        return _mean(problem.backend, silhouettes(*problem))
+            problem = _sample(problem, problem.backend.to_device(rng.permutation(n)[:size]))
+        return _mean(problem.backend, problem.silhouettes())
 
 
-def _among(problem: _Problem, rows: Indices) -> _Problem:
-    backend, points, metric, labels = problem
-    labels = encode(backend, labels.codes[rows])
+def _sample(problem: _Problem, rows: Indices) -> _Problem:
+    labels = encode(problem.backend, problem.labels.codes[rows])
     check_label_count(len(labels.classes), len(rows), "the silhouette of this sample")
-    if metric is None:
-        table = points.data[rows[:, None], rows[None, :]]
-        return _Problem(backend, Points(table, points.dtype), None, labels)
-    return _Problem(backend, points[rows], metric, labels)
+    return problem.among(rows, labels)
 
 
 @moves_to_cpu
@@ -200,6 +220,7 @@ def silhouette_by_cluster(
     metric: MetricLike = "euclidean",
     p: float | None = None,
     n_jobs: int | None = None,
+    ignore_label: Hashable = None,
     device: str = "auto",
     **parameters: object,
 ) -> ClusterSilhouettes:
@@ -209,9 +230,9 @@ def silhouette_by_cluster(
     array([0.775, 0.   ])
     """
     X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
-    with _checked(X, labels, parsed, device) as problem, threads.limited(n_jobs):
+    with _checked(X, labels, ignore_label, parsed, device) as problem, threads.limited(n_jobs):
         backend, (codes, classes, counts) = problem.backend, problem.labels
-        scores = ArrayRows(backend, Points.of(silhouettes(*problem)[:, None]))
+        scores = ArrayRows(backend, Points.of(problem.silhouettes()[:, None]))
         means = backend.to_host(cluster_means(scores, codes, len(counts)))
         return ClusterSilhouettes(classes, counts, means[:, 0])
 
@@ -227,6 +248,7 @@ def silhouette_estimate(
     metric: MetricLike = "euclidean",
     p: float | None = None,
     n_jobs: int | None = None,
+    ignore_label: Hashable = None,
     device: str = "auto",
     **parameters: object,
 ) -> SilhouetteEstimate:
@@ -242,9 +264,13 @@ def silhouette_estimate(
         raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}")
     X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
     n, size = len(X), _check_sample_size(sample_size, len(X))
-    with _checked(X, labels, parsed, device, float(size) * n) as problem, threads.limited(n_jobs):
+    with (
+        _checked(X, labels, ignore_label, parsed, device, float(size) * n) as problem,
+        threads.limited(n_jobs),
+    ):
+        n, size = len(problem.points), min(size, len(problem.points))
         backend, rows = problem.backend, generator(random_state).choice(n, size, replace=False)
-        scores = silhouettes(*problem, backend.to_device(np.sort(rows)))
+        scores = problem.silhouettes(backend.to_device(np.sort(rows)))
         score = _mean(backend, scores)
         variance = _mean(backend, (scores - score) * (scores - score)) / (size - 1) * (1 - size / n)
     reach = float(special.stdtrit(size - 1, (1 + confidence) / 2)) * math.sqrt(variance)
