@@ -9,6 +9,8 @@ from typing import NamedTuple
 from gpuclust.backends.records import Metric, Points
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Integers, Labels
 
+LOOSEST = 4  #: a tree over normal noise, which it prunes worst, costs this many times the estimate
+
 
 class Merge(IntEnum):
     """How a graph and its transpose become one. Weights are not negative."""
@@ -55,7 +57,7 @@ def screen_cycles(n_rows: int, n_features: int) -> float:
 
 def tree_is_cheaper(n_rows: int, n_features: int) -> bool:
     """Whether a search goes straight to the tree, to which equal rows cost nothing."""
-    return tree_cycles(n_rows, n_features) < screen_cycles(n_rows, n_features)
+    return LOOSEST * tree_cycles(n_rows, n_features) < screen_cycles(n_rows, n_features)
 
 
 def scattering_stride(n: int) -> int:

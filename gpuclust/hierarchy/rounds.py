@@ -4,9 +4,9 @@ These linkages are reducible: a merged cluster is no nearer to a third than the 
 was. So two clusters that are each other's nearest will merge whatever else happens first. A round
 merges all such pairs at once, and searches again only for those clusters whose nearest has changed.
 
-On chain-like data a round finds few pairs, so there merges are made one at a time. The last
-clusters are finished that way too, or from a table of their pairs. Every switch depends on the
-data alone, so that all back ends break ties alike.
+On chain-like data a round finds few pairs. Merges are then made one at a time in a box tree, or
+with many features in `bands`. The last clusters are finished in the tree too, or from a table of
+their pairs. Every switch depends on the data alone, so that all back ends break ties alike.
 """
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Clusters, Link, Members, Rule, linkage_kernels
 from gpuclust.hierarchy import routes, screened
+from gpuclust.hierarchy.bands import Bands
 from gpuclust.hierarchy.box_chain import box_chain_merges
 from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.order import spatial_order
@@ -23,6 +24,8 @@ from gpuclust.host.types import Float64s, Floats, Indices, Integers, Labels
 
 SHRINKAGE = 3  # the clusters are put in order again once this many times fewer are left
 STALL = 100  # a round has stalled if it merges fewer than one cluster in so many
+PATIENCE = 8  # stalled rounds after which bands give way to a chain or a table
+BANDED = 25  # a band is cheaper than a round that merges fewer than one query in so many
 
 
 def merge_clusters(
@@ -110,18 +113,24 @@ class _Agglomeration:
         xp, m, n = self._backend.xp, self.n_left, len(self._members.weights)
         positions = stale = xp.arange(m)
         partners, values, made = xp.empty(m, np.int64), xp.empty(m), []
+        n_stalled = 0
         while True:
             partners[stale], values[stale] = self._nearest(stale)
             kept = xp.flatnonzero((partners[partners] == positions) & (positions < partners))
             gone = partners[kept]
             self._kernels.join_clusters(self._clusters, self._members, kept, gone)
             made.append((kept, gone, values[kept]))
+            if not self._uses_boxes and len(kept) * BANDED < len(stale) and m - len(kept) > goal:
+                made.append(self._merge_band(values))
+                kept, gone, _ = map(xp.concatenate, zip(*made[-2:], strict=True))
             m -= len(kept)
             report("merging", n - m, n - 1)
-            if m <= goal or len(kept) * STALL < m:
+            n_stalled += len(kept) * STALL < m
+            if m <= goal or n_stalled > (0 if self._uses_boxes else PATIENCE):
                 break
             has_changed = xp.zeros(len(positions), bool)
             has_changed[kept] = has_changed[gone] = True
+            partners[kept] = gone[0]  # any that has changed, so that it searches again
             partners[gone] = gone
             stale = xp.flatnonzero(has_changed[partners] & (partners != positions))
         fields = map(xp.concatenate, zip(*made, strict=True))
@@ -130,9 +139,12 @@ class _Agglomeration:
     def _nearest(self, stale: Indices) -> tuple[Integers, Floats]:
         if self._uses_boxes:
             return self._kernels.nearest_clusters(self._clusters, self._members, self._rule, stale)
-        if self._rule.link == Link.WARD:
-            return screened.nearest_by_ward(self._backend, self._clusters, stale)
-        return screened.nearest_by_mean_square(self._backend, self._clusters, stale)
+        return screened.nearest_clusters(self._backend, self._clusters, self._rule, stale)
+
+    def _merge_band(self, bounds: Float64s) -> tuple[Integers, ...]:
+        alive = self._backend.xp.flatnonzero(self._clusters.sizes > 0)
+        bands = Bands(self._backend, self._clusters, self._members, self._rule)
+        return tuple(map(self._backend.to_device, bands.merge_lower_half(alive, bounds[alive])))
 
     def merge_in_chains(self, goal: int) -> None:
         """Merge until `goal` clusters are left, or a table would be faster."""

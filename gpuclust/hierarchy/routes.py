@@ -33,7 +33,7 @@ def choose_route(n: int, d: int, link: int) -> Route:
     """Return the route for `n` clusters that are not `is_small`."""
     if link < Link.AVERAGE:
         is_cheaper = tree_is_cheaper(n, d)
-        return Route(True, CHAINED, False) if is_cheaper else Route(False, TABULATED // 2, True)
+        return Route(True, CHAINED, False) if is_cheaper else Route(False, CHAINED, True)
     if tree_rows(d) > POOLED_PASSES * n:  # and no screen can compare members
         return Route(False, n, True)
     if link == Link.COMPLETE and n >= MEMBER_SEARCHES * tree_rows(d):

@@ -3,17 +3,22 @@
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.linkage import Clusters
+from gpuclust.backends.families.linkage import Clusters, Link, Rule
 from gpuclust.backends.records import Points
 from gpuclust.host.types import Floats, Indices, Integers
 from gpuclust.neighbors.distances import SQUARED
 from gpuclust.rows.random import row_uniforms
 
 
-def nearest_by_ward(
-    backend: Backend, clusters: Clusters, queries: Indices
+def nearest_clusters(
+    backend: Backend, clusters: Clusters, rule: Rule, queries: Indices
 ) -> tuple[Integers, Floats]:
-    """Return each listed cluster's nearest other, and their squared height."""
+    """Return each listed cluster's nearest other, and the pair's value."""
+    search = _by_ward if rule.link == Link.WARD else _by_mean_square
+    return search(backend, clusters, queries)
+
+
+def _by_ward(backend: Backend, clusters: Clusters, queries: Indices) -> tuple[Integers, Floats]:
     xp, sizes = backend.xp, clusters.sizes
     tags = xp.argsort(row_uniforms(xp, 0, 0, len(sizes)), kind="stable").astype(np.int32)
     index = backend.search_index(Points.of(clusters.centres), SQUARED)
@@ -21,10 +26,10 @@ def nearest_by_ward(
     return partners, values
 
 
-def nearest_by_mean_square(
+def _by_mean_square(
     backend: Backend, clusters: Clusters, queries: Indices
 ) -> tuple[Integers, Floats]:
-    """The same by mean squared distance: a spread's root is a feature that is 0 in queries."""
+    """The root of a candidate's spread is one more feature, which is 0 in queries."""
     xp, d = backend.xp, clusters.centres.shape[1]
     alive = xp.flatnonzero(clusters.sizes > 0)
     candidates, asking = xp.zeros((len(alive), d + 1)), xp.zeros((len(queries), d + 1))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist, squareform
 
-from gpuclust.hierarchy import rounds, routes, tabulated
+from gpuclust.hierarchy import bands, rounds, routes, tabulated
 
 METHODS = ("ward", "average", "complete", "single")
 
@@ -13,6 +13,7 @@ def shrink_thresholds(monkeypatch, stall=100):
     """Rounds run down to a dozen clusters. With ``stall=1`` they all give way to chains."""
     for name, value in {"CHAINED": 12, "TABULATED": 24, "MEMBER_SEARCHES": 1}.items():
         monkeypatch.setattr(routes, name, value)
+    monkeypatch.setattr(bands, "TABULATED", 8)
     monkeypatch.setattr(rounds, "STALL", stall)
     monkeypatch.setattr(routes, "is_small", lambda n, d, link: n < 2)
     monkeypatch.setattr(tabulated, "POOL_BYTES", 0)

@@ -92,6 +92,19 @@ def test_chains_and_hubs_give_scipys_tree(method, patience, monkeypatch):
         assert_same_tree(linkage(X, method), hierarchy.linkage(X, method), rtol=1e-7)
 
 
+@pytest.mark.parametrize(("method", "metric"), [("ward", "euclidean"), ("average", "sqeuclidean")])
+def test_wide_rows_of_very_different_lengths_give_scipys_tree(method, metric):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2500, 50)) * rng.lognormal(size=(2500, 1))
+    assert_same_tree(linkage(X, method, metric), hierarchy.linkage(X, method, metric), rtol=1e-8)
+
+
+def test_the_gpu_merges_such_rows_with_the_same_bits(gpu, monkeypatch):
+    shrink_thresholds(monkeypatch)
+    X = star(60, 40, 1.05)
+    assert_same_bits(linkage(X, "ward", device="cuda"), linkage(X, "ward", device="cpu"))
+
+
 def test_a_negative_zero_is_a_distance_of_zero():
     for method in METHODS:
         heights = linkage([3, -0.0, 3, 3, -0.0, 3], method)[:, 2]
