@@ -20,7 +20,8 @@ struct Listed {
 
 // totals[r, x - skipped]: member x, from `start` to `stop`, against the members of cluster chosen[r].
 // A block takes one cluster and 256 members, which it reads by feature; the cluster's are broadcast.
-KERNEL member_totals(Listed listed, const i64* chosen, i64 skipped, i64 start, i64 stop, i64 link, double p, double* totals) {
+KERNEL_OF_BLOCKS(2) member_totals(Listed listed, const i64* chosen, i64 skipped, i64 start, i64 stop, i64 link, double p,
+                                  double* totals) {
     const auto [rows, by_feature, weights, ends, n, d] = listed;
     const i64 across = (stop - start + THREADS - 1) / THREADS, r = blockIdx.x / across, i = chosen[r];
     const i64 x = start + blockIdx.x % across * THREADS + threadIdx.x, end = ends[i];

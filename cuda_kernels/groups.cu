@@ -338,7 +338,7 @@ struct Candidates {
 // Label the undecided rows by the defining distance to their candidates. A lane per row, and one
 // candidate of each in a round. The warp reads all rows together, DEPTH features at a time, and
 // transposes the differences so that a lane adds its own in order. Bound by the load units.
-KERNEL_OF_BLOCKS(3) recheck_rows(Points points, const real* centres, const Margins* margins, const Widening* widening,
+KERNEL_OF_BLOCKS(2) recheck_rows(Points points, const real* centres, const Margins* margins, const Widening* widening,
                                  double scale, Groups groups, Bounds bounds, Slab slab) {
     constexpr int DEPTH = 16, ROWS = 32 / DEPTH, IN_FLIGHT = 8;  // ROWS is how many rows one load covers
     __shared__ real all_steps[WARPS][32][DEPTH + 1];

@@ -85,8 +85,8 @@ KERNEL take_in_order(Sets sets, i64 first, i64 stop) {
 }
 
 // `counts` has the number of founders up to each row, that row included.
-KERNEL join_aggregates(Graph matrix, const double* smooth, const double* heaviest, double share, const int* founders,
-                       const int* counts, int* labels) {
+KERNEL_OF_BLOCKS(4) join_aggregates(Graph matrix, const double* smooth, const double* heaviest, double share,
+                                    const int* founders, const int* counts, int* labels) {
     for (i64 row = thread_index(); row < matrix.n_columns; row += thread_count()) {
         i64 node = row;
         while (founders[node] < 0 && heaviest[node] > 0) {

@@ -18,10 +18,14 @@ MODULES = {"metrics", "plot", "report", "tables"}
 
 def test_the_table_has_everything_public():
     names = {*gpuclust.__all__, *gpuclust.metrics.__all__} - MODULES
-    # The estimators' cases cover `cut_tree` and the refits, and `storage` covers the files.
+    # The estimators' cases cover `cut_tree`, the function forms and the refits.
+    # `storage` covers the files.
     assert names - SUBJECTS.keys() == {
         "cluster_stability",
         "cut_tree",
+        "k_means",
+        "kmeans_plusplus",
+        "spectral_clustering",
         "save",
         "load",
         "DeviceError",

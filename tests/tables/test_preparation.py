@@ -132,7 +132,7 @@ def test_drowning_columns_stop_an_unscaled_run():
 
 def test_a_category_that_would_have_no_say_stops_an_unscaled_run():
     frame = shops()[["sales", "visits"]].assign(town=["Oslo", "Rome"] * 6)
-    with pytest.raises(ValueError, match=r"'sales' would drown.*'town=Oslo'"):
+    with pytest.raises(ValueError, match=r"'sales', 'visits' would drown.*'town=Oslo'"):
         prepared(frame, include="town", scale=None)
 
 
