@@ -21,5 +21,7 @@ Mask: TypeAlias = npt.NDArray[np.bool_]
 Numbers: TypeAlias = npt.NDArray[np.number]  #: of whatever real type the user stored
 
 FloatType: TypeAlias = np.dtype[np.floating]  #: a working precision
+#: The label of a row that belongs to no cluster.
+NOISE = -1
 #: What users may pass as `random_state`.
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None

@@ -24,6 +24,8 @@ SMALL_CLUSTER = 100
 #: Rows that fall into no more cells than this get a dot for each cell.
 FEW_CELLS = 1000
 MOST_BADGES = 40
+#: Noise stands back: its dots have this share of the area, and its density of the opacity.
+NOISE_AREA, NOISE_OPACITY = 0.5, 0.6
 #: Axes share one scale unless one range is more than this many times the other.
 MOST_STRETCH = 5
 
@@ -67,18 +69,22 @@ def draw_rows(ax: Axes, points: Floats, groups: Groups, view: View, opacity: flo
     inside = view.contains(points)
     n_outside = len(points) - int(inside.sum())
     notes = [f"Out of view, far from the rest: {n_outside:,} of the rows."] if n_outside else []
-    area = _dot_area(ax, len(points))
+    area, is_noise = _dot_area(ax, len(points)), groups.is_noise[groups.codes]
     if len(points) > MOST_DOTS:
-        _density(ax, points[inside], groups.codes[inside], groups.colours, view)
+        for layer, strength in (inside & is_noise, NOISE_OPACITY), (inside & ~is_noise, 1):
+            if layer.any():
+                _density(ax, points[layer], groups.codes[layer], groups.colours, view, strength)
         notes.insert(0, f"All {len(points):,} rows: the stronger the colour, the denser they lie.")
-        inside &= (groups.sizes <= SMALL_CLUSTER)[groups.codes]
-        area = 9
-    # In random order, so that no cluster lies on top of another.
+        is_small = groups.sizes <= SMALL_CLUSTER
+        inside &= is_small[groups.codes]
+        area = min(9, _dot_area(ax, groups.sizes[is_small].sum()))
+    # In random order, so that no cluster lies on top of another. Noise lies under them all.
     rows = np.random.default_rng(0).permutation(np.flatnonzero(inside))[:MOST_DOTS]
+    rows = rows[np.argsort(~is_noise[rows], kind="stable")]
     ax.scatter(
         points[rows, 0],
         points[rows, 1],
-        s=area,
+        s=np.where(is_noise[rows], NOISE_AREA * area, area) if groups.n_noise else area,
         c=groups.colours[groups.codes[rows]],
         alpha=1 if area > 20 else opacity,
         edgecolors="white",
@@ -95,7 +101,9 @@ def _dot_area(ax: Axes, n_dots: int) -> float:
     return float(np.clip(200 * width * height / max(n_dots, 1) ** 0.9, 2.5, 42))
 
 
-def _density(ax: Axes, points: Floats, codes: Integers, colours: Floats, view: View) -> None:
+def _density(
+    ax: Axes, points: Floats, codes: Integers, colours: Floats, view: View, strength: float
+) -> None:
     """Each cell takes its rows' mean colour, and an opacity that grows with their number."""
     fineness = np.interp(np.log10(len(points) + 1), (4.5, 6), CELLS_PER_INCH)
     width, height = canvas.inches(ax)
@@ -114,7 +122,7 @@ def _density(ax: Axes, points: Floats, codes: Integers, colours: Floats, view: V
         totals = np.bincount(cells, colours[:, channel][codes], up * across)
         image[filled, channel] = totals[filled] / counts[filled]
     full = np.quantile(counts[filled], 0.97) if filled.any() else 1
-    image[:, 3] = filled * (0.18 + 0.82 * np.sqrt(np.minimum(counts / full, 1)))
+    image[:, 3] = strength * filled * (0.18 + 0.82 * np.sqrt(np.minimum(counts / full, 1)))
     image = image.clip(0, 1)
     if filled.sum() <= FEW_CELLS:  # as with whole numbers: lone cells would be too faint to see
         x, y = (

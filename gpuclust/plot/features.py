@@ -65,7 +65,7 @@ def profiles(
         (sample - sample.min()).std(ddof=0).to_numpy(),
         check_integer("max_features", max_features),
     )
-    in_lanes = groups.n_clusters <= MOST_LANES
+    in_lanes = len(groups.clusters) <= MOST_LANES
     lanes = LANE * (np.arange(groups.n_clusters) + 1.0 if in_lanes else np.ones(groups.n_clusters))
     band = lanes.max() + LANE
     texts = [wrap(titles[column], TITLE_LETTERS) for column in shown]

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.records import Metric
 from gpuclust.host.text import shorten
-from gpuclust.host.types import Floats, Integers
+from gpuclust.host.types import NOISE, Floats, Integers, Mask
 from gpuclust.metrics.labels import encode
 from gpuclust.plot import canvas
 from gpuclust.plot.palette import rgb
@@ -59,10 +59,27 @@ class Groups(NamedTuple):
 
     @property
     def n_clusters(self) -> int:
+        """How many labels there are, that of noise included."""
         return len(self.labels)
 
+    @property
+    def is_noise(self) -> Mask:
+        """Whether each of `labels` is that of the rows in no cluster."""
+        if self.labels.dtype.kind == "i":
+            return self.labels == NOISE
+        return np.zeros(len(self.labels), bool)
+
+    @property
+    def n_noise(self) -> int:
+        return int(self.sizes[self.is_noise].sum())
+
+    @property
+    def clusters(self) -> np.ndarray:
+        """The codes that are not noise."""
+        return np.flatnonzero(~self.is_noise)
+
     def name(self, code: int) -> str:
-        return shorten(self.labels[code], 20)
+        return "noise" if self.is_noise[code] else shorten(self.labels[code], 20)
 
     def sample(self, most: int) -> np.ndarray:
         """About `most` rows, ascending, among which no cluster is missing if they can hold all."""
@@ -76,21 +93,25 @@ class Groups(NamedTuple):
         return np.union1d(rows[~short[self.codes[rows]]], candidates[rank < wanted[codes]])
 
     def centres(self, centers: ArrayLike, n_features: int) -> np.ndarray:
-        """The row of `centers` for each cluster: by its number, or else in sorted order."""
-        centres = host_matrix(centers, "centers")
+        """The row of `centers` for each of `clusters`: by its number, or else in sorted order."""
+        centres, labels = host_matrix(centers, "centers"), self.labels[self.clusters]
         if centres.shape[1] != n_features:
             raise ValueError(f"centers has {centres.shape[1]} features, but X has {n_features}")
-        numbered = self.labels.dtype.kind in "iu"
-        if numbered and self.labels[0] >= 0 and self.labels[-1] < len(centres):
-            return centres[self.labels]
-        if len(centres) != self.n_clusters:
-            raise ValueError(f"there are {len(centres)} centers for {self.n_clusters} clusters")
+        if len(centres) == self.n_clusters > len(labels):  # the first is the mean of the noise
+            return centres[self.clusters]
+        if labels.dtype.kind in "iu" and np.all((labels >= 0) & (labels < len(centres))):
+            return centres[labels]
+        if len(centres) != len(labels):
+            raise ValueError(f"there are {len(centres)} centers for {len(labels)} clusters")
         return centres
 
     def add_legend(self, ax: Axes) -> None:
-        if self.n_clusters <= MOST_KEYS:
-            texts = [f"{self.name(code)}  ({size:,})" for code, size in enumerate(self.sizes)]
-            canvas.legend(ax, list(map(canvas.swatch, self.colours)), texts, "cluster (rows)")
+        """A key to the clusters if they are few, and to noise in any case."""
+        codes = [*self.clusters] * (len(self.clusters) <= MOST_KEYS)
+        if codes := [*codes, *np.flatnonzero(self.is_noise)]:
+            texts = [f"{self.name(code)}  ({self.sizes[code]:,})" for code in codes]
+            swatches = list(map(canvas.swatch, self.colours[codes]))
+            canvas.legend(ax, swatches, texts, "cluster (rows)")
 
 
 def renumbering(numbering: ArrayLike | None, n_clusters: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from scipy import sparse
 
 from gpuclust.host.text import shorten
-from gpuclust.host.types import Integers, Numbers
+from gpuclust.host.types import Integers, Mask, Numbers
 from gpuclust.plot import canvas
 from gpuclust.plot.groups import Groups, sampling_note
 from gpuclust.plot.palette import INK
@@ -35,22 +35,32 @@ def take_rows(data: Numbers, rows: Integers, metric: str) -> np.ndarray:
 
 
 def drawn_clusters(groups: Groups) -> np.ndarray:
-    """Whether each cluster is among those that get lines."""
+    """Whether each cluster is among those that get lines. Noise gets none."""
     most = MOST_CLUSTERS if len(groups.codes) > MOST_NAMED else groups.n_clusters
-    return np.argsort(np.argsort(-groups.sizes, kind="stable")) < most
+    if groups.is_noise.all():
+        raise ValueError("every row is noise, so there is no cluster to draw")
+    ranks = np.argsort(np.lexsort((-groups.sizes, groups.is_noise)))
+    return (ranks < most) & ~groups.is_noise
 
 
 def cluster_note(groups: Groups) -> str:
-    if (drawn := drawn_clusters(groups)).all():
-        return ""
-    return f"Only the {drawn.sum()} largest of the {len(drawn):,} clusters are drawn."
+    n_drawn, count = drawn_clusters(groups).sum(), len(groups.clusters)
+    cut = f"Only the {n_drawn} largest of the {count:,} clusters are drawn." * int(n_drawn < count)
+    noise = f" Noise is left out: {groups.n_noise:,} of the rows." * bool(groups.n_noise)
+    return (cut + noise).strip()
+
+
+def sample_among(groups: Groups, wanted: Mask, most: int) -> np.ndarray:
+    """About `most` rows of the `wanted` clusters, ascending."""
+    among = np.flatnonzero(wanted[groups.codes])
+    return among[Groups.of(groups.codes[among], len(among)).sample(most)]
 
 
 def sample_lines(groups: Groups, most: int) -> tuple[np.ndarray, str]:
     """About `most` rows of the clusters that are drawn, and a note on what that leaves out."""
-    among = np.flatnonzero(drawn_clusters(groups)[groups.codes])
-    rows = among[Groups.of(groups.codes[among], len(among)).sample(most)]
-    return rows, f"{cluster_note(groups)} {sampling_note(len(rows), len(among))}".strip()
+    rows = sample_among(groups, drawn := drawn_clusters(groups), most)
+    note = sampling_note(len(rows), groups.sizes[drawn].sum())
+    return rows, f"{cluster_note(groups)} {note}".strip()
 
 
 def runs(codes: Integers) -> list[tuple[int, int, int]]:

@@ -1,7 +1,6 @@
 """Clusters in two dimensions: plain, with decision regions, and with mixture ellipses."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from matplotlib.patches import Ellipse
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from gpuclust.host.places import LATITUDE, LONGITUDE, unbroken
 from gpuclust.host.types import Floats
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_BADGES, View, draw_centres, draw_rows
@@ -53,13 +53,14 @@ def clusters(
     ----------
     X : array or data frame of shape (n_samples, n_features)
     labels : array of shape (n_samples,)
+        Noise, which is -1, is grey and lies under the clusters.
     centers : array of shape (n_clusters, n_features), optional
     names : sequence of length n_samples, optional
         Written beside the dots of up to 60 rows, where there is room. Defaults to a frame's index.
     feature_names : sequence of length n_features, optional
         Defaults to a frame's columns.
     """
-    drawn = _draw_map(X, labels, centers, names, feature_names, ax)
+    drawn = _draw_map(X, labels, centers, names, feature_names, ax, on_globe=True)
     canvas.note(drawn.ax, drawn.note)
     return drawn.ax
 
@@ -152,10 +153,6 @@ def _in_plane(covariance: Floats, plane: Plane) -> np.ndarray:
     )
 
 
-def _degrees(signs: str, value: float, position: int) -> str:
-    return f"{abs(value):.8g}°{signs[int(value < 0)] if value else ''}"
-
-
 def _draw_map(
     X: ArrayLike,
     labels: ArrayLike,
@@ -163,7 +160,9 @@ def _draw_map(
     names: Sequence[object] | None,
     feature_names: Sequence[object] | None,
     target: canvas.Target,
+    on_globe: bool = False,
 ) -> Map:
+    """`on_globe` lets a map run across the date line, which a model's own plane does not."""
     matrix = host_matrix(X)
     n_rows, n_features = matrix.shape
     groups, names = Groups.of(labels, n_rows), row_names(names, X, n_rows)
@@ -171,6 +170,10 @@ def _draw_map(
     points, centres = plane.project(matrix), np.empty((0, 2))
     if centers is not None:
         centres = plane.project(groups.centres(centers, n_features))
+    if plane.is_geographic and on_globe:
+        points[:, 0], centres[:, 0] = np.split(
+            unbroken(np.r_[points[:, 0], centres[:, 0]]), [n_rows]
+        )
     if n_features == 1:
         points[:, 1] = np.random.default_rng(0).uniform(-1, 1, n_rows)
     view = View.of(points, margin=0.09 if n_rows <= MOST_NAMED else 0.05)
@@ -190,8 +193,8 @@ def _draw_map(
     view.apply(ax, true_to_scale)
     if plane.is_geographic:
         ax.set_aspect(stretch)
-        for axis, signs in (ax.xaxis, "EW"), (ax.yaxis, "NS"):
-            axis.set_major_formatter(partial(_degrees, signs))
+        ax.xaxis.set_major_formatter(lambda degrees, _: LONGITUDE.write(degrees))
+        ax.yaxis.set_major_formatter(lambda degrees, _: LATITUDE.write(degrees))
     ax.set(xlabel=plane.titles[0], ylabel=plane.titles[1])
     note = draw_rows(ax, points, groups, view)
     if n_features == 1:
@@ -203,14 +206,15 @@ def _draw_map(
             centres[:, 0],
             centres[:, 1],
             s=130,
-            c=groups.colours,
+            c=groups.colours[groups.clusters],
             marker="+",
             linewidths=1.3,
             zorder=1.5,
         )
         note += " Crosses mark the centres."
     elif len(centres):
-        draw_centres(ax, centres, groups.colours, list(map(groups.name, range(groups.n_clusters))))
+        titles = list(map(groups.name, groups.clusters))
+        draw_centres(ax, centres, groups.colours[groups.clusters], titles)
     if names is not None and named:
         ax.add_artist(NameTags(ax, points, names, centres))
         note += " Rows are named where there is room."

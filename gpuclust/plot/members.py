@@ -20,6 +20,7 @@ from gpuclust.plot.lines import (
     drawn_clusters,
     open_lines,
     runs,
+    sample_among,
     sample_lines,
     take_rows,
 )
@@ -54,6 +55,7 @@ def silhouettes(
         Of many rows, a sample is scored. One value a row is taken as its silhouette, so the
         result of `metrics.silhouette_samples` gives the exact picture at any size.
     labels : array of shape (n_samples,)
+        Noise, which is -1, is neither drawn nor measured against.
     metric : str
     p : float, optional
         As in `metrics.silhouette_samples`.
@@ -61,15 +63,18 @@ def silhouettes(
         Shown for up to 60 rows. Defaults to a frame's index.
     """
     given = np.ndim(X) == 1
-    data = host_matrix(host_array(X, "X")[:, None] if given else X)
+    data = host_array(X, "X") if given else host_matrix(X)
     groups, names = Groups.of(labels, len(data)), row_names(names, X, len(data))
+    drawn_clusters(groups)  # which refuses labels that are all noise
     if given:
-        rows, values = np.arange(len(data)), data[:, 0]
+        rows = np.flatnonzero(~groups.is_noise[groups.codes])
+        values = host_matrix(np.where(groups.is_noise[groups.codes], 0, data)[:, None])[rows, 0]
         if abs(values).max() > 1:
             raise ValueError("X has one value a row, but silhouettes lie between -1 and 1")
     else:
         terms = data.shape[1] + PAIR_TERMS
-        rows = groups.sample(max(int(round((SILHOUETTE_TERMS / terms) ** 0.5, -3)), MOST_LINES))
+        most = max(int(round((SILHOUETTE_TERMS / terms) ** 0.5, -3)), MOST_LINES)
+        rows = sample_among(groups, ~groups.is_noise, most)
         values = metrics.silhouette_samples(
             take_rows(data, rows, metric), groups.codes[rows], metric=metric, p=p
         )
@@ -109,7 +114,8 @@ def draw_silhouettes(
     ax.axvline(0, color=RULE, linewidth=0.8)
     canvas.mark(ax, mean, f"mean {mean:.2f}".replace("-", "−"))
     ax.set(xlabel="silhouette", xlim=(min(values.min() - 0.03, -0.02), 1))
-    canvas.note(ax, sampling_note(len(rows), len(groups.codes)), cluster_note(groups))
+    n_members = len(groups.codes) - groups.n_noise
+    canvas.note(ax, sampling_note(len(rows), n_members), cluster_note(groups))
     return ax
 
 
@@ -133,7 +139,7 @@ def distances(
     rows, note = sample_lines(groups, MOST_LINES)
     centres = groups.centres(centers, matrix.shape[1])
     table = pairwise_distances(matrix[rows], centres, metric, p=p, device="cpu")
-    own = table[np.arange(len(rows)), groups.codes[rows]]
+    own = table[np.arange(len(rows)), np.searchsorted(groups.clusters, groups.codes[rows])]
     order = np.lexsort((own, groups.codes[rows]))
     rows, table, own = rows[order], table[order], own[order]
     codes, few = groups.codes[rows], len(rows) <= MOST_NAMED
@@ -141,9 +147,9 @@ def distances(
     ax = open_lines(ax, groups, rows, names)
     colour_strip(ax, groups, codes)
     nearest = np.argsort(table, axis=1)[:, :MOST_CENTRES]
-    lines, ranks = np.nonzero(nearest != codes[:, None])
+    lines, ranks = np.nonzero(groups.clusters[nearest] != codes[:, None])
     others = nearest[lines, ranks]
-    colours = groups.colours[others]
+    colours = groups.colours[groups.clusters[others]]
     look: dict[str, Any] = {"s": 3, "c": colours, "linewidths": 0, "alpha": 0.6}
     if few:
         look = {"s": 24, "c": "white", "edgecolors": colours, "linewidths": 1.2}
@@ -158,7 +164,7 @@ def distances(
         note,
         f"{'Filled' if few else 'Large'} dots are for a row's own centre.",
         f"Only its {MOST_CENTRES} nearest centres are shown."
-        if groups.n_clusters > MOST_CENTRES
+        if len(centres) > MOST_CENTRES
         else "",
     )
     return ax

@@ -1,6 +1,5 @@
 """The flat view of rows that have any number of features."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.extmath import randomized_svd, svd_flip
 
+from gpuclust.host.places import coordinates
 from gpuclust.host.text import wrap
 from gpuclust.host.types import Floats, Numbers
 from gpuclust.plot.groups import sample_rows
@@ -20,8 +20,6 @@ BLOCK_VALUES = 2**17
 BULK_QUANTILE = 0.005
 #: A row this many widths of the bulk away from it would squash the rest, and is left out of view.
 FENCE = 4
-#: The words that name a longitude and a latitude, with the degrees between which each lies.
-COORDINATES = (("longitude|long?|lng", -180, 360), ("latitude|lat", -90, 90))
 
 
 class Plane(NamedTuple):
@@ -73,23 +71,6 @@ class Plane(NamedTuple):
     def lift(self, points: Floats) -> np.ndarray:
         """The rows that lie in the plane at `points`."""
         return self.origin + points @ self.directions
-
-
-def coordinates(table: pd.DataFrame) -> list[str]:
-    """The columns of longitude and latitude, by their names and ranges; or none."""
-    pair = []
-    for words, least, most in COORDINATES:
-        pattern = re.compile(rf"(?:^|[\W_]|(?<=[a-z])(?=L))(?i:{words})(?:$|[\W_])")
-        for name in filter(pattern.search, table.columns):
-            column = table[name]
-            if (
-                column.ndim == 1
-                and column.dtype.kind in "iuf"
-                and least <= column.min() <= column.max() <= most
-            ):
-                pair.append(name)
-                break
-    return pair if len(set(pair)) == 2 else []
 
 
 def limits(values: Floats, margin: float = 0.05) -> tuple[float, float]:

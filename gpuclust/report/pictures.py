@@ -15,12 +15,12 @@ from matplotlib.figure import Figure
 from sklearn.base import clone
 
 from gpuclust import GaussianMixture, SpectralClustering, plot
+from gpuclust.host.places import coordinates
 from gpuclust.host.types import Numbers
 from gpuclust.methods import METHODS
 from gpuclust.plot.choosing import MOST_EIGENVALUES
 from gpuclust.plot.groups import Groups, sample_rows, sampling_note
 from gpuclust.plot.members import draw_silhouettes
-from gpuclust.plot.plane import coordinates
 from gpuclust.plot.text import MOST_NAMED
 from gpuclust.tables.profiles import column_figures
 from gpuclust.tables.result import Clustering

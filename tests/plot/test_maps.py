@@ -21,7 +21,11 @@ def test_each_row_is_a_dot_in_its_clusters_colour(figure):
     ax = plot.clusters(X, labels, ax=figure)
     want = {tuple(row): plot.color(label) for row, label in zip(X.tolist(), labels, strict=True)}
     assert dots(ax.collections[0]) == want
-    assert [text.get_text() for text in ax.get_legend().texts] == ["-1  (30)", "2  (30)", "7  (30)"]
+    assert [text.get_text() for text in ax.get_legend().texts] == [
+        "2  (30)",
+        "7  (30)",
+        "noise  (30)",
+    ]
 
 
 def test_many_features_are_shown_on_their_principal_plane(figure):
