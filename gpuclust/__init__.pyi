@@ -21,6 +21,7 @@ from .mixture.fuzzy import FuzzyCMeans as FuzzyCMeans
 from .mixture.gaussian import GaussianMixture as GaussianMixture
 from .neighbors.distances import pairwise_distances as pairwise_distances
 from .neighbors.search import nearest_neighbors as nearest_neighbors
+from .reduction.pca import PCA as PCA
 from .selection.choose import choose_k as choose_k
 from .selection.cluster_stability import cluster_stability as cluster_stability
 from .spectral.embedding import spectral_embedding as spectral_embedding

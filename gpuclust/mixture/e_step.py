@@ -18,6 +18,7 @@ from gpuclust.backends.families.mixture import (
 )
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT32, FLOAT64, Magnitudes, Points, SumGrid
+from gpuclust.backends.totals import floats_from_limbs
 from gpuclust.host.types import Float64s, FloatType, Indices, Int64s
 from gpuclust.kmeans.sample import total_weight
 from gpuclust.mixture.components import (
@@ -95,7 +96,9 @@ class EStep:
         grid = SumGrid.covering(n_sums, extent, dtype, None)
         plan = MomentPlan(k, d, backend.to_device(rounded), products, self._weight_scale, grid)
         sums, score = self.rows.reduce(_shard_moments, _add_each, packed, plan)
-        firsts, seconds = (_from_limbs(table, grid) for table in plan.split(backend.to_host(sums)))
+        firsts, seconds = (
+            floats_from_limbs(table, grid) for table in plan.split(backend.to_host(sums))
+        )
         counts = firsts[:, d]
         divisors = np.where(counts > 0, counts, np.inf)[:, None]
         shifts = firsts[:, :d] / divisors
@@ -145,12 +148,6 @@ def _weight_range(shard: Shard) -> Magnitudes:
     if shard.weights is None:
         return Magnitudes(1.0, 1.0)
     return shard.backend.magnitudes(Points.of(shard.weights[:, None]))
-
-
-def _from_limbs(table: Int64s, grid: SumGrid) -> Float64s:
-    """Add the limbs from the highest down. Along a slow axis, NumPy adds in order."""
-    units = [[math.ldexp(1, grid.low + limb * grid.width)] for limb in reversed(range(grid.limbs))]
-    return np.add.reduce(np.multiply(table[:, ::-1], units, order="C"), axis=1)
 
 
 @functools.lru_cache(maxsize=1)

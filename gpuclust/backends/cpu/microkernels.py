@@ -45,6 +45,10 @@ def add_absolute(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
     return b.fadd(total, emit_call(b, "fabs", [b.fsub(x, y)]))
 
 
+def add_float_product(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
+    return emit_call(b, "fma", [x, y, total])
+
+
 def max_absolute(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
     size = emit_call(b, "fabs", [b.fsub(x, y)])
     return b.select(b.fcmp_ordered(">", size, total), size, total)

@@ -1,0 +1,178 @@
+"""Principal component analysis: the estimator."""
+
+import functools
+from numbers import Integral, Real
+from typing import Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from gpuclust.backends import cpu_backend, moves_to_cpu
+from gpuclust.backends.base import Backend
+from gpuclust.backends.families.pca import AffineMap, pca_kernels
+from gpuclust.backends.records import Points
+from gpuclust.estimator import PLAIN, Estimator, check_number, check_option
+from gpuclust.host.types import Float64s, Floats, Seed
+from gpuclust.reduction.pca_solvers import SOLVERS, Axes, cheapest_solver
+from gpuclust.rows.budget import Needs
+from gpuclust.rows.data import open_data
+from gpuclust.rows.infer import Inference
+from gpuclust.rows.inputs import Input, Prepared, natural_dtype
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Principal component analysis, with the same result on every device.
+
+    Parameters
+    ----------
+    n_components : int, float or None
+        How many axes to keep; or a share between 0 and 1, to keep the fewest that explain more
+        than that share of the variance. None keeps ``min(n_samples, n_features)``.
+    whiten : bool, default False
+        Scale each output column to unit variance.
+    svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default "auto"
+        ``"full"`` decomposes the rows in float64 on the host, and ``"covariance_eigh"`` their
+        covariance matrix. The last two both mean LOBPCG, which suits a few axes of many features.
+        ``"auto"`` takes the fastest.
+    tol : float, default 0
+        LOBPCG's residual, as a share of the axis's variance. 0 chooses it by the precision.
+    copy, random_state
+        Accepted as in scikit-learn, and ignored: `X` is never changed, and nothing is random.
+    memory_limit : int or str, optional
+        Bytes, or a size such as ``"4GB"``. By default it follows from the free memory.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components_, n_features)
+        The axes, by falling variance. As in scikit-learn, each one's largest entry is positive.
+    explained_variance_, explained_variance_ratio_, singular_values_ : arrays of n_components_
+    mean_ : array of shape (n_features,)
+    noise_variance_ : float
+        The mean variance along the axes that were not kept.
+    n_components_, n_samples_ : int
+    device_ : str
+        Where the fit ran.
+
+    Examples
+    --------
+    >>> model = PCA(1).fit([[0, 0], [3, 4], [6, 8]])
+    >>> model.components_.round(3), model.transform([[9, 12]]).round(3)
+    (array([[0.6, 0.8]]), array([[10.]]))
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        copy: bool = True,
+        random_state: Seed = None,
+        memory_limit: int | str | None = None,
+        device: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.copy = copy
+        self.random_state = random_state
+        self.memory_limit = memory_limit
+        self.device = device
+
+    @moves_to_cpu
+    def fit(self, X: Input, y: object = None) -> Self:
+        """Find the principal axes of `X`, which may take any form that `KMeans.fit` accepts."""
+        data = open_data(X)
+        n, d = data.n_rows, data.n_features
+        count, share = self._wanted(n, d)
+        check_number("tol", self.tol)
+        solver = check_option("svd_solver", self.svd_solver, ("auto", *SOLVERS))
+        solver = cheapest_solver(n, d, count) if solver == "auto" else solver
+        needs = Needs(terms=data.size * d / 2, model_bytes=24 * d * min(n, d))
+        with self._job(data, None, needs) as job:
+            axes = _kept(SOLVERS[solver](job.rows, count), share)
+            variances, dtype = axes.squares / max(n - 1, 1), job.rows.dtype
+            ratios = axes.squares / (axes.total or 1)
+            arrays = axes.mean, axes.vectors, variances, ratios, np.sqrt(axes.squares)
+            fitted = [job.deliver(np.ascontiguousarray(array, dtype)) for array in arrays]
+            device = job.device
+        self.mean_, self.components_, self.explained_variance_ = fitted[:3]
+        self.explained_variance_ratio_, self.singular_values_ = fitted[3:]
+        self.n_components_, self.n_samples_, self.device_ = len(variances), n, device
+        n_others = min(n, d) - len(variances)
+        unexplained = max(axes.total - float(axes.squares.sum()), 0.0)
+        self.noise_variance_ = unexplained / (n - 1) / n_others if n_others else 0.0
+        self._remember_columns(X, data)
+        return self
+
+    def transform(self, X: Input) -> Floats:
+        """Each row's coordinates along the axes: (n_samples, n_components_)."""
+        mean, axes, scales = self._on_host()
+        mapping = AffineMap(mean, axes.T / scales, np.zeros_like(scales))
+        return self._infer(X, functools.partial(_project, mapping), axes.size, width=len(axes))
+
+    def inverse_transform(self, X: Input) -> Floats:
+        """The rows that have these coordinates: (n_samples, n_features_in_)."""
+        (mean, axes, scales), data = self._on_host(), open_data(X)
+        if data.n_features != len(axes):
+            raise ValueError(
+                f"X has {data.n_features} columns, but there are {len(axes)} components"
+            )
+        mapping = AffineMap(np.zeros_like(scales), axes * scales[:, None], mean)
+        function, place = (
+            functools.partial(_project, mapping),
+            self._place(self._inference_device()),
+        )
+        return Inference(function, place, axes.size, PLAIN, len(mean)).each_row(data)
+
+    def _wanted(self, n: int, d: int) -> tuple[int, float | None]:
+        """Return how many axes to find, and the share of the variance that they are to explain."""
+        wanted, most = self.n_components, min(n, d)
+        if wanted is None or (isinstance(wanted, Real) and 0 < wanted < 1):
+            return most, wanted
+        if isinstance(wanted, bool) or not isinstance(wanted, Integral) or not 1 <= wanted <= most:
+            raise ValueError(
+                f"n_components must be None, a share between 0 and 1, or an integer from 1 to "
+                f"{most} (X has n_samples={n} and n_features={d}), not {wanted!r}"
+            )
+        return int(wanted), None
+
+    def _on_host(self) -> tuple[Floats, Floats, Floats]:
+        """Return the mean, the axes, and what whitening divides by."""
+        self._check_fitted()
+        fitted = self.mean_, self.components_, self.explained_variance_
+        mean, axes, variances = map(cpu_backend().to_device, fitted)
+        if not (self.whiten and variances[0]):
+            return mean, axes, np.ones_like(variances)
+        scales = np.sqrt(variances)
+        return mean, axes, np.maximum(scales, np.finfo(scales.dtype).eps * scales[0])
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _kept(axes: Axes, share: float | None) -> Axes:
+    """Return the fewest axes that explain more than `share`, with scikit-learn's signs."""
+    count = None
+    if share is not None:
+        count = 1 + np.count_nonzero(np.cumsum(axes.squares) <= share * axes.total)
+    vectors: Float64s = axes.vectors[:count]
+    largest = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=1)[:, None], axis=1)
+    return axes._replace(vectors=vectors * np.sign(largest), squares=axes.squares[:count])
+
+
+def _project(mapping: AffineMap, backend: Backend, rows: Prepared) -> Floats:
+    """Return the rows' images, in a precision that no row's values sway."""
+    dtype = max(mapping.matrix.dtype, natural_dtype(rows.points.data.dtype))
+    parts = (backend.to_device(np.ascontiguousarray(part, dtype)) for part in mapping)
+    return pca_kernels(backend).project(Points(rows.points.data, dtype), AffineMap(*parts))

@@ -1,0 +1,109 @@
+"""`PCA` against scikit-learn's full decomposition in float64."""
+
+import numpy as np
+import pytest
+from sklearn import decomposition
+from sklearn.utils.estimator_checks import check_estimator
+
+import gpuclust
+from gpuclust import PCA
+
+FITTED = "mean_ components_ explained_variance_ explained_variance_ratio_ singular_values_".split()  # noqa: SIM905
+
+
+def cloud(n, d, dtype=np.float64, offset=0.0):
+    """Rows whose variance falls from one hidden axis to the next."""
+    rng = np.random.default_rng(0)
+    rank = min(n, d, 40)
+    axes = np.linalg.qr(rng.normal(size=(d, rank)))[0].T
+    rows = rng.normal(size=(n, rank)) * 0.8 ** np.arange(rank) @ axes
+    return (rows + offset * rng.random(d)).astype(dtype)
+
+
+def assert_like_scikit_learn(model, X, tolerance):
+    wide = np.asarray(X, np.float64)
+    origin = wide[0]  # scikit-learn itself loses digits far from the origin
+    peer = decomposition.PCA(model.n_components, whiten=model.whiten, svd_solver="full")
+    expected = peer.fit_transform(wide - origin)
+    assert model.n_components_ == peer.n_components_
+    for name in *FITTED[1:], "noise_variance_":
+        np.testing.assert_allclose(getattr(model, name), getattr(peer, name), 0, tolerance * 10)
+    slack = tolerance + np.finfo(model.mean_.dtype).eps * np.abs(wide).max()
+    np.testing.assert_allclose(model.mean_, peer.mean_ + origin, 0, slack)
+    np.testing.assert_allclose(model.transform(X), expected, 0, 30 * slack)
+
+
+def assert_same_bits(model, other):
+    for name in FITTED:
+        np.testing.assert_array_equal(getattr(model, name), getattr(other, name), strict=True)
+
+
+@pytest.mark.parametrize("solver", ["full", "covariance_eigh"])
+@pytest.mark.parametrize(
+    ("dtype", "offset", "tolerance"),
+    [(np.float64, 0, 1e-11), (np.float64, 1e10, 1e-11), (np.float32, 1e4, 1e-5)],
+)
+def test_every_solver_matches_scikit_learn_wherever_the_rows_lie(solver, dtype, offset, tolerance):
+    X = cloud(2100, 70, dtype, offset)
+    model = PCA(5, svd_solver=solver).fit(X)
+    assert model.components_.dtype == model.transform(X).dtype == dtype
+    assert_like_scikit_learn(model, X, tolerance)
+
+
+@pytest.mark.parametrize("shape", [(300, 7), (20, 90), (50, 1)])
+@pytest.mark.parametrize("n_components", [1, 0.9])
+def test_whitening_and_shares_match_scikit_learn(shape, n_components):
+    X = cloud(*shape)
+    assert_like_scikit_learn(PCA(n_components, whiten=True).fit(X), X, 1e-11)
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_all_components_give_the_rows_back(whiten):
+    X = cloud(200, 9, offset=5)
+    model = PCA(whiten=whiten).fit(X)
+    np.testing.assert_allclose(model.inverse_transform(model.transform(X)), X, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_card_gives_the_same_bits(gpu, dtype):
+    X = cloud(1100, 67, dtype, 3)
+    model, expected = (PCA(0.99, whiten=True, device=on).fit(X) for on in (gpu.name, "cpu"))
+    assert_same_bits(model, expected)
+    scores = expected.transform(X[:70])
+    np.testing.assert_array_equal(model.transform(X[:70]), scores)
+    np.testing.assert_array_equal(*(m.inverse_transform(scores) for m in (model, expected)))
+
+
+def test_files_give_the_same_bits_as_an_array(tmp_path):
+    X = cloud(5000, 20, np.float32, 100)
+    np.save(tmp_path / "a.npy", X[:1500])
+    np.save(tmp_path / "b.npy", X[1500:])
+    model, expected = PCA(3, memory_limit="200kB").fit(tmp_path), PCA(3).fit(X)
+    assert_same_bits(model, expected)
+    np.testing.assert_array_equal(model.transform(tmp_path), expected.transform(X))
+
+
+@pytest.mark.parametrize("X", [np.full((30, 4), 0.1), np.ones((1, 3)), np.eye(3)[[0, 1] * 9]])
+@pytest.mark.parametrize("solver", ["full", "covariance_eigh"])
+def test_constant_columns_and_duplicates_give_finite_results(X, solver):
+    model = PCA(whiten=True, svd_solver=solver).fit(X)
+    assert all(np.isfinite(getattr(model, name)).all() for name in FITTED)
+    np.testing.assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_components", [0, 4, 1.0, True, "mle"])
+def test_an_impossible_number_of_components_is_refused(n_components):
+    with pytest.raises(ValueError, match="an integer from 1 to 3"):
+        PCA(n_components).fit(cloud(9, 3))
+
+
+def test_a_saved_model_transforms_alike(tmp_path):
+    X = cloud(50, 6)
+    model = PCA(2, whiten=True).fit(X)
+    gpuclust.save(model, tmp_path / "pca.gpuclust")
+    loaded = gpuclust.load(tmp_path / "pca.gpuclust")
+    np.testing.assert_array_equal(loaded.transform(X), model.transform(X))
+
+
+def test_it_passes_the_checks_of_scikit_learn():
+    check_estimator(PCA(), on_skip=None)
