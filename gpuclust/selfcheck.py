@@ -19,9 +19,10 @@ import gpuclust
 from gpuclust.backends import select_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.multigrid import multigrid_kernels
+from gpuclust.backends.families.pca import pca_kernels
 from gpuclust.backends.families.spectral import LINK_SLOTS, Links, spectral_kernels
 from gpuclust.backends.neighbors import Merge
-from gpuclust.backends.records import Graph
+from gpuclust.backends.records import Graph, Points, SumGrid
 from gpuclust.graphs.sparse import as_graph
 from gpuclust.host.types import Float64s, Floats
 from gpuclust.rows.random import row_uniforms
@@ -111,6 +112,17 @@ def _mixture(kind: str, k: int, X: Floats, device: str) -> Results:
     return model.weights_, model.means_, model.covariances_, shares
 
 
+def _principal_axes(X: Floats, device: str) -> Results:
+    """The axes are LAPACK's, so they are replaced by rows."""
+    model = gpuclust.PCA(3, svd_solver="covariance_eigh", device=device).fit(X)
+    model.components_ = X[:3]
+    backend, grid = select_backend(device), SumGrid(-40, 50, 2)
+    with backend.active():
+        rows, origin = backend.to_device(X), backend.to_device(np.append(X[0], X[0, 0]))
+        table = backend.to_host(pca_kernels(backend).scatter(Points.of(rows), origin, grid))
+    return np.tril(table.transpose(1, 0, 2)), model.transform(X)
+
+
 def _graphs(X: Floats, device: str) -> Results:
     graph = sparse.csr_array(gpuclust.img_to_graph(X, channel_axis=None, gamma=1e-3, device=device))
     yield graph.data
@@ -185,6 +197,7 @@ CASES: dict[str, tuple[int, int, Case]] = {
     "full mixture": (301, 5, functools.partial(_mixture, "full", 4)),
     "full mixture, many features": (131, 41, functools.partial(_mixture, "full", 16)),
     "diagonal mixture, many features": (131, 701, functools.partial(_mixture, "diag", 4)),
+    "principal axes": (1101, 67, _principal_axes),
     "eigensolver": (131, 8, _eigensolver),
     "multigrid on a path": (3301, 1, _long_path),
 }

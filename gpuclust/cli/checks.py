@@ -37,6 +37,12 @@ def _neighbors(d: int) -> Check:
     return lambda n, device: list(gpuclust.nearest_neighbors(hard_rows(n, d), 7, device=device))
 
 
+def _principal_axes(n: int, device: str) -> list[npt.ArrayLike]:
+    X = hard_rows(n, 19)
+    model = gpuclust.PCA(4, device=device).fit(X)
+    return [model.mean_, model.components_, model.transform(X)]
+
+
 def _scores(n: int, device: str) -> list[npt.ArrayLike]:
     X, labels, scores = hard_rows(n, 4), np.arange(n) % 5, gpuclust.metrics
     return [
@@ -75,9 +81,10 @@ CHECKS: dict[str, Check] = {
     ),
     "neighbours, few features": _neighbors(3),
     "neighbours, many features": _neighbors(70),
+    "PCA": _principal_axes,
     "scores": _scores,
 }
-USES_LAPACK = ("GaussianMixture", "SpectralClustering")
+USES_LAPACK = ("GaussianMixture", "PCA", "SpectralClustering")
 
 
 def fingerprint(name: str, device: str, n_rows: int, portable: bool = False) -> str:

@@ -145,6 +145,11 @@ def _tree(draw, keyword):
     return options if method == "ward" else options | draw.metric("precomputed")
 
 
+def _pca(draw):
+    count = min(draw.k(), draw.d)
+    return {"n_components": draw.pick(count, count, 0.9), "whiten": draw.pick(False, True)}
+
+
 def _sweep(draw):
     others = "gmm", "fuzzy", "spectral", "bisecting", "divisive"
     criterion = draw.pick("auto", "silhouette", "elbow") if draw.n > 200 else "silhouette"
@@ -208,6 +213,7 @@ SUBJECTS = {
     "SpectralClustering": (0.2, _spectral),
     "AgglomerativeClustering": (0.5, lambda draw: {"n_clusters": 5} | _tree(draw, "linkage")),
     "DivisiveClustering": (0.1, lambda draw: {"n_clusters": 5} | draw.metric("precomputed")),
+    "PCA": (1, _pca),
     "pairwise_distances": (1, lambda draw: {"Y": draw.new} | draw.metric("gaussian")),
     "nearest_neighbors": (0.5, _neighbors),
     "kneighbors_graph": (0.5, _neighbor_graph),

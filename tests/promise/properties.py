@@ -236,7 +236,7 @@ class Property(NamedTuple):
     size: str = "medium"
 
 
-STREAMING = ["KMeans", "MiniBatchKMeans", "FuzzyCMeans", "GaussianMixture"]
+STREAMING = ["KMeans", "MiniBatchKMeans", "FuzzyCMeans", "GaussianMixture", "PCA"]
 PREDICTING = [name for name in ESTIMATORS if hasattr(getattr(gpuclust, name), "predict")]
 PROPERTIES = {
     "back_end": Property(back_end, list(SUBJECTS), 2, "small"),
