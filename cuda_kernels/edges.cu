@@ -1,7 +1,7 @@
 // Merging graphs, and finding their connected components. Both are bound by the latency of memory.
 #include "graph.cuh"
 
-enum Merge { MEAN, UNION, MUTUAL };
+enum Merge { MEAN, UNION, MUTUAL, FUZZY };
 
 // A thread per row. Without out.indices, it only counts the row's edges, into out.indptr[row + 1].
 KERNEL merge_rows(i64 n_rows, Graph first, Graph second, i64 how, Graph out) {
@@ -15,7 +15,9 @@ KERNEL merge_rows(i64 n_rows, Graph first, Graph second, i64 how, Graph out) {
             if (kept && out.indices) {
                 const double x = i <= j ? first.weights[a] : 0, y = j <= i ? second.weights[b] : 0;
                 out.indices[at] = smaller(i, j);
-                out.weights[at] = how == MEAN ? (x + y) / 2 : (how == UNION ? larger(x, y) : smaller(x, y)) + 0.0;  // never -0
+                out.weights[at] = how == MEAN ? (x + y) / 2
+                                  : how == FUZZY ? x + y - x * y
+                                                 : (how == UNION ? larger(x, y) : smaller(x, y)) + 0.0;  // never -0
             }
             a += i <= j, b += j <= i, at += kept;
         }

@@ -22,6 +22,7 @@ from .mixture.gaussian import GaussianMixture as GaussianMixture
 from .neighbors.distances import pairwise_distances as pairwise_distances
 from .neighbors.search import nearest_neighbors as nearest_neighbors
 from .reduction.pca import PCA as PCA
+from .reduction.umap import UMAP as UMAP
 from .selection.choose import choose_k as choose_k
 from .selection.cluster_stability import cluster_stability as cluster_stability
 from .spectral.embedding import spectral_embedding as spectral_embedding

@@ -134,6 +134,14 @@ def _graphs(X: Floats, device: str) -> Results:
             yield backend.to_host(part)
 
 
+def _umap(X: Floats, device: str) -> Results:
+    shape = {"a": 1.5, "b": 0.9, "repulsion_strength": 1, "negative_sample_rate": 2}
+    for n_components in 2, 3, 5:  # each has a kernel of its own
+        model = gpuclust.UMAP(6, n_components, "euclidean", n_epochs=3, learning_rate=1, **shape)
+        model.set_params(init="random", recall=None, random_state=0, device=device)
+        yield model.fit_transform(X)
+
+
 def _aggregates(backend: Backend, affinity: Graph) -> tuple[Graph, list[np.ndarray]]:
     """Return the Laplacian, and what is found on the way to its first aggregates."""
     spectral, multigrid = spectral_kernels(backend), multigrid_kernels(backend)
@@ -200,4 +208,5 @@ CASES: dict[str, tuple[int, int, Case]] = {
     "principal axes": (1101, 67, _principal_axes),
     "eigensolver": (131, 8, _eigensolver),
     "multigrid on a path": (3301, 1, _long_path),
+    "UMAP": (131, 3, _umap),
 }

@@ -18,6 +18,7 @@ class Merge(IntEnum):
     MEAN = 0  #: the edges of either, at half the sum of their weights
     UNION = 1  #: the edges of either, at the greater weight
     MUTUAL = 2  #: the edges of both, at the lesser weight
+    FUZZY = 3  #: the edges of either, at ``a + b - a · b``: the union of two probabilities
 
 
 class Neighbors(NamedTuple):

@@ -43,6 +43,11 @@ def _principal_axes(n: int, device: str) -> list[npt.ArrayLike]:
     return [model.mean_, model.components_, model.transform(X)]
 
 
+def _umap(n: int, device: str) -> list[npt.ArrayLike]:
+    X, model = hard_rows(n, 4), gpuclust.UMAP(n_epochs=20, random_state=0, device=device)
+    return [model.fit_transform(X), model.transform(X[:9] + 1)]
+
+
 def _scores(n: int, device: str) -> list[npt.ArrayLike]:
     X, labels, scores = hard_rows(n, 4), np.arange(n) % 5, gpuclust.metrics
     return [
@@ -79,6 +84,7 @@ CHECKS: dict[str, Check] = {
     "DivisiveClustering": _fit(
         "DivisiveClustering", 3, "linkage_matrix_", thinning=8, n_clusters=4
     ),
+    "UMAP": _umap,
     "neighbours, few features": _neighbors(3),
     "neighbours, many features": _neighbors(70),
     "PCA": _principal_axes,

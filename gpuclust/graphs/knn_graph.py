@@ -89,7 +89,7 @@ def kneighbors_graph(
             is_default = gamma == "auto"
             scale = 1 / default_width(backend, X, parsed) if is_default else math.sqrt(float(gamma))
             weights = _gaussian_weights(backend, found, scale, has_self)
-        graph = _neighbor_graph(backend, found, len(X), weights)
+        graph = neighbor_graph(backend, found, len(X), weights)
         del found, weights
         if symmetry != "directed":
             graph = backend.symmetrized(
@@ -119,7 +119,7 @@ def _with_self(backend: Backend, found: Neighbors) -> Neighbors:
     return Neighbors(*(xp.concatenate(pair, axis=1) for pair in zip(firsts, found, strict=True)))
 
 
-def _neighbor_graph(
+def neighbor_graph(
     backend: Backend, found: Neighbors, n_columns: int, weights: Float64s | None
 ) -> Graph:
     """An edge to each neighbour, which weighs its distance unless there are `weights`."""

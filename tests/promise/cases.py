@@ -139,6 +139,12 @@ def _spectral(draw):
     }
 
 
+def _umap(draw):
+    shape = {"n_neighbors": draw.pick(3, 15), "n_components": draw.pick(1, 2, 2, 5)}
+    options = {"n_epochs": draw.size.iterations, "init": draw.pick("spectral", "random")}
+    return {**shape, **options, **draw.angle(), "random_state": 0}
+
+
 def _tree(draw, keyword):
     method = draw.pick(*LINKAGES)
     options = {keyword: method, "connectivity": draw.pick(None, None, draw.graph())}
@@ -214,6 +220,7 @@ SUBJECTS = {
     "AgglomerativeClustering": (0.5, lambda draw: {"n_clusters": 5} | _tree(draw, "linkage")),
     "DivisiveClustering": (0.1, lambda draw: {"n_clusters": 5} | draw.metric("precomputed")),
     "PCA": (1, _pca),
+    "UMAP": (0.1, _umap),
     "pairwise_distances": (1, lambda draw: {"Y": draw.new} | draw.metric("gaussian")),
     "nearest_neighbors": (0.5, _neighbors),
     "kneighbors_graph": (0.5, _neighbor_graph),

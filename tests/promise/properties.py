@@ -247,7 +247,7 @@ PROPERTIES = {
     "workers": Property(workers, STREAMING, 1),
     "resuming": Property(resuming, ["KMeans", "FuzzyCMeans", "GaussianMixture"], 4),
     "storage": Property(storage, ESTIMATORS),
-    "batch": Property(batch, PREDICTING),
+    "batch": Property(batch, [*PREDICTING, "UMAP"]),
     "repeated_rows": Property(repeated_rows, ["KMeans"]),
 }
 

@@ -71,6 +71,8 @@ def _merge_rows(start: int, stop: int, first: Graph, second: Graph, how: int, ou
 def _merged_weight(x: float, y: float, how: int) -> float:
     if how == Merge.MEAN:
         return (x + y) / 2
+    if how == Merge.FUZZY:
+        return x + y - x * y
     return (simd.maximum(x, y) if how == Merge.UNION else simd.minimum(x, y)) + 0.0  # never -0
 
 

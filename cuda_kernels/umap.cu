@@ -1,0 +1,105 @@
+// UMAP's memberships, schedule and epochs, with a thread per row; see backends/families/umap.py.
+#include "elementary.cuh"
+#include "graph.cuh"
+
+constexpr int GROUP = 64, NEWTON_STEPS = 8;
+constexpr float CLIP = 4, SOFTENING = 0.001f, TINY = 0x1p-40f;
+constexpr float LEAST_BITS = 67 * 0x1p23f, MOST_BITS = 187 * 0x1p23f;
+
+// Bound by float64 arithmetic: an exponential for each neighbour and step.
+KERNEL memberships(i64 n_rows, i64 k, const double* distances, double total, double* out) {
+    for (i64 row = thread_index(); row < n_rows; row += thread_count()) {
+        const double *d = distances + row * k, nearest = d[0];
+        double *weights = out + row * k, beta = 0, length = 1e-300;
+        for (i64 j = 0; j < k; ++j) weights[j] = 1, length += d[j];
+        for (int step = 0; step < NEWTON_STEPS; ++step) {
+            double mass = 0, slope = 0;
+            for (i64 j = 0; j < k; ++j) mass += weights[j], slope += weights[j] * (d[j] - nearest);
+            if (mass <= total || slope == 0) break;
+            beta = smaller(beta + our_log(mass / total) * mass / slope, 1000 * k / length);
+            for (i64 j = 0; j < k; ++j) weights[j] = our_exp(beta * (nearest - d[j]));
+        }
+    }
+}
+
+// Bound by the latency of memory.
+KERNEL fill_schedule(i64 n_rows, Graph graph, const int* rows, const int* places, const double* spacings,
+                     const i64* starts, int* partners, i64 period, i64 n_steps) {
+    for (i64 place = thread_index(); place < n_rows; place += thread_count()) {
+        const i64 row = rows[place], end = starts[place / GROUP + 1];
+        i64 step = starts[place / GROUP], phase = 0;
+        double position = 0.5, covered = 0;
+        for (i64 entry = graph.indptr[row]; entry < graph.indptr[row + 1]; ++entry) {
+            const int partner = places[graph.indices[entry]];
+            for (covered += graph.weights[entry]; position * spacings[place] < covered && step < end; ++position) {
+                partners[(phase * n_steps + step) * GROUP + place % GROUP] = partner;
+                if (++phase == period) ++step, phase = 0;
+            }
+        }
+    }
+}
+
+// A row's position while it moves. With COMPONENTS 0 their number is open, and it stays in `out`.
+struct Position {
+    float held[COMPONENTS ? COMPONENTS : 1], *out;
+    i64 stride;
+    int open_count;
+
+    DEVICE int count() const { return COMPONENTS ? COMPONENTS : open_count; }
+    DEVICE float& operator[](int c) { return COMPONENTS ? held[c] : out[c * stride]; }
+
+    DEVICE float squared_distance(const float* other, i64 width) {
+        float s = TINY;
+#pragma unroll
+        for (int c = 0; c < count(); ++c) {
+            const float difference = (*this)[c] - other[c * width];
+            s = fma(difference, difference, s);
+        }
+        return s;
+    }
+
+    DEVICE void move(const float* other, i64 width, float push, float rate) {
+#pragma unroll
+        for (int c = 0; c < count(); ++c) {
+            const float force = push * ((*this)[c] - other[c * width]);
+            (*this)[c] = fma(smaller(larger(force, -CLIP), CLIP), rate, (*this)[c]);
+        }
+    }
+};
+
+// a · s^b, from the bits of s.
+DEVICE float power(float s, float b, float bias) {
+    return __int_as_float((int)smaller(larger(fma((float)__float_as_int(s), b, bias), LEAST_BITS), MOST_BITS));
+}
+
+// A warp takes equal steps, and reads its random rows side by side. So only a partner's position is
+// a scattered read, and the kernel is bound by those and by instructions about equally.
+KERNEL run_epoch(i64 first, i64 last, const float* moving, float* out, i64 n_components, i64 n_places,
+                 const float* fixed, i64 width, const i64* starts, const int* partners, double rate,
+                 i64 seed, i64 n, double b, double bias, double attraction, double repulsion, i64 n_negatives) {
+    for (i64 place = first + thread_index(); place < last; place += thread_count()) {
+        Position y{{}, out + place, n_places, (int)n_components};
+#pragma unroll
+        for (int c = 0; c < y.count(); ++c) y[c] = moving[c * n_places + place];
+        const i64 group = place / GROUP;
+        u64 state = (u64)seed + (u64)group * 0x9E3779B97F4A7C15ull;
+        state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9ull;
+        for (i64 step = starts[group]; step < starts[group + 1]; ++step) {
+            const int partner = partners[step * GROUP + place % GROUP];
+            if (partner >= 0) {
+                const float s = y.squared_distance(fixed + partner, width), q = power(s, (float)b, (float)bias);
+                y.move(fixed + partner, width, q * (float)-attraction / (s * (q + 1)), (float)rate);
+            }
+            for (int i = 0; i < (int)n_negatives; ++i) {
+                state = state * 6364136223846793005ull + 1442695040888963407ull;
+                if (partner < 0) continue;
+                const i64 at = place + 1 + (i64)((state >> 32) * (u64)(n - 1) >> 32);
+                const float* other = fixed + (at < n ? at : at - n);
+                const float s = y.squared_distance(other, width), q = power(s, (float)b, (float)bias);
+                y.move(other, width, (float)repulsion / ((s + SOFTENING) * (q + 1)), (float)rate);
+            }
+        }
+#pragma unroll
+        for (int c = 0; c < COMPONENTS; ++c) out[c * n_places + place] = y[c];
+    }
+}

@@ -1,0 +1,41 @@
+"""The card's `UmapKernels`."""
+
+from gpuclust.backends.cuda.compiler import KernelFile
+from gpuclust.backends.cuda.launch import Gpu
+from gpuclust.backends.families.umap import GROUP, NEWTON_STEPS, Epoch, Forces, Schedule
+from gpuclust.backends.records import Graph
+from gpuclust.host.types import Float32s, Float64s, Int32s
+
+__all__ = ["fill_schedule", "memberships", "run_epoch"]
+
+HELD = 2, 5  #: the components of a map and of a reduction for clustering, which stay in registers
+UMAP = KernelFile("umap", REAL=("float",), COMPONENTS=(0, *HELD))
+_GENERAL = UMAP.variant(4, 0)
+
+
+def memberships(gpu: Gpu, distances: Float64s, total: float) -> Float64s:
+    out, (n, k) = gpu.xp.empty_like(distances), distances.shape
+    for span in gpu.spans(n, 10 * NEWTON_STEPS * k, itemsize=8):
+        rows = distances[span]
+        arguments = len(rows), k, rows, float(total), out[span]
+        gpu.launch(_GENERAL, "memberships", gpu.blocks(len(rows)), *arguments)
+    return out
+
+
+def fill_schedule(
+    gpu: Gpu, graph: Graph, rows: Int32s, places: Int32s, spacings: Float64s, out: Schedule
+) -> None:
+    arguments = len(rows), graph, rows, places, spacings, *out, *out.partners.shape[:2]
+    gpu.launch(_GENERAL, "fill_schedule", gpu.blocks(len(rows)), *arguments)
+
+
+def run_epoch(
+    gpu: Gpu, moving: Float32s, fixed: Float32s, out: Float32s, epoch: Epoch, forces: Forces
+) -> None:
+    n_components, n_places = out.shape
+    variant = UMAP.variant(4, n_components if n_components in HELD else 0)
+    terms = epoch.partners.size / n_places * (1 + forces.n_negatives) * (30 + 10 * n_components)
+    arguments = moving, out, *out.shape, fixed, fixed.shape[1], *epoch, *forces
+    for span in gpu.spans(n_places, terms, multiple=GROUP):
+        blocks = gpu.blocks(span.stop - span.start)
+        gpu.launch(variant, "run_epoch", blocks, span.start, span.stop, *arguments)

@@ -1,0 +1,82 @@
+"""The kernels of UMAP: the weights of its graph, and the epochs that lay the graph out.
+
+An epoch reads only the positions that the last one left, so rows can move in any order. In it a row
+takes a few *steps*, one after another. A step pulls the row towards one neighbour, and then pushes
+it away from some random rows. Rows of about equal degree form a *group*, whose rows take the same
+number of steps, and so can share the lanes of a vector.
+"""
+
+from typing import NamedTuple, Protocol, cast
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Graph
+from gpuclust.host.types import Float32s, Float64s, Int32s, Int64s
+
+GROUP = 64  #: rows
+NEWTON_STEPS = 8  #: for a row's bandwidth; they reach four digits on all but the oddest rows
+CLIP = 4.0  #: the most that one force moves a coordinate, at a learning rate of 1
+SOFTENING = 0.001  #: added to a squared distance, so that repulsion stays finite
+#: The least squared distance, and the range of ``a · d^2b`` as the bits of a float32: 2^±60.
+TINY, LEAST_BITS, MOST_BITS = 2.0**-40, 67 * 2.0**23, 187 * 2.0**23
+
+
+class Schedule(NamedTuple):
+    """The neighbour that pulls each row in each step. It repeats after ``len(partners)`` epochs."""
+
+    starts: Int64s  #: each group's first step, and lastly the number of all steps
+    partners: Int32s  #: (period, n_steps, `GROUP`): places, or -1 where a row sits a step out
+
+
+class Forces(NamedTuple):
+    """Rows at a squared distance s are as similar as ``1 / (1 + q)``, where ``q = a · s^b``.
+
+    The bits of a float32 are nearly its logarithm, so the bits of q are taken to be
+    ``b · bits(s) + bias``. That is within a few percent, and makes an epoch three times as fast.
+    """
+
+    b: float
+    bias: float
+    attraction: float  #: a neighbour pulls with this, times ``q / (s · (1 + q))``
+    repulsion: float  #: a random row pushes with this, over ``(SOFTENING + s) · (1 + q)``
+    n_negatives: int  #: random rows in a step
+
+
+class Epoch(NamedTuple):
+    starts: Int64s  #: of the `Schedule`
+    partners: Int32s  #: this epoch's plane of it
+    learning_rate: float
+    seed: int
+    n_fixed: int  #: the rows from which random ones are drawn
+
+
+class UmapKernels(Protocol):
+    def memberships(self, distances: Float64s, total: float) -> Float64s:
+        """Return ``exp(-beta · (d - nearest))`` for each row's rising distances d.
+
+        A row's beta makes its weights add up to `total`. It is found by Newton's method on the
+        logarithm of their sum, from zero, and is at most 1000 over the row's mean distance.
+        """
+
+    def fill_schedule(
+        self, graph: Graph, rows: Int32s, places: Int32s, spacings: Float64s, out: Schedule
+    ) -> None:
+        """Sample the edges of ``rows[p]`` for each place p, in proportion to their weights.
+
+        With the weights laid end to end, sample t is the edge that covers
+        ``(t + 1/2) · spacings[p]``. The place of its column is the partner in epoch
+        ``t % period``, step ``t // period``. ``out.partners`` comes filled with -1.
+        """
+
+    def run_epoch(
+        self, moving: Float32s, fixed: Float32s, out: Float32s, epoch: Epoch, forces: Forces
+    ) -> None:
+        """Write to `out` where the rows of `moving` end up, among the rows of `fixed`.
+
+        Positions have a row for each component, and a column for each place of whole groups.
+        A group draws one hashed shift for each push: place p is pushed by ``(p + shift) % n``.
+        `out` may be `moving`, unless that is `fixed`.
+        """
+
+
+def umap_kernels(backend: Backend) -> UmapKernels:
+    return cast(UmapKernels, backend.family("umap"))
