@@ -8,6 +8,7 @@ constexpr int NO_ROW = 0x7fffffff;  // also the rank of an empty place in a list
 struct Rules {
     const int *labels, *tags;
     const double* sizes;
+    const real* cores;
 };
 
 DEVICE real finished(real norm, int finish) { return finish == ROOT ? sqrt(norm) : finish == HALF ? norm * real(0.5) : norm; }

@@ -216,7 +216,8 @@ rank_candidates(Rows data, Side queries, Rules rules, Lists lists, Results resul
             Entry offered = entry(INF, -1);
             if (first + lane() < count) {
                 const int y = lists.candidates[list * lists.capacity + first + lane()];
-                const real value = finished(data.squared_distance(x, y), (int)results.finish);
+                real value = finished(data.squared_distance(x, y), (int)results.finish);
+                if (rules.cores) value = larger(value, rules.cores[y]);
                 offered = entry(WEIGHTED && rules.sizes ? value * ward_weight((real)rules.sizes[x], (real)rules.sizes[y]) : value, y);
             }
             for (int piece = 0; piece < k; piece += 32) {

@@ -67,6 +67,7 @@ DEVICE void summarise_nodes(const Tree& tree, i64 first, i64 n_nodes, const Rule
         const i64 count = is_leaf ? smaller<i64>(LEAF, tree.n_rows - slot) : 1 + (tree.first_rows[2 * node + 1] != NO_ROW);
         int label = MIXED;
         double least = INF;
+        real core = INF;
         for (int i = 0; i < count; ++i) {
             const i64 part = is_leaf ? tree.order[slot + i] : 2 * node + i;
             if (rules.labels) {
@@ -75,9 +76,11 @@ DEVICE void summarise_nodes(const Tree& tree, i64 first, i64 n_nodes, const Rule
             }
             if (rules.sizes && (!is_leaf || rules.sizes[part] > 0))
                 least = smaller(least, is_leaf ? weights[part] : summary.least_weights[part]);
+            if (rules.cores) core = smaller(core, is_leaf ? rules.cores[part] : summary.least_cores[part]);
         }
         if (rules.labels) summary.labels[node] = label;
         if (rules.sizes) summary.least_weights[node] = least;
+        if (rules.cores) summary.least_cores[node] = core;
     }
 }
 

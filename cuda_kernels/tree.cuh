@@ -20,6 +20,7 @@ struct Tree {
 struct Summary {
     int* labels;            // the one label, or MIXED
     double* least_weights;  // among rows whose size is not zero; infinity if there is none
+    real* least_cores;
 };
 
 // Add a feature's difference to a norm. Minkowski's gets Chebyshev's, which it starts from.

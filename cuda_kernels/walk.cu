@@ -71,6 +71,7 @@ walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, doubl
         const auto measure = [&](int node, real& bound) {
             bound = finished(norm_to_box<NORM, LEAF>(tree, node, x), (int)finish);
             if (rules.sizes) bound *= ward_weight(size, (real)summary.least_weights[node]) * INWARD;
+            if (rules.cores) bound = larger(bound, summary.least_cores[node]);
             const int first_row = tree.first_rows[node];
             const bool open = first_row != NO_ROW && !(rules.labels && summary.labels[node] == label);
             return __ballot_sync(WHOLE_WARP, open && list.wants(bound, rules.tags ? -1 : first_row));
@@ -123,6 +124,7 @@ walk(Tree tree, Queries queries, Rules rules, Summary summary, i64 finish, doubl
                     if constexpr (NORM == MINKOWSKI) value = norm_between<NORM, LEAF>(x, y + j, d, (real)p);
                     value = finished(value, (int)finish);
                     if (rules.sizes) value *= ward_weight(size, (real)rules.sizes[row]);
+                    if (rules.cores) value = larger(value, rules.cores[row]);
                     const int rank = rules.tags ? rules.tags[row] ^ tag : row;
                     if (list.wants(value, rank)) list.insert(value, rank), winner = row;
                 }

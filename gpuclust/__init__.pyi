@@ -4,6 +4,7 @@ from . import plot as plot
 from . import report as report
 from . import tables as tables
 from .backends import DeviceError as DeviceError
+from .density.hdbscan import HDBSCAN as HDBSCAN
 from .graphs.grid import grid_to_graph as grid_to_graph
 from .graphs.grid import img_to_graph as img_to_graph
 from .graphs.knn_graph import kneighbors_graph as kneighbors_graph

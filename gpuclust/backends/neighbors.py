@@ -36,6 +36,7 @@ class Query(NamedTuple):
     sizes: Float64s | None = None
     tags: Int32s | None = None  #: only with k = 1
     limits: Floats | None = None  #: one per answer
+    cores: Floats | None = None  #: only with k = 1, and without sizes
 
 
 def tree_rows(n_features: int) -> float:
@@ -90,6 +91,7 @@ class SearchIndex(ABC):
         sizes: Float64s | None = None,
         tags: Int32s | None = None,
         limits: Floats | None = None,
+        cores: Floats | None = None,
     ) -> Neighbors:
         """Return the nearest other row to each of `rows`, or infinity and -1 if none counts.
 
@@ -103,9 +105,11 @@ class SearchIndex(ABC):
             Repeated rows then cost their number squared.
         limits : one per listed row, in the working precision
             Only values up to the limit count.
+        cores : in the working precision, not negative
+            No row counts as nearer than its core distance: row j is at ``max(distance, cores[j])``.
         """
         listed = None if rows is None else rows.astype("int64")
-        found = self.search(Query(1, None, listed, labels, sizes, tags, limits))
+        found = self.search(Query(1, None, listed, labels, sizes, tags, limits, cores))
         return Neighbors(found.distances.reshape(-1), found.indices.reshape(-1))
 
     def asking(self, query: Query) -> Points:

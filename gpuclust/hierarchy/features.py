@@ -47,7 +47,7 @@ def single_merges(
     backend: Backend, points: Points, metric: Metric, labels: Labels | None = None
 ) -> Merges:
     """Return the `spanning_tree`, measured again in float64: in float32 many heights would tie."""
-    merges = Merges(*spanning_tree(backend, points, metric, labels))
+    merges = Merges(*spanning_tree(backend, backend.search_index(points, metric), labels))
     if points.dtype == FLOAT64:
         return merges
     first, second = (backend.to_device(side.astype(np.int64)) for side in merges[:2])

@@ -80,23 +80,23 @@ class ScipyTable:
             raise ValueError(
                 f"{names[0]} has {X.shape[1]} features, but {names[1]} has {Y.shape[1]}"
             )
-        name, self._parameters = metric.metric, dict(metric.parameters)
+        name, self.parameters = metric.metric, dict(metric.parameters)
         self._metric = _SPELLINGS.get(name, name) if isinstance(name, str) else name
         self._is_square, self._rows = Y is None, self._checked(X, names[0])
         self._columns = self._rows if Y is None else self._checked(Y, names[1])
         self.shape = len(self._rows), len(self._columns)
         # SciPy would estimate these anew from each block.
         sets = [self._rows] if Y is None else [self._rows, self._columns]
-        if name == "seuclidean" and "V" not in self._parameters:
-            self._parameters["V"] = np.var(np.vstack(sets), axis=0, ddof=1)
-        if name == "mahalanobis" and "VI" not in self._parameters:
+        if name == "seuclidean" and "V" not in self.parameters:
+            self.parameters["V"] = np.var(np.vstack(sets), axis=0, ddof=1)
+        if name == "mahalanobis" and "VI" not in self.parameters:
             covariance = np.atleast_2d(np.cov(np.vstack(sets).T))
             if np.linalg.matrix_rank(covariance) < len(covariance):
                 raise ValueError(
                     "the Mahalanobis distance needs a covariance that can be inverted, but the "
                     "features are constant, dependent or more than the rows; drop some, or pass VI"
                 )
-            self._parameters["VI"] = np.linalg.inv(covariance).T
+            self.parameters["VI"] = np.linalg.inv(covariance).T
 
     def _checked(self, X: Numbers, name: str) -> Numbers:
         host = cpu_backend()
@@ -107,7 +107,7 @@ class ScipyTable:
         """Return part of the table, once its entries are finite and not negative."""
         from scipy.spatial.distance import cdist
 
-        block = cdist(self._rows[rows], self._columns[columns], self._metric, **self._parameters)
+        block = cdist(self._rows[rows], self._columns[columns], self._metric, **self.parameters)
         down, across = np.arange(self.shape[0])[rows], np.arange(self.shape[1])[columns]
         if self._is_square:
             block[down[:, None] == across] = 0

@@ -74,6 +74,9 @@ def check_nearest_other(backend, X, uses):
         a, b = rules["sizes"][:, None], rules["sizes"]
         with np.errstate(invalid="ignore"):
             table = np.where(a * b > 0, table * (2 * a * b / (a + b)), np.inf)
+    if "cores" in uses:
+        rules["cores"] = np.sort(table, axis=1)[:, 6].clip(max=1e30) * rng.choice([0, 1, 1, 3], n)
+        table = np.maximum(table, rules["cores"])
     if "tags" in uses:
         ranks = rules["tags"][:, None] ^ rules["tags"]
     table, ranks = table[rows], ranks[rows]
@@ -90,6 +93,7 @@ def check_nearest_other(backend, X, uses):
 
 
 RULES = [("labels",), ("sizes", "tags"), ("limits",), ("labels", "sizes", "tags", "limits")]
+RULES += [("labels", "cores", "limits")]
 
 
 @pytest.mark.parametrize("kind", ["blobs", "ties"])

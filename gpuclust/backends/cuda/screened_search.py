@@ -108,7 +108,8 @@ class ScreenedSearch:
     ) -> None:
         xp, points, (m, k), n = gpu.xp, index.points, out.indices.shape, len(index.points)
         self._gpu, self._points, self._out = gpu, points, out
-        self._own, self._rules = query.queries is None, (query.labels, query.tags, query.sizes)
+        self._own = query.queries is None
+        self._rules = query.labels, query.tags, query.sizes, query.cores
         self._mirrored = self._own and m > MIRRORED_SHARE * n
         asking = screen.data if query.queries is None else _in_words(gpu, query.queries)
         self._data = asking, screen.data, asking.shape[1] * asking.itemsize // WORD

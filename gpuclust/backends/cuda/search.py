@@ -49,9 +49,10 @@ class CudaIndex(SearchIndex):
 
     def _as_kernels_take(self, query: Query) -> Query:
         dtypes = {"labels": np.int32, "tags": np.int32, "sizes": np.float64}
+        real = self.points.dtype
         arrays = {
             name: self._gpu.xp.ascontiguousarray(array.astype(dtype, copy=False))
-            for name, dtype in {**dtypes, "limits": self.points.dtype}.items()
+            for name, dtype in {**dtypes, "limits": real, "cores": real}.items()
             if (array := getattr(query, name)) is not None
         }
         return query._replace(**arrays)

@@ -26,6 +26,7 @@ class Summary(NamedTuple):
 
     labels: Labels | None
     least_weights: Float64s | None
+    least_cores: Floats | None
 
 
 class Tree(NamedTuple):
@@ -49,15 +50,21 @@ class Tree(NamedTuple):
         return tree
 
     def summary(
-        self, gpu: Gpu, labels: Labels | None, sizes: Float64s | None, weights: Float64s | None
+        self,
+        gpu: Gpu,
+        labels: Labels | None,
+        sizes: Float64s | None,
+        weights: Float64s | None,
+        cores: Floats | None = None,
     ) -> Summary:
-        """Return each node's one label, and its least weight among rows whose size is not 0."""
+        """Return each node's one label, least core distance, and least weight of a sized row."""
         summary = Summary(
             None if labels is None else gpu.xp.empty(2 * self.n_leaves, np.int32),
             None if sizes is None else gpu.xp.empty(2 * self.n_leaves),
+            None if cores is None else gpu.xp.empty(2 * self.n_leaves, cores.dtype),
         )
-        if labels is not None or sizes is not None:
-            self._climb(gpu, "summarise", (labels, None, sizes), weights, summary)
+        if any(part is not None for part in summary):
+            self._climb(gpu, "summarise", (labels, None, sizes, cores), weights, summary)
         return summary
 
     def _climb(self, gpu: Gpu, kernel: str, *arguments: object) -> None:
@@ -107,8 +114,8 @@ def walk(gpu: Gpu, index: SearchIndex, tree: Tree, query: Query, out: Neighbors)
         places = nearby.astype(np.int32, copy=False)
         rows = query.rows[places].astype(np.int32)
     tiles = tree.tiles if rows is tree.order else _tiles(gpu, asking, rows)
-    rules = query.labels, query.tags, query.sizes
-    summary = tree.summary(gpu, query.labels, query.sizes, query.sizes)
+    rules = query.labels, query.tags, query.sizes, query.cores
+    summary = tree.summary(gpu, query.labels, query.sizes, query.sizes, query.cores)
 
     most_blocks, long_lists = gpu.blocks(len(rows)), None
     shared = query.k * THREADS * (tiles.itemsize + 4)

@@ -145,7 +145,7 @@ class ScreenedSearch:
         listed = np.arange(len(self._asking)) if query.rows is None else query.rows
         self._listed = given(listed, np.int64)
         self._limits = given(query.limits, index.points.dtype)
-        self._rules = rules_of(query)
+        self._rules = *rules_of(query), given(query.cores, index.points.dtype)
         self._terms, self._most_share = screen.terms, 0.0
         if query.sizes is not None:
             sizes, self._terms = np.zeros((len(screen.terms), TILE)), screen.terms.copy()
@@ -242,6 +242,7 @@ def _search_block(
     labels: Labels,
     tags: Int32s,
     sizes: Float64s,
+    cores: Floats,
     room: _Scratch,
     out: Neighbors,
 ) -> int:
@@ -313,6 +314,8 @@ def _search_block(
                 simd.store(squares, 0, finished(norms, how.finish))
                 for j in range(size):
                     i, row, share = pairs[0][j], first_row + pairs[1][j] - BLOCK, 1.0
+                    if len(cores):
+                        squares[j] = max(squares[j], cores[row])
                     if len(sizes):
                         squares[j] *= ward_weight(sizes[listed[i]], sizes[row])
                         share = 0.5 / sizes[listed[i]]

@@ -27,7 +27,7 @@ from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Norm, Points
 from gpuclust.host.jit import Compiled, helper, kernel
 from gpuclust.host.threads import Chunks, parallel, scratch
-from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels
+from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels, Numbers
 
 NO_ROW = 2**31 - 1  #: the rank of an empty place in a list, or of an empty lane
 MIXED, FOREIGN = -1, -2  # the label of a node with several, and of a query that is not indexed
@@ -50,7 +50,7 @@ class RowTree(NamedTuple):
     def of(cls, points: Points, grain: int = FAN) -> "RowTree":
         order = tile_order(points, grain)
         boxes = BoxTree.over(points, order)
-        return cls(boxes, order, _by_lane(boxes, order))
+        return cls(boxes, order, _by_lane(boxes, order, None, NO_ROW))
 
 
 class _Rules(NamedTuple):
@@ -61,6 +61,7 @@ class _Rules(NamedTuple):
     tags: Int32s
     sizes: Float64s
     limits: Floats
+    lane_cores: Floats  #: for each lane of each node, the least core distance under it
     finish: int
     p: float
 
@@ -80,16 +81,18 @@ class Walk:
     def __init__(self, index: SearchIndex, tree: RowTree, query: Query, out: Neighbors) -> None:
         self._asking, self._norm, self._out = index.asking(query), int(index.metric.norm), out
         labels, sizes = given(query.labels, np.int32), given(query.sizes, np.float64)
+        cores = given(query.cores, index.points.dtype)
         if len(sizes):
             weights = np.where(sizes > 0, sizes, EMPTY)
             tree = tree._replace(boxes=BoxTree.over(index.points, tree.order, weights))
         self._tree, self._queries = tree, self._arrange(query, tree.order)
         self._rules = _Rules(
             labels,
-            _by_lane(tree.boxes, tree.order, labels) if len(labels) else labels,
+            _by_lane(tree.boxes, tree.order, labels, MIXED) if len(labels) else labels,
             given(query.tags, np.int32),
             sizes,
             given(query.limits, index.points.dtype),
+            _by_lane(tree.boxes, tree.order, cores, np.inf) if len(cores) else cores,
             int(index.metric.finish),
             float(index.metric.parameter),
         )
@@ -133,20 +136,24 @@ def _in_order(rows: Indices, order: Indices) -> tuple[Indices, Indices]:
     return found[0, :-1], found[1, :-1]
 
 
-def _by_lane(boxes: BoxTree, order: Indices, labels: Labels | None = None) -> Int32s:
-    """Return for each lane of each node the lowest row under it, or its one label or `MIXED`."""
-    lanes, n = np.empty(boxes.starts[-1] * FAN, np.int32), len(order)
-    if labels is None:
-        lanes[:n], lanes[n:] = order, NO_ROW
+def _by_lane(boxes: BoxTree, order: Indices, values: Numbers | None, empty: float) -> np.ndarray:
+    """Return for each lane of each node the least of the rows' values under it, or of the rows.
+
+    If an `empty` lane is `MIXED`, the values are labels, and so is any lane that has several.
+    """
+    n, dtype = len(order), np.int32 if values is None else values.dtype
+    lanes = np.empty(boxes.starts[-1] * FAN, dtype)
+    if values is None:
+        lanes[:n] = order
     else:
-        labels.take(order, out=lanes[:n], mode="clip")
-        lanes[n:] = MIXED
-    _summarise(boxes.starts, lanes, labels is not None)
+        values.take(order, out=lanes[:n], mode="clip")
+    lanes[n:] = empty
+    _summarise(boxes.starts, lanes, empty == MIXED)
     return lanes
 
 
 @kernel
-def _summarise(starts: Indices, lanes: Int32s, must_agree: bool) -> None:
+def _summarise(starts: Indices, lanes: Numbers, must_agree: bool) -> None:
     for level in range(LEVELS - 1):
         for node in range(starts[level], starts[level + 1]):
             children = box_tree.load(simd.pointer(lanes), node)
@@ -243,6 +250,7 @@ def _walker(norm: int) -> Compiled:
         boxes, d, k, visits = tree.boxes, tree.boxes.d, out.indices.shape[1], 0
         first_rows, labels = simd.pointer(tree.first_rows), simd.pointer(rules.lane_labels)
         has_labels, has_tags, has_sizes = len(rules.labels), len(rules.tags), len(rules.sizes)
+        cores, has_cores = simd.pointer(rules.lane_cores), len(rules.lane_cores)
         in_leaves = queries.are_indexed and len(queries.rows) == len(tree.order)
         packet, ranks = simd.pointer(reals), simd.pointer(integers)
         lanes, top = simd.line_lanes(packet), max(box_tree.top_level(len(tree.order)), 1)
@@ -279,6 +287,8 @@ def _walker(norm: int) -> Compiled:
                 entries = (simd.pointer(boxes.starts)[level] + node) * FAN
                 if is_new:
                     gap = finished(box_tree.least_norms(cells, low, high, d, norm), rules.finish)
+                    if has_cores:
+                        gap = simd.maximum(gap, simd.load_sixteen(cores, entries))
                     simd.store(gaps, level * FAN, simd.fill(gap, 0) if has_sizes else gap)
                 lowest = simd.load_sixteen(first_rows, entries)
                 is_open = _before(box_tree.load(gaps, level), lowest, farthest, last_rank)
@@ -307,6 +317,8 @@ def _walker(norm: int) -> Compiled:
                 if not has_sizes and not simd.mask_bits(bound <= reach):  # spares most roots
                     continue
                 bound = finished(bound, rules.finish)
+                if has_cores:
+                    bound = simd.maximum(bound, cores[entry])
                 if has_sizes:  # the factor pays for the weight's rounding
                     weight = ward_weight(size, box[d * FAN]) * (1 - 1e-14)
                     bound, reach = bound * weight, reach / weight + 1e-300
@@ -331,6 +343,8 @@ def _walker(norm: int) -> Compiled:
                             point[f] = cells[f * FAN + j]
                         value = tiles.minkowski(packet, point, d, value, rules.p)
                     value = finished(value, rules.finish)
+                    if has_cores:
+                        value = simd.maximum(value, cores[child * FAN + j])
                     if has_sizes:
                         if cells[d * FAN + j] == EMPTY:
                             continue

@@ -1,0 +1,252 @@
+"""Core distances, and the minimum spanning tree under mutual reachability.
+
+An edge is ``max(core(a), core(b), d(a, b) / alpha)`` long. Borůvka's method gets cores that are
+multiplied by alpha, and its lengths are divided again, so no search needs to know of alpha.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.neighbors import Merge, Neighbors, Query, SearchIndex, tree_is_cheaper
+from gpuclust.backends.records import Graph, Metric, Norm, Points
+from gpuclust.graphs.boruvka import (
+    SpanningTree,
+    graph_spanning_forest,
+    list_length,
+    spanning_tree,
+    table_spanning_tree,
+)
+from gpuclust.graphs.sparse import Matrix, as_graph, edge_rows, keep_edges
+from gpuclust.host.progress import steps
+from gpuclust.host.types import Float64s, Floats, Indices, Labels, Numbers
+from gpuclust.neighbors.distances import prepare_pair
+from gpuclust.neighbors.duplicates import distinct_rows
+from gpuclust.neighbors.least import table_neighbors
+from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.neighbors.search import neighbors_at_recall
+from gpuclust.rows.inputs import LARGEST
+
+LISTED_CELLS = 2**26  # neighbours that one search returns
+LONGEST_LIST = 16  # of a row's neighbours are kept for Borůvka's method
+JOINING_ROWS = 8192  # are searched exactly, to join the components of an approximate graph
+
+
+class Density(NamedTuple):
+    """The parameters that shape the tree."""
+
+    min_samples: int
+    alpha: float
+    recall: float  #: that the neighbour search must reach
+
+
+class Reachability(NamedTuple):
+    """What the search finds, on the host. The edges' lengths are still multiplied by alpha."""
+
+    edges: SpanningTree
+    cores: Floats
+    recall: float = 1.0
+
+
+def scaled(cores: Floats, alpha: float) -> Floats:
+    """Return cores times alpha, in their own precision, and finite."""
+    with np.errstate(over="ignore"):
+        return cores if alpha == 1 else np.minimum(cores * alpha, np.finfo(cores.dtype).max)
+
+
+def _joined(*parts: SpanningTree) -> SpanningTree:
+    return SpanningTree(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def renamed(edges: SpanningTree, names: Indices) -> SpanningTree:
+    """Return the edges of some rows, with each row called by its name."""
+    first, second = (names[side].astype(np.int32) for side in edges[:2])
+    return SpanningTree(first, second, edges.lengths)
+
+
+def with_leaves(edges: SpanningTree, rows: Indices, to: Indices, lengths: Floats) -> SpanningTree:
+    """Return the edges, and one more from each of `rows`."""
+    added = SpanningTree(to.astype(np.int32), rows.astype(np.int32), lengths.astype(np.float64))
+    return _joined(edges, added)
+
+
+NO_EDGES = SpanningTree(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
+
+
+def from_features(backend: Backend, X: Numbers, metric: Metric, density: Density) -> Reachability:
+    """Search the rows of an `as_matrix` array."""
+    points = prepare_pair(backend, X, None, metric)[0]
+    # Equal rows cost a tree nothing, but a screen and Minkowski's bounds cannot tell them apart.
+    if tree_is_cheaper(len(points), points.n_features) and metric.norm != Norm.MINKOWSKI:
+        return _from_points(backend, points, None, metric, density)
+    distinct = distinct_rows(backend, points)
+    if not len(distinct.copies.rows):
+        return _from_points(backend, points, None, metric, density)
+    rows, weights, copies, originals = map(backend.to_host, (*distinct[:2], *distinct.copies))
+    found = _from_points(backend, points[distinct.rows], weights, metric, density)
+    cores = np.empty(len(points), points.dtype)
+    cores[rows] = found.cores
+    cores[copies] = cores[originals]
+    lengths = scaled(cores[copies], density.alpha)
+    edges = with_leaves(renamed(found.edges, rows), copies, originals, lengths)
+    return Reachability(edges, cores, found.recall)
+
+
+def _from_points(
+    backend: Backend, points: Points, weights: Float64s | None, metric: Metric, density: Density
+) -> Reachability:
+    """Do as `from_features`, for rows that each stand for `weights` equal ones."""
+    n = len(points)
+    if n == 1:
+        return Reachability(NO_EDGES, np.zeros(1, points.dtype))
+    k = min(max(density.min_samples - 1, list_length(points)), n - 1)
+    index, recall = backend.search_index(points, metric), 1.0
+
+    def cores_of(found: Neighbors, rows: slice) -> Floats:
+        return _core_distances(found, rows, weights, density.min_samples)
+
+    if density.recall < 1:
+        measured = neighbors_at_recall(backend, points, metric, k, density.recall)
+        lists, recall = Neighbors(*map(backend.to_host, measured)), measured.recall
+        cores = cores_of(lists, slice(None))
+    else:
+        lists, cores = _exact_lists(backend, index, k, cores_of)
+    floors = scaled(cores, density.alpha)
+    if recall < 1:
+        return Reachability(_approximate_tree(backend, index, lists, floors), cores, recall)
+    return Reachability(spanning_tree(backend, index, cores=floors, lists=lists), cores)
+
+
+def _exact_lists(
+    backend: Backend, index: SearchIndex, k: int, cores_of: Callable[[Neighbors, slice], Floats]
+) -> tuple[Neighbors, Floats]:
+    """Return the start of each row's `k` neighbours, and its core. Memory does not grow with k."""
+    n, dtype = len(index.points), index.points.dtype
+    if k <= LONGEST_LIST:
+        lists = Neighbors(*map(backend.to_host, index.neighbors(None, k)))
+        return lists, cores_of(lists, slice(None))
+    lists = Neighbors(np.empty((n, LONGEST_LIST), dtype), np.empty((n, LONGEST_LIST), np.int32))
+    cores, step = np.empty(n, dtype), max(LISTED_CELLS // k, 1)
+    for start in steps(range(0, n, step), "core distances"):
+        rows = slice(start, min(start + step, n))
+        query = Query(k, rows=None if step >= n else backend.xp.arange(rows.start, rows.stop))
+        found = Neighbors(*map(backend.to_host, index.search(query)))
+        cores[rows] = cores_of(found, rows)
+        lists.distances[rows], lists.indices[rows] = (part[:, :LONGEST_LIST] for part in found)
+    return lists, cores
+
+
+def _core_distances(
+    found: Neighbors, rows: slice, weights: Float64s | None, min_samples: int
+) -> Floats:
+    """Return the distance within which each of `rows` has `min_samples` rows, itself included."""
+    distances = found.distances
+    if min_samples == 1:
+        return np.zeros(len(distances), distances.dtype)
+    if weights is None:
+        return distances[:, min_samples - 2].copy()
+    lacking = min_samples - weights[rows]
+    places = (weights[found.indices].cumsum(axis=1) < lacking[:, None]).sum(axis=1)
+    return distances[np.arange(len(distances)), places] * (lacking > 0)
+
+
+def _approximate_tree(
+    backend: Backend, index: SearchIndex, lists: Neighbors, cores: Floats
+) -> SpanningTree:
+    """Return the tree of the listed edges. Its components join by a sample of their rows."""
+    n, k = lists.indices.shape
+    first, second = np.arange(n, dtype=np.int32).repeat(k), lists.indices.ravel()
+    lengths = np.maximum(np.maximum(lists.distances, cores[:, None]).ravel(), cores[second])
+    forest, labels = graph_spanning_forest(SpanningTree(first, second, lengths.astype(float)), n)
+    if len(forest.lengths) == n - 1:
+        return forest
+    rows = np.union1d(np.arange(0, n, n // JOINING_ROWS + 1), _densest_rows(labels, cores))
+    sample = backend.search_index(index.points[backend.to_device(rows)], index.metric)
+    return _joined(forest, renamed(spanning_tree(backend, sample, labels[rows], cores[rows]), rows))
+
+
+def _densest_rows(labels: Labels, cores: Floats) -> Indices:
+    order = np.argsort(cores, kind="stable")
+    return order[np.unique(labels[order], return_index=True)[1]]
+
+
+def checked_table(table: Numbers, name: str = "X", square: bool = True) -> Points:
+    """Check distances on the host. Infinity marks a missing one, and becomes `LARGEST`."""
+    host = cpu_backend()
+    table = host.to_device(table)
+    if table.max() == np.inf:
+        table = np.where(table == np.inf, LARGEST, table.astype(np.float64))
+    return check_distances(host, table, name, square=square, zero_diagonal=False)
+
+
+def from_table(table: Points, density: Density) -> Reachability:
+    """Search a square table of distances on the host. Its diagonal counts as zero."""
+    host, n = cpu_backend(), len(table)
+    found = table_neighbors(host, table, max(density.min_samples - 1, 1), skip_self=True)
+    if (table.data.diagonal() > found.distances[:, 0]).any():  # these may be similarities
+        check_distances(host, table.data)
+    cores = _core_distances(found, slice(None), None, density.min_samples)
+    floors = scaled(cores, density.alpha).astype(np.float64)
+    edges = table_spanning_tree(np.ascontiguousarray(table.data, table.dtype), n, cores=floors)
+    edges.lengths[edges.lengths >= LARGEST * min(density.alpha, 1)] = np.inf
+    cores[cores >= np.float64(LARGEST)] = np.inf
+    return Reachability(edges, cores)
+
+
+def from_graph(X: Matrix, density: Density, max_distance: float | None) -> Reachability:
+    """Search a sparse matrix of distances on the host. A missing one is `max_distance`, if set."""
+    host, k = cpu_backend(), density.min_samples - 1
+    graph = checked_graph(X)
+    if (n := graph.n_rows) != graph.n_columns:
+        raise ValueError(f"a precomputed distance matrix must be square, but X has shape {X.shape}")
+    graph = keep_edges(host, graph, edge_rows(host, graph) != graph.indices)
+    graph = host.symmetrized(graph, Merge.UNION)
+    advice = "list more neighbours, or pass metric_params={'max_distance': ...} for the gaps"
+    if max_distance is None and (counts := np.diff(graph.indptr)).min() < k:
+        raise ValueError(
+            f"There exists points with fewer than {k} neighbors: row {counts.argmin()} of X has "
+            f"{counts.min()}, and min_samples={k + 1}; {advice}"
+        )
+    missing = np.inf if max_distance is None else max_distance
+    cores = graph_neighbors(graph, k, missing).distances[:, -1].copy() if k else np.zeros(n)
+    first, second, floors = edge_rows(host, graph), graph.indices, scaled(cores, density.alpha)
+    lengths = np.maximum(graph.weights, np.maximum(floors[first], floors[second]))
+    once = first < second
+    edges, labels = graph_spanning_forest(SpanningTree(first[once], second[once], lengths[once]), n)
+    if len(tops := np.unique(labels, return_index=True)[1]) == 1:
+        return Reachability(edges, cores)
+    if max_distance is None:
+        raise ValueError(
+            f"HDBSCAN cannot be performed on a disconnected graph, but X has {len(tops)} connected "
+            f"components; {advice}"
+        )
+    height = max(max_distance * max(density.alpha, 1), edges.lengths.max(initial=0))
+    others = len(tops) - 1
+    return Reachability(with_leaves(edges, tops[1:], tops[:-1], np.full(others, height)), cores)
+
+
+def checked_graph(X: Matrix) -> Graph:
+    """Return a sparse matrix on the host, if its entries are distances."""
+    graph = as_graph(cpu_backend(), X)
+    if not (is_sound := (graph.weights >= 0) & (graph.weights <= LARGEST)).all():
+        at = int(is_sound.argmin())
+        raise ValueError(
+            f"X has {graph.weights[at]:g} at row {edge_rows(cpu_backend(), graph)[at]}, column "
+            f"{graph.indices[at]}, but a distance must be finite and not negative"
+        )
+    return graph._replace(weights=graph.weights + 0.0)  # without minus zero
+
+
+def graph_neighbors(graph: Graph, k: int, missing: float) -> Neighbors:
+    """Return each row's `k` least entries. Where it has fewer, the rest are `missing` and -1."""
+    rows = edge_rows(cpu_backend(), graph)
+    order = np.lexsort((graph.weights, rows))
+    places = np.arange(len(rows)) - graph.indptr[rows]
+    kept, shape = places < k, (graph.n_rows, k)
+    found = Neighbors(np.full(shape, missing), np.full(shape, -1, np.int32))
+    cells, entries = (rows[kept], places[kept]), order[kept]
+    found.distances[cells], found.indices[cells] = graph.weights[entries], graph.indices[entries]
+    return found
