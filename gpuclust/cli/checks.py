@@ -85,6 +85,7 @@ CHECKS: dict[str, Check] = {
         "DivisiveClustering", 3, "linkage_matrix_", thinning=8, n_clusters=4
     ),
     "UMAP": _umap,
+    "HDBSCAN": _fit("HDBSCAN", 3, "single_linkage_tree_ probabilities_ outlier_scores_"),
     "neighbours, few features": _neighbors(3),
     "neighbours, many features": _neighbors(70),
     "PCA": _principal_axes,

@@ -156,6 +156,17 @@ def _pca(draw):
     return {"n_components": draw.pick(count, count, 0.9), "whiten": draw.pick(False, True)}
 
 
+def _hdbscan(draw):
+    options = draw.metric("precomputed")
+    return {
+        "min_cluster_size": draw.k(40),
+        "min_samples": draw.pick(None, 1, 4),
+        "cluster_selection_method": draw.pick("eom", "eom", "leaf"),
+        "metric_params": {"p": options.pop("p")} if "p" in options else None,
+        **options,
+    }
+
+
 def _sweep(draw):
     others = "gmm", "fuzzy", "spectral", "bisecting", "divisive"
     criterion = draw.pick("auto", "silhouette", "elbow") if draw.n > 200 else "silhouette"
@@ -219,6 +230,7 @@ SUBJECTS = {
     "SpectralClustering": (0.2, _spectral),
     "AgglomerativeClustering": (0.5, lambda draw: {"n_clusters": 5} | _tree(draw, "linkage")),
     "DivisiveClustering": (0.1, lambda draw: {"n_clusters": 5} | draw.metric("precomputed")),
+    "HDBSCAN": (0.5, _hdbscan),
     "PCA": (1, _pca),
     "UMAP": (0.1, _umap),
     "pairwise_distances": (1, lambda draw: {"Y": draw.new} | draw.metric("gaussian")),
