@@ -73,7 +73,7 @@ DEVICE double member_value(i64 link, int d, const Clusters& clusters, const Memb
         double found = 0;
         for (int y = clusters.first[other]; y >= 0; y = members.following[y]) {
             const double norm = norm_between<NORM, 1>(members.points + (i64)mine * d, members.points + (i64)y * d, d, p);
-            if (link == AVERAGE) found = fma(NORM == SQUARED ? sqrt(norm) : norm, members.weights[y], found);
+            if (link == AVERAGE) found = fma(length_of(norm, p), members.weights[y], found);
             else if (__any_sync(WHOLE_WARP, norm > best)) return INF;
             else found = fmax(found, norm);
         }

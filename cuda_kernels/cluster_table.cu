@@ -40,7 +40,7 @@ KERNEL_OF_BLOCKS(2) member_totals(Listed listed, const i64* chosen, i64 skipped,
         for (int j = 0; j < SHARE; ++j) {
             if (y + j >= end) break;
             const double norm = NORM == MINKOWSKI ? norm_between<NORM, 1>(rows + x * d, rows + (y + j) * d, (int)d, p) : norms[j];
-            total = link == AVERAGE ? fma(NORM == SQUARED ? sqrt(norm) : norm, weights[y + j], total) : fmax(total, norm);
+            total = link == AVERAGE ? fma(length_of(norm, p), weights[y + j], total) : fmax(total, norm);
         }
     }
     totals[r * (n - skipped) + x - skipped] = link == AVERAGE ? total * weights[x] : total;

@@ -61,3 +61,21 @@ DEVICE T our_log(T x) {
     const T s = (m - 1) / (m + 1), n = T(power);
     return fma(n, T(F::ln2_high), fma(s, atanh_series<0>(s * s), n * T(F::ln2_low)));
 }
+
+// The angle between unit vectors, from their squared chord, which is always a double.
+template <int N> struct Central { static constexpr double value = Central<N - 1>::value * (4 * N - 2) / N; };
+template <> struct Central<0> { static constexpr double value = 1; };
+
+template <int N>
+DEVICE double arc_series(double square) {
+    constexpr double coefficient = 2 / (N * N * Central<N>::value);
+    if constexpr (N == 18) return coefficient;
+    else return fma(arc_series<N + 1>(square), square, coefficient);
+}
+
+DEVICE float our_arc(float square) { return square; }
+DEVICE double our_arc(double square) {
+    double s = square < 4 ? square : 4;
+    for (int i = 0; i < 2; ++i) s = s / (2 + sqrt(4 - s));
+    return square < 8 ? 4 * sqrt(s * arc_series<1>(s)) : square;
+}

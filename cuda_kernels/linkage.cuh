@@ -4,6 +4,9 @@
 
 enum Link { WARD, MEAN_SQUARE, AVERAGE, COMPLETE };
 
+// The distance that average linkage adds up. A p of -1 is ARCS.
+DEVICE double length_of(double norm, double p) { return NORM != SQUARED ? norm : p == -1 ? our_arc(norm) : sqrt(norm); }
+
 struct Members {
     const double* points;
     const double* weights;

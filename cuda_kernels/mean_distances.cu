@@ -80,6 +80,10 @@ DEVICE void visit_cluster(Shared& shared, const Points& points, i64 finish, doub
 #pragma unroll
                 for (int at = 0; at < SHARE * SHARE; ++at) norms[at / SHARE][at % SHARE] = sqrt(norms[at / SHARE][at % SHARE]);
             }
+            if (NORM == SQUARED && finish == ARC) {
+#pragma unroll
+                for (int at = 0; at < SHARE * SHARE; ++at) norms[at / SHARE][at % SHARE] = our_arc(norms[at / SHARE][at % SHARE]);
+            }
             const int count = length - tile - share_column();
 #pragma unroll
             for (int i = 0; i < SHARE; ++i) {

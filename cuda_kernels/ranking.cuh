@@ -11,12 +11,14 @@ struct Rules {
     const real* cores;
 };
 
-DEVICE real finished(real norm, int finish) { return finish == ROOT ? sqrt(norm) : finish == HALF ? norm * real(0.5) : norm; }
+DEVICE real finished(real norm, int finish) {
+    return finish == ROOT ? sqrt(norm) : finish == HALF ? norm * real(0.5) : finish == ARC ? our_arc(norm) : norm;
+}
 
-// No norm above this finishes at `value` or below.
+// No norm above this finishes at `value` or below. No chord exceeds its arc.
 DEVICE real norm_reach(real value, int finish) {
     const real tiny = sizeof(real) == 4 ? 1.2e-38 : 2.3e-308;
-    return finish == NONE ? value : fma(finish == ROOT ? value * value : value * 2, real(1.000001), tiny);
+    return finish == NONE ? value : fma(finish == HALF ? value * 2 : value * value, real(1.000001), tiny);
 }
 
 DEVICE real ward_weight(real a, real b) { return (a * b * 2) / (a + b); }

@@ -9,7 +9,7 @@
 constexpr int TILE = 64, SHARE = 4, DEPTH = 16;
 
 enum Norm { SQUARED, MANHATTAN, CHEBYSHEV, MINKOWSKI };  // as in records.py
-enum Finish { NONE, ROOT, HALF, GAUSSIAN };
+enum Finish { NONE, ROOT, HALF, GAUSSIAN, ARC };
 
 struct __align__(16) Share { real at[SHARE]; };
 
@@ -81,5 +81,6 @@ DEVICE void tile_norms(Staged& staged, const TileSource& rows, const TileSource&
 DEVICE real finished(real norm, i64 finish, real parameter) {
     if (finish == ROOT) return sqrt(norm);
     if (finish == HALF) return norm * real(0.5);
+    if (finish == ARC) return our_arc(norm);
     return finish == GAUSSIAN ? our_exp(norm * -parameter) : norm;
 }

@@ -32,8 +32,11 @@ class Backend(Device, Protocol):
     def row_norms(self, data: Numbers, centred: bool) -> Float64s:
         """The `Points.norms` that make unit rows. The scale is 0 where a row has no direction."""
 
-    def elementary(self, function: Literal["exp", "log"], values: Floats) -> np.ndarray:
-        """Our own exp, or log of positive normal numbers, of a float32 or float64 array."""
+    def elementary(self, function: Literal["exp", "log", "arc"], values: Floats) -> np.ndarray:
+        """Our own exp, or log of positive normal numbers, of a float32 or float64 array.
+
+        ``"arc"`` takes squared chords of the unit sphere, in float64, to `Finish.ARC`.
+        """
 
     def distances(self, rows: Points, columns: Points, metric: Metric) -> np.ndarray:
         """All distances between two sets of one precision: (len(rows), len(columns))."""

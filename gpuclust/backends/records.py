@@ -73,6 +73,7 @@ class Finish(IntEnum):
     ROOT = 1  #: Euclidean distance
     HALF = 2  #: cosine and correlation: 1 - cos = |x - y|² / 2 on unit rows
     GAUSSIAN = 3  #: exp(-parameter * s)
+    ARC = 4  #: haversine: the angle between unit vectors, which are always in float64
 
 
 class Metric(NamedTuple):

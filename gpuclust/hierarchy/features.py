@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.linkage import Link, Rule
+from gpuclust.backends.families.linkage import ARCS, Link, Rule
 from gpuclust.backends.neighbors import tree_is_cheaper
 from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
 from gpuclust.graphs.boruvka import spanning_tree
@@ -58,7 +59,7 @@ def single_merges(
 
 def link_for(link: Link, metric: Metric) -> Link:
     """Average linkage has a closed form under squared Euclidean, cosine and correlation."""
-    is_squared = metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT
+    is_squared = metric.norm == Norm.SQUARED and metric.finish in (Finish.NONE, Finish.HALF)
     return Link.MEAN_SQUARE if link == Link.AVERAGE and is_squared else link
 
 
@@ -80,13 +81,16 @@ def reducible_merges(
             "single linkage, complete linkage on at most 16 features, a connectivity "
             "graph from kneighbors_graph, or BisectingKMeans"
         )
-    rows, rule = backend.read(points), Rule(int(link), int(metric.norm), float(metric.parameter))
+    p = ARCS if metric.finish == Finish.ARC else float(metric.parameter)
+    rows, rule = backend.read(points), Rule(int(link), int(metric.norm), p)
     _shift_to_origin(backend, rows)
     merges = merge_clusters(backend, rows, weights, rule, labels)
     if metric.finish == Finish.HALF:
         merges.values[:] *= 0.5
     elif metric.finish == Finish.ROOT and link != Link.AVERAGE:
         np.sqrt(merges.values, out=merges.values)
+    elif metric.finish == Finish.ARC and link != Link.AVERAGE:
+        merges.values[:] = cpu_backend().elementary("arc", merges.values)
     return merges
 
 

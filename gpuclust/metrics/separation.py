@@ -18,7 +18,7 @@ from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
 from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Integers, Labels, Numbers
 from gpuclust.metrics.dispersion import FAR, cluster_means, feature, mean_remainders, scatter
 from gpuclust.metrics.labels import Encoded
-from gpuclust.neighbors.distances import SQUARED
+from gpuclust.neighbors.distances import EUCLIDEAN, SQUARED
 from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
 from gpuclust.rows.memory import ArrayRows
 
@@ -46,7 +46,7 @@ def choose_route(
         return _FromTable(backend, lambda rows: points.data[rows], points.dtype, labels)
     if isinstance(metric, ScipyMetric):
         return _FromTable(backend, ScipyTable(metric, points.data).block, FLOAT64, labels)
-    if metric.norm == Norm.SQUARED and metric.finish != Finish.ROOT:
+    if metric.norm == Norm.SQUARED and metric.finish in (Finish.NONE, Finish.HALF):
         return _ClosedForm(backend, points, labels)
     return _Bounded(backend, points, metric, labels)
 
@@ -172,7 +172,8 @@ class _Bounded:
     def __call__(self, rows: Indices) -> Separation:
         backend, xp, m = self._backend, self._backend.xp, len(rows)
         codes, places = self._codes[rows], xp.arange(m)
-        bounds = backend.distances(self._means, _widened(self._points)[rows], self._metric)
+        norm = EUCLIDEAN if self._metric.finish == Finish.ARC else self._metric  # arcs are longer
+        bounds = backend.distances(self._means, _widened(self._points)[rows], norm)
         bounds -= self._slack
         bounds[codes, places] = math.inf
         promise = bounds * bounds

@@ -26,6 +26,7 @@ from gpuclust.rows.inputs import as_matrix, check_scale, prepare, require_memory
 
 EUCLIDEAN = Metric(finish=Finish.ROOT)
 SQUARED = Metric()
+HAVERSINE = Metric(finish=Finish.ARC)
 
 _METRICS = {
     **dict.fromkeys(["euclidean", "l2"], EUCLIDEAN),
@@ -34,6 +35,7 @@ _METRICS = {
     **dict.fromkeys(["chebyshev", "infinity"], Metric(Norm.CHEBYSHEV)),
     "cosine": Metric(finish=Finish.HALF, unit=True),
     "correlation": Metric(finish=Finish.HALF, unit=True, centred=True),
+    "haversine": HAVERSINE,
 }
 METRIC_NAMES = (*_METRICS, "minkowski")
 
@@ -151,9 +153,10 @@ def pairwise_distances(
         Defaults to `X`.
     metric : str or callable
         ``euclidean`` (``l2``), ``sqeuclidean``, ``manhattan`` (``cityblock``, ``l1``),
-        ``chebyshev``, ``minkowski``, ``cosine`` or ``correlation``; or ``gaussian`` (``rbf``) for
-        the similarity ``exp(-gamma · d²)``. SciPy's other metrics, and a callable of two rows,
-        run in SciPy on the host, for up to 20,000 x 20,000 pairs.
+        ``chebyshev``, ``minkowski``, ``cosine`` or ``correlation``; ``haversine`` for the arc
+        between (latitude, longitude) pairs, all in radians and in float64; or ``gaussian``
+        (``rbf``) for the similarity ``exp(-gamma · d²)``. SciPy's other metrics, and a callable of
+        two rows, run in SciPy on the host, for up to 20,000 x 20,000 pairs.
     p : float, default 2
         Minkowski's exponent, at least 1.
     gamma : float, default 1 / n_features

@@ -14,10 +14,11 @@ from scipy import sparse
 from gpuclust.backends import cpu_backend, cuda_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index, is_cupy_sparse, natural_dtype
-from gpuclust.backends.records import FLOAT64, Magnitudes, Metric, Points
+from gpuclust.backends.records import FLOAT64, Finish, Magnitudes, Metric, Points
 from gpuclust.host import workspace
 from gpuclust.host.types import FloatType, Numbers
 from gpuclust.rows.source import Data
+from gpuclust.rows.sphere import unit_vectors
 
 if TYPE_CHECKING:
     import dask.array
@@ -191,6 +192,9 @@ def prepare(
     if metric.unit:
         return _unit_rows(backend, points, metric.centred, name, first_row)
     found = _checked_magnitudes(backend, points, name, first_row)
+    if metric.finish == Finish.ARC:
+        points = Points.of(unit_vectors(backend, data, name, first_row))
+        return Prepared(points, backend.magnitudes(points))
     return Prepared(Points(data, working_dtype(data.dtype, found, data.shape[1])), found)
 
 

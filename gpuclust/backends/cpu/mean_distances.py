@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.distances import Measure
+from gpuclust.backends.cpu.microkernels import arc
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
 from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
@@ -71,6 +72,7 @@ def _add_members(
         four = simd.fill(simd.load_wide(panel, 0), 0)
         for j in range(min(PANEL, count - i)):
             norms = simd.load_wide(panel, j * lanes)
+            norms = arc(norms) if finish == Finish.ARC else norms
             four = four + (simd.sqrt(norms) if finish == Finish.ROOT else norms)
         number = (done + i) // PANEL
         at = (number & (SLOTS - 1)) * lanes

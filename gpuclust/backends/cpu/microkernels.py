@@ -444,6 +444,22 @@ class _Elementary:
         low = self.fma(s, series, b.fmul(n, self.real(form.ln2[1])))
         return self.fma(n, self.real(form.ln2[0]), low)
 
+    def arc(self, square: Value) -> Value:
+        """The angle θ of a squared chord s: halve it twice, then sum θ² = Σ 2 sⁿ / (n² C(2n, n)).
+
+        Every step is monotonic under rounding, so bounds on chords are bounds on arcs.
+        """
+        b, four = self.builder, self.real(4.0)
+        if self.format.mantissa < 52:  # never run, since unit vectors are in float64
+            return square
+        s = b.select(b.fcmp_ordered("<", square, four), square, four)
+        for _ in range(2):
+            s = b.fdiv(s, b.fadd(self.real(2.0), emit_call(b, "sqrt", [b.fsub(four, s)])))
+        series = self.polynomial(s, [2 / (n * n * math.comb(2 * n, n)) for n in range(1, 19)])
+        angle = b.fmul(four, emit_call(b, "sqrt", [b.fmul(s, series)]))
+        is_chord = b.fcmp_ordered("<", square, self.real(8.0))  # and not an empty box's infinity
+        return b.select(is_chord, angle, square)
+
 
 def _elementary(name: str) -> Compiled:
     def function(x: Type) -> Definition:
@@ -456,5 +472,6 @@ def _elementary(name: str) -> Compiled:
 #: Each takes a scalar or a vector. `log` is for positive normal numbers, and smaller ones give
 #: about the log of the least of those.
 exp, log = _elementary("exp"), _elementary("log")
+arc = _elementary("arc")
 #: `exp` in fewer steps where that is a normal number, and nonsense elsewhere.
 normal_exp = _elementary("normal_exp")

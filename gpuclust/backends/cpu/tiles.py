@@ -10,6 +10,7 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.microkernels import (
     add_absolute,
     add_square,
+    arc,
     exp,
     log,
     max_absolute,
@@ -88,7 +89,15 @@ def finished(norms: Vector, finish: int, parameter: float) -> Vector:
         return simd.fill(norms, 0.5) * norms
     if finish == Finish.GAUSSIAN:
         return exp(norms * -parameter)
-    return norms
+    return arc(norms) if finish == Finish.ARC else norms
+
+
+@helper
+def lengths(norms: Vector, norm: int, in_arcs: bool) -> Vector:
+    """Return the distances that average linkage adds up."""
+    if norm != Norm.SQUARED:
+        return norms
+    return arc(norms) if in_arcs else simd.sqrt(norms)
 
 
 @helper

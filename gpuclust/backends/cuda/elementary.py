@@ -1,4 +1,4 @@
-"""Our own exp and log."""
+"""Our own exp, log and arc."""
 
 from typing import Literal
 
@@ -9,8 +9,8 @@ from gpuclust.host.types import Floats
 ELEMENTARY = KernelFile("elementary")
 
 
-def elementary(gpu: Gpu, function: Literal["exp", "log"], values: Floats) -> Floats:
+def elementary(gpu: Gpu, function: Literal["exp", "log", "arc"], values: Floats) -> Floats:
     out, variant = gpu.xp.empty(values.shape, values.dtype), ELEMENTARY.variant(values.itemsize)
-    flat = gpu.xp.ascontiguousarray(values)
-    gpu.launch(variant, "elementary", gpu.blocks(out.size), function == "exp", flat, out.size, out)
+    flat, number = gpu.xp.ascontiguousarray(values), ("exp", "log", "arc").index(function)
+    gpu.launch(variant, "elementary", gpu.blocks(out.size), number, flat, out.size, out)
     return out

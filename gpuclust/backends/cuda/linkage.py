@@ -6,9 +6,10 @@ import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.distances import distances
+from gpuclust.backends.cuda.elementary import elementary
 from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.cuda.tree import LEAF, Tree, query_terms
-from gpuclust.backends.families.linkage import Clusters, Link, Members, Rule, Slack
+from gpuclust.backends.families.linkage import ARCS, Clusters, Link, Members, Rule, Slack
 from gpuclust.backends.records import Metric, Norm, Points
 from gpuclust.host.types import Float64s, Floats, Indices
 
@@ -96,7 +97,10 @@ class DeviceTable:
         norms = distances(self._gpu, points[chosen], points[first_column:], metric)
         if rule.link != Link.AVERAGE:
             return norms
-        found = self._gpu.xp.sqrt(norms) if rule.norm == Norm.SQUARED else norms
+        if rule.p == ARCS:
+            found = elementary(self._gpu, "arc", norms)
+        else:
+            found = self._gpu.xp.sqrt(norms) if rule.norm == Norm.SQUARED else norms
         return found * sizes[chosen][:, None] * sizes[first_column:]
 
 

@@ -26,7 +26,12 @@ class Link(IntEnum):
 class Rule(NamedTuple):
     link: int  #: a `Link`
     norm: int  #: a `Norm`
-    p: float  #: Minkowski's exponent
+    p: float  #: Minkowski's exponent, or `ARCS`
+
+
+#: In place of p, under `Norm.SQUARED`: `Link.AVERAGE` adds up the arcs between unit vectors. No arc
+#: is shorter than its chord, so the bounds on Euclidean distances still hold.
+ARCS = -1.0
 
 
 class Members(NamedTuple):

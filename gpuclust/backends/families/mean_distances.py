@@ -24,7 +24,7 @@ class MeanDistanceKernels(Protocol):
     ) -> Float64s:
         """Return each visiting row's mean distance to the members of the cluster that it visits.
 
-        Every cluster has members. The metric finishes with a root or not at all.
+        Every cluster has members. The metric finishes with a root, an arc or not at all.
         """
 
 

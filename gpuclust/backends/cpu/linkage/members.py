@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust.backends.cpu import box_tree, simd, tiles
 from gpuclust.backends.cpu.box_tree import BITS, FAN, LEVELS, BoxTree, load, node_at
 from gpuclust.backends.cpu.simd import Pointer, Vector
-from gpuclust.backends.families.linkage import Link, Members, Rule
+from gpuclust.backends.families.linkage import ARCS, Link, Members, Rule
 from gpuclust.backends.records import Norm
 from gpuclust.host.jit import helper
 from gpuclust.host.types import Float64s, Indices, Int32s, Int64s
@@ -64,7 +64,7 @@ def _norms(leaf: Pointer, point: Pointer, d: int, norm: int, p: float) -> Vector
 @helper
 def _distances(held: Held, node: int, point: Pointer, norm: int, p: float) -> Vector:
     found = _norms(node_at(held.boxes, 0, node), point, held.boxes.d, norm, p)
-    return simd.sqrt(found) if norm == Norm.SQUARED else found
+    return tiles.lengths(found, norm, p == ARCS)
 
 
 @helper

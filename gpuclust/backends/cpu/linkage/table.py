@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.simd import Pointer
-from gpuclust.backends.cpu.tiles import PANEL, panel_norms, panel_offsets
-from gpuclust.backends.families.linkage import Clusters, Link, Members, Rule
+from gpuclust.backends.cpu.tiles import PANEL, lengths, panel_norms, panel_offsets
+from gpuclust.backends.families.linkage import ARCS, Clusters, Link, Members, Rule
 from gpuclust.backends.records import Norm
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, round_up, scratch
@@ -126,7 +126,7 @@ def _tabulate(
                     panel_norms(tile, rows, offsets, d, rule.norm, rule.p, panel)
                 found = simd.load_wide(panel, (row - begin) % PANEL * LANES)
                 if is_sum:
-                    found = simd.sqrt(found) if rule.norm == Norm.SQUARED else found
+                    found = lengths(found, rule.norm, rule.p == ARCS)
                     total = simd.fma(found, row_weights[row], total)
                 else:
                     total = simd.maximum(found, total)

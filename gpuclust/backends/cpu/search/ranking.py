@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.microkernels import arc
 from gpuclust.backends.neighbors import Query
 from gpuclust.backends.records import Finish
 from gpuclust.host.jit import helper
@@ -36,6 +37,8 @@ def finished(norms: Value, finish: int) -> Value:
     """`tiles.finished`, without the code for a Gaussian."""
     if finish == Finish.ROOT:
         return simd.sqrt(norms)
+    if finish == Finish.ARC:
+        return arc(norms)
     return norms * 0.5 if finish == Finish.HALF else norms
 
 
@@ -44,5 +47,5 @@ def norm_reach(value: Value, finish: int) -> Value:
     """Return a norm above which none finishes at `value` or below."""
     if finish == Finish.NONE:
         return value
-    norm = value * value if finish == Finish.ROOT else value * 2.0
+    norm = value * 2.0 if finish == Finish.HALF else value * value  # no chord exceeds its arc
     return simd.fma(norm, 1.000001, simd.least_normal(norm))
