@@ -296,6 +296,13 @@ def exchange(address: Pointer, value: Integer) -> Definition:
     return types.int64(address, types.int64), lambda b, *x: b.atomic_rmw("xchg", *x, "acq_rel")
 
 
+@instruction
+def replace_if(address: Pointer, expected: Integer, value: Integer) -> Definition:
+    """Atomically write an integer if the address holds `expected`, and return whether it did."""
+    signature = types.boolean(address, address.dtype, address.dtype)
+    return signature, lambda b, *x: b.extract_value(b.cmpxchg(*x, "acq_rel", "acquire"), 1)
+
+
 def lane_counter(n_bytes: int) -> Compiled:
     """An instruction for the lanes that a pointer's or an array's elements make in `n_bytes`."""
     return instruction(lambda x: (types.intp(x), lambda *_: I64(vector_of(x.dtype, n_bytes).lanes)))
@@ -427,6 +434,11 @@ def mask_bits(mask: Vector) -> Definition:
 def first_bit(bits: Integer) -> Definition:
     """The position of the lowest set bit. ``bits &= bits - 1`` clears it."""
     return types.int64(types.int64), lambda b, x: b.cttz(x, cgutils.false_bit)
+
+
+@instruction
+def bit_count(bits: Integer) -> Definition:
+    return types.int64(types.int64), lambda b, x: b.ctpop(x)
 
 
 @instruction
