@@ -1,5 +1,6 @@
 // Merging graphs, and finding their connected components. Both are bound by the latency of memory.
 #include "graph.cuh"
+#include "sets.cuh"
 
 enum Merge { MEAN, UNION, MUTUAL, FUZZY };
 
@@ -25,27 +26,10 @@ KERNEL merge_rows(i64 n_rows, Graph first, Graph second, i64 how, Graph out) {
     }
 }
 
-// Parents only ever fall, and a stale one is still in the same component, so plain reads are safe.
-DEVICE int root_of(int* parents, int row) {
-    for (int parent; (parent = parents[row]) != row; row = parent) {
-        const int grandparent = parents[parent];
-        if (grandparent != parent) atomicMin(parents + row, grandparent);
-    }
-    return row;
-}
-
-// Union-find without locks, four threads to a row. The higher root is hooked under the lower. If
-// another thread hooked it first, what it was hooked to is joined in turn, so no link is lost.
+// Four threads to a row.
 KERNEL join_edges(i64 n_rows, Graph graph, int* parents) {
     for (i64 row = thread_index() / 4; row < n_rows; row += thread_count() / 4)
-        for (i64 at = graph.indptr[row] + threadIdx.x % 4; at < graph.indptr[row + 1]; at += 4)
-            for (int a = (int)row, b = graph.indices[at];;) {
-                a = root_of(parents, a), b = root_of(parents, b);
-                if (a == b) break;
-                const int high = larger(a, b);
-                b = smaller(a, b), a = atomicMin(parents + high, b);
-                if (a == high) break;
-            }
+        for (i64 at = graph.indptr[row] + threadIdx.x % 4; at < graph.indptr[row + 1]; at += 4) unite(parents, (int)row, graph.indices[at]);
 }
 
 KERNEL find_roots(i64 n_rows, int* parents, int* roots) {

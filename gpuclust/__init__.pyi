@@ -4,10 +4,13 @@ from . import plot as plot
 from . import report as report
 from . import tables as tables
 from .backends import DeviceError as DeviceError
+from .density.dbscan import DBSCAN as DBSCAN
+from .density.dbscan import dbscan as dbscan
 from .density.hdbscan import HDBSCAN as HDBSCAN
 from .graphs.grid import grid_to_graph as grid_to_graph
 from .graphs.grid import img_to_graph as img_to_graph
 from .graphs.knn_graph import kneighbors_graph as kneighbors_graph
+from .graphs.radius_graph import radius_neighbors_graph as radius_neighbors_graph
 from .hierarchy.agglomerative import AgglomerativeClustering as AgglomerativeClustering
 from .hierarchy.agglomerative import ward_tree as ward_tree
 from .hierarchy.bisecting import BisectingKMeans as BisectingKMeans

@@ -42,6 +42,19 @@ def as_graph(backend: Backend, A: Matrix, name: str = "X") -> Graph:
     return _from_sparse(backend, A, name)
 
 
+def as_distance_graph(backend: Backend, A: Sparse, square: bool = True) -> Graph:
+    """`as_graph` of a sparse table of distances, once they are finite and not negative."""
+    if square and A.shape[0] != A.shape[1]:
+        raise ValueError(f"a precomputed distance matrix must be square, but X has shape {A.shape}")
+    graph = _from_sparse(backend, A, "X")
+    for at in backend.xp.flatnonzero(~((graph.weights >= 0) & (graph.weights < np.inf)))[:1]:
+        raise ValueError(
+            f"X has {float(graph.weights[at]):g} at row {int(edge_rows(backend, graph)[at])}, "
+            f"column {int(graph.indices[at])}, but a distance must be finite and not negative"
+        )
+    return graph
+
+
 def _from_sparse(backend: Backend, A: Sparse, name: str) -> Graph:
     if len(A.shape) != 2 or A.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a real matrix, but is {A.dtype} of shape {A.shape}")

@@ -45,7 +45,7 @@ class Tree(NamedTuple):
         (n, d), leaves = points.data.shape, _leaf_count(len(points))
         boxes = gpu.xp.empty((2 * leaves, d, 2), points.dtype)
         first_rows = gpu.xp.empty(2 * leaves, np.int32)
-        tree = cls(order, _tiles(gpu, points, order), boxes, first_rows, n, d, leaves)
+        tree = cls(order, tiles_of(gpu, points, order), boxes, first_rows, n, d, leaves)
         tree._climb(gpu, "fit")
         return tree
 
@@ -97,7 +97,7 @@ def tile_order(gpu: Gpu, points: Points) -> Int32s:
     return order
 
 
-def _tiles(gpu: Gpu, points: Points, rows: Int32s) -> Floats:
+def tiles_of(gpu: Gpu, points: Points, rows: Int32s) -> Floats:
     tiles = gpu.xp.empty((math.ceil(len(rows) / LEAF), points.n_features, LEAF), points.dtype)
     variant, blocks = TREE.variant(tiles.itemsize), gpu.blocks(tiles.size)
     gpu.launch(variant, "fill_tiles", blocks, points, rows, len(rows), tiles)
@@ -113,7 +113,7 @@ def walk(gpu: Gpu, index: SearchIndex, tree: Tree, query: Query, out: Neighbors)
         nearby = _by_slot(gpu, tree, query.rows) if own else tile_order(gpu, asking[query.rows])
         places = nearby.astype(np.int32, copy=False)
         rows = query.rows[places].astype(np.int32)
-    tiles = tree.tiles if rows is tree.order else _tiles(gpu, asking, rows)
+    tiles = tree.tiles if rows is tree.order else tiles_of(gpu, asking, rows)
     rules = query.labels, query.tags, query.sizes, query.cores
     summary = tree.summary(gpu, query.labels, query.sizes, query.sizes, query.cores)
 

@@ -1,0 +1,175 @@
+"""Taking a leaf of queries, the packet, to every leaf that is within the radius of one of them.
+
+Sets of lanes are the bits of an integer. The box around the packet's open lanes rules out most of
+a node's children at once, and each child's box then rules out lanes. What happens on the way is up
+to a `Visitor`. With few features mispredicted branches are the limit, and with many, arithmetic.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.box_tree import (
+    BITS,
+    FAN,
+    BoxTree,
+    add_term,
+    least_norms,
+    load,
+    node_at,
+)
+from gpuclust.backends.cpu.microkernels import exp, log
+from gpuclust.backends.cpu.simd import Pointer, Vector
+from gpuclust.backends.families.radius import Reach
+from gpuclust.backends.records import Norm
+from gpuclust.host.jit import Compiled, helper, kernel
+from gpuclust.host.types import Floats, Int64s
+
+_LANE_BITS = 1 << np.arange(FAN, dtype=np.int32)
+
+
+class Search(NamedTuple):
+    tree: BoxTree
+    asking: BoxTree  #: of the queries, which may be the same
+    reach: Reach
+
+
+class Visitor(NamedTuple):
+    """The helpers that do one job. Each takes the job's record, the `Search` and the norm first."""
+
+    name: str
+    begin: Compiled  #: (leaf) -> the packet's open lanes
+    siblings: Compiled  #: takes only the lane of the packet's own ancestor -> the lanes to visit
+    wants: Compiled  #: (leaf, level, node, lanes) -> those of the lanes that must go on
+    meet: Compiled  #: (leaf, other leaf, lanes) -> the lanes that are done with the whole walk
+
+
+def top_of(n_rows: int) -> int:
+    """Return the level of the root, which holds boxes even if there is a single leaf."""
+    return max(((n_rows - 1).bit_length() - 1) // BITS, 1)
+
+
+@helper
+def as_mask(lanes: int) -> Vector:
+    return (load(simd.pointer(_LANE_BITS), 0) & lanes) != 0
+
+
+@helper
+def box_of(tree: BoxTree, level: int, node: int) -> Pointer:
+    return simd.advance(node_at(tree, level + 1, node >> BITS), node & (FAN - 1))
+
+
+@helper
+def within(leaf: Pointer, point: Pointer, d: int, norm: int, reach: Reach) -> int:
+    """Return the lanes of a leaf that are in reach of a point, which is a lane of another."""
+    total = simd.fill(load(leaf, 0), 0)
+    for f in range(d):
+        total = add_term(norm, total, load(leaf, f) - point[f * FAN])
+    hits = simd.mask_bits(total <= reach.sure)
+    if hits == simd.mask_bits(total <= reach.maybe):
+        return hits
+    wide = powers = simd.fill(simd.convert(total, np.float64), 0)
+    for f in range(d):
+        wide = add_term(norm, wide, simd.convert(load(leaf, f), np.float64) - point[f * FAN])
+    if norm == Norm.MINKOWSKI:
+        for f in range(d):
+            size = simd.absolute(simd.convert(load(leaf, f), np.float64) - point[f * FAN])
+            powers = powers + simd.where(size > 0, exp(log(size / wide) * reach.p), 0)
+        wide = simd.where(wide > 0, wide * exp(log(powers) / reach.p), 0)
+    return simd.mask_bits((wide <= reach.exact) & (total <= reach.maybe))
+
+
+@helper
+def covering(packet: Pointer, box: Pointer, d: int, norm: int, reach: Reach) -> int:
+    """Return the lanes that surely reach all of a box."""
+    total = simd.fill(load(packet, 0), 0)
+    for f in range(d):
+        x = load(packet, f)
+        total = add_term(norm, total, simd.maximum(x - box[f * FAN], box[(d + 1 + f) * FAN] - x))
+    return simd.mask_bits(total <= reach.sure)
+
+
+@helper
+def _touching(packet: Pointer, box: Pointer, d: int, norm: int, reach: Reach) -> int:
+    """Return the lanes that may reach some of a box."""
+    total = simd.fill(load(packet, 0), 0)
+    for f in range(d):
+        x = load(packet, f)
+        nearest = simd.minimum(simd.maximum(x, box[f * FAN]), box[(d + 1 + f) * FAN])
+        total = add_term(norm, total, x - nearest)
+    return simd.mask_bits(total <= reach.maybe)
+
+
+@helper
+def _enclose(packet: Pointer, lanes: int, d: int, corners: Pointer) -> None:
+    is_open = as_mask(lanes)
+    for f in range(d):
+        corners[f] = simd.least(simd.where(is_open, load(packet, f), np.inf))
+        corners[d + f] = -simd.least(simd.where(is_open, 0.0 - load(packet, f), np.inf))
+
+
+@helper
+def _children(node: Pointer, corners: Pointer, d: int, norm: int, reach: Reach) -> int:
+    bounds = least_norms(node, corners, simd.advance(corners, d), d, norm)
+    return simd.mask_bits(bounds <= reach.maybe)
+
+
+@functools.cache
+def walker(norm: int, visitor: Visitor) -> Compiled:
+    """Return the kernel for one norm and job, so that a search compiles no other."""
+    _, begin, siblings, wants, meet = visitor
+
+    def walk(
+        start: int,
+        stop: int,
+        search: Search,
+        first_top: int,
+        stop_top: int,
+        job: tuple,
+        reals: Floats,
+        integers: Int64s,
+    ) -> None:
+        """Take each packet below its ancestors on these levels, the nearest first."""
+        tree, reach, d, kind = search.tree, search.reach, search.tree.d, np.int64(norm)
+        corners, pending = simd.pointer(reals), simd.pointer(integers)  # by level: children left
+        entered = simd.advance(pending, FAN)  # and the lanes that entered the node
+        for leaf in range(start, stop):
+            packet, enclosed = node_at(search.asking, np.int64(0), leaf), 0
+            is_open = begin(job, search, kind, leaf)
+            for top in range(first_top, stop_top):
+                if not is_open:
+                    break
+                if is_open != enclosed:
+                    _enclose(packet, is_open, d, corners)
+                    enclosed = is_open
+                level, node = (
+                    top,
+                    min(leaf >> BITS * top, tree.starts[top + 1] - tree.starts[top] - 1),
+                )
+                pending[top] = _children(node_at(tree, top, node), corners, d, kind, reach)
+                pending[top] &= siblings((leaf >> BITS * (top - 1)) & (FAN - 1))
+                entered[top] = is_open
+                while level <= top and is_open:
+                    left = pending[level]
+                    if not left:
+                        level, node = level + 1, node >> BITS
+                        continue
+                    child, pending[level] = node * FAN + simd.first_bit(left), left & (left - 1)
+                    lanes = wants(
+                        job, search, kind, leaf, level - 1, child, entered[level] & is_open
+                    )
+                    if lanes:
+                        lanes &= _touching(packet, box_of(tree, level - 1, child), d, kind, reach)
+                    if not lanes:
+                        continue
+                    if level == 1:
+                        is_open &= ~meet(job, search, kind, leaf, child, lanes)
+                        continue
+                    level, node = level - 1, child
+                    pending[level] = _children(node_at(tree, level, node), corners, d, kind, reach)
+                    entered[level] = lanes
+
+    walk.__name__ = f"{visitor.name}_{Norm(norm).name.lower()}"
+    return kernel(walk)

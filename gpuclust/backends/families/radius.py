@@ -1,0 +1,90 @@
+"""Searches within a radius, which store no neighbourhoods.
+
+A pair is within the radius if its defining distance *in float64* is, whatever the working
+precision: a distance that float32 had rounded would put other rows at the edge than scikit-learn's.
+"""
+
+import bisect
+from typing import NamedTuple, Protocol, cast
+
+import numpy as np
+
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.records import FLOAT32, Finish, Metric, Norm, Points
+from gpuclust.host.types import Int32s, Int64s, Labels, Mask
+
+NO_LABEL = 2**31 - 1  #: of a row that has none. It is above every label, so minima ignore it.
+UNLIMITED = 2**63 - 1  #: a count that is never reached
+
+
+class Reach(NamedTuple):
+    """A radius as norms. A tree's own norm settles a pair unless it lies between the first two."""
+
+    sure: float
+    maybe: float
+    exact: float  #: the greatest float64 norm that finishes within the radius
+    p: float  #: Minkowski's exponent
+
+    @classmethod
+    def of(cls, radius: float, metric: Metric, points: Points) -> "Reach":
+        """A tree adds up differences in the working precision, and as Chebyshev for Minkowski.
+
+        In float32, each of the d terms and three more steps round by at most 2^-24 of the total,
+        or by an underflow. Minkowski's norm is from 1 to d^(1/p) times Chebyshev's.
+        """
+        d, exact = points.n_features, _greatest_norm(radius, metric.finish)
+        sure = maybe = exact
+        if points.dtype == FLOAT32:
+            factor, floor = (1 + 2.0**-23) ** (d + 4), d * 2.0**-140
+            sure, maybe = exact / factor - floor, exact * factor + floor
+        if metric.norm == Norm.MINKOWSKI:
+            sure *= d ** (-1 / metric.parameter) * (1 - 1e-9)
+        largest = float(np.finfo(points.dtype).max)  # empty places lie at infinity
+        return cls(min(sure, largest), min(maybe, largest), exact, float(metric.parameter))
+
+
+def _greatest_norm(radius: float, finish: Finish) -> float:
+    """Every finish is monotonic, and floats that are not negative order as their bits do."""
+
+    def finished(bits: int) -> float:
+        norm = np.array([bits]).view(np.float64)
+        if finish == Finish.ARC:
+            return float(cpu_backend().elementary("arc", norm)[0])
+        return float(np.sqrt(norm[0]) if finish == Finish.ROOT else norm[0] * scale)
+
+    scale, finite = 0.5 if finish == Finish.HALF else 1, range(np.float64(np.inf).view(np.int64))
+    return float(np.int64(bisect.bisect_right(finite, radius, key=finished) - 1).view(np.float64))
+
+
+class RadiusIndex(Protocol):
+    """Rows and a radius. A row is within its own reach."""
+
+    def counts(self, enough: int, weights: Int64s | None = None) -> Int64s:
+        """Return how many rows, or how much weight, each row has in reach, but at most `enough`.
+
+        With a negative weight, `enough` must be `UNLIMITED`.
+        """
+
+    def roots(self, is_core: Mask) -> Int32s:
+        """Return the lowest core row that each is linked to by core rows; others get `NO_LABEL`."""
+
+    def least_labels(self, labels: Labels, asks: Mask) -> Labels:
+        """Return the least label in reach of each query that `asks`, and else `NO_LABEL`.
+
+        The queries are those that the index was made with, or else its own rows.
+        """
+
+    def columns(self, indptr: Int64s) -> Int32s:
+        """Return the rows in each row's reach, in any order, given the running sum of `counts`."""
+
+
+class RadiusKernels(Protocol):
+    def radius_tree(
+        self, points: Points, norm: Norm, reach: Reach, queries: Points | None
+    ) -> RadiusIndex:
+        """Return an index that walks the box tree. The rows must be exact in their precision."""
+
+
+def radius_kernels(backend: Backend) -> RadiusKernels:
+    return cast(RadiusKernels, backend.family("radius"))

@@ -1,0 +1,144 @@
+"""`DBSCAN` against a brute-force oracle and scikit-learn."""
+
+import numpy as np
+import pytest
+import sklearn.cluster
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
+
+import gpuclust
+from gpuclust import DBSCAN
+
+
+def oracle(table, eps, min_samples, weights=None):
+    """The definition, from all distances. Return the labels and the core rows."""
+    near = table <= eps
+    core = np.flatnonzero(
+        near @ (np.ones(len(near)) if weights is None else weights) >= min_samples
+    )
+    clusters = connected_components(near[np.ix_(core, core)])[1] if len(core) else core
+    labels = np.where(near[:, core], clusters, len(near)).min(axis=1, initial=len(near))
+    return np.where(labels < len(near), labels, -1), core
+
+
+def lattice(n, d, dtype=np.float64):
+    """Whole numbers, with copies and many ties, and denser in some places than in others."""
+    rng = np.random.default_rng(d)
+    return np.rint(rng.normal(0, 4, (n, d)) + 25 * rng.integers(0, 3, (n, 1))).astype(dtype)
+
+
+def assert_is_oracles(model, X, table, weights=None):
+    labels, core = oracle(table, model.eps_, model.min_samples, weights)
+    np.testing.assert_array_equal(model.core_sample_indices_, core)
+    np.testing.assert_array_equal(model.labels_, labels)
+    np.testing.assert_array_equal(model.predict(X), labels)
+    assert model.n_clusters_ == labels.max() + 1
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "squared_eps", "min_samples"),
+    [(1, 1, 1, 1), (17, 2, 50, 2), (700, 2, 1, 4), (700, 3, 5, 5), (700, 5, 900, 300)],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ties_at_exactly_eps_are_in_reach(backend, n, d, squared_eps, min_samples, dtype):
+    X = lattice(n, d, dtype)
+    table = np.sqrt(np.square(X[:, None].astype(float) - X).sum(axis=2))
+    for eps in np.sqrt(squared_eps), np.nextafter(np.sqrt(squared_eps), 0):
+        model = DBSCAN(eps, min_samples=min_samples, device=backend.name).fit(X)
+        assert_is_oracles(model, X, table)
+
+
+@pytest.mark.parametrize(
+    "metric",
+    ["manhattan", "chebyshev", "minkowski", "cosine", "sqeuclidean", "haversine", "canberra"],
+)
+def test_every_metric(backend, metric):
+    X, p = (lattice(400, 2) + 0.5) / 50, 3 if metric == "minkowski" else None
+    table = gpuclust.pairwise_distances(X, metric=metric, p=p, device="cpu")
+    eps = np.quantile(table[table > 1e-9], 0.008, method="lower")
+    model = DBSCAN(eps, metric=metric, p=p, device=backend.name).fit(X)
+    assert_is_oracles(model, X, table)
+    assert model.n_clusters_ > 1
+
+
+@pytest.mark.parametrize("least", [0, -1])
+@pytest.mark.parametrize(("eps", "min_samples"), [(1.5, 6), (30, 350)])
+def test_weights_count_as_rows(backend, least, eps, min_samples):
+    X, weights = lattice(700, 2), np.random.default_rng(0).integers(4 * least, 12, 700) / 4
+    model = DBSCAN(eps, min_samples=min_samples, device=backend.name)
+    table = gpuclust.pairwise_distances(X, device="cpu")
+    assert_is_oracles(model.fit(X, sample_weight=weights), X, table, weights)
+
+
+def test_weights_that_add_up_in_decimals_are_enough():
+    for weights in [0.3, 0.7], [1e30, 1e-30], [0.1] * 10:
+        X = np.zeros((len(weights), 1))
+        assert (DBSCAN(min_samples=1).fit_predict(X, sample_weight=weights) == 0).all()
+
+
+@pytest.mark.parametrize("eps", [0.02, 0.1, 1])
+def test_labels_are_scikit_learns_on_heavy_tails(eps):
+    X = np.random.default_rng(0).standard_t(2, (6000, 2)).astype(np.float32)
+    ours, theirs = DBSCAN(eps).fit(X), sklearn.cluster.DBSCAN(eps).fit(X)
+    for name in "labels_", "core_sample_indices_", "components_":
+        np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
+
+
+def test_precomputed_tables_dense_and_sparse():
+    X = lattice(300, 2)
+    table = gpuclust.pairwise_distances(X)
+    for given in table, gpuclust.radius_neighbors_graph(X, 3, mode="distance", include_self=True):
+        assert_is_oracles(DBSCAN(2, metric="precomputed").fit(given), given, table)
+    one_way = sparse.csr_matrix(gpuclust.kneighbors_graph(X, 4, mode="distance"))
+    expected = sklearn.cluster.DBSCAN(3, metric="precomputed").fit_predict(one_way)
+    np.testing.assert_array_equal(DBSCAN(3, metric="precomputed").fit_predict(one_way), expected)
+
+
+def test_new_rows_do_not_change_what_scipy_estimates():
+    X = lattice(200, 2)
+    model = DBSCAN(0.15, metric="mahalanobis").fit(X)
+    np.testing.assert_array_equal(model.predict(np.vstack([X, [1e6, 0]]))[:-1], model.labels_)
+
+
+def test_auto_finds_blobs_in_noise_despite_an_outlier(backend):
+    X, truth = make_blobs(600, centers=[[0, 0], [6, 0], [0, 6]], cluster_std=0.4, random_state=0)
+    X = np.vstack([X, np.random.default_rng(0).uniform(-10, 15, (60, 2)), [1e9, 0]])
+    model = DBSCAN("auto", device=backend.name).fit(X.astype(np.float32))
+    assert model.eps_ == DBSCAN("auto", device="cpu").fit(X[::-1].astype(np.float32)).eps_
+    assert adjusted_rand_score(truth, model.labels_[:600]) > 0.98
+    assert (model.labels_[600:] == -1).mean() > 0.9
+
+
+def test_auto_keeps_copies_apart():
+    assert DBSCAN("auto").fit(np.repeat(np.eye(3), 9, axis=0)).n_clusters_ == 3
+
+
+def test_a_saved_model_predicts_noise_too(tmp_path):
+    model = DBSCAN(1, min_samples=2).fit([[0], [1], [9]])
+    gpuclust.save(model, tmp_path / "model.gpuclust")
+    assert gpuclust.load(tmp_path / "model.gpuclust").predict([[2], [9]]).tolist() == [0, -1]
+
+
+def test_all_noise_is_a_result():
+    model = DBSCAN().fit(np.eye(3))
+    assert model.labels_.tolist() == model.predict(np.eye(3)).tolist() == [-1] * 3
+    assert (model.n_clusters_, model.components_.shape) == (0, (0, 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"eps": 0}, "eps must be a finite number above 0"),
+        ({"eps": np.nan}, "eps must be"),
+        ({"eps": "knee"}, "eps must be"),
+        ({"min_samples": 0}, "min_samples must be"),
+        ({"min_samples": 31}, "min_samples is 31, but X has only 30 rows"),
+        ({"metric": "haversine"}, "latitude of .* radians"),
+        ({"metric": "precomputed"}, "must be square"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        DBSCAN(**options).fit(lattice(30, 2))
