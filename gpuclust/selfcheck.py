@@ -82,6 +82,17 @@ def _neighbors(X: Floats, device: str) -> Results:
         yield from gpuclust.nearest_neighbors(X, 7, queries, metric="euclidean", device=device)
 
 
+def _sparse_pairs(X: Floats, device: str) -> Results:
+    """Most rows keep a few entries, and every tenth keeps half."""
+    rows = sparse.csr_array(
+        X * (np.rint(7 * X) % np.where(np.arange(len(X)) % 10, 41, 2)[:, None] == 0)
+    )
+    for metric, p in ("euclidean", None), ("cityblock", None), ("minkowski", 3):
+        yield gpuclust.pairwise_distances(rows[:5], rows, metric, p=p, device=device)
+    yield from gpuclust.nearest_neighbors(rows, 7, rows[:27], metric="euclidean", device=device)
+    yield gpuclust.metrics.inertia(rows, np.arange(len(X)) % 5, device=device)
+
+
 def _linkage(method: str, X: Floats, device: str) -> Results:
     return [gpuclust.linkage(X, method, "euclidean", device=device)]
 
@@ -197,6 +208,7 @@ CASES: dict[str, tuple[int, int, Case]] = {
     "neighbours, few features": (301, 3, _neighbors),
     "neighbours, many features": (701, 127, _neighbors),
     **{name: (131, 3, functools.partial(_norm, name)) for name in OTHER_NORMS},
+    "sparse distances": (301, 41, _sparse_pairs),
     "silhouette": (301, 19, _silhouette),
     "Ward linkage": (1101, 3, functools.partial(_linkage, "ward")),
     "average linkage": (1701, 2, functools.partial(_linkage, "average")),

@@ -7,7 +7,7 @@ and, but for `Points.data`, are C-contiguous. Rows and distances come in `Points
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from gpuclust.backends.device import Device
 from gpuclust.backends.neighbors import Merge, SearchIndex
 from gpuclust.backends.records import Graph, Magnitudes, Metric, NearestTwo, Points, SumGrid
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels, Numbers
+
+if TYPE_CHECKING:
+    from gpuclust.backends.sparse_points import SparsePoints
 
 
 class Backend(Device, Protocol):
@@ -38,11 +41,13 @@ class Backend(Device, Protocol):
         ``"arc"`` takes squared chords of the unit sphere, in float64, to `Finish.ARC`.
         """
 
-    def distances(self, rows: Points, columns: Points, metric: Metric) -> np.ndarray:
-        """All distances between two sets of one precision: (len(rows), len(columns))."""
+    def distances(
+        self, rows: "Points | SparsePoints", columns: "Points | SparsePoints", metric: Metric
+    ) -> np.ndarray:
+        """All distances between two sets of one kind and precision: (len(rows), len(columns))."""
 
     def paired_distances(
-        self, points: Points, first: Indices, second: Indices, metric: Metric
+        self, points: "Points | SparsePoints", first: Indices, second: Indices, metric: Metric
     ) -> np.ndarray:
         """The distance from row ``first[i]`` to row ``second[i]``."""
 
@@ -75,7 +80,7 @@ class Backend(Device, Protocol):
 
     # Neighbours and graphs.
 
-    def search_index(self, points: Points, metric: Metric) -> SearchIndex:
+    def search_index(self, points: "Points | SparsePoints", metric: Metric) -> SearchIndex:
         """An index that finds the nearest of these rows to any query."""
 
     def symmetrized(self, graph: Graph, how: Merge) -> Graph:

@@ -4,12 +4,17 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast
 
 from gpuclust.backends.records import Metric, Points
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Integers, Labels
 
 LOOSEST = 4  #: a tree over normal noise, which it prunes worst, costs this many times the estimate
+
+if TYPE_CHECKING:
+    from gpuclust.backends.sparse_points import SparsePoints
+
+Kind = TypeVar("Kind", bound="Points | SparsePoints")
 
 
 class Merge(IntEnum):
@@ -70,19 +75,19 @@ def scattering_stride(n: int) -> int:
     return next(s for s in itertools.count(int(0.6180339887 * n)) if math.gcd(s, n) == 1)
 
 
-class SearchIndex(ABC):
+class SearchIndex(ABC, Generic[Kind]):
     """Rows arranged for exact searches. They must not change while it is in use.
 
-    How it discards candidates, by a box tree or by a screen, is private to the back end.
+    How it discards candidates, by a box tree, a screen or postings, is private to the back end.
     Candidates are ranked by their finished distance, and ties go to the lower index.
     """
 
-    def __init__(self, points: Points, metric: Metric) -> None:
+    def __init__(self, points: Kind, metric: Metric) -> None:
         self.points, self.metric = points, metric
 
-    def neighbors(self, queries: Points | None, k: int) -> Neighbors:
+    def neighbors(self, queries: Kind | None, k: int) -> Neighbors:
         """Return each query's `k` nearest rows in order; by default, each row's nearest others."""
-        return self.search(Query(k, queries))
+        return self.search(Query(k, cast(Points, queries)))
 
     def nearest_other(
         self,
@@ -112,8 +117,8 @@ class SearchIndex(ABC):
         found = self.search(Query(1, None, listed, labels, sizes, tags, limits, cores))
         return Neighbors(found.distances.reshape(-1), found.indices.reshape(-1))
 
-    def asking(self, query: Query) -> Points:
-        return self.points if query.queries is None else query.queries
+    def asking(self, query: Query) -> Kind:
+        return self.points if query.queries is None else cast(Kind, query.queries)
 
     def n_answers(self, query: Query) -> int:
         return len(self.asking(query) if query.rows is None else query.rows)

@@ -18,7 +18,7 @@ from gpuclust.host.types import Float64s
 from gpuclust.neighbors.distances import gaussian_metric, resolve_metric
 from gpuclust.neighbors.scipy_metrics import MetricLike
 from gpuclust.neighbors.search import check_neighbor_count, search_input, searching
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.rows.features import as_features
 
 MODES = ("connectivity", "distance", "gaussian")
 SYMMETRIES = ("directed", "symmetric", "mutual")
@@ -43,7 +43,7 @@ def kneighbors_graph(
 
     Parameters
     ----------
-    X : array of shape (n_samples, n_features), or (n_samples, n_samples) if precomputed
+    X : array or sparse matrix of shape (n_samples, n_features); square if precomputed
     n_neighbors : int
     mode : {"connectivity", "distance", "gaussian"}
         An edge weighs 1, its distance d, or ``exp(-gamma · d²)``. Edges of weight zero are stored.
@@ -78,10 +78,10 @@ def kneighbors_graph(
         if mode != "gaussian":
             raise ValueError(f"gamma goes with mode='gaussian', but mode={mode!r}")
         gaussian_metric(gamma)  # type: ignore[arg-type]
-    parsed, X = resolve_metric(metric, None if p == 2 else p, metric_params), as_matrix(X)
+    X = as_features(X, parsed := resolve_metric(metric, None if p == 2 else p, metric_params))
     has_self = mode == "connectivity" if include_self == "auto" else bool(include_self)
-    k = check_neighbor_count(n_neighbors, len(X), skip_self=not has_self)
-    with searching(device, X, len(X), k, parsed, 48) as backend, threads.limited(n_jobs):
+    k = check_neighbor_count(n_neighbors, X.shape[0], skip_self=not has_self)
+    with searching(device, X, X.shape[0], k, parsed, 48) as backend, threads.limited(n_jobs):
         found = search_input(backend, X, None, parsed, k - has_self)
         found = _with_self(backend, found) if has_self else found
         weights = None if mode == "distance" else backend.xp.ones(found.indices.shape, np.float64)
@@ -89,7 +89,7 @@ def kneighbors_graph(
             is_default = gamma == "auto"
             scale = 1 / default_width(backend, X, parsed) if is_default else math.sqrt(float(gamma))
             weights = _gaussian_weights(backend, found, scale, has_self)
-        graph = neighbor_graph(backend, found, len(X), weights)
+        graph = neighbor_graph(backend, found, X.shape[0], weights)
         del found, weights
         if symmetry != "directed":
             graph = backend.symmetrized(

@@ -1,7 +1,6 @@
 """Scores from how rows scatter about their clusters' means. All of them work in float64."""
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Hashable, Iterator
 from fractions import Fraction
@@ -12,13 +11,29 @@ from numpy.typing import ArrayLike
 
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.kmeans import kmeans_kernels
-from gpuclust.backends.records import FLOAT64, Points
+from gpuclust.backends.records import FLOAT64, Magnitudes, Metric, Points
+from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.estimator import check_option
 from gpuclust.host.types import Float64s, Floats, Labels
 from gpuclust.metrics.labels import Encoded, check_label_count, encode, leave_out
+from gpuclust.metrics.means import cluster_means, segment_means
+from gpuclust.metrics.sparse_means import (
+    WeightedRows,
+    near_origin,
+    own_squares,
+    sparse_means,
+    unit_means,
+)
 from gpuclust.neighbors.distances import EUCLIDEAN, parse_metric
-from gpuclust.rows.inputs import as_matrix, as_weights, check_scale, prepare
+from gpuclust.rows.features import (
+    AnyPoints,
+    as_features,
+    feature_cost,
+    prepare_features,
+    take_rows,
+    widened,
+)
+from gpuclust.rows.inputs import as_weights
 from gpuclust.rows.memory import ArrayRows
 
 TABLE_SIZE = 2**20  # distances between means that are held at once
@@ -27,25 +42,39 @@ FAR = 2.0**16
 
 
 class Scatter(NamedTuple):
-    means: Floats  #: of each cluster
+    means: AnyPoints  #: of each cluster, in float64; sparse if the rows are
     squares: Float64s  #: each row's squared distance to its cluster's mean
     inertia: Fraction
 
 
-def scatter(rows: ArrayRows, codes: Labels, n_clusters: int, unit: bool = False) -> Scatter:
+def scored_rows(
+    backend: Backend,
+    points: AnyPoints,
+    metric: Metric,
+    magnitudes: Magnitudes | None = None,
+    weights: Float64s | None = None,
+) -> ArrayRows | WeightedRows:
+    """Return the rows for `scatter`. Sparse ones may be shifted, unless they are at unit length."""
+    if not isinstance(points, SparsePoints):
+        return ArrayRows(backend, points, magnitudes, weights)
+    wide, heavy = widened(backend, points), None if weights is None else backend.to_device(weights)
+    return WeightedRows(backend, wide if metric.unit else near_origin(backend, wide), heavy)
+
+
+def scatter(
+    rows: ArrayRows | WeightedRows, codes: Labels, n_clusters: int, unit: bool = False
+) -> Scatter:
     """Return the clusters' means, at unit length if `unit`, and the rows' distances from them."""
-    backend, means = rows.backend, cluster_means(rows, codes, n_clusters, unit)
-    squares = backend.own_distances(dataclasses.replace(rows.points, dtype=FLOAT64), means, codes)
-    return Scatter(means, squares, backend.exact_total(squares, rows.weights))
-
-
-def cluster_means(rows: ArrayRows, codes: Labels, n_clusters: int, unit: bool = False) -> Floats:
     backend = rows.backend
-    sums = backend.exact_sums(rows.points, rows.weights, codes, n_clusters, rows.grid)
-    fallback = backend.xp.zeros((n_clusters, rows.n_features), FLOAT64)
-    if unit:  # where rows cancel, every direction is as good as any other
-        fallback[:, 0] = 1
-    return kmeans_kernels(backend).exact_means(sums, rows.grid, fallback, unit)[0]
+    means: AnyPoints
+    if isinstance(rows, WeightedRows):
+        means = sparse_means(rows, codes, n_clusters)
+        means = unit_means(backend, means) if unit else means
+        squares = own_squares(backend, rows.points, means, codes)
+    else:
+        means = Points.of(centres := cluster_means(rows, codes, n_clusters, unit))
+        squares = backend.own_distances(widened(backend, rows.points), centres, codes)
+    return Scatter(means, squares, backend.exact_total(squares, rows.weights))
 
 
 def mean_remainders(rows: ArrayRows, codes: Labels, means: Floats) -> Float64s:
@@ -53,9 +82,8 @@ def mean_remainders(rows: ArrayRows, codes: Labels, means: Floats) -> Float64s:
     backend, columns = rows.backend, []
     for f in range(rows.n_features):
         differences = feature(backend, rows.points, f) - means[:, f][codes]
-        column = ArrayRows(backend, Points.of(differences[:, None]))
-        columns.append(cluster_means(column, codes, len(means)))
-    return backend.xp.concatenate(columns, axis=1)
+        columns.append(segment_means(backend, differences, codes, len(means)))
+    return backend.xp.stack(columns, axis=1)
 
 
 def feature(backend: Backend, points: Points, f: int) -> Float64s:
@@ -63,8 +91,16 @@ def feature(backend: Backend, points: Points, f: int) -> Float64s:
     return backend.read(Points(points.data[:, f : f + 1], FLOAT64, points.norms))[:, 0]
 
 
-def _is_far(rows: ArrayRows, found: Scatter) -> bool:
-    return 0 < FAR * math.sqrt(found.inertia / rows.n_rows) < rows.magnitudes.largest
+def _far_means(
+    rows: ArrayRows | WeightedRows, codes: Labels, found: Scatter
+) -> tuple[Floats, Float64s] | None:
+    """Return dense means and their `mean_remainders`, if their rounding would show in a score."""
+    if isinstance(rows, WeightedRows) or isinstance(found.means, SparsePoints):
+        return None
+    if not 0 < FAR * math.sqrt(found.inertia / rows.n_rows) < rows.magnitudes.largest:
+        return None
+    means = rows.backend.read(found.means)
+    return means, mean_remainders(rows, codes, means)
 
 
 def _unrounded_distances(
@@ -86,20 +122,20 @@ def _labelled(
     device: str,
     sample_weight: ArrayLike | None = None,
     metric: str = "euclidean",
-) -> Iterator[tuple[ArrayRows, Encoded, Scatter]]:
+) -> Iterator[tuple[ArrayRows | WeightedRows, Encoded, Scatter]]:
     parsed = parse_metric(check_option("metric", metric, ("euclidean", "cosine", "correlation")))
-    matrix = as_matrix(X)
-    weights = as_weights(sample_weight, len(matrix))
-    with use_backend(device, matrix, matrix.size) as backend:
-        encoded = encode(backend, labels, n_rows=len(matrix))
-        points, magnitudes = prepare(backend, matrix, parsed)
-        check_scale(magnitudes)
+    matrix = as_features(X, parsed)
+    n, weights = matrix.shape[0], as_weights(sample_weight, matrix.shape[0])
+    with use_backend(device, matrix, n * feature_cost(matrix)) as backend:
+        encoded = encode(backend, labels, n_rows=n)
+        points, magnitudes = prepare_features(backend, matrix, parsed)
         kept, encoded = leave_out(backend, encoded, ignore_label)
         if kept is None:
-            rows = ArrayRows(backend, points, magnitudes, weights)
+            rows = scored_rows(backend, points, parsed, magnitudes, weights)
         else:
             weights = None if weights is None else backend.to_device(weights)[kept]
-            rows = ArrayRows(backend, points[kept], weights=as_weights(weights, len(kept)))
+            points, weights = take_rows(backend, points, kept), as_weights(weights, len(kept))
+            rows = scored_rows(backend, points, parsed, weights=weights)
         yield rows, encoded, scatter(rows, encoded.codes, len(encoded.classes), parsed.unit)
 
 
@@ -160,9 +196,10 @@ def calinski_harabasz_score(
         backend, n, k = rows.backend, rows.n_rows, len(encoded.classes)
         check_label_count(k, n, "the Calinski-Harabasz score")
         means = found.means
-        if _is_far(rows, found):  # the farthest means decide, so any one serves as the origin
-            means = means - means[0] + mean_remainders(rows, encoded.codes, means)
-        weighted = ArrayRows(backend, Points.of(means), weights=encoded.counts.astype(FLOAT64))
+        if far := _far_means(rows, encoded.codes, found):
+            rounded, remainders = far  # the farthest means decide, so any one serves as the origin
+            means = Points.of(rounded - rounded[0] + remainders)
+        weighted = scored_rows(backend, means, EUCLIDEAN, weights=encoded.counts.astype(FLOAT64))
         between = scatter(weighted, backend.xp.zeros(k, np.int32), 1).inertia
     if not found.inertia:
         return 1.0
@@ -184,16 +221,15 @@ def davies_bouldin_score(
     with _labelled(X, labels, ignore_label, device) as (rows, encoded, found):
         backend, xp, k = rows.backend, rows.backend.xp, len(encoded.classes)
         check_label_count(k, rows.n_rows, "the Davies-Bouldin score")
-        lengths = ArrayRows(backend, Points.of(xp.sqrt(found.squares)[:, None]))
-        radii, means = cluster_means(lengths, encoded.codes, k)[:, 0], found.means
-        remainders = mean_remainders(rows, encoded.codes, means) if _is_far(rows, found) else None
+        radii = segment_means(backend, xp.sqrt(found.squares), encoded.codes, k)
+        means, far = found.means, _far_means(rows, encoded.codes, found)
         worst, step = xp.empty(k, FLOAT64), max(1, TABLE_SIZE // k)
         for start in range(0, k, step):
             block = slice(start, start + step)
-            if remainders is None:
-                apart = backend.distances(Points.of(means[block]), Points.of(means), EUCLIDEAN)
+            if far is None:
+                apart = backend.distances(take_rows(backend, means, block), means, EUCLIDEAN)
             else:
-                apart = _unrounded_distances(backend, means, remainders, block)
+                apart = _unrounded_distances(backend, *far, block)
             ratios = (radii[block, None] + radii) / xp.where(apart > 0, apart, np.inf)
             worst[block] = xp.max(ratios, axis=1)
         return float(backend.exact_total(worst, None) / k)

@@ -1,29 +1,34 @@
 """Each row's mean distance to its own cluster and to the nearest other: a silhouette's two halves.
 
-There are three routes. A table, given or SciPy's, is summed as it is. Squared distances have a
-closed form. Under a norm, a cluster is measured only where a bound cannot rule it out.
+A table, given or SciPy's, is summed as it is. Squared distances have a closed form. Under a norm,
+a cluster of dense rows is measured only where a bound cannot rule it out. Sparse rows lie so far
+from their means that no such bound holds off a cluster, so all their pairs are measured.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.blocks import padded_width
 from gpuclust.backends.bounds import FLOOR, margins
 from gpuclust.backends.families.mean_distances import RowsByCluster, mean_distance_kernels
-from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
+from gpuclust.backends.records import FLOAT64, Finish, Graph, Metric, Norm, Points
+from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Integers, Labels, Numbers
-from gpuclust.metrics.dispersion import FAR, cluster_means, feature, mean_remainders, scatter
+from gpuclust.metrics.dispersion import FAR, feature, mean_remainders, scatter, scored_rows
 from gpuclust.metrics.labels import Encoded
+from gpuclust.metrics.means import cluster_means, segment_means
 from gpuclust.neighbors.distances import EUCLIDEAN, SQUARED
 from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
+from gpuclust.rows.features import AnyPoints, take_rows, widened
 from gpuclust.rows.memory import ArrayRows
 
 TABLE_CELLS = 2**23  # rows times clusters, held at once
 MOST_ROWS = 2**16  # in a block: enough to fill a GPU, and few enough to show progress
+TILE = 8192, 512  # members and visiting rows, in a table of sparse distances
 
 
 class Separation(NamedTuple):
@@ -39,16 +44,24 @@ class Route(Protocol):
 
 
 def choose_route(
-    backend: Backend, points: Points, metric: Metric | ScipyMetric | None, labels: Encoded
+    backend: Backend, points: AnyPoints, metric: Metric | ScipyMetric | None, labels: Encoded
 ) -> Route:
     """Return the cheapest route. Without a metric, `points` is a symmetric table."""
+    if isinstance(points, SparsePoints):
+        assert isinstance(metric, Metric)
+        route = _SparseClosedForm if _is_squared(metric) else _SparsePairs
+        return route(backend, points, metric, labels)
     if metric is None:
         return _FromTable(backend, lambda rows: points.data[rows], points.dtype, labels)
     if isinstance(metric, ScipyMetric):
         return _FromTable(backend, ScipyTable(metric, points.data).block, FLOAT64, labels)
-    if metric.norm == Norm.SQUARED and metric.finish in (Finish.NONE, Finish.HALF):
+    if _is_squared(metric):
         return _ClosedForm(backend, points, labels)
     return _Bounded(backend, points, metric, labels)
+
+
+def _is_squared(metric: Metric) -> bool:
+    return metric.norm == Norm.SQUARED and metric.finish in (Finish.NONE, Finish.HALF)
 
 
 def _block(n_clusters: int, cells: int = TABLE_CELLS) -> int:
@@ -61,10 +74,6 @@ def _split(backend: Backend, means: Floats, codes: Labels) -> Separation:
     own = means[cells]
     means[cells] = math.inf
     return Separation(own, backend.xp.min(means, axis=0))
-
-
-def _widened(points: Points) -> Points:
-    return dataclasses.replace(points, dtype=FLOAT64)
 
 
 class _FromTable:
@@ -93,7 +102,7 @@ class _ClosedForm:
     """
 
     def __init__(self, backend: Backend, points: Points, labels: Encoded) -> None:
-        self._backend, self._points, self._codes = backend, _widened(points), labels.codes
+        self._backend, self._points, self._codes = backend, widened(backend, points), labels.codes
         rows, xp = ArrayRows(backend, self._points), backend.xp
         means, self._variances = _moments(rows, labels)
         self._means = Points.of(means)
@@ -104,8 +113,8 @@ class _ClosedForm:
             self._remainders = mean_remainders(rows, labels.codes, means)[self._far]
         self._noise = None if points.norms is None else _direction_noise(points, points.norms)
         if self._noise is not None:
-            noise = ArrayRows(backend, Points.of(self._noise[:, None]))
-            self._cluster_noise = cluster_means(noise, labels.codes, len(labels.counts))
+            noise = segment_means(backend, self._noise, labels.codes, len(labels.counts))
+            self._cluster_noise = noise[:, None]
 
     def __call__(self, rows: Indices) -> Separation:
         points = self._points[rows]
@@ -127,6 +136,62 @@ class _ClosedForm:
         return total
 
 
+class _SparseClosedForm:
+    """`_ClosedForm` with sparse means. Each entry of a row meets each mean once at most."""
+
+    def __init__(
+        self, backend: Backend, points: SparsePoints, metric: Metric, labels: Encoded
+    ) -> None:
+        rows, k = scored_rows(backend, points, SQUARED), len(labels.counts)
+        self._backend, self._points, self._codes = backend, rows.points, labels.codes
+        self._means, squares, _ = scatter(rows, labels.codes, k)
+        self._variances = segment_means(backend, squares, labels.codes, k)[:, None]
+        self._noise = 16 * _precision(points) ** 2 if metric.unit else 0.0
+        self.block = _block(k, TABLE_CELLS // 4)
+
+    def __call__(self, rows: Indices) -> Separation:
+        backend = self._backend
+        table = backend.distances(self._means, take_rows(backend, self._points, rows), SQUARED)
+        table += self._variances
+        table *= table > self._noise  # see `_direction_noise`
+        return _split(backend, table, self._codes[rows])
+
+
+class _SparsePairs:
+    """Tiles of distances, whose sums over each cluster run on in member order from tile to tile."""
+
+    def __init__(
+        self, backend: Backend, points: SparsePoints, metric: Metric, labels: Encoded
+    ) -> None:
+        self._backend, self._metric, self._labels = backend, metric, labels
+        self._points = widened(backend, points)
+        members = backend.xp.argsort(labels.codes, kind="stable").astype(np.int64, copy=False)
+        self._members = self._points.take(backend, members)
+        self.block = min(TILE[1], _block(len(labels.counts)))
+
+    def __call__(self, rows: Indices) -> Separation:
+        backend, xp, (codes, _, counts) = self._backend, self._backend.xp, self._labels
+        padded = rows[xp.minimum(xp.arange(padded_width(len(rows))), len(rows) - 1)]
+        visitors, sums = self._points.take(backend, padded), xp.zeros((len(counts), len(padded)))
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        for first in range(0, len(codes), TILE[0]):
+            m = min(TILE[0], len(codes) - first)
+            table = backend.distances(
+                self._members.between(first, first + m), visitors, self._metric
+            )
+            low, high = starts.searchsorted(first, "right") - 1, starts.searchsorted(first + m)
+            indptr = backend.to_device(np.clip(starts[low : high + 1] - first, 0, m))
+            clusters = Graph(indptr, xp.arange(m, dtype=np.int32), xp.ones(m), m)
+            backend.sparse_product(clusters, table, sums[low:high], sums[low:high])
+        means = sums[:, : len(rows)] / backend.to_device(counts.astype(FLOAT64))[:, None]
+        return _split(backend, means, codes[rows])
+
+
+def _precision(points: AnyPoints) -> float:
+    """Return how far storing and normalising a row may turn it."""
+    return float(np.finfo(points.dtype).eps) + math.sqrt(points.n_features) * 2.0**-52
+
+
 def _direction_noise(points: Points, norms: Float64s) -> Float64s:
     """Return each row's share of the squared distance that rounding leaves between parallel rows.
 
@@ -134,9 +199,9 @@ def _direction_noise(points: Points, norms: Float64s) -> Float64s:
     Normalising it in float64 adds about sqrt(d) roundings. Two such errors a and b leave at most
     2 a² + 2 b², and a further factor of two in each is a margin.
     """
-    root_d = math.sqrt(points.n_features)
-    precision = float(np.finfo(points.dtype).eps) + root_d * 2.0**-52
-    errors = (1 + abs(norms[:, 0] * norms[:, 1]) * root_d) * precision
+    errors = (1 + abs(norms[:, 0] * norms[:, 1]) * math.sqrt(points.n_features)) * _precision(
+        points
+    )
     return 8 * errors * errors
 
 
@@ -144,8 +209,8 @@ def _moments(rows: ArrayRows, labels: Encoded) -> tuple[Floats, Floats]:
     """Each cluster's mean, and a column of their rows' mean squared distances from it."""
     k = len(labels.counts)
     means, squares, _ = scatter(rows, labels.codes, k)
-    column = ArrayRows(rows.backend, Points.of(squares[:, None]))
-    return means, cluster_means(column, labels.codes, k)
+    variances = segment_means(rows.backend, squares, labels.codes, k)
+    return cast(Floats, cast(Points, means).data), variances[:, None]
 
 
 class _Bounded:
@@ -173,7 +238,7 @@ class _Bounded:
         backend, xp, m = self._backend, self._backend.xp, len(rows)
         codes, places = self._codes[rows], xp.arange(m)
         norm = EUCLIDEAN if self._metric.finish == Finish.ARC else self._metric  # arcs are longer
-        bounds = backend.distances(self._means, _widened(self._points)[rows], norm)
+        bounds = backend.distances(self._means, widened(backend, self._points)[rows], norm)
         bounds -= self._slack
         bounds[codes, places] = math.inf
         promise = bounds * bounds

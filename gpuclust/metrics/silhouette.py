@@ -17,15 +17,15 @@ from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.records import FLOAT64, Metric, Points
 from gpuclust.host import threads
 from gpuclust.host.progress import Progress
-from gpuclust.host.types import Float64s, Indices, Int64s, Numbers, Seed
-from gpuclust.metrics.dispersion import cluster_means
+from gpuclust.host.types import Float64s, Indices, Int64s, Seed
 from gpuclust.metrics.labels import Encoded, check_label_count, encode, leave_out
+from gpuclust.metrics.means import segment_means
 from gpuclust.metrics.separation import choose_route
 from gpuclust.neighbors.distances import prepare_pair, resolve_metric, use_metric_backend
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric
+from gpuclust.rows.features import AnyPoints, Features, as_features, feature_cost, take_rows
 from gpuclust.rows.inputs import as_matrix, prepare
-from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
 
 
@@ -44,7 +44,7 @@ class SilhouetteEstimate(NamedTuple):
 
 def silhouettes(
     backend: Backend,
-    points: Points,
+    points: AnyPoints,
     metric: Metric | ScipyMetric | None,
     labels: Encoded,
     rows: Indices | None = None,
@@ -71,7 +71,7 @@ def silhouettes(
 
 class _Problem(NamedTuple):
     backend: Backend
-    points: Points
+    points: AnyPoints
     metric: Metric | ScipyMetric | None
     labels: Encoded
     kept: Indices | None = None  #: the rows of X that these are, if some were left out
@@ -80,26 +80,35 @@ class _Problem(NamedTuple):
         return silhouettes(self.backend, self.points, self.metric, self.labels, rows)
 
     def among(self, rows: Indices, labels: Encoded) -> "_Problem":
-        if self.metric is None:
+        points: AnyPoints
+        if self.metric is None and isinstance(self.points, Points):
             points = Points(self.points.data[rows[:, None], rows[None, :]], self.points.dtype)
         else:
-            points = self.points[rows]
+            points = take_rows(self.backend, self.points, rows)
         return _Problem(self.backend, points, self.metric, labels, rows)
+
+
+def _opened(
+    X: ArrayLike, metric: Metric | ScipyMetric | None
+) -> tuple[Features, Metric | ScipyMetric | None]:
+    """As in scikit-learn, what a sparse table of distances does not store is zero."""
+    return as_matrix(X) if metric is None else as_features(X, metric), metric
 
 
 @contextlib.contextmanager
 def _checked(
-    X: Numbers,
+    X: Features,
     labels: ArrayLike,
     ignore_label: Hashable,
     parsed: Metric | ScipyMetric | None,
     device: str,
     pairs: float | None = None,
 ) -> Iterator[_Problem]:
-    pairs = float(len(X)) ** 2 if pairs is None else pairs
-    with use_metric_backend(device, X, parsed, pairs, pairs * X.shape[1]) as backend:
-        kept, encoded = leave_out(backend, encode(backend, labels, n_rows=len(X)), ignore_label)
+    pairs = float(X.shape[0]) ** 2 if pairs is None else pairs
+    with use_metric_backend(device, X, parsed, pairs, pairs * feature_cost(X)) as backend:
+        kept, encoded = leave_out(backend, encode(backend, labels, n_rows=X.shape[0]), ignore_label)
         check_label_count(len(encoded.classes), len(encoded.codes), "a silhouette")
+        points: AnyPoints
         if parsed is None:
             points = check_distances(backend, X)
         elif isinstance(parsed, ScipyMetric):
@@ -139,7 +148,7 @@ def silhouette_samples(
 
     Parameters
     ----------
-    X : array of shape (n_samples, n_features), or (n_samples, n_samples) if precomputed
+    X : array or sparse matrix of shape (n_samples, n_features); square if precomputed
     labels : array of shape (n_samples,)
         Integers or strings. There must be from 2 to n_samples - 1 clusters.
     metric : str or callable
@@ -159,11 +168,11 @@ def silhouette_samples(
     >>> silhouette_samples([[0], [1], [5]], ["a", "a", "b"])
     array([0.8 , 0.75, 0.  ])
     """
-    X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
+    X, parsed = _opened(X, resolve_metric(metric, p, parameters))
     with _checked(X, labels, ignore_label, parsed, device) as problem, threads.limited(n_jobs):
         if problem.kept is None:
             return deliver(problem.backend, problem.silhouettes(), X)
-        scores = problem.backend.xp.full(len(X), math.nan)
+        scores = problem.backend.xp.full(X.shape[0], math.nan)
         scores[problem.kept] = problem.silhouettes()
         return deliver(problem.backend, scores, X)
 
@@ -190,8 +199,8 @@ def silhouette_score(
     >>> silhouette_score([[0], [0], [5], [5]], [0, 0, 1, 1])
     1.0
     """
-    X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
-    size = len(X) if sample_size is None else _check_sample_size(sample_size, len(X))
+    X, parsed = _opened(X, resolve_metric(metric, p, parameters))
+    size = X.shape[0] if sample_size is None else _check_sample_size(sample_size, X.shape[0])
     with (
         _checked(X, labels, ignore_label, parsed, device, float(size) ** 2) as problem,
         threads.limited(n_jobs),
@@ -229,12 +238,11 @@ def silhouette_by_cluster(
     >>> silhouette_by_cluster([[0], [1], [5]], ["a", "a", "b"]).means
     array([0.775, 0.   ])
     """
-    X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
+    X, parsed = _opened(X, resolve_metric(metric, p, parameters))
     with _checked(X, labels, ignore_label, parsed, device) as problem, threads.limited(n_jobs):
         backend, (codes, classes, counts) = problem.backend, problem.labels
-        scores = ArrayRows(backend, Points.of(problem.silhouettes()[:, None]))
-        means = backend.to_host(cluster_means(scores, codes, len(counts)))
-        return ClusterSilhouettes(classes, counts, means[:, 0])
+        means = segment_means(backend, problem.silhouettes(), codes, len(counts))
+        return ClusterSilhouettes(classes, counts, backend.to_host(means))
 
 
 @moves_to_cpu
@@ -262,8 +270,8 @@ def silhouette_estimate(
     """
     if not (isinstance(confidence, Real) and 0 < confidence < 1):
         raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}")
-    X, parsed = as_matrix(X), resolve_metric(metric, p, parameters)
-    n, size = len(X), _check_sample_size(sample_size, len(X))
+    X, parsed = _opened(X, resolve_metric(metric, p, parameters))
+    n, size = X.shape[0], _check_sample_size(sample_size, X.shape[0])
     with (
         _checked(X, labels, ignore_label, parsed, device, float(size) * n) as problem,
         threads.limited(n_jobs),

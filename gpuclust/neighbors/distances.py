@@ -1,11 +1,10 @@
 """Metrics by name, and tables of pairwise distances."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from numbers import Real
-from typing import cast
+from typing import cast, overload
 
 from numpy.typing import ArrayLike
 
@@ -22,7 +21,15 @@ from gpuclust.neighbors.scipy_metrics import (
     ScipyTable,
     is_scipy_metric,
 )
-from gpuclust.rows.inputs import as_matrix, check_scale, prepare, require_memory
+from gpuclust.rows.features import (
+    AnyPoints,
+    Features,
+    as_features,
+    feature_cost,
+    prepare_sets,
+    widened,
+)
+from gpuclust.rows.inputs import require_memory
 
 EUCLIDEAN = Metric(finish=Finish.ROOT)
 SQUARED = Metric()
@@ -83,7 +90,7 @@ def resolve_metric(
 
 def use_metric_backend(
     device: str,
-    X: Numbers,
+    X: Features,
     metric: Metric | ScipyMetric | None,
     n_pairs: float,
     terms: float,
@@ -104,24 +111,29 @@ def gaussian_metric(gamma: float) -> Metric:
     return Metric(finish=Finish.GAUSSIAN, parameter=float(gamma))
 
 
+@overload
 def prepare_pair(
     backend: Backend, X: Numbers, Y: Numbers | None, metric: Metric, name: str = "Y"
-) -> tuple[Points, Points]:
-    """Check two sets of rows, and return them in one precision. Without `Y`, both are `X`."""
+) -> tuple[Points, Points]: ...
+@overload
+def prepare_pair(
+    backend: Backend, X: Features, Y: Features | None, metric: Metric, name: str = "Y"
+) -> tuple[AnyPoints, AnyPoints]: ...
+def prepare_pair(
+    backend: Backend, X: Features, Y: Features | None, metric: Metric, name: str = "Y"
+) -> tuple[AnyPoints, AnyPoints]:
+    """Check two sets of rows, and give them one kind and precision. Without `Y`, both are `X`."""
     if Y is not None and Y.shape[1] != X.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features, but {name} has {Y.shape[1]}")
-    first = prepare(backend, X, metric)
-    second = first if Y is None else prepare(backend, Y, metric, name)
-    check_scale(first.magnitudes.merge(second.magnitudes))
-    dtype = max(first.points.dtype, second.points.dtype)
+    sets = prepare_sets(backend, {"X": X} if Y is None else {"X": X, name: Y}, metric)[0]
+    dtype = max(points.dtype for points in sets)
     if metric.parameter > 1e38:  # infinite in float32
         dtype = FLOAT64
-    return dataclasses.replace(first.points, dtype=dtype), dataclasses.replace(
-        second.points, dtype=dtype
-    )
+    sets = [widened(backend, points, dtype) for points in sets]
+    return sets[0], sets[-1]
 
 
-def distance_table(backend: Backend, rows: Points, columns: Points, metric: Metric) -> Floats:
+def distance_table(backend: Backend, rows: AnyPoints, columns: AnyPoints, metric: Metric) -> Floats:
     """`Backend.distances`, refused at once if the table cannot fit."""
     what = f"a table of {len(rows):,} x {len(columns):,} distances"
     n_bytes = len(rows) * len(columns) * rows.dtype.itemsize
@@ -148,8 +160,8 @@ def pairwise_distances(
 
     Parameters
     ----------
-    X : array of shape (n_samples, n_features)
-    Y : array of shape (n_others, n_features), optional
+    X : array or sparse matrix of shape (n_samples, n_features)
+    Y : array or sparse matrix of shape (n_others, n_features), optional
         Defaults to `X`.
     metric : str or callable
         ``euclidean`` (``l2``), ``sqeuclidean``, ``manhattan`` (``cityblock``, ``l1``),
@@ -176,10 +188,9 @@ def pairwise_distances(
     array([[0., 5.],
            [5., 0.]])
     """
-    X, Y = as_matrix(X), None if Y is None else as_matrix(Y, "Y")
     parsed: Metric | ScipyMetric | None
     if metric in ("gaussian", "rbf") and p is None and not parameters:
-        parsed = gaussian_metric(1 / X.shape[1] if gamma is None else gamma)
+        parsed = gaussian_metric(1 / as_features(X, SQUARED).shape[1] if gamma is None else gamma)
     elif callable(metric):
         parsed = resolve_metric(metric, p, parameters | ({} if gamma is None else {"gamma": gamma}))
     elif gamma is not None or (p is not None and metric != "minkowski"):
@@ -190,9 +201,10 @@ def pairwise_distances(
         parsed = resolve_metric(metric, p, parameters)
     if parsed is None:
         raise ValueError("metric must be one of the distances: 'precomputed' leaves nothing to do")
+    X, Y = as_features(X, parsed), None if Y is None else as_features(Y, parsed, "Y")
     # The table has to cross the bus, which takes as long as the CPU needs for 64 features.
-    n_pairs = len(X) * len(X if Y is None else Y)
-    terms = n_pairs * max(X.shape[1] - 64, 0)
+    n_pairs = X.shape[0] * (X if Y is None else Y).shape[0]
+    terms = n_pairs * max(feature_cost(X) - 64, 0)
     with (
         use_metric_backend(device, X, parsed, n_pairs, terms, 8 * n_pairs) as backend,
         threads.limited(n_jobs),

@@ -12,14 +12,14 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors, tree_is_cheaper
 from gpuclust.backends.records import FLOAT64, Metric, Norm, Points
 from gpuclust.host.progress import Progress
-from gpuclust.host.types import Numbers
 from gpuclust.neighbors.distances import prepare_pair, resolve_metric, use_metric_backend
 from gpuclust.neighbors.duplicates import Copies, find_copies
 from gpuclust.neighbors.least import blockwise_neighbors, table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.recall import MeasuredNeighbors, required_recall
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
-from gpuclust.rows.inputs import as_matrix, check_node_count, require_memory
+from gpuclust.rows.features import AnyPoints, Features, as_features, feature_cost, take_rows
+from gpuclust.rows.inputs import check_node_count, require_memory
 
 # What an index costs, in cells of a table of distances: for each row, and for each k² of a query.
 BUILD_COST, LIST_COST = 24, 1 / 20
@@ -31,34 +31,38 @@ def search_terms(n_queries: int, n_rows: int, n_features: int) -> float:
 
 
 def find_neighbors(
-    backend: Backend, points: Points, metric: Metric, k: int, queries: Points | None = None
+    backend: Backend, points: AnyPoints, metric: Metric, k: int, queries: AnyPoints | None = None
 ) -> Neighbors:
     """Return each query's `k` nearest rows, or without `queries` each row's nearest others."""
     xp, n, asking = backend.xp, len(points), points if queries is None else queries
     if not k or len(asking) * n <= BUILD_COST * n + LIST_COST * len(asking) * k * k:
         return blockwise_neighbors(
             backend,
-            lambda rows, columns: backend.distances(asking[rows], points[columns], metric),
+            lambda rows, columns: backend.distances(
+                take_rows(backend, asking, rows), take_rows(backend, points, columns), metric
+            ),
             (len(asking), n),
             points.dtype,
             k,
             skip_self=queries is None,
         )
     # Equal rows cost a tree nothing, but a screen and Minkowski's bounds cannot tell them apart.
-    tree_suffices = tree_is_cheaper(n, points.n_features) and metric.norm != Norm.MINKOWSKI
+    has_tree = isinstance(points, Points) and tree_is_cheaper(n, points.n_features)
+    tree_suffices = has_tree and metric.norm != Norm.MINKOWSKI
     if tree_suffices or len((surplus := _surplus_copies(backend, points, k)).rows) <= n // 200:
         return backend.search_index(points, metric).neighbors(queries, k)
     is_kept = xp.ones(n, bool)
     is_kept[surplus.rows] = False
     kept, places = xp.flatnonzero(is_kept), xp.cumsum(is_kept) - 1
     places[surplus.rows] = places[surplus.originals]
-    distances, indices = backend.search_index(points[kept], metric).neighbors(queries, k)
+    index = backend.search_index(take_rows(backend, points, kept), metric)
+    distances, indices = index.neighbors(queries, k)
     answers = places if queries is None else slice(None)
     return Neighbors(distances[answers], kept.astype(np.int32)[indices[answers]])
 
 
 def neighbors_at_recall(
-    backend: Backend, points: Points, metric: Metric, k: int, recall: float | str | None
+    backend: Backend, points: AnyPoints, metric: Metric, k: int, recall: float | str | None
 ) -> MeasuredNeighbors:
     """Return each row's `k` nearest others, at least a share `recall` of them the true ones.
 
@@ -69,7 +73,7 @@ def neighbors_at_recall(
     return MeasuredNeighbors.of(find_neighbors(backend, points, metric, k))
 
 
-def _surplus_copies(backend: Backend, points: Points, k: int) -> Copies:
+def _surplus_copies(backend: Backend, points: AnyPoints, k: int) -> Copies:
     """Return the copies of a row after its k-th, each with that k-th copy as its original.
 
     Ties go to the lower index, so they are nobody's neighbours. The k-th copy has k equal rows
@@ -86,12 +90,12 @@ def _surplus_copies(backend: Backend, points: Points, k: int) -> Copies:
 
 def search_input(
     backend: Backend,
-    X: Numbers,
-    queries: Numbers | None,
+    X: Features,
+    queries: Features | None,
     metric: Metric | ScipyMetric | None,
     k: int,
 ) -> Neighbors:
-    """Check `as_matrix` input and find its neighbours. Without a metric, it holds distances."""
+    """Check `as_features` input and find its neighbours. Without a metric, it holds distances."""
     if isinstance(metric, ScipyMetric):
         sets = (X, None, ("X", "X")) if queries is None else (queries, X, ("queries", "X"))
         table = ScipyTable(metric, *sets)
@@ -122,7 +126,7 @@ def check_neighbor_count(n_neighbors: int, n_rows: int, skip_self: bool) -> int:
 @contextlib.contextmanager
 def searching(
     device: str,
-    X: Numbers,
+    X: Features,
     n_queries: int,
     k: int,
     metric: Metric | ScipyMetric | None,
@@ -132,8 +136,8 @@ def searching(
 
     Its result takes `edge_bytes` for each neighbour.
     """
-    check_node_count(max(len(X), n_queries))
-    n_pairs, terms = n_queries * len(X), search_terms(n_queries, *X.shape)
+    check_node_count(max(n := X.shape[0], n_queries))
+    n_pairs, terms = n_queries * n, search_terms(n_queries, n, feature_cost(X))
     n_bytes = n_queries * k * edge_bytes
     with use_metric_backend(device, X, metric, n_pairs, terms, n_bytes) as backend, Progress():
         what = f"finding {k:,} neighbours for each of {n_queries:,} rows"
@@ -159,7 +163,7 @@ def nearest_neighbors(
 
     Parameters
     ----------
-    X : array of shape (n_samples, n_features), or (n_samples, n_samples) if precomputed
+    X : array or sparse matrix of shape (n_samples, n_features); square if precomputed
     n_neighbors : int
     queries : array of shape (n_queries, n_features), or (n_queries, n_samples) if precomputed
     metric : str or callable
@@ -181,9 +185,10 @@ def nearest_neighbors(
     >>> indices.tolist(), distances[0].tolist()
     ([[1, 3], [0, 3], [3, 1], [1, 2]], [1.0, 3.0])
     """
-    parsed, X = resolve_metric(metric, p, metric_params), as_matrix(X)
-    queries = None if queries is None else as_matrix(queries, "queries")
-    k = check_neighbor_count(n_neighbors, len(X), skip_self=queries is None)
-    with searching(device, X, len(X if queries is None else queries), k, parsed, 12) as backend:
+    X = as_features(X, parsed := resolve_metric(metric, p, metric_params))
+    queries = None if queries is None else as_features(queries, parsed, "queries")
+    k = check_neighbor_count(n_neighbors, X.shape[0], skip_self=queries is None)
+    n_queries = (X if queries is None else queries).shape[0]
+    with searching(device, X, n_queries, k, parsed, 12) as backend:
         found = search_input(backend, X, queries, parsed, k)
         return Neighbors(*(deliver(backend, part, X) for part in found))

@@ -21,10 +21,13 @@ from gpuclust.backends.cpu import (
     read,
     search,
     simd,
+    sparse_distances,
     sums,
     totals,
 )
+from gpuclust.backends.cpu.search.inverted import InvertedIndex
 from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.sparse_distances import by_kind
 from gpuclust.host import memory
 from gpuclust.host.threads import thread_count
 
@@ -72,17 +75,19 @@ class CpuBackend:
     read = staticmethod(read.read)
     elementary = staticmethod(elementary.elementary)
     own_distances = staticmethod(paired.own_distances)
-    distances = staticmethod(distances.distances)
+    distances = staticmethod(by_kind(distances.distances, sparse_distances.distances))
     nearest_two = staticmethod(nearest.nearest_two)
     nearest = staticmethod(assign.nearest)
     exact_sums = staticmethod(sums.exact_sums)
     exact_total = staticmethod(totals.exact_total)
 
-    search_index = staticmethod(search.CpuIndex)
+    search_index = staticmethod(by_kind(search.CpuIndex, InvertedIndex))
     symmetrized = staticmethod(edges.symmetrized)
     component_roots = staticmethod(edges.component_roots)
 
-    paired_distances = staticmethod(paired.paired_distances)
+    paired_distances = staticmethod(
+        by_kind(paired.paired_distances, sparse_distances.paired_distances)
+    )
 
     block_memory = staticmethod(blocks.block_memory)
     sparse_product = staticmethod(blocks.sparse_product)

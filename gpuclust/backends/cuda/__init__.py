@@ -19,6 +19,7 @@ from gpuclust.backends.cuda import (
     paired,
     read,
     search,
+    sparse_distances,
     stream,
     sums,
 )
@@ -26,6 +27,7 @@ from gpuclust.backends.cuda.compiler import Variant
 from gpuclust.backends.cuda.driver import Driver, Kernel, is_fault
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.cuda.verdicts import Verdicts, pins
+from gpuclust.backends.sparse_distances import by_kind
 
 
 class CudaBackend(Gpu):
@@ -95,16 +97,16 @@ class CudaBackend(Gpu):
     elementary = elementary.elementary
     own_distances = distances.own_distances
     nearest_two = distances.nearest_two
-    distances = distances.distances
+    distances = by_kind(distances.distances, sparse_distances.distances)
     nearest = assign.nearest
     exact_sums = sums.exact_sums
     exact_total = sums.exact_total
 
-    search_index = search.search_index
+    search_index = by_kind(search.search_index, sparse_distances.InvertedIndex)
     symmetrized = edges.symmetrized
     component_roots = edges.component_roots
 
-    paired_distances = paired.paired_distances
+    paired_distances = by_kind(paired.paired_distances, sparse_distances.paired_distances)
 
     block_memory = blocks.block_memory
     sparse_product = blocks.sparse_product

@@ -1,0 +1,218 @@
+"""Exact searches among sparse rows, through an inverted index.
+
+A query adds up its overlaps, and then offers its list the rows that it met. Any other row's
+distance rises with its size, so those are offered from the smallest on, while they can still count.
+A query that meets most rows scans them all in vectors instead.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.search.ranking import finished, given, norm_reach
+from gpuclust.backends.cpu.simd import Pointer
+from gpuclust.backends.cpu.sparse_distances import (
+    LANES,
+    POSTING_CYCLES,
+    add_overlaps,
+    mean_postings,
+    pair_norm,
+    pair_overlap,
+    postings_of,
+    sized,
+)
+from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
+from gpuclust.backends.records import Graph, Metric, Norm
+from gpuclust.backends.sparse_distances import SizedRows, SparseMeasure
+from gpuclust.backends.sparse_points import SparsePoints
+from gpuclust.host.heap import comes_before
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel, scratch
+from gpuclust.host.types import Float64s, Indices, Labels
+
+NO_ROW = 2**31 - 1  # in an empty place of a list
+SCAN_SHARE = 4  # a posting costs as much as this many rows of a scan
+
+
+class _Index(NamedTuple):
+    rows: SizedRows
+    postings: Graph
+    by_size: Indices  #: the rows, by size and then by number
+    run_ends: Indices  #: for each place in `by_size`, the first place of a greater size
+
+
+class _Queries(NamedTuple):
+    rows: SizedRows
+    listed: Indices
+    limits: Float64s  #: one for each listed row
+    labels: Labels  #: empty if there are none
+    cores: Float64s  #: likewise
+    skips_self: bool
+
+
+class _List(NamedTuple):
+    """One query's nearest rows so far, in order."""
+
+    query: int
+    distances: Pointer
+    rows: Pointer
+    last: int
+
+
+class InvertedIndex(SearchIndex[SparsePoints]):
+    def __init__(self, points: SparsePoints, metric: Metric) -> None:
+        super().__init__(points, metric)
+        rows = sized(points, metric)
+        by_size = np.argsort(rows.sizes[: len(points)], kind="stable")
+        run_ends = np.searchsorted(rows.sizes[by_size], rows.sizes[by_size], side="right")
+        self._index = _Index(rows, postings_of(rows, points.n_features), by_size, run_ends)
+
+    def search(self, query: Query) -> Neighbors:
+        """Ward's `sizes` and `tags` are for dense rows only."""
+        index, m, asking = self._index, self.n_answers(query), self.asking(query)
+        queries = _Queries(
+            index.rows if query.queries is None else sized(asking, self.metric),
+            np.arange(m) if query.rows is None else given(query.rows, np.int64),
+            np.full(m, np.inf) if query.limits is None else given(query.limits, np.float64),
+            given(query.labels, np.int32),
+            given(query.cores, np.float64),
+            query.queries is None,
+        )
+        out = Neighbors(np.empty((m, query.k)), np.empty((m, query.k), np.int32))
+        how = SparseMeasure.of(self.metric, self.points)
+
+        def worker(chunks: Chunks) -> None:
+            overlaps = scratch(len(self.points) + LANES, np.float64)
+            for start, stop in chunks:
+                _search(start, stop, index, queries, how, overlaps, out)
+
+        cost = 2 * POSTING_CYCLES * mean_postings(asking, index.postings) + 200 * query.k
+        parallel(worker, m, cost, multiple=1, stage="searching")
+        return out._replace(distances=out.distances.astype(self.points.dtype, copy=False))
+
+
+@kernel
+def _search(
+    start: int,
+    stop: int,
+    index: _Index,
+    queries: _Queries,
+    how: SparseMeasure,
+    buffer: Float64s,
+    out: Neighbors,
+) -> None:
+    """The `buffer` of overlaps is all zeros before and after each query."""
+    overlaps, k = simd.pointer(buffer), out.indices.shape[1]
+    for answer in range(start, stop):
+        distances = simd.advance(simd.pointer(out.distances), answer * k)
+        rows = simd.advance(simd.pointer(out.indices), answer * k)
+        for place in range(k):
+            distances[place], rows[place] = queries.limits[answer], NO_ROW
+        best = _List(queries.listed[answer], distances, rows, k - 1)
+        met = add_overlaps(queries.rows, best.query, index.postings, how.norm, overlaps)
+        if SCAN_SHARE * met > len(index.by_size):
+            _offer_all(index, queries, how, overlaps, best)
+        else:
+            _offer_met(index, queries, how, overlaps, best)
+            _offer_others(index, queries, how, best)
+        for place in range(k):
+            if rows[place] == NO_ROW:
+                distances[place], rows[place] = np.inf, -1
+
+
+@helper
+def _offer_all(
+    index: _Index, queries: _Queries, how: SparseMeasure, overlaps: Pointer, best: _List
+) -> None:
+    n, sizes = len(index.by_size), simd.pointer(index.rows.sizes)
+    size, reach = queries.rows.sizes[best.query], _reach(best, how)
+    for first in range(0, n, LANES):
+        some = simd.load_line(overlaps, first)
+        bounds = (simd.load_line(sizes, first) + size) * how.shrink - some * 2.0
+        hopeful = simd.mask_bits(bounds <= reach)
+        while hopeful:
+            row, hopeful = first + simd.first_bit(hopeful), hopeful & (hopeful - 1)
+            if row < n and _counts(queries, best, row):
+                _offer(index, queries, how, best, row, overlaps[row])
+                reach = _reach(best, how)
+        simd.store(overlaps, first, simd.fill(some, 0))
+
+
+@helper
+def _offer_met(
+    index: _Index, queries: _Queries, how: SparseMeasure, overlaps: Pointer, best: _List
+) -> None:
+    """Offer each row whose overlap is not zero. Most fail on that alone, whatever their size."""
+    holders, sizes = simd.pointer(index.postings.indices), simd.pointer(index.rows.sizes)
+    size, smallest = queries.rows.sizes[best.query], sizes[index.by_size[0]]
+    reach = _reach(best, how)
+    needed = ((size + smallest) * how.shrink - reach) * 0.5
+    for entry in range(queries.rows.indptr[best.query], queries.rows.indptr[best.query + 1]):
+        column = np.int64(queries.rows.indices[entry])
+        for at in range(index.postings.indptr[column], index.postings.indptr[column + 1]):
+            row = np.int64(holders[at])
+            overlap, overlaps[row] = overlaps[row], 0
+            if overlap < needed or overlap == 0:
+                continue
+            bound = (size + sizes[row]) * how.shrink - overlap * 2.0
+            if bound <= reach and _counts(queries, best, row):
+                _offer(index, queries, how, best, row, overlap)
+                reach = _reach(best, how)
+                needed = ((size + smallest) * how.shrink - reach) * 0.5
+
+
+@helper
+def _offer_others(index: _Index, queries: _Queries, how: SparseMeasure, best: _List) -> None:
+    """Offer the rows that could count without any overlap, unless they are listed already."""
+    size, place = queries.rows.sizes[best.query], 0
+    while place < len(index.by_size):
+        row, worst = index.by_size[place], best.distances[best.last]
+        other = index.rows.sizes[row]
+        least = _value(max(size, other) if how.norm > Norm.MANHATTAN else size + other, how)
+        if least > worst:
+            break
+        if least == worst and row > best.rows[best.last]:  # so is every later row of this size
+            place = index.run_ends[place]
+            continue
+        is_new, place = _counts(queries, best, row), place + 1
+        for at in range(best.last + 1):
+            is_new &= best.rows[at] != row
+        if is_new:
+            overlap = pair_overlap(queries.rows, best.query, index.rows, row, how.norm)
+            _offer(index, queries, how, best, row, overlap)
+
+
+@helper
+def _counts(queries: _Queries, best: _List, row: int) -> bool:
+    if len(queries.cores) and queries.cores[row] > best.distances[best.last]:
+        return False
+    if len(queries.labels):
+        return queries.labels[row] != queries.labels[best.query]
+    return row != best.query or not queries.skips_self
+
+
+@helper
+def _offer(
+    index: _Index, queries: _Queries, how: SparseMeasure, best: _List, row: int, overlap: float
+) -> None:
+    value = _value(pair_norm(queries.rows, best.query, index.rows, row, overlap, how), how)
+    if len(queries.cores):
+        value = max(value, queries.cores[row])
+    _, distances, rows, at = best
+    if comes_before(value, row, distances[at], rows[at]):
+        while at and comes_before(value, row, distances[at - 1], rows[at - 1]):
+            distances[at], rows[at], at = distances[at - 1], rows[at - 1], at - 1
+        distances[at], rows[at] = value, row
+
+
+@helper
+def _value(norm: float, how: SparseMeasure) -> float:
+    value = finished(norm, how.finish)
+    return np.float64(np.float32(value)) if how.is_narrow else value
+
+
+@helper
+def _reach(best: _List, how: SparseMeasure) -> float:
+    """Return a norm above which none, once finished and rounded, can enter the list."""
+    return norm_reach(best.distances[best.last] * 1.000001 + how.tiny, how.finish)
