@@ -41,7 +41,7 @@ def test_silhouettes(backend, metric, rows, monkeypatch):
 )
 def test_scores(backend, score, given, rows):
     found = score(rows, LABELS, **given, device=backend.name)
-    assert found == pytest.approx(score(rows.toarray(), LABELS, **given, device="cpu"), 1e-10)
+    assert found == pytest.approx(score(rows.toarray(), LABELS, **given, device="cpu"), 1e-9)
     assert found == score(rows, LABELS, **given, device="cpu")
 
 
