@@ -57,10 +57,6 @@ def scaled(cores: Floats, alpha: float) -> Floats:
         return cores if alpha == 1 else np.minimum(cores * alpha, np.finfo(cores.dtype).max)
 
 
-def _joined(*parts: SpanningTree) -> SpanningTree:
-    return SpanningTree(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 def renamed(edges: SpanningTree, names: Indices) -> SpanningTree:
     """Return the edges of some rows, with each row called by its name."""
     first, second = (names[side].astype(np.int32) for side in edges[:2])
@@ -70,7 +66,7 @@ def renamed(edges: SpanningTree, names: Indices) -> SpanningTree:
 def with_leaves(edges: SpanningTree, rows: Indices, to: Indices, lengths: Floats) -> SpanningTree:
     """Return the edges, and one more from each of `rows`."""
     added = SpanningTree(to.astype(np.int32), rows.astype(np.int32), lengths.astype(np.float64))
-    return _joined(edges, added)
+    return edges.plus(added)
 
 
 NO_EDGES = SpanningTree(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
@@ -165,7 +161,7 @@ def _approximate_tree(
         return forest
     rows = np.union1d(np.arange(0, n, n // JOINING_ROWS + 1), _densest_rows(labels, cores))
     sample = backend.search_index(index.points[backend.to_device(rows)], index.metric)
-    return _joined(forest, renamed(spanning_tree(backend, sample, labels[rows], cores[rows]), rows))
+    return forest.plus(renamed(spanning_tree(backend, sample, labels[rows], cores[rows]), rows))
 
 
 def _densest_rows(labels: Labels, cores: Floats) -> Indices:

@@ -34,6 +34,9 @@ class SpanningTree(NamedTuple):
     second: Int32s
     lengths: Float64s
 
+    def plus(self, other: "SpanningTree") -> "SpanningTree":
+        return SpanningTree(*map(np.concatenate, zip(self, other, strict=True)))
+
 
 class _Forest(NamedTuple):
     """The components so far, and the shortest edge out of each that is known."""

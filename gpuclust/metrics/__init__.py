@@ -14,6 +14,7 @@ from gpuclust.metrics.agreement import (
     v_measure_score,
 )
 from gpuclust.metrics.contingency import contingency_matrix
+from gpuclust.metrics.dbcv import dbcv_score
 from gpuclust.metrics.dispersion import (
     calinski_harabasz_score,
     davies_bouldin_score,
@@ -36,6 +37,7 @@ __all__ = [
     "completeness_score",
     "contingency_matrix",
     "davies_bouldin_score",
+    "dbcv_score",
     "fowlkes_mallows_score",
     "homogeneity_completeness_v_measure",
     "homogeneity_score",

@@ -7,6 +7,7 @@ note under the picture says which.
 """
 
 from gpuclust.plot.choosing import eigengap, elbow, scores
+from gpuclust.plot.density import condensed_tree, neighbor_distances
 from gpuclust.plot.features import profiles
 from gpuclust.plot.iterations import steps
 from gpuclust.plot.maps import clusters, ellipses, regions
@@ -20,11 +21,13 @@ __all__ = [
     "clusters",
     "color",
     "compare_methods",
+    "condensed_tree",
     "dendrogram",
     "distances",
     "eigengap",
     "elbow",
     "ellipses",
+    "neighbor_distances",
     "profiles",
     "regions",
     "scores",

@@ -249,6 +249,7 @@ SUBJECTS = {
     "silhouette_estimate": (1, lambda draw: _silhouette(draw) | {"sample_size": draw.n // 3}),
     "calinski_harabasz_score": (1, _labelled),
     "davies_bouldin_score": (1, _labelled),
+    "dbcv_score": (0.2, lambda draw: _labelled(draw) | draw.metric()),
     "inertia": (1, _squares),
     "quantization_error": (1, _squares),
 }
