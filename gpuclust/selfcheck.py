@@ -22,9 +22,10 @@ from gpuclust.backends.families.multigrid import multigrid_kernels
 from gpuclust.backends.families.pca import pca_kernels
 from gpuclust.backends.families.spectral import LINK_SLOTS, Links, spectral_kernels
 from gpuclust.backends.neighbors import Merge
-from gpuclust.backends.records import Graph, Points, SumGrid
+from gpuclust.backends.records import Graph, Metric, Points, SumGrid
 from gpuclust.graphs.sparse import as_graph
 from gpuclust.host.types import Float64s, Floats
+from gpuclust.neighbors.nndescent import Descent
 from gpuclust.rows.random import row_uniforms
 from gpuclust.spectral.operators import sparse_laplacian
 
@@ -91,6 +92,16 @@ def _sparse_pairs(X: Floats, device: str) -> Results:
         yield gpuclust.pairwise_distances(rows[:5], rows, metric, p=p, device=device)
     yield from gpuclust.nearest_neighbors(rows, 7, rows[:27], metric="euclidean", device=device)
     yield gpuclust.metrics.inertia(rows, np.arange(len(X)) % 5, device=device)
+
+
+def _descent(X: Floats, device: str) -> Results:
+    backend = select_backend(device)
+    with backend.active():
+        rows = backend.xp.arange(len(X), dtype=np.int32)
+        descent = Descent(backend, Points.of(backend.to_device(X)), Metric(), rows)
+        descent.plant(n_trees=2, length=8)
+        descent.descend()
+        return [backend.to_host(part) for part in descent.nearest(rows, 7)]
 
 
 def _linkage(method: str, X: Floats, device: str) -> Results:
@@ -207,6 +218,7 @@ CASES: dict[str, tuple[int, int, Case]] = {
     "graphs": (23, 19, _graphs),
     "neighbours, few features": (301, 3, _neighbors),
     "neighbours, many features": (701, 127, _neighbors),
+    "approximate neighbours": (521, 70, _descent),
     **{name: (131, 3, functools.partial(_norm, name)) for name in OTHER_NORMS},
     "sparse distances": (301, 41, _sparse_pairs),
     "silhouette": (301, 19, _silhouette),

@@ -41,6 +41,11 @@ class Precision(NamedTuple):
     length: int  #: the greatest Euclidean length of a vector of codes, before rounding
 
 
+#: Up to 2^15 features this length never binds. A step then comes from a maximum, and not from a sum
+#: whose order would show, so steps and codes are the same on every back end.
+BYTES = Precision(127, 2**15)
+
+
 class Quantiser(NamedTuple):
     """The rule for one set of vectors. Any rule gives true bounds, if not tight ones."""
 

@@ -16,6 +16,7 @@ from gpuclust.graphs.width import default_width
 from gpuclust.host import threads
 from gpuclust.host.types import Float64s
 from gpuclust.neighbors.distances import gaussian_metric, resolve_metric
+from gpuclust.neighbors.recall import recall_of
 from gpuclust.neighbors.scipy_metrics import MetricLike
 from gpuclust.neighbors.search import check_neighbor_count, search_input, searching
 from gpuclust.rows.features import as_features
@@ -36,10 +37,11 @@ def kneighbors_graph(
     include_self: bool | str = False,
     symmetry: str = "directed",
     gamma: float | str = "auto",
+    recall: float | str | None = None,
     n_jobs: int | None = None,
     device: str = "auto",
 ) -> Sparse:
-    """The graph that links each row to its exact nearest neighbours.
+    """The graph that links each row to its nearest neighbours.
 
     Parameters
     ----------
@@ -47,7 +49,7 @@ def kneighbors_graph(
     n_neighbors : int
     mode : {"connectivity", "distance", "gaussian"}
         An edge weighs 1, its distance d, or ``exp(-gamma · d²)``. Edges of weight zero are stored.
-    metric, p, metric_params
+    metric, p, metric_params, recall
         As for `nearest_neighbors`.
     include_self : bool or "auto"
         Whether a row is the first of its own `n_neighbors`. ``"auto"``: only for connectivity.
@@ -62,6 +64,7 @@ def kneighbors_graph(
     Returns
     -------
     float64 CSR array of shape (n_samples, n_samples): SciPy's, or CuPy's for input on a GPU
+        Its attribute ``recall`` is that of the search.
 
     Examples
     --------
@@ -82,7 +85,8 @@ def kneighbors_graph(
     has_self = mode == "connectivity" if include_self == "auto" else bool(include_self)
     k = check_neighbor_count(n_neighbors, X.shape[0], skip_self=not has_self)
     with searching(device, X, X.shape[0], k, parsed, 48) as backend, threads.limited(n_jobs):
-        found = search_input(backend, X, None, parsed, k - has_self)
+        found = search_input(backend, X, None, parsed, k - has_self, recall)
+        measured = recall_of(found)
         found = _with_self(backend, found) if has_self else found
         weights = None if mode == "distance" else backend.xp.ones(found.indices.shape, np.float64)
         if mode == "gaussian":
@@ -95,7 +99,9 @@ def kneighbors_graph(
             graph = backend.symmetrized(
                 graph, Merge.MUTUAL if symmetry == "mutual" else Merge.UNION
             )
-        return to_sparse(backend, graph, X)
+        matrix = to_sparse(backend, graph, X)
+    vars(matrix)["recall"] = measured
+    return matrix
 
 
 def _gaussian_weights(backend: Backend, found: Neighbors, scale: float, has_self: bool) -> Float64s:

@@ -1,4 +1,4 @@
-"""Exact nearest neighbours."""
+"""Nearest neighbours: exact ones, or a stated share of them."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -12,11 +12,13 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors, tree_is_cheaper
 from gpuclust.backends.records import FLOAT64, Metric, Norm, Points
 from gpuclust.host.progress import Progress
+from gpuclust.host.types import Floats, Indices
 from gpuclust.neighbors.distances import prepare_pair, resolve_metric, use_metric_backend
 from gpuclust.neighbors.duplicates import Copies, find_copies
 from gpuclust.neighbors.least import blockwise_neighbors, table_neighbors
+from gpuclust.neighbors.nndescent import approximate_neighbors, descent_is_cheaper
 from gpuclust.neighbors.precomputed import check_distances
-from gpuclust.neighbors.recall import MeasuredNeighbors, required_recall
+from gpuclust.neighbors.recall import MeasuredNeighbors, RecallSample, recall_of, required_recall
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.rows.features import AnyPoints, Features, as_features, feature_cost, take_rows
 from gpuclust.rows.inputs import check_node_count, require_memory
@@ -34,7 +36,7 @@ def find_neighbors(
     backend: Backend, points: AnyPoints, metric: Metric, k: int, queries: AnyPoints | None = None
 ) -> Neighbors:
     """Return each query's `k` nearest rows, or without `queries` each row's nearest others."""
-    xp, n, asking = backend.xp, len(points), points if queries is None else queries
+    n, asking = len(points), points if queries is None else queries
     if not k or len(asking) * n <= BUILD_COST * n + LIST_COST * len(asking) * k * k:
         return blockwise_neighbors(
             backend,
@@ -48,17 +50,9 @@ def find_neighbors(
         )
     # Equal rows cost a tree nothing, but a screen and Minkowski's bounds cannot tell them apart.
     has_tree = isinstance(points, Points) and tree_is_cheaper(n, points.n_features)
-    tree_suffices = has_tree and metric.norm != Norm.MINKOWSKI
-    if tree_suffices or len((surplus := _surplus_copies(backend, points, k)).rows) <= n // 200:
+    if has_tree and metric.norm != Norm.MINKOWSKI:
         return backend.search_index(points, metric).neighbors(queries, k)
-    is_kept = xp.ones(n, bool)
-    is_kept[surplus.rows] = False
-    kept, places = xp.flatnonzero(is_kept), xp.cumsum(is_kept) - 1
-    places[surplus.rows] = places[surplus.originals]
-    index = backend.search_index(take_rows(backend, points, kept), metric)
-    distances, indices = index.neighbors(queries, k)
-    answers = places if queries is None else slice(None)
-    return Neighbors(distances[answers], kept.astype(np.int32)[indices[answers]])
+    return _search_without(backend, points, metric, k, queries, _surplus_copies(backend, points, k))
 
 
 def neighbors_at_recall(
@@ -69,8 +63,40 @@ def neighbors_at_recall(
     `recall` is the user's: None, ``"auto"`` or a number. Distances are always the defining ones,
     in (distance, index) order. The result's own `recall` is 1 if the search was exact.
     """
-    required_recall(recall, len(points))
-    return MeasuredNeighbors.of(find_neighbors(backend, points, metric, k))
+    wanted = required_recall(recall, len(points))
+    if not (isinstance(points, Points) and descent_is_cheaper(points, metric, k, wanted)):
+        return MeasuredNeighbors.of(find_neighbors(backend, points, metric, k))
+    surplus = _surplus_copies(backend, points, k + 1)  # a sampled row finds itself too
+
+    def kth_distances(rows: Indices) -> Floats:
+        found = _search_without(backend, points, metric, k + 1, points[rows], surplus)
+        return found.distances[:, k]
+
+    sample = RecallSample(backend, len(points), kth_distances)
+    found = approximate_neighbors(backend, points, metric, k, wanted, sample, surplus)
+    return found or MeasuredNeighbors.of(_search_without(backend, points, metric, k, None, surplus))
+
+
+def _search_without(
+    backend: Backend,
+    points: AnyPoints,
+    metric: Metric,
+    k: int,
+    queries: AnyPoints | None,
+    surplus: Copies,
+) -> Neighbors:
+    """Search exactly, and leave the `surplus` copies out of the index if there are many."""
+    xp, n = backend.xp, len(points)
+    if len(surplus.rows) <= n // 200:
+        return backend.search_index(points, metric).neighbors(queries, k)
+    is_kept = xp.ones(n, bool)
+    is_kept[surplus.rows] = False
+    kept, places = xp.flatnonzero(is_kept), xp.cumsum(is_kept) - 1
+    places[surplus.rows] = places[surplus.originals]
+    index = backend.search_index(take_rows(backend, points, kept), metric)
+    distances, indices = index.neighbors(queries, k)
+    answers = places if queries is None else slice(None)
+    return Neighbors(distances[answers], kept.astype(np.int32)[indices[answers]])
 
 
 def _surplus_copies(backend: Backend, points: AnyPoints, k: int) -> Copies:
@@ -94,15 +120,19 @@ def search_input(
     queries: Features | None,
     metric: Metric | ScipyMetric | None,
     k: int,
+    recall: float | str | None = None,
 ) -> Neighbors:
     """Check `as_features` input and find its neighbours. Without a metric, it holds distances."""
+    required_recall(recall, X.shape[0])
     if isinstance(metric, ScipyMetric):
         sets = (X, None, ("X", "X")) if queries is None else (queries, X, ("queries", "X"))
         table = ScipyTable(metric, *sets)
         return blockwise_neighbors(backend, table.block, table.shape, FLOAT64, k, queries is None)
     if metric is not None:
         points, asking = prepare_pair(backend, X, queries, metric, "queries")
-        return find_neighbors(backend, points, metric, k, None if queries is None else asking)
+        if queries is None:
+            return neighbors_at_recall(backend, points, metric, k, recall)
+        return find_neighbors(backend, points, metric, k, asking)
     if queries is None:
         return table_neighbors(backend, check_distances(backend, X), k, skip_self=True)
     if queries.shape[1] != len(X):
@@ -154,12 +184,13 @@ def nearest_neighbors(
     metric: MetricLike = "euclidean",
     p: float | None = None,
     metric_params: Mapping[str, object] | None = None,
+    recall: float | str | None = None,
     device: str = "auto",
-) -> Neighbors:
-    """The exact nearest rows of `X`, to each of its other rows or to each of the `queries`.
+) -> MeasuredNeighbors:
+    """The nearest rows of `X`, to each of its other rows or to each of the `queries`.
 
-    The answer is the start of a stable sort of `pairwise_distances`: nearest first, and ties to
-    the lower index. A duplicate of a row is its neighbour, but the row itself is not.
+    The exact answer is the start of a stable sort of `pairwise_distances`: nearest first, and ties
+    to the lower index. A duplicate of a row is its neighbour, but the row itself is not.
 
     Parameters
     ----------
@@ -172,12 +203,17 @@ def nearest_neighbors(
         Minkowski's exponent.
     metric_params : dict, optional
         For a metric that SciPy runs, such as ``w``, ``V`` or ``VI``.
+    recall : float or "auto", optional
+        Accept an approximate answer that holds at least this share of the true neighbours, if that
+        is faster. It is as repeatable as the exact one. ``"auto"`` is exact up to 20,000 rows, and
+        0.95 above. A search for `queries` is always exact.
     device : {"auto", "cpu", "cuda", "cuda:N"}
 
     Returns
     -------
     distances : array of shape (n_queries, n_neighbors), in the working precision
     indices : int32 array of the same shape
+        The pair also has the attribute ``recall``: the share that was measured, or 1 if exact.
 
     Examples
     --------
@@ -190,5 +226,6 @@ def nearest_neighbors(
     k = check_neighbor_count(n_neighbors, X.shape[0], skip_self=queries is None)
     n_queries = (X if queries is None else queries).shape[0]
     with searching(device, X, n_queries, k, parsed, 12) as backend:
-        found = search_input(backend, X, queries, parsed, k)
-        return Neighbors(*(deliver(backend, part, X) for part in found))
+        found = search_input(backend, X, queries, parsed, k, recall)
+        delivered = Neighbors(*(deliver(backend, part, X) for part in found))
+        return MeasuredNeighbors.of(delivered, recall_of(found))

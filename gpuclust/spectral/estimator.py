@@ -21,6 +21,7 @@ from gpuclust.host import threads
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Labels, Numbers, Seed
 from gpuclust.neighbors.distances import metric_or_table, pairwise_distances, resolve_metric
+from gpuclust.neighbors.recall import required_recall
 from gpuclust.neighbors.scipy_metrics import MOST_ROWS, MetricLike, is_scipy_metric
 from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.inputs import as_matrix
@@ -80,6 +81,8 @@ class SpectralClustering(ClusterMixin, Estimator):
     laplacian : {"random_walk", "symmetric", "unnormalized"}, default "random_walk"
         The symmetric one's rows are scaled to unit length before k-means.
     max_clusters : int, default 20
+    recall : float or "auto", optional
+        As in `nearest_neighbors`, for ``affinity="nearest_neighbors"``. The default is exact.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
 
     Attributes
@@ -95,6 +98,8 @@ class SpectralClustering(ClusterMixin, Estimator):
         its diagonal, and with no edge below this share of the mean one.
     gamma_ : float
         With ``affinity="rbf"``.
+    recall_ : float
+        The share of true neighbours in the graph; 1 unless the search was approximate.
     affinity_matrix_ : array or sparse matrix of shape (n_samples, n_samples)
         Computed whenever it is read.
     device_ : str
@@ -128,6 +133,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         p: float | None = None,
         laplacian: str = "random_walk",
         max_clusters: int = 20,
+        recall: float | str | None = None,
         device: str = "auto",
     ) -> None:
         self.n_clusters = n_clusters
@@ -149,6 +155,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.p = p
         self.laplacian = laplacian
         self.max_clusters = max_clusters
+        self.recall = recall
         self.device = device
 
     @moves_to_cpu
@@ -175,6 +182,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.eigenvalues_, _, self.residuals_, _ = found.spectrum.eigenpairs
         self.n_connected_components_ = problem.plain.n_components
         self.affinity_floor_ = found.spectrum.floor
+        self.recall_ = 1.0 if problem.geometry is None else problem.geometry.recall
         self.__dict__.pop("gamma_", None)
         if problem.settings.gamma is not None:
             self.gamma_ = problem.settings.gamma
@@ -296,6 +304,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             self.assign_labels,
             "auto" if self.n_init == "auto" else check_integer("n_init", self.n_init),
             None if n_vectors is None else check_cluster_count("n_components", n_vectors, n),
+            required_recall(self.recall, n),
         )
 
     def __sklearn_tags__(self) -> Tags:

@@ -12,7 +12,7 @@ from gpuclust.backends.records import FLOAT64, Metric, Points
 from gpuclust.host.types import Float64s, Integers, Labels
 from gpuclust.neighbors.distances import EUCLIDEAN, gaussian_metric
 from gpuclust.neighbors.least import table_neighbors
-from gpuclust.neighbors.search import find_neighbors
+from gpuclust.neighbors.search import neighbors_at_recall
 
 TABLE_ENTRIES = 2**22  # read at a time
 
@@ -20,6 +20,7 @@ TABLE_ENTRIES = 2**22  # read at a time
 class Geometry(Protocol):
     backend: Backend
     points: Points  #: the features, or the square table of distances
+    recall: float  #: as measured in the last search for neighbours
 
     def neighbors(self, k: int) -> Neighbors:
         """Return each row's k nearest other rows."""
@@ -36,13 +37,17 @@ class Features:
     backend: Backend
     points: Points
     metric: Metric
+    least_recall: float = 1.0
+    recall: float = 1.0
 
     @functools.cached_property
     def _index(self) -> SearchIndex:
         return self.backend.search_index(self.points, self.metric)
 
     def neighbors(self, k: int) -> Neighbors:
-        return find_neighbors(self.backend, self.points, self.metric, k)
+        found = neighbors_at_recall(self.backend, self.points, self.metric, k, self.least_recall)
+        self.recall = found.recall
+        return found
 
     def nearest_outside(self, rows: Integers, labels: Labels) -> Neighbors:
         return self._index.nearest_other(rows=rows, labels=labels)
@@ -59,6 +64,7 @@ class Features:
 class Table:
     backend: Backend
     points: Points
+    recall: float = 1.0
 
     def neighbors(self, k: int) -> Neighbors:
         return table_neighbors(self.backend, self.points, k, skip_self=True)

@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     assign_labels: str
     n_init: int | Literal["auto"]
     n_vectors: int | None  #: the eigenvectors to cluster; None for one to each cluster
+    recall: float = 1.0  #: that the neighbour search must reach
 
 
 def geometry_of(backend: Backend, matrix: Input, settings: Settings) -> Geometry | None:
@@ -41,7 +42,7 @@ def geometry_of(backend: Backend, matrix: Input, settings: Settings) -> Geometry
         return Table(backend, check_distances(backend, matrix))
     points, magnitudes = prepare(backend, matrix, settings.metric)
     check_scale(magnitudes)
-    return Features(backend, points, settings.metric)
+    return Features(backend, points, settings.metric, settings.recall)
 
 
 def gamma_of(backend: Backend, matrix: Input, settings: Settings) -> float | None:

@@ -14,4 +14,6 @@ def upgrade(name: str, state: dict[str, object], version: int) -> tuple[str, dic
         state = {"rounding_": None, **state}
     if version < 2 and name == "SpectralClustering":
         state = {"affinity_floor_": 0.0, **state}
+    if name == "SpectralClustering" and "recall" not in state:
+        state = {"recall": None, **state} | ({"recall_": 1.0} if "labels_" in state else {})
     return name, state

@@ -84,6 +84,26 @@ def add_byte_products(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
     return emit_joined(b, [emit_named(b, name, terms, terms[0].type) for terms in pieces])
 
 
+#: What `add_code_products` adds to each byte of its `x`.
+CODE_BIAS = 128 * HAS_BYTE_PRODUCTS
+
+
+def add_code_products(b: IRBuilder, total: Value, x: Value, y: Value) -> Value:
+    """Add to each 32-bit lane the four products of its signed bytes, all within ±127."""
+    lanes = total.type.count
+    if HAS_BYTE_PRODUCTS:
+        return add_byte_products(b, total, b.xor(x, x.type([0x80808080] * lanes)), y)
+
+    def halves(vector: Value) -> tuple[Value, Value]:
+        shift = vector.type([vector.type.element.width // 2] * vector.type.count)
+        return b.ashr(b.shl(vector, shift), shift), b.ashr(vector, shift)
+
+    shorts = ir.VectorType(ir.IntType(16), 2 * lanes)
+    factors = zip(*(halves(b.bitcast(words, shorts)) for words in (x, y)), strict=True)
+    sums = b.bitcast(b.add(*(b.mul(*pair) for pair in factors)), total.type)  # 2 · 127² < 2^15
+    return b.add(total, b.add(*halves(sums)))
+
+
 @instruction
 def pair_products(total: Vector, x: Vector, y: Vector) -> Definition:
     return total(total, x, y), add_pair_products

@@ -425,6 +425,13 @@ def where(mask: Type, x: Type, y: Type) -> Definition:
 
 
 @instruction
+def shifted_in(before: Vector, vector: Vector) -> Definition:
+    """The last lane of `before`, then all lanes of `vector` but its last."""
+    lanes = ir.VectorType(I32, vector.lanes)([*range(vector.lanes - 1, 2 * vector.lanes - 1)])
+    return vector(vector, vector), lambda b, x, y: b.shuffle_vector(x, y, lanes)
+
+
+@instruction
 def mask_bits(mask: Vector) -> Definition:
     """A comparison's lanes as the low bits of an int64."""
     return types.int64(mask), lambda b, x: b.zext(b.bitcast(x, ir.IntType(mask.lanes)), I64)

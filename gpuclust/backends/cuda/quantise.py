@@ -7,14 +7,14 @@ import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu
-from gpuclust.backends.quantised import Precision, Quantiser
+from gpuclust.backends.quantised import BYTES, Precision, Quantiser
 from gpuclust.backends.records import Points
 from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Int8s
 
 QUANTISE = KernelFile("quantise")
 CHUNK, COLUMNS = 64, 64  #: as in ``quantised.cuh``
 MOST_FEATURES = 2**15  #: up to here, no sum of products overflows 32 bits
-ONE_PLANE = Precision(127, 2**15)
+ONE_PLANE = BYTES
 #: The high byte holds up to 127, and a product of two vectors fits 32 bits once divided by 256.
 TWO_PLANES = Precision(127 * 256 + 127, 2**19)
 

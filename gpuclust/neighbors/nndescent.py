@@ -1,0 +1,177 @@
+"""Approximate nearest neighbours: random trees, then NN-descent (Dong, Charikar and Li, 2011).
+
+Each row keeps a list of the nearest rows that it has met. It first meets those that share a leaf
+with it. Then, in each round, the rows around any one row meet each other, since a neighbour's
+neighbour is a likely neighbour. A round takes its neighbourhoods from the lists as they were when
+it began, so the result depends on nothing but the rows.
+
+When the rounds stall short of the wanted recall, another *stage* starts, with longer lists and more
+trees. Costs are counted in the cycles of `backends.neighbors`, whatever the back end.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.families.nndescent import (
+    LIST_MULTIPLE,
+    MOST_FEATURES,
+    NEW,
+    Groups,
+    descent_kernels,
+)
+from gpuclust.backends.neighbors import Neighbors, screen_cycles, tree_cycles
+from gpuclust.backends.quantised import BYTES, Quantiser, example_rows
+from gpuclust.backends.records import Metric, Norm, Points
+from gpuclust.host import progress
+from gpuclust.host.threads import round_up
+from gpuclust.host.types import Int32s
+from gpuclust.neighbors.duplicates import Copies
+from gpuclust.neighbors.random_trees import leaf_limit, random_leaves
+from gpuclust.neighbors.recall import (
+    Estimate,
+    MeasuredNeighbors,
+    RecallSample,
+    sample_size,
+)
+
+FIRST_TREES = 4  # each later stage plants twice as many as the one before
+SHORTEST_LIST, MOST_GROWTH = 16, 4  # the latter bounds the memory
+ROW_PAIRS = 60  # pairs that cost as much as sorting a row into a leaf or a neighbourhood
+STALLED = 1.2  # a round that multiplies the odds of a right neighbour by less is a stage's last
+STAGE_GAIN = 4.0  # in those odds, hoped for from the second stage
+MARGIN = 3  # the exact search must cost this many first stages, since one may not be enough
+
+
+def _list_length(k: int) -> int:
+    """A list is longer than `k`, since the coded distance may misjudge the last places."""
+    return max(round_up(k + 1 + k // 16, LIST_MULTIPLE), SHORTEST_LIST)
+
+
+def _pair_cycles(n_features: int) -> float:
+    return 21 + n_features / 16
+
+
+def _exact_cycles(n: int, n_features: int) -> float:
+    """Estimate what the exact search costs for each row."""
+    return min(tree_cycles(n, n_features), screen_cycles(n, n_features))
+
+
+def descent_is_cheaper(points: Points, metric: Metric, k: int, wanted: float) -> bool:
+    """Whether `approximate_neighbors` is possible, and likely to beat the exact search."""
+    (n, d), length = points.data.shape, _list_length(k)
+    if wanted == 1 or not k or metric.norm != Norm.SQUARED or d > MOST_FEATURES:
+        return False
+    pairs = FIRST_TREES * (leaf_limit(length) / 4 + ROW_PAIRS) + 2 * length * length
+    exact = _exact_cycles(n, d)
+    return MARGIN * (pairs * _pair_cycles(d) + exact * sample_size(wanted) / n) < exact
+
+
+class Descent:
+    """The lists of some `rows`, which are kept in an order that has neighbours close together."""
+
+    def __init__(self, backend: Backend, points: Points, metric: Metric, rows: Int32s) -> None:
+        self._backend, self._kernels = backend, descent_kernels(backend)
+        self._points, self._metric, self.rows = points, metric, rows
+        examples = backend.to_host(backend.read(points[example_rows(len(points))]))
+        self._coded = self._kernels.encode(points, Quantiser.around(examples, BYTES))
+        self._lists, self._seeds = self._kernels.empty_lists(len(points), 0), itertools.count()
+        self.cycles = 0.0  #: spent for each row
+        self.exact_cycles = _exact_cycles(len(rows), points.n_features)
+
+    def plant(self, n_trees: int, length: int) -> None:
+        """Lengthen the lists, make all their entries new, and search the leaves of more trees."""
+        shorter, self._lists = self._lists, self._kernels.empty_lists(len(self._points), length)
+        shorter |= NEW
+        self._lists[:, : shorter.shape[1]] = shorter
+        del shorter
+        rows = self._backend.xp.sort(self.rows)
+        for seed in itertools.islice(self._seeds, n_trees):
+            leaves = random_leaves(self._backend, self._coded, rows, length, seed)
+            self._join(leaves)
+            self.rows = leaves.members
+
+    def descend(self) -> None:
+        """Run one round."""
+        self._join(self._kernels.neighborhoods(self._lists, self.rows))
+
+    def nearest(self, rows: Int32s, k: int) -> Neighbors:
+        """Return the `k` nearest in each of these rows' lists, by the defining distance."""
+        return self._kernels.ranked(self._points, self._metric, self._lists, rows, k)
+
+    def _join(self, groups: Groups) -> None:
+        self._kernels.join(self._coded, groups, self._lists)
+        pairs = int(self._backend.xp.sum(groups.n_new * (2 * groups.sizes - groups.n_new - 1))) // 2
+        self.cycles += (pairs / len(self.rows) + ROW_PAIRS) * _pair_cycles(self._points.n_features)
+
+
+def approximate_neighbors(
+    backend: Backend,
+    points: Points,
+    metric: Metric,
+    k: int,
+    wanted: float,
+    sample: RecallSample,
+    surplus: Copies,
+) -> MeasuredNeighbors | None:
+    """Return neighbours of the `wanted` recall, or None once the exact search looks cheaper.
+
+    The `surplus` copies of rows take no part, and get the neighbours of their originals.
+    """
+    xp, sources = backend.xp, backend.xp.arange(len(points), dtype=np.int32)
+    sources[surplus.rows] = surplus.originals.astype(np.int32)
+    rows = xp.flatnonzero(sources == xp.arange(len(points))).astype(np.int32)
+    if len(surplus.rows) and not descent_is_cheaper(points[: len(rows)], metric, k, wanted):
+        return None
+    sample.grow(sample_size(wanted))  # first, so that its index and the codes are not held at once
+    descent = Descent(backend, points, metric, rows)
+
+    def measure() -> Estimate:
+        estimate = sample.measure(lambda some: descent.nearest(sources[some], k).distances, wanted)
+        progress.report("finding neighbours", int(100 * estimate.recall), int(100 * wanted))
+        return estimate
+
+    estimate = _run_stages(descent, measure, k, wanted)
+    if not estimate.settles(wanted):
+        return None
+    places = xp.empty(len(points), np.int32)
+    places[descent.rows] = xp.arange(len(rows), dtype=np.int32)
+    found = (xp.take(part, places[sources], axis=0) for part in descent.nearest(descent.rows, k))
+    return MeasuredNeighbors.of(Neighbors(*found), estimate.recall)
+
+
+def _run_stages(
+    descent: Descent, measure: Callable[[], Estimate], k: int, wanted: float
+) -> Estimate:
+    """Return the last estimate, once it settles the matter or the exact search looks cheaper."""
+    n_trees, length, odds = FIRST_TREES, _list_length(k), 0.0
+    longest = min(MOST_GROWTH * length, len(descent.rows) // 2)
+    while True:
+        spent, before = descent.cycles, 0.0
+        descent.plant(n_trees, length)
+        while not (estimate := measure()).settles(wanted):
+            if _odds(estimate.recall) < STALLED * before:
+                break
+            before = _odds(estimate.recall)
+            descent.descend()
+        gain, odds = _odds(estimate.recall) / odds if odds else STAGE_GAIN, _odds(estimate.recall)
+        left = _cycles_left(descent.cycles - spent, odds, gain, _odds(wanted))
+        if estimate.settles(wanted) or left > descent.exact_cycles:
+            return estimate
+        n_trees, length = 2 * n_trees, round_up(min(length * 3 // 2, longest), LIST_MULTIPLE)
+
+
+def _odds(recall: float) -> float:
+    return (recall + 1e-6) / (1 + 1e-6 - recall)
+
+
+def _cycles_left(last_stage: float, odds: float, gain: float, wanted_odds: float) -> float:
+    """Estimate the cost of further stages, if each costs double and multiplies `odds` by `gain`."""
+    stage = total = 2 * last_stage
+    while (odds := odds * gain) < wanted_odds and total < math.inf:
+        stage *= 2
+        total += stage
+    return total
