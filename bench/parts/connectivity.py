@@ -20,6 +20,14 @@ def _image() -> tuple[np.ndarray, Any]:
     return colours + data.noise(SIDE * SIDE, 3, np.float64), grid_to_graph(SIDE, SIDE)
 
 
+def _star(n: int) -> tuple[np.ndarray, Any]:
+    """Every row is linked to the first."""
+    from scipy import sparse
+
+    graph = sparse.coo_array((np.ones(n), (np.zeros(n, int), np.arange(n))), (n, n))
+    return data.blobs(n, 10, 1, np.float64), graph
+
+
 def _fit(kind: Any, image: tuple[np.ndarray, Any], **options: Any) -> Callable[[], Any]:
     return lambda: kind(N_CLUSTERS, connectivity=image[1], **options).fit(image[0]).labels_
 
@@ -37,10 +45,13 @@ def scikit_learn(image: tuple[np.ndarray, Any], **options: Any) -> Callable[[], 
 
 
 def jobs(device: str) -> list[Job]:
+    image = f"{SIDE} x {SIDE} image", _image
+    cases = [(method, *image) for method in ("ward", "average", "complete", "single")]
+    cases.append(("ward", "a hub of 5,000 rows", functools.partial(_star, 5000)))
     return [
         Job(
-            f"{method}, {SIDE} x {SIDE} image",
-            _image,
+            f"{method}, {name}",
+            load,
             {
                 OURS: functools.partial(ours, linkage=method, device=device),
                 "scikit-learn": functools.partial(scikit_learn, linkage=method),
@@ -49,5 +60,5 @@ def jobs(device: str) -> list[Job]:
             10,
             agrees=lambda ours, peer: ours == peer,
         )
-        for method in (("ward", "average", "complete", "single") if device == "cpu" else ())
+        for method, name, load in (cases if device == "cpu" else ())
     ]

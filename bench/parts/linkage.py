@@ -83,6 +83,12 @@ def _total_height(_: Any, heights: Any) -> float:
     return math.fsum(heights.tolist())
 
 
+def _normal(d: int, sigma: float = 0) -> np.ndarray:
+    """40,000 rows, whose lengths are log-normal if there is a `sigma`."""
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((40_000, d)) * rng.lognormal(sigma=sigma, size=(40_000, 1))
+
+
 def jobs(device: str) -> list[Job]:
     def job(
         name: str, load: Any, method: str, peers: Any = (), options: Any = (), **targets: Any
@@ -173,5 +179,9 @@ def jobs(device: str) -> list[Job]:
             for n, d in [(150, 4), (2000, 64)]
             for method in METHODS
         ),
+        job("cliffs: 40,000 x 16 normal", lambda: _normal(16), "ward"),
+        job("cliffs: the same and zeros", lambda: np.pad(_normal(16), [(0, 0), (0, 1)]), "ward"),
+        job("cliffs: 40,000 x 50 normal", lambda: _normal(50), "ward"),
+        job("cliffs: the same at log-normal lengths", lambda: _normal(50, 1), "ward"),
         *(job(f"hard: {name}", load, method) for name, load in hard.items() for method in METHODS),
     ]

@@ -66,6 +66,16 @@ def test_a_threshold_counts_falling_heights_as_scikit_learn_does():
     assert_same_partition(model.labels_, Peer(**options).fit_predict(POINTS))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_ward_around_several_hubs_is_scikit_learns(seed):
+    rng, n = np.random.default_rng(seed), 1500
+    X = rng.normal(size=(n, 1 + 2 * seed))
+    spokes = np.tile(np.arange(n), 2), rng.integers(2 + seed, size=2 * n)
+    others = rng.integers(n, size=(2, n * seed // 6))
+    graph = sparse.coo_array((np.ones(2 * n + len(others.T)), np.hstack([spokes, others])), (n, n))
+    assert_same_tree(linkage(X, "ward", connectivity=graph), peer_tree(X, "ward", graph))
+
+
 def test_with_ties_ward_merges_a_closest_linked_pair():
     X, linked = np.random.default_rng(1).integers(0, 3, (30, 1)), grid_to_graph(5, 6).toarray()
     live = {row: [row] for row in range(30)}
