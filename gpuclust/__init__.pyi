@@ -4,6 +4,7 @@ from . import plot as plot
 from . import report as report
 from . import tables as tables
 from .backends import DeviceError as DeviceError
+from .community.estimator import Leiden as Leiden
 from .density.dbscan import DBSCAN as DBSCAN
 from .density.dbscan import dbscan as dbscan
 from .density.hdbscan import HDBSCAN as HDBSCAN

@@ -18,11 +18,13 @@ from sklearn.exceptions import ConvergenceWarning
 import gpuclust
 from gpuclust.backends import select_backend
 from gpuclust.backends.base import Backend
+from gpuclust.backends.families.leiden import leiden_kernels
 from gpuclust.backends.families.multigrid import multigrid_kernels
 from gpuclust.backends.families.pca import pca_kernels
 from gpuclust.backends.families.spectral import LINK_SLOTS, Links, spectral_kernels
 from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Graph, Metric, Points, SumGrid
+from gpuclust.community.leiden import as_network, singletons
 from gpuclust.graphs.sparse import as_graph
 from gpuclust.host.types import Float64s, Floats
 from gpuclust.neighbors.nndescent import Descent
@@ -145,6 +147,21 @@ def _principal_axes(X: Floats, device: str) -> Results:
     return np.tril(table.transpose(1, 0, 2)), model.transform(X)
 
 
+def _communities(X: Floats, device: str) -> Results:
+    """One level, since a fit leaves so small a graph to the host. Node 0 has a long row."""
+    backend, n = select_backend(device), len(X)
+    draws = row_uniforms(np, 3, 0, n * n).reshape(n, n)
+    table = np.where(draws > 0.98, X[:, 0].astype(np.float64), 0)
+    table[0] = draws[0]
+    with backend.active():
+        network = as_network(backend, as_graph(backend, table + table.T))
+        mover = leiden_kernels(backend).mover(network, 1 / int(network.strengths.sum()))
+        communities, parts = singletons(backend, network), singletons(backend, network)
+        moved = mover.sweep(communities, backend.xp.ones(n, bool), 1)
+        mover.refine(parts, communities.labels, 2)
+        return [moved, *map(backend.to_host, (*communities, *parts))]
+
+
 def _graphs(X: Floats, device: str) -> Results:
     graph = sparse.csr_array(gpuclust.img_to_graph(X, channel_axis=None, gamma=1e-3, device=device))
     yield graph.data
@@ -230,6 +247,7 @@ CASES: dict[str, tuple[int, int, Case]] = {
     "full mixture, many features": (131, 41, functools.partial(_mixture, "full", 16)),
     "diagonal mixture, many features": (131, 701, functools.partial(_mixture, "diag", 4)),
     "principal axes": (1101, 67, _principal_axes),
+    "communities": (151, 1, _communities),
     "eigensolver": (131, 8, _eigensolver),
     "multigrid on a path": (3301, 1, _long_path),
     "UMAP": (131, 3, _umap),

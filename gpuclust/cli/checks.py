@@ -88,6 +88,7 @@ CHECKS: dict[str, Check] = {
     "HDBSCAN": _fit("HDBSCAN", 3, "single_linkage_tree_ probabilities_ outlier_scores_"),
     "neighbours, few features": _neighbors(3),
     "neighbours, many features": _neighbors(70),
+    "Leiden": _fit("Leiden", 3, "modularity_", random_state=0),
     "PCA": _principal_axes,
     "scores": _scores,
 }

@@ -186,6 +186,7 @@ inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vo
 // Integers only: float atomics would make results depend on the order of threads.
 template <class T> concept Atomic = std::is_integral_v<T>;
 template <Atomic T> T atomicAdd(T* at, T value) { const T old = *at; return *at = old + value, old; }
+template <Atomic T> T atomicCAS(T* at, T expected, T value) { const T old = *at; return *at = old == expected ? value : old, old; }
 template <Atomic T> T atomicOr(T* at, T value) { const T old = *at; return *at = old | value, old; }
 template <Atomic T> T atomicMax(T* at, T value) { const T old = *at; return *at = std::max(old, value), old; }
 template <Atomic T> T atomicMin(T* at, T value) { const T old = *at; return *at = std::min(old, value), old; }

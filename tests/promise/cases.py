@@ -151,6 +151,11 @@ def _tree(draw, keyword):
     return options if method == "ward" else options | draw.metric("precomputed")
 
 
+def _leiden(draw):
+    options = {"resolution": draw.pick(1, 0.2, 5), "n_neighbors": draw.pick(4, 15)}
+    return options | {"random_state": 0} | draw.metric("precomputed")
+
+
 def _pca(draw):
     count = min(draw.k(), draw.d)
     return {"n_components": draw.pick(count, count, 0.9), "whiten": draw.pick(False, True)}
@@ -231,6 +236,7 @@ SUBJECTS = {
     "AgglomerativeClustering": (0.5, lambda draw: {"n_clusters": 5} | _tree(draw, "linkage")),
     "DivisiveClustering": (0.1, lambda draw: {"n_clusters": 5} | draw.metric("precomputed")),
     "HDBSCAN": (0.5, _hdbscan),
+    "Leiden": (0.5, _leiden),
     "PCA": (1, _pca),
     "UMAP": (0.1, _umap),
     "pairwise_distances": (1, lambda draw: {"Y": draw.new} | draw.metric("gaussian")),

@@ -1,0 +1,211 @@
+"""Leiden clustering: the estimator."""
+
+import copy
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Self
+
+from sklearn.base import ClusterMixin
+from sklearn.utils import Tags
+
+from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
+from gpuclust.backends.base import Backend
+from gpuclust.backends.neighbors import Merge
+from gpuclust.backends.records import Graph, Metric
+from gpuclust.community import votes
+from gpuclust.community.leiden import Communities, as_network, leiden
+from gpuclust.estimator import Estimator, check_integer, check_number, check_option
+from gpuclust.graphs.knn_graph import neighbor_graph
+from gpuclust.graphs.sparse import Matrix, as_graph, is_sparse, to_sparse
+from gpuclust.host.progress import Progress, steps
+from gpuclust.host.types import Labels, Numbers, Seed
+from gpuclust.neighbors.distances import prepare_pair, resolve_metric
+from gpuclust.neighbors.recall import required_recall
+from gpuclust.neighbors.scipy_metrics import MetricLike
+from gpuclust.neighbors.search import neighbors_at_recall, search_input, search_terms, searching
+from gpuclust.rows.inputs import as_matrix
+from gpuclust.rows.random import generator
+from gpuclust.spectral.affinity import as_square, checked_graph
+
+AFFINITIES = ("nearest_neighbors", "precomputed")
+EDGE_TERMS, EDGE_BYTES = 10_000, 64  # what an entry of the graph costs, for ``device="auto"``
+
+
+class Leiden(ClusterMixin, Estimator):
+    """Connected communities of high modularity, with the same result on every device.
+
+    The number of clusters follows from the graph and the `resolution`.
+
+    Parameters
+    ----------
+    resolution : float, default 1
+        Higher values give more and smaller communities.
+    n_neighbors : int, default 15
+        Each row is linked to so many others, or to all if there are fewer, and they to it.
+    affinity : {"nearest_neighbors", "precomputed"}, default "nearest_neighbors"
+        With ``"precomputed"``, `X` is a square matrix of edge weights, usually sparse. One that is
+        not symmetric is averaged with its transpose.
+    metric, p
+        The distance between rows, as for `nearest_neighbors`.
+    recall : float, "auto" or None, default "auto"
+        The share of true neighbours that the search must find. None is exact, and so is ``"auto"``
+        up to 20,000 rows; above that it means 0.95.
+    n_iterations : int, default 2
+        How often the algorithm runs, each time from the last result. -1: until it gains nothing.
+    random_state : int, RandomState, Generator or None
+        Draws the order in which nodes are visited.
+    verbose : bool, default False
+        Show the progress bar at once. Otherwise it appears on a terminal after two seconds.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+
+    Attributes
+    ----------
+    labels_ : int32 array of shape (n_samples,)
+        Numbered from the largest community down. A node without edges is a community by itself.
+    n_clusters_ : int
+    modularity_ : float
+        Of `labels_` on `affinity_matrix_`, at this `resolution`.
+    affinity_matrix_ : SciPy CSR array of shape (n_samples, n_samples)
+        The symmetric graph.
+    recall_ : float
+        The share of true neighbours in the graph, as measured; 1 if the search was exact.
+    device_ : str
+        Where the fit ran.
+
+    Examples
+    --------
+    >>> model = Leiden(n_neighbors=2, random_state=0).fit([[0], [1], [2], [10], [11], [12]])
+    >>> model.labels_.tolist(), model.modularity_, model.predict([[9]]).tolist()
+    ([0, 0, 0, 1, 1, 1], 0.5, [1])
+    """
+
+    def __init__(
+        self,
+        resolution: float = 1.0,
+        *,
+        n_neighbors: int = 15,
+        affinity: str = "nearest_neighbors",
+        metric: MetricLike = "euclidean",
+        p: float | None = None,
+        recall: float | str | None = "auto",
+        n_iterations: int = 2,
+        random_state: Seed = None,
+        verbose: bool | int = False,
+        device: str = "auto",
+    ) -> None:
+        self.resolution = resolution
+        self.n_neighbors = n_neighbors
+        self.affinity = affinity
+        self.metric = metric
+        self.p = p
+        self.recall = recall
+        self.n_iterations = n_iterations
+        self.random_state = random_state
+        self.verbose = verbose
+        self.device = device
+
+    @moves_to_cpu
+    def fit(self, X: Matrix, y: object = None) -> Self:
+        """Link the rows of `X`, unless it is a graph already, and find the communities."""
+        self._check_parameters()
+        with Progress(self.verbose):
+            if self.affinity == "precomputed":
+                matrix, recall = as_square(X, "X"), 1.0
+                size = matrix.nnz if is_sparse(matrix) else matrix.size
+                with use_backend(
+                    self.device, matrix, EDGE_TERMS * size, EDGE_BYTES * size
+                ) as backend:
+                    graph = backend.symmetrized(_edges(backend, matrix), Merge.MEAN)
+                    found, edges = self._communities(backend, graph), to_sparse(backend, graph)
+            else:
+                matrix, metric = as_matrix(X), resolve_metric(self.metric, self.p)
+                n = matrix.shape[0]
+                k = min(self.n_neighbors, n - 1)
+                with searching(self.device, matrix, n, k, metric, EDGE_BYTES) as backend:
+                    graph, recall = self._neighbor_graph(backend, matrix, k)
+                    found, edges = self._communities(backend, graph), to_sparse(backend, graph)
+        self.affinity_matrix_, self.recall_ = edges, recall
+        self._fit_X = None if self._is_square() else matrix
+        self._remember_columns(X, matrix)
+        return self._keep(found, backend, matrix)
+
+    @moves_to_cpu
+    def sweep(self, resolutions: Iterable[float]) -> list[Self]:
+        """Return a fitted model for each resolution. They share this one's graph.
+
+        With an integer `random_state`, each equals a fit at that resolution.
+        """
+        self._check_fitted()
+        models = [copy.copy(self).set_params(resolution=value) for value in resolutions]
+        for model in models:
+            model._check_parameters()
+        size, device = self.affinity_matrix_.nnz, self._inference_device()
+        terms = EDGE_TERMS * size * len(models)
+        with use_backend(device, None, terms, EDGE_BYTES * size) as backend, Progress(self.verbose):
+            graph = as_graph(backend, self.affinity_matrix_)
+            return [
+                model._keep(model._communities(backend, graph), backend, self.labels_)
+                for model in steps(models, "resolutions")
+            ]
+
+    @moves_to_cpu
+    def predict(self, X: Matrix) -> Labels:
+        """The commonest community among each row's `n_neighbors` nearest rows of the fit, as int32.
+
+        A row of the fit keeps its label. After a fit on a square matrix, `X` holds distances or
+        edge weights to the rows of the fit; weights give the community where they add up to most.
+        """
+        self._check_fitted()
+        n = len(self.labels_)
+        matrix = X if self.affinity == "precomputed" and is_sparse(X) else self._new_input(X)
+        if self._is_square() and matrix.shape[1:] != (n,):
+            raise ValueError(f"X has shape {matrix.shape}, but the fit had {n} rows")
+        terms = 0 if self._is_square() else search_terms(matrix.shape[0], n, matrix.shape[1])
+        with use_backend(self._inference_device(), matrix, terms) as backend, Progress():
+            labels = backend.to_device(self.labels_)
+            if self.affinity == "precomputed":
+                return deliver(
+                    backend, votes.vote(backend, _edges(backend, matrix), labels), matrix
+                )
+            metric, k = resolve_metric(self.metric, self.p), min(self.n_neighbors, n)
+            found = votes.fitted_neighbors(backend, matrix, self._fit_X, metric, k)
+            return deliver(backend, votes.vote_of_neighbors(backend, found, labels), matrix)
+
+    def _check_parameters(self) -> None:
+        check_number("resolution", self.resolution)
+        check_integer("n_neighbors", self.n_neighbors)
+        check_option("affinity", self.affinity, AFFINITIES)
+        required_recall(self.recall, 0)
+        if not (isinstance(self.n_iterations, Integral) and self.n_iterations == -1):
+            check_integer("n_iterations", self.n_iterations)
+
+    def _neighbor_graph(self, backend: Backend, X: Numbers, k: int) -> tuple[Graph, float]:
+        """Return the symmetric graph, and its recall."""
+        if isinstance(metric := resolve_metric(self.metric, self.p), Metric):
+            points, _ = prepare_pair(backend, X, None, metric)
+            found = neighbors_at_recall(backend, points, metric, k, self.recall)
+        else:
+            found = search_input(backend, X, None, metric, k)
+        graph = neighbor_graph(backend, found, X.shape[0], backend.xp.ones(found.indices.shape))
+        return backend.symmetrized(graph, Merge.UNION), getattr(found, "recall", 1.0)
+
+    def _communities(self, backend: Backend, graph: Graph) -> Communities:
+        settings = float(self.resolution), self.n_iterations, generator(self.random_state)
+        return leiden(backend, as_network(backend, graph), *settings)
+
+    def _keep(self, found: Communities, backend: Backend, like: Matrix) -> Self:
+        self.labels_, self.device_ = deliver(cpu_backend(), found.labels, like), backend.name
+        self.n_clusters_, self.modularity_ = len(found.volumes), found.modularity
+        return self
+
+    def _is_square(self) -> bool:
+        return "precomputed" in (self.affinity, self.metric)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_square()
+        return tags
+
+
+def _edges(backend: Backend, matrix: Matrix) -> Graph:
+    return checked_graph(backend, matrix, "X", "edge weight")
