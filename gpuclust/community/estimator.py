@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Merge
-from gpuclust.backends.records import Graph, Metric
+from gpuclust.backends.records import Graph
 from gpuclust.community import votes
 from gpuclust.community.leiden import Communities, as_network, leiden
 from gpuclust.estimator import Estimator, check_integer, check_number, check_option
@@ -19,10 +19,10 @@ from gpuclust.graphs.knn_graph import neighbor_graph
 from gpuclust.graphs.sparse import Matrix, as_graph, is_sparse, to_sparse
 from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Labels, Numbers, Seed
-from gpuclust.neighbors.distances import prepare_pair, resolve_metric
-from gpuclust.neighbors.recall import required_recall
+from gpuclust.neighbors.distances import resolve_metric
+from gpuclust.neighbors.recall import recall_of, required_recall
 from gpuclust.neighbors.scipy_metrics import MetricLike
-from gpuclust.neighbors.search import neighbors_at_recall, search_input, search_terms, searching
+from gpuclust.neighbors.search import search_input, search_terms, searching
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import generator
 from gpuclust.spectral.affinity import as_square, checked_graph
@@ -181,13 +181,9 @@ class Leiden(ClusterMixin, Estimator):
 
     def _neighbor_graph(self, backend: Backend, X: Numbers, k: int) -> tuple[Graph, float]:
         """Return the symmetric graph, and its recall."""
-        if isinstance(metric := resolve_metric(self.metric, self.p), Metric):
-            points, _ = prepare_pair(backend, X, None, metric)
-            found = neighbors_at_recall(backend, points, metric, k, self.recall)
-        else:
-            found = search_input(backend, X, None, metric, k)
+        found = search_input(backend, X, None, resolve_metric(self.metric, self.p), k, self.recall)
         graph = neighbor_graph(backend, found, X.shape[0], backend.xp.ones(found.indices.shape))
-        return backend.symmetrized(graph, Merge.UNION), getattr(found, "recall", 1.0)
+        return backend.symmetrized(graph, Merge.UNION), recall_of(found)
 
     def _communities(self, backend: Backend, graph: Graph) -> Communities:
         settings = float(self.resolution), self.n_iterations, generator(self.random_state)
