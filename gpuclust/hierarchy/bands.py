@@ -13,7 +13,7 @@ from gpuclust.backends.families.linkage import Clusters, Members, Rule, linkage_
 from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.screened import nearest_clusters
 from gpuclust.hierarchy.tabulated import whole_table_merges
-from gpuclust.host.types import Float64s, Indices
+from gpuclust.host.types import Floats, Indices
 
 TABULATED = 512  #: clusters whose table costs about as much as searching them a few times
 
@@ -25,7 +25,7 @@ class Bands:
         self._backend, self._kernels = backend, linkage_kernels(backend)
         self._clusters, self._members, self._rule = clusters, members, rule
 
-    def merge_lower_half(self, listed: Indices, bounds: Float64s) -> Merges:
+    def merge_lower_half(self, listed: Indices, bounds: Floats) -> Merges:
         """Return merges up to the median of `bounds`, below which no listed cluster has a value."""
         xp, half = self._backend.xp, len(listed) // 2
         order = xp.argsort(bounds, kind="stable")
@@ -54,7 +54,8 @@ class Bands:
         table = self._kernels.cluster_table(some, self._members, self._rule)
         merges = whole_table_merges(table, backend.to_host(some.sizes), self._rule.link)
         clamp(merges, len(listed))
-        merges = Merges(*(field[merges.values <= ceiling] for field in merges))
+        low = merges.values <= ceiling
+        merges = Merges(merges.kept[low], merges.gone[low], merges.values[low])
         levels = _levels(merges, len(listed))
         merges = renamed(merges, backend.to_host(listed).astype(np.int32))
         for level in range(levels.max(initial=-1) + 1):  # those of one level share no cluster

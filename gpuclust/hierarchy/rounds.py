@@ -20,7 +20,7 @@ from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.order import spatial_order
 from gpuclust.hierarchy.tabulated import pooled_merges, whole_table_merges
 from gpuclust.host.progress import report
-from gpuclust.host.types import Float64s, Floats, Indices, Integers, Labels
+from gpuclust.host.types import Float64s, Floats, Indices, Integers, Labels, Numbers
 
 SHRINKAGE = 3  # the clusters are put in order again once this many times fewer are left
 STALL = 100  # a round has stalled if it merges fewer than one cluster in so many
@@ -112,8 +112,8 @@ class _Agglomeration:
         """Merge until at most `goal` clusters are left, or a round stalls."""
         xp, m, n = self._backend.xp, self.n_left, len(self._members.weights)
         positions = stale = xp.arange(m)
-        partners, values, made = xp.empty(m, np.int64), xp.empty(m), []
-        n_stalled = 0
+        partners, values, n_stalled = xp.empty(m, np.int64), xp.empty(m), 0
+        made: list[tuple[Numbers, ...]] = []
         while True:
             partners[stale], values[stale] = self._nearest(stale)
             kept = xp.flatnonzero((partners[partners] == positions) & (positions < partners))
@@ -141,7 +141,7 @@ class _Agglomeration:
             return self._kernels.nearest_clusters(self._clusters, self._members, self._rule, stale)
         return screened.nearest_clusters(self._backend, self._clusters, self._rule, stale)
 
-    def _merge_band(self, bounds: Float64s) -> tuple[Integers, ...]:
+    def _merge_band(self, bounds: Float64s) -> tuple[Numbers, ...]:
         alive = self._backend.xp.flatnonzero(self._clusters.sizes > 0)
         bands = Bands(self._backend, self._clusters, self._members, self._rule)
         return tuple(map(self._backend.to_device, bands.merge_lower_half(alive, bounds[alive])))

@@ -164,7 +164,7 @@ def list_neighbours(
         hubs.lengths[anchor] = heap.pop(keys, items, np.int64(hubs.lengths[anchor]))
     starts[new + 1] = start if inherits else to
     if not inherits and to - start >= HUB:
-        anchor, starts[new + 1] = new, to + (to - start) // SPARE
+        anchor, starts[new + 1] = np.int64(new), to + (to - start) // SPARE
         hubs.rows[new], hubs.least_squares[new] = spent_row, np.inf
         hubs.credits[new] = RENEWAL * (to - start)
         for f in range(clusters.means.shape[1]):
