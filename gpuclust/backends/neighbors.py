@@ -40,7 +40,9 @@ class Query(NamedTuple):
     labels: Labels | None = None
     sizes: Float64s | None = None
     tags: Int32s | None = None  #: only with k = 1
-    limits: Floats | None = None  #: one per answer
+    limits: Floats | None = (
+        None  #: one per answer; a place that stays empty then holds no valid row
+    )
     cores: Floats | None = None  #: only with k = 1, and without sizes
 
 

@@ -15,8 +15,9 @@ from gpuclust.backends import cpu_backend, deliver, moves_to_cpu
 from gpuclust.backends.families.radius import NO_LABEL
 from gpuclust.backends.records import Metric
 from gpuclust.density.dbscan_eps import automatic_eps
-from gpuclust.density.dbscan_labels import Density, assign, cluster
+from gpuclust.density.dbscan_labels import assign, cluster
 from gpuclust.density.dbscan_precomputed import assign_table, cluster_table
+from gpuclust.density.dbscan_weights import Density
 from gpuclust.estimator import Estimator, check_integer, check_option
 from gpuclust.graphs.radius import open_rows, radius_index, searching_within
 from gpuclust.graphs.sparse import Matrix
@@ -138,9 +139,7 @@ class DBSCAN(ClusterMixin, Estimator):
             if metric is None:
                 labels, is_core = cluster_table(rows, eps, density)
             else:
-                labels, is_core = cluster(
-                    backend, radius_index(backend, rows, metric, eps), density
-                )
+                labels, is_core = cluster(backend, rows, metric, eps, density)
             core = backend.xp.flatnonzero(is_core).astype(np.int64, copy=False)
             self.n_clusters_, self.eps_, self.device_ = int(labels.max()) + 1, eps, backend.name
             self.labels_ = deliver(backend, labels, rows)

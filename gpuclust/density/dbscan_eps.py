@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Metric, Points
-from gpuclust.density.dbscan_labels import Density
+from gpuclust.density.dbscan_weights import Density
 from gpuclust.host.types import Float64s, Numbers
 from gpuclust.neighbors.scipy_metrics import ScipyMetric
 from gpuclust.neighbors.search import search_input

@@ -1,16 +1,19 @@
 """The DBSCAN algorithm, in three passes that store no neighbourhoods: count, link and label."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED, RadiusIndex
-from gpuclust.host.types import Int32s, Int64s, Labels, Mask
-from gpuclust.rows.inputs import HEAVIEST, as_array
+from gpuclust.backends.records import Metric
+from gpuclust.density.dbscan_lists import listed_roots, lists_are_cheaper
+from gpuclust.density.dbscan_weights import Density
+from gpuclust.graphs.radius import points_index, radius_index
+from gpuclust.graphs.sparse import Matrix
+from gpuclust.host.types import Int32s, Labels, Mask
+from gpuclust.neighbors.distances import prepare_pair
+from gpuclust.neighbors.scipy_metrics import ScipyMetric
 
 NOISE = -1
 
@@ -20,44 +23,24 @@ class Clustering(NamedTuple):
     is_core: Mask
 
 
-class Density(NamedTuple):
-    """What makes a row core. Weights are integers, so their sums do not depend on any order."""
-
-    least: int  #: the count or the weight in reach
-    weights: Int64s | None = None  #: on the host
-    mean_weight: float = 1.0  #: of the user's weights, with negative ones as zero
-
-    @classmethod
-    def of(cls, min_samples: int, sample_weight: ArrayLike | None, n_rows: int) -> "Density":
-        """Check the weights, and scale them so that their total just fits 62 bits.
-
-        They are rounded up, so that 0.3 and 0.7, whose binary forms fall short of 1, reach it.
-        """
-        if sample_weight is None:
-            return cls(min(min_samples, n_rows + 1))
-        given = cpu_backend().to_device(as_array(sample_weight, "sample_weight"))
-        if given.shape not in ((), (n_rows,)):
-            raise ValueError(f"sample_weight has shape {given.shape}, but X has {n_rows} rows")
-        weights = np.broadcast_to(given, n_rows).astype(np.float64)
-        for row in np.flatnonzero(~(np.abs(weights) <= HEAVIEST))[:1]:
-            raise ValueError(
-                f"sample_weight has {weights[row]:g} at row {row}; weights must be finite and at "
-                f"most {HEAVIEST:g}"
-            )
-        if weights.max() <= 0:
-            raise ValueError("sample_weight is above zero for no row; at least one weight must be")
-        if weights.min() == weights.max() == 1:
-            return cls.of(min_samples, None, n_rows)
-        mean = float(np.maximum(weights, 0).mean())
-        weights = np.minimum(weights, min_samples - n_rows * min(weights.min(), 0))  # enough anyway
-        bound = max(n_rows * np.abs(weights).max(), min_samples)
-        power = min(61 - math.frexp(bound)[1], 50 - min_samples.bit_length())
-        scaled = np.ceil(np.ldexp(weights, power)).astype(np.int64)
-        return cls(math.ceil(math.ldexp(min_samples, power)), scaled, mean)
+def cluster(
+    backend: Backend, X: Matrix, metric: Metric | ScipyMetric, eps: float, density: Density
+) -> Clustering:
+    """Check `open_rows` input, and return scikit-learn's labels on the back end."""
+    if isinstance(metric, ScipyMetric):
+        roots, is_core = _roots(backend, radius_index(backend, X, metric, eps), density)
+    else:
+        points = prepare_pair(backend, X, None, metric)[0]
+        problem = backend, points, metric, eps
+        if lists_are_cheaper(*problem, density):
+            roots, is_core = listed_roots(*problem, density)
+        else:
+            roots, is_core = _roots(backend, points_index(*problem), density)
+    return Clustering(_numbered(backend, roots), is_core)
 
 
-def cluster(backend: Backend, index: RadiusIndex, density: Density) -> Clustering:
-    """Return scikit-learn's labels, on the back end."""
+def _roots(backend: Backend, index: RadiusIndex, density: Density) -> tuple[Int32s, Mask]:
+    """Return the lowest core row of each row's cluster, or `NO_LABEL`, and which rows are core."""
     xp, (least, weights, _) = backend.xp, density
     if weights is None:
         counts = index.counts(least)
@@ -72,10 +55,10 @@ def cluster(backend: Backend, index: RadiusIndex, density: Density) -> Clusterin
     roots = index.roots(is_core)
     if may_border.any():
         roots = xp.minimum(roots, index.least_labels(roots, may_border))
-    return Clustering(numbered(backend, roots), is_core)
+    return roots, is_core
 
 
-def numbered(backend: Backend, roots: Int32s) -> Labels:
+def _numbered(backend: Backend, roots: Int32s) -> Labels:
     """Return clusters' numbers in the order of their roots. A row without a root is noise."""
     xp, n = backend.xp, len(roots)
     numbers = xp.full(n + 1, NOISE, np.int32)

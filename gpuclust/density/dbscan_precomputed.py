@@ -11,7 +11,8 @@ import numpy as np
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.families.radius import NO_LABEL
 from gpuclust.backends.records import FLOAT32, FLOAT64
-from gpuclust.density.dbscan_labels import NOISE, Clustering, Density
+from gpuclust.density.dbscan_labels import NOISE, Clustering
+from gpuclust.density.dbscan_weights import Density
 from gpuclust.graphs.sparse import Matrix, as_distance_graph
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import parallel_for

@@ -63,6 +63,21 @@ def test_every_metric(backend, metric):
     assert model.n_clusters_ > 1
 
 
+@pytest.mark.parametrize(
+    ("squared_eps", "min_samples", "weights"),
+    [(2, 1, None), (9, 3, None), (5, 8, 1 + np.arange(900) % 3 / 2), (400, 5, None)],
+)
+def test_wide_rows(backend, squared_eps, min_samples, weights):
+    """Clumps on a plane, which lists of a few neighbours do not link."""
+    rng = np.random.default_rng(0)
+    X = np.zeros((900, 70), np.float32)
+    X[:, [3, 68]] = rng.integers(0, 45, (225, 2)).repeat(4, axis=0) + rng.integers(0, 2, (900, 2))
+    X = rng.permutation(X)
+    model = DBSCAN(np.sqrt(squared_eps), min_samples=min_samples, device=backend.name)
+    table = gpuclust.pairwise_distances(X.astype(float), device="cpu")
+    assert_is_oracles(model.fit(X, sample_weight=weights), X, table, weights)
+
+
 @pytest.mark.parametrize("least", [0, -1])
 @pytest.mark.parametrize(("eps", "min_samples"), [(1.5, 6), (30, 350)])
 def test_weights_count_as_rows(backend, least, eps, min_samples):

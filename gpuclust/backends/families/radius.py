@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT32, Finish, Metric, Norm, Points
+from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.types import Int32s, Int64s, Labels, Mask
 
 NO_LABEL = 2**31 - 1  #: of a row that has none. It is above every label, so minima ignore it.
@@ -28,19 +28,19 @@ class Reach(NamedTuple):
 
     @classmethod
     def of(cls, radius: float, metric: Metric, points: Points) -> "Reach":
-        """A tree adds up differences in the working precision, and as Chebyshev for Minkowski.
+        """A tree adds up differences in any order, in the working precision.
 
-        In float32, each of the d terms and three more steps round by at most 2^-24 of the total,
-        or by an underflow. Minkowski's norm is from 1 to d^(1/p) times Chebyshev's.
+        Each of the d terms and three more steps round by at most half a unit of the total, or by
+        an underflow, and so do those of the defining norm. For Minkowski's norm a tree takes
+        Chebyshev's, and is from 1 to d^(1/p) times that.
         """
         d, exact = points.n_features, _greatest_norm(radius, metric.finish)
-        sure = maybe = exact
-        if points.dtype == FLOAT32:
-            factor, floor = (1 + 2.0**-23) ** (d + 4), d * 2.0**-140
-            sure, maybe = exact / factor - floor, exact * factor + floor
+        limits = np.finfo(points.dtype)
+        factor, floor = (1 + 2 * float(limits.eps)) ** (d + 4), d * float(limits.tiny)
+        sure, maybe = exact / factor - floor, exact * factor + floor
         if metric.norm == Norm.MINKOWSKI:
             sure *= d ** (-1 / metric.parameter) * (1 - 1e-9)
-        largest = float(np.finfo(points.dtype).max)  # empty places lie at infinity
+        largest = float(limits.max)  # empty places lie at infinity
         return cls(min(sure, largest), min(maybe, largest), exact, float(metric.parameter))
 
 

@@ -27,6 +27,7 @@ from gpuclust.backends.records import Norm
 from gpuclust.host.jit import Compiled, helper, kernel
 from gpuclust.host.types import Floats, Int64s
 
+RUN = 32  # features between two looks at whether any lane is still in reach
 _LANE_BITS = 1 << np.arange(FAN, dtype=np.int32)
 
 
@@ -64,8 +65,22 @@ def box_of(tree: BoxTree, level: int, node: int) -> Pointer:
 @helper
 def within(leaf: Pointer, point: Pointer, d: int, norm: int, reach: Reach) -> int:
     """Return the lanes of a leaf that are in reach of a point, which is a lane of another."""
-    total = simd.fill(load(leaf, 0), 0)
-    for f in range(d):
+    total, first = simd.fill(load(leaf, 0), 0), 0
+    while first + RUN <= d:  # four sums at once hide each other's latency
+        a = b = c = simd.fill(total, 0)
+        for f in range(first, first + RUN, 4):
+            a = add_term(norm, a, load(leaf, f) - point[f * FAN])
+            b = add_term(norm, b, load(leaf, f + 1) - point[(f + 1) * FAN])
+            c = add_term(norm, c, load(leaf, f + 2) - point[(f + 2) * FAN])
+            total = add_term(norm, total, load(leaf, f + 3) - point[(f + 3) * FAN])
+        if norm >= Norm.CHEBYSHEV:
+            total = simd.maximum(simd.maximum(a, b), simd.maximum(c, total))
+        else:
+            total = (a + b) + (c + total)
+        if not simd.mask_bits(total <= reach.maybe):
+            return 0
+        first += RUN
+    for f in range(first, d):
         total = add_term(norm, total, load(leaf, f) - point[f * FAN])
     hits = simd.mask_bits(total <= reach.sure)
     if hits == simd.mask_bits(total <= reach.maybe):

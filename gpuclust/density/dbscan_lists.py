@@ -1,0 +1,83 @@
+"""DBSCAN of wide rows, through the neighbour search, whose screen beats a tree that cannot prune.
+
+Each row lists up to ``min_samples - 1`` others within `eps`. A row whose list is full is core, and
+any other has listed everything in its reach. (Light rows need longer lists.) The lists link most
+core rows, and searches for a core row of another set, as in Borůvka's algorithm, find the rest.
+"""
+
+import numpy as np
+
+from gpuclust.backends.base import Backend
+from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED
+from gpuclust.backends.neighbors import Query, SearchIndex, tree_is_cheaper
+from gpuclust.backends.records import Graph, Metric, Norm, Points
+from gpuclust.density.dbscan_weights import Density
+from gpuclust.graphs.radius import widened
+from gpuclust.graphs.sparse import from_edges
+from gpuclust.host.types import Int32s, Mask
+
+LONGEST_LIST = 100  # longer ones cost more time and memory than the screen saves
+SAMPLED_ROWS, SAMPLED_COLUMNS = 64, 2048
+SCREEN_GAIN = 8  # the screen passes this many rows while the tree measures one
+
+
+def _list_length(density: Density) -> int:
+    """Return how many others surely make a row core."""
+    lightest = 1 if density.weights is None else int(density.weights.min())
+    return max((density.least - 1) // lightest, 1) if lightest > 0 else UNLIMITED
+
+
+def lists_are_cheaper(
+    backend: Backend, points: Points, metric: Metric, eps: float, density: Density
+) -> bool:
+    """Whether the tree would measure many rows for each, even though it stops at enough."""
+    n, d, k = len(points), points.n_features, _list_length(density)
+    if metric.norm != Norm.SQUARED or tree_is_cheaper(n, d) or k >= min(LONGEST_LIST, n):
+        return False
+    rows, columns = points[:: -(-n // SAMPLED_ROWS)], points[1 :: -(-n // SAMPLED_COLUMNS)]
+    table = backend.to_host(backend.distances(rows, columns, metric))
+    hits = (table <= np.float64(eps)).sum(axis=1)
+    measured = np.minimum(k * len(columns) / (hits + 1e-9), n)
+    return bool(SCREEN_GAIN * measured.mean() > n)
+
+
+def listed_roots(
+    backend: Backend, points: Points, metric: Metric, eps: float, density: Density
+) -> tuple[Int32s, Mask]:
+    """Return the lowest core row of each row's cluster, or `NO_LABEL`, and which rows are core."""
+    xp, n, k, points = backend.xp, len(points), _list_length(density), widened(backend, points)
+    own = xp.arange(n, dtype=np.int32)[:, None]
+    distances, listed = backend.search_index(points, metric).search(
+        Query(k, limits=xp.full(n, eps))
+    )
+    is_listed = (distances <= eps) & (listed >= 0) & (listed < n)
+    listed = xp.where(is_listed, listed, own)
+    weights = (
+        xp.ones(n, np.int64) if density.weights is None else backend.to_device(density.weights)
+    )
+    is_core = weights + xp.sum(weights[listed] * is_listed, axis=1) >= density.least
+    del distances, is_listed
+    links = xp.where(is_core[:, None] & is_core[listed], listed, own).reshape(-1)
+    indptr = xp.arange(n + 1, dtype=np.int64) * k
+    roots = backend.component_roots(Graph(indptr, links, xp.empty(0), n))
+    if len(core := xp.flatnonzero(is_core)):
+        index = backend.search_index(points if len(core) == n else points[core], metric)
+        places = xp.cumsum(is_core, dtype=np.int32) - 1
+        roots[core] = core[_joined(backend, index, places[roots[core]], eps)].astype(np.int32)
+    roots = xp.where(is_core, roots, np.int32(NO_LABEL))
+    return xp.minimum(roots, xp.min(roots[listed], axis=1)), is_core
+
+
+def _joined(backend: Backend, index: SearchIndex, roots: Int32s, eps: float) -> Int32s:
+    """Join sets until no two are within `eps`. A row that finds no other set never will."""
+    xp, n = backend.xp, len(roots)
+    is_open = xp.ones(n, bool)
+    while True:
+        largest = xp.argmax(xp.bincount(roots))  # it would search most; others will come to it
+        if not len(rows := xp.flatnonzero(is_open & (roots != largest))):
+            return roots
+        partners = index.nearest_other(rows, roots, limits=xp.full(len(rows), eps)).indices
+        is_open[rows] = has_partner = partners >= 0
+        ends = roots[rows[has_partner]], roots[partners[has_partner]]
+        links = from_edges(backend, *ends, xp.ones(len(ends[0])), (n, n))
+        roots = backend.component_roots(links)[roots]
