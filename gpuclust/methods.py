@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 EUCLIDEAN = ("euclidean", "l2")
 ANGULAR = (*EUCLIDEAN, "cosine", "correlation")
 STREAMING = ("memory_limit", "checkpoint")
+#: The estimators' names for the options that they take as they are.
+PARAMETERS = {
+    "covariance": "covariance_type",
+    "fuzziness": "m",
+    "eps": "eps",
+    "min_size": "min_cluster_size",
+    "min_samples": "min_samples",
+    "resolution": "resolution",
+}
 
 
 class Method(NamedTuple):
@@ -29,6 +38,20 @@ class Method(NamedTuple):
     by_centres: bool = False  #: a row's distances to the centres decide its cluster
     by_nearest_row: bool = False  #: a new row joins the cluster of its nearest training row
     follows_shapes: bool = False  #: it links neighbours, so its clusters need not be compact
+    needs_k: bool = True
+    less_noise: str = ""  #: what to change if too many rows are noise; empty if none can be
+    renamed: Mapping[str, str] = {}  #: where it departs from `PARAMETERS`
+    defaults: Mapping[str, object] = {}  #: the parameters with which a table departs from its own
+
+    @property
+    def has_noise(self) -> bool:
+        return bool(self.less_noise)
+
+    def parameters(self, options: Mapping[str, object]) -> dict[str, object]:
+        """The estimator's parameters for those of its `options` that are set."""
+        names = {**PARAMETERS, **self.renamed}
+        own = (name for name in self.options if name in names and options[name] is not None)
+        return {names[name]: options[name] for name in own}
 
     def check(self, metric: str, options: Iterable[str] = (), prefix: str = "") -> None:
         """Refuse a metric or options that it does not take. `prefix` is ``--`` for a command."""
@@ -44,7 +67,10 @@ class Method(NamedTuple):
 
     def build(self, k: int | None, shared: Mapping[str, object], **own: object) -> "Estimator":
         """The unfitted estimator, with its `own` parameters and those of `shared` that it has."""
-        model = getattr(gpuclust, self.estimator)(k, **own)
+        kind = getattr(gpuclust, self.estimator)
+        if "p" in own and not hasattr(kind(), "p") and hasattr(kind(), "metric_params"):
+            own["metric_params"] = {"p": own.pop("p")}
+        model = kind(k, **own) if self.needs_k else kind(**own)
         shared = {"linkage": self.name, **shared}
         return model.set_params(**{name: shared[name] for name in shared.keys() & vars(model)})
 
@@ -67,6 +93,11 @@ def _linkage(name: str, title: str) -> Method:
     return _pairwise(name, title, "AgglomerativeClustering", "threshold", "neighbors")
 
 
+def _density(name: str, title: str, options: tuple[str, ...], less_noise: str) -> Method:
+    method = Method(name, title, title, None, ("eps", "min_samples", *options))
+    return method._replace(follows_shapes=True, needs_k=False, less_noise=less_noise)
+
+
 METHODS = {
     method.name: method
     for method in (
@@ -85,6 +116,18 @@ METHODS = {
         _linkage("complete", "complete linkage"),
         _linkage("single", "single linkage")._replace(follows_shapes=True),
         _pairwise("divisive", "divisive clustering", "DivisiveClustering", "threshold"),
+        _density(
+            "dbscan", "DBSCAN", ("row_weights",), "Raise --eps, or lower --min-samples."
+        )._replace(defaults={"eps": "auto"}),
+        _density(
+            "hdbscan", "HDBSCAN", ("min_size",), "Lower --min-size or --min-samples."
+        )._replace(renamed={"eps": "cluster_selection_epsilon"}),
+        Method("leiden", "Leiden", "Leiden", None, ("resolution", "neighbors"))._replace(
+            by_nearest_row=True,
+            follows_shapes=True,
+            needs_k=False,
+            renamed={"neighbors": "n_neighbors"},
+        ),
     )
 }
 #: The options that only some methods take.
@@ -98,3 +141,21 @@ def takers(option: str) -> list[str]:
 
 #: The methods that can fit rows which are not all in memory.
 STREAMED = takers("memory_limit")
+#: The methods that are told how many clusters to find.
+WITH_K = [name for name, method in METHODS.items() if method.needs_k]
+
+
+class Reducer(NamedTuple):
+    """A step that gives the method fewer features."""
+
+    title: str  #: also its class's public name
+    #: It maps neighbours under the metric, and the method then measures in that Euclidean map.
+    is_map: bool = False
+    parameters: Mapping[str, object] = {}
+
+
+REDUCERS = {
+    "pca": Reducer("PCA"),
+    # Rows that are kept apart for the eye would blur the densities that a method looks for.
+    "umap": Reducer("UMAP", is_map=True, parameters={"min_dist": 0.0}),
+}

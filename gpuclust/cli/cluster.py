@@ -34,6 +34,7 @@ def run(
     *,
     k: str | None,
     method: str,
+    eps: str | None,
     out: str | None,
     keep_columns: bool,
     distance: bool,
@@ -45,7 +46,8 @@ def run(
     scheduler: str | None,
     **options: object,
 ) -> None:
-    reading, choices, fit = split_options({"k": _parse_k(k), "name": method}, options)
+    parsed: dict[str, object] = {"k": _parse_k(k), "name": method, "eps": _parse_eps(eps)}
+    reading, choices, fit = split_options(parsed, options)
     choices.check()
     fit.check()
     if as_json and out == "-":
@@ -99,6 +101,13 @@ def _parse_k(k: str | None) -> int | str | None:
     if not re.fullmatch("-?[0-9]+", k):
         raise ValueError(f"-k must be a whole number or auto, not {k!r}")
     return int(k)
+
+
+def _parse_eps(eps: str | None) -> float | str | None:
+    try:
+        return float(eps or "")
+    except ValueError:  # "auto", or what the check of the options refuses
+        return eps
 
 
 def _rename(result: Clustering, names: dict[int, str]) -> list[str]:

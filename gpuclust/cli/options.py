@@ -19,8 +19,8 @@ File = Annotated[
     str,
     typer.Argument(
         metavar="FILE",
-        help="CSV or TSV (- for standard input), xlsx, Parquet or .npy; or a folder or quoted "
-        "glob of Parquet or .npy files.",
+        help="CSV or TSV (- for standard input), xlsx, Parquet, .npy or SciPy's .npz; or a "
+        "folder or quoted glob of Parquet or .npy files.",
     ),
 ]
 
@@ -40,17 +40,30 @@ Metric = Annotated[
     _option(
         "NAME",
         "euclidean (the default), sqeuclidean, manhattan, chebyshev, minkowski, cosine or "
-        "correlation; precomputed for a table of distances.",
+        "correlation; haversine for latitudes and longitudes; precomputed for a table of "
+        "distances.",
     ),
 ]
 P = Annotated[float | None, _option("POWER", "Minkowski's exponent.", "--p")]
 Neighbors = Annotated[
-    int | None, _option("N", "Spectral and linkage methods: link each row to its N nearest only.")
+    int | None, _option("N", "spectral, leiden and linkage: link each row to its N nearest only.")
 ]
 Covariance = Annotated[Text, _option("TYPE", "gmm: full (the default), tied, diag or spherical.")]
 Fuzziness = Annotated[
     float | None, _option("M", "fuzzy: the exponent, above 1. By default it suits the data.")
 ]
+Eps = Annotated[
+    Text, _option("DISTANCE", "dbscan: the reach of a row, in km for places. Default: auto.")
+]
+MinSize = Annotated[int | None, _option("N", "hdbscan: the fewest rows of a cluster. Default: 5.")]
+MinSamples = Annotated[
+    int | None,
+    _option("N", "dbscan, hdbscan: how many rows make a spot dense. More gives more noise."),
+]
+Resolution = Annotated[
+    float | None, _option("R", "leiden: higher gives more clusters. Default: 1.")
+]
+Reduce = Annotated[Text, _option("HOW:N", "pca:50 or umap:5 first leaves that many features.")]
 Seed = Annotated[int, _option("N", "Default: 0, so runs repeat.")]
 
 # The table
@@ -61,6 +74,9 @@ Columns = Annotated[Names, _option("A,B", "The features. Default: numbers that a
 Exclude = Annotated[Names, _option("A,B", "Columns to leave out.")]
 Include = Annotated[Names, _option("A,B", "Columns to add to the features, such as categories.")]
 Categories = Annotated[Names, _option("A,B", "Add these as categories, though they hold numbers.")]
+Prose = Annotated[
+    Text, _option("COLUMN", "Cluster this text by its words; beside vectors, describe by them.")
+]
 ColumnWeights = Annotated[Names, _option("A=2,B=0.5", "How many columns each of these counts for.")]
 RowWeights = Annotated[Text, _option("COLUMN", "How many rows each row stands for.")]
 Where = Annotated[Names, _option("COL=VALUE", "Keep matching rows; also != < <= > >=. Repeatable.")]

@@ -21,6 +21,7 @@ from gpuclust.cli.terminal import (
     until_reader_leaves,
 )
 from gpuclust.host.text import percent
+from gpuclust.host.types import NOISE
 from gpuclust.rows.paths import matches
 from gpuclust.storage.files import load
 from gpuclust.tables import TableModel, route, streamed
@@ -78,12 +79,14 @@ def run(
 
 def _record(drift: Drift, notes: list[str]) -> dict[str, object]:
     training, warnings = drift.training_shares, drift.far_columns() + drift.shifted_shares()
+    clusters = slice(drift.n_clusters)
     return {
         "rows": int(drift.sizes.sum()),
-        "sizes": drift.sizes.tolist(),
-        "names": drift.names,
-        "shares": drift.shares.tolist(),
-        "training_shares": None if training is None else training.tolist(),
+        "sizes": drift.sizes[clusters].tolist(),
+        "noise": int(drift.sizes[drift.n_clusters :].sum()),
+        "names": drift.names[clusters],
+        "shares": drift.shares[clusters].tolist(),
+        "training_shares": None if training is None else training[clusters].tolist(),
         "cautions": warnings,
         "notes": notes + warnings,
     }
@@ -95,9 +98,9 @@ def _print_shares(console: Console, drift: Drift) -> None:
     known = {title: column for title, column in shares.items() if column is not None}
     figures = (Column(title, justify="right") for title in ("Cluster", "Rows", *known))
     table = Table(*figures, "Name", box=None)
-    for n, size in enumerate(drift.sizes[:MOST_CLUSTERS]):
+    for n in [*range(min(drift.n_clusters, MOST_CLUSTERS)), *[NOISE] * drift.has_noise]:
         texts = (percent(column[n]) for column in known.values())
-        table.add_row(str(n), f"{size:,}", *texts, printable(drift.names[n]))
+        table.add_row(str(n), f"{drift.sizes[n]:,}", *texts, printable(drift.names[n]))
     console.print(table)
-    if len(rest := drift.sizes[MOST_CLUSTERS:]):
+    if len(rest := drift.sizes[MOST_CLUSTERS : drift.n_clusters]):
         console.print(f"{len(rest):,} more clusters hold {counted(rest.sum(), 'row')}.")

@@ -4,9 +4,16 @@ from rich.console import Console
 from rich.text import Text
 
 from gpuclust.cli.terminal import figure, print_notes, print_warnings, printable
-from gpuclust.host.text import percent
+from gpuclust.host.text import opening, percent, shorten
 from gpuclust.tables import Clustering
-from gpuclust.tables.findings import MOST_REFITTED, compare, is_unreliable, stabilities, verdict
+from gpuclust.tables.findings import (
+    MOST_REFITTED,
+    compare,
+    is_unreliable,
+    reach,
+    stabilities,
+    verdict,
+)
 from gpuclust.tables.fit_options import ONE_CLOUD
 from gpuclust.tables.profiles import Trait
 from gpuclust.tables.wording import counted, listed
@@ -18,12 +25,12 @@ MOST_CLUSTERS = 20
 #: JSON describes this many.
 MOST_JSON_CLUSTERS = 1000
 MOST_JSON_FEATURES = 200
-MOST_AMOUNTS = 4
+MOST_AMOUNTS, MOST_WORDS, TEXT_LETTERS = 4, 6, 90
 
 
 def summary_record(result: Clustering, more_notes: list[str]) -> dict[str, object]:
     silhouette, sizes = result.silhouette, result.full_sizes
-    shown = range(min(len(sizes), MOST_JSON_CLUSTERS))
+    shown, features = range(min(len(sizes), MOST_JSON_CLUSTERS)), result.preparation.features
     summary: dict[str, object] = {
         "source": result.source,
         "method": result.method,
@@ -31,10 +38,12 @@ def summary_record(result: Clustering, more_notes: list[str]) -> dict[str, objec
         "scale": result.scale,
         "device": result.device,
         "seconds": result.seconds,
-        "rows": int(sizes.sum()),
-        "features": list(result.values.columns),
+        "reduce": result.options.reduce,
+        "rows": result.n_rows,
+        "features": [*result.values.columns, *(f.column for f in features if f.is_sparse)],
         "k": len(sizes),
         "sizes": sizes.tolist(),
+        "noise": result.n_noise,
         "inertia": result.inertia,
         "silhouette": silhouette.score if silhouette else None,
         "silhouette_rows": len(silhouette.rows) if silhouette else 0,
@@ -65,7 +74,11 @@ def _cluster_record(result: Clustering, number: int) -> dict[str, object]:
         "other_traits": [trait._asdict() for trait in result.other_traits(number)],
         "shares_of_total": result.shares_of_total.iloc[number].to_dict(),
     }
-    if result.values.shape[1] <= MOST_JSON_FEATURES:
+    if words := result.words(number):
+        record["words"] = [word._asdict() for word in words]
+    if texts := result.typical_texts(number):
+        record["typical_texts"] = [text._asdict() for text in texts]
+    if result.preparation.width <= MOST_JSON_FEATURES:
         record["means"] = result.profiles.iloc[number].to_dict()
         record["observed"] = result.observed.iloc[number].to_dict()
     if members := _few_members(result, number):
@@ -90,15 +103,18 @@ def _few_members(result: Clustering, number: int) -> list[str]:
 
 
 def print_summary(console: Console, result: Clustering) -> None:
-    sizes, features = result.full_sizes, list(result.values.columns)
+    sizes, plan = result.full_sizes, result.preparation
+    width = 0 if result.metric == "precomputed" else plan.width
     sentences = _verdict(result, MOST_CLUSTERS)
     if ONE_CLOUD in sentences:
         sentences.remove(ONE_CLOUD)
         print_warnings(console, [ONE_CLOUD])
-    shape = counted(sizes.sum(), "row") + f" x {counted(len(features), 'feature')}" * bool(features)
+    shape = counted(result.n_rows, "row") + f" x {counted(width, 'feature')}" * bool(width)
     console.print(printable(f"{result.source}: {shape}"), style="bold", soft_wrap=True)
     notes = [note for note in _notes(result) if note not in (ONE_CLOUD, *result.cautions)]
-    print_notes(console, [f"Features: {listed(features)}."] * bool(features) + notes)
+    print_notes(
+        console, [f"Features: {listed(plan.titles)}."] * bool(width and plan.titles) + notes
+    )
 
     facts = [f"on {result.device} in {result.seconds:.2f} s"]
     if result.inertia is not None:
@@ -108,6 +124,9 @@ def print_summary(console: Console, result: Clustering) -> None:
     title = f"{counted(len(sizes), 'cluster')} by {result.method}"
     console.print()
     console.print(Text.assemble((title, "bold"), " ", ", ".join(facts)), soft_wrap=True)
+    if result.options.method.has_noise:
+        apart = ", outside the silhouette" * bool(result.silhouette and result.n_noise)
+        console.print(f"Noise: {_rows(result, result.n_noise)}, labelled -1{apart}.")
     for sentence in sentences:
         console.print(sentence, soft_wrap=True)
     print_warnings(console, result.cautions)
@@ -117,9 +136,13 @@ def print_summary(console: Console, result: Clustering) -> None:
         console.print(f"\n{len(rest):,} smaller clusters have {rest[-1]:,} to {rest[0]:,} rows.")
 
 
+def _rows(result: Clustering, count: int) -> str:
+    return f"{counted(count, 'row')} ({percent(count / result.n_rows)})"
+
+
 def _print_cluster(console: Console, result: Clustering, number: int) -> None:
     size, stability = result.full_sizes[number], stabilities(result, MOST_CLUSTERS)[number]
-    facts = Text(f"{counted(size, 'row')} ({percent(size / result.full_sizes.sum())})")
+    facts = Text(_rows(result, size))
     if stability >= 0:
         facts.append(f", stability {percent(stability)}")
     if is_unreliable(stability):
@@ -127,12 +150,21 @@ def _print_cluster(console: Console, result: Clustering, number: int) -> None:
     if (silhouette := result.silhouette_of(number)) is not None:
         facts.append(f", silhouette {silhouette:.2f}")
     n_described = result.sizes[number]
+    has_others = size < result.n_rows
     lines = [facts, *(_trait_line(trait, n_described) for trait in result.traits(number))]
-    if len(lines) == 1 and result.values.shape[1] and result.n_clusters > 1:
+    if words := result.words(number, MOST_WORDS):
+        shares = (f"{word.word} ({percent(word.share)})" for word in words)
+        lines.append(Text(printable(f"{result.terms_title}: {', '.join(shares)}")))
+    for name, text in result.typical_texts(number):
+        named = "" if name == text else f"{shorten(name)}: "
+        lines.append(Text.assemble((named, "dim"), f"“{opening(text, TEXT_LETTERS)}”"))
+    if spread := reach(result, number):
+        lines.append(Text(spread))
+    if len(lines) == 1 and len(result.clustered.names) and has_others:
         lines.append(Text("no feature sets it apart from the other rows"))
     for trait in result.other_traits(number):
         lines.append(Text.assemble(("also ", "dim"), _trait_line(trait, n_described)))
-    if len(shares := result.shares_of_total.iloc[number, :MOST_AMOUNTS]) and result.n_clusters > 1:
+    if len(shares := result.shares_of_total.iloc[number, :MOST_AMOUNTS]) and has_others:
         parts = [f"{percent(share)} of {name}" for name, share in shares.items()]
         lines.append(Text(printable(f"share of the total: {listed(parts)}")))
     if members := _few_members(result, number):

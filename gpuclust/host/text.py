@@ -18,7 +18,7 @@ def shorten(text: object, most: int = NAME_LETTERS) -> str:
     >>> shorten("European Union (27 countries)", 22)
     'European…countries)'
     """
-    line = "".join(c for c in " ".join(str(text).split()) if c.isprintable() or c in JOINERS)
+    line = _one_line(text)
     most = _letters_within(most, line)
     if len(line) <= most:
         return line
@@ -27,6 +27,21 @@ def shorten(text: object, most: int = NAME_LETTERS) -> str:
     head = re.sub(r" \S{0,5}$", "", head) if line[len(head)] != " " else head
     tail = re.sub(r"^\S{0,5} ", "", tail) if line[-len(tail) - 1] != " " else tail
     return f"{head}…{tail}"
+
+
+def opening(text: str, most: int) -> str:
+    """The start of a text as one printable line, which ends after a word if that costs little.
+
+    >>> opening("Prose is known by its start", 20)
+    'Prose is known by…'
+    """
+    line = _one_line(text[: 20 * most])
+    most = _letters_within(most, line)
+    return line if len(line) <= most else re.sub(r" \S{0,12}$", "", line[:most]) + "…"
+
+
+def _one_line(text: object) -> str:
+    return "".join(c for c in " ".join(str(text).split()) if c.isprintable() or c in JOINERS)
 
 
 def wrap(text: object, width: int, most_lines: int = 2) -> str:

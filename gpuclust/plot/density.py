@@ -14,9 +14,8 @@ from gpuclust.neighbors.scipy_metrics import MetricLike
 from gpuclust.neighbors.search import nearest_neighbors
 from gpuclust.plot import canvas
 from gpuclust.plot.choosing import CURVE
-from gpuclust.plot.groups import fitted, host_array, renumbering, sampling_note
+from gpuclust.plot.groups import fitted, host_array, host_rows, renumbering, sampling_note
 from gpuclust.plot.palette import FAINT, INK, UNLABELLED, rgb
-from gpuclust.rows.inputs import as_matrix
 
 THICKEST = 0.45  # half the root's thickness, in lines
 STEPS = 48  # in the outline of a branch
@@ -192,9 +191,9 @@ def neighbor_distances(
     radius : float
         Multiplies every distance, and `eps`: 6371 turns haversine's radians into kilometres.
     """
-    matrix, radius = as_matrix(X), _checked_radius(radius)
+    matrix, radius = host_rows(X, str(metric)), _checked_radius(radius)
     eps = None if eps is None else check_number("eps", eps)
-    if check_integer("min_samples", min_samples) > (n := len(matrix)):
+    if check_integer("min_samples", min_samples) > (n := matrix.shape[0]):
         raise ValueError(f"min_samples is {min_samples}, but X has {n} rows")
     queries = matrix[np.sort(np.random.default_rng(0).choice(n, min(n, MOST_QUERIES), False))]
     found = nearest_neighbors(matrix, min_samples, queries, metric=metric, p=p, device=device)

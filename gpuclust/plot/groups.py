@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from gpuclust.backends import cpu_backend
@@ -29,6 +30,12 @@ def host_array(values: ArrayLike, name: str) -> np.ndarray:
 def host_matrix(X: ArrayLike, name: str = "X") -> np.ndarray:
     """Finite rows on the host. Rows that are there already are not copied."""
     return prepare(cpu_backend(), as_matrix(X, name), Metric(), name).points.data
+
+
+def host_rows(X: ArrayLike, metric: str) -> np.ndarray | sparse.csr_array:
+    """`host_matrix`, but sparse features stay sparse."""
+    is_kept = sparse.issparse(X) and metric != "precomputed"
+    return sparse.csr_array(X) if is_kept else host_matrix(X)
 
 
 def sample_rows(n_rows: int, most: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from scipy import sparse
 from gpuclust.host.types import Numbers
 from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot import canvas
-from gpuclust.plot.groups import Groups, host_matrix
+from gpuclust.plot.groups import Groups, host_rows
 from gpuclust.plot.lines import (
     LEAST_LABEL_GAP,
     check_square,
@@ -35,6 +35,7 @@ def similarity(
     *,
     metric: str = "euclidean",
     p: float | None = None,
+    radius: float = 1,
     names: Sequence[object] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
@@ -43,15 +44,16 @@ def similarity(
     Similarity is Gaussian, and halves at the upper quartile of the distances within clusters. With
     ``metric="precomputed"``, `X` holds distances; with ``metric="affinity"`` it holds similarities,
     dense or sparse, which are drawn as they are. Above 500 rows a sample is drawn, or for an
-    affinity the means of blocks.
+    affinity the means of blocks. `radius` multiplies the distance that the note gives: under
+    haversine, 6371 makes it kilometres.
     """
-    data = sparse.csr_array(X) if metric == "affinity" and sparse.issparse(X) else host_matrix(X)
+    data = host_rows(X, metric)
     n_rows = data.shape[0]
     groups, names = Groups.of(labels, n_rows), row_names(names, X, n_rows)
     if metric == "affinity":
         rows, image, note = _block_means(data, groups)
     else:
-        rows, image, note = _similarities(data, groups, metric, p)
+        rows, image, note = _similarities(data, groups, metric, p, radius)
 
     ax = open_lines(ax, groups, rows, names, square=True)
     strongest = np.quantile(image[image > 0], 0.99) if metric == "affinity" and image.any() else 1
@@ -75,7 +77,7 @@ def similarity(
 
 
 def _similarities(
-    data: Numbers, groups: Groups, metric: str, p: float | None
+    data: Numbers, groups: Groups, metric: str, p: float | None, radius: float
 ) -> tuple[np.ndarray, np.ndarray, str]:
     """Sampled rows, the most central of each cluster first; their similarities; and a note."""
     rows, note = sample_lines(groups, MATRIX_SIDE)
@@ -88,7 +90,7 @@ def _similarities(
     half = float(np.quantile(within, 0.75) if len(within) else table.max() / 4 or 1)
     image = 0.5 ** np.minimum(table / half, 30.0) ** 2
     order = np.lexsort((-(image * together).sum(axis=1), codes))
-    note = f"{note} Similarity halves at distance {number(half)}."
+    note = f"{note} Similarity halves at distance {number(radius * half)}."
     return rows[order], image[np.ix_(order, order)], note.strip()
 
 

@@ -13,7 +13,7 @@ from gpuclust.host.types import Floats, Integers
 from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_VECTOR_DOTS
-from gpuclust.plot.groups import Groups, host_array, host_matrix, sampling_note
+from gpuclust.plot.groups import Groups, host_array, host_matrix, host_rows, sampling_note
 from gpuclust.plot.lines import (
     cluster_note,
     colour_strip,
@@ -63,8 +63,8 @@ def silhouettes(
         Shown for up to 60 rows. Defaults to a frame's index.
     """
     given = np.ndim(X) == 1
-    data = host_array(X, "X") if given else host_matrix(X)
-    groups, names = Groups.of(labels, len(data)), row_names(names, X, len(data))
+    data = host_array(X, "X") if given else host_rows(X, metric)
+    groups, names = Groups.of(labels, data.shape[0]), row_names(names, X, data.shape[0])
     drawn_clusters(groups)  # which refuses labels that are all noise
     if given:
         rows = np.flatnonzero(~groups.is_noise[groups.codes])
@@ -72,7 +72,7 @@ def silhouettes(
         if abs(values).max() > 1:
             raise ValueError("X has one value a row, but silhouettes lie between -1 and 1")
     else:
-        terms = data.shape[1] + PAIR_TERMS
+        terms = data.size / data.shape[0] + PAIR_TERMS  # a sparse size counts entries
         most = max(int(round((SILHOUETTE_TERMS / terms) ** 0.5, -3)), MOST_LINES)
         rows = sample_among(groups, ~groups.is_noise, most)
         values = metrics.silhouette_samples(
@@ -126,19 +126,21 @@ def distances(
     *,
     metric: str = "euclidean",
     p: float | None = None,
+    radius: float = 1,
     names: Sequence[object] | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
     """Each row's distance to each centre. A borderline row has two dots close together.
 
     `centers` has shape (n_clusters, n_features), and the rest is as in `silhouettes`. Above 1,000
-    rows a sample is drawn, and above eight centres each row's nearest.
+    rows a sample is drawn, and above eight centres each row's nearest. `radius` multiplies every
+    distance: under haversine, 6371 gives kilometres.
     """
-    matrix = host_matrix(X)
-    groups, names = Groups.of(labels, len(matrix)), row_names(names, X, len(matrix))
+    matrix = host_rows(X, metric)
+    groups, names = Groups.of(labels, matrix.shape[0]), row_names(names, X, matrix.shape[0])
     rows, note = sample_lines(groups, MOST_LINES)
     centres = groups.centres(centers, matrix.shape[1])
-    table = pairwise_distances(matrix[rows], centres, metric, p=p, device="cpu")
+    table = radius * pairwise_distances(matrix[rows], centres, metric, p=p, device="cpu")
     own = table[np.arange(len(rows)), np.searchsorted(groups.clusters, groups.codes[rows])]
     order = np.lexsort((own, groups.codes[rows]))
     rows, table, own = rows[order], table[order], own[order]

@@ -10,6 +10,7 @@ from gpuclust.methods import METHODS
 from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot.groups import Groups
 from gpuclust.tables.result import Clustering
+from gpuclust.tables.separation import row_terms
 
 MOST_EXAMPLES = 5
 #: Borderline rows are sought among as many as take this many distance terms, or table cells.
@@ -38,7 +39,7 @@ class Doubt(NamedTuple):
 
 def doubt(result: Clustering) -> Doubt | None:
     """By the measure that suits the method. None where there is no other cluster to join."""
-    if result.n_clusters == 1:
+    if result.n_clusters <= 1:
         return None
     if result.confidence is not None:
         rows = np.arange(len(result.labels))
@@ -89,7 +90,8 @@ def _table(result: Clustering, rows: Indices, others: Numbers) -> np.ndarray:
 
 def _by_centres(result: Clustering) -> Doubt:
     """Firmness is the share by which a row's own centre is nearer than the next."""
-    (n_rows, n_features), n_clusters = result.features.shape, result.n_clusters
+    n_rows, n_clusters = len(result.labels), result.n_clusters
+    n_features = row_terms(result.features, result.metric)
     most = int(min(SEARCH_TERMS / n_features, SEARCH_CELLS) / n_clusters) + 1
     rows = Groups.of(result.labels, n_rows).sample(most)
     parts = []

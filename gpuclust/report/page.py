@@ -9,8 +9,8 @@ import jinja2
 import numpy as np
 
 import gpuclust
-from gpuclust.host.text import percent, shorten
-from gpuclust.host.types import Indices
+from gpuclust.host.text import opening, percent, shorten
+from gpuclust.host.types import NOISE, Indices
 from gpuclust.methods import METHODS
 from gpuclust.plot.palette import color, text_color
 from gpuclust.plot.text import number
@@ -18,18 +18,23 @@ from gpuclust.report import members
 from gpuclust.report.pictures import pictures
 from gpuclust.report.profile_rows import profile_rows
 from gpuclust.tables import findings
+from gpuclust.tables.drift import NOISE_NAME
 from gpuclust.tables.findings import Comparison, compare
 from gpuclust.tables.result import Clustering
+from gpuclust.tables.topics import Excerpt, Word
 from gpuclust.tables.wording import counted, listed
 
 #: Nobody reads more clusters than these. The page says what it leaves out.
 MOST_CLUSTERS = 24
+#: A table that opens on a click names this many in all.
+MOST_NAMED_CLUSTERS = 1000
 #: The summary has room for this many amounts' shares, and names this many columns.
 MOST_AMOUNTS, MOST_NAMED_COLUMNS = 2, 8
 #: A cluster up to this size lists all its members.
 MOST_LISTED = 40
 #: An id may be a whole paragraph.
 NAME_LETTERS = 160
+TEXT_LETTERS = 280
 #: A note's last clause, if it names an option of the command line.
 HINT = re.compile(r"; (?:[^;]*[ (])?(?:--[a-z]|-k )[^;]*$")
 
@@ -52,6 +57,9 @@ class Card(NamedTuple):
     typical: list[str]
     borderline: list[tuple[str, int]]  #: a name, and the cluster that it nearly joined
     members: list[str]  #: all of them, or none
+    words: list[Word]
+    texts: list[Excerpt]
+    reach: str  #: of a cluster of places
 
 
 def render(result: Clustering) -> str:
@@ -63,19 +71,24 @@ def render(result: Clustering) -> str:
     for picture in pictures(result):
         sections[picture.section].append(picture)
     doubt, n_shown = members.doubt(result), min(result.n_clusters, MOST_CLUSTERS)
+    shown = [*range(n_shown), *[NOISE] * bool(result.n_noise)] * bool(n_shown)
+    rest = range(n_shown, min(result.n_clusters, MOST_NAMED_CLUSTERS))
     told = (findings.ONE_CLOUD, *result.cautions)  # by the summary
     return (
         _templates()
         .get_template("report.html")
         .render(
             **_summary_fields(result),
-            n_features=result.values.shape[1],
+            n_features=0 if result.metric == "precomputed" else result.features.shape[1],
+            rest=[(n, result.cluster_names[n], int(result.full_sizes[n])) for n in rest],
             method=METHODS[result.method].title,
             notes=[note for note in result.notes if note not in told],
             cards=[_card(result, doubt, cluster) for cluster in range(n_shown)],
             doubt=doubt,
-            profile=profile_rows(result.clustered, n_shown),
-            other_profile=profile_rows(result.unclustered, n_shown, with_totals=True),
+            profile=profile_rows(result.clustered, shown) if shown else [],
+            other_profile=profile_rows(result.unclustered, shown, with_totals=True)
+            if shown
+            else [],
             pictures=sections,
             version=gpuclust.__version__,
         )
@@ -117,21 +130,30 @@ def _summary_fields(result: Clustering) -> dict[str, object]:
         Line(n, result.cluster_names[n], sizes[n], amounts.iloc[n].tolist(), stability[n])
         for n in range(min(result.n_clusters, MOST_CLUSTERS))
     ]
-    columns = [shorten(name) for name in result.clustered.columns]
-    grouped_by = (
-        listed(columns) if len(columns) <= MOST_NAMED_COLUMNS else f"{len(columns):,} columns"
-    )
+    noise = []
+    if result.n_noise:
+        noise = [Line(NOISE, NOISE_NAME, result.n_noise, amounts.loc[NOISE].tolist(), np.nan)]
+    plan = result.preparation
+    grouped_by = listed(map(shorten, plan.titles[:MOST_NAMED_COLUMNS]))
+    if plan.matrix_width or len(plan.titles) > MOST_NAMED_COLUMNS:
+        grouped_by = counted(plan.matrix_width or len(plan.titles), "column")
     return {
         "result": result,
-        "n_rows": sum(sizes),
+        "n_rows": result.n_rows,
+        "noise": noise,
         "n_others": sum(sizes[MOST_CLUSTERS:]),
-        "grouped_by": grouped_by or "their distances",
+        "grouped_by": "their distances" if result.metric == "precomputed" else grouped_by,
         "verdict": findings.verdict(result, result.has_natural_groups),
         "lines": lines,
         "amounts": list(amounts),
         "has_stability": not np.isnan(stability).all(),
         "reliable": findings.RELIABLE,
     }
+
+
+def _excerpt(name: str, text: str) -> Excerpt:
+    """Without an id, where the text is its own."""
+    return Excerpt("" if name == text else shorten(name), opening(text, TEXT_LETTERS))
 
 
 def _card(result: Clustering, doubt: members.Doubt | None, cluster: int) -> Card:
@@ -146,4 +168,7 @@ def _card(result: Clustering, doubt: members.Doubt | None, cluster: int) -> Card
         names(found.typical),
         list(zip(names(found.borderline), found.rivals.tolist(), strict=True)),
         names(np.flatnonzero(result.labels == cluster)) if is_listed else [],
+        result.words(cluster),
+        [_excerpt(*text) for text in result.typical_texts(cluster, members.MOST_EXAMPLES)],
+        findings.reach(result, cluster),
     )

@@ -1,6 +1,7 @@
 """The pictures that suit a result, as images to embed."""
 
 import base64
+import copy
 import dataclasses
 import io
 import warnings
@@ -15,7 +16,8 @@ from matplotlib.figure import Figure
 from sklearn.base import clone
 
 from gpuclust import GaussianMixture, SpectralClustering, plot
-from gpuclust.host.places import coordinates
+from gpuclust.estimator import Estimator
+from gpuclust.host.places import LATITUDE, LONGITUDE, coordinates
 from gpuclust.host.types import Numbers
 from gpuclust.methods import METHODS
 from gpuclust.plot.choosing import MOST_EIGENVALUES
@@ -73,8 +75,9 @@ def _draw(plan: Plan) -> Picture:
 def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     if result.metric == "precomputed":
         return
-    is_sample = len(result.labels) < int(result.full_sizes.sum())
+    is_sample = len(result.labels) < result.n_rows
     caption = f"Each row{' of the sample' * is_sample} in its cluster's colour."
+    caption += " Noise is grey." * bool(result.n_noise)
     places = _places(result)
     if places is not None:
         yield Plan("overview", "Where they are", caption, partial(places, names=names))
@@ -83,16 +86,16 @@ def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             " The columns are flattened onto the two directions in which the rows vary most, so"
             " clusters that overlap here may lie apart in another direction."
         )
-    if result.values.shape[1] > 2 or not coordinates(result.observed_values):
+    plan = result.preparation
+    if not (plan.is_spherical or (plan.width == 2 and coordinates(result.observed_values))):
         yield Plan("overview", "Map of the clusters", caption, partial(_map(result), names=names))
-    yield Plan(
-        "profiles",
-        "Centres and spreads",
-        "The further apart the clusters lie on a feature, the better it tells them apart.",
-        partial(
-            plot.profiles, result.observed_values, result.labels, max_features=PROFILE_FEATURES
-        ),
-    )
+    if result.n_clusters and (values := result.telling_values).shape[1]:
+        yield Plan(
+            "profiles",
+            "Centres and spreads",
+            "The further apart the clusters lie on a feature, the better it tells them apart.",
+            partial(plot.profiles, values, result.labels, max_features=PROFILE_FEATURES),
+        )
 
 
 def _map(result: Clustering) -> Callable[..., Any]:
@@ -119,7 +122,10 @@ def _map(result: Clustering) -> Callable[..., Any]:
 
 def _places(result: Clustering) -> Callable[..., Axes] | None:
     """A geographic map, if the table has a latitude and a longitude, clustered or not."""
-    for table in result.observed_values, result.others:
+    if result.preparation.is_spherical:
+        titles = [LATITUDE.title, LONGITUDE.title]  # whatever the columns are called
+        return partial(plot.clusters, result.values, result.labels, feature_names=titles)
+    for table in result.telling_values, result.others:
         if table is not None and (pair := coordinates(table)):
             break
     else:
@@ -140,7 +146,7 @@ def _directions(rows: Numbers, metric: str) -> Numbers:
 
 
 def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
-    model = result.estimator
+    model, radius = result.estimator, result.options.radius
     if result.sweep is not None:
         delivered = result.sweep.best_k_above_one or 1
         yield Plan(
@@ -154,8 +160,30 @@ def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             "method",
             "Dendrogram",
             "The further right two branches join, the more they differ. A long stretch without"
-            " a join is a good place to cut.",
-            partial(plot.dendrogram, model, names=names, numbering=result.numbering),
+            " a join is a good place to cut." + _unit(result),
+            partial(plot.dendrogram, _in_units(result), names=names, numbering=result.numbering),
+        )
+    if hasattr(model, "cluster_persistence_"):
+        yield Plan(
+            "method",
+            "Condensed tree",
+            "As the distance that links rows falls, groups shed rows and split. The clusters, in"
+            " colour, are the branches that last longest." + _unit(result),
+            partial(plot.condensed_tree, model, numbering=result.numbering, radius=radius),
+        )
+    if hasattr(model, "eps_"):
+        measure = {"eps": model.eps_, "metric": result.metric, "p": result.p, "radius": radius}
+        yield Plan(
+            "method",
+            "Distances to the neighbours",
+            "Rows under the line lie in a dense spot, and make the clusters. A line near the bend"
+            " parts them from the rest." + _unit(result),
+            partial(
+                plot.neighbor_distances,
+                result.features,
+                min(model.min_samples, len(result.labels)),
+                **measure,
+            ),
         )
     if isinstance(model, SpectralClustering) and result.n_clusters < min(
         MOST_EIGENVALUES, len(result.labels)
@@ -167,6 +195,18 @@ def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             f"A graph with k clear clusters has k eigenvalues near zero, and then a jump. {note}",
             partial(plot.eigengap, eigenvalues, result.n_clusters),
         )
+
+
+def _unit(result: Clustering) -> str:
+    return " Distances are in kilometres." * result.preparation.is_spherical
+
+
+def _in_units(result: Clustering) -> Estimator:
+    """A copy of an estimator with a tree, whose heights are in the table's units."""
+    model: Any = copy.copy(result.estimator)
+    model.linkage_matrix_ = model.linkage_matrix_ * [1, 1, result.options.radius, 1]
+    model.distance_threshold = result.options.threshold
+    return model
 
 
 def _spectrum(result: Clustering) -> tuple[np.ndarray, str]:
@@ -182,6 +222,7 @@ def _spectrum(result: Clustering) -> tuple[np.ndarray, str]:
 def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     X, labels = result.features, result.labels
     options: dict[str, Any] = {"metric": result.metric, "p": result.p, "names": names}
+    options["radius"] = result.options.radius
     if (silhouette := result.silhouette) is not None:
         caption = "A row near 1 lies well inside its cluster; below 0 it is nearer to another."
         if result.follows_shapes:
@@ -197,14 +238,15 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
         yield Plan(
             "separation",
             "Distances to the centres",
-            "The wider the gap between a row's first two dots, the surer its cluster.",
+            "The wider the gap between a row's first two dots, the surer its cluster."
+            + _unit(result),
             partial(plot.distances, X, labels, result.centres, **options),
         )
-    if result.n_clusters > 1 or (result.metric == "precomputed" and len(labels) > 1):
+    if result.n_clusters > 1 or (result.metric == "precomputed" and result.sizes.sum() > 1):
         yield Plan(
             "overview" if result.metric == "precomputed" else "separation",
             "Similarity of the rows",
             "Each pair of rows, sorted by cluster. Tight clusters are dark squares on the diagonal;"
-            " a dark patch off it shows two clusters that are alike.",
+            " a dark patch off it shows two clusters that are alike." + _unit(result),
             partial(plot.similarity, X, labels, **options),
         )

@@ -11,7 +11,7 @@ from gpuclust.estimator import check_cluster_count, check_number, check_option
 from gpuclust.graphs.sparse import device_witness, is_sparse
 from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Int64s, Labels, Seed
-from gpuclust.methods import METHODS
+from gpuclust.methods import METHODS, WITH_K
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.selection import pick
@@ -88,7 +88,7 @@ def choose_k(
     >>> choose_k(noise + 5 * (np.arange(300) % 3)[:, None], range(1, 6)).best_k
     3
     """
-    check_option("method", method, METHODS)
+    check_option("method", method, WITH_K)
     if metric is not None and (method, metric) != ("ward", "precomputed"):  # as `linkage` allows
         METHODS[method].check(metric)
     is_affinity = method == "spectral" and params.get("affinity") == "precomputed"

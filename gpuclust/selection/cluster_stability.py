@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from gpuclust.backends import cpu_backend
 from gpuclust.estimator import check_integer
 from gpuclust.host.progress import Progress
-from gpuclust.host.types import Float64s, Indices, Integers, Numbers, Seed
+from gpuclust.host.types import NOISE, Float64s, Indices, Integers, Numbers, Seed
 from gpuclust.rows.inputs import as_array, as_matrix
 from gpuclust.rows.random import generator
 
@@ -24,6 +24,10 @@ LEAST_ROWS = 5
 QUICK_REFITS, QUICK_STARTS, QUICK_ROWS_PER_CLUSTER, BEYOND_DOUBT = 3, 4, 20, 0.95
 #: Others get resamples of about this many distance terms a pass, within these numbers of rows.
 REFIT_TERMS, REFIT_ROWS = 2e7, (1000, 5000)
+#: A method without k gets this many refits, since none can be small.
+WHOLE_REFITS = 5
+#: These parameters count rows, and so shrink with a resample.
+ROW_COUNTS = ("min_samples", "min_cluster_size", "max_cluster_size")
 PAIR_TERMS = 8  # what a distance costs beyond its features
 #: Starting values would lead every refit back to the same answer.
 STARTS = ("init", "means_init", "weights_init", "precisions_init")
@@ -50,13 +54,14 @@ def cluster_stability(
     estimator : a clustering estimator, which is copied and not changed
     X : array of shape (n_samples, n_features), or a square matrix if precomputed
     labels : array of shape (n_samples,), optional
-        The clusters to judge, numbered from 0. Defaults to the estimator's labels for `X`.
+        The clusters to judge, from 0, and -1 for noise. Defaults to the estimator's labels for `X`.
     sample_weight : array of shape (n_samples,), optional
         Passed on to the fits.
     n_resamples : int, default 20
     max_rows : int or None, default 10000
         The most rows in a subset. Smaller subsets are quicker, and give lower figures. A given
-        connectivity or affinity graph would fall apart in them, so it has no such limit.
+        connectivity or affinity graph would fall apart in them, and a method that is not told the
+        number of clusters would find others, so those have no such limit.
     random_state : int, RandomState, Generator or None, default 0
 
     Returns
@@ -78,11 +83,12 @@ def cluster_stability(
     if labels is None:
         labels = _own_labels(estimator, X, weights)
     labels = _per_row(labels, "labels", n_rows)
-    if labels.dtype.kind not in "iu" or labels.min() < 0:
-        raise ValueError("labels must be whole numbers from 0")
-    sizes, full_size = np.bincount(labels), math.ceil(RESAMPLED_SHARE * n_rows)
+    if labels.dtype.kind not in "iu" or labels.min() < NOISE:
+        raise ValueError("labels must be whole numbers from 0, or -1 for noise")
+    labels = labels.astype(np.int64)
+    sizes, full_size = np.bincount(labels - NOISE)[1:], math.ceil(RESAMPLED_SHARE * n_rows)
     size = full_size
-    if max_rows is not None and not _has_graph(estimator):
+    if max_rows is not None and _takes_k(estimator) and not _has_graph(estimator):
         size = min(size, check_integer("max_rows", max_rows, 2))
 
     overlaps, n_seen = np.zeros(len(sizes)), np.zeros(len(sizes))
@@ -90,9 +96,9 @@ def cluster_stability(
         for done in range(n_resamples):
             progress("refitting to resamples", done, n_resamples)
             rows = np.sort(rng.choice(n_rows, size, replace=False))
-            is_seen = np.bincount(labels[rows], minlength=len(sizes)) > 0
+            is_seen = np.bincount(labels[rows] - NOISE, minlength=len(sizes) + 1)[1:] > 0
             k, found = int(is_seen.sum()), labels[rows]
-            if 1 < k < size:  # otherwise there is only one way to make k clusters
+            if 1 < k < size or (k and not _takes_k(estimator)):  # or only one way is left
                 model = _fresh_copy(estimator, k, rows, int(rng.integers(2**31)))
                 part = data[np.ix_(rows, rows) if _is_precomputed(estimator) else rows]
                 found = _fit(model, part, None if weights is None else weights[rows])
@@ -114,6 +120,9 @@ def budgeted_stability(
 
     Fewer rows and fewer starts can only make clusters look less stable, so those are tried first.
     """
+    if not _takes_k(estimator):
+        options = {"sample_weight": weights, "random_state": seed, "n_resamples": WHOLE_REFITS}
+        return cluster_stability(estimator, X, labels, **options)
     k = int(labels.max()) + 1
     few_rows, quick = QUICK_ROWS_PER_CLUSTER * k, [estimator]
     if getattr(estimator, "n_init", None) == "auto":
@@ -151,6 +160,10 @@ def _is_precomputed(estimator: BaseEstimator) -> bool:
     return any(str(kind).startswith("precomputed") for kind in kinds)
 
 
+def _takes_k(estimator: BaseEstimator) -> bool:
+    return hasattr(estimator, "n_clusters") or hasattr(estimator, "n_components")
+
+
 def _has_graph(estimator: BaseEstimator) -> bool:
     has_links = hasattr(getattr(estimator, "connectivity", None), "shape")
     return has_links or str(getattr(estimator, "affinity", "")).startswith("precomputed")
@@ -162,6 +175,9 @@ def _fresh_copy(estimator: BaseEstimator, k: int, rows: Indices, seed: int) -> B
     changes = {name: defaults[name] for name in STARTS if np.ndim(given.get(name))}
     changes |= {"n_clusters" if "n_clusters" in given else "n_components": k, "random_state": seed}
     changes |= {"distance_threshold": None, "checkpoint": None, "verbose": 0}
+    for name in ROW_COUNTS:
+        if (count := given.get(name) or 0) > 2:  # the row itself is always there
+            changes[name] = min(1 + round(RESAMPLED_SHARE * (count - 1)), len(rows))
     if "n_neighbors" in given:
         changes["n_neighbors"] = min(given["n_neighbors"], len(rows))
     if hasattr(given.get("connectivity"), "shape"):
@@ -171,10 +187,10 @@ def _fresh_copy(estimator: BaseEstimator, k: int, rows: Indices, seed: int) -> B
 
 def _best_overlaps(labels: Integers, found: Integers, n_clusters: int) -> Float64s:
     """For each of `labels`, its highest Jaccard overlap with a cluster of `found`."""
-    found = np.unique(found, return_inverse=True)[1]
-    shared = sparse.coo_array((np.ones(len(labels)), (labels, found)))
+    names, found = np.unique(found, return_inverse=True)
+    shared = sparse.coo_array((np.ones(len(labels)), (labels := labels - NOISE, found)))
     shared.sum_duplicates()
     either = np.bincount(labels)[shared.row] + np.bincount(found)[shared.col] - shared.data
-    best = np.zeros(n_clusters)
-    np.maximum.at(best, shared.row, shared.data / either)
-    return best
+    best = np.zeros(n_clusters + 1)
+    np.maximum.at(best, shared.row, shared.data / either * (names != NOISE)[shared.col])
+    return best[1:]

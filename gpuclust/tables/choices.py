@@ -16,6 +16,9 @@ from gpuclust.tables.scaling import SCALES
 from gpuclust.tables.table import Names, Table, plain_name
 from gpuclust.tables.wording import listed
 
+#: A longer vector is an embedding even where no text stands beside it.
+MOST_TELLING_PLACES = 32
+
 
 class Choices(NamedTuple):
     """The options that shape a table, as the user gave them."""
@@ -32,6 +35,7 @@ class Choices(NamedTuple):
     categories: Names = None
     column_weights: Mapping[str, float] | Names = None
     row_weights: str | None = None
+    text: str | None = None
 
     def check(self) -> None:
         check_option("--missing", self.policy, (*MISSING_POLICIES, "category"))
@@ -49,6 +53,7 @@ class Choices(NamedTuple):
     def spells(self) -> Callable[[str], bool]:
         """Whether a column's spelling matters, as that of an id, a key or a category does."""
         given = [*as_list(self.id), *as_list(self.pivot), *as_list(self.categories)]
+        given += as_list(self.text)
         given += [condition.column for condition in reshape.parse_conditions(self.where)]
         parts = {plain_name(part) for item in map(str, given) for part in (item, *item.split(","))}
         return lambda name: columns.has_id_name(name) or (bool(parts) and plain_name(name) in parts)
@@ -72,8 +77,16 @@ class Choices(NamedTuple):
         return weights
 
 
-def choose_columns(table: Table, choices: Choices) -> tuple[list[str], list[Feature]]:
-    """The id columns and the features."""
+class Chosen(NamedTuple):
+    """The part that each column plays. `Preparation` has fields of the same names."""
+
+    ids: list[str]
+    features: list[Feature]
+    text: str | None
+    embeddings: list[str]
+
+
+def choose_columns(table: Table, choices: Choices) -> Chosen:
     options = ["id", "columns", "exclude", "include", "categories", "row_weights"]
     ids, chosen, excluded, included, categories, weights = each(
         lambda option: table.columns(getattr(choices, option), flag_of(option)), options
@@ -84,6 +97,9 @@ def choose_columns(table: Table, choices: Choices) -> tuple[list[str], list[Feat
         if kinds.get(name) == columns.NUMBER:
             kinds[name] = columns.RESULT
     kinds |= {name: columns.TEXT for name in categories if name in kinds}
+    text = _text_column(table, choices)
+    if text in kinds:
+        kinds[text] = columns.WORDS
     names = [name for name in chosen + included + categories if name in kinds]
     if both := [name for name in ids if name in names]:
         raise TableError(
@@ -95,6 +111,7 @@ def choose_columns(table: Table, choices: Choices) -> tuple[list[str], list[Feat
         fixed = [c.column for c in reshape.parse_conditions(choices.where) if c.relation == "="]
         fixed = [table.find(name) or "" for name in fixed if fixed.count(name) == 1]
         names = columns.default_features(table, kinds, [*ids, *table.ids, *fixed]) + names
+    described = text or _prose_beside_vectors(table, names, kinds)
     if not (used := dict.fromkeys(names)):
         raise ValueError(
             "--exclude leaves none of --columns"
@@ -107,7 +124,8 @@ def choose_columns(table: Table, choices: Choices) -> tuple[list[str], list[Feat
     unused = [
         name
         for name, kind in kinds.items()
-        if kind not in (columns.NUMBER, columns.VECTORS) and name not in used and name not in found
+        if kind not in (columns.NUMBER, columns.VECTORS)
+        if name not in used and name not in found and name != described
         if kind != columns.EMPTY or not name.startswith("column ")
     ]
     if unused and not chosen:
@@ -116,7 +134,34 @@ def choose_columns(table: Table, choices: Choices) -> tuple[list[str], list[Feat
         numbered = " It repeats, so they are numbered too." * (columns.ROW_NUMBER in found)
         table.notes.append(f"Rows are named by {found[-1]}, which is not clustered.{numbered}")
     keeps_blanks = "category" in choices.missing.split(",")
-    return found, each(lambda name: learn_feature(table, name, kinds[name], keeps_blanks), used)
+    features = each(lambda name: learn_feature(table, name, kinds[name], keeps_blanks), used)
+    if described and described not in used:
+        table.notes.append(
+            f"The texts in {described} describe the clusters, and are not clustered."
+        )
+    embeddings = [
+        name
+        for name, parts in table.lists.items()
+        if used.keys() & parts and (described or len(parts) > MOST_TELLING_PLACES)
+    ]
+    return Chosen(found, features, described, embeddings)
+
+
+def _text_column(table: Table, choices: Choices) -> str | None:
+    if choices.text is None:
+        return None
+    name = table.column(choices.text, "--text")
+    if name in table.lists or table.type_letter(name) != "O":
+        raise ValueError(f"--text: column {name!r} holds no text")
+    return name
+
+
+def _prose_beside_vectors(table: Table, names: list[str], kinds: dict[str, str]) -> str | None:
+    """An embedding is stored beside the text that it was made of."""
+    if not any({*names}.intersection(parts) for parts in table.lists.values()):
+        return None
+    texts = (name for name in kinds if kinds[name] == columns.TEXT and name not in names)
+    return columns.find_prose(table, texts)
 
 
 def column_weights(table: Table, choices: Choices, features: list[Feature]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """What each column holds, and which columns name the rows or measure them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ from gpuclust.tables.wording import listed
 NUMBER, TEXT, DATE, CODE, EMPTY = "number", "text", "date", "id-like numbers", "empty"
 FLAG, VECTORS, RESULT = "true or false", "vectors", "an earlier result"
 NUMBERS_AS_TEXT, PARTITION = "numbers stored as text", "a folder's name"
+#: The kinds of feature that stay sparse.
+WORDS, LEVELS = "words", "many categories"
 #: Among ids, this stands for the number of the row. No column has a blank name.
 ROW_NUMBER = ""
 
@@ -53,6 +55,9 @@ LEAST_SHUFFLED_ROWS = 30
 SERIAL_DIGITS = 10
 #: A column names the rows well enough if this share of its first cells is distinct.
 NEARLY_DISTINCT, NEARLY_ROWS = 0.8, 10_000
+#: Text is prose if it has such a name, or mostly differs and has this many words a cell.
+_PROSE_NAME = re.compile(r"(.* )?(text|body|content|document|sentence|abstract|message|review)s?")
+LEAST_WORDS = 3
 ALWAYS_WHOLE = 1e16  # floats this large, such as masses of stars, have no room for a fraction
 
 
@@ -205,7 +210,10 @@ def _is_distinct(table: Table, name: str) -> bool:
 
 
 def default_features(table: Table, kinds: dict[str, str], ids: Collection[str]) -> list[str]:
-    """The column of vectors, since what is stored beside an embedding describes it; or numbers."""
+    """The column of vectors, since what is stored beside an embedding describes it.
+
+    Failing that, the text of ``--text``, or else the numbers.
+    """
     lists = [name for name, parts in table.lists.items() if (parts or [name])[0] in kinds]
     if len(lists) > 1:
         problem = f"choose the --columns among the lists {listed(lists)}"
@@ -213,7 +221,23 @@ def default_features(table: Table, kinds: dict[str, str], ids: Collection[str]) 
     if lists:
         table.notes.append(f"The features are the lists in {lists[0]}, and no other numbers.")
         return [name for name in table.lists[lists[0]] or lists if name in kinds]
+    if texts := [name for name, kind in kinds.items() if kind == WORDS]:
+        return texts
     return [name for name, kind in kinds.items() if kind == NUMBER and name not in ids]
+
+
+def find_prose(table: Table, names: Iterable[str]) -> str | None:
+    """The column of prose among `names`, if there is one: of several, that with the most words."""
+    ranks = {}
+    for name in names:
+        if table.type_letter(name) == "O" and name not in table.lists:
+            sample, is_named = table.sample(name), bool(_PROSE_NAME.fullmatch(_words(name)))
+            length = sum(len(cell.split()) for cell in sample) / max(len(sample), 1)
+            if (is_named and length) or (
+                length >= LEAST_WORDS and 2 * len({*sample}) > len(sample)
+            ):
+                ranks[name] = is_named, length, name
+    return max(ranks.values())[-1] if ranks else None
 
 
 def describe(kinds: dict[str, str], names: Sequence[str]) -> str:

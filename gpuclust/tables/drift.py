@@ -11,16 +11,18 @@ from gpuclust.host.types import Float64s, Integers, Numbers
 #: A share has shifted if it moved by this much, and by this many standard errors.
 LEAST_SHIFT, LEAST_ERRORS = 0.1, 4
 MOST_NAMED = 3  #: columns or clusters
+NOISE_NAME = "noise"
 
 
 class TrainingSummary(NamedTuple):
     low: Float64s  #: each column's least value, in its original units
     high: Float64s
     sizes: Integers  #: of the clusters
+    n_noise: int = 0
 
     @classmethod
-    def of(cls, values: Numbers, sizes: Integers) -> "TrainingSummary":
-        return cls(*_ends(values), sizes)
+    def of(cls, values: Numbers, sizes: Integers, n_noise: int) -> "TrainingSummary":
+        return cls(*_ends(values), sizes, n_noise)
 
 
 def _ends(values: Numbers) -> tuple[Float64s, Float64s]:
@@ -31,24 +33,30 @@ class Drift:
     """Counts over new rows, which may come in chunks. Without `training`, it finds nothing.
 
     A value is far outside if it lies beyond the training range by more than that range's width.
+    Under a method that `has_noise`, the noise has the last name, size and share, where -1 points.
     """
 
     def __init__(
-        self, training: TrainingSummary | None, columns: Sequence[str], names: Sequence[str]
+        self,
+        training: TrainingSummary | None,
+        columns: Sequence[str],
+        names: Sequence[str],
+        has_noise: bool,
     ) -> None:
-        self._training, self._columns, self.names = training, columns, names
-        self.sizes = np.zeros(len(names), int)
+        self._training, self._columns, self.has_noise = training, columns, has_noise
+        self.n_clusters, self.names = len(names), [*names, *[NOISE_NAME] * has_noise]
+        self.sizes = np.zeros(len(self.names), int)
         self._n_checked, self._n_far = 0, np.zeros(len(columns), int)
         self._examples = np.zeros(len(columns))  # a typical far value of each column
 
     def add_labels(self, labels: Integers) -> None:
-        self.sizes += np.bincount(labels, minlength=len(self.sizes))
+        self.sizes += np.bincount(labels % len(self.sizes), minlength=len(self.sizes))
 
     def add_values(self, values: Numbers) -> None:
         """`values` are in the original units, with NaN in the gaps."""
         if self._training is None or not len(self._training.low) or not len(values):
             return
-        low, high, _ = self._training
+        low, high = self._training.low, self._training.high
         floor, ceiling = low - (high - low), high + (high - low)
         least, most = _ends(values)
         self._n_checked += len(values)
@@ -65,8 +73,9 @@ class Drift:
     def training_shares(self) -> Float64s | None:
         if self._training is None:
             return None
-        sizes = self._training.sizes
-        return np.pad(sizes / sizes.sum(), (0, len(self.sizes) - len(sizes)))
+        sizes = np.pad(self._training.sizes, (0, len(self.sizes) - len(self._training.sizes)))
+        sizes[-1] += self._training.n_noise
+        return sizes / sizes.sum()
 
     def far_columns(self) -> list[str]:
         """A sentence for each of the columns with the most values far outside."""
@@ -91,12 +100,13 @@ class Drift:
         """A sentence for each of the clusters whose shares moved most, and beyond chance."""
         if self._training is None or (old := self.training_shares) is None or not self.sizes.any():
             return []
-        new, n_new, n_old = self.shares, self.sizes.sum(), self._training.sizes.sum()
+        new, n_new = self.shares, self.sizes.sum()
+        n_old = self._training.sizes.sum() + self._training.n_noise
         error = 0.5 * np.sqrt(1 / n_new + 1 / n_old)  # the most that a share's can be
         shifts = abs(new - old)
         return [
-            f"Cluster {n} ({self.names[n]}) holds {percent(new[n])} of these rows, against "
-            f"{percent(old[n])} in training."
+            (f"Cluster {n} ({self.names[n]})" if n < self.n_clusters else "Noise")
+            + f" holds {percent(new[n])} of these rows, against {percent(old[n])} in training."
             for n in np.argsort(-shifts, kind="stable")[:MOST_NAMED]
             if shifts[n] >= max(LEAST_SHIFT, LEAST_ERRORS * error)
         ]

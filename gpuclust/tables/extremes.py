@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuclust.host.text import numbers
 from gpuclust.host.types import Indices, Integers, Labels, Numbers
+from gpuclust.tables.profiles import noise_last
 from gpuclust.tables.wording import counted, listed
 
 #: A cluster is one value if this share of its rows hold it.
@@ -23,6 +24,7 @@ def extreme_clusters(
     values: pd.DataFrame, labels: Labels, sizes: Integers, name_rows: Callable[[Indices], list[str]]
 ) -> list[str]:
     """A sentence for each such cluster. `sizes` also counts streamed rows that `values` lacks."""
+    labels = noise_last(labels)
     matrix, counts = values.to_numpy(), np.bincount(labels)
     found: dict[int, list[tuple[str, float, float, float]]] = {}
     for column in _suspect_columns(matrix, labels, counts):
@@ -34,7 +36,7 @@ def extreme_clusters(
             low, high = float(rest.min()), float(rest.max())
             if 0 < high - low < max(low - float(end), float(end) - high):
                 shares = np.bincount(labels[cells == end], minlength=len(counts)) / counts
-                for cluster in np.flatnonzero(shares >= REPEATED_SHARE).tolist():
+                for cluster in np.flatnonzero(shares[: len(sizes)] >= REPEATED_SHARE).tolist():
                     found.setdefault(cluster, []).append((values.columns[column], end, low, high))
     cautions = []
     for cluster in sorted(found)[:MOST_CAUTIONS]:

@@ -8,17 +8,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuclust.host.types import Float64s, Indices, Numbers
+from gpuclust.host.types import Float64s, Indices, Integers, Mask, Numbers
 from gpuclust.rows.inputs import LARGEST
 from gpuclust.tables import cells
-from gpuclust.tables.columns import DATE, EMPTY, FLAG, NUMBER, PARTITION, TEXT, VECTORS
+from gpuclust.tables.columns import (
+    DATE,
+    EMPTY,
+    FLAG,
+    LEVELS,
+    NUMBER,
+    PARTITION,
+    TEXT,
+    VECTORS,
+    WORDS,
+)
 from gpuclust.tables.problems import TableError, each
 from gpuclust.tables.table import Table, as_text
 from gpuclust.tables.vectors import vectors_in
 from gpuclust.tables.wording import listed
 
-#: More categories than this are names or free text.
-MOST_CATEGORIES = 200
+#: A column with more categories than this stays sparse.
+MOST_DENSE_CATEGORIES = 200
 #: The category of blank cells, where they are one.
 BLANK = "(missing)"
 #: Values widened to float64 at a time: they stay in the cache.
@@ -30,16 +40,27 @@ class Feature(NamedTuple):
 
     column: str
     kind: str = NUMBER
-    categories: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()  #: or the vocabulary of a text
     date_format: str | None = None
+    idf: Float64s | None = None  #: the weight of each word
+    factor: float = 1.0  #: what scales a sparse feature
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.kind in (WORDS, LEVELS)
 
     @property
     def names(self) -> list[str]:
+        """Those of its columns among the values. A sparse feature has none there."""
+        if self.is_sparse:
+            return []
         return [f"{self.column}={category}" for category in self.categories] or [self.column]
 
 
 def learn_feature(table: Table, name: str, kind: str, keeps_blanks: bool) -> Feature:
     """With `keeps_blanks`, the blank cells of a category are a category of their own."""
+    if kind == WORDS:
+        return Feature(name, WORDS)
     if kind == EMPTY:
         raise TableError(f"column {name!r} has no values", adding={"exclude": [name]})
     if kind == VECTORS:
@@ -53,14 +74,14 @@ def learn_feature(table: Table, name: str, kind: str, keeps_blanks: bool) -> Fea
         return Feature(name)
     text = _levels(table.text(name))
     categories = (text.fill_null(BLANK) if keeps_blanks else text.drop_null()).unique()
-    if not 0 < len(categories) <= MOST_CATEGORIES:
-        raise TableError(
-            f"column {name!r} has {len(categories):,} different values, and categories may have "
-            f"1 to {MOST_CATEGORIES}; group them, or leave the column out",
-            adding={"exclude": [name]},
-        )
-    table.notes.append(f"Took {name} as {len(categories):,} categories.")
-    return Feature(name, TEXT, tuple(sorted(categories.to_pylist())))
+    if not len(categories):
+        raise TableError(f"column {name!r} has no values", adding={"exclude": [name]})
+    is_many = len(categories) > MOST_DENSE_CATEGORIES
+    note = f"Took {name} as {len(categories):,} categories."
+    if is_many and 2 * len(categories) > len(text):
+        note += " Few rows share one, so they say little; if that column is prose, --text reads it."
+    table.notes.append(note)
+    return Feature(name, LEVELS if is_many else TEXT, tuple(sorted(categories.to_pylist())))
 
 
 def _levels(text: pa.Array) -> pa.Array:
@@ -69,7 +90,9 @@ def _levels(text: pa.Array) -> pa.Array:
 
 
 def encode(table: Table, features: Sequence[Feature]) -> Numbers:
-    """The matrix, with NaN for missing values. It may be a view of the table."""
+    """The dense features' matrix, with NaN for missing values. It may be a view of the table."""
+    if not (features := [feature for feature in features if not feature.is_sparse]):
+        return np.empty((len(table), 0), np.float32)
     is_plain = np.array([_is_plain(table, feature) for feature in features], bool)
     names = [feature.column for feature in itertools.compress(features, is_plain)]
     if is_plain.all():
@@ -109,12 +132,24 @@ def _encode(table: Table, feature: Feature) -> Numbers:
         return table.days(name, table.date_format(name, feature.date_format))[:, None]
     if feature.kind == NUMBER or (feature.kind == FLAG and table.holds_numbers(name)):
         return table.numbers(name)[:, None]
-    text = _levels(table.text(name))
     if feature.kind == FLAG:
-        codes = pc.index_in(text := cells.without_missing(text), pa.array(["False", "True", *"01"]))
+        text = cells.without_missing(_levels(table.text(name)))
+        codes = pc.index_in(text, pa.array(["False", "True", *"01"]))
         odd = np.flatnonzero(pc.and_(codes.is_null(), text.is_valid()))
         table.refuse(name, odd, "is neither true nor false")
         return codes.to_numpy(False)[:, None] % 2
+    ones = level_codes(table, feature)[:, None] == np.arange(len(feature.categories))
+    return np.where(blanks(table, feature)[:, None], np.float32("nan"), ones)
+
+
+def blanks(table: Table, feature: Feature) -> Mask:
+    """Whether each row lacks a category."""
+    return np.asarray(table.text(feature.column).is_null()) & (BLANK not in feature.categories)
+
+
+def level_codes(table: Table, feature: Feature) -> Integers:
+    """Each row's place among the feature's categories, or -1 if it has none of them."""
+    text = _levels(table.text(name := feature.column))
     text = text.fill_null(BLANK) if BLANK in feature.categories else text
     known = pa.array(feature.categories, text.type)
     codes = pc.index_in(text, _levels(known))
@@ -125,8 +160,7 @@ def _encode(table: Table, feature: Feature) -> Numbers:
             f"The model has not seen these values of {name}, which count as none of its "
             f"categories: {listed(unknown[:12].to_pylist(), len(unknown))}."
         )
-    ones = codes.fill_null(-1).to_numpy()[:, None] == np.arange(len(feature.categories))
-    return np.where(np.asarray(text.is_null())[:, None], np.float32("nan"), ones)
+    return codes.fill_null(-1).to_numpy()
 
 
 def starts(features: Sequence[Feature]) -> Indices:

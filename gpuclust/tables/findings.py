@@ -16,6 +16,8 @@ from gpuclust.tables.wording import listed
 RELIABLE = 0.75
 #: Of more clusters than this, the refits would take longer than the fit.
 MOST_REFITTED = 100
+#: A method without k would find other clusters in a small sample, so its refits grow with the rows.
+MOST_REFITTED_ROWS = 20_000
 #: The usual reading of compact clusters' mean silhouette, from the lowest score that earns it.
 SEPARATIONS = (
     (0.7, "are well separated"),
@@ -54,11 +56,24 @@ def compare(trait: Trait, size: int) -> Comparison:
     return Comparison(is_high, side, trait.column, value, overall, remark)
 
 
+def reach(result: Clustering, cluster: int) -> str:
+    """How far a cluster of places spreads; empty for any other."""
+    if not result.preparation.is_spherical:
+        return ""
+    distances = result.distances[result.labels == cluster]
+    half, whole = numbers([float(np.median(distances)), float(distances.max())])
+    return f"half of the rows lie within {half} km of the centre, and all within {whole} km"
+
+
 def stabilities(result: Clustering, most: int = MOST_REFITTED) -> Float64s:
-    """`Clustering.stability`, or NaN for one cluster or more than `most`."""
-    if 1 < result.n_clusters <= most:
+    """`Clustering.stability`, or NaN for one cluster, more than `most`, or too many rows."""
+    if 1 < result.n_clusters <= most and not _is_too_long(result):
         return result.stability
     return np.full(result.n_clusters, math.nan)
+
+
+def _is_too_long(result: Clustering) -> bool:
+    return not result.options.method.needs_k and result.n_rows > MOST_REFITTED_ROWS
 
 
 def is_unreliable(stability: float) -> bool:
@@ -68,7 +83,7 @@ def is_unreliable(stability: float) -> bool:
 
 def verdict(result: Clustering, has_groups: bool | None, most: int = MOST_REFITTED) -> list[str]:
     """How real the clusters are: whether they are natural, separate and stable."""
-    if result.n_clusters == 1:
+    if result.n_clusters <= 1:
         return []
     sentences = []
     if has_groups is False:
@@ -79,6 +94,11 @@ def verdict(result: Clustering, has_groups: bool | None, most: int = MOST_REFITT
         sentences.append(f"{opening}The clusters {words}.")
     if result.n_clusters > most:
         return [*sentences, f"Stability is not measured here for more than {most} clusters."]
+    if _is_too_long(result):
+        return [
+            *sentences,
+            f"Stability is not measured here for more than {MOST_REFITTED_ROWS:,} rows.",
+        ]
     return sentences + _stability_verdict(stabilities(result))
 
 

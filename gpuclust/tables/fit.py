@@ -1,32 +1,40 @@
 """`cluster`: read, prepare, fit and number."""
 
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gpuclust.backends import cpu_backend
-from gpuclust.backends.records import FLOAT64, Points
-from gpuclust.host.types import Float64s, Labels, Numbers
+from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.host.types import NOISE, Float64s, Labels
 from gpuclust.neighbors.duplicates import first_equal_rows
+from gpuclust.rows.inputs import is_sparse
+from gpuclust.rows.sparse import prepare_sparse
+from gpuclust.tables import sparse_columns
+from gpuclust.tables.columns import WORDS
 from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.labelled import AllRows
-from gpuclust.tables.model import centres_of, number_by_size
+from gpuclust.tables.model import centres_of, number_by_size, renumbered
 from gpuclust.tables.other_columns import other_columns
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, Prepared, learn
 from gpuclust.tables.problems import TableError
 from gpuclust.tables.read import open_table
 from gpuclust.tables.result import Added, Clustering
+from gpuclust.tables.sparse_columns import Matrix, Parts
 from gpuclust.tables.table import Reading
 from gpuclust.tables.wording import counted
+from gpuclust.tables.words import Terms
 
 
 class ReadyTable(NamedTuple):
     """What the fit and its result need of a table. The file's text, which is large, is not here."""
 
     plan: Preparation
-    features: Numbers
+    features: Matrix
     values: pd.DataFrame  #: the features in their original units
     observed: pd.DataFrame  #: `values`, with NaN where a gap was filled
     others: pd.DataFrame  #: the columns that only describe the clusters
@@ -34,6 +42,8 @@ class ReadyTable(NamedTuple):
     all_rows: AllRows
     notes: list[str]
     shape: tuple[int, int]  #: the rows of the output, and how many original columns it keeps
+    parts: Parts  #: the sparse features, unscaled
+    texts: pa.Array | None  #: those that describe the clusters
 
 
 def cluster(
@@ -50,15 +60,22 @@ def cluster(
 
     Parameters
     ----------
-    data : DataFrame, array, or the path of a CSV, workbook, Parquet or .npy file, or of a folder
+    data : DataFrame, array, sparse matrix, or the path of a file or folder
+        A file is CSV, a workbook, Parquet, ``.npy`` or SciPy's ``.npz``.
     k : int or "auto"
     method : str, default "kmeans"
         ``kmeans``, ``minibatch``, ``bisecting``, ``fuzzy``, ``gmm``, ``spectral``, ``ward``,
-        ``average``, ``complete``, ``single`` or ``divisive``.
+        ``average``, ``complete``, ``single`` or ``divisive``; or, without `k`, ``dbscan``,
+        ``hdbscan`` or ``leiden``.
     keep_columns, distance, names : bool
         Add the original columns, the distance to the centre, or the cluster's name to `table`.
     id, columns, include, exclude, categories : a name or a list of names
         By default the features are the columns of numbers that do not look like ids.
+    text : the name of a column of prose
+        Its words describe the clusters. They are the features too, unless there are vectors or
+        `columns`.
+    reduce : "pca:N" or "umap:N"
+        The method then gets N features.
     where : "COLUMN=VALUE", a list of such, or a dict
     pivot : the names of the ROWS, COLUMNS and VALUES of a long table
     max_missing : int
@@ -71,6 +88,8 @@ def cluster(
         If unset, none; but a column that would drown the others is then an error.
     threshold, max_k, criterion, metric, p, neighbors, covariance, fuzziness, seed, device
         See docs/command-line.md. The seed is 0, so runs repeat.
+    eps, min_size, min_samples, resolution
+        These steer the methods that take no `k`.
     sheet, separator, encoding, header_row, decimal, date_format, na
         How to read a file, where detection would not do.
 
@@ -119,7 +138,7 @@ def prepare_table(
     """Read `data`, and choose, fill and scale its features."""
     table = open_table(data, reading, lambda name: keep_columns or choices.spells(name))
     plan, prepared = learn(table, choices, metric)
-    if metric in ("cosine", "correlation"):
+    if metric in ("cosine", "correlation") and not is_sparse(prepared.features):
         _check_angles(prepared, metric)
     names = plan.names[: prepared.values.shape[1]]
     values, observed = (
@@ -138,26 +157,34 @@ def prepare_table(
         all_rows,
         table.notes,
         shape,
+        prepared.parts or {},
+        prepared.table.text(plan.text).filter(prepared.kept) if plan.text else None,
     )
 
 
 def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clustering:
-    """Fit the estimator, and number its clusters by falling size."""
-    X, all_rows = table.features, table.all_rows
-    options.check_rows(len(X))
+    """Reduce the features if that is asked, fit the estimator, and number its clusters by size."""
+    X, all_rows, reducer, start = table.features, table.all_rows, None, time.perf_counter()
+    options = options.for_words() if table.plan.has_words else options
+    options.check_rows(X.shape[0])
+    if options.reduction is not None:
+        shared = {"metric": options.distance, "p": options.p, "device": options.device}
+        reducer, X = options.reduction.fit(X, shared | {"random_state": options.seed}, table.notes)
+        options = options.after_reduction()
     fitted = options.fit(X, X, table.notes, table.weights)
     labels, centres = fitted.labels, centres_of(fitted.estimator)
     n_labels = labels.max() + 1 if centres is None else len(centres)
     if options.method.by_nearest_row:
         labels = _equal_rows_together(X, labels, table.notes)
-    first_rows = np.full(n_labels, len(labels))
+    first_rows = np.full(n_labels + 1, len(labels))  # noise takes the last place
     np.minimum.at(first_rows, labels, np.arange(len(labels)))
-    numbering = number_by_size(np.bincount(labels, minlength=n_labels), first_rows)
+    sizes = np.bincount(labels - NOISE, minlength=n_labels + 1)[1:]
+    numbering = number_by_size(sizes, first_rows[:-1])
     return Clustering.of(
-        fitted,
+        fitted._replace(seconds=time.perf_counter() - start),
         options,
         table.plan,
-        labels=numbering[labels],
+        labels=renumbered(labels, numbering),
         features=X,
         values=table.values,
         observed_values=table.observed,
@@ -169,12 +196,25 @@ def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clusterin
         source=table.plan.source,
         all_rows=all_rows,
         added=added,
+        reducer=reducer,
+        categories=sparse_columns.categories_of(table.parts, table.plan.features),
+        texts=table.texts,
+        terms=_terms(table),
     )
 
 
-def _equal_rows_together(X: Numbers, labels: Labels, notes: list[str]) -> Labels:
+def _terms(table: ReadyTable) -> Terms | None:
+    if table.plan.matrix_width:
+        return Terms(table.features, None)
+    words = (feature for feature in table.plan.features if feature.kind == WORDS)
+    return next((Terms(table.parts[f.column], f.categories) for f in words), None)
+
+
+def _equal_rows_together(X: Matrix, labels: Labels, notes: list[str]) -> Labels:
     """A tree or a graph may part equal rows, but no model could: each joins the first of them."""
-    joined = labels[first_equal_rows(cpu_backend(), Points(X, FLOAT64))]
+    backend = cpu_backend()
+    points = prepare_sparse(backend, X, Metric())[0] if is_sparse(X) else Points(X, FLOAT64)
+    joined = labels[first_equal_rows(backend, points)]
     if n_moved := int((joined != labels).sum()):
         notes.append(f"Moved {counted(n_moved, 'row')} to the cluster of an identical row.")
     return joined

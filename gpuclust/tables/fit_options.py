@@ -1,21 +1,27 @@
 """The options that choose and tune the estimator, and the fit that they ask for."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple, Self
 
 from scipy import sparse
 
 import gpuclust
 from gpuclust.estimator import Estimator, check_integer, check_number, check_option
-from gpuclust.host.types import Float64s, Labels, Numbers
+from gpuclust.host.types import Float64s, Labels
 from gpuclust.methods import ANGULAR, METHODS, SPECIAL_OPTIONS, Method
 from gpuclust.neighbors.distances import METRIC_NAMES
 from gpuclust.rows.source import Data
 from gpuclust.selection.choose import CRITERIA
 from gpuclust.selection.result import Sweep
-from gpuclust.tables.wording import counted
+from gpuclust.tables.centres import radius_of
+from gpuclust.tables.problems import flag_of
+from gpuclust.tables.reduction import Reduction
+from gpuclust.tables.sparse_columns import Matrix
+from gpuclust.tables.wording import counted, listed
 
 #: Gaussian similarity is quadratic, so larger tables take the nearest-neighbour graph.
 MOST_GAUSSIAN_ROWS = 5000
@@ -44,6 +50,11 @@ class FitOptions(NamedTuple):
     neighbors: int | None = None
     covariance: str | None = None
     fuzziness: float | None = None
+    eps: float | str | None = None
+    min_size: int | None = None
+    min_samples: int | None = None
+    resolution: float | None = None
+    reduce: str | None = None
     seed: int = 0
     device: str = "auto"
     memory_limit: int | str | None = None
@@ -53,31 +64,72 @@ class FitOptions(NamedTuple):
         """Refuse what can be refused before any data is read."""
         check_option("--method", self.name, METHODS)
         check_option("--metric", self.distance, (*METRIC_NAMES, "precomputed"))
+        if self.reduce is not None and self.metric in ("precomputed", "haversine"):
+            raise ValueError(f"--reduce does not go with --metric {self.metric}")
         given = [name for name in SPECIAL_OPTIONS if getattr(self, name, None) is not None]
-        self.method.check(self.distance, given, prefix="--")
-        if self.k is None and self.threshold is None:
-            other = ", or a --threshold" * ("threshold" in self.method.options)
-            raise ValueError(f"say how many clusters: -k N, or -k auto{other}")
-        if self.k is not None and self.threshold is not None:
-            raise ValueError("give -k or --threshold, not both")
-        if self.threshold is not None:
-            check_number("--threshold", self.threshold)
-        elif self.k != "auto":
-            check_integer("-k", self.k)
+        self.method.check(self.after_reduction().distance, given, prefix="--")
+        self._check_count()
         if self.criterion is not None:
             check_option("--criterion", self.criterion, CRITERIA)
             if self.k != "auto":
                 raise ValueError("--criterion goes with -k auto")
         check_integer("--max-k", self.max_k, 2)
         check_integer("--seed", self.seed, 0)
-        if self.neighbors is not None:
-            check_integer("--neighbors", self.neighbors)
+        for name, least in ("neighbors", 1), ("min_size", 2), ("min_samples", 1):
+            if getattr(self, name) is not None:
+                check_integer(flag_of(name), getattr(self, name), least)
+        for name in "eps", "resolution":
+            value = getattr(self, name)
+            is_number = isinstance(value, Real) and 0 < float(value) < math.inf
+            if not (is_number or value is None or (name, value) == ("eps", "auto")):
+                raise ValueError(f"--{name} must be a number above 0, not {value!r}")
         if self.covariance is not None:
             check_option("--covariance", self.covariance, ("full", "tied", "diag", "spherical"))
         if self.fuzziness is not None and not self.fuzziness > 1:
             raise ValueError(f"--fuzziness must be above 1, not {self.fuzziness}")
         if self.p is not None and self.metric != "minkowski":
             raise ValueError("--p goes with --metric minkowski")
+
+    def _check_count(self) -> None:
+        if not self.method.needs_k:
+            if self.k is not None:
+                own = listed(flag_of(name) for name in self.method.options if name != "row_weights")
+                raise ValueError(
+                    f"--method {self.name} finds the number of clusters itself; leave out -k, and "
+                    f"steer it with {own}"
+                )
+        elif self.k is None and self.threshold is None:
+            other = ", or a --threshold" * ("threshold" in self.method.options)
+            raise ValueError(f"say how many clusters: -k N, or -k auto{other}")
+        elif self.k is not None and self.threshold is not None:
+            raise ValueError("give -k or --threshold, not both")
+        elif self.threshold is not None:
+            check_number("--threshold", self.threshold)
+        elif self.k != "auto":
+            check_integer("-k", self.k)
+
+    @property
+    def reduction(self) -> Reduction | None:
+        return None if self.reduce is None else Reduction.parse(self.reduce)
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the method sees the rows only as a map of their neighbours shows them."""
+        return self.reduction is not None and self.reduction.reducer.is_map
+
+    def after_reduction(self) -> Self:
+        """The options of the method itself: a map has used up the metric."""
+        return self._replace(metric=None, p=None) if self.is_mapped else self
+
+    def for_words(self) -> Self:
+        """With cosine unless a metric is stated. Texts have length 1, so Euclidean is as good."""
+        is_able = self.is_mapped or "cosine" in (self.method.metrics or ["cosine"])
+        return self._replace(metric=self.metric or "cosine") if is_able else self
+
+    @property
+    def radius(self) -> float:
+        """What turns the estimator's distances into the user's: kilometres, for places."""
+        return radius_of(self.distance)
 
     @property
     def method(self) -> Method:
@@ -88,7 +140,7 @@ class FitOptions(NamedTuple):
         return self.metric or "euclidean"
 
     def fit(
-        self, X: Numbers | Data, sample: Numbers, notes: list[str], weights: Float64s | None = None
+        self, X: Matrix | Data, sample: Matrix, notes: list[str], weights: Float64s | None = None
     ) -> Fitted:
         """`sample` is `X` itself, or rows that stand for it where it is streamed."""
         if weights is not None:
@@ -102,36 +154,62 @@ class FitOptions(NamedTuple):
                 notes.append("The rows counted equally in the choice of k.")
         estimator = self._estimator(None if k is None else int(k), parameters)
         labels = estimator.fit_predict(X, **({} if weights is None else {"sample_weight": weights}))
+        notes += self._settings(estimator)
         return Fitted(estimator, labels, sweep, time.perf_counter() - start)
+
+    def _settings(self, estimator: Estimator) -> list[str]:
+        """Say what took the place of k, since the user may have left it to the defaults."""
+        found, unit = vars(estimator), " km" * (self.radius != 1)
+        if "eps_" in found:
+            eps = f"{found['eps_'] * self.radius:.4g}{unit}"
+            knee = ", the knee of the distances to neighbours" * (found["eps"] == "auto")
+            rows = counted(found["min_samples"], "row")
+            return [f"A cluster grows where {rows} lie within {eps}{knee}; --eps changes that."]
+        if "min_cluster_size" in found:
+            rows = counted(found["min_cluster_size"], "row")
+            return [f"A cluster has at least {rows}; --min-size changes that."]
+        if "modularity_" in found:
+            return [
+                f"Linked each row to its nearest {found['n_neighbors']}, and reached a modularity "
+                f"of {found['modularity_']:.3f} at resolution {found['resolution']:g}; a higher "
+                "--resolution gives more clusters."
+            ]
+        return []
 
     def check_rows(self, n_rows: int) -> None:
         if not isinstance(self.k, str | None) and self.k > n_rows:
             raise ValueError(f"-k {self.k} is more than the {counted(n_rows, 'row')} to cluster")
+        for name in "min_size", "min_samples":
+            if (count := getattr(self, name) or 0) > n_rows:
+                raise ValueError(
+                    f"{flag_of(name)} {count} is more than the {counted(n_rows, 'row')} to cluster"
+                )
 
-    def _parameters(self, X: Numbers, notes: list[str]) -> dict[str, Any]:
+    def _parameters(self, X: Matrix, notes: list[str]) -> dict[str, Any]:
         """The estimator's parameters that are particular to this method and data."""
-        given = {"p": self.p, "covariance_type": self.covariance, "m": self.fuzziness}
-        found: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        eps = None if self.eps is None or isinstance(self.eps, str) else self.eps / self.radius
+        found: dict[str, Any] = self.method.parameters(self._asdict() | {"eps": eps})
+        found = {**self.method.defaults, **found} | ({} if self.p is None else {"p": self.p})
         neighbors = self.neighbors
         if self.name == "spectral":
-            if neighbors is None and len(X) > MOST_GAUSSIAN_ROWS:
+            if neighbors is None and X.shape[0] > MOST_GAUSSIAN_ROWS:
                 neighbors = DEFAULT_NEIGHBORS
                 notes.append(f"Linked each row to its {neighbors} nearest, as there are many.")
             if neighbors is None:
                 return found | {"affinity": "rbf"}
             return found | {"affinity": "nearest_neighbors", "n_neighbors": neighbors}
-        if neighbors is not None:
+        if neighbors is not None and "neighbors" not in self.method.renamed:
             found["connectivity"] = self.neighbor_graph(X)
         return found
 
-    def neighbor_graph(self, X: Numbers) -> sparse.csr_array:
+    def neighbor_graph(self, X: Matrix) -> sparse.csr_array:
         """The links of ``--neighbors``, or all links if there are too few rows for them."""
-        count = min(self.neighbors or DEFAULT_NEIGHBORS, len(X) - 1)
+        count = min(self.neighbors or DEFAULT_NEIGHBORS, X.shape[0] - 1)
         return gpuclust.kneighbors_graph(
             X, count, metric=self.distance, p=self.p, device=self.device
         )
 
-    def finds_groups(self, X: Numbers, k: int) -> bool:
+    def finds_groups(self, X: Matrix, k: int) -> bool:
         """Whether `choose_k` tells the rows from one continuous cloud, with `k` among its tries."""
         method = "kmeans" if self.distance in ANGULAR else "average"
         options = self._replace(name=method, criterion=None)
@@ -139,7 +217,7 @@ class FitOptions(NamedTuple):
 
     def _estimator(self, k: int | None, parameters: Mapping[str, object]) -> Estimator:
         shared = {
-            "distance_threshold": self.threshold,
+            "distance_threshold": self.threshold and self.threshold / self.radius,
             "metric": self.distance,
             "random_state": self.seed,
             "device": self.device,
@@ -148,7 +226,7 @@ class FitOptions(NamedTuple):
         }
         return self.method.build(k, shared, **parameters)
 
-    def _sweep(self, X: Numbers, ks: Iterable[int], parameters: dict[str, Any]) -> Sweep:
+    def _sweep(self, X: Matrix, ks: Iterable[int], parameters: dict[str, Any]) -> Sweep:
         return gpuclust.choose_k(
             X,
             ks,
@@ -160,11 +238,11 @@ class FitOptions(NamedTuple):
             **parameters,
         )
 
-    def _choose_k(self, X: Numbers, parameters: dict[str, object], notes: list[str]) -> Sweep:
+    def _choose_k(self, X: Matrix, parameters: dict[str, object], notes: list[str]) -> Sweep:
         """Sweep the number of clusters, and note the outcome."""
-        if len(X) < 3:
+        if X.shape[0] < 3:
             raise ValueError("-k auto needs at least three rows")
-        most = min(self.max_k, len(X) - 1)
+        most = min(self.max_k, X.shape[0] - 1)
         sweep = self._sweep(X, range(1, most + 1), parameters)
         criterion = CRITERION_TITLES.get(sweep.criterion, f"the {sweep.criterion}")
         notes.append(f"Chose k = {sweep.best_k_above_one} from 2 to {most} by {criterion}.")

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gpuclust.host.types import Float64s, Integers, Mask, Numbers
-from gpuclust.tables.columns import FLAG, TEXT
-from gpuclust.tables.features import BLANK, Feature, blocks, quantiles, starts
+from gpuclust.tables.columns import FLAG, LEVELS, TEXT
+from gpuclust.tables.features import BLANK, Feature, blanks, blocks, quantiles, starts
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.problems import TableError
 from gpuclust.tables.table import Table, id_names
@@ -17,11 +17,21 @@ FILLING = ("mean", "median")
 MISSING_POLICIES = ("error", *FILLING, "drop-rows", "drop-columns")
 
 
-def find_gaps(values: Numbers, features: Sequence[Feature]) -> Mask:
-    """Whether each row lacks each feature. A complete table's has no columns."""
-    if values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
+def find_gaps(table: Table, values: Numbers, features: Sequence[Feature]) -> Mask:
+    """Whether each row lacks each feature. A complete table's has no columns.
+
+    An empty text is no gap, since no policy could fill it.
+    """
+    levels = {j: blanks(table, f) for j, f in enumerate(features) if f.kind == LEVELS}
+    has_nan = values.dtype.kind == "f" and np.isnan(values.min(initial=0))
+    if not (has_nan or any(column.any() for column in levels.values())):
         return np.empty((len(values), 0), bool)
-    return np.isnan(values)[:, starts(features)]
+    gaps = np.zeros((len(values), len(features)), bool)
+    is_dense = np.array([not feature.is_sparse for feature in features])
+    gaps[:, is_dense] = np.isnan(values)[:, starts(features)[is_dense]]
+    for j, column in levels.items():
+        gaps[:, j] = column
+    return gaps
 
 
 def rows_to_keep(
@@ -72,7 +82,7 @@ def learn_fill(values: Numbers, weights: Float64s | None, plan: Preparation) -> 
         factors = 1 if weights is None else weights[rows, None]
         sums += np.nansum(block * factors, axis=0)
         counts += (~np.isnan(block) * factors).sum(axis=0)
-    if plan.missing == "mean":
+    if plan.missing == "mean" or not len(sums):
         return sums / counts
     return np.where(
         plan.is_of_kind(TEXT, FLAG), sums / counts, quantiles(values, [0.5], weights)[0]
@@ -105,7 +115,8 @@ def fill(
             f"{advice}. By column: {listed(places, most=40)}",
             setting={"missing": proposal},
         )
-    has_categories = any(f.categories for f, n in zip(plan.features, counts, strict=True) if n)
-    filling = f"the column's {plan.missing}" + " (for a category, its shares)" * has_categories
+    kinds = {feature.kind for feature, n in zip(plan.features, counts, strict=True) if n}
+    filling = f"the column's {plan.missing}" + " (for a category, its shares)" * (TEXT in kinds)
+    filling += " (for one of many categories, none of them)" * (LEVELS in kinds)
     table.notes.append(f"Filled {total} with {filling}, in {listed(places)}.")
     return np.where(np.isnan(values), plan.means.astype(values.dtype), values)

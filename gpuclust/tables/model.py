@@ -12,18 +12,22 @@ import pyarrow as pa
 
 import gpuclust
 from gpuclust.estimator import Estimator, check_option
-from gpuclust.host.types import Floats, Integers, Labels, Numbers
+from gpuclust.host.types import NOISE, Integers, Labels
 from gpuclust.methods import METHODS
 from gpuclust.tables import reshape
-from gpuclust.tables.drift import Drift, TrainingSummary
-from gpuclust.tables.features import BLOCK_VALUES, Feature
+from gpuclust.tables.centres import centre_distances
+from gpuclust.tables.drift import NOISE_NAME, Drift, TrainingSummary
+from gpuclust.tables.features import Feature
 from gpuclust.tables.labelled import AllRows, Labelled, labelled
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, apply
 from gpuclust.tables.read import open_table
+from gpuclust.tables.sparse_columns import Matrix
 from gpuclust.tables.table import Reading, numbered_names
 
 NAME_COLUMN = "cluster_name"
+#: What `predict` gives a row that was dropped, where -1 stands for noise.
+DROPPED = -2
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -40,14 +44,16 @@ class TableModel:
     method: str = "kmeans"
     metric: str = "euclidean"
     p: float | None = None
-    centres: Floats | None = None  #: among the scaled features, by cluster number
-    training_rows: Numbers | None = None
+    centres: Matrix | None = None  #: as the estimator sees rows, by cluster number
+    training_rows: Matrix | None = None
     training_labels: Labels | None = None
     names: list[str] | None = None  #: by cluster number
     training: TrainingSummary | None = None  #: what new rows are compared with
+    reducer: Estimator | None = None  #: what transforms prepared rows for the estimator
 
     def __repr__(self) -> str:
-        return f"<TableModel: {self.method} on {len(self.preparation.features):,} columns>"
+        width = self.preparation.matrix_width or len(self.preparation.features)
+        return f"<TableModel: {self.method} on {width:,} columns>"
 
     @classmethod
     def around(cls, estimator: Estimator) -> "TableModel":
@@ -62,7 +68,8 @@ class TableModel:
         plan.by_position = not hasattr(estimator, "feature_names_in_")
         method = next(m.name for m in METHODS.values() if m.estimator == type(estimator).__name__)
         metric, centres = getattr(estimator, "metric", "euclidean"), centres_of(estimator)
-        count = estimator.n_clusters_ if centres is None else len(centres)
+        count = estimator.labels_.max() + 1 if centres is None else len(centres)
+        plan.is_spherical = metric == "haversine"
         return cls(plan, estimator, np.arange(count, dtype=np.int32), method, metric, None, centres)
 
     @property
@@ -86,11 +93,18 @@ class TableModel:
         """A batch of labels, with the name of each row's cluster added."""
         return batch.append_column(NAME_COLUMN, pa.array(self.cluster_names).take(batch["cluster"]))
 
+    def names_of(self, labels: Labels) -> np.ndarray:
+        return np.array([*self.cluster_names, NOISE_NAME], object)[labels]
+
     def new_drift(self) -> Drift:
-        return Drift(self.training, self.preparation.names, self.cluster_names)
+        has_noise = METHODS[self.method].has_noise
+        return Drift(self.training, self.preparation.names, self.cluster_names, has_noise)
 
     def predict(self, data: object, **options: Any) -> Labels:
-        """Each row's cluster, or -1 if it is dropped for missing values. See `label`.
+        """Each row's cluster, or a negative number if it has none. See `label`.
+
+        A row that is dropped, for missing values or as an empty text, gets -1. Under a method
+        that has noise, -1 is the noise, and a dropped row gets -2.
 
         It warns of columns whose values lie far outside those of the training rows.
         """
@@ -98,7 +112,7 @@ class TableModel:
         clusters = self.label(data, drift=drift, **options).table["cluster"]
         for message in drift.far_columns():
             warnings.warn(message, stacklevel=2)
-        return clusters.to_numpy(np.int32, na_value=-1)
+        return clusters.to_numpy(np.int32, na_value=DROPPED if drift.has_noise else -1)
 
     def label(
         self,
@@ -143,12 +157,14 @@ class TableModel:
         plan.ids = table.columns(id, "--id") or plan.ids
         prepared = apply(plan, table)
         X = prepared.features
+        if self.reducer is not None and X.shape[0]:
+            X = self.on_device(device, self.reducer).transform(X)
         labels, confidence = self.assign(X, device)
         extras = {} if confidence is None else {"confidence": confidence}
         if distance and self.centres is not None:
             extras["distance"] = centre_distances(X, labels, self.centres, self.metric, self.p)
         if names:
-            extras[NAME_COLUMN] = np.array(self.cluster_names, object)[labels]
+            extras[NAME_COLUMN] = self.names_of(labels)
         own = drift or self.new_drift()
         own.add_values(prepared.observed)
         if drift is None:
@@ -156,25 +172,26 @@ class TableModel:
             prepared.table.notes += own.far_columns() + own.shifted_shares()
         return labelled(AllRows.of(prepared, keep_columns), labels, extras, prepared.table.notes)
 
-    def assign(self, X: Numbers, device: str) -> tuple[np.ndarray, np.ndarray | None]:
-        """The clusters of prepared rows, and their confidence if the method has one."""
-        if not len(X):
+    def assign(self, X: Matrix, device: str) -> tuple[np.ndarray, np.ndarray | None]:
+        """The clusters of prepared and reduced rows, and their confidence if the method has one."""
+        if not X.shape[0]:
             return np.empty(0, np.int32), np.empty(0) if METHODS[self.method].is_soft else None
         if self.training_labels is not None:
             if self.metric == "precomputed":
                 return self.training_labels[X.argmin(axis=1)], None
             _, nearest = gpuclust.nearest_neighbors(
-                np.asarray(self.training_rows), 1, X, metric=self.metric, p=self.p, device=device
+                self.training_rows, 1, X, metric=self.metric, p=self.p, device=device
             )
             return self.training_labels[nearest[:, 0]], None
         estimator = self.on_device(device)
         confidence = estimator.confidence(X) if METHODS[self.method].is_soft else None
-        return self.numbering[estimator.predict(X)], confidence
+        return renumbered(estimator.predict(X), self.numbering), confidence
 
-    def on_device(self, device: str) -> Any:
-        """The estimator, set to run on `device`."""
-        estimator: Any = object.__new__(type(self.estimator))
-        vars(estimator).update(vars(self.estimator), device=device)
+    def on_device(self, device: str, step: Estimator | None = None) -> Any:
+        """The estimator, or another `step`, set to run on `device`."""
+        step = self.estimator if step is None else step
+        estimator: Any = object.__new__(type(step))
+        vars(estimator).update(vars(step), device=device)
         vars(estimator).pop("feature_names_in_", None)  # the preparation has matched them
         return estimator
 
@@ -188,20 +205,6 @@ def number_by_size(sizes: Integers, first_rows: Integers) -> np.ndarray:
     return np.argsort(np.lexsort((first_rows, -sizes))).astype(np.int32)
 
 
-def centre_distances(
-    X: Numbers, labels: Labels, centres: Floats, metric: str, p: float | None
-) -> np.ndarray:
-    distances = np.empty(len(labels))
-    step = max(1, 16 * BLOCK_VALUES // X.shape[1])
-    for cluster, members in enumerate(members_of(labels)):
-        for start in range(0, len(members), step):
-            rows = members[start : start + step]
-            distances[rows] = gpuclust.pairwise_distances(
-                centres[[cluster]], X[rows], metric, p=p, device="cpu"
-            )[0]
-    return distances
-
-
-def members_of(labels: Labels) -> list[np.ndarray]:
-    """The rows of each cluster, ascending."""
-    return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+def renumbered(labels: Labels, numbering: Labels) -> Labels:
+    """An estimator's labels as cluster numbers. Noise stays -1."""
+    return np.append(numbering, np.int32(NOISE))[labels]

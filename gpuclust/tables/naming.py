@@ -17,8 +17,6 @@ VERY_DEVIATIONS = 2
 
 def name_clusters(traits: Sequence[list[Trait]], sizes: Integers) -> list[str]:
     """Distinct names, from each cluster's traits, strongest first."""
-    if len(traits) == 1:
-        return ["all rows"]
     usable = [
         [trait for trait in own if trait.observed >= FEW_OBSERVED * size and _phrase(trait)]
         for own, size in zip(traits, sizes, strict=True)
@@ -34,6 +32,11 @@ def name_clusters(traits: Sequence[list[Trait]], sizes: Integers) -> list[str]:
             own[min(step, len(own) - 1)] if uses[frozenset(name.split(", "))] > 1 else name
             for name, own in zip(names, choices, strict=True)
         ]
+    return told_apart(names)
+
+
+def told_apart(names: list[str]) -> list[str]:
+    """Number the repeats among `names`, in place."""
     seen = Counter[str]()
     for number, name in enumerate(list(names)):
         seen[name] += 1

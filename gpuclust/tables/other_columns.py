@@ -26,14 +26,14 @@ def other_columns(prepared: Prepared, plan: Preparation, weights: str | None) ->
     found: dict[str, np.ndarray | pd.Categorical] = {}
     taken = {*prepared.ids, *(feature.column for feature in (*plan.features, *plan.dropped))}
     taken.update(columns.earlier_results(table.names), *table.lists.values())
-    taken.update(table.columns(weights, "--row-weights"))
+    taken.update(table.columns(weights, "--row-weights"), filter(None, [plan.text]))
     for name in table.names:
         if name not in taken and len(found) < MOST_COLUMNS:
             # A column that cannot be read was no obstacle to the fit, and is none now.
             with contextlib.suppress(ValueError):
                 if (column := _read(table, name)) is not None:
                     found[name] = column[prepared.kept]
-    return pd.DataFrame(found, pd.RangeIndex(len(prepared.features)), copy=False)
+    return pd.DataFrame(found, pd.RangeIndex(len(prepared.values)), copy=False)
 
 
 def _read(table: Table, name: str) -> np.ndarray | pd.Categorical | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuclust.host.types import Float64s, Mask
 from gpuclust.tables import reshape
+from gpuclust.tables.columns import WORDS
 from gpuclust.tables.features import Feature
 from gpuclust.tables.table import Reading
 
@@ -35,6 +36,39 @@ class Preparation:
     by_position: bool = False  #: the features have no names, so any columns of numbers will do
     log_units: Float64s | None = None  #: of each column's logarithm, or 0 where none is taken
     column_weights: dict[str, float] = dataclasses.field(default_factory=dict)  #: in `divisor`
+    is_spherical: bool = False  #: the features are a latitude and a longitude, in degrees
+    matrix_width: int | None = None  #: of a sparse matrix, which has no `features`
+    drops_zero_rows: bool = False  #: of such a matrix, since they have no direction
+    text: str | None = None  #: the column whose words describe the clusters
+    #: The columns of vectors whose single places mean nothing to a reader.
+    embeddings: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def has_words(self) -> bool:
+        return any(feature.kind == WORDS for feature in self.features)
+
+    @property
+    def width(self) -> int:
+        """Of the matrix, with its sparse columns."""
+        sparse = (len(feature.categories) for feature in self.features if feature.is_sparse)
+        return self.matrix_width or len(self.names) + sum(sparse)
+
+    @property
+    def telling_names(self) -> list[str]:
+        """Those of `names` in which a cluster's being high or low says something."""
+        if self.is_spherical:
+            return []
+        return [name for name in self.names if name.rpartition("[")[0] not in self.embeddings]
+
+    @property
+    def titles(self) -> list[str]:
+        """The features as a sentence would list them: the columns that they were made of."""
+        titles = []
+        for feature in self.features:
+            whole = feature.column.rpartition("[")[0]
+            name = whole if whole in self.embeddings else feature.column
+            titles.append(f"the words of {name}" if feature.kind == WORDS else name)
+        return list(dict.fromkeys(titles))
 
     @property
     def rescales(self) -> bool:

@@ -2,21 +2,25 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from gpuclust.host.types import Float64s, Mask, Numbers
 from gpuclust.rows.inputs import natural_dtype
-from gpuclust.tables import columns, distance_tables, missing, reshape
+from gpuclust.tables import columns, distance_tables, missing, places, reshape, sparse_columns
 from gpuclust.tables.choices import Choices, choose_columns, column_weights, row_weights
 from gpuclust.tables.features import Feature, encode
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.problems import TableError, as_list, diagnosed, flag_of
-from gpuclust.tables.scaling import check_drowning, learn_scale, scaled
+from gpuclust.tables.scaling import check_drowning, learn_factors, learn_scale, scaled
+from gpuclust.tables.sparse_columns import Matrix, Parts
 from gpuclust.tables.table import Reading, Table, distinct_names
 from gpuclust.tables.wording import counted, listed
+
+Rows = TypeVar("Rows", np.ndarray, sparse.csr_array)
 
 
 class Prepared(NamedTuple):
@@ -24,9 +28,10 @@ class Prepared(NamedTuple):
     ids: pd.DataFrame  #: of every row of `table`
     kept: Mask  #: which of those rows the matrices hold
     values: Numbers  #: in the original units, with gaps filled
-    features: Numbers  #: scaled
+    features: Matrix  #: scaled, and with the sparse features
     observed: Numbers  #: `values` with NaN in the gaps; the same array if there are none
     weights: Float64s | None = None  #: of the kept rows
+    parts: Parts | None = None  #: the sparse features of the kept rows, unscaled
 
 
 def learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparation, Prepared]:
@@ -57,6 +62,8 @@ def _read_with(table: Table, options: dict[str, Any]) -> Table:
 
 
 def _learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparation, Prepared]:
+    if table.matrix is not None:
+        return _learn_matrix(table, table.matrix, choices, metric)
     where = reshape.parse_conditions(choices.where)
     table = reshape.filter_rows(table, where)
     pivot = table.columns(choices.pivot, "--pivot")
@@ -67,15 +74,18 @@ def _learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparat
         return _learn_distances(table, choices, plan)
     if metric is None:
         distance_tables.refuse_undeclared(table, table.columns(choices.id, "--id"))
-    plan.ids, plan.features = choose_columns(table, choices)
+    if metric == "haversine":
+        choices, plan.is_spherical = places.with_coordinates(table, choices), True
+    plan.ids, plan.features, plan.text, plan.embeddings = choose_columns(table, choices)
     plan.column_weights = column_weights(table, choices, plan.features)
     plan.max_missing, plan.missing = choices.max_missing, choices.policy
     plan.decimal, plan.scale = table.reading.decimal or table.evident_mark, choices.scale or "none"
 
     ids, values = id_frame(table, plan.ids), encode(table, plan.features)
     plan.dtype, weights = natural_dtype(values.dtype).name, row_weights(table, choices)
-    gaps = missing.find_gaps(values, plan.features)
-    kept = missing.rows_to_keep(table, ids, gaps, plan)
+    plan.features, parts = sparse_columns.learn_parts(table, plan.features)
+    gaps = missing.find_gaps(table, values, plan.features)
+    kept = missing.rows_to_keep(table, ids, gaps, plan) & _usable(table, ids, values, parts, plan)
     if not kept.any():
         setting = {"missing": "median", "max_missing": None}
         raise TableError("every row has too many missing values", setting=setting)
@@ -87,14 +97,35 @@ def _learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparat
         plan.means = missing.learn_fill(values, weights, plan)
     filled = missing.fill(table, values, gaps, kept, plan, learning=True)
     learn_scale(filled, weights, plan, table.notes)
-    features = scaled(filled, plan)
-    if choices.scale is None:
-        check_drowning(features, plan)
-    return plan, Prepared(table, ids, kept, filled, features, values, weights)
+    parts = {name: _rows(part, kept) for name, part in parts.items()}
+    learn_factors(parts, weights, plan)
+    dense = _dense_features(filled, plan)
+    if choices.scale is None and not plan.is_spherical:
+        check_drowning(dense, plan)
+    features = sparse_columns.joined(dense, parts, plan.features)
+    return plan, Prepared(table, ids, kept, filled, features, values, weights, parts)
+
+
+def _usable(
+    table: Table, ids: pd.DataFrame, values: Numbers, parts: Parts, plan: Preparation
+) -> Mask:
+    """Refuse degrees that are no place, and return which rows are not empty documents."""
+    if plan.is_spherical:
+        places.check_degrees(table, values, [feature.column for feature in plan.features])
+    for name in (feature.column for feature in plan.features if feature.kind == columns.WORDS):
+        what = f"whose {name} is empty, or has no word of the vocabulary"
+        return sparse_columns.rows_with_entries(table, ids, parts[name], what)
+    return np.ones(len(table), bool)
+
+
+def _dense_features(values: Numbers, plan: Preparation) -> Numbers:
+    return places.radians(values) if plan.is_spherical else scaled(values, plan)
 
 
 def _apply(plan: Preparation, table: Table) -> Prepared:
     """Columns are matched by name. A filter or pivot whose columns are absent is not needed."""
+    if plan.matrix_width or table.matrix is not None:
+        return _apply_to_matrix(plan, table)
     if plan.decimal and not table.evident_mark:
         table.expected_marks = plan.decimal
     table = reshape.filter_rows(table, [c for c in plan.where if table.find(c.column)])
@@ -104,29 +135,66 @@ def _apply(plan: Preparation, table: Table) -> Prepared:
     ids, values = id_frame(table, match_ids(table, plan, features)), encode(table, features)
     if natural_dtype(values.dtype) < plan.dtype:
         values = values.astype(plan.dtype)
-    gaps = missing.find_gaps(values, features)
+    parts = {
+        own.column: sparse_columns.encode_part(table, feature)
+        for own, feature in zip(plan.features, features, strict=True)
+        if own.is_sparse
+    }
+    gaps = missing.find_gaps(table, values, features)
     dropped = [f._replace(column=name) for f in plan.dropped if (name := table.find(f.column))]
     other_gaps = 0
     if dropped and plan.max_missing is not None:
-        other_gaps = missing.find_gaps(encode(table, dropped), dropped).sum(axis=1)
+        other_gaps = missing.find_gaps(table, encode(table, dropped), dropped).sum(axis=1)
     kept = missing.rows_to_keep(table, ids, gaps, plan, other_gaps)
-    values = _rows(values, kept)
+    kept &= _usable(table, ids, values, parts, plan)
+    values, parts = _rows(values, kept), {name: _rows(part, kept) for name, part in parts.items()}
     filled = missing.fill(table, values, _rows(gaps, kept), kept, plan)
-    return Prepared(table, ids, kept, filled, scaled(filled, plan), values)
+    matrix = sparse_columns.joined(_dense_features(filled, plan), parts, plan.features)
+    return Prepared(table, ids, kept, filled, matrix, values)
+
+
+def _learn_matrix(
+    table: Table, matrix: sparse.csr_array, choices: Choices, metric: str | None
+) -> tuple[Preparation, Prepared]:
+    _refuse_others(choices, Choices(), "a sparse matrix")
+    if metric in ("precomputed", "haversine"):
+        raise ValueError(f"a sparse matrix holds features, so it takes no --metric {metric}")
+    plan = Preparation([], source=table.source, matrix_width=matrix.shape[1])
+    plan.drops_zero_rows = metric == "cosine"
+    if not matrix.nnz:
+        raise ValueError(f"{table.source} holds only zeros")
+    return plan, _apply_to_matrix(plan, table)
+
+
+def _apply_to_matrix(plan: Preparation, table: Table) -> Prepared:
+    matrix, ids, kept = table.matrix, id_frame(table, []), np.ones(len(table), bool)
+    if matrix is None or matrix.shape[1] != plan.matrix_width:
+        needs = f"a sparse matrix of {counted(plan.width, 'column')}"
+        has = "is no sparse matrix" if matrix is None else f"has {matrix.shape[1]:,}"
+        if not plan.matrix_width:
+            needs, has = f"the columns {listed(plan.titles)}", "is a sparse matrix"
+        raise ValueError(f"the model needs {needs}, but {table.source} {has}")
+    if plan.drops_zero_rows:
+        kept = sparse_columns.rows_with_entries(table, ids, matrix, "of only zeros")
+    values = np.empty((kept.sum(), 0), np.float32)
+    return Prepared(table, ids, kept, values, _rows(matrix, kept), values)
+
+
+def _refuse_others(choices: Choices, plain: Choices, what: str) -> None:
+    """Refuse each of `choices` that is not as in `plain`."""
+    if given := {
+        name: default
+        for name, default in plain._asdict().items()
+        if getattr(choices, name) is not default and getattr(choices, name) not in (default, "none")
+    }:
+        raise TableError(f"{what} takes no {listed(map(flag_of, given))}", setting=given)
 
 
 def _learn_distances(
     table: Table, choices: Choices, plan: Preparation
 ) -> tuple[Preparation, Prepared]:
     plain = Choices(choices.id, choices.columns, choices.exclude, choices.where, choices.pivot)
-    if given := {
-        name: default
-        for name, default in plain._asdict().items()
-        if getattr(choices, name) is not default and getattr(choices, name) not in (default, "none")
-    }:
-        raise TableError(
-            f"a table of distances takes no {listed(map(flag_of, given))}", setting=given
-        )
+    _refuse_others(choices, plain, "a table of distances")
     ids = table.columns(choices.id, "--id")
     chosen = table.columns(choices.columns, "--columns") or table.names
     excluded = table.columns(choices.exclude, "--exclude")
@@ -155,7 +223,7 @@ def match_columns(table: Table, plan: Preparation) -> list[Feature]:
         if not table.named and len(table.names) != plan.unnamed_width:
             raise ValueError(
                 f"{table.source} has {counted(len(table.names), 'column')} and no header, but "
-                f"the model needs {len(plan.features):,}: {listed(plan.names)}"
+                f"the model needs {len(plan.features):,}: {listed(plan.names or plan.titles)}"
             )
     if absent := [f.column for f, name in zip(plan.features, found, strict=True) if name is None]:
         raise ValueError(
@@ -184,5 +252,5 @@ def id_frame(table: Table, names: list[str]) -> pd.DataFrame:
     return frame
 
 
-def _rows(matrix: np.ndarray, kept: Mask) -> np.ndarray:
+def _rows(matrix: Rows, kept: Mask) -> Rows:
     return matrix if kept.all() else matrix[kept]

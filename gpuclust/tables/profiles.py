@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpuclust.host.types import Float64s, Indices, Labels, Numbers
+from gpuclust.host.types import NOISE, Float64s, Indices, Labels, Numbers
 from gpuclust.tables.features import blocks
+from gpuclust.tables.table import distinct_names
 
 #: A mean this many standard deviations from the overall mean is a trait. So is this lead in rank,
 #: which shows what a mean hides in a skewed column: members exceed other rows two times in three.
@@ -31,6 +32,8 @@ NO_AMOUNT = re.compile(
     r"|age|lat|latitude|lon|lng|longitude)(?![a-z])",
     re.IGNORECASE,
 )
+#: Categories get about this many figures, one for each cluster, but this many are kept at least.
+MOST_CELLS, LEAST_CATEGORIES = 4_000_000, 200
 #: A spread below this share of the mean is the rounding error of a constant column's sum.
 ROUNDING = 1e-12
 
@@ -67,6 +70,7 @@ class Profiles:
     """Figures of the columns of `frame`. A categorical column stands for one share a category.
 
     `levels` gives, for each column of 0 and 1 that is a category already, the column it came from.
+    Noise counts among the other rows, and has the last row of figures, so that -1 finds it.
     """
 
     def __init__(
@@ -76,6 +80,7 @@ class Profiles:
         weights: Float64s | None = None,
         levels: Mapping[str, str] | None = None,
     ) -> None:
+        self.has_noise, labels = bool(labels.min() == NOISE), noise_last(labels)
         self._labels, self._weights, self.sizes = labels, weights, np.bincount(labels)
         categories = frame.select_dtypes("category")
         numbers = frame.drop(columns=categories.columns) if categories.shape[1] else frame
@@ -83,6 +88,7 @@ class Profiles:
         parts = [column_figures(self._matrix, labels, weights)]
         parents = [(levels or {}).get(name) for name in names]
         for name, column in categories.items():
+            column = _commonest(column, max(MOST_CELLS // len(self.sizes), LEAST_CATEGORIES))
             names += [f"{name}={level}" for level in column.cat.categories]
             parents += [name] * len(column.cat.categories)
             parts.append(self._category_figures(column))
@@ -93,11 +99,13 @@ class Profiles:
             self.columns.setdefault(parent or name, []).append(place)
         self.counts, self._totals, self._sums = map(np.hstack, zip(*parts, strict=True))
         self.means = _ratio(self._sums, self._totals)
-        self.overall = _ratio(self._sums.sum(axis=0), self._totals.sum(axis=0))
+        self._grand_totals = self._totals.sum(axis=0)
+        self.overall = _ratio(self._sums.sum(axis=0), self._grand_totals)
         self._ranked = functools.cache(self._rank)
 
     def frame(self, figures: Numbers) -> pd.DataFrame:
-        return pd.DataFrame(figures, columns=self.names).rename_axis("cluster")
+        index = [*range(len(figures) - 1), NOISE] if self.has_noise else None
+        return pd.DataFrame(figures, index, self.names).rename_axis("cluster")
 
     def _category_figures(self, column: pd.Series) -> Figures:
         shape = len(self.sizes), len(column.cat.categories) + 1  # a gap's code is -1
@@ -122,7 +130,7 @@ class Profiles:
             block = np.nan_to_num(block, copy=False) if has_gaps else block
             weighted = block if self._weights is None else block * self._weights[rows, None]
             squares += np.einsum("ij,ij->j", weighted, block)
-        variances = _ratio(squares, self._totals.sum(axis=0)[:n_numbers])
+        variances = _ratio(squares, self._grand_totals[:n_numbers])
         spreads = np.sqrt(np.r_[variances, shares * (1 - shares)])
         return np.where(spreads > ROUNDING * abs(self.overall), spreads, 0)
 
@@ -166,7 +174,7 @@ class Profiles:
         offsets = self.means[cluster] - self.overall
         deviations = offsets / np.where(self.spreads > 0, self.spreads, np.inf)
         own = self._totals[cluster]
-        is_compared = (own > 0) & (own < self._totals.sum(axis=0))
+        is_compared = (own > 0) & (own < self._grand_totals)
         is_telling = is_compared & (self.spreads > 0) & ((offsets > 0) | ~self.is_level)
         columns = np.flatnonzero(is_telling)
         columns = columns[np.argsort(-abs(deviations[columns]), kind="stable")[:RANKED_COLUMNS]]
@@ -221,6 +229,24 @@ class Profiles:
         middles = np.searchsorted(np.cumsum(weights[grouped]), np.cumsum(totals) - totals / 2)
         medians = np.where(totals > 0, values[grouped].take(middles, mode="clip"), np.nan)
         return leads.clip(-1, 1), np.append(medians, values[np.searchsorted(below[1:], 0.5)]), False
+
+
+def noise_last(labels: Labels) -> Labels:
+    """The labels with noise as one more group, after the clusters."""
+    return np.where(labels == NOISE, labels.max() + 1, labels) if labels.min() == NOISE else labels
+
+
+def _commonest(column: pd.Series, most: int) -> pd.Series:
+    """The column with all but its `most` commonest categories as one."""
+    if len(levels := column.cat.categories) <= most:
+        return column
+    codes = column.cat.codes.to_numpy()
+    counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+    kept = np.sort(np.argsort(-counts, kind="stable")[:most])
+    places = np.r_[np.full(len(levels), most), -1]
+    places[kept] = np.arange(most)
+    names = distinct_names([*levels[kept], "(a rare one)"])
+    return pd.Series(pd.Categorical.from_codes(places[codes], names))
 
 
 def column_figures(matrix: Numbers, labels: Labels, weights: Float64s | None = None) -> Figures:

@@ -7,17 +7,19 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from gpuclust.estimator import check_integer
 from gpuclust.rows.paths import is_data_file, matches
 from gpuclust.tables.delimited import read_delimited
 from gpuclust.tables.margins import trim_page
+from gpuclust.tables.sparse_columns import from_sparse, read_npz
 from gpuclust.tables.table import Reading, Table
 from gpuclust.tables.typed import StoredTable, arrow_frame, from_array, from_frame
 from gpuclust.tables.vectors import with_vectors
 from gpuclust.tables.workbook import WORKBOOKS, read_workbook
 
-_OTHER_FORMATS = (".numbers", ".json", ".jsonl", ".npz", ".pkl", ".tar")
+_OTHER_FORMATS = (".numbers", ".json", ".jsonl", ".pkl", ".tar")
 
 
 def open_table(data: object, reading: Reading, as_text: Callable[[str], bool]) -> Table:
@@ -31,6 +33,8 @@ def open_table(data: object, reading: Reading, as_text: Callable[[str], bool]) -
     given: Any = data
     if isinstance(data, str | os.PathLike):
         table = _from_path(Path(data), reading, as_text)
+    elif sparse.issparse(data):
+        table = from_sparse(given, "the matrix", reading)
     elif isinstance(data, pd.DataFrame | pd.Series | dict):
         table = from_frame(pd.DataFrame(data, copy=False), "the table", reading)
     elif hasattr(data, "__arrow_c_stream__"):
@@ -38,7 +42,7 @@ def open_table(data: object, reading: Reading, as_text: Callable[[str], bool]) -
         table = from_frame(arrow_frame(columns), "the table", reading)
     else:
         table = from_array(given, "the array", reading)
-    if table.frame.empty:
+    if 0 in (table.frame if table.matrix is None else table.matrix).shape:
         raise ValueError(f"{table.source} has no rows of data")
     return with_vectors(table)
 
@@ -60,6 +64,8 @@ def _from_path(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> 
         raise IsADirectoryError(f"{path} is a folder with no Parquet or .npy file; name a file")
     if suffix in _OTHER_FORMATS:
         raise ValueError(f"cannot read {suffix} files; save {path.name} as CSV, xlsx or Parquet")
+    if suffix == ".npz":
+        return read_npz(path, reading)
     if suffix in WORKBOOKS:
         return trim_page(read_workbook(path, reading))
     return trim_page(read_delimited(path, reading, as_text))

@@ -1,7 +1,6 @@
 """What `cluster` returns. Figures that describe the clusters are computed on first use."""
 
 import functools
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,42 +9,49 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 import gpuclust
 from gpuclust.estimator import Estimator
 from gpuclust.host.atomic import replacing
-from gpuclust.host.text import shorten
-from gpuclust.host.types import Float64s, Floats, Indices, Integers, Labels, Numbers
+from gpuclust.host.text import percent, shorten
+from gpuclust.host.types import NOISE, Float64s, Floats, Integers, Labels
 from gpuclust.methods import METHODS
 from gpuclust.selection.cluster_stability import budgeted_stability
 from gpuclust.selection.result import Sweep
+from gpuclust.tables.centres import centre_distances, cluster_means, medoid_distances, members_of
 from gpuclust.tables.drift import TrainingSummary
 from gpuclust.tables.extremes import extreme_clusters
 from gpuclust.tables.fit_options import FitOptions, Fitted
 from gpuclust.tables.labelled import AllRows, Labelled, labelled
-from gpuclust.tables.model import NAME_COLUMN, TableModel, centre_distances, centres_of, members_of
-from gpuclust.tables.naming import name_clusters
+from gpuclust.tables.model import NAME_COLUMN, TableModel, centres_of
+from gpuclust.tables.naming import name_clusters, told_apart
+from gpuclust.tables.places import place_name
 from gpuclust.tables.plan import Preparation
-from gpuclust.tables.profiles import Profiles, Trait, column_figures
+from gpuclust.tables.profiles import Profiles, Trait, noise_last
+from gpuclust.tables.separation import Silhouette, budgeted_silhouette, row_terms
+from gpuclust.tables.sparse_columns import Matrix
 from gpuclust.tables.table import id_names
+from gpuclust.tables.topics import (
+    MOST_WORDS,
+    Excerpt,
+    Word,
+    distinctive_words,
+    topic_name,
+    words_of_texts,
+)
+from gpuclust.tables.wording import listed
+from gpuclust.tables.words import Terms
 from gpuclust.tables.write import format_of, write_frame
 
-#: A silhouette is quadratic. This many distance terms take a few hundredths of a second.
-SILHOUETTE_TERMS = 4e8
-#: A pair costs about as much as this many features, for its square root and its sum.
-PAIR_TERMS = 8
-SILHOUETTE_LEAST_ROWS = 1000
 #: With fewer rows to a cluster than this, groups cannot be told from a cloud.
 ROWS_PER_CLUSTER = 10
-
-
-class Silhouette(NamedTuple):
-    score: float
-    values: Floats  #: one for each of `rows`
-    rows: Indices  #: positions in `Clustering.labels`, ascending
-    sampled: bool  #: whether `rows` is a sample, scored on its own
+#: With more than this share of noise, the result says what to change.
+MUCH_NOISE = 0.5
+#: Typical texts that differ are sought among this many of a cluster's most central rows.
+SEARCHED_TEXTS = 1000
 
 
 class Added(NamedTuple):
@@ -60,12 +66,12 @@ class Clustering:
     """The clusters of a table. Per-row fields cover the rows that were clustered, in order.
 
     Clusters are numbered from 0 by falling size. `estimator` keeps its own numbering: its label
-    ``j`` is cluster ``numbering[j]``.
+    ``j`` is cluster ``numbering[j]``. Noise has the label -1, and is no cluster.
     """
 
     labels: Labels
-    features: Numbers  #: what the estimator saw; a distance matrix if `metric` is precomputed
-    values: pd.DataFrame  #: the features in their original units; no columns if precomputed
+    features: Matrix  #: what the estimator saw; a distance matrix if `metric` is precomputed
+    values: pd.DataFrame  #: the dense features in their original units; none if precomputed
     ids: pd.DataFrame  #: the id columns, or a column of row numbers
     estimator: Estimator
     numbering: Labels
@@ -83,6 +89,10 @@ class Clustering:
     all_rows: AllRows | None = None
     added: Added = field(default_factory=Added)  #: the optional columns of `table`
     streamed_sizes: Integers | None = None  #: of all rows, where the rest describes a sample
+    reducer: Estimator | None = None  #: what made `features` of the table's own
+    categories: dict[str, pd.Categorical] | None = None  #: the features that have very many
+    texts: pa.Array | None = None  #: each row's, if a column of them describes the clusters
+    terms: Terms | None = None  #: the words that were clustered, or a sparse matrix's entries
 
     @classmethod
     def of(cls, fitted: Fitted, options: FitOptions, plan: Preparation, **fields: Any) -> Self:
@@ -96,13 +106,20 @@ class Clustering:
         if not isinstance(options.k, str | None) and (count := result.n_clusters) < options.k:
             result.notes.append(f"Found only {count:,} of the {options.k:,} clusters asked for.")
         result.cautions = extreme_clusters(
-            result.observed_values, result.labels, result.full_sizes, result.names
+            result.telling_values, result.labels, result.full_sizes, result.names
         )
+        if result.n_noise > MUCH_NOISE * len(result.labels):
+            share = f"{percent(result.n_noise / len(result.labels))} of the rows are"
+            opening = share if result.n_clusters else "There is no cluster: every row is"
+            result.cautions.insert(0, f"{opening} noise. {options.method.less_noise}")
         result.notes += result.cautions
         return result
 
     def __repr__(self) -> str:
-        return f"<Clustering of {len(self.labels):,} rows by {self.method}: {self.sizes.tolist()}>"
+        sizes = f"[{listed(self.sizes, most=24)}]" + f" and {self.n_noise:,} of noise" * bool(
+            self.n_noise
+        )
+        return f"<Clustering of {len(self.labels):,} rows by {self.method}: {sizes}>"
 
     @property
     def method(self) -> str:
@@ -130,11 +147,21 @@ class Clustering:
 
     @property
     def inertia(self) -> float | None:
-        return getattr(self.estimator, "inertia_", None)
+        inertia = getattr(self.estimator, "inertia_", None)
+        return None if self.preparation.is_spherical else inertia
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:
-        return np.bincount(self.labels)
+        return np.bincount(self.labels - NOISE)[1:]
+
+    @functools.cached_property
+    def n_noise(self) -> int:
+        return len(self.labels) - int(self.sizes.sum())
+
+    @property
+    def n_rows(self) -> int:
+        """How many were clustered: the noise, and streamed rows beyond the sample, too."""
+        return int(self.full_sizes.sum()) + self.n_noise
 
     @property
     def full_sizes(self) -> np.ndarray:
@@ -159,7 +186,7 @@ class Clustering:
         if self.added.distance:
             extras["distance"] = self.distances
         if self.added.names:
-            extras[NAME_COLUMN] = np.array(self.cluster_names, object)[self.labels]
+            extras[NAME_COLUMN] = self.model.names_of(self.labels)
         all_rows = self.all_rows or AllRows(self.ids, np.ones(len(self.labels), bool))
         return labelled(all_rows, self.labels, extras, self.notes)
 
@@ -174,25 +201,41 @@ class Clustering:
         """What labels new rows, and what `gpuclust.save` takes."""
         model = self._bare_model()
         model.names = self.cluster_names  # the same list, so that `rename` serves both
-        model.training = TrainingSummary.of(self.observed_values.to_numpy(), self.full_sizes)
+        values = self.observed_values.to_numpy()
+        model.training = TrainingSummary.of(values, self.full_sizes, self.n_noise)
         return model
 
     def _bare_model(self) -> TableModel:
         model = TableModel(
             self.preparation, self.estimator, self.numbering, self.method, self.metric, self.p
         )
-        model.centres = self.centres
+        model.centres, model.reducer = self.centres, self.reducer
         if METHODS[self.method].by_nearest_row:
             model.training_labels = self.labels
             model.training_rows = None if self.metric == "precomputed" else self.features
         return model
 
-    @functools.cached_property
-    def clustered(self) -> Profiles:
-        """The figures of the features."""
+    def _profiles_of(self, values: pd.DataFrame) -> Profiles:
         features = self.preparation.features
         levels = {name: f.column for f in features if f.categories for name in f.names}
-        return Profiles(self.observed_values, self.labels, self.weights, levels)
+        values = values.assign(**self.categories) if self.categories else values
+        return Profiles(values, self.labels, self.weights, levels)
+
+    @functools.cached_property
+    def telling_values(self) -> pd.DataFrame:
+        """`observed_values` without the places of an embedding, or a latitude and a longitude."""
+        names, values = self.preparation.telling_names, self.observed_values
+        return values if len(names) >= values.shape[1] else values[names]
+
+    @functools.cached_property
+    def clustered(self) -> Profiles:
+        """The figures of the features that can describe a cluster."""
+        return self._profiles_of(self.telling_values)
+
+    @functools.cached_property
+    def _figures(self) -> Profiles:
+        is_whole = self.telling_values is self.observed_values
+        return self.clustered if is_whole else self._profiles_of(self.observed_values)
 
     @functools.cached_property
     def unclustered(self) -> Profiles:
@@ -202,19 +245,25 @@ class Clustering:
 
     @functools.cached_property
     def profiles(self) -> pd.DataFrame:
-        """Each cluster's mean of the observed values of each feature; NaN if it has none."""
-        return self.clustered.frame(self.clustered.means)
+        """Each cluster's mean of the observed values of each feature; NaN if it has none.
 
-    @property
+        Noise has a last row, -1. The mean of places is their centre on the sphere.
+        """
+        means = self._figures.means
+        if self.preparation.is_spherical:
+            means = np.degrees(cluster_means(self.features, noise_last(self.labels), self.metric))
+        return self._figures.frame(means)
+
+    @functools.cached_property
     def observed(self) -> pd.DataFrame:
         """How many values lie behind each mean of `profiles`."""
-        return self.clustered.frame(self.clustered.counts.astype(int))
+        return self._figures.frame(self._figures.counts.astype(int))
 
     @property
     def overall(self) -> pd.DataFrame:
-        """The rows ``mean`` and ``std`` of the observed values of all clusters."""
-        figures = np.array([self.clustered.overall, self.clustered.spreads])
-        return pd.DataFrame(figures, ["mean", "std"], self.values.columns)
+        """The rows ``mean`` and ``std`` of the observed values of all rows."""
+        figures = np.array([self._figures.overall, self._figures.spreads])
+        return pd.DataFrame(figures, ["mean", "std"], self._figures.names)
 
     @property
     def other_profiles(self) -> pd.DataFrame:
@@ -235,13 +284,45 @@ class Clustering:
         return self.unclustered.leanings(cluster)[:most]
 
     @functools.cached_property
+    def _words(self) -> list[list[Word]]:
+        groups = noise_last(self.labels)
+        if self.terms is not None:
+            return distinctive_words(self.terms, groups, np.bincount(groups))
+        return [] if self.texts is None else words_of_texts(self.texts, groups)
+
+    def words(self, cluster: int, most: int = MOST_WORDS) -> list[Word]:
+        """The words that set a cluster's texts apart, most telling first; or a matrix's columns."""
+        return self._words[cluster][:most] if self._words else []
+
+    @property
+    def terms_title(self) -> str:
+        return "columns" if self.preparation.matrix_width else "words"
+
+    def typical_texts(self, cluster: int, most: int = 3) -> list[Excerpt]:
+        """The different texts that lie nearest to a cluster's centre, each with its row's id."""
+        if self.texts is None:
+            return []
+        rows = np.flatnonzero(self.labels == cluster)
+        rows = rows[np.argsort(self.distances[rows], kind="stable")[:SEARCHED_TEXTS]]
+        texts = pd.Series(self.texts.take(rows).to_pylist(), rows).dropna().drop_duplicates()[:most]
+        return list(map(Excerpt, self.names(texts.index), texts))
+
+    @functools.cached_property
     def cluster_names(self) -> list[str]:
-        """A short name for each cluster, from its traits."""
-        if self.metric == "precomputed":
-            medoids = [rows[self.distances[rows].argmin()] for rows in members_of(self.labels)]
-            return [f"around {shorten(name)}" for name in self.names(medoids)]
-        traits = [self.clustered.traits(cluster) for cluster in range(self.n_clusters)]
-        return name_clusters(traits, self.sizes)
+        """A short name for each cluster: from its words, its place, its traits or its middle."""
+        clusters = range(self.n_clusters)
+        if self.sizes.tolist() == [len(self.labels)] and self.metric != "precomputed":
+            return ["all rows"]
+        if self._words:
+            return told_apart(
+                [topic_name(self.words(n)) or "no particular words" for n in clusters]
+            )
+        if self.preparation.is_spherical:
+            return told_apart([f"around {place_name(centre)}" for centre in self.centres])
+        if self.preparation.embeddings or not len(self.clustered.names):
+            middles = [rows[self.distances[rows].argmin()] for rows in members_of(self.labels)]
+            return told_apart([f"around {shorten(name)}" for name in self.names(middles)])
+        return name_clusters([self.clustered.traits(n) for n in clusters], self.sizes)
 
     def rename(self, names: Mapping[int, str]) -> Self:
         """Replace some clusters' names, here and in `model`: ``rename({0: "Regulars"})``."""
@@ -255,13 +336,14 @@ class Clustering:
         estimator = clone(self.estimator)
         if self.options.neighbors and hasattr(estimator, "connectivity"):
             estimator.set_params(connectivity=self.options.neighbor_graph)  # one for each resample
-        seed, width = self.options.seed, 0 if self.metric == "precomputed" else self.values.shape[1]
+        seed, width = self.options.seed, row_terms(self.features, self.metric)
         return budgeted_stability(estimator, self.features, self.labels, self.weights, width, seed)
 
     @property
     def follows_shapes(self) -> bool:
         """Whether the method links neighbours, so that its clusters need not be compact."""
-        return self.options.neighbors is not None or METHODS[self.method].follows_shapes
+        options = self.options
+        return options.neighbors is not None or options.method.follows_shapes or options.is_mapped
 
     @functools.cached_property
     def has_natural_groups(self) -> bool | None:
@@ -276,45 +358,26 @@ class Clustering:
         return gpuclust.report.summary(self)
 
     @functools.cached_property
-    def centres(self) -> np.ndarray | None:
+    def centres(self) -> Matrix | None:
         """Centres among `features`: the estimator's, or else the means. None if precomputed."""
         if self.metric == "precomputed":
             return None
         own = centres_of(self.estimator)
         if own is not None:
             return own[np.argsort(self.numbering)]
-        return column_figures(self.features, self.labels).sums / self.sizes[:, None]
+        return cluster_means(self.features, self.labels, self.metric)
 
     @functools.cached_property
-    def distances(self) -> np.ndarray:
-        """Each row's distance to its centre under `metric`; to its medoid if precomputed."""
-        if self.centres is not None:
-            return centre_distances(self.features, self.labels, self.centres, self.metric, self.p)
-        distances = np.empty(len(self.labels))
-        for members in members_of(self.labels):
-            among = self.features[np.ix_(members, members)]
-            distances[members] = among[among.sum(axis=1).argmin()]
-        return distances
+    def distances(self) -> Float64s:
+        """Each row's distance to its centre, or to its medoid if precomputed. NaN for noise."""
+        if self.centres is None:
+            return medoid_distances(self.features, self.labels)
+        return centre_distances(self.features, self.labels, self.centres, self.metric, self.p)
 
     @functools.cached_property
     def silhouette(self) -> Silhouette | None:
         """Exact on a small table, of a seeded sample on a large one; None where undefined."""
-        n_rows, precomputed = len(self.labels), self.metric == "precomputed"
-        terms = PAIR_TERMS + (0 if precomputed else self.features.shape[1])
-        most = max(SILHOUETTE_LEAST_ROWS, 100 * int(math.sqrt(SILHOUETTE_TERMS / terms) / 100))
-        rows = np.arange(min(n_rows, most))
-        if n_rows > most:
-            rows = np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
-        labels = self.labels[rows]
-        if not 1 < len(np.unique(labels)) < len(rows):
-            return None
-        X = self.features[np.ix_(rows, rows) if precomputed else rows]
-        values = gpuclust.metrics.silhouette_samples(X, labels, metric=self.metric, p=self.p)
-        # A row that is the only one sampled of its cluster has no score, and must not count as 0.
-        known = (np.bincount(labels)[labels] > 1) | (self.full_sizes[labels] == 1)
-        rows, values = rows[known], values[known]
-        sampled = bool(len(rows) < self.full_sizes.sum())
-        return Silhouette(math.fsum(values) / len(rows), values, rows, sampled)
+        return budgeted_silhouette(self.features, self.labels, self.full_sizes, self.metric, self.p)
 
     def silhouette_of(self, cluster: int) -> float | None:
         if self.silhouette is None:

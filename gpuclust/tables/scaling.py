@@ -1,13 +1,16 @@
 """Putting columns on one scale, weighting them, and refusing a table that needs it."""
 
 import itertools
+import math
+from collections.abc import Mapping
 
 import numpy as np
+from scipy import sparse
 
 from gpuclust.backends import cpu_backend
 from gpuclust.host.types import Float64s, Numbers
 from gpuclust.rows.inputs import natural_dtype
-from gpuclust.tables.columns import FLAG, NUMBER, TEXT
+from gpuclust.tables.columns import FLAG, LEVELS, NUMBER, TEXT
 from gpuclust.tables.features import blocks, moments, quantiles, starts
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.problems import TableError
@@ -60,11 +63,30 @@ def learn_scale(
             if feature.kind in (TEXT, FLAG):
                 levels = slice(start, start + len(feature.names))
                 spread[levels] = _category_spread(deviation[levels], feature.kind, plan.scale)
-        notes.append(_NOTES.get(plan.scale, _NOTES["standard"]))
+        notes += [_NOTES.get(plan.scale, _NOTES["standard"])] * bool(values.shape[1])
     plan.shift, plan.divisor = shift, np.where(spread > 0, spread, 1.0)
     if plan.column_weights:
         factors = [plan.column_weights.get(f.column, 1) for f in plan.features for _ in f.names]
         plan.divisor /= np.sqrt(factors)  # distances are squared
+
+
+def learn_factors(
+    parts: Mapping[str, sparse.csr_array], weights: Float64s | None, plan: Preparation
+) -> None:
+    """Fill in the `factor` of each sparse feature. A text has length 1, as one column would."""
+    for j, feature in enumerate(plan.features):
+        if feature.is_sparse:
+            factor = math.sqrt(plan.column_weights.get(feature.column, 1))
+            if feature.kind == LEVELS and plan.scale != "none":
+                deviations = _level_deviations(parts[feature.column], weights)
+                factor /= _category_spread(deviations, TEXT, plan.scale)
+            plan.features[j] = feature._replace(factor=factor)
+
+
+def _level_deviations(ones: sparse.csr_array, weights: Float64s | None) -> Float64s:
+    weights = np.ones(ones.shape[0]) if weights is None else weights
+    shares = np.bincount(ones.indices, weights[np.diff(ones.indptr) > 0]) / weights.sum()
+    return np.sqrt(shares * abs(1 - shares))
 
 
 def _category_spread(deviations: Float64s, kind: str, scale: str) -> float:
@@ -110,14 +132,21 @@ def check_drowning(values: Numbers, plan: Preparation, cure: str | None = None) 
 
     `cure` is a scale to propose.
     """
-    values, names = values[:: max(1, len(values) // SPREAD_ROWS)], plan.names
-    spread = moments(values)[1]
+    values, wide = (
+        values[:: max(1, len(values) // SPREAD_ROWS)],
+        [f for f in plan.features if f.is_sparse],
+    )
+    # A sparse feature's rows have length 1, and its columns together at most that spread.
+    names = plan.names + [feature.column for feature in wide]
+    spread = np.r_[moments(values)[1], [feature.factor for feature in wide]]
+    is_category = np.r_[plan.is_of_kind(TEXT), np.ones(len(wide), bool)]
     order = np.argsort(-spread, kind="stable")[: np.count_nonzero(spread)]
     contests = [(order[:n], order[n:]) for n in range(1, min(MOST_DROWNING, len(order) // 2) + 1)]
-    contests.append((order[:1], order[plan.is_of_kind(TEXT)[order]]))
+    contests.append((order[:1], order[is_category[order]]))
     for loud, quiet in contests:
         if len(quiet) and spread[loud[-1]] ** 2 > DROWNING_RATIO * np.square(spread[quiet]).sum():
-            is_skewed = _skewness(values[:, loud], None).max() > LEAST_SKEW
+            skews = _skewness(values[:, loud[loud < values.shape[1]]], None)
+            is_skewed = skews.max(initial=0) > LEAST_SKEW
             raise TableError(
                 f"{listed(repr(names[j]) for j in loud)} would drown other columns, with a "
                 f"standard deviation of {spread[loud[-1]]:.4g} against {spread[quiet[0]]:.4g} for "

@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
 import gpuclust
-from gpuclust.host.types import Indices, Mask
+from gpuclust.host.types import NOISE, Indices, Mask, Numbers
 from gpuclust.tables.cells import without_point_zero
 from gpuclust.tables.choices import Choices
 from gpuclust.tables.preparation import Prepared, learn
 from gpuclust.tables.problems import as_list
 from gpuclust.tables.read import open_table
 from gpuclust.tables.reshape import filter_rows, parse_conditions
+from gpuclust.tables.separation import PAIR_TERMS, row_terms
 from gpuclust.tables.table import Reading, Table, as_text
 from gpuclust.tables.wording import counted, listed
 from gpuclust.tables.write import unguarded
@@ -23,6 +25,8 @@ from gpuclust.tables.write import unguarded
 #: An exact silhouette of more distance terms than this takes over a few seconds on a laptop.
 EXACT_TERMS = 1e11
 ESTIMATE_ROWS = 2000
+#: DBCV takes a power of each distance within a cluster, which costs as much as this many features.
+DBCV_PAIR_TERMS = 400
 
 
 class Labelling(NamedTuple):
@@ -61,12 +65,13 @@ def score(
 
     if own is not None:
         choices = choices._replace(exclude=[*as_list(choices.exclude), own])
-    prepared = learn(table, choices, metric)[1]
+    plan, prepared = learn(table, choices, metric)
+    metric = metric or ("cosine" if plan.has_words else "euclidean")
     if other is None:
         found = _labels(prepared.table, prepared.table.column(own, "--labels"))
     else:
         found = _aligned(other, _label_column(other, labels, "--labels"), prepared.ids, table.notes)
-    return _judge(prepared, found, metric or "euclidean", p, device)
+    return _judge(prepared, found, metric, p, device)
 
 
 def _label_column(table: Table, name: str | None, option: str) -> str:
@@ -128,14 +133,35 @@ def _note_blanks(present: Mask, notes: list[str]) -> None:
         notes.append(f"Left out {counted((~present).sum(), 'row')} without a label.")
 
 
+def _noise(labels: Labelling) -> Mask:
+    """The rows labelled -1. Among classes that do not count from 0, as -1 and 1, it is a class."""
+    names = labels.names
+    if str(NOISE) not in names or ("0" not in names and len(names) > 1):
+        return np.zeros(len(labels.codes), bool)
+    return labels.codes == names.index(str(NOISE))
+
+
+def _note_noise(noise: Mask, exception: str, notes: list[str]) -> None:
+    if noise.all():
+        raise ValueError("every row with a label is noise, so there is no cluster to score")
+    if noise.any():
+        notes.append(f"Left {counted(noise.sum(), 'row')} of noise out of all but {exception}.")
+
+
 def _compare(first: Labelling, second: Labelling, notes: list[str], device: str) -> dict[str, Any]:
     (found, names), (true, true_names) = first, second
     _note_blanks(present := (found >= 0) & (true >= 0), notes)
-    pair, metrics = (true[present], found[present]), gpuclust.metrics
+    noise, metrics = (_noise(first) | _noise(second))[present], gpuclust.metrics
+    _note_noise(noise, "the second adjusted Rand", notes)
+    pair = true[present], found[present]
+    scores: dict[str, Any] = {"rows": len(noise)}
+    if noise.any():
+        scores["noise"] = int(noise.sum())
+        scores["adjusted_rand_with_noise"] = metrics.adjusted_rand_score(*pair, device=device)
+        pair = pair[0][~noise], pair[1][~noise]
     homogeneity, completeness, v = metrics.homogeneity_completeness_v_measure(*pair, device=device)
     matching = metrics.match_labels(*pair)
-    return {
-        "rows": len(pair[0]),
+    return scores | {
         "adjusted_rand": metrics.adjusted_rand_score(*pair, device=device),
         "rand": metrics.rand_score(*pair, device=device),
         "normalized_mutual_info": metrics.normalized_mutual_info_score(*pair, device=device),
@@ -148,24 +174,51 @@ def _compare(first: Labelling, second: Labelling, notes: list[str], device: str)
     }
 
 
+def _dbcv(
+    X: Numbers, codes: Indices, options: dict[str, Any], has_noise: bool, notes: list[str]
+) -> float | None:
+    """The DBCV of the clusters' rows. Only labels with noise are worth a sample of many rows."""
+    if options["metric"] == "precomputed" or sparse.issparse(X):
+        return None
+    terms = np.square(np.bincount(codes), dtype=float).sum() * (X.shape[1] + DBCV_PAIR_TERMS)
+    if (share := math.sqrt(EXACT_TERMS / terms)) < 1:
+        if not has_noise:
+            return None
+        rows = np.random.default_rng(0).random(len(codes)) < share
+        X, codes = X[rows], codes[rows]
+        notes.append(f"DBCV is that of a sample of {len(codes):,} rows.")
+    if (np.bincount(codes) > 1).sum() < 2:
+        return None
+    return gpuclust.metrics.dbcv_score(X, codes, **options)
+
+
 def _judge(
     prepared: Prepared, labels: Labelling, metric: str, p: float | None, device: str
 ) -> dict[str, Any]:
     notes, X, metrics = prepared.table.notes, prepared.features, gpuclust.metrics
-    codes = labels.codes[prepared.kept]
+    codes, noise = labels.codes[prepared.kept], _noise(labels)[prepared.kept]
     _note_blanks(present := codes >= 0, notes)
-    if not present.all():
-        X = X[np.ix_(present, present) if metric == "precomputed" else present]
-        codes = codes[present]
-    scores: dict[str, Any] = {"rows": len(X), "clusters": len(np.unique(codes))}
-    if not 1 < scores["clusters"] < len(X):
+    _note_noise(noise[present], "DBCV", notes)
+    members = present & ~noise
+    if not members.all():
+        X = X[np.ix_(members, members) if metric == "precomputed" else members]
+        codes = codes[members]
+    scores: dict[str, Any] = {"rows": int(present.sum()), "clusters": len(np.unique(codes))}
+    if not 1 < scores["clusters"] < len(codes):
         raise ValueError(
-            f"the labels put {counted(len(X), 'row')} in {counted(scores['clusters'], 'cluster')}; "
-            "scores need two clusters, and one of them with two rows"
+            f"the labels put {counted(len(codes), 'row')} in "
+            f"{counted(scores['clusters'], 'cluster')}; scores need two clusters, and one of them "
+            "with two rows"
         )
-    exact = metric == "precomputed" or len(X) <= math.sqrt(EXACT_TERMS / (X.shape[1] + 8))
+    if noise.any():
+        scores["noise"] = int(noise.sum())
+    most_rows = math.sqrt(EXACT_TERMS / (row_terms(X, metric) + PAIR_TERMS))
+    exact = metric == "precomputed" or len(codes) <= most_rows
+    options: dict[str, Any] = {"metric": metric, "p": p, "device": device}
+    if (dbcv := _dbcv(X, codes, options, bool(noise.any()), notes)) is not None:
+        scores["dbcv"] = dbcv * len(codes) / scores["rows"]  # noise scores 0
     estimate = metrics.silhouette_estimate(
-        X, codes, sample_size=len(X) if exact else ESTIMATE_ROWS, metric=metric, p=p, device=device
+        X, codes, sample_size=len(codes) if exact else ESTIMATE_ROWS, **options
     )
     scores["silhouette"] = estimate.score
     if not exact:
@@ -175,7 +228,7 @@ def _judge(
         )
     if metric == "euclidean":
         scores["inertia"] = metrics.inertia(X, codes, device=device)
-        scores["mean_squared_error"] = scores["inertia"] / len(X)
+        scores["mean_squared_error"] = scores["inertia"] / len(codes)
         scores["calinski_harabasz"] = metrics.calinski_harabasz_score(X, codes, device=device)
         scores["davies_bouldin"] = metrics.davies_bouldin_score(X, codes, device=device)
     return scores | {"notes": notes}

@@ -17,7 +17,7 @@ from gpuclust.rows.data import on_cluster
 from gpuclust.rows.files import Files, with_columns
 from gpuclust.rows.source import Data
 from gpuclust.tables.choices import Choices, choose_columns
-from gpuclust.tables.columns import DATE, ROW_NUMBER, TEXT
+from gpuclust.tables.columns import FLAG, NUMBER, ROW_NUMBER
 from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.labelled import AllRows, labelled
 from gpuclust.tables.model import TableModel, centres_of, number_by_size
@@ -26,7 +26,7 @@ from gpuclust.tables.preparation import id_frame, match_columns, match_ids
 from gpuclust.tables.problems import diagnosed
 from gpuclust.tables.result import Clustering
 from gpuclust.tables.scaling import check_drowning
-from gpuclust.tables.table import Reading, Table
+from gpuclust.tables.table import Reading, Table, as_text
 from gpuclust.tables.typed import StoredTable
 from gpuclust.tables.wording import counted, listed
 from gpuclust.tables.write import as_arrow
@@ -40,7 +40,7 @@ MOST_NOTES = 5
 def _open(stored: StoredTable, head: Table, plan: Preparation) -> Files:
     """The files as a matrix of the features that `plan` names in their first rows, `head`."""
     names = [feature.column for feature in plan.features]
-    if other := [feature.column for feature in plan.features if feature.kind in (TEXT, DATE)]:
+    if other := [feature.column for feature in plan.features if feature.kind not in (NUMBER, FLAG)]:
         raise ValueError(f"streamed features must be numbers, unlike {listed(other)}")
     if not head.named:
         if names != head.names or plan.ids:
@@ -75,10 +75,9 @@ def cluster_files(
     """
     stored = StoredTable(source, Reading())
     head = stored.head()
-    ids, features = diagnosed(
-        lambda given: choose_columns(head, Choices(**given)), choices._asdict()
-    )
-    plan = Preparation(features, ids, unnamed_width=None if head.named else len(head.names))
+    chosen = diagnosed(lambda given: choose_columns(head, Choices(**given)), choices._asdict())
+    plan = Preparation(**chosen._asdict(), unnamed_width=None if head.named else len(head.names))
+    ids, text = plan.ids, [plan.text] if plan.text and plan.text not in plan.ids else []
     files, notes = _open(stored, head, plan), head.notes
     before_fit(files.n_rows)
     method.check_rows(files.n_rows)
@@ -94,7 +93,7 @@ def cluster_files(
         centres = centres_of(estimator)
         assert centres is not None
         sizes, first_rows, member_ids, labels = _census(
-            _with_ids(stored, files, ids, found), len(centres), rows
+            _with_ids(stored, files, (ids or [ROW_NUMBER]) + text, found), len(centres), rows
         )
         numbering = number_by_size(sizes, first_rows)
         extra = np.setdiff1d(member_ids.index, rows)
@@ -113,7 +112,8 @@ def cluster_files(
             labels=numbering[labels],
             features=sample,
             values=pd.DataFrame(sample, columns=plan.names, copy=False),
-            ids=member_ids,
+            ids=member_ids.drop(columns=text),
+            texts=as_text(member_ids[plan.text]) if plan.text else None,
             numbering=numbering,
             notes=notes,
             source=stored.source,
@@ -241,8 +241,9 @@ def _check_plain(model: TableModel, head: Table, options: dict[str, Any]) -> Non
     plan = model.preparation
     filters = any(head.find(condition.column) for condition in plan.where)
     asked = any(options[name] for name in ("where", "missing", "keep_columns", "distance", "na"))
-    if model.method not in STREAMED or plan.rescales or plan.reading.na or filters or asked:
+    changes = plan.rescales or plan.is_spherical or plan.reading.na or model.reducer is not None
+    if model.method not in STREAMED or changes or filters or asked:
         raise ValueError(
             f"with --scheduler, a {'|'.join(STREAMED)} model labels rows as they are stored; "
-            "leave it out to scale, filter, drop rows or add columns"
+            "leave it out to scale, reduce, filter, drop rows or add columns"
         )

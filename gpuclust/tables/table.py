@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
 from gpuclust.host.types import Float64s, Indices, Mask
 from gpuclust.rows.inputs import LARGEST
@@ -85,6 +86,7 @@ class Table:
     uncomputed: dict[str, list[int]] = dataclasses.field(default_factory=dict)
     partial: bool = False  #: a chunk of a larger table, so a filter may leave nothing of it
     fetch: Callable[[str], "Table"] | None = None  #: `leading`, for the first chunk of files
+    matrix: sparse.csr_array | None = None  #: the rows, if they came as a sparse matrix
     #: What `type_letter` and `sample` have found so far. A changed copy starts afresh.
     _letters: dict[str, str] = dataclasses.field(default_factory=dict, init=False)
     _samples: dict[str, list[str]] = dataclasses.field(default_factory=dict, init=False)

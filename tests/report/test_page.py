@@ -161,7 +161,7 @@ def test_no_row_of_distant_clusters_is_borderline():
 
 
 def test_sampled_silhouettes_show_the_largest_clusters_of_the_table(monkeypatch):
-    monkeypatch.setattr("gpuclust.tables.result.SILHOUETTE_TERMS", 0)
+    monkeypatch.setattr("gpuclust.tables.separation.SILHOUETTE_TERMS", 0)
     X = np.repeat(np.arange(40.0), np.arange(120, 80, -1))[:, None] + np.zeros(3)
     drawn = pictures(parse(render(tables.cluster(X, k=40))))["Silhouettes"]
     assert [n for n in range(40) if plot.color(n) in drawn] == list(range(30))

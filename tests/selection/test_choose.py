@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_circles
 
 from gpuclust import GaussianMixture, KMeans, choose_k, kneighbors_graph
-from gpuclust.methods import METHODS
+from gpuclust.methods import WITH_K
 from tests.data import assert_same_bits
 
 KS = range(1, 6)
@@ -22,7 +22,7 @@ def unclustered(kind, n=240, d=2, seed=0):
     return rng.random((n, d)) if kind == "uniform" else rng.standard_normal((n, d))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", WITH_K)
 def test_each_method_finds_the_groups_and_none_in_noise(method):
     assert choose_k(separated(), KS, method=method).best_k == 4
     for kind in "uniform", "gaussian":

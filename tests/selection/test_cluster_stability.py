@@ -24,7 +24,7 @@ def test_real_groups_are_stable_and_the_halves_of_a_cloud_are_not(kind):
 
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 def test_every_method_finds_three_clear_groups_stable(method):
-    model = method.build(3, {"random_state": 0, "gamma": 0.01})
+    model = method.build(3, {"random_state": 0, "gamma": 0.01, "eps": 8, "resolution": 0.1})
     assert_array_equal(cluster_stability(model, X, n_resamples=2), [1, 1, 1])
 
 

@@ -9,11 +9,11 @@ from sklearn.metrics import silhouette_score
 
 import gpuclust
 from gpuclust.methods import METHODS
-from gpuclust.tables import cluster
-from gpuclust.tables import result as result_module
+from gpuclust.tables import cluster, separation
 from tests.tables.samples import FEATURES, groups, shops
 
 EUROSTAT = {"where": "TIME=2010", "pivot": "GEO,INDIC_ED,Value", "max_missing": 3}
+STEERING = {"dbscan": {"eps": 0.5}, "hdbscan": {}, "leiden": {"neighbors": 9, "resolution": 0.05}}
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,9 @@ def test_the_case_study_gives_the_books_groups(data_folder, partition, options):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_numbers_by_size_and_its_saved_model_agrees(tmp_path, method):
     frame = shops(60)
-    result = cluster(frame, 3, method=method, scale="standard", distance=True)
+    result = cluster(
+        frame, method=method, scale="standard", distance=True, **STEERING.get(method, {"k": 3})
+    )
     assert_array_equal(result.labels, groups(60))
     assert ("confidence" in result.table) == (method in ("gmm", "fuzzy"))
     gpuclust.save(result.model, tmp_path / "model")
@@ -167,7 +169,7 @@ def test_the_criterion_reaches_the_sweep():
 
 
 def test_the_silhouette_of_many_rows_is_sampled(monkeypatch):
-    monkeypatch.setattr(result_module, "SILHOUETTE_TERMS", 1)
+    monkeypatch.setattr(separation, "SILHOUETTE_TERMS", 1)
     result = cluster(shops(3000), 3, scale="standard")
     score, _, rows, sampled = result.silhouette
     assert (sampled, len(rows)) == (True, 1000)
@@ -186,7 +188,7 @@ def test_the_silhouette_of_many_rows_is_sampled(monkeypatch):
         ({"k": 2, "threshold": 2, "method": "ward"}, "not both"),
         ({"k": 2, "method": "ward", "metric": "cosine"}, "--metric cosine goes with"),
         ({"k": 2, "metric": "precomputed"}, "--metric precomputed goes with"),
-        ({"k": 2, "method": "dbscan"}, "--method must be one of"),
+        ({"k": 2, "method": "luck"}, "--method must be one of"),
         ({"k": 2, "missing": "zero"}, "--missing must be one of"),
         ({"k": 2, "metric": "correlation", "columns": "sales"}, "row 0 is constant"),
     ],
@@ -202,7 +204,7 @@ def test_a_misspelt_option_is_refused():
 
 
 def test_rows_that_are_sampled_alone_do_not_lower_the_silhouette(monkeypatch):
-    monkeypatch.setattr("gpuclust.tables.result.SILHOUETTE_TERMS", 0)
+    monkeypatch.setattr("gpuclust.tables.separation.SILHOUETTE_TERMS", 0)
     X = np.repeat(np.arange(800.0), 4)[:, None]
     silhouette = cluster(X, 800, method="single").silhouette
     assert (silhouette.score, silhouette.sampled) == (1, True)

@@ -1,0 +1,127 @@
+"""The features that stay sparse: the words of a text, many categories, and a SciPy matrix.
+
+They have no columns among a table's `values`, and follow those in the matrix that is clustered.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gpuclust.host.types import Mask, Numbers
+from gpuclust.rows.inputs import natural_dtype
+from gpuclust.tables import words
+from gpuclust.tables.columns import LEVELS, WORDS
+from gpuclust.tables.features import Feature, level_codes
+from gpuclust.tables.table import Origin, Reading, Table, id_names
+from gpuclust.tables.wording import counted, listed
+
+#: The rows of each sparse feature, by its column's name in the training table.
+Parts: TypeAlias = dict[str, sparse.csr_array]
+#: What an estimator is given.
+Matrix: TypeAlias = Numbers | sparse.csr_array
+
+
+def read_npz(path: Path, reading: Reading) -> Table:
+    """Open what `scipy.sparse.save_npz` wrote."""
+    try:
+        matrix = sparse.load_npz(path)
+    except Exception as error:  # a damaged archive raises whatever it trips over
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        raise ValueError(
+            f"{path.name} is damaged, or is no matrix from scipy.sparse.save_npz; save a dense "
+            "array as .npy"
+        ) from error
+    return from_sparse(matrix, path.name, reading)
+
+
+def from_sparse(matrix: sparse.sparray, source: str, reading: Reading) -> Table:
+    """Return a table without columns, which carries a copy of `matrix` with no stored zeros."""
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise ValueError(f"{source} must have rows and columns of real numbers")
+    matrix = matrix.copy()
+    if hasattr(matrix, "check_format"):  # SciPy trusts the indices, even those from a file
+        try:
+            matrix.check_format()
+        except ValueError as error:
+            raise ValueError(f"{source} is damaged: {error}") from None
+    rows = sparse.csr_array(matrix, dtype=natural_dtype(matrix.dtype))
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    if len(bad := np.flatnonzero(~np.isfinite(rows.data))):
+        row, column = np.searchsorted(rows.indptr, bad[0], "right") - 1, rows.indices[bad[0]]
+        value = str(rows.data[bad[0]]).replace("nan", "NaN")
+        raise ValueError(f"{source} has {value} at row {row}, column {column}; fill or drop it")
+    frame = pd.DataFrame(index=pd.RangeIndex(rows.shape[0]))
+    return Table(frame, source, [], reading, Origin.MATRIX, named=False, matrix=rows)
+
+
+def learn_parts(table: Table, features: Sequence[Feature]) -> tuple[list[Feature], Parts]:
+    """Return the features with the vocabulary of their text, and the rows of the sparse ones."""
+    learned, parts = [], {}
+    for feature in features:
+        name = feature.column
+        if feature.kind == WORDS:
+            counts, vocabulary = words.find_words(table.text(name))
+            if not vocabulary:
+                raise ValueError(
+                    f"no two texts in {name!r} share a word, common English ones aside"
+                )
+            idf = words.inverse_frequencies(counts)
+            feature = feature._replace(categories=tuple(vocabulary), idf=idf)
+            parts[name] = words.tf_idf(counts, idf)
+            table.notes.append(f"Weighed the {counted(len(idf), 'word')} of {name} by TF-IDF.")
+        elif feature.kind == LEVELS:
+            parts[name] = encode_part(table, feature)
+        learned.append(feature)
+    return learned, parts
+
+
+def encode_part(table: Table, feature: Feature) -> sparse.csr_array:
+    """Return one sparse feature's rows. An unknown word or category, or a blank, has no entry."""
+    if feature.idf is not None:
+        counts = words.count_words(table.text(feature.column), feature.categories)
+        return words.tf_idf(counts, feature.idf)
+    codes = level_codes(table, feature)
+    is_known, shape = codes >= 0, (len(codes), len(feature.categories))
+    ones = np.ones(is_known.sum(), np.float32)
+    return sparse.csr_array((ones, codes[is_known], np.r_[0, np.cumsum(is_known)]), shape)
+
+
+def rows_with_entries(table: Table, ids: pd.DataFrame, rows: sparse.csr_array, what: str) -> Mask:
+    """Return which rows are not empty, and count the others in a note that says `what` they are."""
+    has_entries = np.diff(rows.indptr) > 0
+    if len(empty := np.flatnonzero(~has_entries)):
+        names = listed(id_names(ids.iloc[empty[:12]]), len(empty))
+        table.notes.append(f"Gave no cluster to {counted(len(empty), 'row')} {what}: {names}.")
+    return has_entries
+
+
+def joined(dense: Numbers, parts: Parts, features: Sequence[Feature]) -> Matrix:
+    """Return the scaled columns and the scaled sparse features side by side."""
+    blocks = [
+        parts[f.column] if f.factor == 1 else parts[f.column].astype(dense.dtype) * f.factor
+        for f in features
+        if f.is_sparse
+    ]
+    if not blocks:
+        return dense
+    if dense.shape[1]:
+        blocks.insert(0, sparse.csr_array(dense.astype(natural_dtype(dense.dtype), copy=False)))
+    return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, "csr")
+
+
+def categories_of(parts: Parts, features: Sequence[Feature]) -> dict[str, pd.Categorical]:
+    """Return the columns of many categories, as pandas holds them."""
+    columns = {}
+    for feature in features:
+        if feature.kind == LEVELS:
+            rows = parts[feature.column]
+            codes = np.full(rows.shape[0], -1)
+            codes[np.diff(rows.indptr) > 0] = rows.indices
+            columns[feature.column] = pd.Categorical.from_codes(codes, feature.categories)
+    return columns
