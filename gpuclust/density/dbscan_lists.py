@@ -32,7 +32,9 @@ def lists_are_cheaper(
 ) -> bool:
     """Whether the tree would measure many rows for each, even though it stops at enough."""
     n, d, k = len(points), points.n_features, _list_length(density)
-    if metric.norm != Norm.SQUARED or tree_is_cheaper(n, d) or k >= min(LONGEST_LIST, n):
+    if not isinstance(points, Points) or metric.norm != Norm.SQUARED:
+        return False
+    if tree_is_cheaper(n, d) or k >= min(LONGEST_LIST, n):
         return False
     rows, columns = points[:: -(-n // SAMPLED_ROWS)], points[1 :: -(-n // SAMPLED_COLUMNS)]
     table = backend.to_host(backend.distances(rows, columns, metric))

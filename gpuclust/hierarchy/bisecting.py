@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.fallback import CALLER_LEVEL
 from gpuclust.backends.records import Points
 from gpuclust.estimator import check_option
 from gpuclust.hierarchy.cut import check_stop
@@ -21,6 +20,7 @@ from gpuclust.host.progress import Progress
 from gpuclust.host.types import Floats, Labels, Numbers, Seed
 from gpuclust.kmeans.lloyd import widened
 from gpuclust.kmeans.model import SEEDINGS, CentreModel, Init
+from gpuclust.kmeans.sphere import PLACES_LEVEL, takes_places
 from gpuclust.rows.inputs import Input, Weights, as_matrix, as_weights, check_scale, prepare
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
@@ -100,6 +100,7 @@ class BisectingKMeans(CentreModel):
         self.metric = metric
         self.device = device
 
+    @takes_places
     @moves_to_cpu
     def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
@@ -131,7 +132,7 @@ class BisectingKMeans(CentreModel):
                 f"only {self.n_clusters_} of n_clusters={self.n_clusters} were found: "
                 "X has fewer distinct rows"
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=CALLER_LEVEL)
+            warnings.warn(message, ConvergenceWarning, stacklevel=PLACES_LEVEL)
         return self
 
     def predict(self, X: Input) -> Labels:
@@ -145,7 +146,9 @@ class BisectingKMeans(CentreModel):
 
     def _along_tree(self, function: Callable[..., Numbers]) -> Callable[..., Numbers]:
         self._check_fitted()
-        return functools.partial(function, self.linkage_matrix_, self.split_centers_)
+        return functools.partial(
+            function, self.linkage_matrix_, self._fitted_model().split_centers_
+        )
 
 
 def _descend(

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends import moves_to_cpu
-from gpuclust.backends.fallback import CALLER_LEVEL
 from gpuclust.estimator import check_cluster_count
 from gpuclust.host.types import Seed
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.fit import fit_kmeans
 from gpuclust.kmeans.model import CentreModel, Init, read_centres
+from gpuclust.kmeans.sphere import PLACES_LEVEL, takes_places
 from gpuclust.rows.data import open_data
 from gpuclust.rows.inputs import Input, Weights
 
@@ -40,8 +40,9 @@ class KMeans(CentreModel):
     random_state : int, RandomState, Generator or None
     copy_x, algorithm
         Accepted for scikit-learn's sake, with no effect. `X` is never modified.
-    metric : {"euclidean", "cosine", "correlation"}, default "euclidean"
-        Under the last two, rows and centres are normalised to unit length.
+    metric : {"euclidean", "cosine", "correlation", "haversine"}, default "euclidean"
+        Under cosine and correlation, rows and centres are normalised to unit length. Under
+        haversine they are (latitude, longitude) in radians, and the inertia is of the chords.
     history : bool, default False
         Record `inertia_history_`, at the cost of one more pass per iteration.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
@@ -105,6 +106,7 @@ class KMeans(CentreModel):
         self.memory_limit = memory_limit
         self.checkpoint = checkpoint
 
+    @takes_places
     @moves_to_cpu
     def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored.
@@ -135,5 +137,5 @@ class KMeans(CentreModel):
                 "X has fewer distinct rows" if fit.n_iter < self.max_iter else "max_iter is too low"
             )
             message = f"only {k - fit.n_empty} of n_clusters={k} are in use: {cause}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=CALLER_LEVEL)
+            warnings.warn(message, ConvergenceWarning, stacklevel=PLACES_LEVEL)
         return self

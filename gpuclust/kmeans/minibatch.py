@@ -15,6 +15,7 @@ from gpuclust.kmeans.descent import RowSampler, Schedule, descend, first_centres
 from gpuclust.kmeans.lloyd import nearest_squares
 from gpuclust.kmeans.model import CentreModel, Init, read_centres
 from gpuclust.kmeans.online import RunningCentres
+from gpuclust.kmeans.sphere import takes_places
 from gpuclust.rows.base import Shard
 from gpuclust.rows.data import open_data
 from gpuclust.rows.inputs import Input, Weights, as_matrix, as_weights
@@ -114,6 +115,7 @@ class MiniBatchKMeans(CentreModel):
         self.device = device
         self.memory_limit = memory_limit
 
+    @takes_places
     @moves_to_cpu
     def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`, which are drawn in proportion to their weights."""
@@ -130,6 +132,7 @@ class MiniBatchKMeans(CentreModel):
         self._remember_columns(X, data)
         return self._store(fitted, data)
 
+    @takes_places
     @moves_to_cpu
     def partial_fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Take in the rows of `X` as one batch. The first call also seeds the centres."""

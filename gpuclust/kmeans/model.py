@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -18,7 +18,7 @@ from gpuclust.estimator import Estimator, check_integer, check_number, check_opt
 from gpuclust.host.types import Floats, FloatType, Labels, Seed
 from gpuclust.kmeans.fit import Settings
 from gpuclust.kmeans.lloyd import nearest_squares, widened
-from gpuclust.neighbors.distances import distance_table, parse_metric
+from gpuclust.neighbors.distances import HAVERSINE, distance_table, parse_metric
 from gpuclust.rows.base import Rows
 from gpuclust.rows.budget import Needs
 from gpuclust.rows.infer import RowFunction
@@ -36,7 +36,7 @@ from gpuclust.rows.source import Data
 CentreFunction = Callable[[Backend, Points, Floats], np.ndarray]
 Init: TypeAlias = str | npt.ArrayLike | Callable[..., npt.ArrayLike]
 SEEDINGS = ("k-means++", "random")
-METRICS = ("euclidean", "cosine", "correlation")
+METRICS = ("euclidean", "cosine", "correlation", "haversine")
 
 
 class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -49,6 +49,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     random_state: Seed
     metric: str
     cluster_centers_: Floats
+    _twin: "CentreModel | None" = None  #: under haversine; see `kmeans.sphere`
 
     def predict(self, X: Input) -> Labels:
         """The nearest centre of each row, as int32; a tie goes to the lower index."""
@@ -64,7 +65,12 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return -float(self._infer_total(X, *self._against_centres(_squares), sample_weight)[0])
 
     def _metric(self) -> Metric:
-        return parse_metric(check_option("metric", self.metric, METRICS))
+        metric = parse_metric(check_option("metric", self.metric, METRICS))
+        return metric._replace(unit=True) if metric == HAVERSINE else metric  # as the twin reads
+
+    def _fitted_model(self) -> Self:
+        """The model whose centres are as kernels take them."""
+        return cast(Self, self._twin or self)
 
     def _settings(self, n_clusters: int) -> Settings:
         """Check the parameters that all these estimators have. A given `init` is left out."""
@@ -93,7 +99,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _against_centres(self, function: CentreFunction) -> tuple[RowFunction, int, Metric]:
         self._check_fitted()
-        centres = self.cluster_centers_
+        centres = self._fitted_model().cluster_centers_
         if "n_features_in_" not in self.__dict__:  # no fit made them, so nothing has checked them
             matrix = as_matrix(centres, "cluster_centers_")
             points, _ = prepare(cpu_backend(), matrix, self._metric(), "cluster_centers_")

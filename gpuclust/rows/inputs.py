@@ -189,12 +189,13 @@ def prepare(
     """
     data = backend.to_device(matrix)
     points = Points(data, natural_dtype(data.dtype))
+    if metric.finish == Finish.ARC:
+        _checked_magnitudes(backend, points, name, first_row)
+        data = unit_vectors(backend, data, name, first_row)
+        points = Points.of(data)
     if metric.unit:
         return _unit_rows(backend, points, metric.centred, name, first_row)
     found = _checked_magnitudes(backend, points, name, first_row)
-    if metric.finish == Finish.ARC:
-        points = Points.of(unit_vectors(backend, data, name, first_row))
-        return Prepared(points, backend.magnitudes(points))
     return Prepared(Points(data, working_dtype(data.dtype, found, data.shape[1])), found)
 
 

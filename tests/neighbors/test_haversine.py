@@ -86,3 +86,30 @@ def test_silhouette_is_scikit_learns(backend):
 def test_bad_coordinates_are_named(backend, X, message):
     with pytest.raises(ValueError, match=message):
         gpuclust.pairwise_distances(X, metric="haversine", device=backend.name)
+
+
+@pytest.mark.parametrize("name", ["KMeans", "MiniBatchKMeans", "BisectingKMeans"])
+def test_k_means_centres_are_places_on_the_date_line_and_at_the_pole(name, tmp_path):
+    X = places(300)[np.arange(300) % 3 < 2]
+    model = getattr(gpuclust, name)(2, metric="haversine", random_state=0).fit(X)
+    arcs = haversine_distances([[np.pi / 2, 0], [0.5, np.pi]], model.cluster_centers_)
+    assert arcs.min(axis=1).max() < 0.003
+    np.testing.assert_allclose(model.transform(X), haversine_distances(X, model.cluster_centers_))
+    assert model.score(X) == pytest.approx(-model.inertia_)
+    gpuclust.save(model, tmp_path / "model.gpuclust")
+    assert (gpuclust.load(tmp_path / "model.gpuclust").predict(X) == model.labels_).all()
+    assert (model.set_params(metric="euclidean").fit_predict(X) == model.predict(X)).all()
+
+
+def test_k_means_of_places_is_the_same_from_a_file_and_on_a_card(backend, tmp_path):
+    X, options = places(200), {"metric": "haversine", "init": places(4)}
+    np.save(tmp_path / "places.npy", X)
+    streamed = gpuclust.KMeans(4, **options, device="cpu").fit(tmp_path / "places.npy")
+    found = gpuclust.KMeans(4, **options, device=backend.name).fit(X)
+    assert_same_bits(found.cluster_centers_, streamed.cluster_centers_)
+
+
+def test_batches_of_places_go_on_from_the_last():
+    model = gpuclust.MiniBatchKMeans(3, metric="haversine", random_state=0)
+    assert model.partial_fit(places(50)).partial_fit(places(60)).n_steps_ == 2
+    assert model.cluster_centers_.shape == (3, model.n_features_in_)
