@@ -21,9 +21,10 @@ from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import kernel
 from gpuclust.host.progress import report
 from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels
+from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels, Mask
 
 REACH = 2  # times its component's edge: a row that looks so far need not ask in the next round
+ROW_CYCLES, LIST_CYCLES = 5, 4  # of a pass, for each row and for each listed neighbour
 ENTRIES_PER_CALL = 20_000_000  # of a table; Ctrl-C is seen between calls
 
 
@@ -55,13 +56,23 @@ class _Forest(NamedTuple):
         m = len(sizes)
         tree = SpanningTree(np.empty(m - 1, np.int32), np.empty(m - 1, np.int32), np.empty(m - 1))
         unknown = np.full(m, np.inf), np.full(m, -1, np.int32)
-        return cls(components, np.zeros(n, np.int32), sizes, *unknown, tree)
+        return cls(components, np.arange(n, dtype=np.int32), sizes, *unknown, tree)
 
     def joined(self) -> "_Forest":
         """Add each component's edge, and return the forest that is left."""
         m, n = _join(self), len(self.components)
+        parallel_for(_renumber, n, ROW_CYCLES, self.components, self.sources)
+        self.best[:m], self.sources[:m] = np.inf, -1
         report("linking", n - m, n - 1)
         return self._replace(sizes=self.sizes[:m], best=self.best[:m], sources=self.sources[:m])
+
+
+class _Known(NamedTuple):
+    """What is known of each row's edges out of its component."""
+
+    lengths: Floats  #: of the edge to its partner, or infinity
+    lower_bounds: Floats  #: on the length of any edge that is not in its list
+    is_doubtful: Mask  #: whether such an edge could be shorter than its component's best
 
 
 def list_length(points: Points) -> int:
@@ -87,23 +98,25 @@ def spanning_tree(
         lists = Neighbors(np.zeros((n, 1), dtype), np.arange(n, dtype=np.int32)[:, None])
     elif lists is None:
         lists = Neighbors(*map(backend.to_host, index.neighbors(None, list_length(index.points))))
-    forest, lower_bounds = _Forest.of(n, labels), lists.distances[:, -1].copy()
+    forest, cost = _Forest.of(n, labels), LIST_CYCLES * lists.indices.shape[1]
+    known = _Known(np.full(n, np.inf, dtype), lists.distances[:, -1].copy(), np.empty(n, bool))
     if cores is not None:
-        np.maximum(lower_bounds, cores, out=lower_bounds)
-        parallel_for(_raise_to_cores, n, 20 * lists.indices.shape[1], lists, cores)
+        np.maximum(known.lower_bounds, cores, out=known.lower_bounds)
+        parallel_for(_raise_to_cores, n, cost, lists, cores)
     resident_cores = None if cores is None else backend.to_device(cores)
     while len(forest.sizes) > 1:
         forest.best[forest.sizes.argmax()] = -np.inf  # it would search most; others will come to it
-        _take_listed_edges(forest, lists)
-        rows, limits = _rows_to_search(forest, lower_bounds)
-        if len(rows):
-            limits *= REACH
+        parallel_for(_find_listed_edges, n, cost, forest, lists, known)
+        _offer_edges(forest, known.lengths)
+        parallel_for(_mark_doubtful, n, ROW_CYCLES, forest, known)
+        if len(rows := np.flatnonzero(known.is_doubtful)):
+            limits = forest.best.take(forest.components.take(rows)).astype(dtype) * REACH
             asked, components, reach = map(backend.to_device, (rows, forest.components, limits))
             found = index.nearest_other(asked, components, limits=reach, cores=resident_cores)
             found = Neighbors(*map(backend.to_host, found))
             if cores is not None:
-                np.maximum(found.distances, cores[rows], out=found.distances)
-            _take_answers(forest, lists, lower_bounds, rows, limits, found)
+                np.maximum(found.distances, cores.take(rows), out=found.distances)
+            _take_answers(forest, known, rows, limits, found)
         forest = forest.joined()
     return forest.tree
 
@@ -150,19 +163,6 @@ def _take_graph_edges(forest: _Forest, edges: SpanningTree) -> int:
 
 
 @kernel
-def _raise_to_cores(start: int, stop: int, lists: Neighbors, cores: Floats) -> None:
-    """Turn the distances in some rows' lists into mutual reachabilities, and sort them again."""
-    lengths, others = lists
-    for i in range(start, stop):
-        for place in range(others.shape[1]):
-            j, at = others[i, place], place
-            length = max(lengths[i, place], cores[i], cores[np.uint32(j)])
-            while at and length < lengths[i, at - 1]:
-                lengths[i, at], others[i, at], at = lengths[i, at - 1], others[i, at - 1], at - 1
-            lengths[i, at], others[i, at] = length, j
-
-
-@kernel
 def _take_table_edges(
     forest: _Forest,
     table: Floats,
@@ -190,56 +190,69 @@ def _take_table_edges(
 
 
 @kernel
-def _take_listed_edges(forest: _Forest, lists: Neighbors) -> None:
-    """Offer each component the first neighbour outside it in each of its rows' lists."""
-    components, partners, _, best, sources, _ = forest
-    for i, own in enumerate(components):
-        if partners[i] < 0 or best[own] < 0:
-            continue
-        partners[i] = -1
-        for place in range(lists.indices.shape[1]):
-            if components[np.uint32(lists.indices[i, place])] != own:
-                partners[i] = lists.indices[i, place]
-                if lists.distances[i, place] < best[own]:
-                    best[own], sources[own] = lists.distances[i, place], i
-                break
+def _raise_to_cores(start: int, stop: int, lists: Neighbors, cores: Floats) -> None:
+    """Turn the distances in some rows' lists into mutual reachabilities."""
+    lengths, others = lists
+    for i in range(np.uint64(start), np.uint64(stop)):
+        for place in range(others.shape[1]):
+            lengths[i, place] = max(lengths[i, place], cores[i], cores[np.uint32(others[i, place])])
 
 
 @kernel
-def _rows_to_search(forest: _Forest, lower_bounds: Floats) -> tuple[Indices, Floats]:
-    """Return the rows that may have a shorter edge than their component knows, and its length."""
-    rows, limits, count = np.empty(len(lower_bounds), np.int64), np.empty_like(lower_bounds), 0
-    for row, own in enumerate(forest.components):
-        limits[count] = forest.best[np.uint32(own)]
-        if lower_bounds[row] < limits[count]:
-            rows[count], count = row, count + 1
-    return rows[:count], limits[:count]
+def _find_listed_edges(
+    start: int, stop: int, forest: _Forest, lists: Neighbors, known: _Known
+) -> None:
+    """Give each row whose partner has joined its component the nearest listed row outside it."""
+    components, partners, best = forest.components, forest.partners, forest.best
+    for i in range(np.uint64(start), np.uint64(stop)):
+        own = components[i]
+        if partners[i] < 0 or components[np.uint32(partners[i])] != own or best[np.uint32(own)] < 0:
+            continue
+        least, partner = np.inf, -1
+        for place in range(lists.indices.shape[1]):
+            other, length = lists.indices[i, place], lists.distances[i, place]
+            length = length if components[np.uint32(other)] != own else np.inf
+            least, partner = min(least, length), other if length < least else partner
+        known.lengths[i], partners[i] = least, partner
+
+
+@kernel
+def _offer_edges(forest: _Forest, lengths: Floats) -> None:
+    """Give each component the shortest of its rows' edges, from the first row that has it."""
+    for i, length in enumerate(lengths):
+        own = np.uint32(forest.components[i])
+        if length < forest.best[own]:
+            forest.best[own], forest.sources[own] = length, i
+
+
+@kernel
+def _mark_doubtful(start: int, stop: int, forest: _Forest, known: _Known) -> None:
+    for i in range(np.uint64(start), np.uint64(stop)):
+        known.is_doubtful[i] = known.lower_bounds[i] < forest.best[np.uint32(forest.components[i])]
 
 
 @kernel
 def _take_answers(
-    forest: _Forest,
-    lists: Neighbors,
-    lower_bounds: Floats,
-    rows: Indices,
-    limits: Floats,
-    found: Neighbors,
+    forest: _Forest, known: _Known, rows: Indices, limits: Floats, found: Neighbors
 ) -> None:
-    """Offer each answer to its component, and make it the whole of the row's list."""
+    """Keep each row's answer as its edge and its lower bound, and offer it to its component."""
     for at, i in enumerate(rows):
         own, partner, length = forest.components[i], found.indices[at], found.distances[at]
-        forest.partners[i], lower_bounds[i] = partner, length if partner >= 0 else limits[at]
-        if partner >= 0:
-            lists.distances[i, 0] = length
-            for place in range(lists.indices.shape[1]):
-                lists.indices[i, place] = partner
-            if length < forest.best[own]:
-                forest.best[own], forest.sources[own] = length, i
+        forest.partners[i], known.lengths[i] = partner, length
+        known.lower_bounds[i] = min(length, limits[at])
+        if length < forest.best[own]:
+            forest.best[own], forest.sources[own] = length, i
+
+
+@kernel
+def _renumber(start: int, stop: int, components: Labels, numbers: Int32s) -> None:
+    for i in range(np.uint64(start), np.uint64(stop)):
+        components[i] = numbers[np.uint32(components[i])]
 
 
 @kernel
 def _join(forest: _Forest) -> int:
-    """Add each component's edge, renumber the components, and return how many are left.
+    """Add each component's edge, put its new number in `sources`, and return how many are left.
 
     Edges that would close a cycle are all equally long, so any one of them may be left out.
     """
@@ -257,7 +270,4 @@ def _join(forest: _Forest) -> int:
             numbers[own], sizes[count], count = count, -parent, count + 1
     for own in range(len(sizes)):
         numbers[own] = numbers[find_root(parents, own)]
-    for i, own in enumerate(components):
-        components[i] = numbers[np.uint32(own)]
-    best[:count], sources[:count] = np.inf, -1
     return count

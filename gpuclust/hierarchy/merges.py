@@ -62,6 +62,8 @@ def stable_order(heights: Float64s) -> Indices:
     keys = heights.view(np.int64) & ~low_bits | np.arange(len(heights))
     keys.sort()
     keys &= low_bits
+    if not np.bitwise_or.reduce(heights.view(np.int64)) & low_bits:  # as for widened float32
+        return keys
     return keys[np.argsort(heights.take(keys), kind="stable")]
 
 
