@@ -20,9 +20,8 @@ from gpuclust.backends import select_backend
 PARTS = [module.name for module in pkgutil.iter_modules(parts.__path__)]
 PACKAGES = """numpy scipy numba scikit-learn scikit-learn-intelex faiss-cpu fastcluster quitefastmst
 pyamg scikit-fuzzy pandas dask dask-ml torch flashlib torchgmm cupy-cuda12x cupy-cuda13x""".split()  # noqa: SIM905
-HEADER = (
-    "| job | gpuclust | peers | ratio | target | quality: ours, peer | peak GB |\n|" + "---|" * 7
-)
+COLUMNS = "job", "gpuclust", "peers", "ratio", "target", "quality: ours, peer", "peak GB", "serial"
+HEADER = f"| {' | '.join(COLUMNS)} |\n|" + "---|" * len(COLUMNS)
 
 
 def describe_machine(device: str, threads: int) -> dict[str, Any]:
@@ -38,7 +37,7 @@ def judge(job: Job, outcomes: dict[str, Outcome]) -> tuple[str, float | None, bo
     """A table row, the ratio to the fastest peer, and whether our result is right."""
     ours, peers = outcomes[OURS], {name: o for name, o in outcomes.items() if name != OURS}
     if ours.seconds is None or ours.quality is None:
-        return f"| {job.name} | FAILED: {ours.failure} | | | | | |", None, False
+        return f"| {job.name} | FAILED: {ours.failure} | | | | | | |", None, False
     finished = [
         (o.seconds, o.quality) for o in peers.values() if o.seconds and o.quality is not None
     ]
@@ -61,6 +60,7 @@ def judge(job: Job, outcomes: dict[str, Outcome]) -> tuple[str, float | None, bo
         ", ".join(f"{goal:g}{unit}" + " MISSED" * (not met) for goal, unit, met in goals if goal),
         quality,
         f"{ours.peak_gb:.2f}",
+        "" if ours.serial_share is None else f"{ours.serial_share:.0%}",
     )
     return f"| {' | '.join(cells)} |", ratio, right
 

@@ -36,6 +36,7 @@ class Outcome:
     quality: float | None = None
     peak_gb: float | None = None
     failure: str | None = None
+    serial_share: float | None = None  #: of the last call's work, done while no other thread ran
 
     @property
     def seconds(self) -> float | None:
@@ -74,6 +75,18 @@ def _share_blas_core() -> None:
             os.environ["OPENBLAS_CORETYPE"] = library["architecture"]
 
 
+def _other_threads_time() -> float:
+    return time.process_time() - time.thread_time()
+
+
+def _serial_share(seconds: float, others: float) -> float | None:
+    """Amdahl's share, from a call's time and the time that its other threads were busy."""
+    threads = int(os.environ.get("OMP_NUM_THREADS", 1))
+    if threads == 1:
+        return None
+    return max(seconds - others / (threads - 1), 0) / (seconds + others)
+
+
 def _serve(pipe: Connection, part: str, device: str, index: int, name: str) -> None:
     warnings.simplefilter("ignore")
     _share_blas_core()
@@ -82,13 +95,14 @@ def _serve(pipe: Connection, part: str, device: str, index: int, name: str) -> N
         data, result = job.data(), None
         call = job.contestants[name](data)
         while pipe.recv() == "run":
-            result, start = None, time.perf_counter()
+            result, others, start = None, _other_threads_time(), time.perf_counter()
             result = call()
             if device != "cpu":
                 _wait_for_gpu()
-            pipe.send(time.perf_counter() - start)
+            seconds, others = time.perf_counter() - start, _other_threads_time() - others
+            pipe.send(seconds)
         peak = job.peak_gb(result) if job.peak_gb else _peak_gb()
-        pipe.send((peak, float(job.quality(data, result))))
+        pipe.send((peak, float(job.quality(data, result)), _serial_share(seconds, others)))
     except Exception as error:
         pipe.send(f"{type(error).__name__}: {error}"[:200])
 
@@ -135,7 +149,7 @@ class _Runner:
         if not self.outcome.failure:
             answer = self.ask("finish")
             if isinstance(answer, tuple):
-                self.outcome.peak_gb, self.outcome.quality = answer
+                self.outcome.peak_gb, self.outcome.quality, self.outcome.serial_share = answer
             else:
                 self.outcome.failure = str(answer)
         self.process.join(1)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.host.threads import take_rows
 from gpuclust.host.types import (
     Float64s,
     Floats,
@@ -46,7 +47,7 @@ class Points:
         if isinstance(rows, slice) or rows.dtype == bool or not self.data.flags.c_contiguous:
             data = self.data[rows]
         else:
-            data = self.data.take(rows, axis=0)  # three times as fast as indexing
+            data = take_rows(self.data, rows)  # three times as fast as indexing
         norms = None if self.norms is None else self.norms[rows]
         if norms is not None and not norms.flags.c_contiguous:  # a slice with a step
             norms = norms.copy()

@@ -7,28 +7,38 @@ kept, so it is the same on every back end.
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.host.threads import parallel_for
 from gpuclust.host.types import Float64s, Indices
 
 SMALLEST_RUN = 16  # no back end has smaller leaves
 SAMPLES = 16  # a few points choose the axis: that is quick, and heavy tails do not mislead it
+SORT_CYCLES = 15  # for each coordinate at each level
 
 
 def spatial_order(backend: Backend, points: Float64s) -> Indices:
     """Sort each run along its widest axis, halve the runs, and repeat."""
-    xp, n = backend.xp, len(points)
+    xp, (n, d) = backend.xp, points.shape
     order, low_bits = xp.arange(n), (1 << n.bit_length()) - 1
-    # Integers that order as the coordinates do, and end in the row, so that sorting moves both.
-    keys = points.view(np.int64)
-    keys = ((keys ^ (keys >> 63 & 2**63 - 1)) & ~low_bits | order[:, None]).ravel()
-    run = 1 << (n - 1).bit_length()
-    while run > SMALLEST_RUN:
-        whole = n - n % run
-        parts = [order[:whole].reshape(-1, run)] if whole else []
-        parts += [order[whole:].reshape(1, -1)] if n - whole > run // 2 else []
+    keys = xp.empty(points.shape, np.int64)
+
+    def make_keys(start: int, stop: int) -> None:
+        """Integers that order as the coordinates do. They end in the row, which so moves too."""
+        bits = points[start:stop].view(np.int64)
+        keys[start:stop] = (bits ^ (bits >> 63 & 2**63 - 1)) & ~low_bits | order[start:stop, None]
+
+    def sort_runs(start: int, stop: int, run: int) -> None:
+        whole, step = stop - (stop - start) % run, max(run // SAMPLES, 4)
+        parts = [order[start:whole].reshape(-1, run)] if whole > start else []
+        parts += [order[whole:stop].reshape(1, -1)] if stop - whole > run // 2 else []
         for runs in parts:
-            step = max(run // SAMPLES, 4)
             sample = xp.take(points, runs[:, step // 2 :: step].T, axis=0)
             axes = xp.argmax(sample.max(axis=0) - sample.min(axis=0), axis=1)
-            runs[...] = xp.sort(keys[runs * points.shape[1] + axes[:, None]], axis=1) & low_bits
+            runs[...] = xp.sort(keys.ravel()[runs * d + axes[:, None]], axis=1) & low_bits
+
+    cost = SORT_CYCLES * d if backend.on_host else 0  # a card takes all runs at once
+    parallel_for(make_keys, n, cost)
+    run = 1 << (n - 1).bit_length()
+    while run > SMALLEST_RUN:
+        parallel_for(sort_runs, n, cost, run, multiple=run)
         run //= 2
     return order

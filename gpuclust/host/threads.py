@@ -120,6 +120,20 @@ def parallel_for(
     parallel(worker, n_items, cost, multiple, stage)
 
 
+def take_rows(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """``array[indices]``. A host array's rows are fetched by all threads, and must all exist."""
+    cost = 20 + array[:1].nbytes / 2  # a cache miss, and the copy to fresh pages
+    if type(array) is not np.ndarray or indices.ndim != 1 or not is_shared(len(indices), cost):
+        return array.take(indices, axis=0)
+    out = np.empty((len(indices), *array.shape[1:]), array.dtype)
+
+    def fetch(start: int, stop: int) -> None:
+        array.take(indices[start:stop], axis=0, out=out[start:stop], mode="wrap")
+
+    parallel_for(fetch, len(indices), cost)
+    return out
+
+
 def scratch(size: int, dtype: npt.DTypeLike) -> np.ndarray:
     """A zeroed vector that starts on a cache line. A long one counts against `memory_limit`."""
     padded = (np.zeros if size < LONG_SCRATCH else workspace.zeros)(size + 64, dtype)
