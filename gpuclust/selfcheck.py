@@ -106,6 +106,17 @@ def _descent(X: Floats, device: str) -> Results:
         return [backend.to_host(part) for part in descent.nearest(rows, 7)]
 
 
+def _radius(X: Floats, device: str) -> Results:
+    """Many pairs lie within rounding of the smaller radius, and the larger one covers nodes."""
+    for eps, least, weights in (5.0, 9, None), (40.0, 200, np.arange(len(X)) % 4):
+        model = gpuclust.DBSCAN(eps, min_samples=least, metric="euclidean", device=device)
+        yield from (model.fit_predict(X, sample_weight=weights), model.predict(X[:41] + 1))
+    graph = gpuclust.radius_neighbors_graph(
+        (X[:, :2] - 1035) / 25, 0.2, mode="distance", metric="haversine", device=device
+    )
+    yield from (graph.indices, graph.data)
+
+
 def _linkage(method: str, X: Floats, device: str) -> Results:
     return [gpuclust.linkage(X, method, "euclidean", device=device)]
 
@@ -238,6 +249,7 @@ CASES: dict[str, tuple[int, int, Case]] = {
     "approximate neighbours": (521, 70, _descent),
     **{name: (131, 3, functools.partial(_norm, name)) for name in OTHER_NORMS},
     "sparse distances": (301, 41, _sparse_pairs),
+    "within a radius": (301, 3, _radius),
     "silhouette": (301, 19, _silhouette),
     "Ward linkage": (1101, 3, functools.partial(_linkage, "ward")),
     "average linkage": (1701, 2, functools.partial(_linkage, "average")),

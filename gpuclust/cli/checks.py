@@ -48,6 +48,12 @@ def _umap(n: int, device: str) -> list[npt.ArrayLike]:
     return [model.fit_transform(X), model.transform(X[:9] + 1)]
 
 
+def _places(n: int, device: str) -> list[npt.ArrayLike]:
+    X = (hard_rows(n, 2, np.float64) - 1035) / 25
+    model = gpuclust.KMeans(4, init=X[:4], max_iter=3, metric="haversine", device=device).fit(X)
+    return [model.labels_, model.cluster_centers_, model.transform(X)]
+
+
 def _scores(n: int, device: str) -> list[npt.ArrayLike]:
     X, labels, scores = hard_rows(n, 4), np.arange(n) % 5, gpuclust.metrics
     return [
@@ -85,6 +91,8 @@ CHECKS: dict[str, Check] = {
         "DivisiveClustering", 3, "linkage_matrix_", thinning=8, n_clusters=4
     ),
     "UMAP": _umap,
+    "DBSCAN": _fit("DBSCAN", 3, "core_sample_indices_ eps_", eps="auto"),
+    "haversine": _places,
     "HDBSCAN": _fit("HDBSCAN", 3, "single_linkage_tree_ probabilities_ outlier_scores_"),
     "neighbours, few features": _neighbors(3),
     "neighbours, many features": _neighbors(70),

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.estimator_checks import check_estimator
 
 import gpuclust
 from gpuclust import DBSCAN
@@ -157,3 +158,7 @@ def test_all_noise_is_a_result():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         DBSCAN(**options).fit(lattice(30, 2))
+
+
+def test_scikit_learns_estimator_checks():
+    check_estimator(DBSCAN(), on_skip=None)

@@ -161,6 +161,30 @@ def _pca(draw):
     return {"n_components": draw.pick(count, count, 0.9), "whiten": draw.pick(False, True)}
 
 
+def _radius(draw):
+    """A metric, and a distance that some pair has under it, so that there is a tie."""
+    options = draw.metric("precomputed")
+    distances = gpuclust.nearest_neighbors(draw.X, 9, **options, device="cpu").distances
+    return float(np.sort(distances, axis=None)[distances.size // 2]) or 1e-3, options
+
+
+def _dbscan(draw):
+    eps, options = _radius(draw)
+    return {
+        "eps": draw.pick("auto", eps, eps, 9 * eps),
+        "min_samples": draw.pick(1, 3, 5),
+        **options,
+    }
+
+
+def _radius_graph(draw):
+    radius, options = _radius(draw)
+    draw.X = (
+        draw.X if options["metric"] == "precomputed" else draw.X[:2000]
+    )  # copies are all linked
+    return {"radius": radius, "mode": "distance", "include_self": draw.pick(False, True), **options}
+
+
 def _hdbscan(draw):
     options = draw.metric("precomputed")
     return {
@@ -235,6 +259,7 @@ SUBJECTS = {
     "SpectralClustering": (0.2, _spectral),
     "AgglomerativeClustering": (0.5, lambda draw: {"n_clusters": 5} | _tree(draw, "linkage")),
     "DivisiveClustering": (0.1, lambda draw: {"n_clusters": 5} | draw.metric("precomputed")),
+    "DBSCAN": (0.5, _dbscan),
     "HDBSCAN": (0.5, _hdbscan),
     "Leiden": (0.5, _leiden),
     "PCA": (1, _pca),
@@ -242,6 +267,7 @@ SUBJECTS = {
     "pairwise_distances": (1, lambda draw: {"Y": draw.new} | draw.metric("gaussian")),
     "nearest_neighbors": (0.5, _neighbors),
     "kneighbors_graph": (0.5, _neighbor_graph),
+    "radius_neighbors_graph": (0.2, _radius_graph),
     "grid_to_graph": (0.2, _grid),
     "img_to_graph": (0.2, _image),
     "laplacian": (0.2, _laplacian),

@@ -23,6 +23,7 @@ def test_the_table_has_everything_public():
     assert names - SUBJECTS.keys() == {
         "cluster_stability",
         "cut_tree",
+        "dbscan",
         "k_means",
         "kmeans_plusplus",
         "spectral_clustering",
