@@ -48,6 +48,26 @@ struct Queries {
     i64 skips_self, k;
 };
 
+enum Tallying { UNTALLIED, SUM, GREATEST, LIST };
+
+// The twin of sparse_distances.Tally. Its integers merge in any order.
+struct Tally {
+    i64 how;
+    const i64* values;
+    i64 enough;
+    i64* totals;
+    int* columns;
+
+    DEVICE void add(i64 answer, int row) const {
+        if (how == GREATEST) {
+            atomicMax(totals + answer, values[row]);
+            return;
+        }
+        const u64 before = atomicAdd(reinterpret_cast<u64*>(totals + answer), (u64)values[row]);
+        if (how == LIST) columns[before] = row;
+    }
+};
+
 struct BySize {
     const i64 *rows, *run_ends;
 };
@@ -116,7 +136,7 @@ DEVICE double reach_of(double worst, const SparseMeasure& how) {
 }
 
 KERNEL_OF_BLOCKS(2) sparse_search(SizedRows rows, Graph postings, BySize by_size, SizedRows asking, Queries queries,
-                                  i64 start, i64 stop, SparseMeasure how, double* all_overlaps, Lists out) {
+                                  Tally tally, i64 start, i64 stop, SparseMeasure how, double* all_overlaps, Lists out) {
     __shared__ Offers offers;
     const i64 n = postings.n_columns, k = queries.k;
     double* overlaps = all_overlaps + blockIdx.x * n;
@@ -133,6 +153,13 @@ KERNEL_OF_BLOCKS(2) sparse_search(SizedRows rows, Graph postings, BySize by_size
             if (core(row) > best.worst()) return false;
             return queries.labels ? queries.labels[row] != queries.labels[query] : row != query || !queries.skips_self;
         };
+        const auto offer = [&](bool has_row, double value, int row) {
+            if (tally.how == UNTALLIED) return best.offer(has_row, value, row);
+            if (has_row && best.wants(value, row)) tally.add(answer, row);
+            __syncthreads();  // the total is complete. No further row can reach a negative limit.
+            if (threadIdx.x == 0 && *(volatile i64*)(tally.totals + answer) >= tally.enough) best.distances[0] = -1;
+            __syncthreads();
+        };
         // Offers the rows at places `first` to `end` of `holders`, or without those every row.
         const auto offer_rows = [&](const int* holders, i64 first, i64 end) {
             for (i64 at = first + threadIdx.x; at - threadIdx.x < end; at += THREADS) {
@@ -146,7 +173,7 @@ KERNEL_OF_BLOCKS(2) sparse_search(SizedRows rows, Graph postings, BySize by_size
                               (x.size + rows.sizes[row]) * how.shrink - overlap * 2 <= reach_of(best.worst(), how);
                     if (hopeful) value = fmax(pair_distance(x, SparseRow(rows, row), overlap, how), core(row));
                 }
-                best.offer(hopeful, value, row);
+                offer(hopeful, value, row);
             }
         };
 
@@ -156,7 +183,7 @@ KERNEL_OF_BLOCKS(2) sparse_search(SizedRows rows, Graph postings, BySize by_size
             offer_rows(scans ? nullptr : postings.indices, range[0], scans ? n : range[1]);
         }
 
-        // The rows that could count without any overlap, unless they are listed already.
+        // The rows whose overlap is zero, for as long as one could count.
         const auto least = [&](i64 row) {
             return how.value(how.norm > MANHATTAN ? fmax(x.size, rows.sizes[row]) : x.size + rows.sizes[row]);
         };
@@ -166,10 +193,9 @@ KERNEL_OF_BLOCKS(2) sparse_search(SizedRows rows, Graph postings, BySize by_size
                 continue;
             }
             const int row = (int)by_size.rows[smaller(place + threadIdx.x, n - 1)];
-            bool hopeful = place + threadIdx.x < n && counts(row) && best.wants(least(row), row);
-            for (i64 at = 0; hopeful && at < k; ++at) hopeful = best.rows[at] != row;
             const SparseRow y(rows, row);
-            best.offer(hopeful, hopeful ? fmax(pair_distance(x, y, pair_overlap(x, y, how), how), core(row)) : 0, row);
+            const bool hopeful = place + threadIdx.x < n && counts(row) && best.wants(least(row), row) && pair_overlap(x, y, how) == 0;
+            offer(hopeful, hopeful ? fmax(pair_distance(x, y, 0, how), core(row)) : 0, row);
             place += THREADS;
         }
         __syncthreads();  // the list has been read

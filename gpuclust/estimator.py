@@ -22,8 +22,9 @@ from gpuclust.host.types import Numbers
 from gpuclust.rows.budget import Needs, parse_size
 from gpuclust.rows.checkpoint import Checkpoint
 from gpuclust.rows.data import open_data
+from gpuclust.rows.features import Features, as_features
 from gpuclust.rows.infer import Inference, RowFunction
-from gpuclust.rows.inputs import Input, Weights, as_matrix, is_dask
+from gpuclust.rows.inputs import Input, Weights, as_matrix, is_dask, is_sparse
 from gpuclust.rows.job import Job, Place, open_rows
 from gpuclust.rows.random import generator
 from gpuclust.rows.source import Data
@@ -137,6 +138,15 @@ class Estimator(BaseEstimator):
         if hasattr(X, "columns") and not (is_dask(X) or isinstance(X, Data)):
             return self._new_data(X).matrix
         return self._new_data(as_matrix(X)).matrix
+
+    def _new_features(self, X: Input, metric: object) -> Features:
+        """`_new_input`, but sparse rows stay sparse if `metric` suits them."""
+        if not is_sparse(X):
+            return self._new_input(X)
+        self._check_fitted()
+        rows = as_features(X, metric)
+        validate_data(self, rows, reset=False, skip_check_array=True)
+        return rows
 
     def _inference_device(self) -> str:
         """`device`, unless a stored model names a card that this machine lacks."""

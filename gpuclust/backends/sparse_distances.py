@@ -16,11 +16,14 @@ norms always are. So a distance is symmetric, exactly zero for equal rows, and k
 small columns beside large ones. Unit rows that share no column are at a cosine distance of 1.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable
+from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
 from gpuclust.backends.records import FLOAT32, Metric, Norm
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.types import Float64s, Int32s, Int64s
@@ -71,3 +74,33 @@ class SparseMeasure(NamedTuple):
         shrink = 1 - error if metric.norm <= Norm.MANHATTAN else 0.0
         how = int(metric.norm), int(metric.finish), float(metric.parameter)
         return cls(*how, points.dtype == FLOAT32, shrink, float(np.finfo(points.dtype).tiny))
+
+
+class Tallying(IntEnum):
+    NONE = 0  #: an ordinary search
+    SUM = 1
+    GREATEST = 2
+    LIST = 3  #: a sum of ones, which counts off the places in `Tally.columns`
+
+
+class Tally(NamedTuple):
+    """What a search does with the rows within a query's limit, in place of ranking them."""
+
+    how: int  #: a `Tallying`
+    values: Int64s  #: one for each indexed row
+    enough: int  #: a query may stop once its total has reached this
+    totals: Int64s  #: one for each answer, updated in place
+    columns: Int32s | None = None
+
+
+class SparseIndex(SearchIndex[SparsePoints]):
+    """An inverted index. It takes neither Ward's sizes nor tags.
+
+    A query adds up its overlaps, and then offers its list the rows that it met. Any other row's
+    distance rises with its size, so those are offered from the smallest on, while they can still
+    count. A query that meets most rows scans them all instead.
+    """
+
+    @abstractmethod
+    def search(self, query: Query, tally: Tally | None = None) -> Neighbors:
+        """With a `tally`, k is 1 and no neighbour is found."""

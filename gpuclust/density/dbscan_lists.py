@@ -8,13 +8,14 @@ core rows, and searches for a core row of another set, as in Borůvka's algorith
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED
-from gpuclust.backends.neighbors import Query, SearchIndex, tree_is_cheaper
-from gpuclust.backends.records import Graph, Metric, Norm, Points
+from gpuclust.backends.families.radius import UNLIMITED
+from gpuclust.backends.neighbors import Query, tree_is_cheaper
+from gpuclust.backends.records import Graph, Metric, Norm
+from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.density.dbscan_weights import Density
-from gpuclust.graphs.radius import widened
-from gpuclust.graphs.sparse import from_edges
+from gpuclust.graphs.linking import core_roots
 from gpuclust.host.types import Int32s, Mask
+from gpuclust.rows.features import AnyPoints, widened
 
 LONGEST_LIST = 100  # longer ones cost more time and memory than the screen saves
 SAMPLED_ROWS, SAMPLED_COLUMNS = 64, 2048
@@ -28,13 +29,13 @@ def _list_length(density: Density) -> int:
 
 
 def lists_are_cheaper(
-    backend: Backend, points: Points, metric: Metric, eps: float, density: Density
+    backend: Backend, points: AnyPoints, metric: Metric, eps: float, density: Density
 ) -> bool:
     """Whether the tree would measure many rows for each, even though it stops at enough."""
     n, d, k = len(points), points.n_features, _list_length(density)
-    if not isinstance(points, Points) or metric.norm != Norm.SQUARED:
-        return False
-    if tree_is_cheaper(n, d) or k >= min(LONGEST_LIST, n):
+    if k >= min(LONGEST_LIST, n) or isinstance(points, SparsePoints):  # those have no tree
+        return k < min(LONGEST_LIST, n)
+    if metric.norm != Norm.SQUARED or tree_is_cheaper(n, d):
         return False
     rows, columns = points[:: -(-n // SAMPLED_ROWS)], points[1 :: -(-n // SAMPLED_COLUMNS)]
     table = backend.to_host(backend.distances(rows, columns, metric))
@@ -44,7 +45,7 @@ def lists_are_cheaper(
 
 
 def listed_roots(
-    backend: Backend, points: Points, metric: Metric, eps: float, density: Density
+    backend: Backend, points: AnyPoints, metric: Metric, eps: float, density: Density
 ) -> tuple[Int32s, Mask]:
     """Return the lowest core row of each row's cluster, or `NO_LABEL`, and which rows are core."""
     xp, n, k, points = backend.xp, len(points), _list_length(density), widened(backend, points)
@@ -62,24 +63,5 @@ def listed_roots(
     links = xp.where(is_core[:, None] & is_core[listed], listed, own).reshape(-1)
     indptr = xp.arange(n + 1, dtype=np.int64) * k
     roots = backend.component_roots(Graph(indptr, links, xp.empty(0), n))
-    if len(core := xp.flatnonzero(is_core)):
-        index = backend.search_index(points if len(core) == n else points[core], metric)
-        places = xp.cumsum(is_core, dtype=np.int32) - 1
-        roots[core] = core[_joined(backend, index, places[roots[core]], eps)].astype(np.int32)
-    roots = xp.where(is_core, roots, np.int32(NO_LABEL))
+    roots = core_roots(backend, points, metric, eps, is_core, roots)
     return xp.minimum(roots, xp.min(roots[listed], axis=1)), is_core
-
-
-def _joined(backend: Backend, index: SearchIndex, roots: Int32s, eps: float) -> Int32s:
-    """Join sets until no two are within `eps`. A row that finds no other set never will."""
-    xp, n = backend.xp, len(roots)
-    is_open = xp.ones(n, bool)
-    while True:
-        largest = xp.argmax(xp.bincount(roots))  # it would search most; others will come to it
-        if not len(rows := xp.flatnonzero(is_open & (roots != largest))):
-            return roots
-        partners = index.nearest_other(rows, roots, limits=xp.full(len(rows), eps)).indices
-        is_open[rows] = has_partner = partners >= 0
-        ends = roots[rows[has_partner]], roots[partners[has_partner]]
-        links = from_edges(backend, *ends, xp.ones(len(ends[0])), (n, n))
-        roots = backend.component_roots(links)[roots]

@@ -1,10 +1,10 @@
 """Searches within a radius: the choice of route, and the route that serves any table of distances.
 
-Dense rows under our own metrics walk the box tree. Anything else is measured a tile at a time.
+Dense rows under our own metrics walk the box tree, and sparse rows have an inverted index. Anything
+else is measured a tile at a time.
 """
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -12,25 +12,31 @@ import numpy as np
 from gpuclust.backends import select_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import NO_LABEL, RadiusIndex, Reach, radius_kernels
-from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.backends.records import FLOAT64, Metric
+from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.graphs.sparse import Matrix, from_edges
+from gpuclust.graphs.sparse_radius import SparseRadiusIndex
 from gpuclust.host.progress import Progress, steps
-from gpuclust.host.types import Float64s, Int32s, Int64s, Labels, Mask, Numbers
+from gpuclust.host.types import Float64s, Int32s, Int64s, Labels, Mask
 from gpuclust.neighbors.distances import prepare_pair, use_metric_backend
 from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
 from gpuclust.neighbors.search import search_terms
-from gpuclust.rows.inputs import as_matrix, check_node_count, check_shape, is_sparse
+from gpuclust.rows.features import Features, PointsT, as_features, feature_cost, widened
+from gpuclust.rows.inputs import check_node_count, check_shape, is_sparse
 
 TILE_ROWS, TILE_COLUMNS = 256, 4096  # a callable takes a few seconds for these
 ROW_BYTES = 64  # beside the tree
 
 
 def open_rows(X: Matrix, metric: Metric | ScipyMetric | None) -> Matrix:
-    """Do as `as_matrix`, but keep a sparse table of distances: what it lacks is not zero."""
+    """Do as `as_features`, but keep a sparse table of distances: what it lacks is not zero."""
     if is_sparse(X) and metric is None:
         check_shape(X.shape, "X")
         return X
-    return as_matrix(X)
+    rows = as_features(X, metric)
+    if is_sparse(rows) and isinstance(metric, Metric) and metric.unit:
+        return rows.astype(FLOAT64, copy=False)  # float32 would round the unit rows themselves
+    return rows
 
 
 @contextlib.contextmanager
@@ -42,7 +48,7 @@ def searching_within(
     verbose: bool | int = False,
 ) -> Iterator[Backend]:
     """Open the back end and the progress bar. A given table is read on the host."""
-    n, d = X.shape
+    n, d = X.shape[0], feature_cost(X)
     check_node_count(n)
     if metric is None:
         select_backend(device)  # a wrong device is still an error
@@ -55,18 +61,14 @@ def searching_within(
         yield backend
 
 
-def widened(backend: Backend, points: Points) -> Points:
-    return dataclasses.replace(points, dtype=FLOAT64)
-
-
 def radius_index(
     backend: Backend,
-    X: Numbers,
+    X: Features,
     metric: Metric | ScipyMetric,
     radius: float,
-    queries: Numbers | None = None,
+    queries: Features | None = None,
 ) -> RadiusIndex:
-    """Check `as_matrix` rows, and return their index. Only `least_labels` takes the `queries`."""
+    """Check `open_rows` rows, and return their index. Only `least_labels` takes the `queries`."""
     if isinstance(metric, ScipyMetric):
         table = ScipyTable(metric, X) if queries is None else ScipyTable(metric, queries, X)
         return TiledIndex(backend, table.block, table.shape, radius)
@@ -77,10 +79,12 @@ def radius_index(
 
 
 def points_index(
-    backend: Backend, points: Points, metric: Metric, radius: float, queries: Points | None = None
+    backend: Backend, points: PointsT, metric: Metric, radius: float, queries: PointsT | None = None
 ) -> RadiusIndex:
-    if metric.unit:  # float32 would round the unit rows themselves
+    if metric.unit or isinstance(points, SparsePoints):  # float32 would round rows or distances
         points, queries = widened(backend, points), queries and widened(backend, queries)
+    if isinstance(points, SparsePoints):
+        return SparseRadiusIndex(backend, points, metric, radius, queries)
     reach = Reach.of(radius, metric, points)
     return radius_kernels(backend).radius_tree(points, metric.norm, reach, queries)
 

@@ -9,7 +9,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import RadiusIndex
 from gpuclust.backends.records import FLOAT64, Graph, Metric, Points
 from gpuclust.estimator import check_number, check_option
-from gpuclust.graphs.radius import TiledIndex, open_rows, points_index, searching_within, widened
+from gpuclust.graphs.radius import TiledIndex, open_rows, points_index, searching_within
 from gpuclust.graphs.sparse import (
     Matrix,
     Sparse,
@@ -24,6 +24,7 @@ from gpuclust.host.types import Int64s
 from gpuclust.neighbors.distances import prepare_pair, resolve_metric
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
+from gpuclust.rows.features import widened
 from gpuclust.rows.inputs import is_sparse, require_memory
 
 EDGE_BYTES = 40  # at the peak, while the edges are sorted and measured
@@ -48,7 +49,7 @@ def radius_neighbors_graph(
 
     Parameters
     ----------
-    X : array of shape (n_samples, n_features), or (n_samples, n_samples) if precomputed
+    X : array or sparse matrix of shape (n_samples, n_features); square if precomputed
     radius : float
         Inclusive. Distances are compared with it in float64.
     mode : {"connectivity", "distance"}

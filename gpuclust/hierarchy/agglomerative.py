@@ -19,6 +19,7 @@ from gpuclust.hierarchy.linkage import (
     check_metric,
     is_distance_table,
     measured,
+    open_rows,
 )
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Indices
@@ -99,9 +100,10 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Build the tree over the rows of `X`, and cut it. `y` is ignored."""
-        matrix, method = as_matrix(X), check_option("linkage", self.linkage, LINKS)
-        stop = check_stop(self.n_clusters, self.distance_threshold, len(matrix))
+        method = check_option("linkage", self.linkage, LINKS)
         metric = check_metric(method, self.metric, self.p)
+        matrix = open_rows(X, method, self.metric, metric, self.connectivity is None)
+        stop = check_stop(self.n_clusters, self.distance_threshold, matrix.shape[0])
         if method == "ward" and metric is None:
             raise ValueError(
                 "Ward can only work with euclidean distances, but metric='precomputed'; choose "
@@ -127,6 +129,8 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.sparse |= self.linkage == "single"
+        tags.input_tags.sparse &= self.metric != "precomputed"
         return tags
 
 

@@ -11,11 +11,13 @@ from gpuclust.backends.neighbors import tree_is_cheaper
 from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
 from gpuclust.graphs.boruvka import spanning_tree
 from gpuclust.hierarchy import routes
-from gpuclust.hierarchy.matrix import table_merges
+from gpuclust.hierarchy.matrix import matrix_merges, table_merges
 from gpuclust.hierarchy.merges import Merges, joined, renamed
 from gpuclust.hierarchy.rounds import merge_clusters
 from gpuclust.host.types import Float64s, Labels
+from gpuclust.neighbors.distances import distance_table
 from gpuclust.neighbors.duplicates import distinct_rows
+from gpuclust.rows.features import AnyPoints, take_rows, widened
 
 MOST_TERMS = 1e13  #: rows² · features of a quadratic job: some minutes on one core, or an hour
 
@@ -27,14 +29,27 @@ def feature_merges(backend: Backend, points: Points, link: Link, metric: Metric)
         return table_merges(backend.to_host(backend.distances(wide, wide, metric)), link)
     if link == Link.SINGLE and tree_is_cheaper(n, d) and metric.norm != Norm.MINKOWSKI:
         return single_merges(backend, points, metric)  # its tree skips equal rows
-    distinct, points = distinct_rows(backend, wide), points if link == Link.SINGLE else wide
+    return _merges_with_copies(backend, points if link == Link.SINGLE else wide, link, metric)
+
+
+def sparse_merges(backend: Backend, points: AnyPoints, link: Link, metric: Metric) -> Merges:
+    """Do as `feature_merges` for sparse rows. Only single linkage needs no table of them."""
+    wide = widened(backend, points)
+    if link == Link.SINGLE:
+        return _merges_with_copies(backend, wide, link, metric)
+    return matrix_merges(backend.to_host(distance_table(backend, wide, wide, metric)), link)
+
+
+def _merges_with_copies(backend: Backend, points: AnyPoints, link: Link, metric: Metric) -> Merges:
+    """Merge equal rows first, and then the distinct ones."""
+    distinct = distinct_rows(backend, points)
     gone, kept = (backend.to_host(part).astype(np.int32) for part in distinct.copies)
     among_copies = Merges(kept, gone, np.zeros(len(gone)))
     if len(distinct.rows) == 1:
         return among_copies
     if has_copies := len(distinct.rows) < len(points):
-        points = points[distinct.rows]
-    if link == Link.SINGLE:
+        points = take_rows(backend, points, distinct.rows)
+    if link == Link.SINGLE or not isinstance(points, Points):
         merges = single_merges(backend, points, metric)
     else:
         merges = reducible_merges(backend, points, distinct.weights, link, metric)
@@ -45,15 +60,14 @@ def feature_merges(backend: Backend, points: Points, link: Link, metric: Metric)
 
 
 def single_merges(
-    backend: Backend, points: Points, metric: Metric, labels: Labels | None = None
+    backend: Backend, points: AnyPoints, metric: Metric, labels: Labels | None = None
 ) -> Merges:
     """Return the `spanning_tree`, measured again in float64: in float32 many heights would tie."""
     merges = Merges(*spanning_tree(backend, backend.search_index(points, metric), labels))
     if points.dtype == FLOAT64:
         return merges
     first, second = (backend.to_device(side.astype(np.int64)) for side in merges[:2])
-    wide = Points(points.data, FLOAT64, points.norms)
-    lengths = backend.paired_distances(wide, first, second, metric)
+    lengths = backend.paired_distances(widened(backend, points), first, second, metric)
     return merges._replace(values=backend.to_host(lengths))
 
 

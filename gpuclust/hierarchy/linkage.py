@@ -13,7 +13,7 @@ from gpuclust.estimator import check_option
 from gpuclust.graphs.sparse import Matrix
 from gpuclust.hierarchy import by_scipy
 from gpuclust.hierarchy.connected import connected_linkage
-from gpuclust.hierarchy.features import feature_merges
+from gpuclust.hierarchy.features import feature_merges, sparse_merges
 from gpuclust.hierarchy.matrix import check_matrix, matrix_merges, matrix_rows
 from gpuclust.hierarchy.merges import linkage_matrix
 from gpuclust.host.progress import Progress
@@ -21,12 +21,14 @@ from gpuclust.host.types import Float64s, Numbers
 from gpuclust.neighbors.distances import EUCLIDEAN, METRIC_NAMES, parse_metric
 from gpuclust.neighbors.precomputed import looks_like_distances
 from gpuclust.neighbors.scipy_metrics import (
+    MOST_ROWS,
     SCIPY_NAMES,
     MetricLike,
     condensed_distances,
     is_scipy_metric,
 )
-from gpuclust.rows.inputs import as_array, as_matrix, check_scale, prepare
+from gpuclust.rows.features import Features, as_features, feature_cost, prepare_features
+from gpuclust.rows.inputs import as_array, as_matrix, check_scale, is_sparse, prepare
 
 Connectivity: TypeAlias = Matrix | Callable[[Numbers], Matrix] | None
 
@@ -55,7 +57,8 @@ def linkage(
     Parameters
     ----------
     X : array of shape (n_samples, n_features), (n_samples, n_samples) or (n_pairs,)
-        Features, a square matrix of distances, or a condensed one as from SciPy's ``pdist``.
+        Features, which may be sparse; a square matrix of distances; or a condensed one, as from
+        SciPy's ``pdist``.
     method : {"single", "ward", "average", "complete", "weighted", "centroid", "median"}
         Ward, centroid and median need Euclidean distances; a matrix is taken to hold them. The
         last three run in SciPy, on up to 20,000 rows.
@@ -85,11 +88,16 @@ def linkage(
            [2. , 3. , 4.5, 3. ]])
     """
     check_option("method", method, (*LINKS, *by_scipy.METHODS))
-    data = as_array(X)
     parsed = check_metric(method, "euclidean" if metric is None else metric, p)
+    is_plain = connectivity is None and not optimal_ordering
+    data = (
+        open_rows(X, method, metric or "euclidean", parsed, is_plain)
+        if is_sparse(X)
+        else as_array(X)
+    )
     if data.ndim == 1:
         parsed = None
-    else:
+    elif not is_sparse(data):
         data = as_matrix(data)
     if metric is None and parsed is not None and is_distance_table(data):
         raise ValueError(
@@ -125,7 +133,23 @@ def check_metric(method: str, metric: MetricLike, p: float | None) -> Metric | N
     return parsed
 
 
-def measured(data: Numbers, metric: MetricLike | None) -> Numbers:
+def open_rows(
+    X: ArrayLike, method: str, metric: MetricLike, parsed: Metric | None, is_plain: bool
+) -> Features:
+    """Return `X` as a matrix. Sparse rows stay so, if the tree `is_plain` and can be built so.
+
+    Single linkage searches them. The others merge their table, if it is smaller than dense rows.
+    """
+    if is_sparse(X) and metric == "precomputed":
+        return as_features(X, None)
+    if is_sparse(X) and is_plain and method in LINKS and X.ndim == 2:
+        fits_table = X.shape[0] <= min(X.shape[1], MOST_ROWS)
+        if parsed is not None and (method == "single" or fits_table):
+            return as_features(X, parsed)
+    return as_matrix(X)
+
+
+def measured(data: Features, metric: MetricLike | None) -> Features:
     """Return the condensed distances of features if only SciPy has the metric, and else `data`."""
     if metric is None or data.ndim == 1 or not is_scipy_metric(metric):
         return data
@@ -133,9 +157,9 @@ def measured(data: Numbers, metric: MetricLike | None) -> Numbers:
 
 
 @moves_to_cpu
-def is_distance_table(matrix: Numbers) -> bool:
+def is_distance_table(matrix: Features) -> bool:
     """Signs do not count: rounding leaves small negative entries in many such tables."""
-    if matrix.shape[0] != matrix.shape[1]:
+    if is_sparse(matrix) or matrix.shape[0] != matrix.shape[1]:
         return False
     with use_backend("auto", matrix) as backend:
         return looks_like_distances(backend, backend.xp.abs(backend.to_device(matrix)))
@@ -143,19 +167,23 @@ def is_distance_table(matrix: Numbers) -> bool:
 
 @moves_to_cpu
 def build_tree(
-    data: Numbers, method: str, metric: Metric | None, graph: Matrix | None, device: str
+    data: Features, method: str, metric: Metric | None, graph: Matrix | None, device: str
 ) -> tuple[Float64s, str, int]:
     """Return the linkage matrix on the host, the back end's name, and the graph's components."""
     n = matrix_rows(data)
     if n < 2:
         raise ValueError(f"X has {n} sample(s), but a tree needs at least 2")
     is_sequential = metric is None or graph is not None or method not in LINKS
-    terms = 0 if is_sequential else data.size * min(n, SEARCHES_PER_ROW * tree_rows(data.shape[1]))
+    d = 0 if is_sequential else feature_cost(data)
+    terms = n * d * min(n, SEARCHES_PER_ROW * tree_rows(d))
     n_bytes, least = 32 * data.size + 128 * n + 2**28, FLOAT32 if method == "single" else FLOAT64
     with use_backend(device, data, terms, n_bytes, least) as backend:
         if method not in LINKS:
             return by_scipy.scipy_linkage(data, method, metric), cpu_backend().name, 1
         link = LINKS[method]
+        if is_sparse(data) and metric is not None:
+            rows = prepare_features(backend, data, metric)[0]
+            return linkage_matrix(sparse_merges(backend, rows, link, metric)), backend.name, 1
         if metric is None:
             table = check_matrix(backend, data)
         else:

@@ -20,7 +20,7 @@ from gpuclust.rows.inputs import LARGEST, check_scale, require_memory
 def matrix_rows(matrix: Numbers) -> int:
     """Return how many rows a square or condensed matrix describes."""
     if matrix.ndim == 2:
-        return len(matrix)
+        return int(matrix.shape[0])
     n = (1 + math.isqrt(1 + 8 * len(matrix))) // 2
     if n * (n - 1) // 2 != len(matrix):
         raise ValueError(

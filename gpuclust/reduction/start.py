@@ -13,6 +13,7 @@ from gpuclust.backends.records import FLOAT64, Graph, Metric, Points
 from gpuclust.graphs.sparse import edge_rows
 from gpuclust.host.types import Float32s, Float64s
 from gpuclust.reduction.layout import degrees
+from gpuclust.rows.features import AnyPoints, take_rows
 
 SIDE = 10.0  #: of the cube in which a layout starts
 SPARE_PIVOTS = 6
@@ -22,7 +23,7 @@ POWER_STEPS = 30
 
 def spectral_start(
     backend: Backend,
-    points: Points,
+    points: AnyPoints,
     metric: Metric,
     graph: Graph,
     n_components: int,
@@ -31,7 +32,8 @@ def spectral_start(
     """Return positions that are smooth along the edges, and spread evenly over each axis."""
     xp, n, width = backend.xp, len(points), padded_width(n_components + SPARE_PIVOTS)
     pivots = backend.to_device((rng.random(width) * n).astype(np.int64))
-    block = backend.read(Points(backend.distances(points, points[pivots], metric), FLOAT64))
+    block = backend.distances(points, take_rows(backend, points, pivots), metric)
+    block = backend.read(Points(block, FLOAT64))
     block /= float(block.max()) or 1.0
     block = _principal_components(backend, _smoothed(backend, graph, block), n_components)
     start, ranks = xp.empty((n, n_components), np.float32), (xp.arange(n) + 0.5) * (SIDE / n)

@@ -1,6 +1,5 @@
 """The `UMAP` estimator."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Self
@@ -26,6 +25,7 @@ from gpuclust.neighbors.recall import required_recall
 from gpuclust.neighbors.search import find_neighbors, neighbors_at_recall, searching
 from gpuclust.reduction.layout import Descent, fit_curve, lay_out, settle
 from gpuclust.reduction.start import SIDE, spectral_start
+from gpuclust.rows.features import AnyPoints, as_features, kept_copy, take_rows, widened
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator, row_uniforms
 
@@ -134,8 +134,8 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     @moves_to_cpu
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Map the rows of `X`. `y` is ignored."""
-        matrix = as_matrix(X)
-        n, metric = matrix.shape[0], self._metric()
+        matrix = as_features(X, metric := self._metric())
+        n = matrix.shape[0]
         k = min(check_integer("n_neighbors", self.n_neighbors, 2), n)
         n_components = check_integer("n_components", self.n_components)
         descent, given, rng = self._descent(n), self._given_start(n), generator(self.random_state)
@@ -147,7 +147,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         ):
             points = prepare_pair(backend, matrix, None, metric)[0]
             rows, places = _distinct(backend, points)
-            points = points if len(rows) == n else points[rows]
+            points = points if len(rows) == n else take_rows(backend, points, rows)
             positions, recall = backend.xp.zeros((1, n_components), np.float32), 1.0
             if len(rows) > 1:
                 graph, recall = _fuzzy_graph(backend, points, metric, k, self.recall)
@@ -162,7 +162,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 del graph
             del points
             self.embedding_ = deliver(backend, positions[places], matrix)
-            self._fit_X = matrix.copy()  # so that no later edit sways `transform`
+            self._fit_X = kept_copy(matrix)
         self.recall_, self.a_, self.b_, self.device_ = recall, descent.a, descent.b, backend.name
         self._remember_columns(X, matrix)
         return self
@@ -177,7 +177,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
         A row's position does not depend on the others in `X`. A row of the fit gets its own.
         """
-        matrix, metric = self._new_input(X), self._metric()
+        matrix = self._new_features(X, metric := self._metric())
         m, n = matrix.shape[0], len(self.embedding_)
         k = min(self.n_neighbors, n)
         with (
@@ -185,7 +185,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             threads.limited(self.n_jobs),
         ):
             pair = prepare_pair(backend, matrix, self._fit_X, metric, "the fitted X")
-            new, known = (dataclasses.replace(points, dtype=FLOAT64) for points in pair)
+            new, known = (widened(backend, points) for points in pair)
             found = find_neighbors(backend, known, metric, k, new)
             embedding = backend.to_device(self.embedding_)
             start, graph = embedding[found.indices[:, 0]], _memberships(backend, found, n, k + 1)
@@ -247,10 +247,11 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.input_tags.sparse = True
         return tags
 
 
-def _distinct(backend: Backend, points: Points) -> tuple[Indices, Indices]:
+def _distinct(backend: Backend, points: AnyPoints) -> tuple[Indices, Indices]:
     """Return the first of each set of equal rows, and for each row the place of its first.
 
     Otherwise copies would be each other's only neighbours, and drift off as an island.
@@ -261,7 +262,11 @@ def _distinct(backend: Backend, points: Points) -> tuple[Indices, Indices]:
 
 
 def _fuzzy_graph(
-    backend: Backend, points: Points, metric: Metric, n_neighbors: int, recall: float | str | None
+    backend: Backend,
+    points: AnyPoints,
+    metric: Metric,
+    n_neighbors: int,
+    recall: float | str | None,
 ) -> tuple[Graph, float]:
     """Return the symmetric graph of memberships, and the recall of its search."""
     n_neighbors = min(n_neighbors, len(points))

@@ -98,6 +98,11 @@ def host_csr(X: Sparse) -> sparse.csr_array:
     return sparse.csr_array(X.get() if is_cupy_sparse(X) else X, copy=True)
 
 
+def kept_copy(X: Features) -> Features:
+    """Return the rows as a model keeps them, so that no later edit sways what it predicts."""
+    return host_csr(X) if is_sparse(X) else X.copy()
+
+
 def take_rows(backend: Backend, points: PointsT, rows: slice | Indices) -> PointsT:
     """Return consecutive rows, or those that an array on the back end lists."""
     if not isinstance(points, SparsePoints):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import cast
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +13,8 @@ from gpuclust.graphs.sparse import device_witness, is_sparse
 from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Int64s, Labels, Seed
 from gpuclust.methods import METHODS, WITH_K
+from gpuclust.neighbors.distances import metric_or_table
+from gpuclust.rows.features import as_features, feature_cost
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.selection import pick
@@ -53,7 +56,7 @@ def choose_k(
 
     Parameters
     ----------
-    X : array of shape (n_samples, n_features), or a square matrix if precomputed
+    X : array or sparse matrix of shape (n_samples, n_features); square if precomputed
     ks : iterable of int, optional
         Defaults to 1 to 10, but to no more than half the rows. The pick is one of them. More
         than 30 are searched coarsely, and then finely around the best.
@@ -92,11 +95,20 @@ def choose_k(
     if metric is not None and (method, metric) != ("ward", "precomputed"):  # as `linkage` allows
         METHODS[method].check(metric)
     is_affinity = method == "spectral" and params.get("affinity") == "precomputed"
-    X = X if is_affinity and is_sparse(X) else as_matrix(X)
+    if not is_sparse(X):
+        X = as_matrix(X)
+    elif not is_affinity:
+        X = as_features(
+            X,
+            metric_or_table(
+                metric or "euclidean",
+                cast(float, params.get("p")) if metric == "minkowski" else None,
+            ),
+        )
     n_rows, counts, seed = X.shape[0], _counts(ks, X.shape[0]), _seed(random_state)
     picker = _criterion(criterion, method, metric, is_affinity, params)
     first = counts if picker == "eigengap" else pick.coarse(counts)  # one eigensolve serves all k
-    width = 1 if metric == "precomputed" else X.shape[1]
+    width = 1 if metric == "precomputed" else feature_cost(X)
     n_fitted, n_scored = _sample_sizes(n_rows, width, first, METHODS[method].is_linear, budget)
     if is_affinity or params.get("connectivity") is not None:  # a graph needs all its nodes
         n_fitted, n_scored = n_rows, n_rows if is_affinity else n_scored
@@ -110,7 +122,7 @@ def choose_k(
             search.add(untried)
             untried = pick.finer(counts, picker, *search.table(), n_scored)
         tried, scores = search.table()
-        if criterion == "auto" and picker == "bic" and search.bic_misses_clusters(width):
+        if criterion == "auto" and picker == "bic" and search.bic_misses_clusters(X.shape[1]):
             picker = "gap"
         above_one = pick.best_above_one(picker, tried, scores, n_scored)
         has_clusters = search.has_clusters(picker, above_one or 1, has_shapes=X.shape[1] > 1)
@@ -142,7 +154,7 @@ class _Search:
         self._labels: dict[int, Labels] = {}  # of the rows behind the gap, on the host
         self._asks_for_one, self.gap = counts[0] == 1, None
         if whole.metric is not None and (criterion in ("stability", "gap") or self._asks_for_one):
-            count = n_scored if whole.has_features else max(MOST_EMBEDDED, 2 * counts[-1])
+            count = n_scored if whole.has_coordinates else max(MOST_EMBEDDED, 2 * counts[-1])
             compared, self._compared_at = self._scored.sample(count, rng)
             self._coordinates = compared.coordinates()
             self.gap = Gap(self._coordinates, clusterer.seed)

@@ -13,7 +13,8 @@ from gpuclust.backends import cpu_backend
 from gpuclust.estimator import check_integer
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import NOISE, Float64s, Indices, Integers, Numbers, Seed
-from gpuclust.rows.inputs import as_array, as_matrix
+from gpuclust.rows.features import host_csr
+from gpuclust.rows.inputs import as_array, as_matrix, is_sparse
 from gpuclust.rows.random import generator
 
 #: A resample holds this share of the rows, about as many distinct ones as a bootstrap draws.
@@ -52,7 +53,7 @@ def cluster_stability(
     Parameters
     ----------
     estimator : a clustering estimator, which is copied and not changed
-    X : array of shape (n_samples, n_features), or a square matrix if precomputed
+    X : array or sparse matrix of shape (n_samples, n_features); square if precomputed
     labels : array of shape (n_samples,), optional
         The clusters to judge, from 0, and -1 for noise. Defaults to the estimator's labels for `X`.
     sample_weight : array of shape (n_samples,), optional
@@ -77,7 +78,7 @@ def cluster_stability(
     array([1., 1., 1.])
     """
     check_integer("n_resamples", n_resamples)
-    data = sparse.csr_array(X) if sparse.issparse(X) else cpu_backend().to_device(as_matrix(X))
+    data = host_csr(X) if is_sparse(X) else cpu_backend().to_device(as_matrix(X))
     n_rows, rng = data.shape[0], generator(random_state)
     weights = None if sample_weight is None else _per_row(sample_weight, "sample_weight", n_rows)
     if labels is None:

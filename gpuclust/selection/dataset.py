@@ -9,21 +9,28 @@ import numpy as np
 
 from gpuclust import metrics
 from gpuclust.backends.base import Backend
-from gpuclust.host.types import Floats, Indices, Labels, Numbers
-from gpuclust.metrics.dispersion import scatter
-from gpuclust.neighbors.distances import parse_metric
+from gpuclust.backends.records import Points
+from gpuclust.host.types import Floats, Indices, Labels
+from gpuclust.metrics.dispersion import scatter, scored_rows
+from gpuclust.metrics.sparse_means import WeightedRows
+from gpuclust.neighbors.distances import EUCLIDEAN, parse_metric
 from gpuclust.neighbors.precomputed import check_distances, looks_like_distances
 from gpuclust.neighbors.search import nearest_neighbors
-from gpuclust.rows.inputs import check_scale, prepare
+from gpuclust.rows.features import Features, host_csr, prepare_features
+from gpuclust.rows.inputs import is_sparse
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.selection import gap
 from gpuclust.selection.trials import Trial
+
+WIDEST = 256  # columns of a sample of sparse rows that is made dense
 
 
 @dataclass(frozen=True)
 class Dataset:
     backend: Backend
-    values: Numbers  #: features or distances on the back end, or affinities as they were given
+    values: (
+        Features  #: on the back end if dense; sparse rows as CSR on the host; affinities as given
+    )
     metric: str | None  #: None for affinities
     p: float | None
 
@@ -35,20 +42,27 @@ class Dataset:
     def is_unit(self) -> bool:
         return self.has_features and parse_metric(str(self.metric), self.p).unit
 
+    @property
+    def has_coordinates(self) -> bool:
+        """Whether the rows can serve as `coordinates`. Wide sparse rows are too large dense."""
+        return self.has_features and not (is_sparse(self.values) and self.values.shape[1] > WIDEST)
+
     @functools.cached_property
-    def rows(self) -> ArrayRows:
+    def rows(self) -> ArrayRows | WeightedRows:
+        """The features, checked."""
         metric = parse_metric(str(self.metric), self.p)
-        return ArrayRows(self.backend, *prepare(self.backend, self.values, metric))
+        points, magnitudes = prepare_features(self.backend, self.values, metric)
+        return scored_rows(self.backend, points, metric, magnitudes)
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple["Dataset", Indices | slice]:
         """Return `count` rows, and where they lie."""
         if count >= self.values.shape[0]:
             return self, slice(None)
-        places = np.sort(rng.choice(len(self.values), count, replace=False))
+        places = np.sort(rng.choice(self.values.shape[0], count, replace=False))
         return self.subset(places), self.backend.to_device(places)
 
     def subset(self, places: Indices) -> "Dataset":
-        at = self.backend.to_device(places)
+        at = places if is_sparse(self.values) else self.backend.to_device(places)
         return replace(self, values=self.values[at if self.has_features else (at[:, None], at)])
 
     def nearest_among(self, places: Indices) -> Labels:
@@ -57,7 +71,8 @@ class Dataset:
             self.values if self.has_features else self.values[:, self.backend.to_device(places)]
         )
         options: dict[str, Any] = {"metric": self.metric, "p": self.p, "device": self.backend.name}
-        return nearest_neighbors(self.subset(places).values, 1, queries, **options)[1][:, 0]
+        found = nearest_neighbors(self.subset(places).values, 1, queries, **options)
+        return self.backend.to_device(found.indices[:, 0])
 
     def inertia(self, trial: Trial, k: int) -> dict[str, float]:
         if "inertia" in trial.scores:
@@ -75,26 +90,33 @@ class Dataset:
         return {"silhouette": metrics.silhouette_score(self.values, labels, **options)}
 
     def coordinates(self) -> Floats:
-        """Return the rows on the host, or for a distance matrix, coordinates that imitate it."""
-        if self.has_features:
-            return self.backend.to_host(self.backend.read(self.rows.points))
-        return gap.embed(self.backend.to_host(self.values))
+        """Return the rows on the host, or else coordinates that imitate their distances."""
+        if not self.has_features:
+            return gap.embed(self.backend.to_host(self.values))
+        backend, points = self.backend, self.rows.points
+        if isinstance(points, Points):
+            return backend.to_host(backend.read(points))
+        if self.has_coordinates:
+            return backend.to_host(points.dense(backend))
+        return gap.embed(backend.to_host(backend.distances(points, points, EUCLIDEAN)))
 
 
 def open_dataset(
-    backend: Backend, X: Numbers, metric: str | None, p: float | None, is_affinity: bool
+    backend: Backend, X: Features, metric: str | None, p: float | None, is_affinity: bool
 ) -> Dataset:
     """Every row is checked, so that bad input is refused whichever rows a sample takes."""
     if is_affinity:
         return Dataset(backend, X, None, None)
-    dataset = Dataset(backend, backend.to_device(X), metric or "euclidean", p)
+    dataset = Dataset(
+        backend, host_csr(X) if is_sparse(X) else backend.to_device(X), metric or "euclidean", p
+    )
     if not dataset.has_features:
         check_distances(backend, dataset.values)
-    elif metric is None and looks_like_distances(backend, dataset.values):
+    elif metric is None and not is_sparse(X) and looks_like_distances(backend, dataset.values):
         raise ValueError(
             "X is square and symmetric with a zero diagonal, like a distance matrix; pass "
             "metric='precomputed', or metric='euclidean' if its rows are features"
         )
     else:
-        check_scale(dataset.rows.magnitudes)
+        _ = dataset.rows
     return dataset

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuclust import metrics
+from gpuclust.backends import cpu_backend
 from gpuclust.host.types import Indices, Labels
 from gpuclust.selection.dataset import Dataset
 from gpuclust.selection.gap import FEW
@@ -23,7 +24,7 @@ class Stability:
     def __init__(
         self, clusterer: Clusterer, data: Dataset, ks: list[int], rng: np.random.Generator
     ) -> None:
-        n_rows = len(data.values)
+        n_rows = data.values.shape[0]
         self._clusterer, self._data, self._best = clusterer, data, -1.0
         self._ks = [k for k in ks if 1 < k <= n_rows // 2]
         n_splits = 10 if n_rows < 200 else 4  # few rows make halves differ, and are cheap to fit
@@ -50,12 +51,13 @@ class Stability:
 
     def _open(self, half: Indices) -> Callable[[int], Labels]:
         """Return the function that labels all rows, on the host, by k clusters of `half`."""
-        data, to_host = self._data, self._data.backend.to_host
+        data = self._data
         trial_of = self._clusterer.open(data.subset(half).values, self._ks)
         nearest = functools.cache(lambda: data.nearest_among(half))
 
         def labels(k: int) -> Labels:
             trial = trial_of(k)
-            return to_host(trial.predict(data.values) if trial.predict else trial.labels[nearest()])
+            found = trial.predict(data.values) if trial.predict else trial.labels[nearest()]
+            return cpu_backend().to_device(found)
 
         return labels

@@ -9,16 +9,18 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 import gpuclust
+from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.hierarchy.cut import Stop, cut
-from gpuclust.host.types import Labels, Numbers
+from gpuclust.host.types import Labels
 from gpuclust.methods import METHODS
+from gpuclust.rows.features import Features
 
 
 class Trial(NamedTuple):
     labels: Labels  #: on the back end, below k
     scores: dict[str, float]  #: those that the method itself knows
-    predict: Callable[[Numbers], Labels] | None = None  #: if the method has a rule for new rows
+    predict: Callable[[Features], Labels] | None = None  #: if the method has a rule for new rows
 
 
 class Clusterer(NamedTuple):
@@ -30,27 +32,30 @@ class Clusterer(NamedTuple):
     seed: int
     params: dict[str, Any]
 
-    def open(self, X: Numbers, ks: list[int]) -> Callable[[int], Trial]:
+    def open(self, X: Features, ks: list[int]) -> Callable[[int], Trial]:
         """Do the work that all of `ks` share, and return the function that clusters for one k."""
         if self.method == "spectral":
             return self._spectral(X, ks).__getitem__
         if self.method in ("bisecting", "divisive"):
             model = self._fitted(X, ks[-1])
-            return lambda k: Trial(self._cut(model.linkage_matrix_, k)[model.labels_], {})
+            leaves = self.backend.to_device(model.labels_)
+            return lambda k: Trial(self._cut(model.linkage_matrix_, k)[leaves], {})
         if METHODS[self.method].estimator == "AgglomerativeClustering":
             options = {"device": self.backend.name, **self.params}
-            tree = self.backend.to_host(gpuclust.linkage(X, self.method, self.metric, **options))
+            tree = cpu_backend().to_device(gpuclust.linkage(X, self.method, self.metric, **options))
             return lambda k: Trial(self._cut(tree, k), {})
         return lambda k: self._one_fit(X, k)
 
-    def _one_fit(self, X: Numbers, k: int) -> Trial:
+    def _one_fit(self, X: Features, k: int) -> Trial:
         model = self._fitted(X, k)
         if self.method == "gmm":
-            return Trial(model.predict(X), {"bic": model.bic(X)}, model.predict)
+            return Trial(
+                self.backend.to_device(model.predict(X)), {"bic": model.bic(X)}, model.predict
+            )
         scores = {} if self.method == "fuzzy" else {"inertia": model.inertia_}
-        return Trial(model.labels_, scores, model.predict)
+        return Trial(self.backend.to_device(model.labels_), scores, model.predict)
 
-    def _spectral(self, X: Numbers, ks: list[int]) -> dict[int, Trial]:
+    def _spectral(self, X: Features, ks: list[int]) -> dict[int, Trial]:
         from gpuclust.spectral.eigengap import eigengap_scores
         from gpuclust.spectral.estimator import labels_for_each
 
@@ -70,7 +75,7 @@ class Clusterer(NamedTuple):
         shared = {"metric": self.metric, "random_state": self.seed, "device": self.backend.name}
         return method.build(k, shared, **self.params)
 
-    def _fitted(self, X: Numbers, k: int) -> Any:
+    def _fitted(self, X: Features, k: int) -> Any:
         with _quiet():
             return self._estimator(k).fit(X)
 

@@ -24,6 +24,7 @@ from gpuclust.neighbors.distances import metric_or_table, pairwise_distances, re
 from gpuclust.neighbors.recall import required_recall
 from gpuclust.neighbors.scipy_metrics import MOST_ROWS, MetricLike, is_scipy_metric
 from gpuclust.neighbors.search import search_terms
+from gpuclust.rows.features import Features, as_features, feature_cost, host_csr
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral import predict
@@ -205,8 +206,8 @@ class SpectralClustering(ClusterMixin, Estimator):
                     f"X has {X.shape[1]} columns, but the fit had {self.n_features_in_} rows"
                 )
         else:
-            matrix = self._new_input(X)
-        witness, (m, d) = device_witness(matrix), matrix.shape
+            matrix = self._new_features(X, resolve_metric(self.metric, self.p))
+        witness, m, d = device_witness(matrix), matrix.shape[0], feature_cost(matrix)
         terms = 0 if self._is_square() else search_terms(m, len(self.labels_), d)
         with use_backend(self._inference_device(), witness, terms) as backend:
             labels = backend.to_device(self.labels_)
@@ -220,7 +221,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             else:
                 metric = resolve_metric(self.metric, self.p)
                 found = labels[
-                    predict.nearest_rows(backend, matrix, cast(Numbers, self._fit_X), metric)
+                    predict.nearest_rows(backend, matrix, cast(Features, self._fit_X), metric)
                 ]
             return deliver(backend, found, witness)
 
@@ -244,9 +245,11 @@ class SpectralClustering(ClusterMixin, Estimator):
     def _checked_input(self, X: Matrix) -> Input:
         if not callable(self.affinity):
             check_option("affinity", self.affinity, AFFINITIES + KERNELS)
-        if not self._is_square():
+        if self._is_square():
+            return as_square(as_features(X, None) if self.affinity == "rbf" else X, "X")
+        if callable(self.affinity) or self.affinity == "chi2":
             return as_matrix(X)
-        return as_square(as_matrix(X) if self.affinity == "rbf" else X, "X")
+        return as_features(X, resolve_metric(self.metric, self.p))
 
     def _tabulated(self, matrix: Input) -> Input:
         """Return `matrix`, or its square table if we have no kernel for the affinity or metric."""
@@ -260,7 +263,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         if not callable(self.affinity):
             gamma = 1.0 if self.gamma == "auto" else self.gamma
             parameters |= {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
-        rows = cpu_backend().to_device(matrix)
+        rows = host_csr(matrix) if is_sparse(matrix) else cpu_backend().to_device(matrix)
         return pairwise_kernels(rows, metric=self.affinity, filter_params=True, **parameters)
 
     def _seeds(self) -> tuple[int, int]:
@@ -310,7 +313,7 @@ class SpectralClustering(ClusterMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_square()
-        tags.input_tags.sparse = self._is_square() and self.affinity != "rbf"
+        tags.input_tags.sparse = not (self._is_square() and self.affinity == "rbf")
         return tags
 
 
@@ -368,8 +371,10 @@ def labels_for_each(
         return problem.cluster(None).spectrum.eigenpairs.values[:count], labels
 
 
-def _stored_input(matrix: Input, copy: bool) -> Numbers | dict[str, Numbers]:
-    """Return the input in plain arrays. Features are copied, so no later edit sways `predict`."""
+def _stored_input(matrix: Input, copy: bool) -> Input | dict[str, Numbers]:
+    """Return the input as it is kept. Features are copied, so no later edit sways `predict`."""
+    if is_sparse(matrix) and copy:
+        return host_csr(matrix)
     if not is_sparse(matrix):
         card = gpu_index(matrix)
         with (cpu_backend() if card is None else cuda_backend(card)).active():

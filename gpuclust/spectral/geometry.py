@@ -13,14 +13,18 @@ from gpuclust.host.types import Float64s, Integers, Labels
 from gpuclust.neighbors.distances import EUCLIDEAN, gaussian_metric
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.search import neighbors_at_recall
+from gpuclust.rows.features import AnyPoints, take_rows, widened
 
 TABLE_ENTRIES = 2**22  # read at a time
 
 
 class Geometry(Protocol):
     backend: Backend
-    points: Points  #: the features, or the square table of distances
     recall: float  #: as measured in the last search for neighbours
+
+    @property
+    def points(self) -> AnyPoints:
+        """The features, or the square table of distances."""
 
     def neighbors(self, k: int) -> Neighbors:
         """Return each row's k nearest other rows."""
@@ -35,7 +39,7 @@ class Geometry(Protocol):
 @dataclasses.dataclass
 class Features:
     backend: Backend
-    points: Points
+    points: AnyPoints
     metric: Metric
     least_recall: float = 1.0
     recall: float = 1.0
@@ -43,6 +47,10 @@ class Features:
     @functools.cached_property
     def _index(self) -> SearchIndex:
         return self.backend.search_index(self.points, self.metric)
+
+    @functools.cached_property
+    def _wide(self) -> AnyPoints:
+        return widened(self.backend, self.points)
 
     def neighbors(self, k: int) -> Neighbors:
         found = neighbors_at_recall(self.backend, self.points, self.metric, k, self.least_recall)
@@ -53,10 +61,10 @@ class Features:
         return self._index.nearest_other(rows=rows, labels=labels)
 
     def similarities(self, columns: slice, gamma: float) -> Float64s:
-        wide = dataclasses.replace(self.points, dtype=FLOAT64)
+        sides = self._wide, take_rows(self.backend, self._wide, columns)
         if self.metric == EUCLIDEAN:
-            return self.backend.distances(wide, wide[columns], gaussian_metric(gamma))
-        distances = self.backend.distances(wide, wide[columns], self.metric)
+            return self.backend.distances(*sides, gaussian_metric(gamma))
+        distances = self.backend.distances(*sides, self.metric)
         return _gaussian(self.backend, distances, gamma)
 
 

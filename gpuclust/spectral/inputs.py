@@ -10,7 +10,8 @@ from gpuclust.graphs.sparse import device_witness, is_sparse, to_sparse
 from gpuclust.graphs.width import default_width
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.search import search_terms
-from gpuclust.rows.inputs import check_scale, prepare, require_memory
+from gpuclust.rows.features import feature_cost, prepare_features
+from gpuclust.rows.inputs import require_memory
 from gpuclust.spectral import affinity as affinities
 from gpuclust.spectral.affinity import Affinity, Input
 from gpuclust.spectral.eigenpairs import solver_cost
@@ -36,13 +37,12 @@ class Settings(NamedTuple):
 
 def geometry_of(backend: Backend, matrix: Input, settings: Settings) -> Geometry | None:
     """Return None if the input does not give every distance."""
+    if settings.metric is not None:
+        points = prepare_features(backend, matrix, settings.metric)[0]
+        return Features(backend, points, settings.metric, settings.recall)
     if settings.affinity == "precomputed" or is_sparse(matrix):
         return None
-    if settings.metric is None:
-        return Table(backend, check_distances(backend, matrix))
-    points, magnitudes = prepare(backend, matrix, settings.metric)
-    check_scale(magnitudes)
-    return Features(backend, points, settings.metric, settings.recall)
+    return Table(backend, check_distances(backend, matrix))
 
 
 def gamma_of(backend: Backend, matrix: Input, settings: Settings) -> float | None:
@@ -79,14 +79,15 @@ def backend_for(
     matrix: Input, settings: Settings, count: int, device: str
 ) -> contextlib.AbstractContextManager[Backend]:
     """Return `use_backend` for the work of finding `count` eigenpairs."""
-    (n, d), has_features = matrix.shape, settings.metric is not None
+    n, d, has_features = matrix.shape[0], feature_cost(matrix), settings.metric is not None
+    is_graph = is_sparse(matrix) and not has_features
     if settings.affinity == "nearest_neighbors":
         terms, n_bytes = solver_cost(n, 2 * n * settings.n_neighbors, count, True)
         terms += has_features * search_terms(n, n, d)
     else:
-        n_entries = matrix.nnz if is_sparse(matrix) else n * n
-        terms, n_bytes = solver_cost(n, n_entries, count, is_sparse(matrix))
+        n_entries = getattr(matrix, "nnz", 0) if is_graph else n * n
+        terms, n_bytes = solver_cost(n, n_entries, count, is_graph)
         terms += has_features * n * n * d
     # Dense affinities are float64 arithmetic. A sparse solve waits for memory in any precision.
-    least = FLOAT32 if settings.affinity == "nearest_neighbors" or is_sparse(matrix) else FLOAT64
+    least = FLOAT32 if settings.affinity == "nearest_neighbors" or is_graph else FLOAT64
     return use_backend(device, device_witness(matrix), terms, n_bytes, least)

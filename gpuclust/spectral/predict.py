@@ -7,25 +7,26 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Metric
 from gpuclust.graphs.sparse import is_sparse
-from gpuclust.host.types import Int32s, Labels, Numbers
+from gpuclust.host.types import Int32s, Labels
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.scipy_metrics import ScipyMetric
 from gpuclust.neighbors.search import find_neighbors, search_input
+from gpuclust.rows.features import Features, widened
 from gpuclust.spectral.affinity import Input, checked_graph, checked_table, stored_neighbors
 from gpuclust.spectral.geometry import TABLE_ENTRIES
 from gpuclust.spectral.labels import indicators
 
 
 def nearest_rows(
-    backend: Backend, queries: Numbers, known: Numbers, metric: Metric | ScipyMetric | None
+    backend: Backend, queries: Features, known: Features, metric: Metric | ScipyMetric | None
 ) -> Int32s:
     """Return each query's nearest row, in float64 so that no query sways another's precision."""
     if not isinstance(metric, Metric):
         return search_input(backend, known, queries, metric, 1).indices[:, 0]
     pair = prepare_pair(backend, queries, known, metric, "the fitted X")
-    new, old = (dataclasses.replace(points, dtype=FLOAT64) for points in pair)
+    new, old = (widened(backend, points) for points in pair)
     return find_neighbors(backend, old, metric, 1, new).indices[:, 0]
 
 

@@ -9,15 +9,16 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.edges import transposed
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.cuda.read import read
-from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
+from gpuclust.backends.neighbors import Neighbors, Query
 from gpuclust.backends.records import FLOAT64, Graph, Metric, Norm, Points
-from gpuclust.backends.sparse_distances import SizedRows, SparseMeasure
+from gpuclust.backends.sparse_distances import SizedRows, SparseIndex, SparseMeasure, Tally
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host import progress
 from gpuclust.host.types import Float64s, Floats, FloatType, Indices
 
 VARIANT = KernelFile("sparse_distances", REAL=("double",)).variant(8)
 OVERLAP_BYTES = 2**29  # for the vectors of all blocks, unless that leaves processors idle
+NO_TALLY = (None,) * len(Tally._fields)
 ENTRY_TERMS = 200  # what a scattered access costs, in float32 terms
 
 
@@ -90,9 +91,7 @@ def paired_distances(
     return _converted(gpu, out, points.dtype)
 
 
-class InvertedIndex(SearchIndex[SparsePoints]):
-    """The twin of `cpu.search.inverted.InvertedIndex`."""
-
+class InvertedIndex(SparseIndex):
     def __init__(self, gpu: Gpu, points: SparsePoints, metric: Metric) -> None:
         super().__init__(points, metric)
         xp, rows = gpu.xp, _sized(gpu, points, metric)
@@ -101,7 +100,7 @@ class InvertedIndex(SearchIndex[SparsePoints]):
         self._gpu, self._rows = gpu, rows
         self._index = rows, _postings(gpu, rows, points.n_features), (by_size, run_ends)
 
-    def search(self, query: Query) -> Neighbors:
+    def search(self, query: Query, tally: Tally | None = None) -> Neighbors:
         gpu, xp, m, k = self._gpu, self._gpu.xp, self.n_answers(query), query.k
         out = Neighbors(xp.empty((m, k), np.float64), xp.empty((m, k), np.int32))
         asking = (
@@ -115,6 +114,6 @@ class InvertedIndex(SearchIndex[SparsePoints]):
         queries = listed, *rules, k
         overlaps, how = _overlaps(gpu, m, len(self.points)), _measure(self.metric, self.points)
         for span in _spans(gpu, asking, listed, self.points, self.metric) if m else ():
-            job = *self._index, asking, queries, *span, how, overlaps, out
+            job = *self._index, asking, queries, tally or NO_TALLY, *span, how, overlaps, out
             gpu.launch(VARIANT, "sparse_search", len(overlaps), *job)
         return out._replace(distances=_converted(gpu, out.distances, self.points.dtype))

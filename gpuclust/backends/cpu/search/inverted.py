@@ -1,9 +1,4 @@
-"""Exact searches among sparse rows, through an inverted index.
-
-A query adds up its overlaps, and then offers its list the rows that it met. Any other row's
-distance rises with its size, so those are offered from the smallest on, while they can still count.
-A query that meets most rows scans them all in vectors instead.
-"""
+"""Exact searches among sparse rows. The two passes over a query's postings are the limit."""
 
 from typing import NamedTuple
 
@@ -22,9 +17,15 @@ from gpuclust.backends.cpu.sparse_distances import (
     postings_of,
     sized,
 )
-from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
+from gpuclust.backends.neighbors import Neighbors, Query
 from gpuclust.backends.records import Graph, Metric, Norm
-from gpuclust.backends.sparse_distances import SizedRows, SparseMeasure
+from gpuclust.backends.sparse_distances import (
+    SizedRows,
+    SparseIndex,
+    SparseMeasure,
+    Tally,
+    Tallying,
+)
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.heap import comes_before
 from gpuclust.host.jit import helper, kernel
@@ -49,18 +50,20 @@ class _Queries(NamedTuple):
     labels: Labels  #: empty if there are none
     cores: Float64s  #: likewise
     skips_self: bool
+    tally: Tally
 
 
 class _List(NamedTuple):
     """One query's nearest rows so far, in order."""
 
     query: int
+    answer: int
     distances: Pointer
     rows: Pointer
     last: int
 
 
-class InvertedIndex(SearchIndex[SparsePoints]):
+class InvertedIndex(SparseIndex):
     def __init__(self, points: SparsePoints, metric: Metric) -> None:
         super().__init__(points, metric)
         rows = sized(points, metric)
@@ -68,8 +71,8 @@ class InvertedIndex(SearchIndex[SparsePoints]):
         run_ends = np.searchsorted(rows.sizes[by_size], rows.sizes[by_size], side="right")
         self._index = _Index(rows, postings_of(rows, points.n_features), by_size, run_ends)
 
-    def search(self, query: Query) -> Neighbors:
-        """Ward's `sizes` and `tags` are for dense rows only."""
+    def search(self, query: Query, tally: Tally | None = None) -> Neighbors:
+        tally = tally or Tally(Tallying.NONE, np.empty(0, np.int64), 0, np.empty(0, np.int64))
         index, m, asking = self._index, self.n_answers(query), self.asking(query)
         queries = _Queries(
             index.rows if query.queries is None else sized(asking, self.metric),
@@ -78,6 +81,7 @@ class InvertedIndex(SearchIndex[SparsePoints]):
             given(query.labels, np.int32),
             given(query.cores, np.float64),
             query.queries is None,
+            tally._replace(how=int(tally.how), columns=given(tally.columns, np.int32)),
         )
         out = Neighbors(np.empty((m, query.k)), np.empty((m, query.k), np.int32))
         how = SparseMeasure.of(self.metric, self.points)
@@ -109,7 +113,7 @@ def _search(
         rows = simd.advance(simd.pointer(out.indices), answer * k)
         for place in range(k):
             distances[place], rows[place] = queries.limits[answer], NO_ROW
-        best = _List(queries.listed[answer], distances, rows, k - 1)
+        best = _List(queries.listed[answer], answer, distances, rows, k - 1)
         met = add_overlaps(queries.rows, best.query, index.postings, how.norm, overlaps)
         if SCAN_SHARE * met > len(index.by_size):
             _offer_all(index, queries, how, overlaps, best)
@@ -164,7 +168,7 @@ def _offer_met(
 
 @helper
 def _offer_others(index: _Index, queries: _Queries, how: SparseMeasure, best: _List) -> None:
-    """Offer the rows that could count without any overlap, unless they are listed already."""
+    """Offer the rows whose overlap is zero, for as long as one could count."""
     size, place = queries.rows.sizes[best.query], 0
     while place < len(index.by_size):
         row, worst = index.by_size[place], best.distances[best.last]
@@ -175,17 +179,16 @@ def _offer_others(index: _Index, queries: _Queries, how: SparseMeasure, best: _L
         if least == worst and row > best.rows[best.last]:  # so is every later row of this size
             place = index.run_ends[place]
             continue
-        is_new, place = _counts(queries, best, row), place + 1
-        for at in range(best.last + 1):
-            is_new &= best.rows[at] != row
-        if is_new:
-            overlap = pair_overlap(queries.rows, best.query, index.rows, row, how.norm)
-            _offer(index, queries, how, best, row, overlap)
+        place += 1
+        if not _counts(queries, best, row):
+            continue
+        if pair_overlap(queries.rows, best.query, index.rows, row, how.norm) == 0:
+            _offer(index, queries, how, best, row, 0.0)
 
 
 @helper
 def _counts(queries: _Queries, best: _List, row: int) -> bool:
-    if len(queries.cores) and queries.cores[row] > best.distances[best.last]:
+    if (queries.cores[row] if len(queries.cores) else 0.0) > best.distances[best.last]:
         return False
     if len(queries.labels):
         return queries.labels[row] != queries.labels[best.query]
@@ -199,11 +202,27 @@ def _offer(
     value = _value(pair_norm(queries.rows, best.query, index.rows, row, overlap, how), how)
     if len(queries.cores):
         value = max(value, queries.cores[row])
-    _, distances, rows, at = best
-    if comes_before(value, row, distances[at], rows[at]):
-        while at and comes_before(value, row, distances[at - 1], rows[at - 1]):
-            distances[at], rows[at], at = distances[at - 1], rows[at - 1], at - 1
-        distances[at], rows[at] = value, row
+    distances, rows, at = best.distances, best.rows, best.last
+    if not comes_before(value, row, distances[at], rows[at]):
+        return
+    if queries.tally.how != Tallying.NONE:
+        _add_to_tally(queries.tally, best, row)
+        return
+    while at and comes_before(value, row, distances[at - 1], rows[at - 1]):
+        distances[at], rows[at], at = distances[at - 1], rows[at - 1], at - 1
+    distances[at], rows[at] = value, row
+
+
+@helper
+def _add_to_tally(tally: Tally, best: _List, row: int) -> None:
+    total, value = tally.totals[best.answer], tally.values[row]
+    if tally.how == Tallying.LIST:
+        simd.pointer(tally.columns)[total] = row
+    tally.totals[best.answer] = (
+        max(total, value) if tally.how == Tallying.GREATEST else total + value
+    )
+    if tally.totals[best.answer] >= tally.enough:
+        best.distances[0] = -1  # which no further row can reach
 
 
 @helper
