@@ -10,6 +10,8 @@ from gpuclust.backends.records import Metric, Points
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Integers, Labels
 
 LOOSEST = 4  #: a tree over normal noise, which it prunes worst, costs this many times the estimate
+LONG_LIST = 64  #: neighbours, from which on a search first estimates how far its lists will reach
+SCREEN_LIST_CYCLES = 200  #: what each neighbour that is asked for costs a screen
 
 if TYPE_CHECKING:
     from gpuclust.backends.sparse_points import SparsePoints
@@ -45,6 +47,13 @@ class Query(NamedTuple):
     )
     cores: Floats | None = None  #: only with k = 1, and without sizes
 
+    def only(self, answers: Indices) -> "Query":
+        """Return the query that asks for these of its answers."""
+        rows = answers if self.rows is None else self.rows[answers]
+        return self._replace(
+            rows=rows, limits=None if self.limits is None else self.limits[answers]
+        )
+
 
 def tree_rows(n_features: int) -> float:
     """Estimate how many rows a box tree measures for one query, however many it holds.
@@ -64,9 +73,18 @@ def screen_cycles(n_rows: int, n_features: int) -> float:
     return n_rows * (0.3 + n_features / 32) + 100 * (60 + n_features / 2)
 
 
-def tree_is_cheaper(n_rows: int, n_features: int) -> bool:
+def tree_list_cycles(n_features: int, k: int) -> float:
+    """Estimate what it costs a tree to keep a query's list in order.
+
+    With more features it meets rows in a worse order, so more of them enter and leave again.
+    """
+    return k * (100 + k) * min(n_features, 20) / 10
+
+
+def tree_is_cheaper(n_rows: int, n_features: int, k: int = 0) -> bool:
     """Whether a search goes straight to the tree, to which equal rows cost nothing."""
-    return LOOSEST * tree_cycles(n_rows, n_features) < screen_cycles(n_rows, n_features)
+    tree = LOOSEST * tree_cycles(n_rows, n_features) + tree_list_cycles(n_features, k)
+    return tree < screen_cycles(n_rows, n_features) + SCREEN_LIST_CYCLES * k
 
 
 def scattering_stride(n: int) -> int:

@@ -1,6 +1,7 @@
 """Nearest neighbours: exact ones, or a stated share of them."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from numbers import Integral
 
@@ -9,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from gpuclust.backends import deliver, moves_to_cpu
 from gpuclust.backends.base import Backend
-from gpuclust.backends.neighbors import Neighbors, tree_is_cheaper
+from gpuclust.backends.neighbors import LONG_LIST, Neighbors, Query, tree_is_cheaper
 from gpuclust.backends.records import FLOAT64, Metric, Norm, Points
+from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Floats, Indices
 from gpuclust.neighbors.distances import prepare_pair, resolve_metric, use_metric_backend
@@ -22,9 +24,11 @@ from gpuclust.neighbors.recall import MeasuredNeighbors, RecallSample, recall_of
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.rows.features import AnyPoints, Features, as_features, feature_cost, take_rows
 from gpuclust.rows.inputs import check_node_count, require_memory
+from gpuclust.rows.random import row_uniforms
 
-# What an index costs, in cells of a table of distances: for each row, and for each k² of a query.
-BUILD_COST, LIST_COST = 24, 1 / 20
+# What an index costs, in cells of a table of distances: for each row, for each neighbour of a
+# query, and for each pair of its neighbours.
+BUILD_COST, NEIGHBOR_COST, LIST_COST = 24, 2, 1 / 2000
 
 
 def search_terms(n_queries: int, n_rows: int, n_features: int) -> float:
@@ -37,7 +41,7 @@ def find_neighbors(
 ) -> Neighbors:
     """Return each query's `k` nearest rows, or without `queries` each row's nearest others."""
     n, asking = len(points), points if queries is None else queries
-    if not k or len(asking) * n <= BUILD_COST * n + LIST_COST * len(asking) * k * k:
+    if not k or len(asking) * (n - k * (NEIGHBOR_COST + LIST_COST * k)) <= BUILD_COST * n:
         return blockwise_neighbors(
             backend,
             lambda rows, columns: backend.distances(
@@ -49,7 +53,7 @@ def find_neighbors(
             skip_self=queries is None,
         )
     # Equal rows cost a tree nothing, but a screen and Minkowski's bounds cannot tell them apart.
-    has_tree = isinstance(points, Points) and tree_is_cheaper(n, points.n_features)
+    has_tree = isinstance(points, Points) and tree_is_cheaper(n, points.n_features, k)
     if has_tree and metric.norm != Norm.MINKOWSKI:
         return backend.search_index(points, metric).neighbors(queries, k)
     return _search_without(backend, points, metric, k, queries, _surplus_copies(backend, points, k))
@@ -88,15 +92,38 @@ def _search_without(
     """Search exactly, and leave the `surplus` copies out of the index if there are many."""
     xp, n = backend.xp, len(points)
     if len(surplus.rows) <= n // 200:
-        return backend.search_index(points, metric).neighbors(queries, k)
+        return _search_within_limits(backend, points, metric, k, queries)
     is_kept = xp.ones(n, bool)
     is_kept[surplus.rows] = False
     kept, places = xp.flatnonzero(is_kept), xp.cumsum(is_kept) - 1
     places[surplus.rows] = places[surplus.originals]
-    index = backend.search_index(take_rows(backend, points, kept), metric)
-    distances, indices = index.neighbors(queries, k)
+    distinct = take_rows(backend, points, kept)
+    distances, indices = _search_within_limits(backend, distinct, metric, k, queries)
     answers = places if queries is None else slice(None)
     return Neighbors(distances[answers], kept.astype(np.int32)[indices[answers]])
+
+
+def _search_within_limits(
+    backend: Backend, points: AnyPoints, metric: Metric, k: int, queries: AnyPoints | None
+) -> Neighbors:
+    """Search an index, after a sample of the rows has shown how far a long list will reach.
+
+    Otherwise about ``k · ln(n / k)`` rows enter each list only to be pushed out again. The few
+    queries whose limit proves too tight are searched again without one.
+    """
+    xp, n, index = backend.xp, len(points), backend.search_index(points, metric)
+    if k < LONG_LIST or not isinstance(points, Points) or isinstance(queries, SparsePoints):
+        return index.neighbors(queries, k)
+    expected = min(k / 16, LONG_LIST / 2)  # of a query's neighbours are in the sample
+    sample = points[xp.flatnonzero(row_uniforms(xp, 0, 0, n) < expected / k)]
+    rank = int(expected + 3 * math.sqrt(expected)) + 3
+    if len(sample) < rank:
+        return index.neighbors(queries, k)
+    nearest = find_neighbors(backend, sample, metric, rank, points if queries is None else queries)
+    found = index.search(Query(k, queries, limits=xp.ascontiguousarray(nearest.distances[:, -1])))
+    short = xp.flatnonzero((found.indices[:, -1] < 0) | (found.indices[:, -1] >= n))
+    found.distances[short], found.indices[short] = index.search(Query(k, queries, short))
+    return found
 
 
 def _surplus_copies(backend: Backend, points: AnyPoints, k: int) -> Copies:

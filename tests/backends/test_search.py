@@ -120,11 +120,11 @@ def test_a_long_walk_is_cut_into_launches(emulated, monkeypatch):
 def screened(monkeypatch):
     """Make each back end use its screen, which small inputs do not repay."""
 
-    def route(index, query, out):
-        return search.ScreenedSearch(index, index._screen, query, out), 1
+    def route(index, query, out, may_screen):
+        return search.ScreenedSearch(index, index._screen, query, out, patience=1e12), 1
 
     monkeypatch.setattr(search.CpuIndex, "_route", route)
-    monkeypatch.setattr(cuda_search, "tree_is_cheaper", lambda n, d: False)
+    monkeypatch.setattr(cuda_search, "tree_is_cheaper", lambda n, d, k: False)
 
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
@@ -190,13 +190,25 @@ def test_a_few_queries_that_overflow_get_longer_lists(emulated, screened, monkey
     assert emulated.driver.counts["walk"] == walks
 
 
+def test_rows_at_the_centre_of_a_sphere_leave_the_others_to_the_screen(monkeypatch):
+    X = np.random.default_rng(0).standard_normal((6000, 100), np.float32)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    X[:3] *= 1e-4  # every row is about equally far from these
+    walked, run = [], search.Walk.run
+    monkeypatch.setattr(search.Walk, "run", lambda w, cost: walked.append(w) or run(w, cost))
+    found = index_of(cpu_backend(), X, SQUARED).neighbors(None, 5)
+    assert [len(walk._out.indices) for walk in walked] == [3]
+    table = without_self(cpu_backend().distances(Points.of(X[:9]), Points.of(X), SQUARED))
+    assert_least(cpu_backend(), search.Neighbors(*(part[:9] for part in found)), table, 5)
+
+
 def test_the_cpu_takes_the_route_that_prunes():
     rng = np.random.default_rng(0)
     noise = rng.random((8000, 64), np.float32)
     apart = noise + 1e4 * noise[np.arange(8000) % 4]  # far beyond what short integers resolve
     for X, wanted in (noise, search.ScreenedSearch), (apart, search.Walk):
         out = search.Neighbors(np.empty((8000, 5), np.float32), np.empty((8000, 5), np.int32))
-        assert type(index_of(cpu_backend(), X)._route(search.Query(5), out)[0]) is wanted
+        assert type(index_of(cpu_backend(), X)._route(search.Query(5), out, True)[0]) is wanted
 
 
 @pytest.mark.large

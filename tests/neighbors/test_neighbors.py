@@ -11,6 +11,7 @@ from gpuclust import SpectralClustering, kneighbors_graph, nearest_neighbors, pa
 from gpuclust.backends.records import Points
 from gpuclust.host import progress
 from gpuclust.neighbors import least
+from gpuclust.rows.random import row_uniforms
 from tests.data import assert_same_bits, blobs, hard
 
 X = blobs(120, 4, 3, dtype=np.float32)[0]
@@ -53,6 +54,18 @@ def test_a_table_in_blocks_keeps_last_bits_and_ties(backend, k):
     assert_sorted_table(
         found._make(map(backend.to_host, found)), np.where(np.eye(*shape), np.inf, table), False
     )
+
+
+@pytest.mark.parametrize(("kind", "d", "metric"), [("ties", 20, "l2"), ("blobs", 9, "l1")])
+def test_long_lists_are_exact_although_their_reach_is_estimated(backend, kind, d, metric):
+    rows = hard(kind, 420, d)
+    sampled = row_uniforms(np, 0, 0, len(rows)) < 1 / 16
+    rows[sampled] = rows[0] + rows[sampled] / 128  # which misleads the rows near the first
+    found = nearest_neighbors(rows, 64, rows[:70], metric=metric, device=backend.name)
+    assert_sorted_table(found, pairwise_distances(rows[:70], rows, metric), skip_self=False)
+    if backend.on_host:
+        found = nearest_neighbors(rows, 70, metric=metric, device="cpu")
+        assert_sorted_table(found, pairwise_distances(rows, metric=metric))
 
 
 def test_a_few_queries_are_exact_in_a_roughly_sorted_tree():

@@ -28,7 +28,8 @@ class CudaIndex(SearchIndex):
     def search(self, query: Query) -> Neighbors:
         n, d = self.points.data.shape
         suits = self.metric.norm == Norm.SQUARED and d <= MOST_FEATURES
-        return self._search(self._as_kernels_take(query), suits and not tree_is_cheaper(n, d))
+        screened = suits and not tree_is_cheaper(n, d, query.k)
+        return self._search(self._as_kernels_take(query), screened)
 
     def _search(self, query: Query, screened: bool) -> Neighbors:
         """Queries that overflow the screen's lists get longer ones if few, or else the tree."""
@@ -39,12 +40,8 @@ class CudaIndex(SearchIndex):
         if not screened:
             walk(self._gpu, self, self._tree, query, out)
         elif len(failed := ScreenedSearch(self._gpu, self, self._screen, query, out).run()):
-            query = query._replace(
-                rows=failed if query.rows is None else query.rows[failed],
-                limits=None if query.limits is None else query.limits[failed],
-            )
             has_room = list_capacity(len(failed), n, k) > 4 * list_capacity(m, n, k)
-            out.distances[failed], out.indices[failed] = self._search(query, has_room)
+            out.distances[failed], out.indices[failed] = self._search(query.only(failed), has_room)
         return out
 
     def _as_kernels_take(self, query: Query) -> Query:

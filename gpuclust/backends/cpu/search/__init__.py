@@ -9,7 +9,14 @@ from gpuclust.backends.cpu.quantise import MOST_FEATURES
 from gpuclust.backends.cpu.search.order import ordering_cost
 from gpuclust.backends.cpu.search.screen import Screen, ScreenedSearch, query_cost
 from gpuclust.backends.cpu.search.walk import RowTree, Walk, pair_cost
-from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex, tree_is_cheaper, tree_rows
+from gpuclust.backends.neighbors import (
+    Neighbors,
+    Query,
+    SearchIndex,
+    tree_is_cheaper,
+    tree_list_cycles,
+    tree_rows,
+)
 from gpuclust.backends.records import Norm
 
 PROBES = 6  # packets or panels of queries that try a route
@@ -34,34 +41,42 @@ class CpuIndex(SearchIndex):
     def _screen(self) -> Screen:
         return Screen.of(self.points)
 
-    def search(self, query: Query) -> Neighbors:
+    def search(self, query: Query, may_screen: bool = True) -> Neighbors:
+        """The tree answers the queries that the screen gives up."""
         shape = self.n_answers(query), query.k
         out = Neighbors(np.empty(shape, self.points.dtype), np.empty(shape, np.int32))
         if shape[0]:
-            route, cost = self._route(query, out)
-            route.run(cost)
+            route, cost = self._route(query, out, may_screen)
+            if isinstance(route, Walk):
+                route.run(cost)
+            elif len(left := route.run(cost)):
+                out.distances[left], out.indices[left] = self.search(query.only(left), False)
         return out
 
-    def _route(self, query: Query, out: Neighbors) -> tuple[Walk | ScreenedSearch, float]:
+    def _route(
+        self, query: Query, out: Neighbors, may_screen: bool
+    ) -> tuple[Walk | ScreenedSearch, float]:
         """The cheaper route, and its cycles per query. Both give the same answer.
 
         Whether either prunes depends on the data, so a long search tries them on a few queries.
         """
         (n, d), m = self.points.data.shape, len(out.indices)
+        lists = tree_list_cycles(d, query.k)
         walk = functools.cache(lambda: Walk(self, self._tree_for(query), query, out))
-        walk_cost = functools.cache(lambda: walk().probe(PROBES))
+        walk_cost = functools.cache(lambda: walk().probe(PROBES) + lists)
         unpruned, usual = n * pair_cost(self.points), query_cost(n, d, query.k)
         building = n * ordering_cost(self.points)
         if (
-            tree_is_cheaper(n, d)
+            not may_screen
+            or tree_is_cheaper(n, d, query.k)
             or d > MOST_FEATURES
             or self.metric.norm != Norm.SQUARED
-            or building + m * unpruned < m * usual
+            or building + m * (unpruned + lists) < m * usual
         ):
-            return walk(), unpruned * min(1, tree_rows(d) / n) + query.k * (100 + query.k)
+            return walk(), unpruned * min(1, tree_rows(d) / n) + lists
         if building + 16 * PROBES * unpruned < PROBE_SHARE * m * usual and walk_cost() < usual:
             return walk(), walk_cost()
-        screened = ScreenedSearch(self, self._screen, query, out)
+        screened = ScreenedSearch(self, self._screen, query, out, patience=unpruned + lists)
         cost = screened.probe(PROBES) if m > 64 * PROBES else usual
         if cost > MARGIN * usual and walk_cost() < cost:
             return walk(), walk_cost()

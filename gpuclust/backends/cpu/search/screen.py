@@ -27,9 +27,10 @@ from gpuclust.backends.cpu.search.ranking import (
     rules_of,
     ward_weight,
 )
+from gpuclust.backends.cpu.search.sorted_list import offer
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.cpu.tiles import PANEL, panel_offsets
-from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex, scattering_stride
+from gpuclust.backends.neighbors import LONG_LIST, Neighbors, Query, SearchIndex, scattering_stride
 from gpuclust.backends.quantised import ERROR, SQUARE, STEP, Quantiser, example_rows
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import helper, kernel
@@ -44,10 +45,12 @@ elif microkernels.HAS_PAIR_PRODUCTS:
     CODE, _add_products = np.dtype("i2"), microkernels.add_pair_products
 else:
     CODE, _add_products = np.dtype("i4"), microkernels.add_product
+CODE_BYTES = CODE.itemsize
 BIAS = 128 * (CODE.itemsize == 1)  # added to a tile's codes: one factor of a byte is unsigned
 TERMS_PER_CYCLE = 1.6 * REGISTER / CODE.itemsize
 TILE = simd.WIDE // 4  # rows in lanes
 BLOCK = 256  # queries that share one pass over the tiles
+LISTED_AT_ONCE = 2**15  # places in their lists, which then stay in the second-level cache
 PACKED_AT_ONCE = 1024  # rows
 PAIRED = 2 * REGISTER  # bytes of distances measured at once: one register would wait for its FMAs
 _paired_lanes = simd.lane_counter(PAIRED)
@@ -119,31 +122,49 @@ class _Margins(NamedTuple):
     floor: float
     slack: float  #: the share of each term that pays for float32
     most_share: float  #: the greatest 1/2b
+    most_rechecks: int  #: after which a query is given up
 
 
 class _Scratch(NamedTuple):
     rows: Floats  #: the queries, then the rows of a tile, then some distances between them
     terms: Float32s  #: each query's side of the test
     pairs: Int64s  #: the places in `rows` of the open pairs that wait to be measured
+    n_measured: Int64s  #: by each query
+    n_found: Int64s
+
+
+def _usual_rechecks(n_rows: int, k: int) -> float:
+    return TILE + 1.5 * (k + min(k, LONG_LIST) * math.log(1 + n_rows / TILE))
+
+
+def _recheck_cost(n_features: int) -> float:
+    return 60 + n_features / 2
 
 
 def query_cost(n_rows: int, n_features: int, k: int, rechecks: float | None = None) -> float:
     """Estimate a query's cycles. By default it measures the usual number of candidates."""
-    if rechecks is None:
-        rechecks = TILE + 2 * k * math.log(1 + n_rows / TILE)
-    return n_rows * (10 / REGISTER + n_features / TERMS_PER_CYCLE) + rechecks * (
-        60 + n_features / 2
-    )
+    rechecks = _usual_rechecks(n_rows, k) if rechecks is None else rechecks
+    products = n_rows * (10 / REGISTER + n_features / TERMS_PER_CYCLE)
+    return products + rechecks * _recheck_cost(n_features)
 
 
 class ScreenedSearch:
-    """One query put to a screen."""
+    """One `Query` put to a screen.
 
-    def __init__(self, index: SearchIndex, screen: Screen, query: Query, out: Neighbors) -> None:
+    Some queries are about equally far from many rows, which codes cannot tell apart. Such a query
+    is given up once its surplus candidates have cost `patience` cycles.
+    """
+
+    def __init__(
+        self, index: SearchIndex, screen: Screen, query: Query, out: Neighbors, patience: float
+    ) -> None:
         self._index, self._screen, self._query, self._out = index, screen, query, out
         self._asking = index.asking(query)
         listed = np.arange(len(self._asking)) if query.rows is None else query.rows
         self._listed = given(listed, np.int64)
+        n, d = index.points.data.shape
+        self._most_rechecks = int(_usual_rechecks(n, query.k) + patience / _recheck_cost(d))
+        self._is_given_up = np.zeros(len(listed), bool)
         self._limits = given(query.limits, index.points.dtype)
         self._rules = *rules_of(query), given(query.cores, index.points.dtype)
         self._terms, self._most_share = screen.terms, 0.0
@@ -154,8 +175,10 @@ class ScreenedSearch:
             self._terms[:, _BASE][sizes == 0] = np.inf
             self._most_share = float(shares.max())
 
-    def run(self, cost: float) -> None:
+    def run(self, cost: float) -> Indices:
+        """Fill in the result, and return the answers that were given up."""
         parallel(self._work, len(self._listed), cost, multiple=BLOCK // 2, stage="searching")
+        return np.flatnonzero(self._is_given_up)
 
     def probe(self, n_panels: int) -> float:
         """Estimate a query's cycles by answering a few, which are spread over all."""
@@ -171,23 +194,27 @@ class ScreenedSearch:
         columns = _Columns(source_of(points), n, tiles, self._terms, scattering_stride(len(tiles)))
         grow, floor = margins(points.dtype, d)[[GROW, FLOOR]].astype(np.float64) * quantiser.scale
         finish, slack = int(self._index.metric.finish), quantiser.slack_factors[1]
-        how = _Margins(finish, grow, floor, slack, self._most_share)
+        how = _Margins(finish, grow, floor, slack, self._most_share, self._most_rechecks)
         room = _Scratch(
             scratch((BLOCK + TILE) * round_up(d, LANES) + lanes, points.dtype),
             np.empty((BLOCK, 4), np.float32),
             np.zeros((2, PANEL * TILE + 2 * lanes), np.int64),
+            *np.empty((2, BLOCK), np.int64),
         )
         source, are_columns = source_of(self._asking), self._query.queries is None
+        size = min(BLOCK, round_up(LISTED_AT_ONCE // self._query.k + 1, 8 * PANEL))
         for start, stop in chunks:
-            for first in range(start, stop, BLOCK):
-                part = slice(first, min(first + BLOCK, stop))
+            for first in range(start, stop, size):
+                part = slice(first, min(first + size, stop))
                 rows, out = self._listed[part], Neighbors._make(array[part] for array in self._out)
                 out.distances[:] = self._limits[part, None] if len(self._limits) else np.inf
                 out.indices[:] = -1
                 codes, terms = quantise(self._asking[rows], quantiser, CODE)
                 biases = codes.sum(axis=1, dtype=np.int32) * BIAS
                 block = _Block(source, rows, are_columns, codes.view(np.int32), terms, biases)
-                rechecks += _search_block(columns, block, how, *self._rules, room, out)
+                _search_block(columns, block, how, *self._rules, room, out)
+                rechecks += int(room.n_measured[: len(rows)].sum())
+                self._is_given_up[part] = room.n_measured[: len(rows)] > self._most_rechecks
                 out.distances[out.indices < 0] = np.inf
         return rechecks
 
@@ -204,6 +231,11 @@ def _set_terms(terms: Pointer, own: Pointer, worst: float, share: float, how: _M
 
 
 @helper
+def _discard_all(terms: Pointer) -> None:
+    terms[_ERROR], terms[_SHARE], terms[_LIMIT] = 0, 0, -np.inf
+
+
+@helper
 def _discarded(products: Vector, bias: int, own: Pointer, theirs: Pointer) -> int:
     """Return a bit for each row of a tile that cannot enter the query's list."""
     exact = simd.convert(products - bias if BIAS else products, np.float32)
@@ -213,25 +245,6 @@ def _discarded(products: Vector, bias: int, own: Pointer, theirs: Pointer) -> in
     score = simd.fma(simd.load_wide(theirs, _SHARE * TILE), own[_SHARE], score)
     score = simd.fma(exact * simd.load_wide(theirs, _STEP * TILE), own[_STEP], score)
     return simd.mask_bits(score > own[_LIMIT])
-
-
-@helper
-def _offer(
-    values: Pointer, rows: Pointer, k: int, value: float, row: int, tags: Pointer, tag: int
-) -> bool:
-    """Return whether a row enters a sorted list, and insert it. Ties go by row if `tag` < 0."""
-    at = k
-    while at and value <= values[at - 1]:
-        held = rows[at - 1]
-        is_tie = value == values[at - 1] and held >= 0
-        if is_tie and (row > held if tag < 0 else tags[row] ^ tag > tags[held] ^ tag):
-            break
-        if at < k:
-            values[at], rows[at] = values[at - 1], held
-        at -= 1
-    if at < k:
-        values[at], rows[at] = value, row
-    return at < k
 
 
 @kernel
@@ -245,15 +258,17 @@ def _search_block(
     cores: Floats,
     room: _Scratch,
     out: Neighbors,
-) -> int:
-    """Take a block of queries through all tiles, and return how many pairs were measured."""
+) -> None:
+    """Take a block of queries through all tiles."""
     source, n, tiles, tile_terms, stride = columns
     (count, k), n_words, listed = out.indices.shape, block.words.shape[1], block.rows
     queries, terms = simd.pointer(room.rows), simd.pointer(room.terms)
     quantised, biases = simd.pointer(block.terms), simd.pointer(block.biases)
     lanes, length = _paired_lanes(queries), (source[N_FEATURES] + LANES - 1) // LANES * LANES
     values, squares = simd.pointer(out.distances), simd.advance(queries, (BLOCK + TILE) * length)
+    n_measured, n_found = simd.pointer(room.n_measured), simd.pointer(room.n_found)
     askers = simd.pointer(room.pairs)
+    used_words = (source[N_FEATURES] * CODE_BYTES + 3) // 4
     candidates = simd.advance(askers, room.pairs.shape[1])
     read_listed(block.source, simd.pointer(listed), count, queries, length, 1)
     for i in range(count):
@@ -261,11 +276,11 @@ def _search_block(
         _set_terms(
             simd.advance(terms, 4 * i), simd.advance(quantised, 4 * i), values[i * k], share, how
         )
+        n_measured[i] = n_found[i] = 0
         if share == np.inf or values[i * k] < 0:  # it takes no part
-            terms[4 * i + _ERROR] = terms[4 * i + _SHARE] = 0
-            terms[4 * i + _LIMIT] = -np.inf
+            _discard_all(simd.advance(terms, 4 * i))
 
-    waiting = rechecks = 0
+    waiting = 0
     for visit in range(len(tiles)):
         number = visit * stride % len(tiles)
         tile = simd.advance(simd.pointer(tiles), number * n_words * TILE)
@@ -275,7 +290,7 @@ def _search_block(
         for first in range(0, count, PANEL):
             at = panel_offsets(first, count, 4)
             a, b, c, e = _tile_products(
-                tile, simd.pointer(block.words), panel_offsets(first, count, n_words), n_words
+                tile, simd.pointer(block.words), panel_offsets(first, count, n_words), used_words
             )
             discarded = (
                 _discarded(a, biases[at[0] >> 2], simd.advance(terms, at[0]), theirs),
@@ -308,7 +323,7 @@ def _search_block(
 
             while waiting >= lanes or (is_last and waiting):
                 size = min(waiting, lanes)
-                waiting, rechecks = waiting - size, rechecks + size
+                waiting -= size
                 pairs = simd.advance(askers, waiting), simd.advance(candidates, waiting)
                 norms = _pair_squares(queries, pairs[0], pairs[1], length)
                 simd.store(squares, 0, finished(norms, how.finish))
@@ -321,7 +336,12 @@ def _search_block(
                         share = 0.5 / sizes[listed[i]]
                     best, tag = simd.advance(values, i * k), tags[listed[i]] if len(tags) else -1
                     found = simd.advance(simd.pointer(out.indices), i * k)
-                    if _offer(best, found, k, squares[j], row, simd.pointer(tags), tag):
+                    length_now = min(n_found[i] + 1, k)
+                    if offer(best, found, length_now, squares[j], row, simd.pointer(tags), tag):
+                        n_found[i] = length_now
                         mine = simd.advance(terms, 4 * i), simd.advance(quantised, 4 * i)
-                        _set_terms(mine[0], mine[1], best[k - 1], share, how)
-    return rechecks
+                        if length_now == k:
+                            _set_terms(mine[0], mine[1], best[k - 1], share, how)
+                    n_measured[i] += 1
+                    if n_measured[i] > how.most_rechecks:
+                        _discard_all(simd.advance(terms, 4 * i))
