@@ -55,3 +55,18 @@ struct Sums {
         }
     }
 };
+
+// Every lane of a warp calls use(value(i)) for the i below `count` in rising order, leaving out zeros.
+// The lanes share the reads, and have four each in flight.
+template <class Value, class Use>
+DEVICE void for_each_in_order(i64 count, Value value, Use use) {
+    for (i64 first = 0; first < count; first += 4 * 32) {
+        double own[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) own[i] = first + 32 * i + lane() < count ? value(first + 32 * i + lane()) : 0;
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            for (unsigned left = __ballot_sync(WHOLE_WARP, own[i] != 0); left; left &= left - 1)
+                use(__shfl_sync(WHOLE_WARP, own[i], __ffs(left) - 1));
+    }
+}

@@ -11,6 +11,7 @@ from typing import Any
 import joblib
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust.backends import DeviceError, cpu_backend, select_backend
@@ -99,6 +100,10 @@ class Estimator(BaseEstimator):
         total = Inference(function, place, terms_per_row, metric).total(data, sample_weight)
         return total, data.n_rows
 
+    def _keeps_sparse(self) -> bool:
+        """Whether the rows that `_infer` passes on may be sparse."""
+        return False
+
     def _place(self, device: str) -> Place:
         limit = getattr(self, "memory_limit", None)
         return Place(device, None if limit is None else parse_size(limit))
@@ -127,7 +132,7 @@ class Estimator(BaseEstimator):
                 header = X._meta if is_dask(X) else X
                 validate_data(self, header, reset=False, skip_check_array=True)
             return open_data(X)
-        data = open_data(X, names)
+        data = open_data(X, names, self._keeps_sparse())
         if data.n_features != getattr(self, "n_features_in_", None) or names is not None:
             validate_data(self, data.header, reset=False, skip_check_array=True)
         return data
@@ -137,7 +142,8 @@ class Estimator(BaseEstimator):
         self._check_fitted()
         if hasattr(X, "columns") and not (is_dask(X) or isinstance(X, Data)):
             return self._new_data(X).matrix
-        return self._new_data(as_matrix(X)).matrix
+        stays = is_sparse(X) and self._keeps_sparse()
+        return self._new_data(X if stays else as_matrix(X)).matrix
 
     def _new_features(self, X: Input, metric: object) -> Features:
         """`_new_input`, but sparse rows stay sparse if `metric` suits them."""
@@ -156,6 +162,12 @@ class Estimator(BaseEstimator):
             except DeviceError:
                 return "auto"
         return self.device
+
+    def __sklearn_tags__(self) -> Tags:
+        """Every method takes a small sparse matrix of features; see `as_matrix`."""
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = getattr(self, "metric", None) != "precomputed"
+        return tags
 
     def __getstate__(self) -> dict[str, Any]:
         """With arrays on the host, and without lazy labels, which stand for a cluster's data."""

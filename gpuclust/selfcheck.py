@@ -80,6 +80,16 @@ def _seeding(X: Floats, device: str) -> Results:
     return model.set_params(device=device).fit(X).cluster_centers_, model.labels_
 
 
+def _sparse_lloyd(X: Floats, device: str) -> Results:
+    """One large column beside small ones, of which two thirds are left out."""
+    small = np.where(np.rint(7 * X[:, 1:]) % 3 == 0, X[:, 1:] - 1000, 0)
+    rows = sparse.csr_array(np.column_stack([X[:, 0], small]))
+    for k in 3, 37:
+        model = gpuclust.KMeans(k, init=rows[:k], n_init=1, max_iter=2, tol=0, device=device)
+        model.fit(rows, sample_weight=1 + np.arange(len(X)) % 7 / 3)
+        yield from (model.labels_, model.cluster_centers_, model.inertia_, model.transform(rows))
+
+
 def _neighbors(X: Floats, device: str) -> Results:
     for queries in None, X[:41] + 1:
         yield from gpuclust.nearest_neighbors(X, 7, queries, metric="euclidean", device=device)
@@ -243,6 +253,7 @@ CASES: dict[str, tuple[int, int, Case]] = {
     "k-means, many centres": (601, 3, functools.partial(_lloyd, 201)),
     "k-means, many features": (601, 70, functools.partial(_lloyd, 201)),
     "k-means++": (301, 3, _seeding),
+    "k-means, sparse rows": (67, 35, _sparse_lloyd),
     "graphs": (23, 19, _graphs),
     "neighbours, few features": (301, 3, _neighbors),
     "neighbours, many features": (701, 127, _neighbors),

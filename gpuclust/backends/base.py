@@ -3,6 +3,7 @@
 Each primitive returns the same bits on every back end. It has one name here, in ``cpu/``, in
 ``cuda/``, in ``cuda_kernels/`` and in ``tests/backends/``. Array arguments live on the back end
 and, but for `Points.data`, are C-contiguous. Rows and distances come in `Points.dtype`.
+`families.sparse_centres` defines the arithmetic of those that take sparse rows too.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ import numpy as np
 from gpuclust.backends.device import Device
 from gpuclust.backends.neighbors import Merge, SearchIndex
 from gpuclust.backends.records import Graph, Magnitudes, Metric, NearestTwo, Points, SumGrid
+from gpuclust.backends.sparse_points import AnyPoints
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels, Numbers
 
 if TYPE_CHECKING:
@@ -51,20 +53,20 @@ class Backend(Device, Protocol):
     ) -> np.ndarray:
         """The distance from row ``first[i]`` to row ``second[i]``."""
 
-    def own_distances(self, points: Points, centres: Floats, labels: Labels) -> np.ndarray:
+    def own_distances(self, points: AnyPoints, centres: Floats, labels: Labels) -> np.ndarray:
         """Each row's squared distance to ``centres[label]``."""
 
-    def nearest_two(self, points: Points, centres: Floats) -> NearestTwo:
+    def nearest_two(self, points: AnyPoints, centres: Floats) -> NearestTwo:
         """Each row's two nearest centres, by the defining kernel alone."""
 
-    def nearest(self, points: Points, centres: Floats) -> Labels:
+    def nearest(self, points: AnyPoints, centres: Floats) -> Labels:
         """The labels of `nearest_two`, by the fastest route."""
 
     # Exact sums.
 
     def exact_sums(
         self,
-        points: Points,
+        points: AnyPoints,
         weights: Float64s | None,
         labels: Labels,
         n_segments: int,

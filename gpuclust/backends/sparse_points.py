@@ -2,12 +2,15 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
-from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Points
+from gpuclust.backends.records import Magnitudes, Points
 from gpuclust.host.types import Floats, FloatType, Indices, Int32s, Int64s
+
+if TYPE_CHECKING:
+    from gpuclust.backends.base import Backend
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class SparsePoints:
             indptr - first, self.indices[first:last], self.values[first:last], self.n_features
         )
 
-    def take(self, backend: Backend, rows: Indices) -> "SparsePoints":
+    def take(self, backend: "Backend", rows: Indices) -> "SparsePoints":
         """Return a copy of the rows that an array on the back end lists, in that order."""
         xp = backend.xp
         starts = self.indptr[rows]
@@ -52,17 +55,17 @@ class SparsePoints:
         entries += (starts - indptr[:-1])[_entry_rows(backend, indptr, len(entries))]
         return SparsePoints(indptr, self.indices[entries], self.values[entries], self.n_features)
 
-    def entry_rows(self, backend: Backend) -> Indices:
+    def entry_rows(self, backend: "Backend") -> Indices:
         """Return the row of each entry."""
         return _entry_rows(backend, self.indptr, self.n_entries)
 
-    def dense(self, backend: Backend) -> Floats:
+    def dense(self, backend: "Backend") -> Floats:
         """Return the rows as an array. They had better be few."""
         out = backend.xp.zeros((len(self), self.n_features), self.dtype)
         out[self.entry_rows(backend), self.indices] = self.values
         return out
 
-    def transposed(self, backend: Backend) -> "SparsePoints":
+    def transposed(self, backend: "Backend") -> "SparsePoints":
         """Return the inverted index: for each feature, the rows that have it, in rising order."""
         xp = backend.xp
         order = xp.argsort(self.indices, kind="stable")
@@ -72,7 +75,7 @@ class SparsePoints:
         rows = self.entry_rows(backend)[order].astype(np.int32)
         return SparsePoints(indptr.astype(np.int64), rows, self.values[order], len(self))
 
-    def widened(self, backend: Backend, dtype: FloatType) -> "SparsePoints":
+    def widened(self, backend: "Backend", dtype: FloatType) -> "SparsePoints":
         """Return the rows in a precision of at least `dtype`."""
         if dtype.itemsize <= self.dtype.itemsize:
             return self
@@ -80,12 +83,37 @@ class SparsePoints:
         values = backend.read(column)[:, 0] if self.n_entries else backend.xp.zeros(0, dtype)
         return dataclasses.replace(self, values=values)
 
-    def on(self, backend: Backend) -> "SparsePoints":
+    def on(self, backend: "Backend") -> "SparsePoints":
         """Return the same rows on another back end."""
         indptr, indices, values = map(backend.to_device, (self.indptr, self.indices, self.values))
         return SparsePoints(indptr, indices, values, self.n_features)
 
 
-def _entry_rows(backend: Backend, indptr: Int64s, n_entries: int) -> Indices:
+AnyPoints: TypeAlias = Points | SparsePoints
+PointsT = TypeVar("PointsT", bound=AnyPoints)  #: either kind of points, but the same throughout
+
+
+def dense_rows(backend: "Backend", points: AnyPoints) -> Floats:
+    """Return a few rows as kernels read them, in a new array."""
+    return points.dense(backend) if isinstance(points, SparsePoints) else backend.read(points)
+
+
+def magnitudes_of(backend: "Backend", points: AnyPoints) -> Magnitudes:
+    """`Backend.magnitudes` of either kind of points."""
+    if isinstance(points, Points):
+        return backend.magnitudes(points)
+    if not points.n_entries:
+        return Magnitudes(np.inf, 0.0)
+    return backend.magnitudes(Points.of(points.values[:, None]))
+
+
+def values_per_row(points: AnyPoints) -> float:
+    """Return how many values a row stores, on average."""
+    if isinstance(points, SparsePoints):
+        return points.n_entries / max(len(points), 1)
+    return points.n_features
+
+
+def _entry_rows(backend: "Backend", indptr: Int64s, n_entries: int) -> Indices:
     starts = backend.xp.bincount(indptr, minlength=n_entries + 1)[:-1]
     return backend.xp.cumsum(starts, dtype=np.int64) - 1

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Points
+from gpuclust.backends.sparse_points import AnyPoints
 from gpuclust.estimator import check_option
 from gpuclust.hierarchy.cut import check_stop
 from gpuclust.hierarchy.topdown import divide
@@ -19,13 +20,16 @@ from gpuclust.hierarchy.two_means import Bisector
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Floats, Labels, Numbers, Seed
 from gpuclust.kmeans.lloyd import widened
-from gpuclust.kmeans.model import SEEDINGS, CentreModel, Init
+from gpuclust.kmeans.model import SEEDINGS, CentreModel, Init, check_centres_fit
 from gpuclust.kmeans.sphere import PLACES_LEVEL, takes_places
-from gpuclust.rows.inputs import Input, Weights, as_matrix, as_weights, check_scale, prepare
+from gpuclust.rows.features import as_features, take_rows
+from gpuclust.rows.inputs import Input, Weights, as_weights, check_scale
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
+from gpuclust.rows.sparse import prepare_rows
 
 STRATEGIES = ("biggest_inertia", "largest_cluster")
+CENTRE_COPIES = 6  # two nodes of the tree for each cluster, and three rows of the result
 TERMS_PER_VALUE = 100  # a few levels of a few passes over two centres
 
 
@@ -104,14 +108,15 @@ class BisectingKMeans(CentreModel):
     @moves_to_cpu
     def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        matrix, settings = as_matrix(X), self._settings(2)
+        settings, matrix = self._settings(2), as_features(X, self._metric())
         if not callable(self.init):
             check_option("init", self.init, SEEDINGS)
-        stop = check_stop(self.n_clusters, self.distance_threshold, len(matrix))
+        stop = check_stop(self.n_clusters, self.distance_threshold, matrix.shape[0])
+        check_centres_fit(matrix, stop.n_clusters or 2, CENTRE_COPIES)
         strategy = check_option("bisecting_strategy", self.bisecting_strategy, STRATEGIES)
-        weights, terms = as_weights(sample_weight, len(matrix)), TERMS_PER_VALUE * matrix.size
+        weights, terms = as_weights(sample_weight, matrix.shape[0]), TERMS_PER_VALUE * matrix.size
         with use_backend(self.device, matrix, terms) as backend, Progress(self.verbose):
-            points, magnitudes = prepare(backend, matrix, self._metric())
+            points, magnitudes = prepare_rows(backend, matrix, self._metric())
             check_scale(magnitudes)
             rows = ArrayRows(backend, points, magnitudes, weights)
             splitter = Bisector(rows, settings, self.init, strategy, generator(self.random_state))
@@ -152,7 +157,7 @@ class BisectingKMeans(CentreModel):
 
 
 def _descend(
-    tree: np.ndarray, forks: Floats, backend: Backend, points: Points, centres: Floats
+    tree: np.ndarray, forks: Floats, backend: Backend, points: AnyPoints, centres: Floats
 ) -> Labels:
     """Send each row down the tree, to the nearer centre of each split."""
     xp, n_leaves, forks = backend.xp, len(centres), backend.to_device(forks)
@@ -163,13 +168,14 @@ def _descend(
             labels[rows] = node
         elif len(rows):
             pair = backend.read(Points(forks[node - n_leaves], points.dtype))
-            sides = backend.nearest(points if len(rows) == len(points) else points[rows], pair)
+            own = points if len(rows) == len(points) else take_rows(backend, points, rows)
+            sides = backend.nearest(own, pair)
             pending += [(int(tree[node - n_leaves, side]), rows[sides == side]) for side in (0, 1)]
     return labels
 
 
 def _squares(
-    tree: np.ndarray, forks: Floats, backend: Backend, points: Points, centres: Floats
+    tree: np.ndarray, forks: Floats, backend: Backend, points: AnyPoints, centres: Floats
 ) -> Numbers:
     found = backend.own_distances(points, centres, _descend(tree, forks, backend, points, centres))
     return widened(backend, found)

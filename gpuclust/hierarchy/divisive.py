@@ -85,7 +85,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
     @moves_to_cpu
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        matrix = as_matrix(X)
+        matrix = as_matrix(X, metric=self.metric)
         n_rows = len(matrix)
         stop = check_stop(self.n_clusters, self.distance_threshold, n_rows)
         is_scipys = is_scipy_metric(self.metric)

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
+from scipy import sparse
 
 from gpuclust.backends.records import Metric, Points
+from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.hierarchy.topdown import Part
 from gpuclust.host.types import Floats, Indices, Labels
 from gpuclust.kmeans import lloyd
@@ -17,7 +19,10 @@ from gpuclust.kmeans.sample import as_rows
 from gpuclust.kmeans.seeding import Sample, seed_centres
 from gpuclust.metrics.dispersion import cluster_means
 from gpuclust.rows.arrays import ArrayData
-from gpuclust.rows.memory import ArrayRows
+from gpuclust.rows.features import take_rows
+from gpuclust.rows.memory import ArrayRows, take_points
+from gpuclust.rows.source import Data
+from gpuclust.rows.sparse import SparseData
 
 SAMPLE_ROWS = 512  # enough to choose two centres by; clusters of up to twice that are not sampled
 
@@ -66,12 +71,14 @@ class Bisector:
         if len(numbers) == rows.n_rows:
             return rows
         weights = None if rows.weights is None else rows.weights[numbers]
-        return ArrayRows(self.backend, rows.points[numbers], rows.magnitudes, weights)
+        return ArrayRows(
+            self.backend, take_rows(self.backend, rows.points, numbers), rows.magnitudes, weights
+        )
 
     def _starts(self, members: ArrayRows, squares: Floats, variance: float) -> Iterator[Floats]:
         settings = self.settings
         if callable(self.init):
-            data = ArrayData(self.backend.to_host(self.backend.read(members.points)))
+            data = self._on_host(members)
             seed = np.random.RandomState(self.rng.integers(2**32))
             given = given_centres(self.init, data, 2, Metric(unit=settings.unit), seed)
             yield read_centres(given, members)
@@ -84,6 +91,14 @@ class Bisector:
                 seed_centres(sample, 2, str(self.init), self.rng) for _ in range(settings.n_init)
             )
 
+    def _on_host(self, members: ArrayRows) -> Data:
+        """Return the rows for a callable `init`."""
+        points, to_host = members.points, self.backend.to_host
+        if not isinstance(points, SparsePoints):
+            return ArrayData(to_host(self.backend.read(points)))
+        parts = tuple(map(to_host, (points.values, points.indices, points.indptr)))
+        return SparseData(sparse.csr_array(parts, (len(points), points.n_features), copy=True))
+
     def _sample(self, members: ArrayRows, squares: Floats, variance: float) -> Sample:
         """A coreset that costs no pass over the rows, whose `squares` from the mean are known.
 
@@ -93,14 +108,16 @@ class Bisector:
         weights = None if members.weights is None else backend.to_host(members.weights)
         if n <= 2 * SAMPLE_ROWS:
             if weights is None:
-                return Sample(backend, backend.read(members.points), np.ones(n))
-            return Sample(backend, members.take(np.flatnonzero(weights)), weights[weights > 0])
+                return Sample(backend, members.points, np.ones(n))
+            return Sample(
+                backend, take_points(members, np.flatnonzero(weights)), weights[weights > 0]
+            )
         variance = max(variance, sys.float_info.min)
         boosts = np.add(backend.to_host(squares), variance, dtype=np.float64)
         cumulative = np.cumsum(boosts if weights is None else boosts * weights)
         strata = (np.arange(SAMPLE_ROWS) + self.rng.random(SAMPLE_ROWS)) / SAMPLE_ROWS
         drawn = cumulative[:-1].searchsorted(strata * cumulative[-1], side="right")
-        return Sample(backend, members.take(drawn), variance / boosts[drawn])
+        return Sample(backend, take_points(members, drawn), variance / boosts[drawn])
 
     def _parts(
         self, members: ArrayRows, numbers: Indices, centres: Floats, labels: Labels

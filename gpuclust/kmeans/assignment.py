@@ -30,8 +30,11 @@ from gpuclust.backends.families.assign import (
     Problem,
     assign_kernels,
 )
+from gpuclust.backends.families.sparse_centres import sparse_centre_kernels
 from gpuclust.backends.quantised import Quantiser, example_rows
-from gpuclust.host.types import Float32s, Floats, Indices, Int32s, Int64s, Labels
+from gpuclust.backends.records import SumGrid
+from gpuclust.backends.sparse_points import SparsePoints
+from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Int32s, Int64s, Labels
 
 #: The typical shares of a dense pass that one bound and that group bounds leave, over a fit.
 LEFT_BY_ONE_BOUND, LEFT_BY_GROUPS = 0.5, 0.3
@@ -50,6 +53,28 @@ def start_assigner(backend: Backend, problem: Problem, centres: Floats) -> Assig
     assigner = kernels.hamerly_assigner(problem, with_neighbours=costs.neighbours < costs.scan)
     assigner.assign(centres)
     return assigner
+
+
+class SparseAssignment:
+    """An assigner of sparse rows. They lie too evenly far from all centres for bounds to hold."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        points: SparsePoints,
+        weights: Float64s | None,
+        grid: SumGrid,
+        centres: Floats,
+    ) -> None:
+        self._backend, self._points, self._weights, self._grid = backend, points, weights, grid
+        self.labels = backend.nearest(points, centres)
+        self.sums = backend.exact_sums(points, weights, self.labels, len(centres), grid)
+
+    def assign(self, centres: Floats) -> None:
+        before, self.labels = self.labels, self._backend.nearest(self._points, centres)
+        sparse_centre_kernels(self._backend).move_rows(
+            self._points, self._weights, before, self.labels, self.sums, self._grid
+        )
 
 
 class GroupedAssignment:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from gpuclust.backends.records import Points, SumGrid
+from gpuclust.backends.sparse_points import AnyPoints
 from gpuclust.host.progress import report
 from gpuclust.host.types import Floats
 from gpuclust.kmeans import lloyd
@@ -14,7 +15,7 @@ from gpuclust.kmeans.fit import Settings, fit_kmeans, mean_variance
 from gpuclust.kmeans.online import RunningCentres
 from gpuclust.kmeans.seeding import draw_rows
 from gpuclust.rows.job import Job
-from gpuclust.rows.memory import ArrayRows
+from gpuclust.rows.memory import ArrayRows, sparse_points, take_points
 
 START_ITERATIONS = 8  # of Lloyd's algorithm on the rows that seed the centres
 START_PASSES, MOST_STARTS = 16, 8  # "auto" makes as many starts as cost one pass over all rows
@@ -45,17 +46,20 @@ class RowSampler:
             job.rows.n_rows if self._cumulative is None else self._cumulative[-1]
         )
 
-    def __call__(self, count: int) -> Points:
+    def __call__(self, count: int) -> AnyPoints:
         if self._cumulative is None:
             drawn = (self._rng.random(count) * self.total_weight).astype(np.int64)
         else:
             drawn = draw_rows(self._cumulative, count, self._rng)
-        return Points.of(self._rows.take(drawn))
+        return take_points(self._rows, drawn)
 
-    def batches(self, size: int, count: int) -> Iterator[Points]:
+    def batches(self, size: int, count: int) -> Iterator[AnyPoints]:
+        if sparse_points(self._rows) is not None:
+            yield from (self(size) for _ in range(count))
+            return
         at_once = max(FETCH_VALUES // (size * (self._rows.n_features + 8)), 1)
         for first in range(0, count, at_once):
-            drawn = self(size * min(at_once, count - first))
+            drawn = cast(Points, self(size * min(at_once, count - first)))
             yield from (drawn[start : start + size] for start in range(0, len(drawn), size))
 
 

@@ -111,10 +111,10 @@ class KMeans(CentreModel):
     def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored.
 
-        `X` is an array, a data frame, a Dask collection, or a path, folder or glob of ``.npy`` or
-        Parquet files.
+        `X` is an array, a sparse matrix, a data frame, a Dask collection, or a path, folder or glob
+        of ``.npy`` or Parquet files.
         """
-        data = open_data(X)
+        data = open_data(X, keep_sparse=self._keeps_sparse())
         k = check_cluster_count("n_clusters", self.n_clusters, data.n_rows)
         settings = self._settings(k)._replace(history=bool(self.history))
         given = self._given_centres(data, k)

@@ -28,6 +28,10 @@ class Settings(NamedTuple):
     unit: bool = False  #: keep the centres at unit length
     history: bool = False
 
+    @property
+    def n_starts(self) -> int:
+        return 1 if self.n_init == "auto" else self.n_init
+
 
 class Fit(NamedTuple):
     centres: Floats
@@ -58,10 +62,10 @@ def _starts(rows: Rows, settings: Settings, rng: np.random.Generator) -> State:
     sample = draw_sample(rows, k, rng)
     sampled = as_rows(sample, rows.magnitudes)
     shift = tol and tol * mean_variance(sampled)
-    starts = [seed_centres(sample, k, init, rng) for _ in range(1 if n_init == "auto" else n_init)]
+    starts = [seed_centres(sample, k, init, rng) for _ in range(settings.n_starts)]
     if n_init == "auto":
         shift = min(shift, inertia_shift(tol, sample, starts[0]))
-        budget = swap_budget(rows.n_rows, sampled.n_rows, rows.n_features, k)
+        budget = swap_budget(rows.n_rows, sample.points, k)
         stopping = lloyd.Stopping(max_iter, shift)
         search = improve_by_swaps if k < MANY_CLUSTERS else split_and_merge
         starts = [search(sample, sampled, starts[0], stopping, unit, budget, rng)]

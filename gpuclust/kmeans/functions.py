@@ -9,10 +9,12 @@ from gpuclust.estimator import check_cluster_count, check_integer
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Floats, Indices, Labels, Seed
 from gpuclust.kmeans.estimator import KMeans
-from gpuclust.kmeans.model import Init
+from gpuclust.kmeans.model import Init, check_centres_fit
 from gpuclust.kmeans.seeding import Sample, greedy_seeds, trial_count
-from gpuclust.rows.inputs import Input, Weights, as_matrix, as_weights, check_scale, prepare
+from gpuclust.rows.features import as_features, take_rows
+from gpuclust.rows.inputs import Input, Weights, as_weights, check_scale
 from gpuclust.rows.random import generator
+from gpuclust.rows.sparse import prepare_rows
 
 
 def k_means(
@@ -101,8 +103,10 @@ def kmeans_plusplus(
     >>> sorted(centers.ravel().tolist())
     [0.0, 10.0]
     """
-    matrix = as_matrix(X)
-    n_rows, k = len(matrix), check_cluster_count("n_clusters", n_clusters, len(matrix))
+    matrix = as_features(X, Metric())
+    n_rows = matrix.shape[0]
+    k = check_cluster_count("n_clusters", n_clusters, n_rows)
+    check_centres_fit(matrix, k, 1)
     trials = (
         trial_count(k)
         if n_local_trials is None
@@ -115,11 +119,11 @@ def kmeans_plusplus(
     given = as_weights(sample_weight, n_rows)
     weights = np.ones(n_rows) if given is None else given
     with use_backend(device, matrix, matrix.size * k * trials) as backend, Progress():
-        points, magnitudes = prepare(backend, matrix, Metric())
+        points, magnitudes = prepare_rows(backend, matrix, Metric())
         check_scale(magnitudes)
         numbers = backend.to_device(np.flatnonzero(weights))
-        rows = backend.read(points if len(numbers) == n_rows else points[numbers])
-        sample = Sample(backend, rows, weights[weights > 0])
+        kept = points if len(numbers) == n_rows else take_rows(backend, points, numbers)
+        sample = Sample(backend, kept, weights[weights > 0])
         seeds = greedy_seeds(sample, k, generator(random_state), trials)
         centres, indices = sample.take(seeds), numbers[seeds]
         return deliver(backend, centres, matrix), deliver(backend, indices, matrix)

@@ -14,9 +14,11 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.families.assign import Assigner, Problem
 from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import FLOAT64, Points, SumGrid
+from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels
-from gpuclust.kmeans.assignment import start_assigner
+from gpuclust.kmeans.assignment import SparseAssignment, start_assigner
 from gpuclust.rows.base import Rows, Shard, concatenate_columns
+from gpuclust.rows.features import take_rows
 
 LOOKAHEAD, MOST_LOOKAHEAD = 8, 32  #: iterations sent to a card before their test for convergence
 FEW_CENTRES = 64  # below this, a second read of the rows costs more than a screen saves
@@ -100,7 +102,7 @@ def release(rows: Rows) -> None:
     rows.reduce(_release, max)
 
 
-def nearest_squares(backend: Backend, points: Points, centres: Floats) -> tuple[Labels, Floats]:
+def nearest_squares(backend: Backend, points: AnyPoints, centres: Floats) -> tuple[Labels, Floats]:
     """Return each row's nearest centre and squared distance, in a pass that keeps no bounds."""
     if len(centres) < FEW_CENTRES:
         return backend.nearest_two(points, centres)[:2]
@@ -117,12 +119,18 @@ def _assigner(shard: Shard, centres: Floats, grid: SumGrid) -> Assigner:
     """Return the shard's assigner, up to date with `centres`, which never change in place."""
     assigner, current = shard.state.pop("lloyd", (None, None))
     if assigner is None or len(current) != len(centres):
-        problem = Problem(shard.points, shard.weights, len(centres), grid)
-        assigner = start_assigner(shard.backend, problem, centres)
+        assigner = _start_assigner(shard, centres, grid)
     elif current is not centres:
         assigner.assign(centres)
     shard.state["lloyd"] = assigner, centres
     return assigner
+
+
+def _start_assigner(shard: Shard, centres: Floats, grid: SumGrid) -> Assigner:
+    if isinstance(shard.points, SparsePoints):
+        return SparseAssignment(shard.backend, shard.points, shard.weights, grid, centres)
+    problem = Problem(shard.points, shard.weights, len(centres), grid)
+    return start_assigner(shard.backend, problem, centres)
 
 
 def _labels(shard: Shard, centres: Floats, grid: SumGrid) -> Labels:
@@ -200,7 +208,8 @@ def _sums_after_relocation(
     far = backend.xp.flatnonzero(_own_squares(shard, centres, nearest) >= least)
     if not len(far):
         return sums
-    points, weights = shard.points[far], None if shard.weights is None else shard.weights[far]
+    points = take_rows(backend, shard.points, far)
+    weights = None if shard.weights is None else shard.weights[far]
     match, apart, _ = backend.nearest_two(points, donated)
     moved = backend.xp.where(widened(backend, apart) == 0, empty[match], nearest[far])
     before, after = (

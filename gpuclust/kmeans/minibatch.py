@@ -18,7 +18,8 @@ from gpuclust.kmeans.online import RunningCentres
 from gpuclust.kmeans.sphere import takes_places
 from gpuclust.rows.base import Shard
 from gpuclust.rows.data import open_data
-from gpuclust.rows.inputs import Input, Weights, as_matrix, as_weights
+from gpuclust.rows.features import as_features
+from gpuclust.rows.inputs import Input, Weights, as_weights
 from gpuclust.rows.job import Job
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.source import Data
@@ -119,7 +120,7 @@ class MiniBatchKMeans(CentreModel):
     @moves_to_cpu
     def fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Cluster the rows of `X`, which are drawn in proportion to their weights."""
-        data = open_data(X)
+        data = open_data(X, keep_sparse=self._keeps_sparse())
         k = check_cluster_count("n_clusters", self.n_clusters, data.n_rows)
         schedule = self._schedule(data.n_rows)
         given, weights = self._given_centres(data, k), as_weights(sample_weight, data.n_rows)
@@ -137,7 +138,8 @@ class MiniBatchKMeans(CentreModel):
     def partial_fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Take in the rows of `X` as one batch. The first call also seeds the centres."""
         is_first, k = not hasattr(self, "_counts"), check_integer("n_clusters", self.n_clusters)
-        data = open_data(as_matrix(X) if is_first else self._new_input(X))
+        matrix = as_features(X, self._metric()) if is_first else self._new_input(X)
+        data = open_data(matrix, keep_sparse=True)
         ratio = self._schedule(data.n_rows).reassignment_ratio
         if is_first:
             given = self._given_centres(data, check_cluster_count("n_clusters", k, data.n_rows))

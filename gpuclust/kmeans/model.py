@@ -13,30 +13,39 @@ from sklearn.utils import check_random_state
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import rewindable
+from gpuclust.backends.families.sparse_centres import sparse_centre_kernels
 from gpuclust.backends.records import FLOAT32, FLOAT64, Metric, Points
+from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.estimator import Estimator, check_integer, check_number, check_option
-from gpuclust.host.types import Floats, FloatType, Labels, Seed
+from gpuclust.host.types import Floats, FloatType, Labels, Numbers, Seed
 from gpuclust.kmeans.fit import Settings
 from gpuclust.kmeans.lloyd import nearest_squares, widened
 from gpuclust.neighbors.distances import HAVERSINE, distance_table, parse_metric
 from gpuclust.rows.base import Rows
-from gpuclust.rows.budget import Needs
+from gpuclust.rows.budget import SMALL_BYTES, MemoryLimit, Needs, host_room
+from gpuclust.rows.features import suits_sparse_rows
 from gpuclust.rows.infer import RowFunction
 from gpuclust.rows.inputs import (
     Input,
     Prepared,
+    Sparse,
     Weights,
     as_matrix,
     float32_limit,
+    is_sparse,
     natural_dtype,
     prepare,
+    require_memory,
+    to_dense,
 )
 from gpuclust.rows.source import Data
+from gpuclust.rows.sparse import PreparedSparse
 
-CentreFunction = Callable[[Backend, Points, Floats], np.ndarray]
+CentreFunction = Callable[[Backend, AnyPoints, Floats], np.ndarray]
 Init: TypeAlias = str | npt.ArrayLike | Callable[..., npt.ArrayLike]
 SEEDINGS = ("k-means++", "random")
 METRICS = ("euclidean", "cosine", "correlation", "haversine")
+FIT_COPIES = 8  # of the centres: their sums in limbs, those of a few rounds, and their transpose
 
 
 class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -72,6 +81,9 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """The model whose centres are as kernels take them."""
         return cast(Self, self._twin or self)
 
+    def _keeps_sparse(self) -> bool:
+        return suits_sparse_rows(self._metric())
+
     def _settings(self, n_clusters: int) -> Settings:
         """Check the parameters that all these estimators have. A given `init` is left out."""
         check_option("algorithm", getattr(self, "algorithm", "lloyd"), ("lloyd", "elkan"))
@@ -86,6 +98,9 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         )
 
     def _given_centres(self, data: Data, n_clusters: int) -> Points | None:
+        """Return the centres that `init` gives, if any, once it is clear that centres can fit."""
+        copies = FIT_COPIES + 2 * self._settings(n_clusters).n_starts
+        check_centres_fit(data.matrix, n_clusters, copies, getattr(self, "memory_limit", None))
         if isinstance(self.init, str):
             return None
         return given_centres(self.init, data, n_clusters, self._metric(), self.random_state)
@@ -117,7 +132,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
 
 def per_row(
-    function: CentreFunction, fitted: Floats, backend: Backend, rows: Prepared
+    function: CentreFunction, fitted: Floats, backend: Backend, rows: Prepared | PreparedSparse
 ) -> np.ndarray:
     """``function(backend, points, centres)``, each row in a precision that no other row sways."""
     points, centres = rows.points, backend.to_device(fitted)
@@ -125,6 +140,9 @@ def per_row(
         raise ValueError(
             f"X has {points.n_features} features, but cluster_centers_ has shape {centres.shape}"
         )
+    if isinstance(points, SparsePoints):  # their distances are ranked in float64 in any case
+        points = points.widened(backend, centres.dtype)
+        return function(backend, points, backend.read(Points(centres, points.dtype)))
 
     def in_precision(part: Points, dtype: FloatType) -> np.ndarray:
         ready = centres.dtype == dtype and centres.flags.c_contiguous
@@ -142,16 +160,36 @@ def per_row(
     return result
 
 
-def _nearest(backend: Backend, points: Points, centres: Floats) -> Labels:
+def _nearest(backend: Backend, points: AnyPoints, centres: Floats) -> Labels:
     return backend.nearest(points, centres)
 
 
-def _distances(backend: Backend, points: Points, centres: Floats, metric: Metric) -> Floats:
-    return distance_table(backend, points, Points.of(centres), metric)
+def _distances(backend: Backend, points: AnyPoints, centres: Floats, metric: Metric) -> Floats:
+    if isinstance(points, Points):
+        return distance_table(backend, points, Points.of(centres), metric)
+    n, k = len(points), len(centres)
+    what, advice = f"a table of {n:,} x {k:,} distances", "compute it a block of rows at a time"
+    require_memory(backend, n * k * centres.itemsize, what, advice)
+    return sparse_centre_kernels(backend).centre_distances(points, centres, metric.finish, False)
 
 
-def _squares(backend: Backend, points: Points, centres: Floats) -> Floats:
+def _squares(backend: Backend, points: AnyPoints, centres: Floats) -> Floats:
     return widened(backend, nearest_squares(backend, points, centres)[1])
+
+
+def check_centres_fit(
+    matrix: Numbers | Sparse | None, n_clusters: int, copies: int, memory_limit: MemoryLimit = None
+) -> None:
+    """Refuse sparse rows if the host has no room for so many `copies` of their dense centres."""
+    if not is_sparse(matrix):
+        return
+    n_bytes = copies * n_clusters * matrix.shape[1] * natural_dtype(matrix.dtype).itemsize
+    if n_bytes > SMALL_BYTES and n_bytes > (room := host_room(memory_limit)):
+        raise MemoryError(
+            f"{n_clusters:,} centres of {matrix.shape[1]:,} features are dense, and fitting them "
+            f"needs {n_bytes / 1e9:,.1f} GB, but {room / 1e9:,.1f} GB may be used; ask for fewer "
+            "clusters, or keep fewer features (a vectoriser's min_df or max_features)"
+        )
 
 
 def given_centres(init: Init, data: Data, n_clusters: int, metric: Metric, seed: Seed) -> Points:
@@ -160,7 +198,10 @@ def given_centres(init: Init, data: Data, n_clusters: int, metric: Metric, seed:
         if data.matrix is None:
             raise TypeError("a callable init needs all rows in one array; pass the centres")
         init = init(data.matrix, n_clusters, random_state=rewindable(check_random_state(seed)))
-    given, expected = as_matrix(init, "init"), (n_clusters, data.n_features)
+    expected = n_clusters, data.n_features
+    given = as_matrix(
+        to_dense(init) if is_sparse(init) and init.shape == expected else init, "init"
+    )
     if given.shape != expected:
         raise ValueError(
             f"init has shape {given.shape}, but (n_clusters, n_features) is {expected}"

@@ -7,8 +7,10 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import FLOAT64, Points, SumGrid
+from gpuclust.backends.sparse_points import AnyPoints, dense_rows
 from gpuclust.host.types import Float64s, Floats, FloatType
 from gpuclust.kmeans.lloyd import nearest_squares
+from gpuclust.rows.features import take_rows
 
 
 class RunningCentres:
@@ -30,7 +32,9 @@ class RunningCentres:
             centres = backend.xp.where(norms[:, 1:] == 0, self.centres, centres)
         self.centres = centres
 
-    def absorb(self, batch: Points, weights: Float64s | None, grid: SumGrid) -> tuple[float, float]:
+    def absorb(
+        self, batch: AnyPoints, weights: Float64s | None, grid: SumGrid
+    ) -> tuple[float, float]:
         """Take in a batch. Returns its inertia before, and the sum of the means' squared moves."""
         backend = self._backend
         labels, costs = nearest_squares(backend, batch, self.centres)
@@ -48,7 +52,7 @@ class RunningCentres:
         shift = math.fsum((backend.to_host(squares) * rates * rates).tolist())
         return float(backend.exact_total(costs, weights)), shift
 
-    def move_starved(self, batch: Points, weights: Float64s | None, ratio: float) -> None:
+    def move_starved(self, batch: AnyPoints, weights: Float64s | None, ratio: float) -> None:
         """Let the centres with under `ratio` of the largest weight split the costliest clusters.
 
         One moves only if a split should gain more than its own rows lose by joining the next
@@ -78,7 +82,7 @@ class RunningCentres:
         rows, origins = (
             backend.read(Points(array, FLOAT64))
             for array in (
-                backend.read(batch[backend.to_device(farthest)]),
+                dense_rows(backend, take_rows(backend, batch, backend.to_device(farthest))),
                 self.centres[backend.to_device(split)],
             )
         )

@@ -10,12 +10,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from gpuclust.backends.records import Magnitudes, Points
+from gpuclust.backends.records import Magnitudes
 from gpuclust.host.types import Float64s, Floats, Indices
 from gpuclust.kmeans.lloyd import nearest_squares, widened
 from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus
 from gpuclust.rows.base import Rows, Shard, concatenate_columns
-from gpuclust.rows.memory import ArrayRows
+from gpuclust.rows.memory import ArrayRows, take_points
 from gpuclust.rows.random import draw_seed, row_uniforms
 
 LEAST_ROWS = 6_000
@@ -40,7 +40,7 @@ def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Sample
         indices, weights = rows.reduce(_every_row, concatenate_columns)
     else:
         uniform = np.sort((rng.random(size // 2) * rows.n_rows).astype(np.int64))
-        pilot = Sample(rows.backend, rows.take(uniform), np.ones(len(uniform)))
+        pilot = Sample(rows.backend, take_points(rows, uniform), np.ones(len(uniform)))
         rough = kmeans_plus_plus(pilot, n_clusters, rng, ROUGH_TRIALS)
         cost, weight, *counts = map(float, rows.reduce(_totals, operator.add, rough))
         # The three parts of a row's chance. Without the last, a small cluster that has a rough
@@ -50,13 +50,13 @@ def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Sample
         per_member = rows.backend.to_device(size / 8 / n_clusters / np.maximum(counts, 1))
         arguments = rough, per_cost, per_weight, per_member, draw_seed(rng)
         indices, weights = rows.reduce(_draw, concatenate_columns, *arguments)
-    return Sample(rows.backend, rows.take(indices), weights)
+    return Sample(rows.backend, take_points(rows, indices), weights)
 
 
 def as_rows(sample: Sample, magnitudes: Magnitudes | None = None) -> ArrayRows:
     """For Lloyd's algorithm. `magnitudes` are those of the rows that it was drawn from."""
     weights = None if (sample.weights == 1).all() else sample.weights
-    return ArrayRows(sample.backend, Points.of(sample.data), magnitudes, weights)
+    return ArrayRows(sample.backend, sample.points, magnitudes, weights)
 
 
 def total_weight(shard: Shard) -> Fraction:

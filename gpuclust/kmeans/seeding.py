@@ -9,7 +9,9 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.kmeans import TERM_LIMIT, Candidates, Seeds, kmeans_kernels
-from gpuclust.backends.records import Metric, Points
+from gpuclust.backends.families.sparse_centres import sparse_centre_kernels
+from gpuclust.backends.records import Finish, Metric, Points
+from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.host.progress import report
 from gpuclust.host.types import Float64s, Floats, Indices
 
@@ -22,19 +24,38 @@ class Sample:
     """Weighted rows that one back end holds whole."""
 
     backend: Backend
-    data: Floats  #: in the working precision
+    points: AnyPoints
     weights: Float64s  #: above zero, on the host
 
     def __post_init__(self) -> None:
+        if isinstance(self.points, Points) and not _is_plain(self.points):
+            self.points = Points.of(self.backend.read(self.points))
         self.device_weights = self.backend.to_device(self.weights)
         self.heaviest = float(self.weights.max())
+        #: The values that `squares_from` takes for each row. A sparse one is made dense.
+        self.table_width = len(self.points)
+        if isinstance(self.points, SparsePoints):
+            self.table_width += self.points.n_features
 
     def take(self, indices: Indices) -> Floats:
-        return self.data.take(self.backend.to_device(indices), axis=0)
+        """Return a few of the rows, as an array."""
+        backend, points, rows = self.backend, self.points, self.backend.to_device(indices)
+        if isinstance(points, SparsePoints):
+            return points.take(backend, rows).dense(backend)
+        return points.data.take(rows, axis=0)
 
     def squares_from(self, indices: Indices) -> Floats:
         """Return the squared distances from some of the rows to all of them."""
-        return self.backend.distances(Points.of(self.take(indices)), Points.of(self.data), Metric())
+        backend, points, some = self.backend, self.points, self.take(indices)
+        if not isinstance(points, SparsePoints):
+            return backend.distances(Points.of(some), points, Metric())
+        return sparse_centre_kernels(backend).centre_distances(points, some, Finish.NONE, True)
+
+
+def _is_plain(points: Points) -> bool:
+    """Whether the array holds what kernels read, so that its rows can serve as centres."""
+    data = points.data
+    return points.norms is None and data.dtype == points.dtype and data.flags.c_contiguous
 
 
 class D2Sampler:
@@ -88,7 +109,7 @@ def greedy_seeds(sample: Sample, k: int, rng: np.random.Generator, trials: int) 
     backend, xp = sample.backend, sample.backend.xp
     chosen = xp.full(k, int(draw_rows(sample.weights.cumsum(), 1, rng)[0]), np.int64)
     seeds = Seeds(chosen, sample.squares_from(chosen[:1])[0], xp.full(1, k, np.int64))
-    most, count = max(1, TABLE_SIZE // (trials * len(sample.data))), 1
+    most, count = max(1, TABLE_SIZE // (trials * sample.table_width)), 1
     while count < k:
         report("seeding", count, k, inner=True)
         rng_before: dict[int, Mapping[str, Any]] = {}  # each batch, by its first seed
@@ -116,7 +137,7 @@ def random_rows(sample: Sample, n_clusters: int, rng: np.random.Generator) -> Fl
     """Distinct rows, drawn in proportion to their weights."""
     backend = sample.backend
     logs = backend.to_host(
-        backend.elementary("log", backend.to_device(1 - rng.random(len(sample.data))))
+        backend.elementary("log", backend.to_device(1 - rng.random(len(sample.points))))
     )
     with np.errstate(over="ignore"):
         order = np.argsort(-logs / sample.weights, kind="stable")

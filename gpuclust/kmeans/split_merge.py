@@ -56,7 +56,7 @@ def _exchanges(
 ) -> tuple[Indices, Floats]:
     """Return the `count` most promising exchanges, best first: which centres move, and where to."""
     backend, xp, k = sample.backend, sample.backend.xp, len(centres)
-    labels, best, second = backend.nearest_two(Points.of(sample.data), centres)
+    labels, best, second = backend.nearest_two(sample.points, centres)
     sampler = D2Sampler(sample, best)
     table = xp.stack([best, second])
     costs, without = kmeans_kernels(backend).capped_sums(table, second, sampler.scales, labels, k)

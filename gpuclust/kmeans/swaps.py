@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuclust.backends.families.kmeans import kmeans_kernels
-from gpuclust.backends.records import Points
+from gpuclust.backends.sparse_points import AnyPoints, SparsePoints, values_per_row
 from gpuclust.host.progress import report
 from gpuclust.host.types import Floats, Indices, Int64s, Labels
 from gpuclust.kmeans.lloyd import Stopping, inertia, lloyd, nearest_squares
@@ -25,11 +25,14 @@ SMALL_BUDGET, SMALL_ROWS = 400e6, 8_000  # fades above that many rows
 BUDGET_PER_ROW_AND_CENTRE = 8
 
 
-def swap_budget(n_rows: int, n_sampled: int, n_features: int, n_clusters: int) -> int:
+def swap_budget(n_rows: int, sampled: AnyPoints, n_clusters: int) -> int:
     """How many exchanges a fit may try: a fraction of what seeding on all rows would cost."""
-    iteration = ITERATION_OVERHEAD + n_sampled * (10 + n_clusters * (n_features + 3) / 64)
+    n_values, n_sampled = values_per_row(sampled), len(sampled)
+    iteration = ITERATION_OVERHEAD + n_sampled * (10 + n_clusters * (n_values + 3) / 64)
+    if isinstance(sampled, SparsePoints):  # no bound skips a row, and the centres are dense
+        iteration = 8 * iteration + 4 * n_clusters * sampled.n_features
     fade = SMALL_ROWS**4 / max(SMALL_ROWS, n_rows) ** 4
-    scaled = BUDGET_PER_ROW_AND_CENTRE * n_rows * n_clusters * (1 + n_features / 128)
+    scaled = BUDGET_PER_ROW_AND_CENTRE * n_rows * n_clusters * (1 + n_values / 128)
     return int(max(SMALL_BUDGET * fade, scaled) / ((TRIAL_ITERATIONS + 4) * iteration))
 
 
@@ -39,7 +42,7 @@ def inertia_shift(tol: float, sample: Sample, centres: Floats) -> float:
     A limit relative to the variance alone stops at once where outliers or far-apart groups make up
     that variance. An iteration gains about the mean weight of a cluster times the squared moves.
     """
-    _, squares = nearest_squares(sample.backend, Points.of(sample.data), centres)
+    _, squares = nearest_squares(sample.backend, sample.points, centres)
     mean_square = float(D2Sampler(sample, squares).cost[0]) / sample.weights.cumsum()[-1]
     return float(tol / 10 * len(centres) * mean_square)
 
@@ -83,7 +86,7 @@ def _exchanges(
     Yields None for an exchange that moves no row to another cluster: Lloyd would only undo it.
     """
     backend, k = sample.backend, len(centres)
-    labels, best, second = backend.nearest_two(Points.of(sample.data), centres)
+    labels, best, second = backend.nearest_two(sample.points, centres)
     sampler, trials, seen = D2Sampler(sample, best), trial_count(k), set()
     endless = backend.xp.full(len(best), np.inf, best.dtype)
 
@@ -128,7 +131,10 @@ def _split(
     trial = int(costs[owners].argmax())
     owner = int(owners[trial])
     spare = next(j for j in losses.argsort(kind="stable").tolist() if j != owner)
-    old, row = backend.to_host(centres[owner]), backend.to_host(sample.data[int(rows[trial])])
+    old, row = (
+        backend.to_host(centres[owner]),
+        backend.to_host(sample.take(rows[trial : trial + 1])[0]),
+    )
     changed = centres.copy()
     changed[spare] = backend.to_device(old + (row - old) * SPLIT_STEP)
     return changed
@@ -137,5 +143,5 @@ def _split(
 def _with_row(centres: Floats, sample: Sample, row: int, centre: int) -> Floats:
     """Return the centres with one of them replaced by a row of the sample."""
     changed = centres.copy()
-    changed[centre] = sample.data[row]
+    changed[centre] = sample.take(np.array([row]))[0]
     return changed

@@ -61,7 +61,7 @@ def dbcv_score(
     >>> dbcv_score([[0], [1], [11], [12], [99]], [0, 0, 1, 1, -1])
     0.72
     """
-    X, parsed = as_matrix(X), parse_metric(metric, p)
+    X, parsed = as_matrix(X, metric=metric), parse_metric(metric, p)
     (n, d), terms = X.shape, float(len(X)) * X.size
     with use_backend(device, X, terms, least=FLOAT64) as backend, Progress():
         kept, (codes, _, counts) = leave_out(

@@ -6,13 +6,14 @@ concatenation in row order), so the way the rows are cut never shows in a result
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Magnitudes, Points, SumGrid
+from gpuclust.backends.records import Magnitudes, SumGrid
+from gpuclust.backends.sparse_points import PointsT
 from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Numbers
 
 Result = TypeVar("Result")
@@ -22,11 +23,11 @@ BLOCK_ROWS = 1024
 
 
 @dataclass
-class Shard:
+class Shard(Generic[PointsT]):
     """Consecutive rows on one back end."""
 
     backend: Backend
-    points: Points
+    points: PointsT
     weights: Float64s | None
     first_row: int
     #: What steps keep between calls. It is a cache: a step must rebuild what it does not find.

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpuclust.rows.arrays import ArrayData
-from gpuclust.rows.inputs import Input, is_dask, is_path
+from gpuclust.rows.inputs import Input, is_dask, is_path, is_sparse
 from gpuclust.rows.source import Data
+from gpuclust.rows.sparse import SparseData
 
 if TYPE_CHECKING:
     from gpuclust.rows.files import Files
@@ -16,15 +17,18 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 10
 
 
-def open_data(X: Input, columns: Sequence[str] | None = None) -> Data:
+def open_data(X: Input, columns: Sequence[str] | None = None, keep_sparse: bool = False) -> Data:
     """An array, a data frame, a path, folder or glob, or a Dask collection. No file is loaded.
 
-    `columns` chooses the features of Parquet files.
+    `columns` chooses the features of Parquet files. Without `keep_sparse`, `as_matrix` decides
+    about a sparse matrix.
     """
     if isinstance(X, np.ndarray):
         return ArrayData(X)
     if isinstance(X, Data):
         return X
+    if keep_sparse and is_sparse(X):
+        return SparseData(X)
     if is_path(X):
         from gpuclust.rows.files import Files
         from gpuclust.rows.paths import find_files

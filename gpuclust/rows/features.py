@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -11,15 +11,13 @@ from scipy import sparse
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import is_cupy_sparse, natural_dtype
-from gpuclust.backends.records import FLOAT64, Finish, Magnitudes, Metric, Points
-from gpuclust.backends.sparse_points import SparsePoints
+from gpuclust.backends.records import FLOAT64, Finish, Magnitudes, Metric
+from gpuclust.backends.sparse_points import AnyPoints, PointsT, SparsePoints
 from gpuclust.host.types import FloatType, Indices, Numbers
 from gpuclust.rows.inputs import Sparse, as_matrix, check_scale, is_sparse, prepare
 from gpuclust.rows.sparse import check_sparse, prepare_sparse
 
 Features: TypeAlias = Numbers | Sparse  #: as `as_features` returns them
-AnyPoints: TypeAlias = Points | SparsePoints
-PointsT = TypeVar("PointsT", bound=AnyPoints)
 
 
 def suits_sparse_rows(metric: object) -> bool:

@@ -15,15 +15,17 @@ from gpuclust.host import workspace
 from gpuclust.host.types import Float64s
 from gpuclust.rows.arrays import ArrayData
 from gpuclust.rows.budget import ROW_BYTES, Budget, Needs
-from gpuclust.rows.inputs import Prepared, Weights, as_weights, prepare, require_memory
+from gpuclust.rows.inputs import Weights, as_weights, prepare, require_memory
 from gpuclust.rows.job import Place
 from gpuclust.rows.source import Data
+from gpuclust.rows.sparse import prepare_rows
 from gpuclust.rows.streamed import CHUNKS_IN_FLIGHT, LARGEST_CHUNK, joined
 
 if TYPE_CHECKING:
     from gpuclust.rows.lazy import LazyData
 
-RowFunction = Callable[[Backend, Prepared], np.ndarray]
+#: Of a back end and `Prepared` rows, or `PreparedSparse` ones if its estimator keeps them sparse.
+RowFunction = Callable[..., np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Inference:
         needs = self._needs(data)
         with self.place.use_backend(data, needs) as backend:
             if self.place.holds_whole(backend, data, needs):
-                prepared = prepare(backend, data.matrix, self.metric, name, first_row)
+                prepared = prepare_rows(backend, data.matrix, self.metric, name, first_row)
                 return deliver(backend, self.function(backend, prepared), data.matrix)
             if data.matrix is not None and not data.mapped and self.place.memory_limit is None:
                 what = f"a table of {data.n_rows:,} x {self.width:,} values"
@@ -73,7 +75,8 @@ class Inference:
         return cpu_backend().exact_total(np.ascontiguousarray(values), weights)
 
     def _needs(self, data: Data) -> Needs:
-        return Needs(self.metric, self.terms_per_row * data.n_rows, row_bytes=16 * self.width)
+        terms = self.terms_per_row * data.size / data.n_features
+        return Needs(self.metric, terms, row_bytes=16 * self.width)
 
     def _batches(
         self, backend: Backend, data: Data, budget: Budget, name: str, first_row: int

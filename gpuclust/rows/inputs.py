@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 LARGEST, SMALLEST = 1e120, 1e-140
 HEAVIEST, LIGHTEST = 1e40, 1e-100  # for the heaviest weight
 WEIGHT_STRETCH = 2**18  # weights checked at once, so that temporaries stay small
+#: A sparse matrix of up to this many cells, or this many for each entry, may be made dense.
+SMALL_CELLS, CELLS_PER_ENTRY = 2**25, 4
 MOST_NODES = 2**31 - 2  #: of a graph, whose columns are int32
 
 
@@ -145,11 +147,37 @@ def _is_numeric(column: "pd.Series") -> bool:
     return True
 
 
-def as_matrix(X: object, name: str = "X") -> np.ndarray:
-    """`as_array`, with at least one row and one column."""
-    array = as_array(X, name)
+def as_matrix(X: object, name: str = "X", metric: object = None) -> np.ndarray:
+    """`as_array`, with at least one row and one column.
+
+    A sparse matrix is made dense if that is cheap, unless the user's `metric` says that it holds
+    distances.
+    """
+    array = as_array(_small_as_dense(X, name, metric) if is_sparse(X) else X, name)
     check_shape(array.shape, name)
     return array
+
+
+def _small_as_dense(X: Sparse, name: str, metric: object) -> np.ndarray:
+    if isinstance(metric, str) and metric == "precomputed":
+        raise TypeError(
+            f"{name} is sparse, but precomputed distances must be dense here: those that it leaves "
+            "out are unknown, not zero"
+        )
+    if (cells := math.prod(X.shape)) > max(SMALL_CELLS, CELLS_PER_ENTRY * X.nnz):
+        raise TypeError(
+            f"{name} is sparse, but this needs dense rows, which would take "
+            f"{cells * X.dtype.itemsize / 1e9:,.1f} GB; reduce it first, as in "
+            f"gpuclust.PCA(50).fit_transform({name}), which takes sparse rows"
+        )
+    return to_dense(X)
+
+
+def to_dense(X: Sparse) -> np.ndarray:
+    """Return a sparse matrix as an array, where it lies. The host adds up repeated entries."""
+    if (index := gpu_index(X)) is None:
+        return X.toarray(order="C")
+    return cuda_backend(index).to_device(X.get().toarray(order="C"))
 
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:

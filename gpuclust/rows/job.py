@@ -14,11 +14,13 @@ from gpuclust.backends.interchange import gpu_index
 from gpuclust.host.memory import free_memory
 from gpuclust.host.types import Numbers
 from gpuclust.rows.base import Rows
-from gpuclust.rows.budget import SMALL_BYTES, Budget, MemoryLimit, Needs, footprint
+from gpuclust.rows.budget import MODEL_COPIES, SMALL_BYTES, Budget, MemoryLimit, Needs, footprint
 from gpuclust.rows.checkpoint import Checkpoint
-from gpuclust.rows.inputs import Weights, as_weights, check_scale, current_client, is_dask, prepare
+from gpuclust.rows.features import widened
+from gpuclust.rows.inputs import Weights, as_weights, check_scale, current_client, is_dask
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.source import Data
+from gpuclust.rows.sparse import SparseData, prepare_rows
 from gpuclust.rows.streamed import StreamedRows, gather
 
 if TYPE_CHECKING:
@@ -32,13 +34,18 @@ class Place(NamedTuple):
     memory_limit: MemoryLimit = None
 
     def use_backend(self, data: Data, needs: Needs) -> contextlib.AbstractContextManager[Backend]:
-        """As `backends.use_backend`, for a job that can stream its rows."""
+        """As `backends.use_backend`, for a job that can stream dense rows."""
         rows = data if gpu_index(data.matrix) is None else data.matrix
-        backend = select_backend(self.device, rows, needs.terms, streams=True, least=needs.least)
-        return guarded(backend, self.device, streams=True)
+        streams, models = not isinstance(data, SparseData), MODEL_COPIES * needs.model_bytes
+        backend = select_backend(
+            self.device, rows, needs.terms, 0 if streams else models, streams, needs.least
+        )
+        return guarded(backend, self.device, streams)
 
     def holds_whole(self, backend: Backend, data: Data, needs: Needs) -> bool:
         """Whether the job can have its rows as one array, and allocate as it likes."""
+        if isinstance(data, SparseData):
+            return True
         share = card_share()
         if data.matrix is None or share < SHARES[0]:
             return False
@@ -100,10 +107,11 @@ def open_rows(data: Data, sample_weight: Weights, place: Place, needs: Needs) ->
 
 def _whole(backend: Backend, data: Data, sample_weight: Weights, needs: Needs) -> ArrayRows:
     weights = as_weights(sample_weight, data.n_rows)
-    points, magnitudes = prepare(backend, data.matrix, needs.metric)
+    points, magnitudes = prepare_rows(backend, data.matrix, needs.metric)
     check_scale(magnitudes)
-    points = dataclasses.replace(points, dtype=max(points.dtype, needs.least))
-    return ArrayRows(backend, points, magnitudes, weights)
+    return ArrayRows(
+        backend, widened(backend, points, max(points.dtype, needs.least)), magnitudes, weights
+    )
 
 
 def _streamed(data: Data, sample_weight: Weights, place: Place, needs: Needs) -> StreamedRows:

@@ -11,26 +11,54 @@ from scipy import sparse
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.cpu.simd import fma
 from gpuclust.backends.interchange import is_cupy_sparse, natural_dtype
-from gpuclust.backends.records import Magnitudes, Metric, Points
-from gpuclust.backends.sparse_points import SparsePoints
-from gpuclust.host.jit import kernel
-from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Floats, Int64s, Mask
+from gpuclust.backends.records import Magnitudes, Metric
+from gpuclust.backends.sparse_entries import unit_values
+from gpuclust.backends.sparse_points import SparsePoints, magnitudes_of
+from gpuclust.host.types import Numbers
 from gpuclust.rows.inputs import (
     LARGEST,
     MOST_NODES,
+    Prepared,
     Sparse,
     check_shape,
     describe_bad_value,
+    is_sparse,
+    prepare,
     working_dtype,
 )
+from gpuclust.rows.source import Data
 
 
 class PreparedSparse(NamedTuple):
     points: SparsePoints
     magnitudes: Magnitudes  #: of the values that kernels read
+
+
+class SparseData(Data):
+    """A sparse matrix as `Data`. It is held whole, and its size is that of its entries."""
+
+    def __init__(self, X: Sparse) -> None:
+        check_sparse(X)
+        self.matrix = self.header = X
+        self.n_features, self.dtype = X.shape[1], X.dtype
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.matrix.shape[0])
+
+    @property
+    def size(self) -> int:
+        return int(self.matrix.nnz)
+
+
+def prepare_rows(
+    backend: Backend, matrix: Numbers | Sparse, metric: Metric, name: str = "X", first_row: int = 0
+) -> Prepared | PreparedSparse:
+    """`prepare` or `prepare_sparse`, as `matrix` asks."""
+    if is_sparse(matrix):
+        return prepare_sparse(backend, matrix, metric, name)
+    return prepare(backend, matrix, metric, name, first_row)
 
 
 def check_sparse(X: Sparse, name: str = "X") -> None:
@@ -50,7 +78,7 @@ def prepare_sparse(backend: Backend, X: Sparse, metric: Metric, name: str = "X")
     """
     check_sparse(X, name)
     points = _canonical(X.get() if is_cupy_sparse(X) else X)
-    found = _magnitudes(points.values)
+    found = magnitudes_of(cpu_backend(), points)
     if not found.largest <= LARGEST:
         entry = int(np.argmin(np.abs(points.values.astype(np.float64)) <= LARGEST))
         row = int(points.indptr.searchsorted(entry, side="right")) - 1
@@ -58,7 +86,7 @@ def prepare_sparse(backend: Backend, X: Sparse, metric: Metric, name: str = "X")
         raise ValueError(describe_bad_value(float(points.values[entry]), name, row, column))
     if metric.unit:
         points = _unit_rows(points, name)
-        found = _magnitudes(points.values)
+        found = magnitudes_of(cpu_backend(), points)
     else:
         dtype = working_dtype(points.dtype, found, points.n_features)
         points = points.widened(cpu_backend(), dtype)
@@ -80,37 +108,11 @@ def _canonical(X: Sparse) -> SparsePoints:
     )
 
 
-def _magnitudes(values: Floats) -> Magnitudes:
-    if not len(values):
-        return Magnitudes(np.inf, 0.0)
-    return cpu_backend().magnitudes(Points.of(values[:, None]))
-
-
 def _unit_rows(points: SparsePoints, name: str) -> SparsePoints:
-    values, usable = np.empty_like(points.values), np.empty(len(points), bool)
-    cost = 10 + 8 * points.n_entries / len(points)
-    parallel_for(_scale_rows, len(points), cost, points.indptr, points.values, values, usable)
+    values, usable = unit_values(points)
     if not usable.all():
         raise ValueError(
             f"row {usable.argmin()} of {name} is all zero, so its cosine distance is undefined; "
             "drop it"
         )
     return SparsePoints(points.indptr, points.indices, values, points.n_features)
-
-
-@kernel
-def _scale_rows(
-    start: int, stop: int, indptr: Int64s, values: Floats, out: Floats, usable: Mask
-) -> None:
-    """The arithmetic of `Backend.row_norms`, to which zeros add nothing."""
-    for row in range(start, stop):
-        reach = total = 0.0
-        for entry in range(indptr[row], indptr[row + 1]):
-            reach = max(reach, abs(np.float64(values[entry])))
-        usable[row], inverse = reach > 1e-300, 1 / reach
-        for entry in range(indptr[row], indptr[row + 1]):
-            value = values[entry] * inverse
-            total = fma(value, value, total)
-        scale = inverse / np.sqrt(total)
-        for entry in range(indptr[row], indptr[row + 1]):
-            out[entry] = values[entry] * scale

@@ -111,5 +111,8 @@ def test_bad_parameters_are_named(options, message):
 
 @pytest.mark.filterwarnings("ignore")
 def test_passes_scikit_learns_checks():
-    random_starts = {"check_sample_weight_equivalence_on_dense_data": "starts are drawn by row"}
+    random_starts = {
+        f"check_sample_weight_equivalence_on_{kind}_data": "starts are drawn by row"
+        for kind in ("dense", "sparse")
+    }
     check_estimator(BisectingKMeans(3), expected_failed_checks=random_starts)

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -130,7 +129,6 @@ def with_value(value):
         (np.ma.masked_greater(X, 5), {}, None, "masked"),
         (X[:0], {}, None, "empty"),
         (X[0], {}, None, "Expected 2D"),
-        (sparse.csr_array(X), {}, None, "sparse"),
         ([["a", "b"]] * 9, {}, None, "numeric"),
         (pd.DataFrame({"x": X[:, 0], "when": pd.Timestamp(0)}), {}, None, "not numeric: 'when'"),
         (pd.DataFrame({"x": X[:, 0], "town": "Bern"}), {}, None, "not numeric: 'town'"),

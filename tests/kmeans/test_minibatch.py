@@ -126,7 +126,10 @@ def test_a_bad_parameter_is_named(name):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_checks():
-    random = {"check_sample_weight_equivalence_on_dense_data": "repeating rows changes the draws"}
+    random = {
+        f"check_sample_weight_equivalence_on_{kind}_data": "repeating rows changes the draws"
+        for kind in ("dense", "sparse")
+    }
     check_estimator(MiniBatchKMeans(max_iter=5), expected_failed_checks=random)
 
 

@@ -42,12 +42,12 @@ def test_the_sample_estimates_the_inertia_of_any_centres(cpu):
     rng = np.random.default_rng(0)
     X, weights = rng.standard_t(3, (100_000, 3)), rng.exponential(size=100_000)
     sample = draw_sample(ArrayRows(cpu, Points.of(X), weights=weights), 5, rng)
-    assert len(sample.data) < 10_000
+    assert len(sample.points.data) < 10_000
 
     def cost(rows, w):
         return cpu.distances(Points.of(rows), Points.of(X[:5]), Metric()).min(axis=1) @ w
 
-    assert cost(sample.data, sample.weights) == pytest.approx(cost(X, weights), rel=0.05)
+    assert cost(sample.points.data, sample.weights) == pytest.approx(cost(X, weights), rel=0.05)
 
 
 @pytest.mark.parametrize("far_weight", [0, 1e-14])
@@ -96,7 +96,7 @@ def test_far_rows_stay_in_the_sample_when_the_rough_solution_finds_them(cpu):
     first_of_pilot = int(np.random.default_rng(0).random() * len(X))
     X[first_of_pilot : first_of_pilot + 3] += 1000
     sample = draw_sample(ArrayRows(cpu, Points.of(X)), 4, np.random.default_rng(0))
-    assert sample.weights[sample.data[:, 0] > 500].tolist() == [1, 1, 1]
+    assert sample.weights[sample.points.data[:, 0] > 500].tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("seed", range(2))

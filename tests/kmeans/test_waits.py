@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuclust import KMeans
+from gpuclust.backends.records import Points
 from gpuclust.kmeans.seeding import Sample, greedy_seeds
 from tests.data import assert_same_bits, hard
 from tests.emulator.arrays import traffic
@@ -56,7 +57,7 @@ def test_seeds_and_later_draws_are_the_cpus(gpu, cpu, name):
     for backend in gpu, cpu:
         with backend.active():
             rng, data = np.random.default_rng(1), backend.to_device(SEEDED[name])
-            seeds = greedy_seeds(Sample(backend, data, np.arange(1.0, 201)), 50, rng, 3)
+            seeds = greedy_seeds(Sample(backend, Points.of(data), np.arange(1.0, 201)), 50, rng, 3)
             found.append(np.append(backend.to_host(seeds), rng.integers(2**60)))
     assert_same_bits(*found)
     distinct = [

@@ -37,11 +37,17 @@ def assert_finite(model, rows):
     assert_allclose(model.weights_.sum(), 1)
 
 
-WEIGHT_CHECKS = {"check_sample_weight_equivalence_on_dense_data": "random starts differ"}
+UNSUITED_CHECKS = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "random starts differ"
+    for kind in ("dense", "sparse")
+} | {
+    f"check_estimator_sparse_{kind}": "it takes whatever has predict_proba for a classifier"
+    for kind in ("array", "matrix")
+}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks([GaussianMixture(2)], expected_failed_checks=lambda _: WEIGHT_CHECKS)
+@parametrize_with_checks([GaussianMixture(2)], expected_failed_checks=lambda _: UNSUITED_CHECKS)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

@@ -21,6 +21,7 @@ from gpuclust.backends.cpu import (
     read,
     search,
     simd,
+    sparse_centres,
     sparse_distances,
     sums,
     totals,
@@ -74,11 +75,11 @@ class CpuBackend:
     row_norms = staticmethod(read.row_norms)
     read = staticmethod(read.read)
     elementary = staticmethod(elementary.elementary)
-    own_distances = staticmethod(paired.own_distances)
+    own_distances = staticmethod(by_kind(paired.own_distances, sparse_centres.own_distances))
     distances = staticmethod(by_kind(distances.distances, sparse_distances.distances))
-    nearest_two = staticmethod(nearest.nearest_two)
-    nearest = staticmethod(assign.nearest)
-    exact_sums = staticmethod(sums.exact_sums)
+    nearest_two = staticmethod(by_kind(nearest.nearest_two, sparse_centres.nearest_two))
+    nearest = staticmethod(by_kind(assign.nearest, sparse_centres.nearest))
+    exact_sums = staticmethod(by_kind(sums.exact_sums, sparse_centres.exact_sums))
     exact_total = staticmethod(totals.exact_total)
 
     search_index = staticmethod(by_kind(search.CpuIndex, InvertedIndex))

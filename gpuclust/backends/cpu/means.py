@@ -9,8 +9,8 @@ from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.records import SumGrid
 from gpuclust.backends.totals import unit_tolerance
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Float64s, Floats, Int64s
+from gpuclust.host.threads import Chunks, parallel
+from gpuclust.host.types import Float64s, Floats, Indices, Int64s
 
 
 def exact_means(
@@ -18,9 +18,37 @@ def exact_means(
 ) -> tuple[Floats, Float64s]:
     means, shifts, (k, d) = np.empty_like(previous), np.empty(len(previous)), previous.shape
     tolerance = unit_tolerance(previous.dtype, d) if unit else math.inf
-    arguments = sums, grid.width, tolerance, previous, means, shifts
-    parallel_for(_exact_means, k, 40 * d, *arguments, multiple=1)
+
+    def worker(chunks: Chunks) -> None:
+        live = np.empty(d + 8, np.int64)
+        for start, stop in chunks:
+            _exact_means(start, stop, sums, grid.width, tolerance, previous, means, shifts, live)
+
+    parallel(worker, k, 40 * d, multiple=1)
     return means, shifts
+
+
+@helper
+def _list_live(
+    table: Pointer, n_limbs: int, columns: int, previous: Pointer, d: int, live: Pointer
+) -> int:
+    """List the features whose sum or previous value may not be zero, and return how many.
+
+    The others add nothing to a length or a shift, and they are most of those of sparse rows.
+    """
+    count = 0
+    for f in range(0, d - 7, 8):
+        digits = simd.load_line(table, f)
+        for limb in range(1, n_limbs):
+            digits = digits | simd.load_line(table, limb * columns + f)
+        bits = simd.mask_bits(digits != 0) | simd.mask_bits(
+            simd.load_like(previous, f, digits) != 0
+        )
+        count += simd.append_lanes(simd.advance(live, count), bits, f, digits)
+    for f in range(d & ~7, d):
+        live[count] = f
+        count += 1
+    return count
 
 
 @helper
@@ -65,7 +93,9 @@ def _exact_means(
     all_previous: Floats,
     all_means: Floats,
     shifts: Float64s,
+    buffer: Indices,
 ) -> None:
+    live = simd.pointer(buffer)
     (_, n_limbs, columns), d = sums.shape, all_means.shape[1]
     for j in range(start, stop):
         table = simd.advance(simd.pointer(sums), j * n_limbs * columns)
@@ -74,8 +104,11 @@ def _exact_means(
         weight, weight_low, weight_exponent = _leading_bits(
             simd.advance(table, d), n_limbs, columns, width
         )
-        length = 0.0
-        for f in range(d if weight else 0):
+        length, count = 0.0, _list_live(table, n_limbs, columns, previous, d, live)
+        for f in range(d):
+            mean[f] = 0
+        for i in range(count if weight else 0):
+            f = live[i]
             high, rest, exponent = _leading_bits(simd.advance(table, f), n_limbs, columns, width)
             quotient = high / weight  # one Newton step makes the mean of equal rows exact
             remainder = simd.fma(-quotient, weight_low, simd.fma(-quotient, weight, high) + rest)
@@ -84,7 +117,8 @@ def _exact_means(
                 length = simd.fma(np.float64(mean[f]), mean[f], length)
         keep = weight == 0 or (length == 0 and tolerance < np.inf)
         shift = 0.0
-        for f in range(d):
+        for i in range(count):
+            f = live[i]
             if keep:
                 mean[f] = previous[f]
             elif abs(length - 1) > tolerance:

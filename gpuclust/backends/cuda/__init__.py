@@ -19,6 +19,7 @@ from gpuclust.backends.cuda import (
     paired,
     read,
     search,
+    sparse_centres,
     sparse_distances,
     stream,
     sums,
@@ -95,11 +96,11 @@ class CudaBackend(Gpu):
     row_norms = read.row_norms
     read = read.read
     elementary = elementary.elementary
-    own_distances = distances.own_distances
-    nearest_two = distances.nearest_two
+    own_distances = by_kind(distances.own_distances, sparse_centres.own_distances)
+    nearest_two = by_kind(distances.nearest_two, sparse_centres.nearest_two)
     distances = by_kind(distances.distances, sparse_distances.distances)
-    nearest = assign.nearest
-    exact_sums = sums.exact_sums
+    nearest = by_kind(assign.nearest, sparse_centres.nearest)
+    exact_sums = by_kind(sums.exact_sums, sparse_centres.exact_sums)
     exact_total = sums.exact_total
 
     search_index = by_kind(search.search_index, sparse_distances.InvertedIndex)

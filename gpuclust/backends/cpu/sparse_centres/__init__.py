@@ -1,0 +1,11 @@
+"""The CPU's `SparseCentreKernels`."""
+
+from gpuclust.backends.cpu.sparse_centres.distances import (
+    centre_distances,
+    nearest_two,
+    own_distances,
+)
+from gpuclust.backends.cpu.sparse_centres.screen import nearest
+from gpuclust.backends.cpu.sparse_centres.sums import exact_sums, move_rows
+
+__all__ = ["centre_distances", "exact_sums", "move_rows", "nearest", "nearest_two", "own_distances"]

@@ -1,0 +1,237 @@
+"""The defining distance from sparse rows to centres, with the centres in vector lanes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.simd import Pointer, Vector
+from gpuclust.backends.records import Finish, NearestTwo
+from gpuclust.backends.sparse_points import SparsePoints
+from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import Chunks, parallel, parallel_for, round_up
+from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Int32s, Int64s, Labels
+
+BLOCK = 256  # features that are transposed at once, so that their lines stay in the nearest cache
+ROOT, HALF = int(Finish.ROOT), int(Finish.HALF)
+
+
+class Entries(NamedTuple):
+    """`SparsePoints` as kernels take them."""
+
+    indptr: Int64s
+    indices: Int32s
+    values: Floats
+
+    @classmethod
+    def of(cls, points: SparsePoints) -> "Entries":
+        """Read-only views, so that one compiled kernel serves the user's arrays and ours."""
+        views = points.indptr.view(), points.indices.view(), points.values.view()
+        for view in views:
+            view.flags.writeable = False
+        return cls(*views)
+
+
+class Packed(NamedTuple):
+    """Centres by feature. The last axes are padded with centres that are infinitely far away."""
+
+    table: Floats  #: (n_features, width)
+    high: Float64s  #: each centre's sum of squares is ``high + low``
+    low: Float64s
+
+
+def row_cost(points: SparsePoints, per_entry: float) -> float:
+    """Return about the cycles that a row takes."""
+    return 20 + per_entry * (1 + points.n_entries / max(len(points), 1))
+
+
+def pack(centres: Floats, dtype: FloatType, lanes: int, with_table: bool = True) -> Packed:
+    """Transpose the centres into `dtype`, padded to whole `lanes`, and sum their squares."""
+    (k, d), width = centres.shape, round_up(len(centres), lanes)
+    room = np.empty(d * width * with_table + 16, dtype)
+    start = -room.ctypes.data % simd.LINE // room.itemsize
+    table = room[start : start + len(room) - 16].reshape(-1, width)
+    packed = Packed(table, np.where(np.arange(width) < k, 0, np.inf), np.zeros(width))
+
+    def worker(chunks: Chunks) -> None:
+        buffer = np.empty(BLOCK + 8, np.int64)
+        for first, stop in chunks:
+            _pack(first, stop, centres, packed, buffer)
+
+    parallel(worker, width, 2 * d, multiple=lanes if with_table else 1)
+    return packed
+
+
+@helper
+def _add_square(value: Vector, high: Vector, low: Vector) -> tuple[Vector, Vector]:
+    """Add a square to `high`, and the exact error of that addition to `low`."""
+    square = value * value
+    total = high + square
+    return total, low + (simd.minimum(high, square) - (total - simd.maximum(high, square)))
+
+
+@kernel
+def _pack(start: int, stop: int, centres: Floats, packed: Packed, buffer: Indices) -> None:
+    (k, d), width = centres.shape, len(packed.high)
+    table, live = simd.pointer(packed.table), simd.pointer(buffer)
+    eight, with_table = simd.load_line(live, 0), len(packed.table) > 0
+    zeros = simd.fill(simd.load_like(table, 0, eight), 0)
+    for first in range(0, d, BLOCK):
+        last = min(first + BLOCK, d)
+        for f in range(first, last if with_table else 0):
+            for j in range(start, stop, 8):
+                simd.store(table, f * width + j, zeros)
+        for j in range(start, min(stop, k)):
+            centre, count = simd.advance(simd.pointer(centres), j * d), 0
+            for f in range(first, last - 7, 8):
+                bits = simd.mask_bits(simd.load_like(centre, f, eight) != 0)
+                count += simd.append_lanes(simd.advance(live, count), bits, f, eight)
+            for f in range(last & ~7, last):
+                live[count] = f
+                count += 1
+            high, low = packed.high[j], packed.low[j]
+            for i in range(count):
+                high, low = _add_square(np.float64(centre[live[i]]), high, low)
+                if with_table:
+                    table[live[i] * width + j] = centre[live[i]]
+            packed.high[j], packed.low[j] = high, low
+
+
+@helper
+def one_distance(rows: Entries, row: int, centres: Floats, packed: Packed, j: int) -> float:
+    """The defining squared distance to centre `j`, which needs no table."""
+    centre = simd.advance(simd.pointer(centres), j * centres.shape[1])
+    indices, values = simd.pointer(rows.indices), simd.pointer(rows.values)
+    inside = high = low = 0.0
+    for entry in range(rows.indptr[row], rows.indptr[row + 1]):
+        value = np.float64(centre[indices[entry]])
+        difference = values[entry] - value
+        inside = simd.fma(difference, difference, inside)
+        high, low = _add_square(value, high, low)
+    return inside + simd.maximum((packed.high[j] - high) + (packed.low[j] - low), 0.0)
+
+
+@helper
+def _all_distances(rows: Entries, row: int, packed: Packed, out: Pointer) -> None:
+    """The same for every centre, eight at a time."""
+    indices, values = simd.pointer(rows.indices), simd.pointer(rows.values)
+    table, width = simd.pointer(packed.table), len(packed.high)
+    for j in range(0, width, 8):
+        total_high = simd.load_line(simd.pointer(packed.high), j)
+        total_low = simd.load_line(simd.pointer(packed.low), j)
+        inside = high = low = simd.fill(total_high, 0)
+        for entry in range(rows.indptr[row], rows.indptr[row + 1]):
+            value = simd.convert(simd.load_like(table, indices[entry] * width + j, low), out)
+            difference = values[entry] - value
+            inside = simd.fma(difference, difference, inside)
+            high, low = _add_square(value, high, low)
+        simd.store(out, j, inside + simd.maximum((total_high - high) + (total_low - low), 0))
+
+
+def own_distances(points: SparsePoints, centres: Floats, labels: Labels) -> Floats:
+    packed, out = pack(centres, points.dtype, 8, False), np.empty(len(points), points.dtype)
+    arguments = Entries.of(points), centres, packed, labels, out
+    parallel_for(_own_distances, len(points), row_cost(points, 10), *arguments)
+    return out
+
+
+@kernel
+def _own_distances(
+    start: int,
+    stop: int,
+    rows: Entries,
+    centres: Floats,
+    packed: Packed,
+    labels: Labels,
+    out: Floats,
+) -> None:
+    for row in range(start, stop):
+        out[row] = one_distance(rows, row, centres, packed, np.int64(labels[row]))
+
+
+def nearest_two(points: SparsePoints, centres: Floats) -> NearestTwo:
+    n, rows, packed = len(points), Entries.of(points), pack(centres, points.dtype, 8)
+    found = NearestTwo(np.empty(n, np.int32), np.empty(n, points.dtype), np.empty(n, points.dtype))
+
+    def worker(chunks: Chunks) -> None:
+        buffer = np.empty(len(packed.high))
+        for start, stop in chunks:
+            _nearest_two(start, stop, rows, packed, buffer, found)
+
+    parallel(worker, n, row_cost(points, len(packed.high)))
+    return found
+
+
+@kernel
+def _nearest_two(
+    start: int, stop: int, rows: Entries, packed: Packed, buffer: Float64s, found: NearestTwo
+) -> None:
+    squares = simd.pointer(buffer)
+    for row in range(start, stop):
+        _all_distances(rows, row, packed, squares)
+        best = least_of(squares, len(buffer))
+        label = first_within(squares, best)
+        squares[label] = np.inf
+        found.labels[row], found.best[row] = label, best
+        found.second[row] = least_of(squares, len(buffer))
+
+
+@helper
+def least_of(values: Pointer, count: int) -> float:
+    """The least of some whole lines of values."""
+    least = simd.load_line(values, 0)
+    for at in range(simd.lanes_of(least), count, simd.lanes_of(least)):
+        least = simd.minimum(least, simd.load_line(values, at))
+    return simd.least(least)
+
+
+@helper
+def first_within(values: Pointer, limit: float) -> int:
+    """The position of the first value that is at most `limit`. There must be one."""
+    at = 0
+    bits = simd.mask_bits(simd.load_line(values, at) <= limit)
+    while not bits:
+        at += simd.line_lanes(values)
+        bits = simd.mask_bits(simd.load_line(values, at) <= limit)
+    return at + simd.first_bit(bits)
+
+
+def centre_distances(
+    points: SparsePoints, centres: Floats, finish: Finish, by_centre: bool
+) -> Floats:
+    n, k = len(points), len(centres)
+    out, steps = (
+        np.empty((k, n) if by_centre else (n, k), points.dtype),
+        (1, n) if by_centre else (k, 1),
+    )
+    rows, packed = Entries.of(points), pack(centres, points.dtype, 8)
+
+    def worker(chunks: Chunks) -> None:
+        buffer = np.empty(len(packed.high))
+        for start, stop in chunks:
+            _centre_distances(start, stop, rows, packed, int(finish), buffer[:k], out, steps)
+
+    parallel(worker, n, row_cost(points, len(packed.high)))
+    return out
+
+
+@kernel
+def _centre_distances(
+    start: int,
+    stop: int,
+    rows: Entries,
+    packed: Packed,
+    finish: int,
+    squares: Float64s,
+    table: Floats,
+    steps: tuple[int, int],
+) -> None:
+    """`squares` has a place for each centre, and room behind it for the padding."""
+    out = simd.pointer(table)
+    for row in range(start, stop):
+        _all_distances(rows, row, packed, simd.pointer(squares))
+        for j in range(len(squares)):
+            square = squares[j]
+            out[row * steps[0] + j * steps[1]] = (
+                np.sqrt(square) if finish == ROOT else square / 2 if finish == HALF else square
+            )
