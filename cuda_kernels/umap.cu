@@ -2,7 +2,7 @@
 #include "elementary.cuh"
 #include "graph.cuh"
 
-constexpr int GROUP = 64, NEWTON_STEPS = 8;
+constexpr int GROUP = 64, PERIOD = 16, NEWTON_STEPS = 8;
 constexpr float CLIP = 4, SOFTENING = 0.001f, TINY = 0x1p-40f;
 constexpr float LEAST_BITS = 67 * 0x1p23f, MOST_BITS = 187 * 0x1p23f;
 
@@ -23,30 +23,33 @@ KERNEL memberships(i64 n_rows, i64 k, const double* distances, double total, dou
 }
 
 // Bound by the latency of memory.
-KERNEL fill_schedule(i64 n_rows, Graph graph, const int* rows, const int* places, const double* spacings,
-                     const i64* starts, int* partners, i64 period, i64 n_steps) {
+KERNEL fill_schedule(i64 n_rows, Graph graph, const int* rows, const int* places, const i64* counts,
+                     const i64* starts, int* partners, i64 n_all_steps) {
     for (i64 place = thread_index(); place < n_rows; place += thread_count()) {
-        const i64 row = rows[place], end = starts[place / GROUP + 1];
-        i64 step = starts[place / GROUP], phase = 0;
-        double position = 0.5, covered = 0;
-        for (i64 entry = graph.indptr[row]; entry < graph.indptr[row + 1]; ++entry) {
+        const i64 begin = graph.indptr[rows[place]], end = graph.indptr[rows[place] + 1];
+        const int count = (int)counts[place];
+        double total = 0, covered = 0;
+        for (i64 entry = begin; entry < end; ++entry) total += graph.weights[entry];
+        int sample = 0;
+        for (i64 entry = begin; entry < end; ++entry) {
             const int partner = places[graph.indices[entry]];
-            for (covered += graph.weights[entry]; position * spacings[place] < covered && step < end; ++position) {
-                partners[(phase * n_steps + step) * GROUP + place % GROUP] = partner;
-                if (++phase == period) ++step, phase = 0;
+            for (covered += graph.weights[entry]; (sample + 0.5) * total < covered * count; ++sample) {
+                const int phase = sample % PERIOD, n_steps = (count - phase + PERIOD - 1) / PERIOD;
+                const int step = (sample / PERIOD + phase * n_steps / PERIOD) % n_steps;
+                partners[(phase * n_all_steps + starts[place / GROUP] + step) * GROUP + place % GROUP] = partner;
             }
         }
     }
 }
 
-// A row's position while it moves. With COMPONENTS 0 their number is open, and it stays in `out`.
+// A row's position while it moves. With COMPONENTS 0 their number is open, and it lies in memory.
 struct Position {
-    float held[COMPONENTS ? COMPONENTS : 1], *out;
+    float held[COMPONENTS ? COMPONENTS : 1], *memory;
     i64 stride;
     int open_count;
 
     DEVICE int count() const { return COMPONENTS ? COMPONENTS : open_count; }
-    DEVICE float& operator[](int c) { return COMPONENTS ? held[c] : out[c * stride]; }
+    DEVICE float& operator[](int c) { return COMPONENTS ? held[c] : memory[c * stride]; }
 
     DEVICE float squared_distance(const float* other, i64 width) {
         float s = TINY;
@@ -74,17 +77,19 @@ DEVICE float power(float s, float b, float bias) {
 
 // A warp takes equal steps, and reads its random rows side by side. So only a partner's position is
 // a scattered read, and the kernel is bound by those and by instructions about equally.
-KERNEL run_epoch(i64 first, i64 last, const float* moving, float* out, i64 n_components, i64 n_places,
-                 const float* fixed, i64 width, const i64* starts, const int* partners, double rate,
+KERNEL run_epoch(i64 first, i64 last, const float* moving, float* out, float* room, i64 n_components, i64 n_places,
+                 const float* fixed, i64 width, const i64* starts, const int* partners, double rate, double momentum,
                  i64 seed, i64 n, double b, double bias, double attraction, double repulsion, i64 n_negatives) {
     for (i64 place = first + thread_index(); place < last; place += thread_count()) {
-        Position y{{}, out + place, n_places, (int)n_components};
+        Position y{{}, room + place, n_places, (int)n_components};
 #pragma unroll
         for (int c = 0; c < y.count(); ++c) y[c] = moving[c * n_places + place];
         const i64 group = place / GROUP;
         u64 state = (u64)seed + (u64)group * 0x9E3779B97F4A7C15ull;
         state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9ull;
-        for (i64 step = starts[group]; step < starts[group + 1]; ++step) {
+        const unsigned n_steps = (unsigned)(starts[group + 1] - starts[group]);
+        for (unsigned turn = 0; turn < n_steps; ++turn) {
+            const i64 step = starts[group] + ((unsigned)seed + turn) % n_steps;
             const int partner = partners[step * GROUP + place % GROUP];
             if (partner >= 0) {
                 const float s = y.squared_distance(fixed + partner, width), q = power(s, (float)b, (float)bias);
@@ -100,6 +105,9 @@ KERNEL run_epoch(i64 first, i64 last, const float* moving, float* out, i64 n_com
             }
         }
 #pragma unroll
-        for (int c = 0; c < COMPONENTS; ++c) out[c * n_places + place] = y[c];
+        for (int c = 0; c < y.count(); ++c) {
+            const i64 at = c * n_places + place;
+            out[at] = fma(moving[at] - out[at], (float)momentum, y[c]);
+        }
     }
 }

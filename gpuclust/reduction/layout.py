@@ -8,19 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.umap import GROUP, Epoch, Forces, Schedule, umap_kernels
+from gpuclust.backends.families.umap import GROUP, PERIOD, Epoch, Forces, Schedule, umap_kernels
 from gpuclust.backends.records import Graph
 from gpuclust.host import progress
 from gpuclust.host.threads import round_up
 from gpuclust.host.types import Float32s, Float64s, Int32s, Int64s
-from gpuclust.rows.random import draw_seed
+from gpuclust.rows.random import generator
 
-PERIOD = 16  # epochs in a schedule, which so rounds weights to sixteenths
 PHASE_STRIDE = 7  # spreads an edge's consecutive samples over the period
 MOST_STEPS = 64  # in an epoch; a hub samples its edges more thinly, and holds nothing up
-ATTRACTION = 2
+#: A row cannot hand a push on to its neighbours before the next epoch, so clusters drift apart more
+#: slowly than in serial descent. Short steps with momentum reach the same cross-entropy as it does.
+MOMENTUM, STEP_SHARE = 0.8, 1 / 8
+BITS_OF_ONE = 127 - 0.057  #: on average, a float32's bits over 2^23 are its log2 plus this
 #: How a new row is drawn towards its neighbours.
-SETTLING_EPOCHS, SETTLING_STEPS, SETTLING_RATE = 64, 4, 0.25
+SETTLING_EPOCHS, SETTLING_STEPS, SETTLING_RATE = 64, 4, 8.0
 
 
 class Descent(NamedTuple):
@@ -33,9 +35,8 @@ class Descent(NamedTuple):
 
     def forces(self, ends: int) -> Forces:
         """`ends` is how many of an edge's two directions pull a row."""
-        mantissa, exponent = math.frexp(self.a)  # so that no library's logarithm is needed
-        log_a = exponent + 2 * mantissa - 2
-        bias = (log_a + 127 * (1 - self.b)) * 2**23
+        log_a = round(math.log2(self.a), 4)  # libraries differ in its last digit
+        bias = (log_a + BITS_OF_ONE * (1 - self.b)) * 2**23
         repulsion = 2 * self.b * self.repulsion_strength
         return Forces(self.b, bias, 2 * self.b * ends, repulsion, self.n_negatives)
 
@@ -64,19 +65,17 @@ def lay_out(
     backend: Backend, graph: Graph, start: Float32s, descent: Descent, rng: np.random.Generator
 ) -> Float32s:
     """Return the positions that the rows of a symmetric graph reach from `start`."""
-    xp, n, sums = backend.xp, graph.n_rows, degrees(backend, graph)
-    rows = xp.argsort(-sums, kind="stable").astype(np.int32)  # a group's rows need equal steps
-    places, sums = xp.empty_like(rows), sums[rows]
+    xp, n, graph = backend.xp, graph.n_rows, _rounded(backend, graph)
+    counts = xp.minimum(degrees(backend, graph), MOST_STEPS * PERIOD).astype(np.int64)
+    rows = xp.argsort(-counts, kind="stable").astype(np.int32)  # a group's rows need equal steps
+    places = xp.empty_like(rows)
     places[rows] = xp.arange(n, dtype=np.int32)
-    steps = xp.minimum(-xp.floor(-sums[::GROUP]), MOST_STEPS).astype(np.int64)
-    schedule = _empty_schedule(backend, steps)
-    spacings = xp.maximum(sums / MOST_STEPS, 1.0) / PERIOD
-    kernels, forces = umap_kernels(backend), descent.forces(ends=ATTRACTION)
-    kernels.fill_schedule(graph, rows, places, spacings, schedule)
+    schedule = _schedule(backend, graph, rows, places, counts[rows])
+    del graph
+    kernels, forces = umap_kernels(backend), descent.forces(ends=2)
     positions = _by_component(backend, start[rows])
-    moved = xp.empty_like(positions)
-    for partners, rate in _epochs(schedule, descent):
-        epoch = Epoch(schedule.starts, partners, rate, draw_seed(rng), n)
+    moved = positions.copy()
+    for epoch in _epochs(schedule, descent, n, rng):
         kernels.run_epoch(positions, positions, moved, epoch, forces)
         positions, moved = moved, positions
     return xp.ascontiguousarray(positions[:, places].T)
@@ -87,33 +86,52 @@ def settle(
 ) -> Float32s:
     """Return where new rows come to rest, from `start`, among the `embedding` that they link to.
 
-    Nothing pushes them, which would drive them to the rims of the clusters. So nothing is random
-    either, and a row's position does not depend on the other new rows.
+    Nothing pushes them, which would drive them to the rims of the clusters. So a row's position
+    does not depend on the other new rows either.
     """
     xp, m, n = backend.xp, graph.n_rows, graph.n_columns
-    schedule = _empty_schedule(backend, xp.full(math.ceil(m / GROUP), SETTLING_STEPS, np.int64))
-    spacings = degrees(backend, graph) / (SETTLING_STEPS * PERIOD)
-    kernels, descent = umap_kernels(backend), Descent(a, b, 0.0, 0, SETTLING_EPOCHS, SETTLING_RATE)
     rows, places = xp.arange(m, dtype=np.int32), xp.arange(n, dtype=np.int32)
-    kernels.fill_schedule(graph, rows, places, spacings, schedule)
+    schedule = _schedule(
+        backend, graph, rows, places, xp.full(m, SETTLING_STEPS * PERIOD, np.int64)
+    )
+    kernels, descent = umap_kernels(backend), Descent(a, b, 0.0, 0, SETTLING_EPOCHS, SETTLING_RATE)
     positions, fixed = _by_component(backend, start), _by_component(backend, embedding)
-    for partners, rate in _epochs(schedule, descent):
-        epoch = Epoch(schedule.starts, partners, rate, 0, n)
+    for epoch in _epochs(schedule, descent, n, generator(0)):  # in place, so without momentum
         kernels.run_epoch(positions, fixed, positions, epoch, descent.forces(ends=1))
     return xp.ascontiguousarray(positions[:, :m].T)
 
 
-def _empty_schedule(backend: Backend, steps: Int64s) -> Schedule:
-    xp = backend.xp
+def _rounded(backend: Backend, graph: Graph) -> Graph:
+    """Return how often each edge pulls in a period.
+
+    A weight's own low bits round it at random, and so alike in both directions.
+    """
+    counts = graph.weights * 2.0**20
+    counts -= backend.xp.floor(counts)
+    counts += graph.weights * PERIOD
+    return graph._replace(weights=backend.xp.floor(counts))
+
+
+def _schedule(
+    backend: Backend, graph: Graph, rows: Int32s, places: Int32s, counts: Int64s
+) -> Schedule:
+    """Return a schedule with these `counts` of samples, which must not rise."""
+    xp, steps = backend.xp, (counts[::GROUP] + (PERIOD - 1)) // PERIOD
     starts = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(steps)])
-    return Schedule(starts, xp.full((PERIOD, int(starts[-1]), GROUP), -1, np.int32))
+    schedule = Schedule(starts, xp.full((PERIOD, int(starts[-1]), GROUP), -1, np.int32))
+    umap_kernels(backend).fill_schedule(graph, rows, places, counts, schedule)
+    return schedule
 
 
-def _epochs(schedule: Schedule, descent: Descent) -> Iterator[tuple[Int32s, float]]:
-    """Yield each epoch's partners, and its learning rate, which falls evenly to zero."""
+def _epochs(
+    schedule: Schedule, descent: Descent, n_fixed: int, rng: np.random.Generator
+) -> Iterator[Epoch]:
+    """Yield the epochs, over which the learning rate and the momentum fall to zero."""
     for number in progress.steps(range(descent.n_epochs), "laying out"):
-        rate = descent.learning_rate * (1 - number / descent.n_epochs)
-        yield schedule.partners[number * PHASE_STRIDE % PERIOD], rate
+        done, seed = number / descent.n_epochs, int(rng.random() * 2**30)
+        partners = schedule.partners[number * PHASE_STRIDE % PERIOD]
+        rate = STEP_SHARE * descent.learning_rate * (1 - done)
+        yield Epoch(schedule.starts, partners, rate, MOMENTUM * (1 - done * done), seed, n_fixed)
 
 
 def _by_component(backend: Backend, positions: Float32s) -> Float32s:

@@ -16,9 +16,10 @@ from gpuclust.reduction.layout import degrees
 from gpuclust.rows.features import AnyPoints, take_rows
 
 SIDE = 10.0  #: of the cube in which a layout starts
-SPARE_PIVOTS = 6
+SPARE_PIVOTS = 6  # beyond one for each component, so that the leading directions are among them
+#: The walk gains sixty times on eigenvalues below the cutoff. A longer one gave no better maps.
 WALK_STEPS, CUTOFF = 24, 0.98
-POWER_STEPS = 30
+POWER_STEPS = 30  # directions that these cannot tell apart are about equally good
 
 
 def spectral_start(

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 from scipy import optimize, sparse
+from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
-from sklearn.datasets import load_digits, make_blobs, make_swiss_roll
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.manifold import trustworthiness
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpuclust import UMAP
+from gpuclust import UMAP, nearest_neighbors
 from gpuclust.backends.families.umap import GROUP, Epoch, Schedule, umap_kernels
 from gpuclust.backends.neighbors import Merge
 from gpuclust.graphs.sparse import as_graph, to_sparse
@@ -35,16 +36,14 @@ def test_the_fuzzy_union_is_that_of_probabilities(backend):
 
 
 def test_a_schedule_samples_each_edge_in_proportion_to_its_weight(backend):
-    A, xp = sparse.random_array((70, 70), density=0.1, format="csr", rng=0), backend.xp
+    A, xp = sparse.random_array((70, 70), density=0.2, format="csr", rng=0), backend.xp
     with backend.active():
         out = Schedule(xp.arange(3) * 12, xp.full((16, 24, GROUP), -1, np.int32))
         rows = xp.arange(70, dtype=np.int32)
-        umap_kernels(backend).fill_schedule(
-            as_graph(backend, A), rows, rows, xp.full(70, 1 / 16), out
-        )
+        umap_kernels(backend).fill_schedule(as_graph(backend, A), rows, rows, xp.full(70, 101), out)
     samples = backend.to_host(out.partners).reshape(16, 2, 12, GROUP).transpose(1, 3, 0, 2)
     counts = [np.bincount(row + 1, minlength=71)[1:] for row in samples.reshape(2 * GROUP, -1)]
-    assert np.abs(counts[:70] - 16 * A.toarray()).max() < 1
+    assert np.abs(counts[:70] - 101 * A.toarray() / A.sum(axis=1)[:, None]).max() < 1
     assert not np.any(counts[70:])
 
 
@@ -58,15 +57,15 @@ def test_a_step_follows_the_gradient_of_the_cross_entropy(backend, a, b, distanc
     def moved(n_negatives):
         forces = Descent(a, b, 1.0, n_negatives, 1, rate).forces(ends=1)
         with backend.active():
-            y, out = backend.to_device(positions), backend.xp.empty((1, GROUP), np.float32)
-            epoch = Epoch(backend.xp.arange(2), backend.to_device(partners), rate, 0, 2)
+            y, out = backend.to_device(positions), backend.xp.zeros((1, GROUP), np.float32)
+            epoch = Epoch(backend.xp.arange(2), backend.to_device(partners), rate, 0.0, 0, 2)
             umap_kernels(backend).run_epoch(y, y, out, epoch, forces)
         return backend.to_host(out)[0, 0] / rate
 
     q = a * distance ** (2 * b)
-    assert moved(0) == pytest.approx(min(2 * b * q / (1 + q) / distance, 4), rel=0.15)
+    assert moved(0) == pytest.approx(min(2 * b * q / (1 + q) / distance, 4), rel=0.1)
     push = 2 * b * distance / (0.001 + distance**2) / (1 + q)
-    assert moved(0) - moved(1) == pytest.approx(min(push, 4), rel=0.12)
+    assert moved(0) - moved(1) == pytest.approx(min(push, 4), rel=0.1)
 
 
 @pytest.mark.parametrize(("min_dist", "curve"), [(0.1, (1.577, 0.895)), (0.5, (0.583, 1.334))])
@@ -84,11 +83,12 @@ def test_digits_keep_their_neighbours_and_new_ones_join_their_class(options):
     assert classifier.score(model.transform(DIGITS[1::2]), CLASSES[1::2]) > 0.96
 
 
-def test_a_rolled_sheet_is_laid_out_in_order():
-    X, along = make_swiss_roll(1500, random_state=0)
+def test_a_sheet_stays_in_one_piece():
+    X = np.random.default_rng(0).random((1500, 2))
     Y = UMAP(random_state=0).fit_transform(X)
-    from_the_end = np.linalg.norm(Y - Y[along.argmin()], axis=1)
-    assert spearmanr(from_the_end, along).statistic > 0.6
+    lengths = np.linalg.norm(Y[nearest_neighbors(X, 10).indices] - Y[:, None], axis=2)
+    assert np.mean(lengths > 2) < 0.02  # serial descent tears 1%
+    assert spearmanr(pdist(X[:200]), pdist(Y[:200])).statistic > 0.9
 
 
 def test_the_pieces_of_a_graph_stay_apart_though_one_is_far_away():

@@ -10,6 +10,7 @@ from gpuclust.backends.families.umap import (
     LEAST_BITS,
     MOST_BITS,
     NEWTON_STEPS,
+    PERIOD,
     SOFTENING,
     TINY,
     Epoch,
@@ -18,8 +19,8 @@ from gpuclust.backends.families.umap import (
 )
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Float32s, Float64s, Int32s
+from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
+from gpuclust.host.types import Float32s, Float64s, Int32s, Int64s
 
 _load = simd.loader(lanes=GROUP)
 
@@ -51,10 +52,10 @@ def _memberships(start: int, stop: int, distances: Float64s, total: float, out: 
 
 
 def fill_schedule(
-    graph: Graph, rows: Int32s, places: Int32s, spacings: Float64s, out: Schedule
+    graph: Graph, rows: Int32s, places: Int32s, counts: Int64s, out: Schedule
 ) -> None:
     cost = (20 * len(graph.indices) + 4 * out.partners.size) / len(rows)
-    parallel_for(_fill_schedule, len(rows), cost, graph, rows, places, spacings, out)
+    parallel_for(_fill_schedule, len(rows), cost, graph, rows, places, counts, out)
 
 
 @kernel
@@ -64,20 +65,24 @@ def _fill_schedule(
     graph: Graph,
     rows: Int32s,
     places: Int32s,
-    spacings: Float64s,
+    counts: Int64s,
     out: Schedule,
 ) -> None:
     (indptr, indices, weights, _), (starts, partners) = graph, out
     for place in range(start, stop):
-        row, group, lane = rows[place], place // GROUP, place % GROUP
-        step, phase, position, covered = starts[group], 0, 0.5, 0.0
-        for entry in range(indptr[row], indptr[row + 1]):
+        begin, end, count = indptr[rows[place]], indptr[rows[place] + 1], counts[place]
+        first_step, sample, total, covered = starts[place // GROUP], 0, 0.0, 0.0
+        for entry in range(begin, end):
+            total += weights[entry]
+        for entry in range(begin, end):
             partner, covered = places[indices[entry]], covered + weights[entry]
-            while position * spacings[place] < covered and step < starts[group + 1]:
-                partners[phase, step, lane] = partner
-                position, phase = position + 1, phase + 1
-                if phase == len(partners):
-                    step, phase = step + 1, 0
+            while (sample + 0.5) * total < covered * count:
+                phase = sample % PERIOD
+                n_steps = (count - phase + PERIOD - 1) // PERIOD
+                step = sample // PERIOD + phase * n_steps // PERIOD
+                step -= n_steps if step >= n_steps else 0
+                partners[phase, first_step + step, place % GROUP] = partner
+                sample += 1
 
 
 def run_epoch(
@@ -85,7 +90,13 @@ def run_epoch(
 ) -> None:
     n_groups = len(epoch.starts) - 1
     cost = len(epoch.partners) / n_groups * (2 + forces.n_negatives) * (50 + 20 * len(out))
-    parallel_for(_run_epoch, n_groups, cost, moving, fixed, out, epoch, forces, multiple=1)
+
+    def worker(chunks: Chunks) -> None:
+        room = scratch(2 * len(out) * GROUP, np.float32)
+        for start, stop in chunks:
+            _run_epoch(start, stop, moving, fixed, out, epoch, forces, room)
+
+    parallel(worker, n_groups, cost, multiple=1)
 
 
 @kernel
@@ -97,21 +108,27 @@ def _run_epoch(
     out: Float32s,
     epoch: Epoch,
     forces: Forces,
+    room: Float32s,
 ) -> None:
-    n_components, width, n = len(out), fixed.shape[1], epoch.n_fixed
-    own, gathered = np.empty((2, n_components * GROUP), np.float32)
-    y, others, table = simd.pointer(own), simd.pointer(gathered), simd.pointer(fixed)
+    n_components, n_places, width, n = len(out), out.shape[1], fixed.shape[1], epoch.n_fixed
+    y, table = simd.pointer(room), simd.pointer(fixed)  # y holds a group's positions as they move
+    others = simd.advance(y, n_components * GROUP)
     for group in range(start, stop):
-        first = group * GROUP
+        first, state = group * GROUP, _first_state(epoch.seed, group)
+        old, new = simd.advance(simd.pointer(moving), first), simd.advance(simd.pointer(out), first)
         for c in range(n_components):
-            simd.store(y, c * GROUP, _load(simd.pointer(moving), c * out.shape[1] + first))
-        state = _first_state(epoch.seed, group)
-        for step in range(epoch.starts[group], epoch.starts[group + 1]):
+            simd.store(y, c * GROUP, _load(old, c * n_places))
+        first_step, n_steps = epoch.starts[group], epoch.starts[group + 1] - epoch.starts[group]
+        for turn in range(n_steps):
+            step = first_step + (epoch.seed + turn) % n_steps
             partners = _load(simd.pointer(epoch.partners), step * GROUP)
             rates = simd.where(partners >= 0, simd.fill(_load(y, 0), epoch.learning_rate), 0)
-            _gather(table, width, simd.maximum(partners, 0), n_components, others)
+            for c in range(n_components):
+                column = simd.advance(table, c * width)
+                simd.store(others, c * GROUP, simd.gather(column, simd.maximum(partners, 0)))
             s, q = _separation(y, others, GROUP, n_components, forces)
-            _move(y, others, GROUP, n_components, q * -forces.attraction / (s * (q + 1)), rates)
+            pull = q * -forces.attraction / (s * (q + 1))
+            _move(y, others, GROUP, n_components, pull, rates)
             for _ in range(forces.n_negatives):
                 state, shift = _draw(state, n - 1)
                 at = first + 1 + shift
@@ -119,13 +136,14 @@ def _run_epoch(
                 source, stride = simd.advance(table, at), width
                 if at + GROUP > n:  # the run of random rows wraps round the end
                     source, stride = others, GROUP
-                    for i in range(n_components * GROUP):
-                        others[i] = table[i // GROUP * width + (at + i % GROUP) % n]
+                    _copy_wrapped(table, width, at, n, n_components, others)
                 s, q = _separation(y, source, stride, n_components, forces)
                 push = forces.repulsion / ((s + SOFTENING) * (q + 1))
                 _move(y, source, stride, n_components, push, rates)
         for c in range(n_components):
-            simd.store(simd.pointer(out), c * out.shape[1] + first, _load(y, c * GROUP))
+            velocity = _load(old, c * n_places) - _load(new, c * n_places)
+            position = simd.fma(velocity, epoch.momentum, _load(y, c * GROUP))
+            simd.store(new, c * n_places, position)
 
 
 @helper
@@ -142,11 +160,13 @@ def _draw(state: np.uint64, count: int) -> tuple[np.uint64, int]:
 
 
 @helper
-def _gather(
-    table: simd.Pointer, width: int, places: simd.Vector, n_components: int, out: simd.Pointer
+def _copy_wrapped(
+    table: simd.Pointer, width: int, at: int, n: int, n_components: int, out: simd.Pointer
 ) -> None:
-    for c in range(n_components):
-        simd.store(out, c * GROUP, simd.gather(simd.advance(table, c * width), places))
+    for lane in range(GROUP):
+        for c in range(n_components):
+            out[c * GROUP + lane] = table[c * width + at]
+        at = at + 1 if at + 1 < n else 0
 
 
 @helper
@@ -173,7 +193,6 @@ def _move(
     rates: simd.Vector,
 ) -> None:
     for c in range(n_components):
-        position = _load(y, c * GROUP)
-        force = push * (position - _load(others, c * stride))
+        force = push * (_load(y, c * GROUP) - _load(others, c * stride))
         force = simd.minimum(simd.maximum(force, -CLIP), CLIP)
-        simd.store(y, c * GROUP, simd.fma(force, rates, position))
+        simd.store(y, c * GROUP, simd.fma(force, rates, _load(y, c * GROUP)))

@@ -4,7 +4,7 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.families.umap import GROUP, NEWTON_STEPS, Epoch, Forces, Schedule
 from gpuclust.backends.records import Graph
-from gpuclust.host.types import Float32s, Float64s, Int32s
+from gpuclust.host.types import Float32s, Float64s, Int32s, Int64s
 
 __all__ = ["fill_schedule", "memberships", "run_epoch"]
 
@@ -23,9 +23,9 @@ def memberships(gpu: Gpu, distances: Float64s, total: float) -> Float64s:
 
 
 def fill_schedule(
-    gpu: Gpu, graph: Graph, rows: Int32s, places: Int32s, spacings: Float64s, out: Schedule
+    gpu: Gpu, graph: Graph, rows: Int32s, places: Int32s, counts: Int64s, out: Schedule
 ) -> None:
-    arguments = len(rows), graph, rows, places, spacings, *out, *out.partners.shape[:2]
+    arguments = len(rows), graph, rows, places, counts, *out, out.partners.shape[1]
     gpu.launch(_GENERAL, "fill_schedule", gpu.blocks(len(rows)), *arguments)
 
 
@@ -33,9 +33,11 @@ def run_epoch(
     gpu: Gpu, moving: Float32s, fixed: Float32s, out: Float32s, epoch: Epoch, forces: Forces
 ) -> None:
     n_components, n_places = out.shape
-    variant = UMAP.variant(4, n_components if n_components in HELD else 0)
+    is_held = n_components in HELD
+    variant = UMAP.variant(4, n_components) if is_held else _GENERAL
+    room = out if is_held else gpu.xp.empty_like(out)
     terms = epoch.partners.size / n_places * (1 + forces.n_negatives) * (30 + 10 * n_components)
-    arguments = moving, out, *out.shape, fixed, fixed.shape[1], *epoch, *forces
+    arguments = moving, out, room, *out.shape, fixed, fixed.shape[1], *epoch, *forces
     for span in gpu.spans(n_places, terms, multiple=GROUP):
         blocks = gpu.blocks(span.stop - span.start)
         gpu.launch(variant, "run_epoch", blocks, span.start, span.stop, *arguments)

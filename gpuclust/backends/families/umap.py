@@ -4,6 +4,9 @@ An epoch reads only the positions that the last one left, so rows can move in an
 takes a few *steps*, one after another. A step pulls the row towards one neighbour, and then pushes
 it away from some random rows. Rows of about equal degree form a *group*, whose rows take the same
 number of steps, and so can share the lanes of a vector.
+
+Pulls must be mutual on average, or clusters propel themselves and sheets tear. A row's last step
+counts most, so the order of its steps rotates.
 """
 
 from typing import NamedTuple, Protocol, cast
@@ -13,6 +16,7 @@ from gpuclust.backends.records import Graph
 from gpuclust.host.types import Float32s, Float64s, Int32s, Int64s
 
 GROUP = 64  #: rows
+PERIOD = 16  #: epochs after which a schedule repeats
 NEWTON_STEPS = 8  #: for a row's bandwidth; they reach four digits on all but the oddest rows
 CLIP = 4.0  #: the most that one force moves a coordinate, at a learning rate of 1
 SOFTENING = 0.001  #: added to a squared distance, so that repulsion stays finite
@@ -21,17 +25,17 @@ TINY, LEAST_BITS, MOST_BITS = 2.0**-40, 67 * 2.0**23, 187 * 2.0**23
 
 
 class Schedule(NamedTuple):
-    """The neighbour that pulls each row in each step. It repeats after ``len(partners)`` epochs."""
+    """The neighbour that pulls each row in each step."""
 
     starts: Int64s  #: each group's first step, and lastly the number of all steps
-    partners: Int32s  #: (period, n_steps, `GROUP`): places, or -1 where a row sits a step out
+    partners: Int32s  #: (`PERIOD`, n_steps, `GROUP`): places, or -1 where a row sits a step out
 
 
 class Forces(NamedTuple):
     """Rows at a squared distance s are as similar as ``1 / (1 + q)``, where ``q = a · s^b``.
 
     The bits of a float32 are nearly its logarithm, so the bits of q are taken to be
-    ``b · bits(s) + bias``. That is within a few percent, and makes an epoch three times as fast.
+    ``b · bits(s) + bias``. That is within about 5%, and takes three instructions.
     """
 
     b: float
@@ -45,7 +49,8 @@ class Epoch(NamedTuple):
     starts: Int64s  #: of the `Schedule`
     partners: Int32s  #: this epoch's plane of it
     learning_rate: float
-    seed: int
+    momentum: float  #: the share of a row's last move that it makes again
+    seed: int  #: below 2^30
     n_fixed: int  #: the rows from which random ones are drawn
 
 
@@ -58,13 +63,13 @@ class UmapKernels(Protocol):
         """
 
     def fill_schedule(
-        self, graph: Graph, rows: Int32s, places: Int32s, spacings: Float64s, out: Schedule
+        self, graph: Graph, rows: Int32s, places: Int32s, counts: Int64s, out: Schedule
     ) -> None:
-        """Sample the edges of ``rows[p]`` for each place p, in proportion to their weights.
+        """Draw ``counts[p]`` of the edges of ``rows[p]``, in proportion to their weights.
 
-        With the weights laid end to end, sample t is the edge that covers
-        ``(t + 1/2) · spacings[p]``. The place of its column is the partner in epoch
-        ``t % period``, step ``t // period``. ``out.partners`` comes filled with -1.
+        Samples lie evenly along the weights, which are laid end to end. They are dealt out to the
+        epochs in turn, as the places of their columns, and each epoch's are rotated by its share
+        of the period. ``out.partners`` comes filled with -1.
         """
 
     def run_epoch(
@@ -74,7 +79,8 @@ class UmapKernels(Protocol):
 
         Positions have a row for each component, and a column for each place of whole groups.
         A group draws one hashed shift for each push: place p is pushed by ``(p + shift) % n``.
-        `out` may be `moving`, unless that is `fixed`.
+        It starts at step ``seed % n_steps``. `out` comes with the positions of the epoch before.
+        It may be `moving`, unless that is `fixed`.
         """
 
 
