@@ -4,16 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuclust.backends import moves_to_cpu, use_backend
+from gpuclust.backends import cpu_backend, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
+from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.progress import steps
-from gpuclust.host.types import Float64s, Indices, Labels, Numbers
-from gpuclust.metrics.dispersion import cluster_means
-from gpuclust.neighbors.distances import use_metric_backend
+from gpuclust.host.types import Float64s, Indices, Labels
+from gpuclust.metrics.dispersion import scatter
+from gpuclust.metrics.means import cluster_means
+from gpuclust.metrics.sparse_means import WeightedRows, sparse_means
+from gpuclust.neighbors.distances import HAVERSINE, use_metric_backend
 from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
-from gpuclust.rows.inputs import prepare
+from gpuclust.rows.features import Features, prepare_features, take_rows, widened
+from gpuclust.rows.inputs import is_sparse, prepare, require_memory
 from gpuclust.rows.memory import ArrayRows
+from gpuclust.rows.sparse import prepare_sparse
+from gpuclust.rows.sphere import coordinates
 
 CANDIDATES = 32  # rows whose mean distances are measured at once
 MARGIN = 1e-6  # of a mean distance: far more than the rounding in a bound
@@ -21,45 +26,58 @@ MARGIN = 1e-6  # of a mean distance: far more than the rounding in a bound
 
 @moves_to_cpu
 def centroids(
-    X: Numbers, metric: Metric | ScipyMetric | None, labels: Labels, weights: Float64s, device: str
+    X: Features, metric: Metric | ScipyMetric, labels: Labels, weights: Float64s, device: str
 ) -> Float64s:
-    """Return each cluster's weighted mean, on the host."""
-    if labels.max() < 0:
+    """Return each cluster's weighted mean, on the host. That of places lies on the sphere."""
+    if not (k := int(labels.max()) + 1):
         return np.empty((0, X.shape[1]))
     with use_backend(device, X, X.size) as backend:
-        rows = ArrayRows(backend, *prepare(backend, X, Metric()), weights)
-        return backend.to_host(cluster_means(rows, backend.to_device(labels), labels.max() + 1))
+        # Noise weighs nothing, so it may as well join the first cluster.
+        codes, weights = backend.to_device(labels.clip(0)), backend.to_device(weights)
+        if is_sparse(X):
+            require_memory(backend, 8 * k * X.shape[1], f"{k:,} centroids", "ask for none")
+            points = widened(backend, prepare_sparse(backend, X, Metric()).points)
+            means = sparse_means(WeightedRows(backend, points, weights), codes, k).dense(backend)
+        elif metric == HAVERSINE:
+            rows = ArrayRows(backend, *prepare(backend, X, HAVERSINE), weights)
+            means = coordinates(backend, cluster_means(rows, codes, k, unit=True))
+        else:
+            rows = ArrayRows(backend, *prepare(backend, X, Metric()), weights)
+            means = cluster_means(rows, codes, k)
+        return backend.to_host(means)
 
 
 @moves_to_cpu
 def medoids(
-    X: Numbers, metric: Metric | ScipyMetric | None, labels: Labels, weights: Float64s, device: str
+    X: Features, metric: Metric | ScipyMetric, labels: Labels, weights: Float64s, device: str
 ) -> Float64s:
     """Return, on the host, each cluster's row of least weighted mean distance to its rows."""
-    assert metric is not None
     order, stops = np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels + 1))
+    found = np.empty((len(stops) - 1, X.shape[1]))
     with use_metric_backend(device, X, metric, 0, X.size * CANDIDATES) as backend:
-        data, found = backend.to_device(X), np.empty(len(stops) - 1, np.int64)
+        X = X if is_sparse(X) else cpu_backend().to_device(X)
         for cluster in steps(range(len(found)), "medoids"):
             members = order[stops[cluster] : stops[cluster + 1]]
-            rows = data[backend.to_device(members)]
-            found[cluster] = members[_medoid(backend, rows, metric, weights[members])]
-        return backend.to_host(data[backend.to_device(found)]).astype(np.float64)
+            row = X[members[[_medoid(backend, X[members], metric, weights[members])]]]
+            found[cluster] = row.toarray() if is_sparse(row) else row
+    return found
 
 
-def _medoid(backend: Backend, X: Numbers, metric: Metric | ScipyMetric, weights: Float64s) -> int:
+def _medoid(backend: Backend, X: Features, metric: Metric | ScipyMetric, weights: Float64s) -> int:
     if isinstance(metric, ScipyMetric):
         return _least_mean(backend, ScipyTable(metric, X).block, weights, is_metric=False)
-    prepared = prepare(backend, X, metric).points
-    points = Points(prepared.data, FLOAT64, prepared.norms)
+    points = widened(backend, prepare_features(backend, X, metric)[0])
     if metric.norm == Norm.SQUARED and metric.finish in (Finish.NONE, Finish.HALF):
         # A mean square is the square to the mean, plus a constant.
-        together = backend.xp.zeros(len(points), np.int32)
-        mean = cluster_means(ArrayRows(backend, points, weights=weights), together, 1)
-        return int(backend.own_distances(points, mean, together).argmin())
+        if isinstance(points, Points):
+            rows: ArrayRows | WeightedRows = ArrayRows(backend, points, weights=weights)
+        else:
+            rows = WeightedRows(backend, points, backend.to_device(weights))
+        return int(scatter(rows, backend.xp.zeros(len(points), np.int32), 1).squares.argmin())
 
     def distances_from(rows: Indices) -> Float64s:
-        return backend.distances(points[backend.to_device(rows)], points, metric)
+        some = take_rows(backend, points, backend.to_device(rows))
+        return backend.distances(some, points, metric)
 
     return _least_mean(backend, distances_from, weights, is_metric=True)
 

@@ -11,16 +11,15 @@ from gpuclust.backends.records import Metric, Points
 from gpuclust.density import reachability
 from gpuclust.density.reachability import Density, Reachability
 from gpuclust.estimator import check_number, check_option
-from gpuclust.graphs.sparse import Matrix
-from gpuclust.host.types import Indices, Labels, Numbers
+from gpuclust.graphs.sparse import Matrix, as_distance_graph
+from gpuclust.host.types import Indices, Labels
 from gpuclust.neighbors.distances import resolve_metric, use_metric_backend
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.neighbors.search import search_input, search_terms, searching
+from gpuclust.rows.features import Features, as_features, feature_cost, host_csr
 from gpuclust.rows.inputs import (
     LARGEST,
-    Sparse,
-    as_matrix,
     check_node_count,
     check_shape,
     is_sparse,
@@ -30,7 +29,6 @@ INFINITE, MISSING = -2, -3  #: scikit-learn's labels for a row with an infinity,
 SEARCHES = 3  # a whole fit costs about as much as this many neighbour searches
 ROW_BYTES = 400  # of lists, trees and a forest
 
-Rows: TypeAlias = Numbers | Sparse
 Flaws: TypeAlias = tuple[Indices, Labels]  #: the rows that are not finite, and their labels
 NO_FLAWS: Flaws = np.empty(0, np.int64), np.empty(0, np.int32)
 
@@ -56,7 +54,7 @@ class Search(NamedTuple):
     reachability: Reachability
     device: str
     parameters: dict[str, object]  #: the metric's, with those that were estimated from the rows
-    rows: Rows | None = None  #: a copy of the finite rows, unless they are distances
+    rows: Features | None = None  #: a copy of the finite rows, unless they are distances
     flaws: Flaws = NO_FLAWS
 
 
@@ -75,16 +73,25 @@ def check_algorithm(algorithm: str, metric: MetricLike, X: Matrix) -> None:
             raise ValueError("Sparse data matrices only support algorithm `brute`. Or pass 'auto'")
 
 
-def opened(X: Matrix, measure: Measure) -> Rows:
+def opened(X: Matrix, measure: Measure) -> Features:
     """Return `X` as a matrix. Sparse distances stay as they are."""
     if is_sparse(X) and measure.metric is None:
         check_shape(X.shape, "X")
         return X
-    return as_matrix(X)
+    return as_features(X, measure.metric)
 
 
 @moves_to_cpu
-def _finite_rows(X: Numbers) -> tuple[Numbers, Flaws]:
+def _finite_rows(X: Features) -> tuple[Features, Flaws]:
+    """Return the rows without NaN or infinity, and the others. Sparse ones are a host copy."""
+    if is_sparse(X):
+        X = host_csr(X)
+        entries = np.flatnonzero(~np.isfinite(X.data))
+        owners = X.indptr.searchsorted(entries, side="right") - 1
+        rows = np.unique(owners)
+        kinds = np.where(np.isin(rows, owners[np.isnan(X.data[entries])]), MISSING, INFINITE)
+        finite = X[np.delete(np.arange(X.shape[0]), rows)] if len(rows) else X
+        return finite, (rows, kinds.astype(np.int32))
     with use_backend("auto", X) as backend:
         xp, data = backend.xp, backend.to_device(X)
         if data.dtype.kind != "f" or (xp.isfinite(data.min()) and xp.isfinite(data.max())):
@@ -108,7 +115,7 @@ def _check_row_count(n_rows: int, n_flawed: int, min_samples: int) -> None:
 
 
 @moves_to_cpu
-def search(X: Rows, measure: Measure, density: Density, device: str) -> Search:
+def search(X: Features, measure: Measure, density: Density, device: str) -> Search:
     """Return the core distances and the spanning tree of an `opened` input."""
     if (metric := measure.metric) is None:
         _check_row_count(X.shape[0], 0, density.min_samples)
@@ -120,9 +127,9 @@ def search(X: Rows, measure: Measure, density: Density, device: str) -> Search:
         return Search(found, cpu_backend().name, measure.parameters)
 
     finite, flaws = _finite_rows(X)
-    (n, d), parameters = finite.shape, measure.parameters
+    n, parameters = finite.shape[0], measure.parameters
     _check_row_count(n, len(flaws[0]), density.min_samples)
-    terms = SEARCHES * search_terms(n, n, d)
+    terms = SEARCHES * search_terms(n, n, feature_cost(finite))
     with use_metric_backend(device, finite, metric, n * n, terms, ROW_BYTES * n) as backend:
         if isinstance(metric, ScipyMetric):
             table = ScipyTable(metric, finite)
@@ -130,7 +137,8 @@ def search(X: Rows, measure: Measure, density: Density, device: str) -> Search:
             parameters = table.parameters
         else:
             found = reachability.from_features(backend, finite, metric, density)
-        return Search(_with_flawed(found, flaws[0]), backend.name, parameters, finite.copy(), flaws)
+        rows = finite.copy() if finite is X else finite
+        return Search(_with_flawed(found, flaws[0]), backend.name, parameters, rows, flaws)
 
 
 def _with_flawed(found: Reachability, flawed: Indices) -> Reachability:
@@ -146,12 +154,12 @@ def _with_flawed(found: Reachability, flawed: Indices) -> Reachability:
 
 @moves_to_cpu
 def fitted_neighbors(
-    X: Rows, fitted: Rows | None, measure: Measure, k: int, device: str
+    X: Features, fitted: Features | None, measure: Measure, k: int, device: str
 ) -> tuple[Neighbors, Flaws]:
     """Return, on the host, the `k` nearest fitted rows to each finite row of an `opened` input."""
     host = cpu_backend()
     if fitted is None and is_sparse(X):
-        graph, missing = reachability.checked_graph(X), measure.max_distance or np.inf
+        graph, missing = as_distance_graph(host, X, square=False), measure.max_distance or np.inf
         return reachability.graph_neighbors(graph, k, missing), NO_FLAWS
     if fitted is None:
         table = reachability.checked_table(X, square=False)

@@ -11,23 +11,24 @@ import numpy as np
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.neighbors import Merge, Neighbors, Query, SearchIndex, tree_is_cheaper
+from gpuclust.backends.neighbors import Merge, Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Graph, Metric, Norm, Points
 from gpuclust.graphs.boruvka import (
     SpanningTree,
     graph_spanning_forest,
+    has_tree,
     list_length,
     spanning_tree,
     table_spanning_tree,
 )
-from gpuclust.graphs.sparse import Matrix, as_graph, edge_rows, keep_edges
+from gpuclust.graphs.sparse import Matrix, as_distance_graph, edge_rows, keep_edges
 from gpuclust.host.progress import steps
 from gpuclust.host.types import Float64s, Floats, Indices, Labels, Numbers
-from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.duplicates import distinct_rows
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.search import neighbors_at_recall
+from gpuclust.rows.features import AnyPoints, Features, prepare_features, take_rows
 from gpuclust.rows.inputs import LARGEST
 
 LISTED_CELLS = 2**26  # neighbours that one search returns
@@ -72,17 +73,19 @@ def with_leaves(edges: SpanningTree, rows: Indices, to: Indices, lengths: Floats
 NO_EDGES = SpanningTree(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
 
 
-def from_features(backend: Backend, X: Numbers, metric: Metric, density: Density) -> Reachability:
-    """Search the rows of an `as_matrix` array."""
-    points = prepare_pair(backend, X, None, metric)[0]
+def from_features(backend: Backend, X: Features, metric: Metric, density: Density) -> Reachability:
+    """Search the rows of an `as_features` matrix."""
+    points = prepare_features(backend, X, metric)[0]
     # Equal rows cost a tree nothing, but a screen and Minkowski's bounds cannot tell them apart.
-    if tree_is_cheaper(len(points), points.n_features) and metric.norm != Norm.MINKOWSKI:
+    if has_tree(points) and metric.norm != Norm.MINKOWSKI:
         return _from_points(backend, points, None, metric, density)
     distinct = distinct_rows(backend, points)
     if not len(distinct.copies.rows):
         return _from_points(backend, points, None, metric, density)
     rows, weights, copies, originals = map(backend.to_host, (*distinct[:2], *distinct.copies))
-    found = _from_points(backend, points[distinct.rows], weights, metric, density)
+    found = _from_points(
+        backend, take_rows(backend, points, distinct.rows), weights, metric, density
+    )
     cores = np.empty(len(points), points.dtype)
     cores[rows] = found.cores
     cores[copies] = cores[originals]
@@ -92,7 +95,7 @@ def from_features(backend: Backend, X: Numbers, metric: Metric, density: Density
 
 
 def _from_points(
-    backend: Backend, points: Points, weights: Float64s | None, metric: Metric, density: Density
+    backend: Backend, points: AnyPoints, weights: Float64s | None, metric: Metric, density: Density
 ) -> Reachability:
     """Do as `from_features`, for rows that each stand for `weights` equal ones."""
     n = len(points)
@@ -195,9 +198,7 @@ def from_table(table: Points, density: Density) -> Reachability:
 def from_graph(X: Matrix, density: Density, max_distance: float | None) -> Reachability:
     """Search a sparse matrix of distances on the host. A missing one is `max_distance`, if set."""
     host, k = cpu_backend(), density.min_samples - 1
-    graph = checked_graph(X)
-    if (n := graph.n_rows) != graph.n_columns:
-        raise ValueError(f"a precomputed distance matrix must be square, but X has shape {X.shape}")
+    graph, n = as_distance_graph(host, X, square=True), X.shape[0]
     graph = keep_edges(host, graph, edge_rows(host, graph) != graph.indices)
     graph = host.symmetrized(graph, Merge.UNION)
     advice = "list more neighbours, or pass metric_params={'max_distance': ...} for the gaps"
@@ -209,7 +210,7 @@ def from_graph(X: Matrix, density: Density, max_distance: float | None) -> Reach
     missing = np.inf if max_distance is None else max_distance
     cores = graph_neighbors(graph, k, missing).distances[:, -1].copy() if k else np.zeros(n)
     first, second, floors = edge_rows(host, graph), graph.indices, scaled(cores, density.alpha)
-    lengths = np.maximum(graph.weights, np.maximum(floors[first], floors[second]))
+    lengths = np.maximum(graph.weights + 0.0, np.maximum(floors[first], floors[second]))
     once = first < second
     edges, labels = graph_spanning_forest(SpanningTree(first[once], second[once], lengths[once]), n)
     if len(tops := np.unique(labels, return_index=True)[1]) == 1:
@@ -224,18 +225,6 @@ def from_graph(X: Matrix, density: Density, max_distance: float | None) -> Reach
     return Reachability(with_leaves(edges, tops[1:], tops[:-1], np.full(others, height)), cores)
 
 
-def checked_graph(X: Matrix) -> Graph:
-    """Return a sparse matrix on the host, if its entries are distances."""
-    graph = as_graph(cpu_backend(), X)
-    if not (is_sound := (graph.weights >= 0) & (graph.weights <= LARGEST)).all():
-        at = int(is_sound.argmin())
-        raise ValueError(
-            f"X has {graph.weights[at]:g} at row {edge_rows(cpu_backend(), graph)[at]}, column "
-            f"{graph.indices[at]}, but a distance must be finite and not negative"
-        )
-    return graph._replace(weights=graph.weights + 0.0)  # without minus zero
-
-
 def graph_neighbors(graph: Graph, k: int, missing: float) -> Neighbors:
     """Return each row's `k` least entries. Where it has fewer, the rest are `missing` and -1."""
     rows = edge_rows(cpu_backend(), graph)
@@ -244,5 +233,8 @@ def graph_neighbors(graph: Graph, k: int, missing: float) -> Neighbors:
     kept, shape = places < k, (graph.n_rows, k)
     found = Neighbors(np.full(shape, missing), np.full(shape, -1, np.int32))
     cells, entries = (rows[kept], places[kept]), order[kept]
-    found.distances[cells], found.indices[cells] = graph.weights[entries], graph.indices[entries]
+    found.distances[cells], found.indices[cells] = (
+        graph.weights[entries] + 0.0,
+        graph.indices[entries],
+    )
     return found

@@ -15,15 +15,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.neighbors import Neighbors, SearchIndex
+from gpuclust.backends.neighbors import Neighbors, SearchIndex, tree_is_cheaper
 from gpuclust.backends.records import Points
 from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import kernel
 from gpuclust.host.progress import report
 from gpuclust.host.threads import parallel_for
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels, Mask
+from gpuclust.rows.features import AnyPoints
 
 REACH = 2  # times its component's edge: a row that looks so far need not ask in the next round
+#: In a tree, near limits are cheap. There a row looks through about twice the volume that it must,
+#: and in large components that know no edge, one row in this many first finds a limit for the rest.
+SAMPLE_STEP = 64
 ROW_CYCLES, LIST_CYCLES = 5, 4  # of a pass, for each row and for each listed neighbour
 ENTRIES_PER_CALL = 20_000_000  # of a table; Ctrl-C is seen between calls
 
@@ -75,7 +79,12 @@ class _Known(NamedTuple):
     is_doubtful: Mask  #: whether such an edge could be shorter than its component's best
 
 
-def list_length(points: Points) -> int:
+def has_tree(points: AnyPoints) -> bool:
+    """Return whether a search of these rows goes straight to a box tree."""
+    return isinstance(points, Points) and tree_is_cheaper(len(points), points.n_features)
+
+
+def list_length(points: AnyPoints) -> int:
     """Return how many neighbours a row should list. Dearer searches repay longer lists."""
     return min(3 + points.n_features, 16, len(points) - 1)
 
@@ -104,19 +113,33 @@ def spanning_tree(
         np.maximum(known.lower_bounds, cores, out=known.lower_bounds)
         parallel_for(_raise_to_cores, n, cost, lists, cores)
     resident_cores = None if cores is None else backend.to_device(cores)
+    # Which rows search, and how far, decides among equal edges, and single linkage's are pinned.
+    is_thrifty = cores is not None and has_tree(index.points)
+    reach = 1 + 0.6 / index.points.n_features if is_thrifty else REACH
+
+    def doubtful_rows(forest: _Forest) -> Indices:
+        parallel_for(_mark_doubtful, n, ROW_CYCLES, forest, known)
+        return np.flatnonzero(known.is_doubtful)
+
+    def search(forest: _Forest, rows: Indices) -> None:
+        limits = forest.best.take(forest.components.take(rows)).astype(dtype) * reach
+        asked, components, farthest = map(backend.to_device, (rows, forest.components, limits))
+        found = index.nearest_other(asked, components, limits=farthest, cores=resident_cores)
+        found = Neighbors(*map(backend.to_host, found))
+        if cores is not None:
+            np.maximum(found.distances, cores.take(rows), out=found.distances)
+        _take_answers(forest, known, rows, limits, found)
+
     while len(forest.sizes) > 1:
         forest.best[forest.sizes.argmax()] = -np.inf  # it would search most; others will come to it
         parallel_for(_find_listed_edges, n, cost, forest, lists, known)
         _offer_edges(forest, known.lengths)
-        parallel_for(_mark_doubtful, n, ROW_CYCLES, forest, known)
-        if len(rows := np.flatnonzero(known.is_doubtful)):
-            limits = forest.best.take(forest.components.take(rows)).astype(dtype) * REACH
-            asked, components, reach = map(backend.to_device, (rows, forest.components, limits))
-            found = index.nearest_other(asked, components, limits=reach, cores=resident_cores)
-            found = Neighbors(*map(backend.to_host, found))
-            if cores is not None:
-                np.maximum(found.distances, cores.take(rows), out=found.distances)
-            _take_answers(forest, known, rows, limits, found)
+        rows, has_no_edge = doubtful_rows(forest), forest.best == np.inf
+        if is_thrifty and forest.sizes[has_no_edge].sum() > n / 16:
+            search(forest, rows[has_no_edge[forest.components.take(rows)]][::SAMPLE_STEP])
+            rows = doubtful_rows(forest)
+        if len(rows):
+            search(forest, rows)
         forest = forest.joined()
     return forest.tree
 
@@ -258,9 +281,12 @@ def _join(forest: _Forest) -> int:
     """
     components, partners, sizes, best, sources, (first, second, lengths) = forest
     parents, done = -sizes, len(lengths) + 1 - len(sizes)
+    targets = np.empty(len(sizes), np.int32)
+    for own, i in enumerate(sources):  # apart from the rest, so that its cache misses overlap
+        targets[own] = components[partners[i]]
     for own, i in enumerate(sources):
         if i >= 0:
-            a, b = find_root(parents, own), find_root(parents, np.int64(components[partners[i]]))
+            a, b = find_root(parents, own), find_root(parents, np.int64(targets[own]))
             if a != b:
                 unite(parents, a, b)
                 first[done], second[done], lengths[done], done = i, partners[i], best[own], done + 1

@@ -8,13 +8,20 @@ from numpy.typing import ArrayLike
 
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.backends.records import FLOAT64, Metric
 from gpuclust.graphs.boruvka import SpanningTree, graph_spanning_forest, spanning_tree
 from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Float64s, Indices, Mask
 from gpuclust.metrics.labels import encode, leave_out
-from gpuclust.neighbors.distances import parse_metric, prepare_pair
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.neighbors.distances import parse_metric
+from gpuclust.rows.features import (
+    AnyPoints,
+    as_features,
+    feature_cost,
+    prepare_features,
+    take_rows,
+    widened,
+)
 
 CELLS = {True: 2**16, False: 2**24}  # of a table at once: on the host, and on a card
 UNIT = 2.0**32  # terms of at most 1 are summed as integers, which is exact in any order
@@ -45,7 +52,7 @@ def dbcv_score(
 
     Parameters
     ----------
-    X : array of shape (n_samples, n_features)
+    X : array or sparse matrix of shape (n_samples, n_features)
     labels : array of shape (n_samples,)
         At least two clusters must have two rows or more.
     metric : str
@@ -61,8 +68,9 @@ def dbcv_score(
     >>> dbcv_score([[0], [1], [11], [12], [99]], [0, 0, 1, 1, -1])
     0.72
     """
-    X, parsed = as_matrix(X, metric=metric), parse_metric(metric, p)
-    (n, d), terms = X.shape, float(len(X)) * X.size
+    parsed = parse_metric(metric, p)
+    X = as_features(X, parsed)
+    (n, d), terms = X.shape, float(X.shape[0]) ** 2 * feature_cost(X)
     with use_backend(device, X, terms, least=FLOAT64) as backend, Progress():
         kept, (codes, _, counts) = leave_out(
             backend, encode(backend, labels, n_rows=n), ignore_label
@@ -71,8 +79,7 @@ def dbcv_score(
             raise ValueError(
                 f"DBCV needs 2 clusters of at least 2 rows, but there are {n_clusters}"
             )
-        prepared = prepare_pair(backend, X, None, parsed)[0]
-        points = Points(prepared.data, FLOAT64, prepared.norms)
+        points = widened(backend, prepare_features(backend, X, parsed)[0])
         order = np.argsort(backend.to_host(codes), kind="stable")
         order = order if kept is None else backend.to_host(kept)[order]
         members = [rows for rows in np.split(order, np.cumsum(counts)[:-1]) if len(rows) > 1]
@@ -85,18 +92,24 @@ def dbcv_score(
         return float(backend.exact_total(*map(backend.to_device, (scores, sizes))) / n)
 
 
-def _measure(backend: Backend, points: Points, rows: Indices, metric: Metric, d: int) -> _Cluster:
+def _measure(
+    backend: Backend, points: AnyPoints, rows: Indices, metric: Metric, d: int
+) -> _Cluster:
     """Measure one cluster. Where its tree has no inner row or edge, all of them count."""
-    cores = _all_points_cores(backend, points[backend.to_device(rows)], metric, d)
+    cores = _all_points_cores(
+        backend, take_rows(backend, points, backend.to_device(rows)), metric, d
+    )
     order = np.argsort(cores, kind="stable")
     rows, cores = rows[order], cores[order]
-    first, second, lengths = _tree(backend, points[backend.to_device(rows)], metric, cores)
+    first, second, lengths = _tree(
+        backend, take_rows(backend, points, backend.to_device(rows)), metric, cores
+    )
     is_inner = _or_all(np.bincount(np.concatenate([first, second])) > 1)
     sparseness = lengths[_or_all(is_inner[first] & is_inner[second])].max()
     return _Cluster(rows[is_inner], cores[is_inner], sparseness)
 
 
-def _tree(backend: Backend, points: Points, metric: Metric, cores: Float64s) -> SpanningTree:
+def _tree(backend: Backend, points: AnyPoints, metric: Metric, cores: Float64s) -> SpanningTree:
     """Return the spanning tree of rows that come in the order of their cores.
 
     Most edges tie, and the choice among them decides which rows are leaves. So a row links to the
@@ -105,7 +118,8 @@ def _tree(backend: Backend, points: Points, metric: Metric, cores: Float64s) -> 
     xp, n, reach = backend.xp, len(points), backend.to_device(cores)
     partners = xp.empty(n, np.int32)
     for rows in _blocks(backend, n):
-        table = backend.distances(points[rows], points[: rows.stop], metric)
+        some, denser = (take_rows(backend, points, part) for part in (rows, slice(rows.stop)))
+        table = backend.distances(some, denser, metric)
         partners[rows] = xp.argmax(table <= reach[rows, None], axis=1)
     own = np.arange(n, dtype=np.int32)
     forest, labels = graph_spanning_forest(
@@ -125,7 +139,7 @@ def _or_all(mask: Mask) -> Mask:
     return mask if mask.any() else ~mask
 
 
-def _all_points_cores(backend: Backend, points: Points, metric: Metric, d: int) -> Float64s:
+def _all_points_cores(backend: Backend, points: AnyPoints, metric: Metric, d: int) -> Float64s:
     """Return, on the host, ``mean(distance ** -d) ** (-1 / d)`` over each row's others.
 
     Equal rows add nothing. Each row's distances are divided into its least, so no power overflows.
@@ -133,7 +147,7 @@ def _all_points_cores(backend: Backend, points: Points, metric: Metric, d: int) 
     xp, n = backend.xp, len(points)
     nearest, totals = xp.empty(n), xp.empty(n, np.int64)
     for rows in _blocks(backend, n):
-        table = backend.distances(points[rows], points, metric)
+        table = backend.distances(take_rows(backend, points, rows), points, metric)
         table[table == 0] = np.finfo(np.float64).max
         nearest[rows] = xp.min(table, axis=1)
         terms = _power(nearest[rows, None] / table, d)
@@ -155,13 +169,13 @@ def _power(values: Float64s, exponent: int) -> Float64s:
 
 
 def _separations(
-    backend: Backend, points: Points, clusters: list[_Cluster], metric: Metric
+    backend: Backend, points: AnyPoints, clusters: list[_Cluster], metric: Metric
 ) -> Float64s:
     """Return each cluster's least mutual reachability from an inner row to one of another."""
     inner, cores = (np.concatenate(parts) for parts in list(zip(*clusters, strict=True))[:2])
     counts = np.array([len(cluster.inner) for cluster in clusters])
     labels = np.arange(len(clusters), dtype=np.int32).repeat(counts)
-    index = backend.search_index(points[backend.to_device(inner)], metric)
+    index = backend.search_index(take_rows(backend, points, backend.to_device(inner)), metric)
     found = index.nearest_other(labels=backend.to_device(labels), cores=backend.to_device(cores))
     lengths = np.maximum(backend.to_host(found.distances), cores)
     return np.minimum.reduceat(lengths, np.cumsum(counts) - counts)

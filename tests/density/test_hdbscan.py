@@ -167,6 +167,38 @@ def test_rows_that_are_not_finite_are_marked_and_left_out():
     assert model.predict(X[:1]).tolist() == [-3]
 
 
+@pytest.mark.parametrize("metric", ["cosine", "manhattan"])
+def test_sparse_rows_give_the_dense_results(backend, metric):
+    X = np.abs(hard("blobs", 150, 12)).round()[np.arange(170) % 150] + 1
+    X *= (X % 3 > 0) | (np.arange(12) == 0)
+    X[5, 2] = np.nan
+    options = {"metric": metric, "store_centers": "both", "min_samples": 2}
+    dense = HDBSCAN(**options, device="cpu").fit(X)
+    model = HDBSCAN(**options, device=backend.name).fit(sparse.coo_array(X))
+    assert model.n_clusters_ > 1
+    for name in (*RESULTS, "medoids_", "centroids_"):
+        assert_allclose(getattr(model, name), getattr(dense, name), rtol=1e-5, atol=1e-5)
+    assert_array_equal(model.predict(sparse.csr_array(X)), dense.labels_)
+
+
+def test_places_cluster_across_the_date_line():
+    degrees = np.random.default_rng(0).normal([[10, 180], [-40, 20]] * 40, 0.5)
+    degrees[:, 1] = (degrees[:, 1] + 180) % 360 - 180
+    X = np.radians(degrees)
+    model = HDBSCAN(15, metric="haversine", store_centers="centroid").fit(X)
+    assert_defining(model, pairwise_distances(X, metric="haversine"))
+    assert_allclose(np.abs(np.degrees(model.centroids_)), [[10, 180], [40, 20]], atol=0.3)
+    with pytest.raises(ValueError, match="radians"):
+        model.fit(degrees)
+
+
+@pytest.mark.parametrize("d", [2, 6])
+def test_islands_are_joined_by_their_shortest_edges(d):
+    X = make_blobs(900, d, centers=7, cluster_std=0.2, random_state=0)[0]
+    reach = oracle.mutual_reachability(pairwise_distances(X), 5)
+    assert_same_bits(HDBSCAN().fit(X).single_linkage_tree_[:, 2], oracle.heights(reach))
+
+
 def test_missing_distances():
     table = pairwise_distances(BLOBS)
     full = HDBSCAN(metric="precomputed").fit(sparse.csr_array(table))

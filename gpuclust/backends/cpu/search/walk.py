@@ -26,7 +26,7 @@ from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Norm, Points
 from gpuclust.host.jit import Compiled, helper, kernel
-from gpuclust.host.threads import Chunks, parallel, scratch
+from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels, Numbers
 
 NO_ROW = 2**31 - 1  #: the rank of an empty place in a list, or of an empty lane
@@ -146,7 +146,7 @@ def _by_lane(boxes: BoxTree, order: Indices, values: Numbers | None, empty: floa
     if values is None:
         lanes[:n] = order
     else:
-        values.take(order, out=lanes[:n], mode="clip")
+        parallel_for(lambda a, b: values.take(order[a:b], out=lanes[a:b], mode="clip"), n, 6)
     lanes[n:] = empty
     _summarise(boxes.starts, lanes, empty == MIXED)
     return lanes
