@@ -24,7 +24,7 @@ from gpuclust.backends.families.pca import pca_kernels
 from gpuclust.backends.families.spectral import LINK_SLOTS, Links, spectral_kernels
 from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Graph, Metric, Points, SumGrid
-from gpuclust.community.leiden import as_network, singletons
+from gpuclust.community.leiden import as_network, as_partition, singletons
 from gpuclust.graphs.sparse import as_graph
 from gpuclust.host.types import Float64s, Floats
 from gpuclust.neighbors.nndescent import Descent
@@ -177,7 +177,7 @@ def _communities(X: Floats, device: str) -> Results:
     with backend.active():
         network = as_network(backend, as_graph(backend, table + table.T))
         mover = leiden_kernels(backend).mover(network, 1 / int(network.strengths.sum()))
-        communities, parts = singletons(backend, network), singletons(backend, network)
+        communities, parts = (as_partition(backend, singletons(backend, network)) for _ in range(2))
         moved = mover.sweep(communities, backend.xp.ones(n, bool), 1)
         mover.refine(parts, communities.labels, 2)
         return [moved, *map(backend.to_host, (*communities, *parts))]

@@ -70,9 +70,10 @@ def test_more_iterations_never_lose_modularity():
     assert found[0] < found[1] <= found[2]
 
 
-@pytest.mark.parametrize("launch_edges", [0, 700])
-def test_a_card_gives_the_same_bits(gpu, monkeypatch, launch_edges):
-    monkeypatch.setattr(leiden, "LAUNCH_EDGES", launch_edges)
+@pytest.mark.parametrize("launch_size", [0, 700])
+def test_a_card_gives_the_same_bits(gpu, monkeypatch, launch_size):
+    monkeypatch.setattr(leiden, "LAUNCH_SIZE", launch_size)
+    monkeypatch.setattr(leiden, "RESTARTS", 0)
     A = random_graph(301)
     model, expected = (on_graph(A, resolution=2, device=on) for on in (gpu.name, "cpu"))
     np.testing.assert_array_equal(model.labels_, expected.labels_)

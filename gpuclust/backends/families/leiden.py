@@ -12,6 +12,7 @@ takes the greatest gain if that beats staying, and of equal gains the lowest com
 from typing import NamedTuple, Protocol, cast
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.records import Graph
 from gpuclust.host.types import Int32s, Int64s, Labels, Mask
 
 ROUNDS = 16  #: enough that few neighbours move at once, and few enough that a round fills a card
@@ -52,6 +53,12 @@ class Mover(Protocol):
 
 
 class LeidenKernels(Protocol):
+    def is_symmetric(self, graph: Graph) -> bool:
+        """Return whether a square graph stores the same entries as its transpose."""
+
+    def integer_weights(self, graph: Graph, largest: float, scale: float) -> tuple[Int64s, Int64s]:
+        """Return each ``ceil(weight / largest * scale)``, but 0 for loops, and the strengths."""
+
     def mover(self, network: Network, penalty: float) -> Mover:
         """`penalty` is the resolution over the total strength."""
 
