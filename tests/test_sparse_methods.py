@@ -15,6 +15,7 @@ NEAREST = {"affinity": "nearest_neighbors", "n_neighbors": 6, "random_state": 0}
 MODELS = {
     "spectral": gpuclust.SpectralClustering(3, metric="cosine", **NEAREST),
     "spectral, rbf": gpuclust.SpectralClustering(3, random_state=0),
+    "leiden": gpuclust.Leiden(n_neighbors=6, metric="cosine", random_state=0),
     "single": gpuclust.AgglomerativeClustering(3, linkage="single", metric="cosine"),
     "average": gpuclust.AgglomerativeClustering(3, linkage="average", metric="cosine"),
     "ward": gpuclust.AgglomerativeClustering(3),

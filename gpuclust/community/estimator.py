@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from numbers import Integral
 from typing import Self
 
@@ -10,22 +11,24 @@ from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
+from gpuclust.backends.families.leiden import Network, leiden_kernels
 from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Graph
-from gpuclust.community import votes
-from gpuclust.community.leiden import Communities, as_network, leiden
-from gpuclust.estimator import Estimator, check_integer, check_number, check_option
+from gpuclust.community.leiden import Communities, Search, as_network, leiden
+from gpuclust.community.votes import vote, vote_of_neighbors
+from gpuclust.estimator import PLAIN, Estimator, check_integer, check_number, check_option
 from gpuclust.graphs.knn_graph import neighbor_graph
-from gpuclust.graphs.sparse import Matrix, as_graph, is_sparse, to_sparse
+from gpuclust.graphs.sparse import Matrix, as_graph, to_sparse
 from gpuclust.host.progress import Progress, steps
-from gpuclust.host.types import Labels, Numbers, Seed
+from gpuclust.host.types import Labels, Seed
 from gpuclust.neighbors.distances import resolve_metric
 from gpuclust.neighbors.recall import recall_of, required_recall
 from gpuclust.neighbors.scipy_metrics import MetricLike
 from gpuclust.neighbors.search import search_input, search_terms, searching
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.rows.features import Features, as_features, feature_cost, kept_copy
 from gpuclust.rows.random import generator
 from gpuclust.spectral.affinity import as_square, checked_graph
+from gpuclust.spectral.predict import fitted_neighbors
 
 AFFINITIES = ("nearest_neighbors", "precomputed")
 EDGE_TERMS, EDGE_BYTES = 10_000, 64  # what an entry of the graph costs, for ``device="auto"``
@@ -108,24 +111,20 @@ class Leiden(ClusterMixin, Estimator):
     def fit(self, X: Matrix, y: object = None) -> Self:
         """Link the rows of `X`, unless it is a graph already, and find the communities."""
         self._check_parameters()
-        with Progress(self.verbose):
-            if self.affinity == "precomputed":
-                matrix, recall = as_square(X, "X"), 1.0
-                size = matrix.nnz if is_sparse(matrix) else matrix.size
-                with use_backend(
-                    self.device, matrix, EDGE_TERMS * size, EDGE_BYTES * size
-                ) as backend:
-                    graph = backend.symmetrized(_edges(backend, matrix), Merge.MEAN)
-                    found, edges = self._communities(backend, graph), to_sparse(backend, graph)
-            else:
-                matrix, metric = as_matrix(X), resolve_metric(self.metric, self.p)
-                n = matrix.shape[0]
-                k = min(self.n_neighbors, n - 1)
-                with searching(self.device, matrix, n, k, metric, EDGE_BYTES) as backend:
-                    graph, recall = self._neighbor_graph(backend, matrix, k)
-                    found, edges = self._communities(backend, graph), to_sparse(backend, graph)
-        self.affinity_matrix_, self.recall_ = edges, recall
-        self._fit_X = None if self._is_square() else matrix
+        if is_graph := self.affinity == "precomputed":
+            matrix = as_square(X, "X")
+            place = _place_for_graph(self.device, matrix)
+        else:
+            matrix = as_features(X, metric := resolve_metric(self.metric, self.p))
+            k = min(self.n_neighbors, matrix.shape[0] - 1)
+            place = searching(self.device, matrix, matrix.shape[0], k, metric, EDGE_BYTES)
+        with Progress(self.verbose), place as backend:
+            graph, recall = (
+                (_symmetric(backend, matrix), 1.0) if is_graph else self._link(backend, matrix, k)
+            )
+            found = self._communities(backend, as_network(backend, graph))
+            self.affinity_matrix_, self.recall_ = to_sparse(backend, graph), recall
+        self._fit_X = None if self._is_square() else kept_copy(matrix)
         self._remember_columns(X, matrix)
         return self._keep(found, backend, matrix)
 
@@ -139,12 +138,11 @@ class Leiden(ClusterMixin, Estimator):
         models = [copy.copy(self).set_params(resolution=value) for value in resolutions]
         for model in models:
             model._check_parameters()
-        size, device = self.affinity_matrix_.nnz, self._inference_device()
-        terms = EDGE_TERMS * size * len(models)
-        with use_backend(device, None, terms, EDGE_BYTES * size) as backend, Progress(self.verbose):
-            graph = as_graph(backend, self.affinity_matrix_)
+        place = _place_for_graph(self._inference_device(), self.affinity_matrix_)
+        with Progress(self.verbose), place as backend:
+            network = as_network(backend, as_graph(backend, self.affinity_matrix_))
             return [
-                model._keep(model._communities(backend, graph), backend, self.labels_)
+                model._keep(model._communities(backend, network), backend, self.labels_)
                 for model in steps(models, "resolutions")
             ]
 
@@ -156,20 +154,19 @@ class Leiden(ClusterMixin, Estimator):
         edge weights to the rows of the fit; weights give the community where they add up to most.
         """
         self._check_fitted()
-        n = len(self.labels_)
-        matrix = X if self.affinity == "precomputed" and is_sparse(X) else self._new_input(X)
-        if self._is_square() and matrix.shape[1:] != (n,):
-            raise ValueError(f"X has shape {matrix.shape}, but the fit had {n} rows")
-        terms = 0 if self._is_square() else search_terms(matrix.shape[0], n, matrix.shape[1])
+        n, is_graph = len(self.labels_), self.affinity == "precomputed"
+        # A plain metric lets sparse edge weights stay sparse.
+        metric = PLAIN if is_graph else resolve_metric(self.metric, self.p)
+        matrix = self._new_features(X, metric)
+        terms = 0 if self._is_square() else search_terms(matrix.shape[0], n, feature_cost(matrix))
         with use_backend(self._inference_device(), matrix, terms) as backend, Progress():
-            labels = backend.to_device(self.labels_)
-            if self.affinity == "precomputed":
-                return deliver(
-                    backend, votes.vote(backend, _edges(backend, matrix), labels), matrix
-                )
-            metric, k = resolve_metric(self.metric, self.p), min(self.n_neighbors, n)
-            found = votes.fitted_neighbors(backend, matrix, self._fit_X, metric, k)
-            return deliver(backend, votes.vote_of_neighbors(backend, found, labels), matrix)
+            labels, k = backend.to_device(self.labels_), min(self.n_neighbors, n)
+            if is_graph:
+                winners = vote(backend, checked_graph(backend, matrix, "X", "edge weight"), labels)
+            else:
+                found = fitted_neighbors(backend, matrix, self._fit_X, metric, k)
+                winners = vote_of_neighbors(backend, found, labels)
+            return deliver(backend, winners, matrix)
 
     def _check_parameters(self) -> None:
         check_number("resolution", self.resolution)
@@ -179,15 +176,15 @@ class Leiden(ClusterMixin, Estimator):
         if not (isinstance(self.n_iterations, Integral) and self.n_iterations == -1):
             check_integer("n_iterations", self.n_iterations)
 
-    def _neighbor_graph(self, backend: Backend, X: Numbers, k: int) -> tuple[Graph, float]:
-        """Return the symmetric graph, and its recall."""
+    def _link(self, backend: Backend, X: Features, k: int) -> tuple[Graph, float]:
+        """Return the symmetric neighbour graph, and its recall."""
         found = search_input(backend, X, None, resolve_metric(self.metric, self.p), k, self.recall)
         graph = neighbor_graph(backend, found, X.shape[0], backend.xp.ones(found.indices.shape))
         return backend.symmetrized(graph, Merge.UNION), recall_of(found)
 
-    def _communities(self, backend: Backend, graph: Graph) -> Communities:
-        settings = float(self.resolution), self.n_iterations, generator(self.random_state)
-        return leiden(backend, as_network(backend, graph), *settings)
+    def _communities(self, backend: Backend, network: Network) -> Communities:
+        search = Search(float(self.resolution), generator(self.random_state))
+        return leiden(backend, network, self.n_iterations, search)
 
     def _keep(self, found: Communities, backend: Backend, like: Matrix) -> Self:
         self.labels_, self.device_ = deliver(cpu_backend(), found.labels, like), backend.name
@@ -200,8 +197,17 @@ class Leiden(ClusterMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_square()
+        tags.input_tags.sparse = self.metric != "precomputed"
         return tags
 
 
-def _edges(backend: Backend, matrix: Matrix) -> Graph:
-    return checked_graph(backend, matrix, "X", "edge weight")
+def _place_for_graph(device: str, matrix: Features) -> AbstractContextManager[Backend]:
+    """The `size` of a sparse matrix counts its stored entries."""
+    return use_backend(device, matrix, EDGE_TERMS * matrix.size, EDGE_BYTES * matrix.size)
+
+
+def _symmetric(backend: Backend, matrix: Features) -> Graph:
+    """Return the checked graph, which shares the matrix's memory if that is symmetric already."""
+    graph = checked_graph(backend, matrix, "X", "edge weight")
+    is_symmetric = leiden_kernels(backend).is_symmetric(graph)
+    return graph if is_symmetric else backend.symmetrized(graph, Merge.MEAN)

@@ -1,34 +1,14 @@
 """Communities for rows that the fit did not see: each joins the one that it is tied to most."""
 
-import dataclasses
-
 import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.multigrid import multigrid_kernels
 from gpuclust.backends.neighbors import Neighbors
-from gpuclust.backends.records import FLOAT64, Graph, Metric, Points
+from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.graphs.knn_graph import neighbor_graph
 from gpuclust.graphs.sparse import edge_rows, keep_edges
-from gpuclust.host.types import Labels, Numbers
-from gpuclust.neighbors.distances import prepare_pair
-from gpuclust.neighbors.least import table_neighbors
-from gpuclust.neighbors.precomputed import check_distances
-from gpuclust.neighbors.scipy_metrics import ScipyMetric
-from gpuclust.neighbors.search import find_neighbors, search_input
-
-
-def fitted_neighbors(
-    backend: Backend, queries: Numbers, known: Numbers, metric: Metric | ScipyMetric | None, k: int
-) -> Neighbors:
-    """Return each query's nearest rows, in float64 so that no query sways another's precision."""
-    if metric is None:
-        return table_neighbors(backend, check_distances(backend, queries, square=False), k, False)
-    if not isinstance(metric, Metric):
-        return search_input(backend, known, queries, metric, k)
-    pair = prepare_pair(backend, queries, known, metric, "the fitted X")
-    new, old = (dataclasses.replace(points, dtype=FLOAT64) for points in pair)
-    return find_neighbors(backend, old, metric, k, new)
+from gpuclust.host.types import Labels
 
 
 def vote_of_neighbors(backend: Backend, found: Neighbors, labels: Labels) -> Labels:
@@ -47,9 +27,8 @@ def vote(backend: Backend, ties: Graph, labels: Labels) -> Labels:
         raise ValueError(f"row {int(untied[0])} of X has no affinity with any row of the fit")
     members = Graph(xp.arange(n + 1, dtype=np.int64), labels, xp.ones(n), int(labels.max()) + 1)
     totals = multigrid_kernels(backend).multiply(ties, members)
-    keys = (
-        totals.indices.astype(np.float64),
-        -totals.weights,
-        edge_rows(backend, totals).astype(np.float64),
+    rows, columns = (
+        part.astype(np.float64) for part in (edge_rows(backend, totals), totals.indices)
     )
-    return totals.indices[xp.lexsort(xp.stack(keys))[totals.indptr[:-1]]]
+    order = xp.lexsort(xp.stack([columns, -totals.weights, rows]))
+    return totals.indices[order[totals.indptr[:-1]]]

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import FLOAT64, Metric
 from gpuclust.graphs.sparse import is_sparse
 from gpuclust.host.types import Int32s, Labels
@@ -19,15 +20,30 @@ from gpuclust.spectral.geometry import TABLE_ENTRIES
 from gpuclust.spectral.labels import indicators
 
 
+def fitted_neighbors(
+    backend: Backend,
+    queries: Features,
+    known: Features,
+    metric: Metric | ScipyMetric | None,
+    k: int,
+) -> Neighbors:
+    """Return each query's nearest rows, in float64 so that no query sways another's precision.
+
+    Without a metric, the queries are distances to the `known` rows, which are not needed.
+    """
+    if metric is None:
+        return table_neighbors(backend, check_distances(backend, queries, square=False), k, False)
+    if not isinstance(metric, Metric):
+        return search_input(backend, known, queries, metric, k)
+    pair = prepare_pair(backend, queries, known, metric, "the fitted X")
+    new, old = (widened(backend, points) for points in pair)
+    return find_neighbors(backend, old, metric, k, new)
+
+
 def nearest_rows(
     backend: Backend, queries: Features, known: Features, metric: Metric | ScipyMetric | None
 ) -> Int32s:
-    """Return each query's nearest row, in float64 so that no query sways another's precision."""
-    if not isinstance(metric, Metric):
-        return search_input(backend, known, queries, metric, 1).indices[:, 0]
-    pair = prepare_pair(backend, queries, known, metric, "the fitted X")
-    new, old = (widened(backend, points) for points in pair)
-    return find_neighbors(backend, old, metric, 1, new).indices[:, 0]
+    return fitted_neighbors(backend, queries, known, metric, 1).indices[:, 0]
 
 
 def nearest_in_table(backend: Backend, distances: Input) -> Int32s:

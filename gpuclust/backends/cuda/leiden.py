@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
+from gpuclust.backends.cuda.edges import transposed
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.families.leiden import ROUNDS, Network, Partition
 from gpuclust.backends.records import Graph
-from gpuclust.backends.cuda.edges import transposed
 from gpuclust.host.types import Int64s, Labels, Mask
 
 __all__ = ["aggregate", "integer_weights", "is_symmetric", "mover"]

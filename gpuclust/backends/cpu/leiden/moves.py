@@ -1,6 +1,5 @@
 """Sweeps that move nodes. They wait for memory, so they prefetch rows and avoid branches."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.families.leiden import ROUNDS, Network, Partition
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, is_shared, parallel
-from gpuclust.host.types import Float64s, Int8s, Int32s, Int64s, Labels, Mask
+from gpuclust.host.types import Int8s, Int32s, Int64s, Labels, Mask
 
 EDGE_COST = 16  # cycles
 AHEAD = 6  # a listed node's edges are prefetched this many nodes before its turn
