@@ -8,13 +8,24 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from gpuclust.estimator import check_option
 from gpuclust.host.places import LATITUDE, LONGITUDE, unbroken
-from gpuclust.host.types import Floats
-from gpuclust.plot import canvas
+from gpuclust.host.text import shorten
+from gpuclust.host.types import Floats, Numbers
+from gpuclust.plot import atlas, canvas
 from gpuclust.plot.dots import MOST_BADGES, View, draw_centres, draw_rows
-from gpuclust.plot.groups import Groups, fitted, host_array, host_matrix, renumbering
+from gpuclust.plot.groups import (
+    Groups,
+    fitted,
+    host_array,
+    host_matrix,
+    host_rows,
+    renumbering,
+    sampling_note,
+)
 from gpuclust.plot.palette import rgb
 from gpuclust.plot.plane import BLOCK_VALUES, Plane
 from gpuclust.plot.tags import NameTags
@@ -27,6 +38,7 @@ REGION_TINT = 0.16
 #: The height over the width of a map stays within these.
 SLOPES = (0.45, 0.8)
 MOST_LATITUDE = 80
+MAP_NOTE = "A UMAP map: rows that are alike lie together, but areas and gaps mean little."
 
 
 class Map(NamedTuple):
@@ -34,6 +46,7 @@ class Map(NamedTuple):
     plane: Plane
     view: View
     note: str
+    points: Floats
 
 
 def clusters(
@@ -43,25 +56,59 @@ def clusters(
     centers: ArrayLike | None = None,
     names: Sequence[object] | None = None,
     feature_names: Sequence[object] | None = None,
+    cluster_names: atlas.ClusterNames | None = None,
+    projection: str = "auto",
+    metric: str = "euclidean",
+    p: float | None = None,
     ax: canvas.Target = None,
 ) -> Axes:
-    """The rows in their clusters' colours, on two principal components if there are more features.
+    """The rows in their clusters' colours: on two features, two principal components or a UMAP map.
 
-    Two features named as a latitude and a longitude are drawn as a map.
+    Two features named as a latitude and a longitude are drawn as a geographic map.
 
     Parameters
     ----------
-    X : array or data frame of shape (n_samples, n_features)
+    X : array, data frame or sparse matrix of shape (n_samples, n_features)
     labels : array of shape (n_samples,)
         Noise, which is -1, is grey and lies under the clusters.
     centers : array of shape (n_clusters, n_features), optional
+        A UMAP map has no place for them, and marks each cluster where it is densest.
     names : sequence of length n_samples, optional
         Written beside the dots of up to 60 rows, where there is room. Defaults to a frame's index.
     feature_names : sequence of length n_features, optional
         Defaults to a frame's columns.
+    cluster_names : sequence, or mapping from labels, optional
+        Written on the 24 largest clusters, where there is room.
+    projection : {"auto", "pca", "umap"}
+        ``"auto"`` is UMAP for sparse rows, and where two principal components show less than
+        a third of the variance. It maps a sample of up to 20,000 rows.
+    metric, p
+        The distance by which UMAP finds neighbours.
     """
-    drawn = _draw_map(X, labels, centers, names, feature_names, ax, on_globe=True)
-    canvas.note(drawn.ax, drawn.note)
+    check_option("projection", projection, ("auto", "pca", "umap"))
+    matrix, plane = host_rows(X, metric), None
+    n_rows, n_features = matrix.shape
+    groups, names = Groups.of(labels, n_rows), row_names(names, X, n_rows)
+    titles = None if cluster_names is None else atlas.titles_of(groups, cluster_names)
+    if sparse.issparse(matrix) and (projection == "pca" or not atlas.needs_map(matrix)):
+        matrix = host_matrix(matrix)
+    if not sparse.issparse(matrix):
+        plane = Plane.of(matrix, column_names(feature_names, X, n_features))
+    is_mapped = projection == "umap" or (projection == "auto" and atlas.needs_map(matrix, plane))
+    if plane is not None and not is_mapped:
+        centres = None if centers is None else groups.centres(centers, n_features)
+        drawn = _draw_plane(matrix, plane, groups, centres, names, ax, on_globe=True)
+        notes = [drawn.note]
+    else:
+        rows = groups.sample(atlas.MOST_MAPPED)
+        groups = groups._replace(codes=groups.codes[rows])  # the key keeps the whole sizes
+        points = atlas.mapped(matrix[rows], metric, p)
+        drawn = _draw_plane(points, Plane.of(points, ("", "")), groups, None, names, ax)
+        canvas.frame(drawn.ax)
+        notes = [MAP_NOTE, sampling_note(len(rows), n_rows), drawn.note]
+    if is_mapped or titles is not None:
+        notes.append(atlas.name_clusters(drawn.ax, drawn.points, groups, titles))
+    canvas.note(drawn.ax, *notes)
     return drawn.ax
 
 
@@ -84,7 +131,7 @@ def regions(
     marks = centres[np.argsort(numbers)]
     if getattr(model, "metric", None) in ("cosine", "correlation"):  # these are only directions
         marks = pd.DataFrame(host_matrix(X)).groupby(labels).mean().to_numpy()
-    ax, plane, view, note = _draw_map(X, labels, marks, names, feature_names, ax)
+    ax, plane, view, note, _ = _draw_map(X, labels, marks, names, feature_names, ax)
     n_cells = np.clip(REGION_TERMS / centres.size, 10_000, REGION_CELLS)
     side = 2 * int(np.sqrt(min(n_cells, 50 * REGION_CELLS / plane.n_features)) / 2)
     across, up = (np.linspace(*ends, 2 * side + 1)[1::2] for ends in (view[:2], view[2:]))
@@ -156,20 +203,30 @@ def _in_plane(covariance: Floats, plane: Plane) -> np.ndarray:
 def _draw_map(
     X: ArrayLike,
     labels: ArrayLike,
-    centers: ArrayLike | None,
+    centers: ArrayLike,
     names: Sequence[object] | None,
     feature_names: Sequence[object] | None,
     target: canvas.Target,
-    on_globe: bool = False,
 ) -> Map:
-    """`on_globe` lets a map run across the date line, which a model's own plane does not."""
     matrix = host_matrix(X)
     n_rows, n_features = matrix.shape
     groups, names = Groups.of(labels, n_rows), row_names(names, X, n_rows)
     plane = Plane.of(matrix, column_names(feature_names, X, n_features))
-    points, centres = plane.project(matrix), np.empty((0, 2))
-    if centers is not None:
-        centres = plane.project(groups.centres(centers, n_features))
+    return _draw_plane(matrix, plane, groups, groups.centres(centers, n_features), names, target)
+
+
+def _draw_plane(
+    matrix: Numbers,
+    plane: Plane,
+    groups: Groups,
+    centers: Floats | None,
+    names: Sequence[object] | None,
+    target: canvas.Target,
+    on_globe: bool = False,
+) -> Map:
+    """`on_globe` lets a map run across the date line, which a model's own plane does not."""
+    (n_rows, n_features), points = matrix.shape, plane.project(matrix)
+    centres = np.empty((0, 2)) if centers is None else plane.project(centers)
     if plane.is_geographic and on_globe:
         points[:, 0], centres[:, 0] = np.split(
             unbroken(np.r_[points[:, 0], centres[:, 0]]), [n_rows]
@@ -216,7 +273,7 @@ def _draw_map(
         titles = list(map(groups.name, groups.clusters))
         draw_centres(ax, centres, groups.colours[groups.clusters], titles)
     if names is not None and named:
-        ax.add_artist(NameTags(ax, points, names, centres))
+        ax.add_artist(NameTags(ax, points, list(map(shorten, names)), centres))
         note += " Rows are named where there is room."
     groups.add_legend(ax)
-    return Map(ax, plane, view, note.strip())
+    return Map(ax, plane, view, note.strip(), points)

@@ -27,6 +27,7 @@ class Plane(NamedTuple):
     directions: Floats  #: two rows, each of unit length or zero
     titles: tuple[str, str]
     is_geographic: bool = False  #: it shows longitude across and latitude up, in degrees
+    share: float = 1.0  #: of the variance
 
     @classmethod
     def of(cls, X: Numbers, feature_names: Sequence[str]) -> "Plane":
@@ -53,7 +54,7 @@ class Plane(NamedTuple):
             f"principal component {j + 1} ({share:.0%} of variance)"
             for j, share in enumerate(shares)
         )
-        return cls(origin, directions, (first, second))
+        return cls(origin, directions, (first, second), share=shares.sum() or 1.0)
 
     @property
     def n_features(self) -> int:

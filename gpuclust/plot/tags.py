@@ -9,7 +9,6 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.lines import Line2D
 from matplotlib.transforms import IdentityTransform
 
-from gpuclust.host.text import shorten
 from gpuclust.host.types import Floats
 from gpuclust.plot.palette import INK, MUTED
 from gpuclust.plot.text import LITERAL
@@ -28,13 +27,15 @@ class NameTags(Artist):
     Places are chosen on each drawing, when the size of the axes is known, so zooming in shows more.
     """
 
-    def __init__(self, ax: Axes, points: Floats, names: Sequence[object], centres: Floats) -> None:
+    def __init__(
+        self, ax: Axes, points: Floats, names: Sequence[str], centres: Floats, **look: object
+    ) -> None:
         super().__init__()
         self.set(zorder=1.2, in_layout=False)  # before the names, and under the dots
         self._ax, self._points, self._centres = ax, points, centres
-        look = {"color": INK, "fontsize": 7.5, "zorder": 5, "in_layout": False, **LITERAL}
+        look |= {"color": INK, "fontsize": 7.5, "zorder": 5, "in_layout": False, **LITERAL}
         self._tags = [
-            ax.annotate(shorten(name), point, (0, 0), textcoords="offset points", **look)
+            ax.annotate(name, point, (0, 0), textcoords="offset points", **look)
             for point, name in zip(points, names, strict=True)
         ]
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.base import clone
@@ -20,8 +21,9 @@ from gpuclust.estimator import Estimator
 from gpuclust.host.places import LATITUDE, LONGITUDE, coordinates
 from gpuclust.host.types import Numbers
 from gpuclust.methods import METHODS
+from gpuclust.plot import atlas
 from gpuclust.plot.choosing import MOST_EIGENVALUES
-from gpuclust.plot.groups import Groups, sample_rows, sampling_note
+from gpuclust.plot.groups import Groups, host_matrix, sample_rows, sampling_note
 from gpuclust.plot.members import draw_silhouettes
 from gpuclust.plot.text import MOST_NAMED
 from gpuclust.tables.profiles import column_figures
@@ -81,13 +83,15 @@ def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     places = _places(result)
     if places is not None:
         yield Plan("overview", "Where they are", caption, partial(places, names=names))
-    if result.features.shape[1] > 2:
+    plan, width = result.preparation, result.features.shape[1]
+    if atlas.needs_map(result.features) or (result.options.is_mapped and width > 2):
+        caption += " No flat view shows these rows well, so each is put among its neighbours."
+        yield Plan("overview", "Map of the clusters", caption, partial(_umap(result), names=names))
+    elif not (plan.is_spherical or (plan.width == 2 and coordinates(result.observed_values))):
         caption += (
             " The columns are flattened onto the two directions in which the rows vary most, so"
             " clusters that overlap here may lie apart in another direction."
-        )
-    plan = result.preparation
-    if not (plan.is_spherical or (plan.width == 2 and coordinates(result.observed_values))):
+        ) * (width > 2)
         yield Plan("overview", "Map of the clusters", caption, partial(_map(result), names=names))
     if result.n_clusters and (values := result.telling_values).shape[1]:
         yield Plan(
@@ -98,9 +102,21 @@ def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
         )
 
 
+def _umap(result: Clustering) -> Callable[..., Axes]:
+    options = {"cluster_names": result.cluster_names, "metric": result.metric, "p": result.p}
+    return partial(plot.clusters, result.features, result.labels, projection="umap", **options)
+
+
 def _map(result: Clustering) -> Callable[..., Any]:
-    features, columns = result.features, list(result.values.columns)
-    flat, scaled = features.shape[1] <= 2, result.scale != "none"
+    features, values, scaled = host_matrix(result.features), result.values, result.scale != "none"
+    if result.reducer is not None or values.shape != features.shape:
+        kind = "column" if result.reducer is None else "component"
+        titles = [f"{kind} {j + 1}" for j in range(features.shape[1])]
+        values, scaled = pd.DataFrame(features, columns=titles), False
+    flat, columns = features.shape[1] <= 2, list(values.columns)
+    if result.options.is_mapped:
+        named = {"cluster_names": result.cluster_names, "feature_names": columns}
+        return partial(plot.clusters, features, result.labels, **named)
     on_model: dict[str, Any] = {
         "numbering": result.numbering,
         "feature_names": [f"{name} (scaled)" for name in columns] if scaled else columns,
@@ -111,13 +127,14 @@ def _map(result: Clustering) -> Callable[..., Any]:
     if METHODS[result.method].by_centres and as_fitted:
         return partial(plot.regions, result.estimator, features, **on_model)
     if flat:
-        features = result.values.to_numpy()
+        features = values.to_numpy()
     elif result.metric in ("cosine", "correlation"):
         features = _directions(features, result.metric)
     centres = None  # a curved cluster's mean may lie inside another
     if not result.follows_shapes:  # the means of what is drawn: a unit centre lies beyond its rows
         centres = column_figures(features, result.labels).sums / result.sizes[:, None]
-    return partial(plot.clusters, features, result.labels, centers=centres, feature_names=columns)
+    options: dict[str, Any] = {"centers": centres, "feature_names": columns, "projection": "pca"}
+    return partial(plot.clusters, features, result.labels, **options)
 
 
 def _places(result: Clustering) -> Callable[..., Axes] | None:

@@ -231,7 +231,7 @@ def test_latitude_and_longitude_make_a_map_whether_or_not_they_are_clustered(col
 def test_centres_lie_inside_their_clusters_under_cosine(monkeypatch):
     drawn = []
     monkeypatch.setattr(plot, "clusters", lambda *given, **more: drawn.append((given, more)))
-    X = np.random.default_rng(0).normal(size=(200, 30)) + 3 * np.eye(30)[np.arange(200) % 2]
+    X = np.random.default_rng(0).normal(size=(200, 30)) + 8 * np.eye(30)[np.arange(200) % 2]
     render(tables.cluster(X, 2, metric="cosine"))
     (((rows, labels), options),) = drawn
     assert np.allclose(options["centers"], pd.DataFrame(rows).groupby(labels).mean())
