@@ -77,7 +77,8 @@ class Method(NamedTuple):
 
 def _centres(name: str, title: str, estimator: str, options: tuple[str, ...]) -> Method:
     options = (*options, "row_weights")
-    return Method(name, title, estimator, ANGULAR, options, is_linear=True, by_centres=True)
+    metrics = (*ANGULAR, "haversine")
+    return Method(name, title, estimator, metrics, options, is_linear=True, by_centres=True)
 
 
 def _soft(name: str, title: str, estimator: str, option: str) -> Method:
@@ -117,11 +118,11 @@ METHODS = {
         _linkage("single", "single linkage")._replace(follows_shapes=True),
         _pairwise("divisive", "divisive clustering", "DivisiveClustering", "threshold"),
         _density(
-            "dbscan", "DBSCAN", ("row_weights",), "Raise --eps, or lower --min-samples."
+            "dbscan", "DBSCAN", ("row_weights",), "raise --eps, or lower --min-samples"
         )._replace(defaults={"eps": "auto"}),
-        _density(
-            "hdbscan", "HDBSCAN", ("min_size",), "Lower --min-size or --min-samples."
-        )._replace(renamed={"eps": "cluster_selection_epsilon"}),
+        _density("hdbscan", "HDBSCAN", ("min_size",), "lower --min-size or --min-samples")._replace(
+            renamed={"eps": "cluster_selection_epsilon"}
+        ),
         Method("leiden", "Leiden", "Leiden", None, ("resolution", "neighbors"))._replace(
             by_nearest_row=True,
             follows_shapes=True,

@@ -21,6 +21,7 @@ from gpuclust.tables import findings
 from gpuclust.tables.drift import NOISE_NAME
 from gpuclust.tables.findings import Comparison, compare
 from gpuclust.tables.result import Clustering
+from gpuclust.tables.separation import Dbcv, budgeted_dbcv
 from gpuclust.tables.topics import Excerpt, Word
 from gpuclust.tables.wording import counted, listed
 
@@ -35,6 +36,7 @@ MOST_LISTED = 40
 #: An id may be a whole paragraph.
 NAME_LETTERS = 160
 TEXT_LETTERS = 280
+DBCV_TERMS = 2e10  # about half a second
 #: A note's last clause, if it names an option of the command line.
 HINT = re.compile(r"; (?:[^;]*[ (])?(?:--[a-z]|-k )[^;]*$")
 
@@ -85,6 +87,7 @@ def render(result: Clustering) -> str:
             notes=[note for note in result.notes if note not in told],
             cards=[_card(result, doubt, cluster) for cluster in range(n_shown)],
             doubt=doubt,
+            dbcv=_dbcv(result),
             profile=profile_rows(result.clustered, shown) if shown else [],
             other_profile=profile_rows(result.unclustered, shown, with_totals=True)
             if shown
@@ -149,6 +152,22 @@ def _summary_fields(result: Clustering) -> dict[str, object]:
         "has_stability": not np.isnan(stability).all(),
         "reliable": findings.RELIABLE,
     }
+
+
+def _dbcv(result: Clustering) -> Dbcv | None:
+    if not result.options.method.has_noise:
+        return None
+    rows = np.flatnonzero(result.labels != NOISE)
+    X, labels, options = result.features[rows], result.labels[rows], result.options
+    return budgeted_dbcv(
+        X,
+        labels,
+        result.n_rows,
+        DBCV_TERMS,
+        metric=result.metric,
+        p=result.p,
+        device=options.device,
+    )
 
 
 def _excerpt(name: str, text: str) -> Excerpt:

@@ -226,13 +226,17 @@ def default_features(table: Table, kinds: dict[str, str], ids: Collection[str]) 
     return [name for name, kind in kinds.items() if kind == NUMBER and name not in ids]
 
 
+def mean_words(texts: Sequence[str]) -> float:
+    return sum(len(text.split()) for text in texts) / max(len(texts), 1)
+
+
 def find_prose(table: Table, names: Iterable[str]) -> str | None:
     """The column of prose among `names`, if there is one: of several, that with the most words."""
     ranks = {}
     for name in names:
         if table.type_letter(name) == "O" and name not in table.lists:
             sample, is_named = table.sample(name), bool(_PROSE_NAME.fullmatch(_words(name)))
-            length = sum(len(cell.split()) for cell in sample) / max(len(sample), 1)
+            length = mean_words(sample)
             if (is_named and length) or (
                 length >= LEAST_WORDS and 2 * len({*sample}) > len(sample)
             ):

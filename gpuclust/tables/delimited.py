@@ -21,7 +21,7 @@ from gpuclust.host.types import Float64s, Indices
 from gpuclust.tables import cells
 from gpuclust.tables.encoded import SEPARATOR_HINT, TextFile, find_separator, open_text
 from gpuclust.tables.layout import HEAD_COLUMNS, HEAD_ROWS, Layout, find_layout
-from gpuclust.tables.table import Origin, Reading, Table, trimmed
+from gpuclust.tables.table import Origin, Reading, Table, plain_name, trimmed
 from gpuclust.tables.wording import counted
 
 #: Arrow parses blocks on its threads. Small ones stay in the cache, but each column of each block
@@ -32,6 +32,7 @@ LONGEST_CELL = 2**24
 BLOCK_CELLS = 2**17
 #: A code point that Unicode keeps out of all text. It marks the end of a row among cells.
 _ROW_END = "\ufdd0"
+_NO_SEPARATOR = "\x1f"  # a control code, which prose lacks
 _QUOTED = '"(?:[^"]++|"")*+'
 _WHOLE = "-?(0|[1-9][0-9]{0,14})"
 
@@ -43,11 +44,13 @@ class _Numbers(NamedTuple):
     parsed_as: pa.DataType  #: integers, where a point further down need not be a decimal one
 
 
-def read_delimited(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> Table:
+def read_delimited(
+    path: Path, reading: Reading, as_text: Callable[[str], bool], prose: str | None
+) -> Table:
     """`as_text` says which columns must keep their spelling."""
     file = open_text(path, reading.encoding)
     try:
-        table = _read(file, reading, as_text)
+        table = _read(file, reading, as_text, prose)
     except UnicodeError:
         raise ValueError(
             f"{file.name} is not {file.encoding} text; name its --encoding, or unpack it if "
@@ -60,10 +63,14 @@ def read_delimited(path: Path, reading: Reading, as_text: Callable[[str], bool])
     return table
 
 
-def _read(file: TextFile, reading: Reading, as_text: Callable[[str], bool]) -> Table:
+def _read(
+    file: TextFile, reading: Reading, as_text: Callable[[str], bool], prose: str | None
+) -> Table:
     """Find the separator, the header and the columns of numbers in the first rows, then parse."""
-    n_head = HEAD_ROWS + (reading.header_row or 0)
+    n_head, stated = HEAD_ROWS + (reading.header_row or 0), reading
     lines, is_short = file.head(n_head)
+    if prose and lines and plain_name(lines[0].replace('"', "")) == plain_name(prose):
+        reading = reading._replace(separator=_NO_SEPARATOR, header_row=1)  # each line is one text
     separator = find_separator(lines, reading.separator)
     if padding := _padding(lines, separator):
         file = TextFile(file.name, padding.sub(r"\1", file.text()).encode())
@@ -88,7 +95,7 @@ def _read(file: TextFile, reading: Reading, as_text: Callable[[str], bool]) -> T
         if (frame := _by_columns(file, separator, options, layout, numbers)) is None:
             rows = _split(file.text(), separator, file.name)
             frame = _from_cells(rows[layout.start :], layout, numbers, file.name)
-    table = Table(frame, file.name, layout.notes, reading, Origin.PAGE, named=layout.named)
+    table = Table(frame, file.name, layout.notes, stated, Origin.PAGE, named=layout.named)
     table.expected_marks = expected_marks
     table.shown_mark = shown_mark if shown_mark == "." and len(numbers.positions) else None
     return table

@@ -136,7 +136,9 @@ def prepare_table(
     data: object, reading: Reading, choices: Choices, metric: str | None, keep_columns: bool
 ) -> ReadyTable:
     """Read `data`, and choose, fill and scale its features."""
-    table = open_table(data, reading, lambda name: keep_columns or choices.spells(name))
+    table = open_table(
+        data, reading, lambda name: keep_columns or choices.spells(name), choices.text
+    )
     plan, prepared = learn(table, choices, metric)
     if metric in ("cosine", "correlation") and not is_sparse(prepared.features):
         _check_angles(prepared, metric)
@@ -171,7 +173,16 @@ def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clusterin
         shared = {"metric": options.distance, "p": options.p, "device": options.device}
         reducer, X = options.reduction.fit(X, shared | {"random_state": options.seed}, table.notes)
         options = options.after_reduction()
-    fitted = options.fit(X, X, table.notes, table.weights)
+    try:
+        fitted = options.fit(X, X, table.notes, table.weights)
+    except TypeError as error:
+        if "gpuclust.PCA" not in str(error):  # by which a method refuses large sparse rows
+            raise
+        raise TableError(
+            f"--method {options.name} with {options.distance} distance needs dense rows, and "
+            f"{X.shape[0]:,} of {X.shape[1]:,} features are too many; --reduce them first",
+            setting={"reduce": "pca:50"},
+        ) from None
     labels, centres = fitted.labels, centres_of(fitted.estimator)
     n_labels = labels.max() + 1 if centres is None else len(centres)
     if options.method.by_nearest_row:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from gpuclust.host.types import Indices, Mask
 from gpuclust.tables import cells
+from gpuclust.tables.columns import mean_words
 from gpuclust.tables.layout import HEAD_COLUMNS
 from gpuclust.tables.table import Table
 from gpuclust.tables.wording import counted, listed
@@ -34,14 +35,23 @@ MEAN_TOLERANCE = 0.25
 FOOT_ROWS = 30
 #: A summary's label is in one of the first few columns of text.
 LABEL_COLUMNS = 3
+#: A column with more words a cell than this holds prose, and no labels.
+LABEL_WORDS = 6
 
 
-def trim_page(table: Table) -> Table:
-    """A text file or sheet without blank rows, footnotes and summaries, its rows counted anew."""
-    table = _without_footnotes(_without_blank_rows(table))
-    texts = (name for name in table.names if not table.holds_numbers(name))
-    for name in list(itertools.islice(texts, LABEL_COLUMNS)):
-        table = _without_summaries(table, name)
+def trim_page(table: Table, prose: str | None) -> Table:
+    """A text file or sheet without blank rows, footnotes and summaries, its rows counted anew.
+
+    In a table that has the column `prose`, any row may read like a note or a total, and is none.
+    Where that is the only column, a blank row is an empty text.
+    """
+    if prose and table.find(prose):
+        table = _without_blank_rows(table) if len(table.names) > 1 else table
+    else:
+        table = _without_footnotes(_without_blank_rows(table))
+        texts = (name for name in table.names if not table.holds_numbers(name))
+        for name in list(itertools.islice(texts, LABEL_COLUMNS)):
+            table = _without_summaries(table, name)
     table.row_ids = pd.RangeIndex(len(table))
     return table
 
@@ -53,6 +63,8 @@ def _without_summaries(table: Table, name: str) -> Table:
         return table
     rows = np.flatnonzero(_matching(text, rf"^all |(^|\s)({_SUMS}|{_MEANS}|{_SUBTOTALS})($|[\s:])"))
     if not 0 < len(rows) <= len(table) / 2:
+        return table
+    if mean_words(table.sample(name)) > LABEL_WORDS:
         return table
     labels = text.take(rows)
     # A label that recurs is a category, such as the sex "Total", which --where may ask for.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 import gpuclust
 from gpuclust.estimator import Estimator, check_option
@@ -28,6 +29,8 @@ from gpuclust.tables.table import Reading, numbered_names
 NAME_COLUMN = "cluster_name"
 #: What `predict` gives a row that was dropped, where -1 stands for noise.
 DROPPED = -2
+#: Sparse rows are made dense this many values at a time.
+DENSE_VALUES = 2**24
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -151,6 +154,7 @@ class TableModel:
             data,
             (plan.reading if is_same else Reading())._replace(**stated),
             lambda name: keep_columns or name in categories or spelled.spells(name),
+            plan.text,
         )
         for condition in plan.where if where else ():
             table.column(condition.column, "--where")
@@ -183,6 +187,12 @@ class TableModel:
                 self.training_rows, 1, X, metric=self.metric, p=self.p, device=device
             )
             return self.training_labels[nearest[:, 0]], None
+        if sparse.issparse(X) and METHODS[self.method].is_soft:  # which need dense rows
+            step = max(1, DENSE_VALUES // X.shape[1])
+            blocks = (X[at : at + step].toarray() for at in range(0, X.shape[0], step))
+            parts = zip(*(self.assign(block, device) for block in blocks), strict=True)
+            labels, confidence = map(np.concatenate, parts)
+            return labels, confidence
         estimator = self.on_device(device)
         confidence = estimator.confidence(X) if METHODS[self.method].is_soft else None
         return renumbered(estimator.predict(X), self.numbering), confidence

@@ -22,8 +22,10 @@ from gpuclust.tables.workbook import WORKBOOKS, read_workbook
 _OTHER_FORMATS = (".numbers", ".json", ".jsonl", ".pkl", ".tar")
 
 
-def open_table(data: object, reading: Reading, as_text: Callable[[str], bool]) -> Table:
-    """`as_text` says which columns of a text file must keep their spelling."""
+def open_table(
+    data: object, reading: Reading, as_text: Callable[[str], bool], prose: str | None = None
+) -> Table:
+    """`as_text` says which columns of a text file must keep their spelling. `prose` names one."""
     if reading.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be '.' or ',', not {reading.decimal!r}")
     if reading.header_row is not None:
@@ -32,7 +34,7 @@ def open_table(data: object, reading: Reading, as_text: Callable[[str], bool]) -
         return data
     given: Any = data
     if isinstance(data, str | os.PathLike):
-        table = _from_path(Path(data), reading, as_text)
+        table = _from_path(Path(data), reading, as_text, prose)
     elif sparse.issparse(data):
         table = from_sparse(given, "the matrix", reading)
     elif isinstance(data, pd.DataFrame | pd.Series | dict):
@@ -52,7 +54,9 @@ def is_stored(path: Path) -> bool:
     return str(path) != "-" and any(map(is_data_file, matches(path)))
 
 
-def _from_path(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> Table:
+def _from_path(
+    path: Path, reading: Reading, as_text: Callable[[str], bool], prose: str | None
+) -> Table:
     suffix = path.suffix.lower()
     if reading.sheet is not None and suffix not in WORKBOOKS:
         raise ValueError(f"--sheet applies to workbooks, not to {path.name}")
@@ -67,5 +71,5 @@ def _from_path(path: Path, reading: Reading, as_text: Callable[[str], bool]) -> 
     if suffix == ".npz":
         return read_npz(path, reading)
     if suffix in WORKBOOKS:
-        return trim_page(read_workbook(path, reading))
-    return trim_page(read_delimited(path, reading, as_text))
+        return trim_page(read_workbook(path, reading), prose)
+    return trim_page(read_delimited(path, reading, as_text, prose), prose)

@@ -108,10 +108,10 @@ class Clustering:
         result.cautions = extreme_clusters(
             result.telling_values, result.labels, result.full_sizes, result.names
         )
-        if result.n_noise > MUCH_NOISE * len(result.labels):
-            share = f"{percent(result.n_noise / len(result.labels))} of the rows are"
-            opening = share if result.n_clusters else "There is no cluster: every row is"
-            result.cautions.insert(0, f"{opening} noise. {options.method.less_noise}")
+        if (share := result.n_noise / len(result.labels)) > MUCH_NOISE:
+            opening = f"{percent(share)} of the rows are noise. For fewer"
+            opening = opening if result.n_clusters else "Every row is noise. To find clusters"
+            result.cautions.insert(0, f"{opening}, {options.method.less_noise}.")
         result.notes += result.cautions
         return result
 

@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
 import gpuclust
-from gpuclust.host.types import NOISE, Indices, Mask, Numbers
+from gpuclust.host.types import NOISE, Indices, Mask
 from gpuclust.tables.cells import without_point_zero
 from gpuclust.tables.choices import Choices
 from gpuclust.tables.preparation import Prepared, learn
 from gpuclust.tables.problems import as_list
 from gpuclust.tables.read import open_table
 from gpuclust.tables.reshape import filter_rows, parse_conditions
-from gpuclust.tables.separation import PAIR_TERMS, row_terms
+from gpuclust.tables.separation import PAIR_TERMS, budgeted_dbcv, row_terms
 from gpuclust.tables.table import Reading, Table, as_text
 from gpuclust.tables.wording import counted, listed
 from gpuclust.tables.write import unguarded
@@ -25,8 +24,6 @@ from gpuclust.tables.write import unguarded
 #: An exact silhouette of more distance terms than this takes over a few seconds on a laptop.
 EXACT_TERMS = 1e11
 ESTIMATE_ROWS = 2000
-#: DBCV takes a power of each distance within a cluster, which costs as much as this many features.
-DBCV_PAIR_TERMS = 400
 
 
 class Labelling(NamedTuple):
@@ -47,7 +44,7 @@ def score(
 ) -> dict[str, Any]:
     """Compare where there are two labellings, and otherwise judge the one."""
     choices.check()
-    table = open_table(path, reading, choices.spells)
+    table = open_table(path, reading, choices.spells, choices.text)
     other = None if other_path is None else open_table(other_path, Reading(), lambda name: True)
     own = table.find(labels or "cluster")
     if other is not None and own is None and len(table.names) == 1:
@@ -174,24 +171,6 @@ def _compare(first: Labelling, second: Labelling, notes: list[str], device: str)
     }
 
 
-def _dbcv(
-    X: Numbers, codes: Indices, options: dict[str, Any], has_noise: bool, notes: list[str]
-) -> float | None:
-    """The DBCV of the clusters' rows. Only labels with noise are worth a sample of many rows."""
-    if options["metric"] == "precomputed" or sparse.issparse(X):
-        return None
-    terms = np.square(np.bincount(codes), dtype=float).sum() * (X.shape[1] + DBCV_PAIR_TERMS)
-    if (share := math.sqrt(EXACT_TERMS / terms)) < 1:
-        if not has_noise:
-            return None
-        rows = np.random.default_rng(0).random(len(codes)) < share
-        X, codes = X[rows], codes[rows]
-        notes.append(f"DBCV is that of a sample of {len(codes):,} rows.")
-    if (np.bincount(codes) > 1).sum() < 2:
-        return None
-    return gpuclust.metrics.dbcv_score(X, codes, **options)
-
-
 def _judge(
     prepared: Prepared, labels: Labelling, metric: str, p: float | None, device: str
 ) -> dict[str, Any]:
@@ -215,8 +194,11 @@ def _judge(
     most_rows = math.sqrt(EXACT_TERMS / (row_terms(X, metric) + PAIR_TERMS))
     exact = metric == "precomputed" or len(codes) <= most_rows
     options: dict[str, Any] = {"metric": metric, "p": p, "device": device}
-    if (dbcv := _dbcv(X, codes, options, bool(noise.any()), notes)) is not None:
-        scores["dbcv"] = dbcv * len(codes) / scores["rows"]  # noise scores 0
+    dbcv = budgeted_dbcv(X, codes, scores["rows"], EXACT_TERMS, **options)
+    if dbcv is not None:
+        scores["dbcv"] = dbcv.score
+        if dbcv.n_sampled:
+            notes.append(f"DBCV is that of a sample of {dbcv.n_sampled:,} rows.")
     estimate = metrics.silhouette_estimate(
         X, codes, sample_size=len(codes) if exact else ESTIMATE_ROWS, **options
     )

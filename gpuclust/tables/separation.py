@@ -1,9 +1,10 @@
-"""The silhouette of a table's clusters, within a budget. Noise takes no part in it."""
+"""How well a table's clusters stand apart, by their silhouette and by DBCV, within a budget."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 import gpuclust
 from gpuclust.host.types import NOISE, Floats, Indices, Integers, Labels
@@ -14,6 +15,8 @@ SILHOUETTE_TERMS = 4e8
 #: A pair costs about as much as this many features, for its square root and its sum.
 PAIR_TERMS = 8
 SILHOUETTE_LEAST_ROWS = 1000
+#: DBCV takes a power of each distance within a cluster, which costs as much as this many features.
+DBCV_PAIR_TERMS = 400
 
 
 class Silhouette(NamedTuple):
@@ -21,6 +24,11 @@ class Silhouette(NamedTuple):
     values: Floats  #: one for each of `rows`
     rows: Indices  #: positions in `Clustering.labels`, ascending
     sampled: bool  #: whether `rows` is a sample, scored on its own
+
+
+class Dbcv(NamedTuple):
+    score: float
+    n_sampled: int  #: 0 if every row was scored
 
 
 def row_terms(X: Matrix, metric: str) -> int:
@@ -31,7 +39,7 @@ def row_terms(X: Matrix, metric: str) -> int:
 def budgeted_silhouette(
     X: Matrix, labels: Labels, full_sizes: Integers, metric: str, p: float | None
 ) -> Silhouette | None:
-    """Return it exactly for a small table, and for a seeded sample of a large one."""
+    """Return it for the rows that are not noise, or for a seeded sample if they are many."""
     terms = PAIR_TERMS + row_terms(X, metric)
     most = max(SILHOUETTE_LEAST_ROWS, 100 * int(math.sqrt(SILHOUETTE_TERMS / terms) / 100))
     rows = np.flatnonzero(labels != NOISE)
@@ -47,3 +55,33 @@ def budgeted_silhouette(
     rows, values = rows[known], values[known]
     sampled = bool(len(rows) < full_sizes.sum())
     return Silhouette(math.fsum(values) / len(rows), values, rows, sampled)
+
+
+def budgeted_dbcv(
+    X: Matrix,
+    labels: Integers,
+    n_rows: int,
+    budget: float,
+    *,
+    metric: str,
+    p: float | None,
+    device: str,
+) -> Dbcv | None:
+    """Return DBCV from the clusters' rows. The others of `n_rows` are noise, which scores 0.
+
+    Beyond `budget` distance terms it takes a seeded sample, but only labels with noise are worth
+    that. It needs dense features, and two clusters of two rows.
+    """
+    if metric == "precomputed" or sparse.issparse(X) or not len(labels):
+        return None
+    terms = np.square(np.bincount(labels), dtype=float).sum() * (X.shape[1] + DBCV_PAIR_TERMS)
+    share, clustered = math.sqrt(budget / terms), len(labels) / n_rows
+    if share < 1:
+        if clustered == 1:
+            return None
+        rows = np.random.default_rng(0).random(len(labels)) < share
+        X, labels = X[rows], labels[rows]
+    if (np.bincount(labels) > 1).sum() < 2:
+        return None
+    score = gpuclust.metrics.dbcv_score(X, labels, metric=metric, p=p, device=device)
+    return Dbcv(score * clustered, len(labels) if share < 1 else 0)

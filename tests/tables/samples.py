@@ -8,6 +8,13 @@ from gpuclust.tables.preparation import learn
 from gpuclust.tables.read import open_table
 
 FEATURES = ["sales", "margin", "visits"]
+TOPICS = [
+    ["bread", "butter", "cheese", "flour", "oven", "salt"],
+    ["boat", "harbour", "river", "sail", "tide", "wave"],
+    ["comet", "moon", "orbit", "planet", "rocket", "sun"],
+]
+#: On the date line, at the North Pole, and in Paris.
+PLACES = np.array([(-17, 180), (90, 0), (48.85, 2.35)])
 
 
 def shops(n_rows=12):
@@ -41,6 +48,32 @@ def customers():
             "weekday": rng.choice(["Mon", "Tue", "Wed"], 400),
         }
     )
+
+
+def strays():
+    """Groups of 30 and 20 rows, and four rows far from everything."""
+    rng = np.random.default_rng(0)
+    far = [(-40, 40), (40, -40), (60, 60), (-50, -50)]
+    X = np.vstack([rng.normal(0, 0.2, (30, 2)), rng.normal(9, 0.2, (20, 2)), far])
+    return pd.DataFrame({"site": [f"s{n}" for n in range(54)], "x": X[:, 0], "y": X[:, 1]})
+
+
+def places():
+    """30, 20 and 10 rows around `PLACES`, and one alone."""
+    rng = np.random.default_rng(0)
+    lat, lon = (np.repeat(PLACES, [30, 20, 10], axis=0) + rng.normal(0, 0.03, (60, 2))).T
+    lat[30:50], lon[30:50] = 90 - rng.random(20) / 10, rng.uniform(-180, 180, 20)
+    lon = (lon + 180) % 360 - 180
+    return pd.DataFrame({"lon": [*lon, 20], "lat": [*lat, 10], "visits": rng.poisson(9, 61)})
+
+
+def notes(n_rows=60):
+    """Texts on the `TOPICS` of `groups`, each with an embedding and a number."""
+    rng, group = np.random.default_rng(0), groups(n_rows)
+    texts = [f"A note on the {', '.join(rng.choice(TOPICS[n], 5, False))}." for n in group]
+    vectors = np.eye(3, 40)[group] + rng.normal(0, 0.03, (n_rows, 40))
+    names, stars = [f"n{n}" for n in range(n_rows)], rng.integers(1, 6, n_rows)
+    return pd.DataFrame({"note": names, "body": texts, "embedding": list(vectors), "stars": stars})
 
 
 def groups(n_rows=12):
