@@ -14,6 +14,7 @@ import numpy as np
 from gpuclust.backends.cpu import box_tree, simd, tiles
 from gpuclust.backends.cpu.box_tree import BITS, EMPTY, FAN, LEVELS, BoxTree, add_term
 from gpuclust.backends.cpu.read import read_listed, source_of
+from gpuclust.backends.cpu.search.lists import LONG_LIST, before, insert, merge
 from gpuclust.backends.cpu.search.order import ordering_cost, tile_order
 from gpuclust.backends.cpu.search.ranking import (
     REGISTER,
@@ -31,7 +32,6 @@ from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Label
 
 NO_ROW = 2**31 - 1  #: the rank of an empty place in a list, or of an empty lane
 MIXED, FOREIGN = -1, -2  # the label of a node with several, and of a query that is not indexed
-SHORT_LIST = 24  # up to here, passing over a whole list is cheaper than a branch to leave early
 
 
 def pair_cost(points: Points) -> float:
@@ -117,8 +117,8 @@ class Walk:
 
     def _work(self, chunks: Chunks) -> int:
         d, k = self._asking.n_features, self._out.indices.shape[1]
-        reals = scratch((2 * d + FAN + k + 2 * LEVELS) * FAN, self._asking.dtype)
-        integers, walk = scratch((k + 2) * FAN, np.int32), _walker(self._norm)
+        reals = scratch((2 * d + FAN + 2 * k + 2 * LEVELS) * FAN, self._asking.dtype)
+        integers, walk = scratch((2 * k + 2) * FAN, np.int32), _walker(self._norm, k >= LONG_LIST)
         job = self._tree, self._queries, self._rules, reals, integers, self._out
         return sum(walk(start, stop, *job) for start, stop in chunks)
 
@@ -160,34 +160,6 @@ def _summarise(starts: Indices, lanes: Numbers, must_agree: bool) -> None:
             least = simd.lowest(children)
             is_mixed = must_agree and simd.mask_bits(children != least) != 0
             lanes[starts[level + 1] * FAN + node - starts[level]] = MIXED if is_mixed else least
-
-
-@helper
-def _before(
-    value: Vector, rank: Vector | int, other: Vector | float, other_rank: Vector | int
-) -> Vector:
-    return (value < other) | ((value == other) & (rank < other_rank))
-
-
-@helper
-def _insert(values: Pointer, ranks: Pointer, k: int, value: Vector, rank: Vector) -> None:
-    """Offer each lane's candidate to its sorted list. A NaN is never taken."""
-    lanes = simd.line_lanes(values)
-    at = (k - 1) * lanes
-    held, held_rank = simd.load_line(values, at), simd.load_like(ranks, at, value)
-    moves = _before(value, rank, held, held_rank)
-    while True:
-        held, held_rank = simd.where(moves, value, held), simd.where(moves, rank, held_rank)
-        if at == 0 or (k > SHORT_LIST and not simd.mask_bits(moves)):
-            break
-        above = simd.load_line(values, at - lanes)
-        above_rank = simd.load_like(ranks, at - lanes, value)
-        moves = _before(value, rank, above, above_rank)
-        simd.store(values, at, simd.where(moves, above, held))
-        simd.store(ranks, at, simd.where(moves, above_rank, held_rank))
-        held, held_rank, at = above, above_rank, at - lanes
-    simd.store(values, at, held)
-    simd.store(ranks, at, held_rank)
 
 
 @helper
@@ -233,8 +205,8 @@ def _scan_leaf(
 
 
 @functools.cache
-def _walker(norm: int) -> Compiled:
-    """Return the kernel for one norm, so that a search compiles no other."""
+def _walker(norm: int, is_long: bool) -> Compiled:
+    """Return the kernel for one norm and one kind of list, so that a search compiles no other."""
 
     def walk(
         start: int,
@@ -258,9 +230,9 @@ def _walker(norm: int) -> Compiled:
         mean, point = simd.advance(high, d), simd.advance(high, 2 * d)
         norms = simd.advance(packet, 2 * d * lanes)
         values = simd.advance(norms, FAN * lanes)
-        gaps = simd.advance(values, k * lanes)  # by level: from the packet's box to each child
+        gaps = simd.advance(values, 2 * k * lanes)  # by level: from the packet's box to each child
         keys = simd.advance(gaps, LEVELS * FAN)  # the order of those children; NaN for done
-        spare, last = simd.advance(ranks, k * lanes), (k - 1) * lanes
+        spare, last = simd.advance(ranks, 2 * k * lanes), (k - 1) * lanes
         for first in range(start, stop, lanes):
             count = min(lanes, stop - first)
             _read_packet(queries, first, count, d, packet)
@@ -280,7 +252,7 @@ def _walker(norm: int) -> Compiled:
                 simd.store(values, i * lanes, worst)
                 simd.store(ranks, i * lanes, worst_rank)
 
-            level, node, is_new = top, 0, True
+            level, node, is_new, waiting = top, 0, True, 0
             farthest, last_rank = simd.highest(worst), simd.highest(worst_rank)
             while level <= top:
                 cells = box_tree.node_at(boxes, level, node)
@@ -291,7 +263,7 @@ def _walker(norm: int) -> Compiled:
                         gap = simd.maximum(gap, simd.load_sixteen(cores, entries))
                     simd.store(gaps, level * FAN, simd.fill(gap, 0) if has_sizes else gap)
                 lowest = simd.load_sixteen(first_rows, entries)
-                is_open = _before(box_tree.load(gaps, level), lowest, farthest, last_rank)
+                is_open = before(box_tree.load(gaps, level), lowest, farthest, last_rank)
                 if is_new and in_leaves:
                     simd.store(keys, level * FAN, box_tree.least_norms(cells, mean, mean, d, norm))
                 elif is_new:
@@ -324,7 +296,7 @@ def _walker(norm: int) -> Compiled:
                     bound, reach = bound * weight, reach / weight + 1e-300
                 if has_labels:
                     bound = simd.where(label != labels[entry], bound, np.nan)
-                wanted = _before(bound, -1 if has_tags else first_rows[entry], worst, worst_rank)
+                wanted = before(bound, -1 if has_tags else first_rows[entry], worst, worst_rank)
                 if not simd.mask_bits(wanted):
                     continue
                 if level > 1:
@@ -352,13 +324,21 @@ def _walker(norm: int) -> Compiled:
                     other = labels[child * FAN + j] if has_labels else row
                     value = simd.where(label != other, value, np.nan)
                     rank = tag ^ (simd.pointer(rules.tags)[row] if has_tags else row)
-                    better = _before(value, rank, worst, worst_rank)
-                    if k == 1:
+                    better = before(value, rank, worst, worst_rank)
+                    if is_long:
+                        at = (k + waiting) * lanes
+                        simd.store(values, at, simd.where(better, value, np.inf))
+                        simd.store(ranks, at, simd.where(better, rank, NO_ROW))
+                        waiting += simd.mask_bits(better) != 0
+                    elif k == 1:
                         worst = simd.where(better, value, worst)
                         worst_rank = simd.where(better, rank, worst_rank)
                         winner = simd.where(better, row, winner)
                     elif simd.mask_bits(better):
-                        _insert(values, ranks, k, value, rank)
+                        insert(values, ranks, k, value, rank)
+                if is_long and waiting > k - FAN:
+                    merge(values, ranks, k, waiting)
+                    waiting = 0
                 if k > 1:
                     worst = simd.load_line(values, last)
                     worst_rank = simd.load_like(ranks, last, worst)
@@ -366,7 +346,9 @@ def _walker(norm: int) -> Compiled:
                 if not has_tags:
                     last_rank = simd.highest(worst_rank)
 
-            if k == 1:
+            if is_long:
+                merge(values, ranks, k, waiting)
+            elif k == 1:
                 simd.store(values, 0, simd.where(winner >= 0, worst, np.inf))
                 simd.store(ranks, 0, winner)
             for lane in range(count):
@@ -376,5 +358,5 @@ def _walker(norm: int) -> Compiled:
                     simd.pointer(out.indices)[place + i] = ranks[i * lanes + lane]
         return visits
 
-    walk.__name__ = f"walk_{Norm(norm).name.lower()}"
+    walk.__name__ = f"walk_{Norm(norm).name.lower()}{'_long' * is_long}"
     return kernel(walk)
