@@ -45,6 +45,17 @@ def test_the_tree_finds_the_defining_neighbours(backend, kind, d, k, dtype):
     assert_least(backend, found, np.sqrt(oracles.squared_distances(queries, X)), k)
 
 
+@pytest.mark.parametrize("k", [32, 64, 65, 191])
+def test_the_cpus_tree_merges_long_lists(cpu, k):
+    X = hard("ties", 700, 2)
+    index, out = (
+        index_of(cpu, X),
+        search.Neighbors(np.empty((700, k), "f4"), np.empty((700, k), "i4")),
+    )
+    search.Walk(index, index._tree, Query(k), out).run(1)
+    assert_least(cpu, out, without_self(np.sqrt(oracles.squared_distances(X, X))), k)
+
+
 @pytest.mark.parametrize("n", [2, 16, 17, 33, 65])
 def test_a_partly_filled_tile_adds_no_rows(backend, n):
     X = hard("ties", n, 1)

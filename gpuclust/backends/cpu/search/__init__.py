@@ -22,6 +22,7 @@ from gpuclust.backends.records import Norm
 PROBES = 6  # packets or panels of queries that try a route
 PROBE_SHARE = 0.05  # of a screened search's time that trying the tree may add
 GRAIN = 1000  # an unsorted cell may hold this many times the rows for each query, over `tree_rows`
+LINEAR_LIST = 64  # from this length on, the tree's merged lists cost about the same for each entry
 MARGIN = 1.5  # a screen this much dearer than usual has failed to discard
 
 
@@ -61,7 +62,7 @@ class CpuIndex(SearchIndex):
         Whether either prunes depends on the data, so a long search tries them on a few queries.
         """
         (n, d), m = self.points.data.shape, len(out.indices)
-        lists = tree_list_cycles(d, query.k)
+        lists = tree_list_cycles(d, min(query.k, LINEAR_LIST)) * max(query.k / LINEAR_LIST, 1)
         walk = functools.cache(lambda: Walk(self, self._tree_for(query), query, out))
         walk_cost = functools.cache(lambda: walk().probe(PROBES) + lists)
         unpruned, usual = n * pair_cost(self.points), query_cost(n, d, query.k)

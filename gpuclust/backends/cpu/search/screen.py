@@ -166,7 +166,9 @@ class ScreenedSearch:
         self._most_rechecks = int(_usual_rechecks(n, query.k) + patience / _recheck_cost(d))
         self._is_given_up = np.zeros(len(listed), bool)
         self._limits = given(query.limits, index.points.dtype)
-        self._rules = *rules_of(query), given(query.cores, index.points.dtype)
+        labels, tags, sizes = rules_of(query)
+        labels = np.append(labels, np.zeros(-len(labels) % TILE, np.int32))  # for whole tiles
+        self._rules = labels, tags, sizes, given(query.cores, index.points.dtype)
         self._terms, self._most_share = screen.terms, 0.0
         if query.sizes is not None:
             sizes, self._terms = np.zeros((len(screen.terms), TILE)), screen.terms.copy()
@@ -306,6 +308,9 @@ def _search_block(
                 continue
             for i in range(first, min(first + PANEL, count)):
                 left = ~discarded[i - first] & present
+                if len(labels):  # in a far cluster, all of the query's own label are left
+                    tile_labels = simd.load_wide(simd.pointer(labels), first_row)
+                    left &= simd.mask_bits(tile_labels != labels[listed[i]])
                 while left:
                     lane = simd.first_bit(left)
                     row, left = first_row + lane, left & (left - 1)
@@ -314,11 +319,7 @@ def _search_block(
                         read_rows(source, row, 1, place, length, 1)
                         unread ^= 1 << lane
                     askers[waiting], candidates[waiting] = i, BLOCK + lane
-                    is_own = (
-                        labels[row] == labels[listed[i]]
-                        if len(labels)
-                        else block.are_columns and row == listed[i]
-                    )
+                    is_own = block.are_columns and row == listed[i]
                     waiting += not (is_own or (len(sizes) > 0 and sizes[row] == 0))
 
             while waiting >= lanes or (is_last and waiting):
