@@ -170,7 +170,7 @@ KERNEL_OF_BLOCKS(2) sparse_search(SizedRows rows, Graph postings, BySize by_size
                     const double overlap = overlaps[row];
                     overlaps[row] = 0;
                     hopeful = (overlap != 0 || !holders) && counts(row) &&
-                              (x.size + rows.sizes[row]) * how.shrink - overlap * 2 <= reach_of(best.worst(), how);
+                              (x.size + (how.is_unit ? 1 : rows.sizes[row])) * how.shrink - overlap * 2 <= reach_of(best.worst(), how);
                     if (hopeful) value = fmax(pair_distance(x, SparseRow(rows, row), overlap, how), core(row));
                 }
                 offer(hopeful, value, row);

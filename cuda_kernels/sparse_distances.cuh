@@ -16,7 +16,7 @@ struct SizedRows {
 struct SparseMeasure {
     i64 norm, finish;
     double parameter;
-    i64 is_narrow;
+    i64 is_unit, is_narrow;
     double shrink, tiny;
 
     DEVICE double add_term(double total, double t) const {

@@ -8,6 +8,7 @@ from scipy import sparse
 
 import gpuclust
 from gpuclust.host.workspace import Workspace
+from tests.backends.test_sparse_distances import hard_rows
 from tests.promise.properties import SMALL_PIECES, constants
 
 TOPICS = np.arange(60) % 3
@@ -19,6 +20,7 @@ MODELS = {
     "single": gpuclust.AgglomerativeClustering(3, linkage="single", metric="cosine"),
     "average": gpuclust.AgglomerativeClustering(3, linkage="average", metric="cosine"),
     "ward": gpuclust.AgglomerativeClustering(3),
+    "hdbscan": gpuclust.HDBSCAN(metric="cosine"),
     "dbscan": gpuclust.DBSCAN(0.45, metric="cosine"),
     "dbscan, auto": gpuclust.DBSCAN("auto", min_samples=3, metric="manhattan"),
 }
@@ -89,8 +91,6 @@ def test_graphs_are_those_of_dense_rows_in_any_format(form):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "chebyshev"])
 def test_dbscan_finds_the_clusters_of_its_table(backend, metric):
-    from tests.backends.test_sparse_distances import hard_rows
-
     X = hard_rows(400 if backend.on_host else 60)
     table, weights = gpuclust.pairwise_distances(X, metric=metric), np.arange(X.shape[0]) % 3
     for share, given in (0.3, None), (0.6, weights), (0.98, weights - 0.5):
@@ -112,7 +112,7 @@ def test_umap_maps_topics_apart():
 
 
 @pytest.mark.parametrize("n_features", [90, 9000])
-@pytest.mark.parametrize("method", ["spectral", "single"])
+@pytest.mark.parametrize("method", ["kmeans", "spectral", "single"])
 def test_choose_k_finds_the_topics(method, n_features):
     X = documents(n_features=n_features)
     assert gpuclust.choose_k(X, range(1, 6), method=method, metric="cosine").best_k == 3

@@ -58,6 +58,7 @@ class SparseMeasure(NamedTuple):
     norm: int
     finish: int
     parameter: float
+    is_unit: bool  #: every size is then 1, and need not be fetched
     is_narrow: bool  #: whether results are rounded to float32
     shrink: float  #: no norm is below ``(size + size) · shrink - 2 · overlap``
     tiny: float  #: the least normal number of the working precision
@@ -73,7 +74,9 @@ class SparseMeasure(NamedTuple):
         error = (points.n_features + 8) * 2.0**-50 + metric.unit * 2.0**-21
         shrink = 1 - error if metric.norm <= Norm.MANHATTAN else 0.0
         how = int(metric.norm), int(metric.finish), float(metric.parameter)
-        return cls(*how, points.dtype == FLOAT32, shrink, float(np.finfo(points.dtype).tiny))
+        return cls(
+            *how, metric.unit, points.dtype == FLOAT32, shrink, float(np.finfo(points.dtype).tiny)
+        )
 
 
 class Tallying(IntEnum):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+from scipy import sparse
 
 import gpuclust
 from gpuclust.selfcheck import digest_of, hard_rows
@@ -35,6 +36,15 @@ def _distances(n: int, device: str) -> list[npt.ArrayLike]:
 
 def _neighbors(d: int) -> Check:
     return lambda n, device: list(gpuclust.nearest_neighbors(hard_rows(n, d), 7, device=device))
+
+
+def _sparse_pairs(n: int, device: str) -> list[npt.ArrayLike]:
+    values = hard_rows(n, 4)
+    columns = (7 * values).astype(np.int32).ravel()
+    X = sparse.csr_array((values.ravel(), columns, np.arange(0, 4 * n + 1, 4, dtype=np.int32)))
+    found = gpuclust.nearest_neighbors(X, 7, X[:30], metric="cosine", device=device)
+    scores = gpuclust.metrics.silhouette_samples(X[:500], np.arange(min(n, 500)) % 5, device=device)
+    return [*found, scores]
 
 
 def _principal_axes(n: int, device: str) -> list[npt.ArrayLike]:
@@ -97,6 +107,7 @@ CHECKS: dict[str, Check] = {
     "neighbours, few features": _neighbors(3),
     "neighbours, many features": _neighbors(70),
     "Leiden": _fit("Leiden", 3, "modularity_", random_state=0),
+    "neighbours, sparse": _sparse_pairs,
     "PCA": _principal_axes,
     "scores": _scores,
 }

@@ -11,7 +11,7 @@ from gpuclust.host.progress import steps
 from gpuclust.host.types import Float64s, Indices, Labels
 from gpuclust.metrics.dispersion import scatter
 from gpuclust.metrics.means import cluster_means
-from gpuclust.metrics.sparse_means import WeightedRows, sparse_means
+from gpuclust.metrics.sparse_means import sparse_means
 from gpuclust.neighbors.distances import HAVERSINE, use_metric_backend
 from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
 from gpuclust.rows.features import Features, prepare_features, take_rows, widened
@@ -37,7 +37,8 @@ def centroids(
         if is_sparse(X):
             require_memory(backend, 8 * k * X.shape[1], f"{k:,} centroids", "ask for none")
             points = widened(backend, prepare_sparse(backend, X, Metric()).points)
-            means = sparse_means(WeightedRows(backend, points, weights), codes, k).dense(backend)
+            entries = ArrayRows(backend, points, weights=weights)
+            means = sparse_means(entries, codes, k).dense(backend)
         elif metric == HAVERSINE:
             rows = ArrayRows(backend, *prepare(backend, X, HAVERSINE), weights)
             means = coordinates(backend, cluster_means(rows, codes, k, unit=True))
@@ -69,10 +70,7 @@ def _medoid(backend: Backend, X: Features, metric: Metric | ScipyMetric, weights
     points = widened(backend, prepare_features(backend, X, metric)[0])
     if metric.norm == Norm.SQUARED and metric.finish in (Finish.NONE, Finish.HALF):
         # A mean square is the square to the mean, plus a constant.
-        if isinstance(points, Points):
-            rows: ArrayRows | WeightedRows = ArrayRows(backend, points, weights=weights)
-        else:
-            rows = WeightedRows(backend, points, backend.to_device(weights))
+        rows = ArrayRows(backend, points, weights=weights)
         return int(scatter(rows, backend.xp.zeros(len(points), np.int32), 1).squares.argmin())
 
     def distances_from(rows: Indices) -> Float64s:

@@ -129,8 +129,6 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.sparse |= self.linkage == "single"
-        tags.input_tags.sparse &= self.metric != "precomputed"
         return tags
 
 

@@ -18,8 +18,8 @@ from gpuclust.host.types import Float64s, Floats, Labels
 from gpuclust.metrics.labels import Encoded, check_label_count, encode, leave_out
 from gpuclust.metrics.means import cluster_means, segment_means
 from gpuclust.metrics.sparse_means import (
-    WeightedRows,
     near_origin,
+    needs_sparse_means,
     own_squares,
     sparse_means,
     unit_means,
@@ -42,7 +42,7 @@ FAR = 2.0**16
 
 
 class Scatter(NamedTuple):
-    means: AnyPoints  #: of each cluster, in float64; sparse if the rows are
+    means: AnyPoints  #: of each cluster, in float64; sparse only for many clusters of sparse rows
     squares: Float64s  #: each row's squared distance to its cluster's mean
     inertia: Fraction
 
@@ -53,21 +53,19 @@ def scored_rows(
     metric: Metric,
     magnitudes: Magnitudes | None = None,
     weights: Float64s | None = None,
-) -> ArrayRows | WeightedRows:
+) -> ArrayRows:
     """Return the rows for `scatter`. Sparse ones may be shifted, unless they are at unit length."""
     if not isinstance(points, SparsePoints):
         return ArrayRows(backend, points, magnitudes, weights)
-    wide, heavy = widened(backend, points), None if weights is None else backend.to_device(weights)
-    return WeightedRows(backend, wide if metric.unit else near_origin(backend, wide), heavy)
+    wide = widened(backend, points)
+    return ArrayRows(backend, wide if metric.unit else near_origin(backend, wide), weights=weights)
 
 
-def scatter(
-    rows: ArrayRows | WeightedRows, codes: Labels, n_clusters: int, unit: bool = False
-) -> Scatter:
+def scatter(rows: ArrayRows, codes: Labels, n_clusters: int, unit: bool = False) -> Scatter:
     """Return the clusters' means, at unit length if `unit`, and the rows' distances from them."""
     backend = rows.backend
     means: AnyPoints
-    if isinstance(rows, WeightedRows):
+    if needs_sparse_means(rows.points, n_clusters):
         means = sparse_means(rows, codes, n_clusters)
         means = unit_means(backend, means) if unit else means
         squares = own_squares(backend, rows.points, means, codes)
@@ -91,11 +89,9 @@ def feature(backend: Backend, points: Points, f: int) -> Float64s:
     return backend.read(Points(points.data[:, f : f + 1], FLOAT64, points.norms))[:, 0]
 
 
-def _far_means(
-    rows: ArrayRows | WeightedRows, codes: Labels, found: Scatter
-) -> tuple[Floats, Float64s] | None:
+def _far_means(rows: ArrayRows, codes: Labels, found: Scatter) -> tuple[Floats, Float64s] | None:
     """Return dense means and their `mean_remainders`, if their rounding would show in a score."""
-    if isinstance(rows, WeightedRows) or isinstance(found.means, SparsePoints):
+    if isinstance(rows.points, SparsePoints) or isinstance(found.means, SparsePoints):
         return None
     if not 0 < FAR * math.sqrt(found.inertia / rows.n_rows) < rows.magnitudes.largest:
         return None
@@ -122,7 +118,7 @@ def _labelled(
     device: str,
     sample_weight: ArrayLike | None = None,
     metric: str = "euclidean",
-) -> Iterator[tuple[ArrayRows | WeightedRows, Encoded, Scatter]]:
+) -> Iterator[tuple[ArrayRows, Encoded, Scatter]]:
     parsed = parse_metric(check_option("metric", metric, ("euclidean", "cosine", "correlation")))
     matrix = as_features(X, parsed)
     n, weights = matrix.shape[0], as_weights(sample_weight, matrix.shape[0])

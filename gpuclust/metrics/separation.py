@@ -15,6 +15,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.blocks import padded_width
 from gpuclust.backends.bounds import FLOOR, margins
 from gpuclust.backends.families.mean_distances import RowsByCluster, mean_distance_kernels
+from gpuclust.backends.families.sparse_centres import sparse_centre_kernels
 from gpuclust.backends.records import FLOAT64, Finish, Graph, Metric, Norm, Points
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Integers, Labels, Numbers
@@ -23,12 +24,13 @@ from gpuclust.metrics.labels import Encoded
 from gpuclust.metrics.means import cluster_means, segment_means
 from gpuclust.neighbors.distances import EUCLIDEAN, SQUARED
 from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
-from gpuclust.rows.features import AnyPoints, take_rows, widened
+from gpuclust.rows.features import AnyPoints, widened
 from gpuclust.rows.memory import ArrayRows
 
 TABLE_CELLS = 2**23  # rows times clusters, held at once
 MOST_ROWS = 2**16  # in a block: enough to fill a GPU, and few enough to show progress
-TILE = 8192, 512  # members and visiting rows, in a table of sparse distances
+#: Members and visiting rows in a table of sparse distances. A power of two would share cache sets.
+TILE = 4096, 240
 
 
 class Separation(NamedTuple):
@@ -49,18 +51,18 @@ def choose_route(
     """Return the cheapest route. Without a metric, `points` is a symmetric table."""
     if isinstance(points, SparsePoints):
         assert isinstance(metric, Metric)
-        route = _SparseClosedForm if _is_squared(metric) else _SparsePairs
+        route = _SparseClosedForm if has_closed_form(metric) else _SparsePairs
         return route(backend, points, metric, labels)
     if metric is None:
         return _FromTable(backend, lambda rows: points.data[rows], points.dtype, labels)
     if isinstance(metric, ScipyMetric):
         return _FromTable(backend, ScipyTable(metric, points.data).block, FLOAT64, labels)
-    if _is_squared(metric):
+    if has_closed_form(metric):
         return _ClosedForm(backend, points, labels)
     return _Bounded(backend, points, metric, labels)
 
 
-def _is_squared(metric: Metric) -> bool:
+def has_closed_form(metric: Metric) -> bool:
     return metric.norm == Norm.SQUARED and metric.finish in (Finish.NONE, Finish.HALF)
 
 
@@ -137,7 +139,7 @@ class _ClosedForm:
 
 
 class _SparseClosedForm:
-    """`_ClosedForm` with sparse means. Each entry of a row meets each mean once at most."""
+    """`_ClosedForm` for sparse rows. Each entry of a row meets each mean once at most."""
 
     def __init__(
         self, backend: Backend, points: SparsePoints, metric: Metric, labels: Encoded
@@ -150,8 +152,12 @@ class _SparseClosedForm:
         self.block = _block(k, TABLE_CELLS // 4)
 
     def __call__(self, rows: Indices) -> Separation:
-        backend = self._backend
-        table = backend.distances(self._means, take_rows(backend, self._points, rows), SQUARED)
+        backend, points = self._backend, self._points.take(self._backend, rows)
+        if isinstance(self._means, SparsePoints):
+            table = backend.distances(self._means, points, SQUARED)
+        else:
+            centres, kernels = cast(Floats, self._means.data), sparse_centre_kernels(backend)
+            table = kernels.centre_distances(points, centres, Finish.NONE, by_centre=True)
         table += self._variances
         table *= table > self._noise  # see `_direction_noise`
         return _split(backend, table, self._codes[rows])

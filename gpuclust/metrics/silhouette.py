@@ -20,13 +20,15 @@ from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Indices, Int64s, Seed
 from gpuclust.metrics.labels import Encoded, check_label_count, encode, leave_out
 from gpuclust.metrics.means import segment_means
-from gpuclust.metrics.separation import choose_route
+from gpuclust.metrics.separation import choose_route, has_closed_form
 from gpuclust.neighbors.distances import prepare_pair, resolve_metric, use_metric_backend
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric
 from gpuclust.rows.features import AnyPoints, Features, as_features, feature_cost, take_rows
 from gpuclust.rows.inputs import as_matrix, prepare
 from gpuclust.rows.random import generator
+
+USUAL_CLUSTERS = 100  # for an estimate of the work, which is made before the labels are read
 
 
 class ClusterSilhouettes(NamedTuple):
@@ -105,7 +107,10 @@ def _checked(
     pairs: float | None = None,
 ) -> Iterator[_Problem]:
     pairs = float(X.shape[0]) ** 2 if pairs is None else pairs
-    with use_metric_backend(device, X, parsed, pairs, pairs * feature_cost(X)) as backend:
+    terms = pairs * feature_cost(X)
+    if isinstance(parsed, Metric) and has_closed_form(parsed):
+        terms *= min(USUAL_CLUSTERS / X.shape[0], 1)  # a row meets the means, not the other rows
+    with use_metric_backend(device, X, parsed, pairs, terms) as backend:
         kept, encoded = leave_out(backend, encode(backend, labels, n_rows=X.shape[0]), ignore_label)
         check_label_count(len(encoded.classes), len(encoded.codes), "a silhouette")
         points: AnyPoints

@@ -1,28 +1,25 @@
-"""The means of clusters of sparse rows. They are sparse too, so any number of them fits."""
+"""Means of sparse rows that are sparse too, for more clusters than dense means would suit."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Metric
-from gpuclust.backends.sparse_points import SparsePoints
+from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.backends.totals import unit_tolerance
 from gpuclust.host.types import Float64s, Labels
 from gpuclust.metrics.means import segment_means
+from gpuclust.rows.memory import ArrayRows
 
+DENSE_CELLS = 2**23  #: dense means may have this many cells, or as many as the rows have entries
 CELLS_AT_ONCE = 2**17  # whose exact sums take some 200 bytes each
 
 
-class WeightedRows(NamedTuple):
-    backend: Backend
-    points: SparsePoints  #: in float64
-    weights: Float64s | None = None  #: on the back end
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.points)
+def needs_sparse_means(points: AnyPoints, k: int) -> bool:
+    if not isinstance(points, SparsePoints):
+        return False
+    return k * points.n_features > max(DENSE_CELLS, points.n_entries)
 
 
 def near_origin(backend: Backend, points: SparsePoints) -> SparsePoints:
@@ -40,13 +37,13 @@ def near_origin(backend: Backend, points: SparsePoints) -> SparsePoints:
     return dataclasses.replace(points, values=points.values - (firsts * is_far)[points.indices])
 
 
-def sparse_means(weighted: WeightedRows, codes: Labels, k: int) -> SparsePoints:
+def sparse_means(weighted: ArrayRows[SparsePoints], codes: Labels, k: int) -> SparsePoints:
     """Return the weighted mean of each of `k` clusters.
 
     A cell is one column of one cluster. Its value is the exact mean of the entries that it has,
     times their share of the cluster's weight.
     """
-    backend, points, weights = weighted
+    backend, points, weights = weighted.backend, weighted.points, weighted.weights
     xp, d, rows = backend.xp, points.n_features, points.entry_rows(backend)
     if not points.n_entries:
         return dataclasses.replace(points, indptr=xp.zeros(k + 1, np.int64))

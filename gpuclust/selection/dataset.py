@@ -12,7 +12,6 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Points
 from gpuclust.host.types import Floats, Indices, Labels
 from gpuclust.metrics.dispersion import scatter, scored_rows
-from gpuclust.metrics.sparse_means import WeightedRows
 from gpuclust.neighbors.distances import EUCLIDEAN, parse_metric
 from gpuclust.neighbors.precomputed import check_distances, looks_like_distances
 from gpuclust.neighbors.search import nearest_neighbors
@@ -48,7 +47,7 @@ class Dataset:
         return self.has_features and not (is_sparse(self.values) and self.values.shape[1] > WIDEST)
 
     @functools.cached_property
-    def rows(self) -> ArrayRows | WeightedRows:
+    def rows(self) -> ArrayRows:
         """The features, checked."""
         metric = parse_metric(str(self.metric), self.p)
         points, magnitudes = prepare_features(self.backend, self.values, metric)

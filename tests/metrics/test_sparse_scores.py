@@ -11,6 +11,11 @@ from tests.backends.test_sparse_distances import hard_rows, options
 LABELS = np.minimum(np.arange(45) % 7, 4) + (np.arange(45) == 44)
 
 
+@pytest.fixture(autouse=True, params=[2**23, 0], ids=["dense means", "sparse means"])
+def _kind_of_means(request, monkeypatch):
+    monkeypatch.setattr(sparse_means, "DENSE_CELLS", request.param)
+
+
 def beside_amounts():
     noise = np.random.default_rng(0).random(45)
     return sparse.csr_array(np.column_stack([np.eye(9)[np.arange(45) % 9], 1e9 + LABELS + noise]))

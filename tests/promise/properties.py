@@ -13,6 +13,7 @@ import numba.extending
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import gpuclust
 from gpuclust.host.workspace import Workspace
@@ -229,6 +230,17 @@ def repeated_rows(case):
     assert_same(got, want, "with counts as weights")
 
 
+def sparse_rows(case):
+    """Sparse rows have their own bits, which the threads and the pruning do not change either."""
+    if case.options.get("metric") != "precomputed":
+        case.X, case.new = sparse.csr_array(case.X), sparse.csc_matrix(case.new)
+        if case.options.get("queries") is not None:
+            case.options["queries"] = case.new.tocsr()
+    threads_and_pieces(case)
+    if case.name == "nearest_neighbors":
+        pruning(case)
+
+
 class Property(NamedTuple):
     check: Callable[..., None]
     subjects: list[str]
@@ -238,6 +250,8 @@ class Property(NamedTuple):
 
 STREAMING = ["KMeans", "MiniBatchKMeans", "FuzzyCMeans", "GaussianMixture", "PCA"]
 PREDICTING = [name for name in ESTIMATORS if hasattr(getattr(gpuclust, name), "predict")]
+COMPARING = ["pairwise_distances", "nearest_neighbors", "silhouette_samples", "inertia"]
+COMPARING += ["DBSCAN", "HDBSCAN", "linkage"]
 PROPERTIES = {
     "back_end": Property(back_end, list(SUBJECTS), 2, "small"),
     "threads_and_pieces": Property(threads_and_pieces, list(SUBJECTS)),
@@ -248,6 +262,7 @@ PROPERTIES = {
     "resuming": Property(resuming, ["KMeans", "FuzzyCMeans", "GaussianMixture"], 4),
     "storage": Property(storage, ESTIMATORS),
     "batch": Property(batch, [*PREDICTING, "UMAP"]),
+    "sparse_rows": Property(sparse_rows, COMPARING, 3, "small"),
     "repeated_rows": Property(repeated_rows, ["KMeans"]),
 }
 

@@ -173,7 +173,7 @@ def pair_overlap(xs: SizedRows, i: int, ys: SizedRows, j: int, norm: int) -> flo
 def pair_norm(
     xs: SizedRows, i: int, ys: SizedRows, j: int, overlap: float, how: SparseMeasure
 ) -> float:
-    total = xs.sizes[i] + ys.sizes[j]
+    total = 2.0 if how.is_unit else xs.sizes[i] + ys.sizes[j]
     norm = total - overlap * 2.0
     if how.norm > Norm.MANHATTAN or norm < total * CANCELS:
         return _norm_of_differences(xs, i, ys, j, how)

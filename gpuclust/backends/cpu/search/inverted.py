@@ -159,7 +159,7 @@ def _offer_met(
             overlap, overlaps[row] = overlaps[row], 0
             if overlap < needed or overlap == 0:
                 continue
-            bound = (size + sizes[row]) * how.shrink - overlap * 2.0
+            bound = (size + (1.0 if how.is_unit else sizes[row])) * how.shrink - overlap * 2.0
             if bound <= reach and _counts(queries, best, row):
                 _offer(index, queries, how, best, row, overlap)
                 reach = _reach(best, how)
