@@ -103,7 +103,8 @@ def _sparse_pairs(X: Floats, device: str) -> Results:
     for metric, p in ("euclidean", None), ("cityblock", None), ("minkowski", 3):
         yield gpuclust.pairwise_distances(rows[:5], rows, metric, p=p, device=device)
     yield from gpuclust.nearest_neighbors(rows, 7, rows[:27], metric="euclidean", device=device)
-    yield gpuclust.metrics.inertia(rows, np.arange(len(X)) % 5, device=device)
+    graph = gpuclust.radius_neighbors_graph(rows[:27], 1500, mode="distance", device=device)
+    yield from (graph.indices, graph.data)
 
 
 def _descent(X: Floats, device: str) -> Results:
