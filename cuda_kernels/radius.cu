@@ -10,7 +10,7 @@ constexpr int BATCH = 8;  // rows of a leaf that a lane measures at once
 constexpr int NO_LABEL = 0x7fffffff;
 constexpr int RESIDENT = NORM == MINKOWSKI ? 1 : 2;
 
-struct Reach { double sure, maybe, exact, p; };
+struct Reach { double sure, maybe, exact, of_boxes, p; };
 
 // The queries from `first` to `stop`, by slot, and the radius.
 struct Search {
@@ -34,26 +34,28 @@ struct Query {
           row(search.rows[smaller(slot, search.stop - 1)]), d((int)tree.n_features), is_spare(slot >= search.stop),
           sure((real)reach.sure), maybe((real)reach.maybe) {}
 
-    DEVICE bool touches(int node) const { return norm_to_box<NORM, LEAF>(tree, node, x) <= maybe; }
+    // The defining norm, in float64, to the nearest point of a box whose features are `step` apart.
+    DEVICE double exact(const real* low, const real* high, int step) const {
+        const auto gap = [&](int f) { return fabs((double)x[f * LEAF] - (double)fmin(fmax(x[f * LEAF], low[f * step]), high[f * step])); };
+        double total = 0, powers = 0;
+        for (int f = 0; f < d; ++f) total = NORM == SQUARED ? fma(gap(f), gap(f), total) : NORM == MANHATTAN ? total + gap(f) : fmax(total, gap(f));
+        if (NORM != MINKOWSKI || total == 0) return total;
+        for (int f = 0; f < d; ++f)
+            if (gap(f) > 0) powers += our_exp(our_log(gap(f) / total) * reach.p);
+        return total * our_exp(our_log(powers) / reach.p);
+    }
+
+    // Doubts are settled here too, or two boxes of copies just out of reach would meet pair by pair.
+    DEVICE bool touches(int node) const {
+        const real total = norm_to_box<NORM, LEAF>(tree, node, x), *box = tree.boxes + 2 * (i64)node * d;
+        return total <= sure || (total <= maybe && exact(box, box + 1, 2) <= reach.of_boxes);
+    }
 
     DEVICE bool covers(int node) const {
         const real* box = tree.boxes + 2 * (i64)node * d;
         real total = 0;
         for (int f = 0; f < d; ++f) total = add_term<NORM>(total, fmax(x[f * LEAF] - box[2 * f], box[2 * f + 1] - x[f * LEAF]));
         return total <= sure;
-    }
-
-    // By the defining norm in float64.
-    DEVICE bool reaches(const real* y) const {
-        double total = 0, powers = 0;
-        for (int f = 0; f < d * LEAF; f += LEAF) {
-            const double t = (double)x[f] - (double)y[f];
-            total = NORM == SQUARED ? fma(t, t, total) : NORM == MANHATTAN ? total + fabs(t) : fmax(total, fabs(t));
-        }
-        if (NORM != MINKOWSKI || total == 0) return total <= reach.exact;
-        for (int f = 0; f < d * LEAF; f += LEAF)
-            if (x[f] != y[f]) powers += our_exp(our_log(fabs((double)x[f] - (double)y[f]) / total) * reach.p);
-        return total * our_exp(our_log(powers) / reach.p) <= reach.exact;
     }
 
     // A bit for each row in reach, of the leaf that starts at `slot`.
@@ -77,7 +79,10 @@ struct Query {
                 open |= (unsigned)(totals[j] <= maybe) << (start + j);
             }
         }
-        for (open &= ~found; open; open &= open - 1) found |= (unsigned)reaches(y + __ffs(open) - 1) << (__ffs(open) - 1);
+        for (open &= ~found; open; open &= open - 1) {
+            const int j = __ffs(open) - 1;
+            found |= (unsigned)(exact(y + j, y + j, LEAF) <= reach.exact) << j;
+        }
         return tree.n_rows - slot < LEAF ? found & ((1u << (tree.n_rows - slot)) - 1) : found;
     }
 

@@ -7,18 +7,21 @@ core rows, and searches for a core row of another set, as in Borůvka's algorith
 
 import numpy as np
 
+from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import UNLIMITED
 from gpuclust.backends.neighbors import Query, tree_is_cheaper
-from gpuclust.backends.records import Graph, Metric, Norm
+from gpuclust.backends.records import Graph, Metric, Norm, Points
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.density.dbscan_weights import Density
 from gpuclust.graphs.linking import core_roots
-from gpuclust.host.types import Int32s, Mask
+from gpuclust.host.types import Float64s, Floats, Int32s, Mask
 from gpuclust.rows.features import AnyPoints, widened
+from gpuclust.rows.random import row_uniforms
 
 LONGEST_LIST = 100  # longer ones cost more time and memory than the screen saves
 SAMPLED_ROWS, SAMPLED_COLUMNS = 64, 2048
+LEAF_ROWS = 16
 SCREEN_GAIN = 8  # the screen passes this many rows while the tree measures one
 
 
@@ -31,17 +34,30 @@ def _list_length(density: Density) -> int:
 def lists_are_cheaper(
     backend: Backend, points: AnyPoints, metric: Metric, eps: float, density: Density
 ) -> bool:
-    """Whether the tree would measure many rows for each, even though it stops at enough."""
+    """Whether the tree would measure many rows for each, judging by a sample.
+
+    It stops once a row has enough. Its boxes are cut along one wide feature a level, and on those
+    features they rule out about the rows that lie beyond twice `eps`.
+    """
     n, d, k = len(points), points.n_features, _list_length(density)
-    if k >= min(LONGEST_LIST, n) or isinstance(points, SparsePoints):  # those have no tree
-        return k < min(LONGEST_LIST, n)
+    if k >= min(LONGEST_LIST, n) or n < LEAF_ROWS:
+        return False
+    if isinstance(points, SparsePoints):  # those have no tree
+        return True
     if metric.norm != Norm.SQUARED or tree_is_cheaper(n, d):
         return False
-    rows, columns = points[:: -(-n // SAMPLED_ROWS)], points[1 :: -(-n // SAMPLED_COLUMNS)]
-    table = backend.to_host(backend.distances(rows, columns, metric))
-    hits = (table <= np.float64(eps)).sum(axis=1)
-    measured = np.minimum(k * len(columns) / (hits + 1e-9), n)
-    return bool(SCREEN_GAIN * measured.mean() > n)
+    drawn = (row_uniforms(backend.xp, 0, 0, SAMPLED_ROWS + SAMPLED_COLUMNS) * n).astype(np.int64)
+    sample = backend.to_host(backend.read(points[drawn]))
+    widest = np.argsort(-sample.var(axis=0, dtype=np.float64))[: (n // LEAF_ROWS).bit_length()]
+    until_enough = k / np.maximum(_shares_within(sample, metric, eps), k / n)
+    unpruned = n * _shares_within(sample[:, widest], metric, 2 * eps)
+    return bool(SCREEN_GAIN * np.minimum(until_enough, unpruned).mean() > n)
+
+
+def _shares_within(sample: Floats, metric: Metric, radius: float) -> Float64s:
+    """Return, for each of the first rows, the share of the others that lie within the radius."""
+    rows, columns = Points.of(sample[:SAMPLED_ROWS]), Points.of(sample[SAMPLED_ROWS:])
+    return (cpu_backend().distances(rows, columns, metric) <= np.float64(radius)).mean(axis=1)
 
 
 def listed_roots(

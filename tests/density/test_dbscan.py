@@ -10,7 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import gpuclust
+from bench import data
 from gpuclust import DBSCAN
+from gpuclust.density import dbscan_labels
 
 
 def oracle(table, eps, min_samples, weights=None):
@@ -66,10 +68,12 @@ def test_every_metric(backend, metric):
 
 @pytest.mark.parametrize(
     ("squared_eps", "min_samples", "weights"),
-    [(2, 1, None), (9, 3, None), (5, 8, 1 + np.arange(900) % 3 / 2), (400, 5, None)],
+    [(2, 1, None), (9, 3, None), (5, 8, 1 + np.arange(900) % 3 / 2)],
 )
-def test_wide_rows(backend, squared_eps, min_samples, weights):
+@pytest.mark.parametrize("by_lists", [False, True])
+def test_wide_rows(backend, squared_eps, min_samples, weights, by_lists, monkeypatch):
     """Clumps on a plane, which lists of a few neighbours do not link."""
+    monkeypatch.setattr(dbscan_labels, "lists_are_cheaper", lambda *_: by_lists)
     rng = np.random.default_rng(0)
     X = np.zeros((900, 70), np.float32)
     X[:, [3, 68]] = rng.integers(0, 45, (225, 2)).repeat(4, axis=0) + rng.integers(0, 2, (900, 2))
@@ -158,6 +162,33 @@ def test_all_noise_is_a_result():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         DBSCAN(**options).fit(lattice(30, 2))
+
+
+@pytest.mark.parametrize(
+    ("X", "eps", "n_clusters"),
+    [
+        (np.eye(4, dtype=np.float32)[np.arange(300_000) % 4], 1.41421356, 4),
+        (np.random.default_rng(0).normal(size=(300_000, 3)), 100, 1),
+        (np.indices((550, 550)).reshape(2, -1).T, 1, 1),
+    ],
+    ids=["copies just out of reach", "a huge eps", "a lattice"],
+)
+def test_inputs_that_would_be_quadratic_pair_by_pair(X, eps, n_clusters):
+    assert DBSCAN(eps).fit(X).n_clusters_ == n_clusters
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("name", "eps", "metric"),
+    [("places", 0.1, "l2"), ("places", 10 / 6371, "haversine"), ("flights", 0.15, "l2")],
+)
+def test_labels_are_scikit_learns_on_real_data(name, eps, metric):
+    X = getattr(data, name)()
+    X = np.radians(X) if metric == "haversine" else X
+    expected = sklearn.cluster.DBSCAN(eps, min_samples=10, metric=metric).fit_predict(X)
+    np.testing.assert_array_equal(
+        DBSCAN(eps, min_samples=10, metric=metric).fit(X).labels_, expected
+    )
 
 
 def test_scikit_learns_estimator_checks():

@@ -15,6 +15,7 @@ from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.types import Int32s, Int64s, Labels, Mask
 
 NO_LABEL = 2**31 - 1  #: of a row that has none. It is above every label, so minima ignore it.
+POWER_SLACK = 1 + 1e-9  #: far above the error of our exp and log
 UNLIMITED = 2**63 - 1  #: a count that is never reached
 
 
@@ -24,6 +25,7 @@ class Reach(NamedTuple):
     sure: float
     maybe: float
     exact: float  #: the greatest float64 norm that finishes within the radius
+    of_boxes: float  #: the same for the nearest point of a box; powers do not round monotonically
     p: float  #: Minkowski's exponent
 
     @classmethod
@@ -37,11 +39,11 @@ class Reach(NamedTuple):
         d, exact = points.n_features, _greatest_norm(radius, metric.finish)
         limits = np.finfo(points.dtype)
         factor, floor = (1 + 2 * float(limits.eps)) ** (d + 4), d * float(limits.tiny)
-        sure, maybe = exact / factor - floor, exact * factor + floor
+        sure, maybe, of_boxes = exact / factor - floor, exact * factor + floor, exact
         if metric.norm == Norm.MINKOWSKI:
-            sure *= d ** (-1 / metric.parameter) * (1 - 1e-9)
+            sure, of_boxes = sure * d ** (-1 / metric.parameter) / POWER_SLACK, exact * POWER_SLACK
         largest = float(limits.max)  # empty places lie at infinity
-        return cls(min(sure, largest), min(maybe, largest), exact, float(metric.parameter))
+        return cls(min(sure, largest), min(maybe, largest), exact, of_boxes, metric.parameter)
 
 
 def _greatest_norm(radius: float, finish: Finish) -> float:

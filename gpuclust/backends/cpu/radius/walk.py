@@ -63,6 +63,27 @@ def box_of(tree: BoxTree, level: int, node: int) -> Pointer:
 
 
 @helper
+def _gap(leaf: Pointer, low: Pointer, high: Pointer, f: int) -> Vector:
+    """Return how far each lane lies outside a box in one feature, in float64."""
+    x = simd.convert(load(leaf, f), np.float64)
+    return simd.absolute(x - simd.minimum(simd.maximum(x, low[f * FAN]), high[f * FAN]))
+
+
+@helper
+def _exact(leaf: Pointer, low: Pointer, high: Pointer, d: int, norm: int, p: float) -> Vector:
+    """Return the defining norm from each lane to the nearest point of a box."""
+    total = powers = simd.fill(_gap(leaf, low, high, d - 1), 0)
+    for f in range(d):
+        total = add_term(norm, total, _gap(leaf, low, high, f))
+    if norm != Norm.MINKOWSKI:
+        return total
+    for f in range(d):
+        size = _gap(leaf, low, high, f)
+        powers = powers + simd.where(size > 0, exp(log(size / total) * p), 0)
+    return simd.where(total > 0, total * exp(log(powers) / p), 0)
+
+
+@helper
 def within(leaf: Pointer, point: Pointer, d: int, norm: int, reach: Reach) -> int:
     """Return the lanes of a leaf that are in reach of a point, which is a lane of another."""
     total, first = simd.fill(load(leaf, 0), 0), 0
@@ -85,15 +106,7 @@ def within(leaf: Pointer, point: Pointer, d: int, norm: int, reach: Reach) -> in
     hits = simd.mask_bits(total <= reach.sure)
     if hits == simd.mask_bits(total <= reach.maybe):
         return hits
-    wide = powers = simd.fill(simd.convert(total, np.float64), 0)
-    for f in range(d):
-        wide = add_term(norm, wide, simd.convert(load(leaf, f), np.float64) - point[f * FAN])
-    if norm == Norm.MINKOWSKI:
-        for f in range(d):
-            size = simd.absolute(simd.convert(load(leaf, f), np.float64) - point[f * FAN])
-            powers = powers + simd.where(size > 0, exp(log(size / wide) * reach.p), 0)
-        wide = simd.where(wide > 0, wide * exp(log(powers) / reach.p), 0)
-    return simd.mask_bits((wide <= reach.exact) & (total <= reach.maybe))
+    return simd.mask_bits(_exact(leaf, point, point, d, norm, reach.p) <= reach.exact)
 
 
 @helper
@@ -108,13 +121,20 @@ def covering(packet: Pointer, box: Pointer, d: int, norm: int, reach: Reach) -> 
 
 @helper
 def _touching(packet: Pointer, box: Pointer, d: int, norm: int, reach: Reach) -> int:
-    """Return the lanes that may reach some of a box."""
+    """Return the lanes that may reach some of a box.
+
+    Doubts are settled here too, or two boxes of copies just out of reach would meet pair by pair.
+    """
     total = simd.fill(load(packet, 0), 0)
     for f in range(d):
         x = load(packet, f)
         nearest = simd.minimum(simd.maximum(x, box[f * FAN]), box[(d + 1 + f) * FAN])
         total = add_term(norm, total, x - nearest)
-    return simd.mask_bits(total <= reach.maybe)
+    lanes = simd.mask_bits(total <= reach.sure)
+    if lanes == simd.mask_bits(total <= reach.maybe):
+        return lanes
+    bounds = _exact(packet, box, simd.advance(box, (d + 1) * FAN), d, norm, reach.p)
+    return simd.mask_bits(bounds <= reach.of_boxes)
 
 
 @helper
