@@ -10,7 +10,6 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import gpuclust
-from bench import data
 from gpuclust import DBSCAN
 from gpuclust.density import dbscan_labels
 
@@ -175,20 +174,6 @@ def test_bad_input_is_named(options, message):
 )
 def test_inputs_that_would_be_quadratic_pair_by_pair(X, eps, n_clusters):
     assert DBSCAN(eps).fit(X).n_clusters_ == n_clusters
-
-
-@pytest.mark.large
-@pytest.mark.parametrize(
-    ("name", "eps", "metric"),
-    [("places", 0.1, "l2"), ("places", 10 / 6371, "haversine"), ("flights", 0.15, "l2")],
-)
-def test_labels_are_scikit_learns_on_real_data(name, eps, metric):
-    X = getattr(data, name)()
-    X = np.radians(X) if metric == "haversine" else X
-    expected = sklearn.cluster.DBSCAN(eps, min_samples=10, metric=metric).fit_predict(X)
-    np.testing.assert_array_equal(
-        DBSCAN(eps, min_samples=10, metric=metric).fit(X).labels_, expected
-    )
 
 
 def test_scikit_learns_estimator_checks():

@@ -48,7 +48,7 @@ def rows() -> list[Row]:
         Row(
             f"DBSCAN, {n // 10**6}M x 3",
             functools.partial(stages, n, 2**15),
-            note=f"uniform noise with {IN_REACH} rows in reach, min_samples={MIN_SAMPLES}. The FMAs "
+            note=f"uniform noise, {IN_REACH} rows in reach, min_samples={MIN_SAMPLES}. The FMAs "
             f"are scaled from 32,768 rows on the emulator, and each counts as {WALK_TERMS} terms.",
         )
         for n in (10**6, 10**7)
