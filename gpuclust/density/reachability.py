@@ -13,6 +13,7 @@ from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Merge, Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Graph, Metric, Norm, Points
+from gpuclust.density.z_order import z_order
 from gpuclust.graphs.boruvka import (
     SpanningTree,
     graph_spanning_forest,
@@ -31,8 +32,9 @@ from gpuclust.neighbors.search import neighbors_at_recall
 from gpuclust.rows.features import AnyPoints, Features, prepare_features, take_rows
 from gpuclust.rows.inputs import LARGEST
 
-LISTED_CELLS = 2**26  # neighbours that one search returns
-LONGEST_LIST = 16  # of a row's neighbours are kept for Borůvka's method
+SORTED_ROWS = 2**17  # fewer stay in the cache in any order
+LISTED_CELLS = 2**24  # neighbours that one search returns
+KEPT_CELLS, LONGEST_LIST = 2**26, 16  # neighbours kept for Borůvka's method, and of one row
 JOINING_ROWS = 8192  # are searched exactly, to join the components of an approximate graph
 
 
@@ -60,7 +62,7 @@ def scaled(cores: Floats, alpha: float) -> Floats:
 
 def renamed(edges: SpanningTree, names: Indices) -> SpanningTree:
     """Return the edges of some rows, with each row called by its name."""
-    first, second = (names[side].astype(np.int32) for side in edges[:2])
+    first, second = map(names.astype(np.int32).take, edges[:2])
     return SpanningTree(first, second, edges.lengths)
 
 
@@ -78,7 +80,9 @@ def from_features(backend: Backend, X: Features, metric: Metric, density: Densit
     points = prepare_features(backend, X, metric)[0]
     # Equal rows cost a tree nothing, but a screen and Minkowski's bounds cannot tell them apart.
     if has_tree(points) and metric.norm != Norm.MINKOWSKI:
-        return _from_points(backend, points, None, metric, density)
+        if len(points) < SORTED_ROWS:
+            return _from_points(backend, points, None, metric, density)
+        return _in_z_order(backend, backend.read(points), metric, density)
     distinct = distinct_rows(backend, points)
     if not len(distinct.copies.rows):
         return _from_points(backend, points, None, metric, density)
@@ -92,6 +96,16 @@ def from_features(backend: Backend, X: Features, metric: Metric, density: Densit
     lengths = scaled(cores[copies], density.alpha)
     edges = with_leaves(renamed(found.edges, rows), copies, originals, lengths)
     return Reachability(edges, cores, found.recall)
+
+
+def _in_z_order(backend: Backend, rows: Floats, metric: Metric, density: Density) -> Reachability:
+    """Do as `from_features`. Each round visits every row's neighbours, which are then in cache."""
+    order = z_order(backend.to_host(rows))
+    rows = backend.xp.take(rows, backend.to_device(order), axis=0)
+    found = _from_points(backend, Points.of(rows), None, metric, density)
+    cores = np.empty_like(found.cores)
+    cores[order] = found.cores
+    return Reachability(renamed(found.edges, order), cores, found.recall)
 
 
 def _from_points(
@@ -124,17 +138,18 @@ def _exact_lists(
 ) -> tuple[Neighbors, Floats]:
     """Return the start of each row's `k` neighbours, and its core. Memory does not grow with k."""
     n, dtype = len(index.points), index.points.dtype
-    if k <= LONGEST_LIST:
+    kept = min(k, LONGEST_LIST, max(KEPT_CELLS // n, list_length(index.points)))
+    if kept == k:
         lists = Neighbors(*map(backend.to_host, index.neighbors(None, k)))
         return lists, cores_of(lists, slice(None))
-    lists = Neighbors(np.empty((n, LONGEST_LIST), dtype), np.empty((n, LONGEST_LIST), np.int32))
+    lists = Neighbors(np.empty((n, kept), dtype), np.empty((n, kept), np.int32))
     cores, step = np.empty(n, dtype), max(LISTED_CELLS // k, 1)
     for start in steps(range(0, n, step), "core distances"):
         rows = slice(start, min(start + step, n))
         query = Query(k, rows=None if step >= n else backend.xp.arange(rows.start, rows.stop))
         found = Neighbors(*map(backend.to_host, index.search(query)))
         cores[rows] = cores_of(found, rows)
-        lists.distances[rows], lists.indices[rows] = (part[:, :LONGEST_LIST] for part in found)
+        lists.distances[rows], lists.indices[rows] = (part[:, :kept] for part in found)
     return lists, cores
 
 
