@@ -56,16 +56,16 @@ DEVICE double scaled(double value, int exponent) {
     return value * __longlong_as_double((half + 1023) << 52) * __longlong_as_double((rest + 1023) << 52);
 }
 
-// A warp per segment: lanes take the features, and the first makes the sums that run in order.
-KERNEL exact_means(Sums sums, i64 k, i64 d, double tolerance, const real* all_previous, real* means,
-                   double* shifts) {
+// A warp per segment: lanes take the features, and all make the sums that run in order.
+KERNEL exact_means(Sums sums, i64 k, i64 d, double tolerance, const bool* stale, const real* all_previous,
+                   real* means, double* shifts) {
     const i64 j = thread_index() / 32;
     if (j >= k) return;
     const i64* table = sums.table + j * sums.limbs * sums.columns;
     const real* previous = all_previous + j * d;
     real* mean = means + j * d;
     const Leading weight(table + d, sums);
-    bool keep = weight.high == 0;
+    bool keep = weight.high == 0 || (stale && !stale[j]);
     for (i64 f = lane(); f < d && !keep; f += 32) {
         const Leading sum(table + f, sums);
         const double quotient = sum.high / weight.high;
@@ -76,7 +76,7 @@ KERNEL exact_means(Sums sums, i64 k, i64 d, double tolerance, const real* all_pr
     __syncwarp();
     if (tolerance < INF && !keep) {
         length = 0;
-        for (i64 f = 0; f < d; ++f) length = fma((double)mean[f], (double)mean[f], length);
+        for_each_in_order(d, [&](i64 f) { return (double)mean[f]; }, [&](double value) { length = fma(value, value, length); });
         keep = length == 0;
     }
     __syncwarp();
@@ -85,12 +85,9 @@ KERNEL exact_means(Sums sums, i64 k, i64 d, double tolerance, const real* all_pr
         else if (fabs(length - 1) > tolerance) mean[f] = (real)(mean[f] / sqrt(length));
     }
     __syncwarp();
-    if (lane()) return;
-    for (i64 f = 0; f < d; ++f) {
-        const double step = (double)mean[f] - previous[f];
-        shift = fma(step, step, shift);
-    }
-    shifts[j] = weight.high == 0 ? -1 : shift;
+    const auto step = [&](i64 f) { return (double)mean[f] - previous[f]; };
+    if (!keep) for_each_in_order(d, step, [&](double value) { shift = fma(value, value, shift); });
+    if (lane() == 0) shifts[j] = weight.high == 0 ? -1 : shift;
 }
 
 // Three neighbouring limbs in registers: values of like size need no atomics.

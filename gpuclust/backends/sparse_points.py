@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 import numpy as np
 
 from gpuclust.backends.records import Magnitudes, Points
-from gpuclust.host.types import Floats, FloatType, Indices, Int32s, Int64s
+from gpuclust.host.jit import kernel
+from gpuclust.host.threads import parallel_for
+from gpuclust.host.types import Floats, FloatType, Indices, Int32s, Int64s, Numbers
 
 if TYPE_CHECKING:
     from gpuclust.backends.base import Backend
@@ -51,7 +53,23 @@ class SparsePoints:
         starts = self.indptr[rows]
         indptr = xp.zeros(len(rows) + 1, np.int64)
         indptr[1:] = xp.cumsum(self.indptr[rows + 1] - starts)
-        entries = xp.arange(int(indptr[-1]), dtype=np.int64)
+        size = int(indptr[-1])
+        if backend.on_host:  # the temporaries below are twice the size of the copy
+            copy = SparsePoints(
+                indptr, np.empty(size, np.int32), np.empty(size, self.dtype), self.n_features
+            )
+            for source, target in (self.indices, copy.indices), (self.values, copy.values):
+                parallel_for(
+                    _copy_rows,
+                    len(rows),
+                    100 + size / max(len(rows), 1),
+                    starts,
+                    source,
+                    indptr,
+                    target,
+                )
+            return copy
+        entries = xp.arange(size, dtype=np.int64)
         entries += (starts - indptr[:-1])[_entry_rows(backend, indptr, len(entries))]
         return SparsePoints(indptr, self.indices[entries], self.values[entries], self.n_features)
 
@@ -117,3 +135,12 @@ def values_per_row(points: AnyPoints) -> float:
 def _entry_rows(backend: "Backend", indptr: Int64s, n_entries: int) -> Indices:
     starts = backend.xp.bincount(indptr, minlength=n_entries + 1)[:-1]
     return backend.xp.cumsum(starts, dtype=np.int64) - 1
+
+
+@kernel
+def _copy_rows(
+    start: int, stop: int, starts: Int64s, source: Numbers, indptr: Int64s, target: Numbers
+) -> None:
+    for row in range(start, stop):
+        for i in range(indptr[row + 1] - indptr[row]):
+            target[indptr[row] + i] = source[starts[row] + i]

@@ -30,11 +30,12 @@ from gpuclust.backends.families.assign import (
     Problem,
     assign_kernels,
 )
+from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.families.sparse_centres import sparse_centre_kernels
 from gpuclust.backends.quantised import Quantiser, example_rows
 from gpuclust.backends.records import SumGrid
 from gpuclust.backends.sparse_points import SparsePoints
-from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Int32s, Int64s, Labels
+from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Int32s, Int64s, Labels, Mask
 
 #: The typical shares of a dense pass that one bound and that group bounds leave, over a fit.
 LEFT_BY_ONE_BOUND, LEFT_BY_GROUPS = 0.5, 0.3
@@ -56,7 +57,11 @@ def start_assigner(backend: Backend, problem: Problem, centres: Floats) -> Assig
 
 
 class SparseAssignment:
-    """An assigner of sparse rows. They lie too evenly far from all centres for bounds to hold."""
+    """An assigner of sparse rows, which takes their means too.
+
+    Their centres have far more cells than the rows have entries, so a round must leave alone the
+    clusters that have neither won nor lost a row.
+    """
 
     def __init__(
         self,
@@ -67,14 +72,28 @@ class SparseAssignment:
         centres: Floats,
     ) -> None:
         self._backend, self._points, self._weights, self._grid = backend, points, weights, grid
-        self.labels = backend.nearest(points, centres)
+        self._kernels = sparse_centre_kernels(backend)
+        self._tracker, self._centres = self._kernels.nearest_tracker(points), centres
+        self._means: Floats | None = None  #: those that `means` last returned
+        self._stale: Mask | None = None  #: the centres that may not be their clusters' means
+        self.labels = self._tracker.nearest(centres, None)
         self.sums = backend.exact_sums(points, weights, self.labels, len(centres), grid)
 
     def assign(self, centres: Floats) -> None:
-        before, self.labels = self.labels, self._backend.nearest(self._points, centres)
-        sparse_centre_kernels(self._backend).move_rows(
-            self._points, self._weights, before, self.labels, self.sums, self._grid
-        )
+        follows, before, xp = centres is self._means, self.labels, self._backend.xp
+        self.labels = after = self._tracker.nearest(centres, self._stale if follows else None)
+        self._kernels.move_rows(self._points, self._weights, before, after, self.sums, self._grid)
+        self._centres, self._means, self._stale = centres, None, None
+        if follows:
+            moved = xp.flatnonzero(before != after)
+            self._stale = xp.zeros(len(centres), bool)
+            self._stale[xp.concatenate([before[moved], after[moved]])] = True
+
+    def means(self, unit: bool) -> tuple[Floats, Float64s]:
+        """Return the `exact_means` of the rows as they are now assigned."""
+        exact_means = kmeans_kernels(self._backend).exact_means
+        self._means, shifts = exact_means(self.sums, self._grid, self._centres, unit, self._stale)
+        return self._means, shifts
 
 
 class GroupedAssignment:

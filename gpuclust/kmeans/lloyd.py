@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels
 from gpuclust.kmeans.assignment import SparseAssignment, start_assigner
 from gpuclust.rows.base import Rows, Shard, concatenate_columns
 from gpuclust.rows.features import take_rows
+from gpuclust.rows.memory import sparse_points
 
 LOOKAHEAD, MOST_LOOKAHEAD = 8, 32  #: iterations sent to a card before their test for convergence
 FEW_CENTRES = 64  # below this, a second read of the rows costs more than a screen saves
@@ -67,11 +68,10 @@ def _updates(rows: Rows, centres: Floats, unit: bool, n_more: int) -> Iterator[U
     A card that holds all rows is sent several rounds before the host waits for their moves. Rounds
     past the end of the run are never looked at. Later ones are cheaper, so more are sent at once.
     """
-    backend, exact_means = rows.backend, kmeans_kernels(rows.backend).exact_means
+    backend = rows.backend
     queued: list[tuple[Floats, Float64s]] = []
     for done in range(n_more + 1):
-        sums = rows.reduce(_sums, operator.add, centres, rows.grid)
-        centres, shifts = exact_means(sums, rows.grid, centres, unit)
+        centres, shifts = _means(rows, centres, unit)
         if not rows.runs_ahead:
             yield centres, backend.to_host(shifts).tolist()
             continue
@@ -80,6 +80,14 @@ def _updates(rows: Rows, centres: Floats, unit: bool, n_more: int) -> Iterator[U
             moves = backend.to_host(backend.xp.stack([shifts for _, shifts in queued])).tolist()
             yield from zip([means for means, _ in queued], moves, strict=True)
             queued = []
+
+
+def _means(rows: Rows, centres: Floats, unit: bool) -> tuple[Floats, Float64s]:
+    """Return the means of the rows that are nearest to each centre, and their squared moves."""
+    if sparse_points(rows) is not None:  # one shard, so there is nothing to merge
+        return rows.reduce(_sparse_means, max, centres, rows.grid, unit)
+    sums = rows.reduce(_sums, operator.add, centres, rows.grid)
+    return kmeans_kernels(rows.backend).exact_means(sums, rows.grid, centres, unit)
 
 
 def lloyd(rows: Rows, centres: Floats, stopping: Stopping, unit: bool = False) -> Iterate:
@@ -149,6 +157,12 @@ def _sums(shard: Shard, centres: Floats, grid: SumGrid) -> Int64s:
         return _assigner(shard, centres, grid).sums
     nearest = _labels(shard, centres, grid)
     return shard.backend.exact_sums(shard.points, shard.weights, nearest, len(centres), grid)
+
+
+def _sparse_means(
+    shard: Shard, centres: Floats, grid: SumGrid, unit: bool
+) -> tuple[Floats, Float64s]:
+    return cast(SparseAssignment, _assigner(shard, centres, grid)).means(unit)
 
 
 def _inertia(shard: Shard, centres: Floats, grid: SumGrid) -> Fraction:

@@ -13,7 +13,7 @@ from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import is_cupy_sparse, natural_dtype
 from gpuclust.backends.records import Magnitudes, Metric
-from gpuclust.backends.sparse_entries import unit_values
+from gpuclust.backends.sparse_entries import in_order, unit_values
 from gpuclust.backends.sparse_points import SparsePoints, magnitudes_of
 from gpuclust.host.types import Numbers
 from gpuclust.rows.inputs import (
@@ -77,7 +77,7 @@ def prepare_sparse(backend: Backend, X: Sparse, metric: Metric, name: str = "X")
     are dropped. `metric` must not be a centred one, since centred rows are dense.
     """
     check_sparse(X, name)
-    points = _canonical(X.get() if is_cupy_sparse(X) else X)
+    points, is_copy = _canonical(X.get() if is_cupy_sparse(X) else X, name)
     found = magnitudes_of(cpu_backend(), points)
     if not found.largest <= LARGEST:
         entry = int(np.argmin(np.abs(points.values.astype(np.float64)) <= LARGEST))
@@ -85,7 +85,7 @@ def prepare_sparse(backend: Backend, X: Sparse, metric: Metric, name: str = "X")
         column = int(points.indices[entry])
         raise ValueError(describe_bad_value(float(points.values[entry]), name, row, column))
     if metric.unit:
-        points = _unit_rows(points, name)
+        points = _unit_rows(points, is_copy, name)
         found = magnitudes_of(cpu_backend(), points)
     else:
         dtype = working_dtype(points.dtype, found, points.n_features)
@@ -93,23 +93,35 @@ def prepare_sparse(backend: Backend, X: Sparse, metric: Metric, name: str = "X")
     return PreparedSparse(points.on(backend), found)
 
 
-def _canonical(X: Sparse) -> SparsePoints:
-    """Return the entries in order, with repeats added up and without zeros."""
+def _canonical(X: Sparse, name: str) -> tuple[SparsePoints, bool]:
+    """Return the entries in order, without repeats or zeros, and whether the values are a copy."""
     csr = sparse.csr_array(X)
-    if not (csr.has_canonical_format and csr.data.all()):
-        csr = csr.copy()
-        csr.sum_duplicates()
-        csr.eliminate_zeros()
+    try:
+        csr.check_format(full_check=True)  # kernels trust the indices
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
+    if csr.data.all():
+        if csr.has_canonical_format:
+            return _as_points(csr), False
+        if (ordered := in_order(_as_points(csr))) is not None:
+            return ordered, True
+    csr = csr.copy()
+    csr.sum_duplicates()
+    csr.eliminate_zeros()
+    return _as_points(csr), True
+
+
+def _as_points(csr: sparse.csr_array) -> SparsePoints:
     return SparsePoints(
         np.ascontiguousarray(csr.indptr, np.int64),
-        np.ascontiguousarray(csr.indices[: csr.nnz], np.int32),
-        np.ascontiguousarray(csr.data[: csr.nnz], natural_dtype(csr.dtype)),
+        np.ascontiguousarray(csr.indices, np.int32),
+        np.ascontiguousarray(csr.data, natural_dtype(csr.dtype)),
         csr.shape[1],
     )
 
 
-def _unit_rows(points: SparsePoints, name: str) -> SparsePoints:
-    values, usable = unit_values(points)
+def _unit_rows(points: SparsePoints, in_place: bool, name: str) -> SparsePoints:
+    values, usable = unit_values(points, in_place)
     if not usable.all():
         raise ValueError(
             f"row {usable.argmin()} of {name} is all zero, so its cosine distance is undefined; "

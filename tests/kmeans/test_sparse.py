@@ -14,7 +14,10 @@ from threadpoolctl import threadpool_limits
 
 import gpuclust
 from gpuclust import BisectingKMeans, KMeans, MiniBatchKMeans
-from gpuclust.backends.records import Metric
+from gpuclust.backends.families.kmeans import kmeans_kernels
+from gpuclust.backends.records import Metric, Points
+from gpuclust.kmeans import lloyd
+from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.sparse import prepare_sparse
 from tests.data import assert_same_bits, assert_same_partition
 
@@ -88,6 +91,24 @@ def test_the_screen_finds_the_defining_nearest_centre(cpu, kind, k):
     assert_allclose(best, squares.min(axis=0), rtol=1e-13)
 
 
+@pytest.mark.parametrize("unit", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "ties", "amounts", "tiny"])
+def test_skipped_rows_and_clusters_change_no_iteration(cpu, kind, unit):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(1500, 90)) * (rng.random((1500, 90)) < 0.06) + np.eye(90)[7]
+    table = np.sign(table) if kind == "ties" else table * (1e-21 if kind == "tiny" else 1)
+    table[:, 3] += rng.lognormal(size=1500) * (kind == "amounts")
+    rows = ArrayRows(cpu, *prepare_sparse(cpu, sparse.csr_array(table), Metric(unit=unit)))
+    for first in 0, 20:  # the second run starts with the bounds of the first
+        centres = rows.take(np.arange(first, first + 20))
+        for now in lloyd.iterates(rows, centres, lloyd.Stopping(25, 0), unit):
+            assert_same_bits(now.centres, centres)
+            labels = cpu.nearest_two(rows.points, centres).labels
+            assert_array_equal(lloyd.labels(rows, now.centres), labels)
+            sums = cpu.exact_sums(Points.of(rows.points.dense(cpu)), None, labels, 20, rows.grid)
+            centres = kmeans_kernels(cpu).exact_means(sums, rows.grid, centres, unit)[0]
+
+
 @pytest.mark.parametrize(("dtype", "amount"), [("f4", 1e6), ("f8", 1e9)])
 def test_one_hot_columns_count_beside_large_amounts(backend, dtype, amount):
     groups = np.arange(30) % 3
@@ -121,7 +142,16 @@ def test_the_form_of_the_matrix_changes_nothing_and_is_not_changed(metric):
     for part in frozen.data, frozen.indices, frozen.indptr:
         part.flags.writeable = False
     forms = [X.asformat(name) for name in ("csc", "coo", "bsr", "lil", "dok", "dia")]
-    for rows in *forms, sparse.csr_matrix(X), frozen, messy, messy.tocoo(), messy.tocsc():
+    backwards = sparse.csr_array((X.data[::-1], X.indices[::-1], X.nnz - X.indptr[::-1]), X.shape)
+    for rows in (
+        *forms,
+        backwards[::-1],
+        sparse.csr_matrix(X),
+        frozen,
+        messy,
+        messy.tocoo(),
+        messy.tocsc(),
+    ):
         assert_same_results(results(model, rows), expected)
     assert_same_results((messy.data, messy.indices), before)
 
@@ -144,6 +174,13 @@ def test_bad_rows_are_named(estimator):
         estimator(3, metric="cosine").fit(sparse.csr_array(table[50:]))
     with pytest.raises(ValueError, match="44 features"):
         estimator(3).fit(X).predict(X[:, 1:])
+
+
+def test_a_column_beyond_the_shape_is_refused():
+    broken = X.copy()
+    broken.indices[5] = 45
+    with pytest.raises(ValueError, match="not a valid sparse matrix"):
+        KMeans(3).fit(broken)
 
 
 def test_rows_without_entries_and_too_few_distinct_ones(backend):

@@ -10,19 +10,25 @@ from gpuclust.backends.records import SumGrid
 from gpuclust.backends.totals import unit_tolerance
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel
-from gpuclust.host.types import Float64s, Floats, Indices, Int64s
+from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Mask
+
+_ALL_STALE = np.empty(0, bool)
 
 
 def exact_means(
-    sums: Int64s, grid: SumGrid, previous: Floats, unit: bool
+    sums: Int64s, grid: SumGrid, previous: Floats, unit: bool, stale: Mask | None = None
 ) -> tuple[Floats, Float64s]:
     means, shifts, (k, d) = np.empty_like(previous), np.empty(len(previous)), previous.shape
     tolerance = unit_tolerance(previous.dtype, d) if unit else math.inf
 
+    marks = _ALL_STALE if stale is None else stale
+
     def worker(chunks: Chunks) -> None:
         live = np.empty(d + 8, np.int64)
         for start, stop in chunks:
-            _exact_means(start, stop, sums, grid.width, tolerance, previous, means, shifts, live)
+            _exact_means(
+                start, stop, sums, grid.width, tolerance, marks, previous, means, shifts, live
+            )
 
     parallel(worker, k, 40 * d, multiple=1)
     return means, shifts
@@ -90,6 +96,7 @@ def _exact_means(
     sums: Int64s,
     width: int,
     tolerance: float,
+    stale: Mask,
     all_previous: Floats,
     all_means: Floats,
     shifts: Float64s,
@@ -104,6 +111,11 @@ def _exact_means(
         weight, weight_low, weight_exponent = _leading_bits(
             simd.advance(table, d), n_limbs, columns, width
         )
+        if len(stale) and not stale[j]:
+            for f in range(d):
+                mean[f] = previous[f]
+            simd.pointer(shifts)[j] = 0 if weight else -1
+            continue
         length, count = 0.0, _list_live(table, n_limbs, columns, previous, d, live)
         for f in range(d):
             mean[f] = 0

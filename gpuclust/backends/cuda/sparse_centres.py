@@ -10,9 +10,17 @@ from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.cuda.sums import Sums
 from gpuclust.backends.records import Finish, NearestTwo, SumGrid
 from gpuclust.backends.sparse_points import SparsePoints
-from gpuclust.host.types import Float64s, Floats, Int32s, Int64s, Labels
+from gpuclust.host.types import Float64s, Floats, Int32s, Int64s, Labels, Mask
 
-__all__ = ["centre_distances", "exact_sums", "move_rows", "nearest", "nearest_two", "own_distances"]
+__all__ = [
+    "centre_distances",
+    "exact_sums",
+    "move_rows",
+    "nearest",
+    "nearest_tracker",
+    "nearest_two",
+    "own_distances",
+]
 
 SPARSE_CENTRES = KernelFile("sparse_centres")
 TERMS_PER_PAIR = 4  # an entry and a centre cost as much as this many dense float64 terms
@@ -72,6 +80,19 @@ def nearest_two(gpu: Gpu, points: SparsePoints, centres: Floats) -> NearestTwo:
 
 def nearest(gpu: Gpu, points: SparsePoints, centres: Floats) -> Labels:
     return nearest_two(gpu, points, centres).labels
+
+
+class Scan(NamedTuple):
+    """The card's `NearestTracker`, which keeps no bounds."""
+
+    gpu: Gpu
+    points: SparsePoints
+
+    def nearest(self, centres: Floats, moved: Mask | None) -> Labels:
+        return nearest(self.gpu, self.points, centres)
+
+
+nearest_tracker = Scan
 
 
 def centre_distances(

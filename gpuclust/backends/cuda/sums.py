@@ -10,7 +10,7 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.records import Points, SumGrid
 from gpuclust.backends.totals import TOTAL_LIMBS, total_from_limbs, unit_tolerance
-from gpuclust.host.types import Float64s, Floats, Int64s, Labels
+from gpuclust.host.types import Float64s, Floats, Int64s, Labels, Mask
 
 SUMS = KernelFile("sums")
 SHARED_TABLE_BYTES = 32 * 1024  # with a kernel's own 14 KB, within the 48 KB that every card allows
@@ -66,12 +66,12 @@ def count_rows(
 
 
 def exact_means(
-    gpu: Gpu, sums: Int64s, grid: SumGrid, previous: Floats, unit: bool
+    gpu: Gpu, sums: Int64s, grid: SumGrid, previous: Floats, unit: bool, stale: Mask | None = None
 ) -> tuple[Floats, Float64s]:
     k, d = previous.shape
     means, shifts = gpu.xp.empty_like(previous), gpu.xp.empty(k, np.float64)
     tolerance = unit_tolerance(previous.dtype, d) if unit else math.inf
-    arguments = Sums.over(sums, None, grid), k, d, tolerance, previous, means, shifts
+    arguments = Sums.over(sums, None, grid), k, d, tolerance, stale, previous, means, shifts
     gpu.launch(SUMS.variant(means.itemsize), "exact_means", math.ceil(32 * k / THREADS), *arguments)
     return means, shifts
 

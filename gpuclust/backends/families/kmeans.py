@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol, cast
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import SumGrid
-from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels
+from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels, Mask
 
 #: A term of `capped_sums` saturates here, which leaves room for 2^26 of them.
 TERM_LIMIT = 2.0**36
@@ -32,12 +32,13 @@ class Candidates(NamedTuple):
 
 class KMeansKernels(Protocol):
     def exact_means(
-        self, sums: Int64s, grid: SumGrid, previous: Floats, unit: bool
+        self, sums: Int64s, grid: SumGrid, previous: Floats, unit: bool, stale: Mask | None = None
     ) -> tuple[Floats, Float64s]:
         """Means from `exact_sums`, in the dtype of `previous`, at unit length if `unit`.
 
         Also returns each mean's squared distance from `previous` in float64. A
-        segment without weight keeps its previous value and reports -1.
+        segment without weight keeps its previous value and reports -1. So that others can be
+        skipped, `stale` may mark the only segments of which `previous` is not the mean already.
         """
 
     def running_sums(self, values: Floats, weights: Float64s) -> Float64s:

@@ -17,7 +17,14 @@ from typing import Protocol, cast
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Finish, NearestTwo, SumGrid
 from gpuclust.backends.sparse_points import SparsePoints
-from gpuclust.host.types import Float64s, Floats, Int64s, Labels
+from gpuclust.host.types import Float64s, Floats, Int64s, Labels, Mask
+
+
+class NearestTracker(Protocol):
+    """Finds the same rows' nearest centres again and again, and may skip what cannot change."""
+
+    def nearest(self, centres: Floats, moved: Mask | None) -> Labels:
+        """Return new labels. If given, `moved` marks all centres that differ from last time."""
 
 
 class SparseCentreKernels(Protocol):
@@ -37,6 +44,8 @@ class SparseCentreKernels(Protocol):
         n_segments: int,
         grid: SumGrid,
     ) -> Int64s: ...
+
+    def nearest_tracker(self, points: SparsePoints) -> NearestTracker: ...
 
     def move_rows(
         self,

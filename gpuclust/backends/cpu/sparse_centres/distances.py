@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.simd import Pointer, Vector
+from gpuclust.backends.cpu.simd import Pointer
+from gpuclust.backends.cpu.sparse_centres.packing import Packed, add_square, pack
 from gpuclust.backends.records import Finish, NearestTwo
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import Chunks, parallel, parallel_for, round_up
-from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Int32s, Int64s, Labels
+from gpuclust.host.threads import Chunks, parallel, parallel_for
+from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels
 
-BLOCK = 256  # features that are transposed at once, so that their lines stay in the nearest cache
 ROOT, HALF = int(Finish.ROOT), int(Finish.HALF)
 
 
@@ -32,69 +32,20 @@ class Entries(NamedTuple):
         return cls(*views)
 
 
-class Packed(NamedTuple):
-    """Centres by feature. The last axes are padded with centres that are infinitely far away."""
-
-    table: Floats  #: (n_features, width)
-    high: Float64s  #: each centre's sum of squares is ``high + low``
-    low: Float64s
-
-
 def row_cost(points: SparsePoints, per_entry: float) -> float:
     """Return about the cycles that a row takes."""
     return 20 + per_entry * (1 + points.n_entries / max(len(points), 1))
 
 
-def pack(centres: Floats, dtype: FloatType, lanes: int, with_table: bool = True) -> Packed:
-    """Transpose the centres into `dtype`, padded to whole `lanes`, and sum their squares."""
-    (k, d), width = centres.shape, round_up(len(centres), lanes)
-    room = np.empty(d * width * with_table + 16, dtype)
-    start = -room.ctypes.data % simd.LINE // room.itemsize
-    table = room[start : start + len(room) - 16].reshape(-1, width)
-    packed = Packed(table, np.where(np.arange(width) < k, 0, np.inf), np.zeros(width))
-
-    def worker(chunks: Chunks) -> None:
-        buffer = np.empty(BLOCK + 8, np.int64)
-        for first, stop in chunks:
-            _pack(first, stop, centres, packed, buffer)
-
-    parallel(worker, width, 2 * d, multiple=lanes if with_table else 1)
-    return packed
-
-
 @helper
-def _add_square(value: Vector, high: Vector, low: Vector) -> tuple[Vector, Vector]:
-    """Add a square to `high`, and the exact error of that addition to `low`."""
-    square = value * value
-    total = high + square
-    return total, low + (simd.minimum(high, square) - (total - simd.maximum(high, square)))
-
-
-@kernel
-def _pack(start: int, stop: int, centres: Floats, packed: Packed, buffer: Indices) -> None:
-    (k, d), width = centres.shape, len(packed.high)
-    table, live = simd.pointer(packed.table), simd.pointer(buffer)
-    eight, with_table = simd.load_line(live, 0), len(packed.table) > 0
-    zeros = simd.fill(simd.load_like(table, 0, eight), 0)
-    for first in range(0, d, BLOCK):
-        last = min(first + BLOCK, d)
-        for f in range(first, last if with_table else 0):
-            for j in range(start, stop, 8):
-                simd.store(table, f * width + j, zeros)
-        for j in range(start, min(stop, k)):
-            centre, count = simd.advance(simd.pointer(centres), j * d), 0
-            for f in range(first, last - 7, 8):
-                bits = simd.mask_bits(simd.load_like(centre, f, eight) != 0)
-                count += simd.append_lanes(simd.advance(live, count), bits, f, eight)
-            for f in range(last & ~7, last):
-                live[count] = f
-                count += 1
-            high, low = packed.high[j], packed.low[j]
-            for i in range(count):
-                high, low = _add_square(np.float64(centre[live[i]]), high, low)
-                if with_table:
-                    table[live[i] * width + j] = centre[live[i]]
-            packed.high[j], packed.low[j] = high, low
+def fetch_row(rows: Entries, listed: Indices, i: int) -> None:
+    """Start to fetch what the rows a little after ``listed[i]`` will read."""
+    if i + 16 < len(listed):
+        simd.prefetch(simd.pointer(rows.indptr), listed[i + 16])
+        first = rows.indptr[listed[i + 8]]
+        simd.prefetch(simd.pointer(rows.indices), first)
+        simd.prefetch(simd.pointer(rows.values), first)
+        simd.prefetch(simd.pointer(rows.values), first + 7)
 
 
 @helper
@@ -107,7 +58,7 @@ def one_distance(rows: Entries, row: int, centres: Floats, packed: Packed, j: in
         value = np.float64(centre[indices[entry]])
         difference = values[entry] - value
         inside = simd.fma(difference, difference, inside)
-        high, low = _add_square(value, high, low)
+        high, low = add_square(value, high, low)
     return inside + simd.maximum((packed.high[j] - high) + (packed.low[j] - low), 0.0)
 
 
@@ -124,7 +75,7 @@ def _all_distances(rows: Entries, row: int, packed: Packed, out: Pointer) -> Non
             value = simd.convert(simd.load_like(table, indices[entry] * width + j, low), out)
             difference = values[entry] - value
             inside = simd.fma(difference, difference, inside)
-            high, low = _add_square(value, high, low)
+            high, low = add_square(value, high, low)
         simd.store(out, j, inside + simd.maximum((total_high - high) + (total_low - low), 0))
 
 
@@ -149,14 +100,15 @@ def _own_distances(
         out[row] = one_distance(rows, row, centres, packed, np.int64(labels[row]))
 
 
-def nearest_two(points: SparsePoints, centres: Floats) -> NearestTwo:
-    n, rows, packed = len(points), Entries.of(points), pack(centres, points.dtype, 8)
+def nearest_two(points: SparsePoints, centres: Floats, only: Indices | None = None) -> NearestTwo:
+    listed = np.arange(len(points)) if only is None else only
+    n, rows, packed = len(listed), Entries.of(points), pack(centres, points.dtype, 8)
     found = NearestTwo(np.empty(n, np.int32), np.empty(n, points.dtype), np.empty(n, points.dtype))
 
     def worker(chunks: Chunks) -> None:
         buffer = np.empty(len(packed.high))
         for start, stop in chunks:
-            _nearest_two(start, stop, rows, packed, buffer, found)
+            _nearest_two(start, stop, listed, rows, packed, buffer, found)
 
     parallel(worker, n, row_cost(points, len(packed.high)))
     return found
@@ -164,16 +116,22 @@ def nearest_two(points: SparsePoints, centres: Floats) -> NearestTwo:
 
 @kernel
 def _nearest_two(
-    start: int, stop: int, rows: Entries, packed: Packed, buffer: Float64s, found: NearestTwo
+    start: int,
+    stop: int,
+    listed: Indices,
+    rows: Entries,
+    packed: Packed,
+    buffer: Float64s,
+    found: NearestTwo,
 ) -> None:
     squares = simd.pointer(buffer)
-    for row in range(start, stop):
-        _all_distances(rows, row, packed, squares)
+    for i in range(start, stop):
+        _all_distances(rows, listed[i], packed, squares)
         best = least_of(squares, len(buffer))
         label = first_within(squares, best)
         squares[label] = np.inf
-        found.labels[row], found.best[row] = label, best
-        found.second[row] = least_of(squares, len(buffer))
+        found.labels[i], found.best[i] = label, best
+        found.second[i] = least_of(squares, len(buffer))
 
 
 @helper

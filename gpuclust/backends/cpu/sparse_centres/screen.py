@@ -8,57 +8,156 @@ A row x of m entries scores each centre c as ``|c|² - 2 x·c``, which is the sq
 Only centres as near as the best-scored centre b matter. They have ``|c| <= 2|x| + |b|`` by the
 triangle inequality, so a far-away centre widens no other row's margin. A centre whose score is
 above the best by twice the error cannot win, and the defining distance settles the rest.
+
+A row's *gap* is a lower bound on how far every other true score lies above its own. When centres
+move, it shrinks by at most ``2·Σ |x[f]|·spread[f]``, where ``spread[f]`` is the range of their
+moves in feature f, plus what the row's centre has gained on any other in ``|c|²``. A row is about
+equally far from all centres, so the triangle inequality would skip few. This bound skips most,
+since a centre moves mainly in the few features of the rows that it has won or lost.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends import cpu_backend
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.cpu.sparse_centres.distances import (
     Entries,
-    Packed,
+    fetch_row,
     first_within,
     least_of,
     nearest_two,
     one_distance,
-    pack,
     row_cost,
 )
+from gpuclust.backends.cpu.sparse_centres.packing import Packed, pack, repack
 from gpuclust.backends.records import FLOAT32
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import Chunks, parallel, scratch
-from gpuclust.host.types import Float32s, Float64s, Floats, Labels
+from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
+from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Labels, Mask
 
 LONGEST = 2.0**60  # a row or centre beyond this length could overflow a score
 MOST_ENTRIES = 2**20  # up to here, the error's higher orders are under a tenth of the first
 MOST_CANDIDATES = 8  # a row with more meets all centres, in vector lanes
-AHEAD = 12  # entries whose lines of the table are being fetched
+AHEAD = 2  # rows whose lines of the table are being fetched
 CACHED_BYTES = 2**19  # a smaller table needs no such fetching
 
 
+class Standing(NamedTuple):
+    """What is known of each row."""
+
+    lengths: Float64s
+    labels: Labels  #: -1 while the screen has left it undecided
+    gaps: Float64s  #: void unless above zero
+
+
+class Sizes(NamedTuple):
+    """Of the centres."""
+
+    squares: Float32s  #: padded with infinity
+    lengths: Float64s
+    longest: float
+
+
 def nearest(points: SparsePoints, centres: Floats) -> Labels:
-    rows, packed = Entries.of(points), pack(centres, FLOAT32, 16)
-    lengths, labels = np.sqrt(packed.high[: len(centres)]), np.empty(len(points), np.int32)
-    if not (longest := float(lengths.max())) < LONGEST:
-        return nearest_two(points, centres).labels
-    norms = (packed.high + packed.low).astype(np.float32)
+    return Screen(points).nearest(centres, None)
 
-    def worker(chunks: Chunks) -> None:
-        scores = scratch(len(norms), FLOAT32)
-        for start, stop in chunks:
-            _screen(start, stop, rows, centres, packed, norms, lengths, longest, scores, labels)
 
-    parallel(worker, len(points), row_cost(points, len(norms) / 6), stage="assigning")
-    undecided = np.flatnonzero(labels < 0)
-    if 2 * len(undecided) > len(
-        points
-    ):  # copying so many would cost more memory than it saves time
-        return nearest_two(points, centres).labels
-    if len(undecided):
-        labels[undecided] = nearest_two(points.take(cpu_backend(), undecided), centres).labels
-    return labels
+class Screen:
+    """The CPU's `NearestTracker`."""
+
+    def __init__(self, points: SparsePoints) -> None:
+        n, self._points, self._rows = len(points), points, Entries.of(points)
+        self._standing = Standing(np.empty(n), np.zeros(n, np.int32), np.zeros(n))
+        self._last: tuple[Floats, Packed] | None = None
+        parallel_for(_lengths, n, row_cost(points, 2), self._rows, self._standing.lengths)
+
+    def nearest(self, centres: Floats, moved: Mask | None) -> Labels:
+        packed, standing = self._follow(centres, moved), self._standing
+        lengths = np.sqrt(packed.high[: len(centres)])
+        if lengths.max() < LONGEST:
+            sizes = Sizes((packed.high + packed.low).astype(np.float32), lengths, lengths.max())
+            self._screen(np.flatnonzero(standing.gaps <= 0), centres, packed, sizes)
+        else:
+            standing.labels[:], standing.gaps[:] = -1, 0
+        if len(undecided := np.flatnonzero(standing.labels < 0)):
+            standing.labels[undecided] = nearest_two(self._points, centres, undecided).labels
+        return standing.labels.copy()
+
+    def _follow(self, centres: Floats, moved: Mask | None) -> Packed:
+        """Bring the table up to date, and narrow the gaps by as much as the centres have moved."""
+        if self._last is None:
+            packed = pack(centres, FLOAT32, 16)
+        else:
+            (previous, packed), k = self._last, len(centres)
+            before = packed.high[:k] + packed.low[:k]
+            spread = repack(packed, previous, centres, moved)
+            after = packed.high[:k] + packed.low[:k]
+            gains, longest = after - before, np.sqrt(max(before.max(), after.max()))
+            arguments = self._rows, spread, gains - gains.min(), longest, self._standing
+            parallel_for(_narrow_gaps, len(self._points), row_cost(self._points, 3), *arguments)
+        self._last = centres, packed
+        return packed
+
+    def _screen(self, listed: Indices, centres: Floats, packed: Packed, sizes: Sizes) -> None:
+        def worker(chunks: Chunks) -> None:
+            scores = scratch(len(sizes.squares), FLOAT32)
+            for start, stop in chunks:
+                _screen(
+                    listed[start:stop], self._rows, centres, packed, sizes, scores, self._standing
+                )
+
+        cost = row_cost(self._points, 10 + len(sizes.squares) / 4)
+        parallel(worker, len(listed), cost, stage="assigning")
+
+
+@kernel
+def _lengths(start: int, stop: int, rows: Entries, lengths: Float64s) -> None:
+    values = simd.pointer(rows.values)
+    for row in range(start, stop):
+        total = 0.0
+        for entry in range(rows.indptr[row], rows.indptr[row + 1]):
+            total += np.float64(values[entry]) * values[entry]
+        lengths[row] = np.sqrt(total)
+
+
+@helper
+def _margin(n_entries: int, length: float, reach: float, unit: float) -> float:
+    """Twice the error of a row of this `length` against centres no longer than `reach`.
+
+    `unit` is u, or zero for the defining distance alone. The last term is for underflow. The
+    factors leave room for the rounding of whatever the margin is added to.
+    """
+    screen = unit * reach * (reach + 2 * length)
+    defining = 2.0**-42 * (reach + length) * (reach + length)
+    return 2.5 * (n_entries + 5) * (screen + defining + 2.0**-120 * (1 + reach + length))
+
+
+@kernel
+def _narrow_gaps(
+    start: int,
+    stop: int,
+    rows: Entries,
+    all_spread: Float64s,
+    gains: Float64s,
+    longest: float,
+    standing: Standing,
+) -> None:
+    """Each round also gives up the defining distance's error, which covers its own rounding."""
+    indptr, indices, values = (
+        simd.pointer(rows.indptr),
+        simd.pointer(rows.indices),
+        simd.pointer(rows.values),
+    )
+    spread, gaps = simd.pointer(all_spread), simd.pointer(standing.gaps)
+    for row in range(start, stop):
+        first, last, drift = indptr[row], indptr[row + 1], 0.0
+        for entry in range(first, last):
+            drift += abs(values[entry]) * spread[indices[entry]]
+        error = _margin(last - first, standing.lengths[row], longest, 0.0)
+        gaps[row] -= 2 * drift + gains[standing.labels[row]] + error
 
 
 @helper
@@ -72,70 +171,76 @@ def _score(rows: Entries, row: int, table: Pointer, width: int, scores: Vector) 
 
 
 @helper
-def _row_length(rows: Entries, row: int, packed: Packed) -> float:
-    """The row's length. The same loop fetches the table's lines for the entries that follow."""
-    indices, values = simd.pointer(rows.indices), simd.pointer(rows.values)
-    table, width, total = simd.pointer(packed.table), len(packed.high), 0.0
-    fetched = width if 4 * packed.table.size > CACHED_BYTES else 0
-    for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-        total += np.float64(values[entry]) * values[entry]
-        coming = indices[min(entry + AHEAD, len(rows.indices) - 1)]
-        for j in range(0, fetched, 16):
-            simd.prefetch(table, coming * width + j)
-    return np.sqrt(total)
+def _score_all(rows: Entries, row: int, packed: Packed, sizes: Sizes, scores: Pointer) -> None:
+    table, squares, width = (
+        simd.pointer(packed.table),
+        simd.pointer(sizes.squares),
+        len(packed.high),
+    )
+    wide = simd.wide_lanes(table)
+    for j in range(0, width - wide + 1, wide):
+        run = _score(rows, row, simd.advance(table, j), width, simd.load_wide(squares, j))
+        simd.store(scores, j, run)
+    for j in range(width - width % wide, width, 16):
+        line = _score(rows, row, simd.advance(table, j), width, simd.load_line(squares, j))
+        simd.store(scores, j, line)
 
 
 @helper
-def _margin(n_entries: int, length: float, reach: float) -> float:
-    """Twice the error of a row of this `length` against centres no longer than `reach`.
+def _fetch_lines(rows: Entries, row: int, packed: Packed) -> None:
+    indices, table, width = simd.pointer(rows.indices), simd.pointer(packed.table), len(packed.high)
+    for entry in range(rows.indptr[row], rows.indptr[row + 1]):
+        for j in range(0, width, 16):
+            simd.prefetch(table, indices[entry] * width + j)
 
-    The last term is for underflow. The factors leave room to round the margin and the limit.
-    """
-    screen = 2.0**-24 * reach * (reach + 2 * length)
-    defining = 2.0**-42 * (reach + length) * (reach + length)
-    return 2.5 * (n_entries + 5) * (screen + defining + 2.0**-120 * (1 + reach + length))
+
+@helper
+def _settle(
+    rows: Entries, row: int, centres: Floats, packed: Packed, scores: Pointer, limit: float
+) -> int:
+    """Return the nearest of the centres whose scores are within `limit`, or -1 if they are many."""
+    count, label, least = 0, -1, np.inf
+    for j in range(0, len(packed.high), 16):
+        count += simd.bit_count(simd.mask_bits(simd.load_line(scores, j) <= limit))
+    for j in range(len(centres) if count <= MOST_CANDIDATES else 0):
+        if scores[j] <= limit:
+            square = one_distance(rows, row, centres, packed, j)
+            if square < least:
+                least, label = square, j
+    return label
 
 
 @kernel
 def _screen(
-    start: int,
-    stop: int,
+    listed: Indices,
     rows: Entries,
     centres: Floats,
     packed: Packed,
-    all_norms: Float32s,
-    lengths: Float64s,
-    longest: float,
+    sizes: Sizes,
     buffer: Float32s,
-    labels: Labels,
+    standing: Standing,
 ) -> None:
-    """Label the rows, with -1 for those that have too many candidates."""
-    table, norms, scores = simd.pointer(packed.table), simd.pointer(all_norms), simd.pointer(buffer)
-    width, wide = len(all_norms), simd.wide_lanes(table)
-    for row in range(start, stop):
-        length, n_entries = _row_length(rows, row, packed), rows.indptr[row + 1] - rows.indptr[row]
-        if length > LONGEST or n_entries > MOST_ENTRIES:
-            labels[row] = -1
-            continue
-        for j in range(0, width - wide + 1, wide):
-            run = _score(rows, row, simd.advance(table, j), width, simd.load_wide(norms, j))
-            simd.store(scores, j, run)
-        for j in range(width - width % wide, width, 16):
-            line = _score(rows, row, simd.advance(table, j), width, simd.load_line(norms, j))
-            simd.store(scores, j, line)
-        best = least_of(scores, width)
-        label = first_within(scores, best)
-        reach = min(longest, 2 * length + lengths[label])
-        limit, count = np.float32(best + _margin(n_entries, length, reach)), 0
-        for j in range(0, width, 16):
-            count += simd.bit_count(simd.mask_bits(simd.load_line(scores, j) <= limit))
-        if count > MOST_CANDIDATES:
-            label = -1
-        elif count > 1:
-            least = np.inf
-            for j in range(len(centres)):
-                if scores[j] <= limit:
-                    square = one_distance(rows, row, centres, packed, j)
-                    if square < least:
-                        least, label = square, j
-        labels[row] = label
+    """Give the listed rows new labels and gaps."""
+    scores, width, n = simd.pointer(buffer), len(buffer), len(listed)
+    for i in range(n):
+        fetch_row(rows, listed, i)
+        if 4 * packed.table.size > CACHED_BYTES and i + AHEAD < n:
+            _fetch_lines(rows, listed[i + AHEAD], packed)
+        row, label, gap = listed[i], -1, 0.0
+        length, n_entries = standing.lengths[row], rows.indptr[row + 1] - rows.indptr[row]
+        if length < LONGEST and n_entries <= MOST_ENTRIES:
+            _score_all(rows, row, packed, sizes, scores)
+            best = least_of(scores, width)
+            label = first_within(scores, best)
+            reach = min(sizes.longest, 2 * length + sizes.lengths[label])
+            limit = np.float32(best + _margin(n_entries, length, reach, 2.0**-24))
+            scores[label] = np.inf
+            second = least_of(scores, width)
+            if second > limit:
+                gap = (
+                    np.float64(second) - best - _margin(n_entries, length, sizes.longest, 2.0**-24)
+                )
+            else:
+                scores[label] = best
+                label = _settle(rows, row, centres, packed, scores, limit)
+        standing.labels[row], standing.gaps[row] = label, gap

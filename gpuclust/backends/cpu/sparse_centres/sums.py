@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.simd import Pointer
-from gpuclust.backends.cpu.sparse_centres.distances import Entries, row_cost
+from gpuclust.backends.cpu.sparse_centres.distances import Entries, fetch_row, row_cost
 from gpuclust.backends.cpu.sums import NO_WEIGHTS, rounders_of
 from gpuclust.backends.records import SumGrid
 from gpuclust.backends.sparse_points import SparsePoints
@@ -49,6 +49,8 @@ def _deposit(value: float, rounders: Float64s, cell: Pointer, columns: int) -> N
         shifted = value + rounders[limb]
         value -= shifted - rounders[limb]
         cell[limb * columns] += simd.as_bits(shifted) - simd.as_bits(rounders[limb])
+        if value == 0:
+            break
 
 
 @helper
@@ -79,6 +81,7 @@ def _add_rows(
     for j in range(start, stop):
         table = simd.advance(simd.pointer(sums), j * len(rounders) * columns)
         for i in range(starts[j], starts[j + 1]):
+            fetch_row(rows, order, i)
             row = order[i]
             for entry in range(rows.indptr[row], rows.indptr[row + 1]):
                 cell = simd.advance(table, indices[entry])
