@@ -10,15 +10,22 @@ from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, moves_to_cpu
 from gpuclust.backends.base import Backend
+from gpuclust.backends.blocks import padded_width
 from gpuclust.backends.families.pca import AffineMap, pca_kernels
-from gpuclust.backends.records import Points
+from gpuclust.backends.records import FLOAT32, FLOAT64, Points
+from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.estimator import PLAIN, Estimator, check_number, check_option
 from gpuclust.host.types import Float64s, Floats, Seed
-from gpuclust.reduction.pca_solvers import SOLVERS, Axes, cheapest_solver
+from gpuclust.reduction.pca_operators import as_csr
+from gpuclust.reduction.pca_solvers import Axes, principal_axes
 from gpuclust.rows.budget import Needs
 from gpuclust.rows.data import open_data
 from gpuclust.rows.infer import Inference
-from gpuclust.rows.inputs import Input, Prepared, natural_dtype
+from gpuclust.rows.inputs import Input, Prepared, is_sparse, natural_dtype
+from gpuclust.rows.sparse import PreparedSparse
+
+SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+TOLERANCE = {FLOAT32: 1e-6, FLOAT64: 1e-10}  # of LOBPCG, unless the user states one
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -33,10 +40,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Scale each output column to unit variance.
     svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default "auto"
         ``"full"`` decomposes the rows in float64 on the host, and ``"covariance_eigh"`` their
-        covariance matrix. The last two both mean LOBPCG, which suits a few axes of many features.
-        ``"auto"`` takes the fastest.
+        covariance matrix. The others all take the fastest way that is exact to rounding.
     tol : float, default 0
-        LOBPCG's residual, as a share of the axis's variance. 0 chooses it by the precision.
+        Where a few axes are found by iteration, the residual allowed, as a share of an axis's
+        variance. 0 stands for 1e-6 in float32 and 1e-10 in float64.
     copy, random_state
         Accepted as in scikit-learn, and ignored: `X` is never changed, and nothing is random.
     memory_limit : int or str, optional
@@ -85,16 +92,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @moves_to_cpu
     def fit(self, X: Input, y: object = None) -> Self:
-        """Find the principal axes of `X`, which may take any form that `KMeans.fit` accepts."""
-        data = open_data(X)
+        """Find the principal axes of `X`: an array, a sparse matrix, files or a Dask collection."""
+        data = open_data(X, keep_sparse=True)
         n, d = data.n_rows, data.n_features
         count, share = self._wanted(n, d)
-        check_number("tol", self.tol)
-        solver = check_option("svd_solver", self.svd_solver, ("auto", *SOLVERS))
-        solver = cheapest_solver(n, d, count) if solver == "auto" else solver
-        needs = Needs(terms=data.size * d / 2, model_bytes=24 * d * min(n, d))
+        tol, solver = (
+            check_number("tol", self.tol),
+            check_option("svd_solver", self.svd_solver, SOLVERS),
+        )
+        model_bytes = 0 if is_sparse(X) else 16 * min(n, d) ** 2
+        needs = Needs(terms=data.size * min(n, d) / 2, model_bytes=model_bytes)
         with self._job(data, None, needs) as job:
-            axes = _kept(SOLVERS[solver](job.rows, count), share)
+            axes = _kept(
+                principal_axes(job.rows, count, solver, tol or TOLERANCE[job.rows.dtype]), share
+            )
             variances, dtype = axes.squares / max(n - 1, 1), job.rows.dtype
             ratios = axes.squares / (axes.total or 1)
             arrays = axes.mean, axes.vectors, variances, ratios, np.sqrt(axes.squares)
@@ -151,6 +162,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         scales = np.sqrt(variances)
         return mean, axes, np.maximum(scales, np.finfo(scales.dtype).eps * scales[0])
 
+    def _keeps_sparse(self) -> bool:
+        return True
+
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
@@ -171,8 +185,27 @@ def _kept(axes: Axes, share: float | None) -> Axes:
     return axes._replace(vectors=vectors * np.sign(largest), squares=axes.squares[:count])
 
 
-def _project(mapping: AffineMap, backend: Backend, rows: Prepared) -> Floats:
+def _project(mapping: AffineMap, backend: Backend, rows: Prepared | PreparedSparse) -> Floats:
     """Return the rows' images, in a precision that no row's values sway."""
-    dtype = max(mapping.matrix.dtype, natural_dtype(rows.points.data.dtype))
+    points = rows.points
+    if isinstance(points, SparsePoints):
+        images = _project_sparse(mapping, backend, points)
+        return backend.read(Points(images, max(mapping.matrix.dtype, points.dtype)))
+    dtype = max(mapping.matrix.dtype, natural_dtype(points.data.dtype))
     parts = (backend.to_device(np.ascontiguousarray(part, dtype)) for part in mapping)
-    return pca_kernels(backend).project(Points(rows.points.data, dtype), AffineMap(*parts))
+    return pca_kernels(backend).project(Points(points.data, dtype), AffineMap(*parts))
+
+
+def _project_sparse(mapping: AffineMap, backend: Backend, points: SparsePoints) -> Float64s:
+    """Add each row's product with the matrix to the image of zero. The offset must be zero."""
+    d, k = mapping.matrix.shape
+    matrix = np.zeros((d, padded_width(k)))
+    matrix[:, :k] = mapping.matrix
+    parts = mapping.origin.astype(np.float64), matrix, np.zeros(matrix.shape[1])
+    wide, images = (
+        AffineMap(*map(backend.to_device, parts)),
+        backend.block_memory(len(points), matrix.shape[1]),
+    )
+    images[:] = pca_kernels(backend).project(Points.of(backend.xp.zeros((1, d))), wide)
+    backend.sparse_product(as_csr(points.widened(backend, FLOAT64)), wide.matrix, images, images)
+    return images[:, :k]

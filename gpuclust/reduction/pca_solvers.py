@@ -1,25 +1,38 @@
-"""Three ways to the principal axes of `Rows`, and the estimate that chooses among them."""
+"""The ways to the principal axes of `Rows`, and the estimate that chooses among them."""
 
+import functools
 import math
 import operator
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 from scipy import linalg
 
 from gpuclust.backends import cpu_backend
-from gpuclust.backends.families.pca import BLOCK, pca_kernels
+from gpuclust.backends.base import Backend
+from gpuclust.backends.families.pca import BLOCK, AffineMap, pca_kernels
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT32, FLOAT64, Points, SumGrid
+from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.backends.totals import floats_from_limbs
-from gpuclust.host.types import Float64s, Floats, Int64s
+from gpuclust.host.types import Float64s, Floats, Indices, Int64s
+from gpuclust.linalg.lobpcg import block_width
+from gpuclust.reduction.pca_operators import DenseScatter, SparseScatter, largest_eigenpairs
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.inputs import require_memory
+from gpuclust.rows.memory import ArrayRows, sparse_points
 
+SVD_SIDE = 500  # up to which rows and columns an SVD is quick, and worth its digits to few rows
 ORIGIN_ROWS = 63  # their median is within about a deviation of the mean, whatever the outliers
 FLOAT32_LARGEST = 2.0**56  # up to which a block's sum of squares cannot overflow
 #: Limbs of the sums. They keep every digit of a column that is 10¹¹ times smaller than the largest.
 LIMBS = {FLOAT32: 2, FLOAT64: 3}
+DENSE_CELLS = 2**22  # of sparse rows, made dense at once
+#: Costs in float32 terms of the scatter matrix: LAPACK's for each side³, and those of a typical
+#: run of LOBPCG for each vector and stored entry, and for each vector² and row of the matrix.
+LAPACK_COST, ENTRY_COST, BLOCK_COST = 8, 2000, 4000
+ADVICE = "use fewer columns, or ask for few components of a sparse matrix"
 
 
 class Axes(NamedTuple):
@@ -31,34 +44,93 @@ class Axes(NamedTuple):
     total: float  #: the sum of squares along all axes, found or not
 
 
-def cheapest_solver(n: int, d: int, count: int) -> str:
-    return "full" if n < d else "covariance_eigh"
+def principal_axes(rows: Rows, count: int, solver: str, tolerance: float) -> Axes:
+    """Return `count` axes. Only the solvers "full" and "covariance_eigh" bind the choice."""
+    n, d, side = rows.n_rows, rows.n_features, min(rows.n_rows, rows.n_features)
+    if solver == "covariance_eigh":
+        return _by_columns(rows, count, tolerance)
+    if solver == "full" or (n < 10 * d and max(n, d) <= SVD_SIDE):
+        return _by_svd(rows, count)
+    points, direct = sparse_points(rows), n * d * side / 2 + LAPACK_COST * side**3
+    if points is not None and _iteration_cost(d, 2 * points.n_entries, count) < direct:
+        matrix = SparseScatter(rows.backend, points)
+        return Axes(matrix.mean, *largest_eigenpairs(matrix, count, tolerance), matrix.total)
+    return (_by_columns if n >= d else _by_rows)(rows, count, tolerance)
 
 
-def by_svd(rows: Rows, count: int) -> Axes:
+def _iteration_cost(side: int, n_entries: float, count: int) -> float:
+    width = block_width(count)
+    return (
+        math.inf
+        if side < 5 * width
+        else (ENTRY_COST * n_entries + BLOCK_COST * side * width) * width
+    )
+
+
+def _by_svd(rows: Rows, count: int) -> Axes:
     """Decompose the centred rows themselves, on the host."""
-    n, d = rows.n_rows, rows.n_features
-    require_memory(cpu_backend(), 32 * n * d, "a full SVD", "ask for fewer components")
-    centred = rows.backend.to_host(rows.take(np.arange(n))).astype(np.float64, order="F")
-    origin = centred[0].copy()  # about a row, so that a constant column centres to exactly zero
-    centred -= origin
-    shift = centred.mean(axis=0)
-    centred -= shift
+    mean, centred = _centred(rows, np.float64, copies=4)
     with one_blas_thread():
         _, values, vectors = linalg.svd(centred, False, overwrite_a=True, check_finite=False)
-    return Axes(origin + shift, vectors[:count], values[:count] ** 2, math.fsum(values**2))
+    return Axes(mean, vectors[:count], values[:count] ** 2, math.fsum(values**2))
 
 
-def by_covariance(rows: Rows, count: int) -> Axes:
-    """Add up the scatter matrix in one pass, and decompose it on the host."""
+def _by_columns(rows: Rows, count: int, tolerance: float) -> Axes:
+    """Add up the scatter matrix in one pass, and decompose it."""
     mean, matrix = _mean_and_scatter(rows)
-    d, total = len(mean), math.fsum(np.diag(matrix))
-    subset = (d - count, d - 1) if 4 * count < d else None
+    total = max(math.fsum(np.diag(matrix)), 0.0)
+    return Axes(mean, *_decompose(rows.backend, matrix, total, count, tolerance), total)
+
+
+def _by_rows(rows: Rows, count: int, tolerance: float) -> Axes:
+    """Decompose the products of few centred rows. Its eigenvectors combine the rows into axes."""
+    backend, (mean, centred) = rows.backend, _centred(rows, rows.dtype, copies=2)
+    columns = Points.of(backend.to_device(centred).T)
+    middles, matrix = _mean_and_scatter(ArrayRows(backend, columns))
+    matrix += np.outer(len(columns) * middles, middles)
+    total = max(math.fsum(np.diag(matrix)), 0.0)
+    combinations, squares = _decompose(backend, matrix, total, count, tolerance)
+    parts = np.zeros(rows.n_rows), np.ascontiguousarray(combinations.T), np.zeros(count)
+    mapping = AffineMap(*map(backend.to_device, parts))
+    axes = backend.to_host(pca_kernels(backend).project(Points(columns.data, FLOAT64), mapping))
+    with one_blas_thread():  # unit lengths, and directions for the axes that have no variance
+        return Axes(mean, linalg.qr(axes, mode="economic")[0].T, squares, total)
+
+
+def _centred(rows: Rows, dtype: npt.DTypeLike, copies: int) -> tuple[Float64s, Floats]:
+    """Return the mean, and all rows less the mean, on the host."""
+    n_bytes = copies * rows.n_rows * rows.n_features * np.dtype(dtype).itemsize
+    require_memory(cpu_backend(), n_bytes, "PCA of the rows as one array", ADVICE)
+    centred = rows.backend.to_host(rows.take(np.arange(rows.n_rows))).astype(dtype, copy=False)
+    centred -= (origin := _middle(centred[_spaced(rows.n_rows)]))
+    centred -= (shift := centred.mean(axis=0, dtype=np.float64))
+    return origin + shift, centred
+
+
+def _spaced(n_rows: int) -> Indices:
+    return np.arange(0, n_rows, math.ceil(n_rows / ORIGIN_ROWS))
+
+
+def _middle(sample: Floats) -> Floats:
+    """Return a median of each column. Less that, a constant column is exactly zero."""
+    return np.sort(sample, axis=0)[len(sample) // 2]
+
+
+def _decompose(
+    backend: Backend, lower: Float64s, total: float, count: int, tolerance: float
+) -> tuple[Float64s, Float64s]:
+    """Return the leading eigenvectors, as rows, and eigenvalues, given a lower triangle."""
+    side = len(lower)
+    if (
+        _iteration_cost(side, side * side / 8, count) < LAPACK_COST * side**3
+    ):  # dense entries are cheap
+        return largest_eigenpairs(DenseScatter(backend, lower, total), count, tolerance)
+    subset = (side - count, side - 1) if 4 * count < side else None
     with one_blas_thread():
         values, vectors = linalg.eigh(
-            matrix, subset_by_index=subset, driver="evr" if subset else "evd", check_finite=False
+            lower, subset_by_index=subset, driver="evr" if subset else "evd", check_finite=False
         )
-    return Axes(mean, vectors.T[::-1][:count], np.maximum(values[::-1][:count], 0), max(total, 0))
+    return vectors.T[::-1][:count], np.maximum(values[::-1][:count], 0)
 
 
 def _mean_and_scatter(rows: Rows) -> tuple[Float64s, Float64s]:
@@ -68,21 +140,31 @@ def _mean_and_scatter(rows: Rows) -> tuple[Float64s, Float64s]:
     """
     backend, n, d, largest = rows.backend, rows.n_rows, rows.n_features, rows.magnitudes.largest
     dtype = rows.dtype if largest <= FLOAT32_LARGEST else FLOAT64
-    sample = backend.to_host(rows.take(np.arange(0, n, math.ceil(n / ORIGIN_ROWS))))
-    origin, exponent = np.sort(sample, axis=0)[len(sample) // 2], math.frexp(largest)[1]
+    require_memory(
+        cpu_backend(),
+        8 * (2 * LIMBS[dtype] + 1) * d * d,
+        f"a {d:,} x {d:,} covariance matrix",
+        ADVICE,
+    )
+    origin, exponent = _middle(backend.to_host(rows.take(_spaced(n)))), math.frexp(largest)[1]
     unit = math.ldexp(1, exponent)  # the extra column, as large as the others may be
     # A difference is below two units, so a block's sum is below 4 · BLOCK units squared.
     width, top = min(50, 61 - (n // BLOCK).bit_length()), 2 * exponent + (4 * BLOCK).bit_length()
     grid = SumGrid(max(top - LIMBS[dtype] * width, -1074), width, LIMBS[dtype])
     extended = backend.to_device(np.append(origin, -unit).astype(dtype))
-    table = backend.to_host(rows.reduce(_scatter, operator.add, extended, grid))
-    sums = floats_from_limbs(table, grid)
+    sums = floats_from_limbs(
+        backend.to_host(rows.reduce(_scatter, operator.add, extended, grid)), grid
+    )
     shift = sums[d, :d] / unit / n
     return origin + shift, sums[:d, :d] - np.outer(n * shift, shift)
 
 
-def _scatter(shard: Shard, origin: Floats, grid: SumGrid) -> Int64s:
-    return pca_kernels(shard.backend).scatter(Points(shard.points.data, origin.dtype), origin, grid)
-
-
-SOLVERS = {"full": by_svd, "covariance_eigh": by_covariance}
+def _scatter(shard: Shard[AnyPoints], origin: Floats, grid: SumGrid) -> Int64s:
+    backend, points, scatter = shard.backend, shard.points, pca_kernels(shard.backend).scatter
+    if not isinstance(points, SparsePoints):
+        return scatter(Points(points.data, origin.dtype), origin, grid)
+    step = max(DENSE_CELLS // points.n_features // BLOCK, 4) * BLOCK
+    chunks = (points.between(at, at + step).dense(backend) for at in range(0, len(points), step))
+    return functools.reduce(
+        operator.iadd, (scatter(Points(rows, origin.dtype), origin, grid) for rows in chunks)
+    )

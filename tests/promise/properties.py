@@ -38,6 +38,7 @@ SMALL_PIECES = {
     "backends.cpu.assign.groups.BLOCK_BYTES": 2**14,
     "backends.cpu.distances.BLOCK_BYTES": 2**12,
     "backends.cpu.mean_distances.MEMBER_BYTES": 2**12,
+    "backends.cpu.pca.PRIVATE_TABLE_BYTES": 0,
     "backends.cpu.sums.PRIVATE_TABLE_BYTES": 0,
     "host.threads.LONGEST_CHUNK": 300_000,
     "host.threads.WORTH_A_THREAD": 20_000,

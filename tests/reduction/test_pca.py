@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import decomposition
 from sklearn.utils.estimator_checks import check_estimator
 
 import gpuclust
 from gpuclust import PCA
+from gpuclust.reduction import pca_solvers
 
 FITTED = "mean_ components_ explained_variance_ explained_variance_ratio_ singular_values_".split()  # noqa: SIM905
 
@@ -21,7 +23,7 @@ def cloud(n, d, dtype=np.float64, offset=0.0):
 
 
 def assert_like_scikit_learn(model, X, tolerance):
-    wide = np.asarray(X, np.float64)
+    wide = np.asarray(X.toarray() if sparse.issparse(X) else X, np.float64)
     origin = wide[0]  # scikit-learn itself loses digits far from the origin
     peer = decomposition.PCA(model.n_components, whiten=model.whiten, svd_solver="full")
     expected = peer.fit_transform(wide - origin)
@@ -72,6 +74,64 @@ def test_a_card_gives_the_same_bits(gpu, dtype):
     scores = expected.transform(X[:70])
     np.testing.assert_array_equal(model.transform(X[:70]), scores)
     np.testing.assert_array_equal(*(m.inverse_transform(scores) for m in (model, expected)))
+
+
+@pytest.fixture
+def iterating(monkeypatch):
+    """Send small inputs to LOBPCG."""
+    monkeypatch.setattr(pca_solvers, "SVD_SIDE", 0)
+    monkeypatch.setattr(pca_solvers, "LAPACK_COST", 1e9)
+
+
+def counts(n, d, offset):
+    """Sparse rows, some of them empty, and one column that may lie far from the origin."""
+    X = np.maximum(cloud(n, d) - 0.3, 0) * (np.arange(n) % 9 > 0)[:, None]
+    X[:, 1] += offset
+    return sparse.csr_array(X)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_few_wide_rows_match_scikit_learn(dtype):
+    X = cloud(30, 600, dtype, 1000)
+    assert_like_scikit_learn(PCA(4).fit(X), X, 1e-5 if dtype == np.float32 else 1e-11)
+    axes = PCA().fit(X).components_
+    np.testing.assert_allclose(axes @ axes.T, np.eye(30), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(300, 60), (60, 300)])
+@pytest.mark.parametrize(("form", "offset"), [("dense", 1e9), ("sparse", 0), ("sparse", 1e9)])
+@pytest.mark.usefixtures("iterating")
+def test_iteration_matches_scikit_learn(shape, form, offset):
+    X = counts(*shape, offset) if form == "sparse" else cloud(*shape, offset=offset)
+    assert_like_scikit_learn(PCA(4, whiten=True).fit(X), X, 1e-8)
+
+
+@pytest.mark.parametrize("X", [np.zeros((90, 60)), np.eye(60)[[0, 1, 2] * 30]])
+@pytest.mark.usefixtures("iterating")
+def test_iteration_finds_axes_beyond_the_rank(X):
+    for rows in X, sparse.csr_array(X):
+        model = PCA(4).fit(rows)
+        np.testing.assert_allclose(model.components_ @ model.components_.T, np.eye(4), atol=1e-9)
+        np.testing.assert_allclose(model.inverse_transform(model.transform(rows)), X, atol=1e-9)
+
+
+@pytest.mark.usefixtures("iterating")
+def test_a_card_iterates_to_the_same_bits(gpu):
+    for X in counts(50, 40, 0).astype(np.float32), cloud(30, 40):
+        model, expected = (PCA(2, tol=0.01, device=on).fit(X) for on in (gpu.name, "cpu"))
+        assert_same_bits(model, expected)
+        np.testing.assert_array_equal(model.transform(X), expected.transform(X), strict=True)
+
+
+def test_sparse_rows_of_few_columns_give_the_dense_bits(monkeypatch):
+    monkeypatch.setattr(pca_solvers, "DENSE_CELLS", 0)
+    X = counts(5000, 12, 0)
+    assert_same_bits(PCA(3).fit(X), PCA(3).fit(X.toarray()))
+
+
+def test_all_components_of_a_huge_sparse_matrix_are_refused():
+    with pytest.raises(MemoryError, match="few components"):
+        PCA().fit(sparse.eye_array(10**6))
 
 
 def test_files_give_the_same_bits_as_an_array(tmp_path):

@@ -1,5 +1,9 @@
 """The CPU's `PcaKernels`. Both are bound by arithmetic: one FMA for each term."""
 
+import functools
+import operator
+import threading
+
 import numpy as np
 
 from gpuclust.backends.cpu import simd
@@ -22,6 +26,7 @@ from gpuclust.host.types import Float64s, Floats, Int64s
 STRIP_BYTES, LINES = (2 * simd.LINE, 8) if simd.AVX512 else (simd.LINE, 4)
 STRIP_ROWS = BLOCK + 1  # a spare row keeps the strips from sharing the cache's sets
 DEPTH = 128  # rows of two strips that stay in the first-level cache
+PRIVATE_TABLE_BYTES = 2**24  # threads share a larger table, and take turns at each of its strips
 READ_ROWS = 8  # read at once, into a buffer that stays there too
 
 _add_products = outer_product_function(LINES, STRIP_BYTES)
@@ -33,10 +38,14 @@ def scatter(points: Points, origin: Floats, grid: SumGrid) -> Int64s:
     (n, d), width = points.data.shape, STRIP_BYTES // points.dtype.itemsize
     padded = scratch(round_up(d + 1, width), points.dtype)
     padded[: d + 1] = origin
-    source, shape = source_of(points), grid.shape(d + 1, d)
+    source, rounders, firsts = source_of(points), rounders_of(grid), range(0, d + 1, width)
+    table = np.zeros(grid.shape(d + 1, d), np.int64)
+    is_small, locks = table.nbytes <= PRIVATE_TABLE_BYTES, [threading.Lock() for _ in firsts]
 
     def worker(chunks: Chunks) -> Int64s:
-        table = scratch(int(np.prod(shape)), np.int64).reshape(shape)
+        own, guards = (
+            (np.zeros_like(table), [threading.Lock()] * len(firsts)) if is_small else (table, locks)
+        )
         buffer = scratch(READ_ROWS * len(padded), points.dtype)
         strips = scratch(STRIP_ROWS * len(padded), points.dtype)
         tile = scratch(width * width, points.dtype)
@@ -44,13 +53,13 @@ def scatter(points: Points, origin: Floats, grid: SumGrid) -> Int64s:
             for first in range(start, stop, BLOCK):
                 count = min(BLOCK, stop - first)
                 _pack_strips(first, count, source, padded, buffer, strips)
-                _add_block(count, strips, tile, rounders_of(grid), table)
-        return table
+                for f, guard in zip(firsts, guards, strict=True):
+                    with guard:
+                        _add_strip(f, count, strips, tile, rounders, own)
+        return own
 
-    table, *others = parallel(worker, n, len(padded) ** 2 / width / 2, BLOCK, "covariances")
-    for other in others:
-        table += other
-    return table
+    tables = parallel(worker, n, len(padded) ** 2 / width / 2, BLOCK, "covariances")
+    return functools.reduce(operator.iadd, tables) if is_small else table
 
 
 @kernel
@@ -75,23 +84,21 @@ def _pack_strips(
 
 
 @kernel
-def _add_block(count: int, strips: Floats, tile: Floats, rounders: Float64s, table: Int64s) -> None:
-    """Multiply each strip by itself and by those before it, and add the products to the table."""
+def _add_strip(
+    f: int, count: int, strips: Floats, tile: Floats, rounders: Float64s, table: Int64s
+) -> None:
+    """Add to the table the products of the strip from column f on with itself and those before."""
     size, n_limbs, columns = table.shape
-    sums, width = simd.pointer(tile), _strip_width(strips)
-    eight = simd.load_line(simd.pointer(table), 0)
-    for f in range(0, size, width):
-        n_lines = min(width, size - f)
-        for g in range(0, f + 1, width):
-            t = simd.advance(simd.pointer(strips), f * STRIP_ROWS)
-            _multiply_strips(
-                t, simd.advance(simd.pointer(strips), g * STRIP_ROWS), count, n_lines, sums
-            )
-            for i in range(n_lines):
-                for j in range(0, min(width, columns - g), 8):
-                    values = simd.convert(simd.load_like(sums, i * width + j, eight), np.float64)
-                    at = (f + i) * n_limbs * columns + g + j
-                    deposit(values, rounders, simd.pointer(table), columns, at, -1)
+    x, sums, width = simd.pointer(strips), simd.pointer(tile), _strip_width(strips)
+    n_lines, eight = min(width, size - f), simd.load_line(simd.pointer(table), 0)
+    for g in range(0, f + 1, width):
+        t, u = simd.advance(x, f * STRIP_ROWS), simd.advance(x, g * STRIP_ROWS)
+        _multiply_strips(t, u, count, n_lines, sums)
+        for i in range(n_lines):
+            for j in range(0, min(width, columns - g), 8):
+                values = simd.convert(simd.load_like(sums, i * width + j, eight), np.float64)
+                at = (f + i) * n_limbs * columns + g + j
+                deposit(values, rounders, simd.pointer(table), columns, at, -1)
 
 
 @helper
