@@ -10,7 +10,16 @@ from bench.__main__ import HEADER, judge
 from bench.job import OURS, Job
 from bench.runner import load_jobs, run_job, set_environment
 
-PARTS = "lloyd", "neighbors", "mixture", "spectral", "linkage", "silhouette", "dbscan"
+PARTS = (
+    "lloyd",
+    "neighbors",
+    "mixture",
+    "spectral",
+    "linkage",
+    "silhouette",
+    "dbscan",
+    "sparse_neighbors",
+)
 PEERS = {"FlashLib": "flashlib", "cuML": "cuml", "torchgmm": "torchgmm"}  #: and their modules
 REPEATS = 2
 CALL_SECONDS = 45  # with making the data, and compiling

@@ -25,6 +25,7 @@ from gpuclust.metrics.means import cluster_means, segment_means
 from gpuclust.neighbors.distances import EUCLIDEAN, SQUARED
 from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
 from gpuclust.rows.features import AnyPoints, widened
+from gpuclust.rows.inputs import CELLS_PER_ENTRY
 from gpuclust.rows.memory import ArrayRows
 
 TABLE_CELLS = 2**23  # rows times clusters, held at once
@@ -51,8 +52,11 @@ def choose_route(
     """Return the cheapest route. Without a metric, `points` is a symmetric table."""
     if isinstance(points, SparsePoints):
         assert isinstance(metric, Metric)
-        route = _SparseClosedForm if has_closed_form(metric) else _SparsePairs
-        return route(backend, points, metric, labels)
+        if has_closed_form(metric):
+            return _SparseClosedForm(backend, points, metric, labels)
+        if len(points) * points.n_features > CELLS_PER_ENTRY * points.n_entries:
+            return _SparsePairs(backend, points, metric, labels)
+        points = Points.of(points.dense(backend))  # they are not very sparse, so bounds will serve
     if metric is None:
         return _FromTable(backend, lambda rows: points.data[rows], points.dtype, labels)
     if isinstance(metric, ScipyMetric):

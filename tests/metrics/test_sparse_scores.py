@@ -50,6 +50,12 @@ def test_scores(backend, score, given, rows):
     assert found == score(rows, LABELS, **given, device="cpu")
 
 
+def test_rows_that_are_mostly_stored_get_the_silhouettes_of_dense_ones():
+    X = np.random.default_rng(0).random((45, 6), np.float32).round(1)
+    found, dense = (metrics.silhouette_samples(A, LABELS) for A in (sparse.csr_array(X), X))
+    assert (found == dense).all()
+
+
 def test_degenerate_rows_score_as_dense_ones(backend):
     parallel = np.outer(np.arange(1, 7) / 7, [0, 0.3, 0.7, 0.1])
     cancelling = np.array([[0, 1.0], [0, -1], [2, 0], [-2, 0], [1, 1], [1, 1]])
