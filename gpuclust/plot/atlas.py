@@ -76,7 +76,7 @@ def name_clusters(ax: Axes, points: Floats, groups: Groups, titles: list[str] | 
         return f"{which} are numbered." * (len(shown) < len(order))
     if titles is not None:
         names = [
-            f"{name}: " * has_numbers + shorten(titles[at], NAME_LETTERS)
+            ": ".join(filter(None, [name * has_numbers, shorten(titles[at], NAME_LETTERS)]))
             for name, at in zip(names, shown, strict=True)
         ]
     ax.scatter(*spots.T, s=26, c=colours, edgecolors=INK, linewidths=0.9, zorder=4)

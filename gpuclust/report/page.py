@@ -35,7 +35,8 @@ MOST_AMOUNTS, MOST_NAMED_COLUMNS = 2, 8
 MOST_LISTED = 40
 #: An id may be a whole paragraph.
 NAME_LETTERS = 160
-TEXT_LETTERS = 280
+#: Of a typical text, and of that of any other member.
+TEXT_LETTERS, MEMBER_LETTERS = 280, 60
 DBCV_TERMS = 2e10  # about half a second
 #: A note's last clause, if it names an option of the command line.
 HINT = re.compile(r"; (?:[^;]*[ (])?(?:--[a-z]|-k )[^;]*$")
@@ -175,9 +176,17 @@ def _excerpt(name: str, text: str) -> Excerpt:
     return Excerpt("" if name == text else shorten(name), opening(text, TEXT_LETTERS))
 
 
+def _member(name: str, text: str | None) -> str:
+    if text is None or text == name:
+        return shorten(name, NAME_LETTERS) or "(no id)"
+    return f"{shorten(name)}: {opening(text, MEMBER_LETTERS)}"
+
+
 def _card(result: Clustering, doubt: members.Doubt | None, cluster: int) -> Card:
     def names(rows: Indices) -> list[str]:
-        return [shorten(name, NAME_LETTERS) or "(no id)" for name in result.names(rows)]
+        ids = result.names(rows)
+        texts = [None] * len(rows) if result.texts is None else result.texts.take(rows).to_pylist()
+        return [_member(name, text) for name, text in zip(ids, texts, strict=True)]
 
     found, size = members.examples(result, doubt, cluster), int(result.sizes[cluster])
     is_listed = 1 < size <= MOST_LISTED and size == result.full_sizes[cluster]

@@ -23,10 +23,10 @@ from gpuclust.host.types import Numbers
 from gpuclust.methods import METHODS
 from gpuclust.plot import atlas
 from gpuclust.plot.choosing import MOST_EIGENVALUES
-from gpuclust.plot.groups import Groups, host_matrix, sample_rows, sampling_note
+from gpuclust.plot.groups import MOST_KEYS, Groups, host_matrix, sample_rows, sampling_note
 from gpuclust.plot.members import draw_silhouettes
 from gpuclust.plot.text import MOST_NAMED
-from gpuclust.tables.profiles import column_figures
+from gpuclust.tables.centres import cluster_means
 from gpuclust.tables.result import Clustering
 
 #: Text stays text in the image, so that the browser's fonts show any script.
@@ -132,8 +132,12 @@ def _map(result: Clustering) -> Callable[..., Any]:
         features = _directions(features, result.metric)
     centres = None  # a curved cluster's mean may lie inside another
     if not result.follows_shapes:  # the means of what is drawn: a unit centre lies beyond its rows
-        centres = column_figures(features, result.labels).sums / result.sizes[:, None]
+        centres = cluster_means(features, result.labels)
     options: dict[str, Any] = {"centers": centres, "feature_names": columns, "projection": "pca"}
+    if result.texts is not None and result.n_clusters:
+        options |= {"centers": None, "cluster_names": result.cluster_names}
+    elif centres is None:
+        options |= _numbers(result)
     return partial(plot.clusters, features, result.labels, **options)
 
 
@@ -141,7 +145,9 @@ def _places(result: Clustering) -> Callable[..., Axes] | None:
     """A geographic map, if the table has a latitude and a longitude, clustered or not."""
     if result.preparation.is_spherical:
         titles = [LATITUDE.title, LONGITUDE.title]  # whatever the columns are called
-        return partial(plot.clusters, result.values, result.labels, feature_names=titles)
+        return partial(
+            plot.clusters, result.values, result.labels, feature_names=titles, **_numbers(result)
+        )
     for table in result.telling_values, result.others:
         if table is not None and (pair := coordinates(table)):
             break
@@ -151,7 +157,12 @@ def _places(result: Clustering) -> Callable[..., Axes] | None:
     if not is_known.all():
         points, labels = table[pair][is_known], result.labels[is_known]
         return lambda names, ax: plot.clusters(points, labels, ax=ax)
-    return partial(plot.clusters, table[pair], result.labels)
+    return partial(plot.clusters, table[pair], result.labels, **_numbers(result))
+
+
+def _numbers(result: Clustering) -> dict[str, Any]:
+    """Where a key could not hold the clusters, options that write the largest ones' numbers."""
+    return {"cluster_names": [""] * result.n_clusters} if result.n_clusters > MOST_KEYS else {}
 
 
 def _directions(rows: Numbers, metric: str) -> Numbers:

@@ -25,10 +25,10 @@ LEAST_ROWS = 5
 QUICK_REFITS, QUICK_STARTS, QUICK_ROWS_PER_CLUSTER, BEYOND_DOUBT = 3, 4, 20, 0.95
 #: Others get resamples of about this many distance terms a pass, within these numbers of rows.
 REFIT_TERMS, REFIT_ROWS = 2e7, (1000, 5000)
-#: A method without k gets this many refits, since none can be small.
-WHOLE_REFITS = 5
-#: These parameters count rows, and so shrink with a resample.
-ROW_COUNTS = ("min_samples", "min_cluster_size", "max_cluster_size")
+#: A few large refits serve a method without k, and sparse rows, of which few share a feature.
+LARGE_REFITS, SPARSE_ROWS = 5, 20_000
+#: These count rows. Where they take the place of k, they shrink with a resample.
+ROW_COUNTS = ("min_samples", "min_cluster_size", "max_cluster_size", "n_neighbors")
 PAIR_TERMS = 8  # what a distance costs beyond its features
 #: Starting values would lead every refit back to the same answer.
 STARTS = ("init", "means_init", "weights_init", "precisions_init")
@@ -121,14 +121,13 @@ def budgeted_stability(
 
     Fewer rows and fewer starts can only make clusters look less stable, so those are tried first.
     """
-    if not _takes_k(estimator):
-        options = {"sample_weight": weights, "random_state": seed, "n_resamples": WHOLE_REFITS}
-        return cluster_stability(estimator, X, labels, **options)
+    measure = functools.partial(cluster_stability, sample_weight=weights, random_state=seed)
+    if sparse.issparse(X) or not _takes_k(estimator):
+        return measure(estimator, X, labels, n_resamples=LARGE_REFITS, max_rows=SPARSE_ROWS)
     k = int(labels.max()) + 1
     few_rows, quick = QUICK_ROWS_PER_CLUSTER * k, [estimator]
     if getattr(estimator, "n_init", None) == "auto":
         quick.insert(0, clone(estimator).set_params(n_init=QUICK_STARTS))
-    measure = functools.partial(cluster_stability, sample_weight=weights, random_state=seed)
     for model in quick:
         stability = measure(model, X, labels, n_resamples=QUICK_REFITS, max_rows=few_rows)
         if (stability >= BEYOND_DOUBT).all():
@@ -176,11 +175,11 @@ def _fresh_copy(estimator: BaseEstimator, k: int, rows: Indices, seed: int) -> B
     changes = {name: defaults[name] for name in STARTS if np.ndim(given.get(name))}
     changes |= {"n_clusters" if "n_clusters" in given else "n_components": k, "random_state": seed}
     changes |= {"distance_threshold": None, "checkpoint": None, "verbose": 0}
-    for name in ROW_COUNTS:
+    for name in () if _takes_k(estimator) else ROW_COUNTS:
         if (count := given.get(name) or 0) > 2:  # the row itself is always there
             changes[name] = min(1 + round(RESAMPLED_SHARE * (count - 1)), len(rows))
     if "n_neighbors" in given:
-        changes["n_neighbors"] = min(given["n_neighbors"], len(rows))
+        changes["n_neighbors"] = min(changes.get("n_neighbors", given["n_neighbors"]), len(rows))
     if hasattr(given.get("connectivity"), "shape"):
         changes["connectivity"] = sparse.csr_array(given["connectivity"])[rows][:, rows]
     return type(estimator)(**{name: changes.get(name, given[name]) for name in given})

@@ -212,7 +212,7 @@ class FitOptions(NamedTuple):
     def finds_groups(self, X: Matrix, k: int) -> bool:
         """Whether `choose_k` tells the rows from one continuous cloud, with `k` among its tries."""
         method = "kmeans" if self.distance in ANGULAR else "average"
-        options = self._replace(name=method, criterion=None)
+        options = self._replace(name=method, criterion="gap")  # which spares the refits
         return options._sweep(X, [1, k], {} if self.p is None else {"p": self.p}).best_k > 1
 
     def _estimator(self, k: int | None, parameters: Mapping[str, object]) -> Estimator:

@@ -22,6 +22,7 @@ from gpuclust.methods import METHODS
 from gpuclust.selection.cluster_stability import budgeted_stability
 from gpuclust.selection.result import Sweep
 from gpuclust.tables.centres import centre_distances, cluster_means, medoid_distances, members_of
+from gpuclust.tables.choices import MOST_TELLING_PLACES
 from gpuclust.tables.drift import TrainingSummary
 from gpuclust.tables.extremes import extreme_clusters
 from gpuclust.tables.fit_options import FitOptions, Fitted
@@ -309,17 +310,19 @@ class Clustering:
 
     @functools.cached_property
     def cluster_names(self) -> list[str]:
-        """A short name for each cluster: from its words, its place, its traits or its middle."""
+        """A short name for each cluster: from its place, its words, its traits or its middle."""
         clusters = range(self.n_clusters)
         if self.sizes.tolist() == [len(self.labels)] and self.metric != "precomputed":
             return ["all rows"]
-        if self._words:
+        plan = self.preparation
+        if plan.is_spherical:
+            return told_apart([f"around {place_name(centre)}" for centre in self.centres])
+        is_by_words = self.terms or plan.embeddings or plan.width > MOST_TELLING_PLACES
+        if is_by_words and self._words:
             return told_apart(
                 [topic_name(self.words(n)) or "no particular words" for n in clusters]
             )
-        if self.preparation.is_spherical:
-            return told_apart([f"around {place_name(centre)}" for centre in self.centres])
-        if self.preparation.embeddings or not len(self.clustered.names):
+        if plan.embeddings or not len(self.clustered.names):
             middles = [rows[self.distances[rows].argmin()] for rows in members_of(self.labels)]
             return told_apart([f"around {shorten(name)}" for name in self.names(middles)])
         return name_clusters([self.clustered.traits(n) for n in clusters], self.sizes)

@@ -42,8 +42,8 @@ def words_of_texts(texts: pa.Array, groups: Labels) -> list[list[Word]]:
 def distinctive_words(terms: Terms, groups: Labels, sizes: Integers) -> list[list[Word]]:
     """Return the words of each group, most telling first. `terms` may be a sample of `sizes` rows.
 
-    A word that a share p of a group's texts hold, and q of all, scores p·log(p / q). That is its
-    part in the divergence of the group from the whole, so it must be both common and particular.
+    A word that a share p of a group's texts hold, and q of all, scores p·log²(p / q), so it must
+    be both common and particular. Without the square, filler such as "having" would win too often.
     """
     matrix, n_rows = terms.matrix, len(groups)
     columns, places = np.unique(matrix.indices, return_inverse=True)  # a matrix may be very wide
@@ -65,7 +65,7 @@ def distinctive_words(terms: Terms, groups: Labels, sizes: Integers) -> list[lis
 
 def _most_telling(shares: Float64s, overall: Float64s, columns: Integers) -> Integers:
     """Scores are rounded, so that no last bit of a logarithm decides between equal words."""
-    scores = (shares * np.log(shares / overall)).round(9)
+    scores = (shares * np.square(np.log(np.maximum(shares / overall, 1)))).round(9)
     return np.lexsort((columns, -scores))[: min(2 * MOST_WORDS, (scores > 0).sum())]
 
 
