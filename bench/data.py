@@ -264,3 +264,19 @@ def blobs(n: int, d: int, k: int = 100, dtype: type = np.float32) -> np.ndarray:
     for part in np.array_split(X, 1 + X.size // 2**20):
         part += centres[rng.integers(k, size=len(part))] * dtype(max(1, 6 / np.sqrt(d)))
     return X
+
+
+def embeddings(n: int, d: int = 384) -> np.ndarray:
+    """Unit rows in float16 that resemble text embeddings, made in place.
+
+    They vary around 200 topics, in 64 directions of falling weight and a little in all others.
+    """
+    rng, X = np.random.default_rng(0), np.empty((n, d), np.float16)
+    axes = rng.standard_normal((64, d), np.float32) / np.arange(4, 68, dtype=np.float32)[:, None]
+    topics = rng.standard_normal((200, 64), np.float32)
+    for part in np.array_split(X, 1 + X.size // 2**20):
+        latent = topics[rng.integers(200, size=len(part))]
+        rows = (latent + rng.standard_normal(latent.shape, np.float32)) @ axes
+        rows += (rng.random(rows.shape, np.float32) - 0.5) / 2
+        part[:] = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return X

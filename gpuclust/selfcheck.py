@@ -27,7 +27,7 @@ from gpuclust.backends.records import Graph, Metric, Points, SumGrid
 from gpuclust.community.leiden import as_network, as_partition, singletons
 from gpuclust.graphs.sparse import as_graph
 from gpuclust.host.types import Float64s, Floats
-from gpuclust.neighbors.nndescent import Descent
+from gpuclust.neighbors.nndescent import Descent, Stage
 from gpuclust.rows.random import row_uniforms
 from gpuclust.spectral.operators import sparse_laplacian
 
@@ -112,7 +112,7 @@ def _descent(X: Floats, device: str) -> Results:
     with backend.active():
         rows = backend.xp.arange(len(X), dtype=np.int32)
         descent = Descent(backend, Points.of(backend.to_device(X)), Metric(), rows)
-        descent.plant(n_trees=2, length=8)
+        descent.plant(Stage(n_trees=2, length=8, leaf_limit=48))
         descent.descend()
         return [backend.to_host(part) for part in descent.nearest(rows, 7)]
 
@@ -258,7 +258,7 @@ CASES: dict[str, tuple[int, int, Case]] = {
     "graphs": (23, 19, _graphs),
     "neighbours, few features": (301, 3, _neighbors),
     "neighbours, many features": (701, 127, _neighbors),
-    "approximate neighbours": (521, 70, _descent),
+    "approximate neighbours": (131, 70, _descent),
     **{name: (131, 3, functools.partial(_norm, name)) for name in OTHER_NORMS},
     "sparse distances": (301, 41, _sparse_pairs),
     "within a radius": (301, 3, _radius),

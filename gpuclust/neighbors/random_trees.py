@@ -14,19 +14,17 @@ from gpuclust.backends.quantised import Quantised
 from gpuclust.host.types import Int32s, Int64s
 from gpuclust.rows.random import row_uniforms
 
-SMALLEST_LIMIT = 512  # on a leaf's rows; smaller leaves cost more to find than to search
 SHARE = 3  # children average this share of the limit, so that few must be split again
 
 
-def leaf_limit(list_length: int) -> int:
-    return max(SMALLEST_LIMIT, 8 * list_length)
-
-
 def random_leaves(
-    backend: Backend, coded: Quantised, rows: Int32s, list_length: int, seed: int
+    backend: Backend, coded: Quantised, rows: Int32s, least: int, limit: int, seed: int
 ) -> Groups:
-    """Return the leaves of one tree over `rows`. Each is large enough to fill its rows' lists."""
-    xp, n, limit = backend.xp, len(rows), leaf_limit(list_length)
+    """Return the leaves of one tree over `rows`.
+
+    Each has more than `least` rows, and few have more than `limit`, which is several times that.
+    """
+    xp, n = backend.xp, len(rows)
     starts, cells = xp.zeros(1, np.int64), xp.zeros(n, np.int64)
     # Around a hub, one pivot may win almost every row. So the depth is that of a split in four.
     for depth in range((n // limit).bit_length() // 2 + 2):
@@ -43,7 +41,7 @@ def random_leaves(
         keys >>= 31
         is_first[1:] = keys[1:] != keys[:-1]
         starts, cells = xp.flatnonzero(is_first), xp.cumsum(is_first)
-    starts = starts[_sizes(xp, starts, n) > list_length]  # a smaller cell joins the one before it
+    starts = starts[_sizes(xp, starts, n) > least]  # a smaller cell joins the one before it
     starts[0] = 0
     starts = _cut(xp, starts, _sizes(xp, starts, n), limit)
     sizes = _sizes(xp, starts, n)

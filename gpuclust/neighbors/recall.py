@@ -50,12 +50,9 @@ class Estimate(NamedTuple):
     recall: float
     error: float  #: the standard error
 
-    def reaches(self, wanted: float) -> bool:
-        return self.recall - 2 * self.error >= wanted
-
     def settles(self, wanted: float) -> bool:
         """Whether the recall is reached, and known well enough to be reported."""
-        return self.reaches(wanted) and self.error <= MOST_ERROR
+        return self.recall - 2 * self.error >= wanted and self.error <= MOST_ERROR
 
 
 def sample_size(wanted: float) -> int:
@@ -98,6 +95,7 @@ class RecallSample:
             estimate = self._estimate(search(self._rows))
             ratio = estimate.error / MOST_ERROR
             size = math.ceil(1.2 * len(self._rows) * ratio * ratio)
-            if ratio <= 1 or not estimate.reaches(wanted) or size > self._n // 4:
+            would_settle = estimate._replace(error=MOST_ERROR).settles(wanted)
+            if ratio <= 1 or not would_settle or size > self._n // 4:
                 return estimate
             self.grow(size)

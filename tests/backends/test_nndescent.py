@@ -88,7 +88,7 @@ def test_a_join_leaves_each_list_the_least_keys_that_it_was_offered(backend, d, 
     met = (met | met.T) & ~np.eye(N, dtype=bool)
     want = np.sort(np.minimum(held, np.where(met, keys | NEW, EMPTY)))[:, :length]
     given = groups_on(backend, np.concatenate(groups), np.cumsum(sizes) - sizes, sizes, n_new)
-    descent_kernels(backend).join(encoded(backend, X), given, lists)
+    descent_kernels(backend).join(encoded(backend, X), given, lists, are_disjoint=False)
     assert_array_equal(backend.to_host(lists), want)
 
 

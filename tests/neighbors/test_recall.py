@@ -39,7 +39,7 @@ def assert_well_formed(X, found, metric="euclidean"):
 @pytest.fixture
 def dear_exact_search(monkeypatch):
     """So that small inputs take the route of large ones."""
-    monkeypatch.setattr(nndescent, "_exact_cycles", lambda n, d: 3e6)
+    monkeypatch.setattr(nndescent, "_exact_cycles", lambda n, d, k: 3e6)
     monkeypatch.setattr(nndescent, "MARGIN", 1)
 
 

@@ -27,6 +27,7 @@ from gpuclust.host.threads import Chunks, parallel, parallel_for, round_up, scra
 from gpuclust.host.types import Float32s, Floats, Int8s, Int32s, Int64s
 
 TILE, PANEL = 16, 8
+LOCKED = -1  # below every key
 BIAS = ERROR  # this column of the terms holds, as an integer, what `CODE_BIAS` adds to a product
 _tile_products = microkernels.tile_function(add_code_products, lanes=TILE)
 _paired_lanes = simd.lane_counter(2 * REGISTER)
@@ -164,30 +165,32 @@ def _insert(keys: Pointer, length: int, key: int) -> None:
 
 
 @helper
-def _offer(lists: Int64s, locks: Int64s, row: int, key: int) -> None:
-    keys = simd.advance(simd.pointer(lists), row * lists.shape[1])
-    lock = simd.advance(simd.pointer(locks), row)
-    while len(locks) and simd.exchange(lock, 1):
-        pass
-    if not _is_listed(keys, lists.shape[1], key):
-        _insert(keys, lists.shape[1], key)
-    if len(locks):
-        simd.exchange(lock, 0)
+def _offer(keys: Pointer, length: int, key: int, is_shared: bool) -> None:
+    """A shared list's first place is its lock: locks side by side would bounce between cores."""
+    if not is_shared:
+        if not _is_listed(keys, length, key):
+            _insert(keys, length, key)
+        return
+    first = simd.exchange(keys, LOCKED)
+    while first == LOCKED:
+        first = simd.exchange(keys, LOCKED)
+    if first | NEW != key and not _is_listed(keys, length, key):
+        _insert(keys, length, max(first, key))
+        first = min(first, key)
+    simd.exchange(keys, first)
 
 
-def _locks(n: int) -> Int64s:
-    """One thread needs none."""
-    return np.zeros(n if thread_count() > 1 else 0, np.int64)
-
-
-def join(coded: Quantised, groups: Groups, lists: Int64s) -> None:
-    most, locks = round_up(int(groups.sizes.max()), TILE), _locks(len(lists))
+def join(coded: Quantised, groups: Groups, lists: Int64s, are_disjoint: bool) -> None:
+    most, is_shared = (
+        round_up(int(groups.sizes.max()), TILE),
+        thread_count() > 1 and not are_disjoint,
+    )
 
     def worker(chunks: Chunks) -> None:
         room = _tile_memory(coded), np.empty(most, np.float32), np.empty(most, np.int64)
         offers = np.empty((2, 2 * PANEL * TILE + TILE), np.int64)
         for start, stop in chunks:
-            _join(start, stop, coded, groups, lists, locks, *room, offers)
+            _join(start, stop, coded, groups, lists, is_shared, *room, offers)
 
     pairs = float(groups.sizes @ groups.n_new) / len(groups.sizes)
     parallel(worker, len(groups.sizes), 20 + pairs * (4 + coded.codes.shape[1] / 128), multiple=1)
@@ -200,7 +203,7 @@ def _join(
     coded: Quantised,
     groups: Groups,
     lists: Int64s,
-    locks: Int64s,
+    is_shared: bool,
     room: Float32s,
     last_distances: Float32s,
     listed: Int64s,
@@ -248,14 +251,14 @@ def _join(
                     n_unlisted += not _is_listed(simd.advance(keys, rows[to] * width), width, key)
                 for j in range(n_unlisted):
                     row = rows[places[j]]
-                    _offer(lists, locks, row, offered[j])
+                    _offer(simd.advance(keys, row * width), width, offered[j], is_shared)
                     limits[places[j]] = halves[2 * width * (row + 1) - 1]
 
 
 def neighborhoods(lists: Int64s, order: Int32s) -> Groups:
     n, width, most = len(order), lists.shape[1], lists.shape[1] + REVERSE
     reverse, lasts = empty_lists(len(lists), REVERSE), lists[:, -1] | NEW
-    parallel_for(_reverse, n, 20 * width, order, lists, lasts, reverse, _locks(len(lists)))
+    parallel_for(_reverse, n, 20 * width, order, lists, lasts, reverse, thread_count() > 1)
     members = np.empty(n * most, np.int32)
     groups = Groups(members, np.arange(n) * most, np.empty(n, np.int64), np.empty(n, np.int64))
     parallel_for(_gather_members, n, 8 * most, order, lists, reverse, groups)
@@ -270,17 +273,24 @@ def _reverse(
     lists: Int64s,
     lasts: Int64s,
     reverse: Int64s,
-    locks: Int64s,
+    is_shared: bool,
 ) -> None:
+    width, places = lists.shape[1], np.empty(lists.shape[1], np.int64)
     for at in range(start, stop):
         row = np.int64(order[at])
-        _prefetch(simd.pointer(lists), order[min(at + 4, stop - 1)], lists.shape[1])
-        for j in range(lists.shape[1]):
-            key = lists[row, j]
-            other, mirrored = key >> 1 & ROW, key >> 32 << 32 | row << 1 | NEW
-            if mirrored > lasts[other]:
-                rank = (~key & NEW) << 30 | j
-                _offer(reverse, locks, other, rank << 32 | row << 1 | key & NEW)
+        _prefetch(simd.pointer(lists), order[min(at + 4, stop - 1)], width)
+        coming, count = order[min(at + 2, stop - 1)], 0
+        for j in range(width):  # without a branch, so that the misses of the cache overlap
+            simd.prefetch(simd.pointer(lasts), lists[coming, j] >> 1 & ROW)
+            key, places[count] = lists[row, j], j
+            count += key >> 32 << 32 | row << 1 | NEW > lasts[key >> 1 & ROW]
+        for i in range(count):
+            _prefetch(simd.pointer(reverse), lists[row, places[i]] >> 1 & ROW, REVERSE)
+        for i in range(count):
+            key = lists[row, places[i]]
+            rank = (~key & NEW) << 30 | places[i]
+            theirs = simd.advance(simd.pointer(reverse), (key >> 1 & ROW) * REVERSE)
+            _offer(theirs, REVERSE, rank << 32 | row << 1 | key & NEW, is_shared)
 
 
 @kernel

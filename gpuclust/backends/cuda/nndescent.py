@@ -47,7 +47,7 @@ def nearest_pivots(gpu: Gpu, coded: Quantised, cells: Groups, pivots: Int32s) ->
     return out
 
 
-def join(gpu: Gpu, coded: Quantised, groups: Groups, lists: Int64s) -> None:
+def join(gpu: Gpu, coded: Quantised, groups: Groups, lists: Int64s, are_disjoint: bool) -> None:
     most, length = int(gpu.xp.max(groups.sizes)), lists.shape[1]
     n_strips, pair_terms = math.ceil(most / SIDE), coded.codes.shape[1] / 8 + GATHER_COST * length
     for span in gpu.spans(len(groups.sizes), most * most / 2 * pair_terms):

@@ -49,8 +49,11 @@ class DescentKernels(Protocol):
         The last four bits of a distance do not count. Places outside the cells get 0.
         """
 
-    def join(self, coded: Quantised, groups: Groups, lists: Int64s) -> None:
-        """Offer any two members of a group to each other's lists, unless neither is new."""
+    def join(self, coded: Quantised, groups: Groups, lists: Int64s, are_disjoint: bool) -> None:
+        """Offer any two members of a group to each other's lists, unless neither is new.
+
+        Groups that `are_disjoint` share no rows, and so need no locks.
+        """
 
     def neighborhoods(self, lists: Int64s, order: Int32s) -> Groups:
         """Return a group for each row in `order`, and clear `NEW` in the lists, which are full.

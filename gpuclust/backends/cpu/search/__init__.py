@@ -78,7 +78,7 @@ class CpuIndex(SearchIndex):
         if building + 16 * PROBES * unpruned < PROBE_SHARE * m * usual and walk_cost() < usual:
             return walk(), walk_cost()
         screened = ScreenedSearch(self, self._screen, query, out, patience=unpruned + lists)
-        cost = screened.probe(PROBES) if m > 64 * PROBES else usual
+        cost = screened.probe(PROBES) if m > 256 * PROBES else usual
         if cost > MARGIN * usual and walk_cost() < cost:
             return walk(), walk_cost()
         return screened, cost

@@ -34,7 +34,7 @@ from gpuclust.backends.neighbors import LONG_LIST, Neighbors, Query, SearchIndex
 from gpuclust.backends.quantised import ERROR, SQUARE, STEP, Quantiser, example_rows
 from gpuclust.backends.records import Points
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import Chunks, parallel, round_up, scratch
+from gpuclust.host.threads import Chunks, limited, parallel, round_up, scratch
 from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Int32s, Int64s, Labels
 
 # A 32-bit word holds four codes where the host multiplies bytes, two on other x86, and else one.
@@ -81,7 +81,8 @@ class Screen(NamedTuple):
             for start, stop in chunks:
                 for first in range(start, stop, PACKED_AT_ONCE):
                     rows = np.arange(first, min(first + PACKED_AT_ONCE, stop))
-                    codes, own = quantise(points[np.minimum(rows, n - 1)], quantiser, CODE)
+                    with limited(1):  # the other threads are busy with rows of their own
+                        codes, own = quantise(points[np.minimum(rows, n - 1)], quantiser, CODE)
                     codes.view(np.uint8)[...] ^= BIAS
                     part = slice(first // TILE, rows[-1] // TILE + 1)
                     tiles[part] = codes.view(np.int32).reshape(-1, TILE, n_words).transpose(0, 2, 1)
