@@ -13,6 +13,7 @@ from bench.runner import load_jobs, run_job, set_environment
 PARTS = (
     "lloyd",
     "neighbors",
+    "approximate",
     "mixture",
     "spectral",
     "linkage",

@@ -1,4 +1,4 @@
-"""The exact ten nearest neighbours of every row. Each contestant returns their indices."""
+"""The exact neighbours of every row, ten unless stated. A contestant returns their indices."""
 
 import functools
 from collections.abc import Callable
@@ -12,14 +12,14 @@ from bench.job import OURS, Job
 K = 10
 
 
-def ours(X: np.ndarray, device: str, resident: bool = False) -> Callable[[], Any]:
+def ours(X: np.ndarray, device: str, resident: bool = False, k: int = K) -> Callable[[], Any]:
     from gpuclust import nearest_neighbors
 
     if resident:
         import cupy
 
         X = cupy.asarray(X)
-    return lambda: nearest_neighbors(X, K, device=device).indices
+    return lambda: nearest_neighbors(X, k, device=device).indices
 
 
 def quitefastmst(X: np.ndarray) -> Callable[[], Any]:
@@ -28,10 +28,10 @@ def quitefastmst(X: np.ndarray) -> Callable[[], Any]:
     return lambda: knn_euclid(X, K)[1]
 
 
-def faiss(X: np.ndarray) -> Callable[[], Any]:
+def faiss(X: np.ndarray, k: int = K) -> Callable[[], Any]:
     from faiss import knn
 
-    return lambda: knn(X, X, K + 1)[1][:, 1:]
+    return lambda: knn(X, X, k + 1)[1][:, 1:]
 
 
 def scikit_learn(X: np.ndarray) -> Callable[[], Any]:
@@ -52,6 +52,14 @@ def flashlib(X: np.ndarray, resident: bool) -> Callable[[], Any]:
         return indices if resident else indices.cpu()
 
     return search
+
+
+def sphere_with_hubs() -> np.ndarray:
+    """Unit rows, and three near the origin, from which all others are about equally far."""
+    X = np.random.default_rng(0).standard_normal((60_000, 50), np.float32)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    X[:3] /= 1000
+    return X
 
 
 def mean_distance(X: np.ndarray, indices: Any) -> float:
@@ -87,6 +95,7 @@ def jobs(device: str) -> list[Job]:
     # Each peer runs where it is made for: the others would take minutes.
     small = {OURS: functools.partial(ours, device="cpu"), "scikit-learn": scikit_learn}
     few, many = {**small, "quitefastmst": quitefastmst}, {**small, "faiss": faiss}
+    long_lists = {name: functools.partial(many[name], k=600) for name in (OURS, "faiss")}
     return [
         _job("places", data.places, few, 2),
         _job("flights", data.flights, few, 2),
@@ -96,6 +105,15 @@ def jobs(device: str) -> list[Job]:
         _job("blobs 50,000 x 16", functools.partial(data.blobs, 50_000, 16), {**few, **many}, 2),
         _job("tokens", data.tokens, many, 1.3),
         _job("noise 20,000 x 128", functools.partial(data.noise, 20_000, 128), many, 1.3),
+        _job(
+            "60,000 x 50 unit rows and three hubs",
+            sphere_with_hubs,
+            {OURS: small[OURS], "faiss": faiss},
+            2,
+        ),
+        _job(
+            "noise 20,000 x 20, k=600", functools.partial(data.noise, 20_000, 20), long_lists, 1.5
+        ),
         _job("small: 150 x 4", functools.partial(data.blobs, 150, 4), small, 1),
         _job("small: 2,000 x 64", functools.partial(data.blobs, 2000, 64), small, 1),
     ]

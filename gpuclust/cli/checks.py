@@ -34,8 +34,10 @@ def _distances(n: int, device: str) -> list[npt.ArrayLike]:
     return [*tables, gpuclust.pairwise_distances(X, X[:9], "minkowski", p=3, device=device)]
 
 
-def _neighbors(d: int) -> Check:
-    return lambda n, device: list(gpuclust.nearest_neighbors(hard_rows(n, d), 7, device=device))
+def _neighbors(d: int, recall: float | None = None) -> Check:
+    return lambda n, device: list(
+        gpuclust.nearest_neighbors(hard_rows(n, d), 7, recall=recall, device=device)
+    )
 
 
 def _sparse_pairs(n: int, device: str) -> list[npt.ArrayLike]:
@@ -106,6 +108,7 @@ CHECKS: dict[str, Check] = {
     "HDBSCAN": _fit("HDBSCAN", 3, "single_linkage_tree_ probabilities_ outlier_scores_"),
     "neighbours, few features": _neighbors(3),
     "neighbours, many features": _neighbors(70),
+    "neighbours, approximate": _neighbors(256, recall=0.6),
     "Leiden": _fit("Leiden", 3, "modularity_", random_state=0),
     "neighbours, sparse": _sparse_pairs,
     "PCA": _principal_axes,

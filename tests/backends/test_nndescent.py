@@ -1,10 +1,15 @@
 """The kernels of the approximate search, against tables of all coded distances."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from gpuclust.backends import cpu_backend
+from gpuclust.backends.cpu import simd
 from gpuclust.backends.families.nndescent import (
     EMPTY,
     NEW,
@@ -130,3 +135,12 @@ def test_lists_are_ranked_by_the_defining_distance_and_then_by_row(backend, dtyp
     best = np.argsort(distances, kind="stable")[:, :k]
     assert_array_equal(backend.to_host(found.indices), np.take_along_axis(listed, best, axis=1))
     assert_same_bits(backend.to_host(found.distances), np.take_along_axis(distances, best, axis=1))
+
+
+@pytest.mark.large
+@pytest.mark.skipif("+avx2" not in simd.FEATURES, reason="needs a host that can play another")
+def test_a_host_without_byte_products_gives_the_same_lists():
+    env = {**os.environ, "NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "cpu"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

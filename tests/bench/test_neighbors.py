@@ -5,9 +5,10 @@ import pytest
 
 from bench import data
 from bench.model import count_on_emulator
-from bench.model.areas import neighbors
+from bench.model.areas import approximate, neighbors
 from bench.model.work import total
 from gpuclust import metrics, nearest_neighbors
+from gpuclust.selfcheck import digest
 
 pytestmark = pytest.mark.usefixtures("emulated")
 
@@ -23,6 +24,15 @@ def test_a_search_among_the_rows_computes_each_pair_once():
     assert work.float32_terms == pytest.approx(model.float32_terms + quantising, rel=0.02)
     assert work.launches == pytest.approx(model.launches, rel=0.1)
     assert work.waits <= model.waits
+
+
+def test_the_products_of_trees_and_rounds_are_counted_exactly():
+    case = "approximate neighbours", "float32"
+    model = total(approximate.descent_stages(lambda: digest(*case, "cpu"), 131, 70))
+    work = count_on_emulator(lambda _: digest(*case, "cuda"))
+    assert work.int8_products == model.int8_products
+    assert work.launches == pytest.approx(model.launches, rel=0.25)
+    assert work.waits == pytest.approx(model.waits, rel=0.25)
 
 
 def test_the_silhouette_measures_the_counted_pairs():
