@@ -128,6 +128,12 @@ def _radius(X: Floats, device: str) -> Results:
     yield from (graph.indices, graph.data)
 
 
+def _hdbscan(X: Floats, device: str) -> Results:
+    """Its searches have labels, limits and core distances: in the tree, and behind the screen."""
+    for rows in X[:, :3], X:
+        yield gpuclust.HDBSCAN(9, 7, device=device).fit(rows).single_linkage_tree_
+
+
 def _linkage(method: str, X: Floats, device: str) -> Results:
     return [gpuclust.linkage(X, method, "euclidean", device=device)]
 
@@ -262,6 +268,7 @@ CASES: dict[str, tuple[int, int, Case]] = {
     **{name: (131, 3, functools.partial(_norm, name)) for name in OTHER_NORMS},
     "sparse distances": (301, 41, _sparse_pairs),
     "within a radius": (301, 3, _radius),
+    "HDBSCAN": (701, 127, _hdbscan),
     "silhouette": (301, 19, _silhouette),
     "Ward linkage": (1101, 3, functools.partial(_linkage, "ward")),
     "average linkage": (1701, 2, functools.partial(_linkage, "average")),

@@ -19,6 +19,7 @@ PARTS = (
     "linkage",
     "silhouette",
     "dbscan",
+    "hdbscan",
     "sparse_neighbors",
 )
 PEERS = {"FlashLib": "flashlib", "cuML": "cuml", "torchgmm": "torchgmm"}  #: and their modules

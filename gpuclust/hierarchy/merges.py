@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuclust.host.disjoint_sets import attach, find_root, unite
 from gpuclust.host.jit import kernel
+from gpuclust.host.threads import parallel_for
 from gpuclust.host.types import Float64s, Indices, Int32s
 
 
@@ -49,7 +50,8 @@ def linkage_matrix(merges: Merges, sizes: Indices | None = None) -> Float64s:
     order, matrix = stable_order(merges.values), np.empty((len(merges.values), 4))
     sets = np.empty((len(order) + 1, 2), np.int32)
     sets[:, 0] = -1 if sizes is None else -sizes
-    _number_nodes(merges, order, sets, matrix)
+    parallel_for(_gather_merges, len(order), 60, merges, order, matrix)
+    _number_nodes(sets, matrix)
     return matrix
 
 
@@ -68,14 +70,19 @@ def stable_order(heights: Float64s) -> Indices:
 
 
 @kernel
-def _number_nodes(merges: Merges, order: Indices, sets: Int32s, matrix: Float64s) -> None:
+def _gather_merges(start: int, stop: int, merges: Merges, order: Indices, matrix: Float64s) -> None:
     kept, gone, heights = merges
-    for i, merge in enumerate(order):  # apart from the rest, so that its cache misses overlap
-        matrix[i, 0], matrix[i, 1], matrix[i, 2] = kept[merge], gone[merge], heights[merge]
+    for i in range(start, stop):
+        matrix[i, 0], matrix[i, 1], matrix[i, 2] = kept[order[i]], gone[order[i]], heights[order[i]]
+
+
+@kernel
+def _number_nodes(sets: Int32s, matrix: Float64s) -> None:
+    """Replace the leaves that name each merge's sides by the sides' nodes, and add its size."""
     parents, nodes = sets[:, 0], sets[:, 1]
     for row in range(len(sets)):
         nodes[row] = row
-    for i in range(len(order)):
+    for i in range(len(matrix)):
         a = find_root(parents, np.int64(matrix[i, 0]))
         b = find_root(parents, np.int64(matrix[i, 1]))
         if a == matrix[i, 0] and b == matrix[i, 1]:  # the kept name stays a root
