@@ -220,11 +220,11 @@ def sentences() -> np.ndarray:
     return means / np.linalg.norm(means, axis=1, keepdims=True)
 
 
-def long_documents(length: int = 60) -> sparse.csr_array:
-    """20,000 documents of about 300 terms: each adds up random `glosses` of one topic."""
+def long_documents(n: int = 5000, length: int = 60) -> sparse.csr_array:
+    """Documents of about 320 terms: each adds up random `glosses` of one topic."""
     X, topics, rng = glosses(), gloss_topics(), np.random.default_rng(0)
     order, sizes = np.argsort(topics, kind="stable"), np.bincount(topics)
-    own = rng.choice(topics, 20_000)[:, None]
+    own = rng.choice(topics, n)[:, None]
     drawn = order[(sizes.cumsum() - sizes)[own] + rng.integers(sizes[own], size=(len(own), length))]
     indptr = np.arange(0, drawn.size + 1, length, dtype=np.int32)
     parts = np.full(drawn.size, length**-0.5), drawn.ravel().astype(np.int32), indptr

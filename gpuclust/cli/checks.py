@@ -40,10 +40,19 @@ def _neighbors(d: int, recall: float | None = None) -> Check:
     )
 
 
-def _sparse_pairs(n: int, device: str) -> list[npt.ArrayLike]:
+def _sparse_rows(n: int) -> sparse.csr_array:
     values = hard_rows(n, 4)
     columns = (7 * values).astype(np.int32).ravel()
-    X = sparse.csr_array((values.ravel(), columns, np.arange(0, 4 * n + 1, 4, dtype=np.int32)))
+    return sparse.csr_array((values.ravel(), columns, np.arange(0, 4 * n + 1, 4, dtype=np.int32)))
+
+
+def _sparse_centres(n: int, device: str) -> list[npt.ArrayLike]:
+    model = gpuclust.KMeans(7, n_init=1, metric="cosine", device=device, **_SEEDED)
+    return [model.fit_predict(_sparse_rows(n)), model.cluster_centers_, model.inertia_]
+
+
+def _sparse_pairs(n: int, device: str) -> list[npt.ArrayLike]:
+    X = _sparse_rows(n)
     found = gpuclust.nearest_neighbors(X, 7, X[:30], metric="cosine", device=device)
     scores = gpuclust.metrics.silhouette_samples(X[:500], np.arange(min(n, 500)) % 5, device=device)
     return [*found, scores]
@@ -88,6 +97,7 @@ CHECKS: dict[str, Check] = {
     "KMeans, cosine, float64": _fit(
         "KMeans", 5, _CENTRES, np.float64, n_clusters=4, n_init=2, metric="cosine", **_SEEDED
     ),
+    "KMeans, sparse": _sparse_centres,
     "MiniBatchKMeans": _fit("MiniBatchKMeans", 3, _CENTRES, n_clusters=4, n_init=1, **_SEEDED),
     "BisectingKMeans": _fit("BisectingKMeans", 3, _CENTRES, n_clusters=4, **_SEEDED),
     "FuzzyCMeans": _fit("FuzzyCMeans", 4, "cluster_centers_", n_clusters=5, random_state=0),

@@ -13,6 +13,7 @@ from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.hierarchy.topdown import Part
 from gpuclust.host.types import Floats, Indices, Labels
 from gpuclust.kmeans import lloyd
+from gpuclust.kmeans.columns import Columns, narrowed
 from gpuclust.kmeans.fit import Settings, fit_kmeans
 from gpuclust.kmeans.model import Init, given_centres, read_centres
 from gpuclust.kmeans.sample import as_rows
@@ -51,11 +52,14 @@ class Bisector:
     def split(self, part: Part) -> tuple[Part, Part] | None:
         if part.height == 0 or part.squares is None:
             return None
-        members, settings, weight = self._members(part.rows), self.settings, float(len(part.rows))
+        members, columns = narrowed(self._members(part.rows), wanted=not callable(self.init))
+        settings, weight = self.settings, float(len(part.rows))
         if members.weights is not None:
             weight = float(self.backend.exact_total(members.weights, None))
         variance = part.height / weight
-        stopping = lloyd.Stopping(settings.max_iter, settings.tol * (variance / members.n_features))
+        stopping = lloyd.Stopping(
+            settings.max_iter, settings.tol * (variance / self.rows.n_features)
+        )
         best, least = None, math.inf
         for start in self._starts(members, cast(Floats, part.squares), variance):
             centres, _, n_empty, _ = lloyd.lloyd(members, start, stopping, settings.unit)
@@ -64,7 +68,7 @@ class Bisector:
                 if (inertia := halves[0].height + halves[1].height) < least:
                     best, least = (halves[0], halves[1]), inertia
         lloyd.release(members)
-        return best
+        return best and (_restored(best[0], columns), _restored(best[1], columns))
 
     def _members(self, numbers: Indices) -> ArrayRows:
         rows = self.rows
@@ -131,3 +135,7 @@ class Bisector:
             urgency = len(own) if self.by_size else inertia
             parts.append(Part(numbers.take(own), inertia, urgency, centres[label], squares))
         return parts
+
+
+def _restored(part: Part, columns: Columns) -> Part:
+    return part._replace(centre=columns.restore(cast(Floats, part.centre)[None])[0])

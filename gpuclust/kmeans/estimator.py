@@ -11,6 +11,7 @@ from gpuclust.backends import moves_to_cpu
 from gpuclust.estimator import check_cluster_count
 from gpuclust.host.types import Seed
 from gpuclust.kmeans import lloyd
+from gpuclust.kmeans.columns import narrowed
 from gpuclust.kmeans.fit import fit_kmeans
 from gpuclust.kmeans.model import CentreModel, Init, read_centres
 from gpuclust.kmeans.sphere import PLACES_LEVEL, takes_places
@@ -121,10 +122,12 @@ class KMeans(CentreModel):
         with self._job(data, sample_weight, self._needs(data, k, TYPICAL_PASSES, given)) as job:
             if given is not None:
                 settings = settings._replace(init=read_centres(given, job.rows))
-            fit = fit_kmeans(job.rows, settings, job.rng, job.checkpoint)
+            rows, columns = narrowed(job.rows, wanted=given is None)
+            settings = settings._replace(tol=settings.tol * columns.share)
+            fit = fit_kmeans(rows, settings, job.rng, job.checkpoint)
             if not data.lazy:
-                labels = job.deliver(lloyd.labels(job.rows, fit.centres))
-            centres, device = job.deliver(fit.centres), job.device
+                labels = job.deliver(lloyd.labels(rows, fit.centres))
+            centres, device = job.deliver(columns.restore(fit.centres)), job.device
         self.cluster_centers_, self.device_ = centres, device
         self.inertia_, self.n_iter_ = fit.inertia, fit.n_iter
         self.__dict__.pop("inertia_history_", None)

@@ -11,12 +11,14 @@ from gpuclust.backends.records import SumGrid
 from gpuclust.host.progress import report
 from gpuclust.host.types import Floats, Int64s
 from gpuclust.kmeans import lloyd
+from gpuclust.kmeans.columns import narrowed
 from gpuclust.kmeans.sample import as_rows, draw_sample, total_weight
-from gpuclust.kmeans.seeding import seed_centres
-from gpuclust.kmeans.split_merge import MANY_CLUSTERS, split_and_merge
+from gpuclust.kmeans.seeding import Sample, seed_centres
+from gpuclust.kmeans.split_merge import MANY_CLUSTERS, MANY_SPARSE_CLUSTERS, split_and_merge
 from gpuclust.kmeans.swaps import improve_by_swaps, inertia_shift, swap_budget
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.checkpoint import Checkpoint, State
+from gpuclust.rows.memory import sparse_points
 
 
 class Settings(NamedTuple):
@@ -60,16 +62,19 @@ def _starts(rows: Rows, settings: Settings, rng: np.random.Generator) -> State:
     if not isinstance(init, str):
         return {"centres": init[None], "shift": tol and tol * mean_variance(rows)}
     sample = draw_sample(rows, k, rng)
-    sampled = as_rows(sample, rows.magnitudes)
-    shift = tol and tol * mean_variance(sampled)
+    sampled, columns = narrowed(as_rows(sample, rows.magnitudes))
+    if columns.kept is not None:
+        sample = Sample(sample.backend, sampled.points, sample.weights)
+    shift = tol and tol * mean_variance(sampled) * columns.share
     starts = [seed_centres(sample, k, init, rng) for _ in range(settings.n_starts)]
     if n_init == "auto":
         shift = min(shift, inertia_shift(tol, sample, starts[0]))
         budget = swap_budget(rows.n_rows, sample.points, k)
         stopping = lloyd.Stopping(max_iter, shift)
-        search = improve_by_swaps if k < MANY_CLUSTERS else split_and_merge
+        many = MANY_CLUSTERS if sparse_points(rows) is None else MANY_SPARSE_CLUSTERS
+        search = improve_by_swaps if k < many else split_and_merge
         starts = [search(sample, sampled, starts[0], stopping, unit, budget, rng)]
-    return {"centres": rows.backend.xp.stack(starts), "shift": shift}
+    return {"centres": rows.backend.xp.stack([*map(columns.restore, starts)]), "shift": shift}
 
 
 def _run(

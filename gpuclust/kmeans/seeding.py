@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Sample:
         backend, points, rows = self.backend, self.points, self.backend.to_device(indices)
         if isinstance(points, SparsePoints):
             return points.take(backend, rows).dense(backend)
-        return points.data.take(rows, axis=0)
+        return cast(Floats, points.data).take(rows, axis=0)
 
     def squares_from(self, indices: Indices) -> Floats:
         """Return the squared distances from some of the rows to all of them."""

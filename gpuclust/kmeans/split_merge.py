@@ -18,6 +18,7 @@ from gpuclust.kmeans.swaps import SPLIT_STEP
 from gpuclust.rows.base import Rows
 
 MANY_CLUSTERS = 256  #: from here, this search replaces that by single `swaps`
+MANY_SPARSE_CLUSTERS = 32  #: the same for sparse rows, whose budget allows only a few trials
 MOST_ROUNDS = 16
 FIRST_SHARE, MOST_EXCHANGES = 1 / 16, 256  # of the centres move in the first round
 DRAWS_PER_CLUSTER = 4  # a costly cluster is then all but sure to have one of its rows drawn

@@ -23,17 +23,19 @@ SPLIT_STEP = 1 / 64  #: of the way from the old centre to a row, for a centre th
 ITERATION_OVERHEAD = 100_000
 SMALL_BUDGET, SMALL_ROWS = 400e6, 8_000  # fades above that many rows
 BUDGET_PER_ROW_AND_CENTRE = 8
+LEAST_SPARSE_TRIALS = 3  # these make up for seeding on a sample, which lacks the rarer terms
 
 
 def swap_budget(n_rows: int, sampled: AnyPoints, n_clusters: int) -> int:
     """How many exchanges a fit may try: a fraction of what seeding on all rows would cost."""
     n_values, n_sampled = values_per_row(sampled), len(sampled)
     iteration = ITERATION_OVERHEAD + n_sampled * (10 + n_clusters * (n_values + 3) / 64)
-    if isinstance(sampled, SparsePoints):  # no bound skips a row, and the centres are dense
-        iteration = 8 * iteration + 4 * n_clusters * sampled.n_features
+    least = 0
+    if isinstance(sampled, SparsePoints):  # entries are scattered, and the centres are dense
+        iteration, least = 8 * iteration + 4 * n_clusters * sampled.n_features, LEAST_SPARSE_TRIALS
     fade = SMALL_ROWS**4 / max(SMALL_ROWS, n_rows) ** 4
     scaled = BUDGET_PER_ROW_AND_CENTRE * n_rows * n_clusters * (1 + n_values / 128)
-    return int(max(SMALL_BUDGET * fade, scaled) / ((TRIAL_ITERATIONS + 4) * iteration))
+    return max(int(max(SMALL_BUDGET * fade, scaled) / ((TRIAL_ITERATIONS + 4) * iteration)), least)
 
 
 def inertia_shift(tol: float, sample: Sample, centres: Floats) -> float:

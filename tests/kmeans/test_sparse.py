@@ -122,6 +122,15 @@ def test_one_hot_columns_count_beside_large_amounts(backend, dtype, amount):
     assert_allclose(found, np.sqrt(squares.astype(float)), rtol=1e-7 if dtype == "f4" else 1e-12)
 
 
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_columns_that_no_row_stores_change_nothing(backend, estimator):
+    hashed = sparse.csr_array((X.data, 3 * X.indices + 1, X.indptr), (120, 135))
+    model = estimator(3, n_init=1, max_iter=3, tol=0, random_state=0, device=backend.name)
+    found, expected = model.fit(hashed).cluster_centers_, model.fit(X).cluster_centers_
+    assert_same_bits(found[:, 1::3].copy(), expected)
+    assert np.count_nonzero(found) == np.count_nonzero(expected)
+
+
 def untidy(rows):
     """The same matrix with each row reversed, each entry in two halves, and a stored zero."""
     entries = [

@@ -242,6 +242,9 @@ def sparse_rows(case):
         pruning(case)
 
 
+CENTRED = "KMeans", "MiniBatchKMeans", "BisectingKMeans"
+
+
 class Property(NamedTuple):
     check: Callable[..., None]
     subjects: list[str]
@@ -263,7 +266,7 @@ PROPERTIES = {
     "resuming": Property(resuming, ["KMeans", "FuzzyCMeans", "GaussianMixture"], 4),
     "storage": Property(storage, ESTIMATORS),
     "batch": Property(batch, [*PREDICTING, "UMAP"]),
-    "sparse_rows": Property(sparse_rows, COMPARING, 3, "small"),
+    "sparse_rows": Property(sparse_rows, [*COMPARING, *CENTRED], 3, "small"),
     "repeated_rows": Property(repeated_rows, ["KMeans"]),
 }
 
