@@ -16,6 +16,8 @@ PARTS = (
     "approximate",
     "mixture",
     "spectral",
+    "leiden",
+    "pca",
     "linkage",
     "silhouette",
     "dbscan",

@@ -25,7 +25,7 @@ REFINEMENTS = 4  # that merge nothing, after which no merge is taken to gain any
 #: Runs differ most in how they group large parts. So once the network has shrunk to a share of its
 #: size, or to a few thousand entries, it is searched afresh a few times, and the best is kept.
 RESTARTS, RESTART_SHARE, RESTART_SIZE = 4, 0.1, 4096
-LAUNCH_SIZE = 2**20  # below which the host is done sooner than a card is given its launches
+LAUNCH_SIZE = 2**18  # below which the host is done sooner than a card is given its launches
 
 
 class Communities(NamedTuple):
