@@ -145,15 +145,18 @@ def flatten(tree: CondensedTree, how: Selection) -> Flat:
     if how.leaves:
         is_chosen = np.bincount(nodes.parents[1:], minlength=m) == 0
     else:
-        is_chosen = _excess_of_mass(nodes, how.max_cluster_size)
+        is_chosen, links = np.empty(m, bool), np.full((3, m + 1), -1, np.int32)
+        _excess_of_mass(nodes, how.max_cluster_size, *links, *np.empty((2, m + 1)), is_chosen)
     is_chosen[ROOT] &= how.allow_root
-    owners = _owners(nodes, is_chosen, how.epsilon, how.allow_root)
+    owners, heirs = np.empty((2, m), np.int32)
+    _find_owners(nodes, is_chosen, how.epsilon, how.allow_root, heirs, owners)
     reaches = np.nextafter(nodes.births, 0)
     # The root holds every row, so as in scikit-learn only its densest ones count as members.
     reaches[ROOT] = how.epsilon or (0 if nodes.copies[ROOT] else nodes.peaks[ROOT])
     rows = np.empty(n, np.int32), np.empty(n), np.empty(n)
     flat = Flat(*rows, np.empty(m, np.int64), reaches, reaches)
-    chosen = flat.nodes[: _label_rows(tree, owners, flat)].copy()
+    count = _label_rows(tree, owners, np.full(m, -1, np.int32), nodes.peaks.copy(), flat)
+    chosen = flat.nodes[:count]
     return flat._replace(
         nodes=chosen, reaches=reaches[chosen], persistence=_persistence(nodes)[chosen]
     )
@@ -168,13 +171,21 @@ def _persistence(nodes: Nodes) -> Float64s:
 
 
 @kernel
-def _excess_of_mass(nodes: Nodes, max_size: int) -> Mask:
-    """Return which nodes have at least the mass of the best choice among their descendants."""
-    m = len(nodes.parents)
-    is_chosen, best = np.empty(m, np.bool_), np.empty(m)
-    first_child, next_sibling = np.full(m, -1, np.int32), np.empty(m, np.int32)
-    keys, items = np.empty(m + 1), np.empty(m + 1, np.int32)
-    for node in range(m - 1, -1, -1):
+def _excess_of_mass(
+    nodes: Nodes,
+    max_size: int,
+    first_child: Int32s,
+    next_sibling: Int32s,
+    items: Int32s,
+    keys: Float64s,
+    best: Float64s,
+    is_chosen: Mask,
+) -> None:
+    """Mark the nodes that have at least the mass of the best choice among their descendants.
+
+    The other arrays are scratch: lists of children, a heap, and each node's best mass.
+    """
+    for node in range(len(is_chosen) - 1, -1, -1):
         child, waiting, below, held = np.int64(first_child[node]), np.int64(0), 0.0, 0
         while child >= 0:
             waiting = heap.push(keys, items, waiting, best[child], child)
@@ -188,17 +199,18 @@ def _excess_of_mass(nodes: Nodes, max_size: int) -> Mask:
         if node != ROOT:
             parent = nodes.parents[node]
             next_sibling[node], first_child[parent] = first_child[parent], node
-    return is_chosen
 
 
 @kernel
-def _owners(nodes: Nodes, is_chosen: Mask, epsilon: float, allow_root: bool) -> Int32s:
-    """Return for each node the highest chosen node at or above it, or -1.
+def _find_owners(
+    nodes: Nodes, is_chosen: Mask, epsilon: float, allow_root: bool, heirs: Int32s, owners: Int32s
+) -> None:
+    """Find for each node the highest chosen node at or above it, or -1.
 
-    First, a cluster born below `epsilon` passes the choice to its nearest ancestor born above.
+    First, a cluster born below `epsilon` passes the choice to its heir: the nearest ancestor born
+    above.
     """
     parents, births, m = nodes.parents, nodes.births, len(is_chosen)
-    owners, heirs = np.empty(m, np.int32), np.empty(m, np.int32)
     for node in range(1, m):
         parent = parents[node]
         if parent == ROOT:
@@ -210,22 +222,22 @@ def _owners(nodes: Nodes, is_chosen: Mask, epsilon: float, allow_root: bool) -> 
     for node in range(m):
         above = -1 if node == ROOT else owners[parents[node]]
         owners[node] = node if above < 0 and is_chosen[node] else above
-    return owners
 
 
 @kernel
-def _label_rows(tree: CondensedTree, owners: Int32s, flat: Flat) -> int:
+def _label_rows(
+    tree: CondensedTree, owners: Int32s, numbers: Int32s, summits: Float64s, flat: Flat
+) -> int:
     """Fill in the rows' results and the clusters' nodes, given `reaches` by node. Count those.
 
     A probability compares a row's density with its cluster's peak. An outlier score (GLOSH)
-    compares it with the highest peak under the row's own node.
+    compares it with the highest peak under the row's own node, which its `summits` become.
     """
     (nodes, homes, exits), count = tree, 0
-    numbers, summits = np.full(len(owners), -1, np.int32), nodes.peaks.copy()
     for node in range(len(owners) - 1, 0, -1):
         summits[nodes.parents[node]] = min(summits[nodes.parents[node]], summits[node])
-    for row, height in enumerate(exits):
-        owner, summit = owners[homes[row]], summits[homes[row]]
+    for row in range(len(exits)):
+        height, owner, summit = exits[row], owners[homes[row]], summits[homes[row]]
         flat.outlier_scores[row] = 1 - summit / height if height > summit else 0.0
         flat.labels[row], flat.probabilities[row] = -1, 0.0
         if owner >= 0 and height <= flat.reaches[owner]:

@@ -23,6 +23,7 @@ from gpuclust.graphs.boruvka import (
     table_spanning_tree,
 )
 from gpuclust.graphs.sparse import Matrix, as_distance_graph, edge_rows, keep_edges
+from gpuclust.host import threads
 from gpuclust.host.progress import steps
 from gpuclust.host.types import Float64s, Floats, Indices, Labels, Numbers
 from gpuclust.neighbors.duplicates import distinct_rows
@@ -62,7 +63,8 @@ def scaled(cores: Floats, alpha: float) -> Floats:
 
 def renamed(edges: SpanningTree, names: Indices) -> SpanningTree:
     """Return the edges of some rows, with each row called by its name."""
-    first, second = map(names.astype(np.int32).take, edges[:2])
+    numbers = names.astype(np.int32)
+    first, second = (threads.take_rows(numbers, side) for side in edges[:2])
     return SpanningTree(first, second, edges.lengths)
 
 
@@ -101,7 +103,7 @@ def from_features(backend: Backend, X: Features, metric: Metric, density: Densit
 def _in_z_order(backend: Backend, rows: Floats, metric: Metric, density: Density) -> Reachability:
     """Do as `from_features`. Each round visits every row's neighbours, which are then in cache."""
     order = z_order(backend.to_host(rows))
-    rows = backend.xp.take(rows, backend.to_device(order), axis=0)
+    rows = threads.take_rows(rows, backend.to_device(order))
     found = _from_points(backend, Points.of(rows), None, metric, density)
     cores = np.empty_like(found.cores)
     cores[order] = found.cores

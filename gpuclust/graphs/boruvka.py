@@ -20,7 +20,7 @@ from gpuclust.backends.records import Points
 from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import kernel
 from gpuclust.host.progress import report
-from gpuclust.host.threads import parallel_for
+from gpuclust.host.threads import parallel_for, take_rows
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels, Mask
 from gpuclust.rows.features import AnyPoints
 
@@ -64,7 +64,8 @@ class _Forest(NamedTuple):
 
     def joined(self) -> "_Forest":
         """Add each component's edge, and return the forest that is left."""
-        m, n = _join(self), len(self.components)
+        targets = take_rows(self.components, take_rows(self.partners, self.sources))
+        m, n = _join(self, targets, -self.sizes), len(self.components)
         parallel_for(_renumber, n, ROW_CYCLES, self.components, self.sources)
         self.best[:m], self.sources[:m] = np.inf, -1
         report("linking", n - m, n - 1)
@@ -122,12 +123,12 @@ def spanning_tree(
         return np.flatnonzero(known.is_doubtful)
 
     def search(forest: _Forest, rows: Indices) -> None:
-        limits = forest.best.take(forest.components.take(rows)).astype(dtype) * reach
+        limits = take_rows(forest.best, take_rows(forest.components, rows)).astype(dtype) * reach
         asked, components, farthest = map(backend.to_device, (rows, forest.components, limits))
         found = index.nearest_other(asked, components, limits=farthest, cores=resident_cores)
         found = Neighbors(*map(backend.to_host, found))
         if cores is not None:
-            np.maximum(found.distances, cores.take(rows), out=found.distances)
+            np.maximum(found.distances, take_rows(cores, rows), out=found.distances)
         _take_answers(forest, known, rows, limits, found)
 
     while len(forest.sizes) > 1:
@@ -274,16 +275,14 @@ def _renumber(start: int, stop: int, components: Labels, numbers: Int32s) -> Non
 
 
 @kernel
-def _join(forest: _Forest) -> int:
+def _join(forest: _Forest, targets: Labels, parents: Int32s) -> int:
     """Add each component's edge, put its new number in `sources`, and return how many are left.
 
+    The edges lead to the components `targets`, and `parents` start as their disjoint sets.
     Edges that would close a cycle are all equally long, so any one of them may be left out.
     """
-    components, partners, sizes, best, sources, (first, second, lengths) = forest
-    parents, done = -sizes, len(lengths) + 1 - len(sizes)
-    targets = np.empty(len(sizes), np.int32)
-    for own, i in enumerate(sources):  # apart from the rest, so that its cache misses overlap
-        targets[own] = components[partners[i]]
+    _, partners, sizes, best, sources, (first, second, lengths) = forest
+    done = len(lengths) + 1 - len(sizes)
     for own, i in enumerate(sources):
         if i >= 0:
             a, b = find_root(parents, own), find_root(parents, np.int64(targets[own]))

@@ -39,7 +39,7 @@ def host_counts(X: Float32s) -> collections.defaultdict[str, float]:
         stack.enter_context(patch)
 
     model = HDBSCAN(SIZE, SAMPLES, n_jobs=1, device="cpu")
-    model.fit(X[:200_000])  # compiles
+    model.fit(X[:140_000])  # compiles
     with contextlib.ExitStack() as stack:
         spy("backends.cpu.search.walk.Walk._work", lambda _, visits: {"leaves": visits})
         spy(
@@ -87,7 +87,8 @@ def rows() -> list[Row]:
             CUHC,
             ratio=10,
             note="overlapping blobs. The leaves that the CPU scans at full size are turned into "
-            "the card's FMAs at their ratio on 16,384 emulated rows. The host's seconds are timed "
+            "the card's FMAs at their ratio on 16,384 emulated rows (it is 2% higher on 65,536). "
+            "The host's seconds are timed "
             f"on this machine, with its parallel passes divided by {POOL_SPEED_UP}. cuhc's time on "
             "an RTX 3080 is scaled by the cards' float32 peaks.",
         )
