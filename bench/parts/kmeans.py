@@ -1,6 +1,7 @@
 """The default fit, seeding included, over five seeds; and the memory rule."""
 
 import functools
+import os
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,33 @@ def fits(X: np.ndarray, who: str, k: int, seeds: int, **options: Any) -> Callabl
     return lambda: [
         kind(k, random_state=s, **options).fit(X).cluster_centers_ for s in range(seeds)
     ]
+
+
+def two_level(X: np.ndarray, k: int) -> Callable[[], Any]:
+    return fits(X, OURS, k, 1, init="two-level", max_iter=1, device="cpu")
+
+
+def super_kmeans(X: np.ndarray, k: int) -> Callable[[], Any]:
+    from superkmeans import SuperKMeans
+
+    def fit() -> Any:
+        threads = int(os.environ["OMP_NUM_THREADS"])
+        model = SuperKMeans(k, X.shape[1], hierarchical=True, n_threads=threads)
+        centres = model.train(X)
+        model.assign_training_points(X, centres)  # we label every row too
+        return [centres]
+
+    return fit
+
+
+def _index_job(name: str, k: int) -> Job:
+    """As for a vector index: the time to hierarchical SuperKMeans' inertia."""
+    contestants = {
+        OURS: functools.partial(two_level, k=k),
+        "SuperKMeans (inexact)": functools.partial(super_kmeans, k=k),
+    }
+    load, as_low = getattr(data, name), lambda ours, theirs: ours <= 1.005 * theirs
+    return Job(f"two-level start: {name}, k={k}", load, contestants, _mean_inertia, 2, as_low)
 
 
 def _mean_inertia(X: np.ndarray, found: list[Any]) -> float:
@@ -61,6 +89,7 @@ def jobs(device: str) -> list[Job]:
             1,
             n_init=10,
         ),
+        *(_index_job(name, k) for name in ("fashion", "tokens") for k in (1024, 4096)),
         Job(
             "memory: 10M x 32, k=1000, 10 iterations",
             lambda: data.blobs(10_000_000, 32),

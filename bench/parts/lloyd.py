@@ -73,6 +73,20 @@ def faiss(problem: Start) -> Callable[[], Any]:
     return fit
 
 
+def rabitq(problem: Start) -> Callable[[], Any]:
+    """It takes no start, and draws random rows as ours are drawn."""
+    from rabitqlib import RaBitQKMeans
+
+    X, start = problem
+
+    def fit() -> Any:
+        model = RaBitQKMeans(X.shape[1], len(start), niter=ITERATIONS)
+        model.train(X)
+        return model.centroids
+
+    return fit
+
+
 def flashlib(problem: Start, resident: bool) -> Callable[[], Any]:
     import flashlib
     import torch
@@ -126,7 +140,11 @@ def jobs(device: str) -> list[Job]:
         "faiss": faiss,
     }
     few = {name: contestant for name, contestant in everyone.items() if name != "Elkan"}
+    inexact = {OURS: everyone[OURS], "RaBitQ (inexact)": rabitq}
+    as_low = {"target": 2.5, "agrees": lambda ours, theirs: ours <= 1.01 * theirs}
     return [
+        _job("beside RaBitQ: fashion", data.fashion, 1024, inexact, **as_low),
+        _job("beside RaBitQ: tokens", data.tokens, 1024, inexact, **as_low),
         _job("places", data.places, 1000, few, target=2),
         _job("flights", data.flights, 50, everyone, target=2),
         _job("fashion", data.fashion, 100, everyone, target=2),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.host.threads import take_rows
+from gpuclust.host.threads import gather
 from gpuclust.host.types import (
     Float64s,
     Floats,
@@ -47,7 +47,7 @@ class Points:
         if isinstance(rows, slice) or rows.dtype == bool or not self.data.flags.c_contiguous:
             data = self.data[rows]
         else:
-            data = take_rows(self.data, rows)  # three times as fast as indexing
+            data = gather(self.data, rows)  # three times as fast as indexing
         norms = None if self.norms is None else self.norms[rows]
         if norms is not None and not norms.flags.c_contiguous:  # a slice with a step
             norms = norms.copy()
@@ -56,6 +56,11 @@ class Points:
     @property
     def n_features(self) -> int:
         return int(self.data.shape[1])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `data` is already what `Backend.read` would return."""
+        return self.norms is None and self.data.dtype == self.dtype and self.data.flags.c_contiguous
 
 
 class Norm(IntEnum):

@@ -20,7 +20,7 @@ from gpuclust.backends.records import Points
 from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import kernel
 from gpuclust.host.progress import report
-from gpuclust.host.threads import parallel_for, take_rows
+from gpuclust.host.threads import gather, parallel_for
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels, Mask
 from gpuclust.rows.features import AnyPoints
 
@@ -64,7 +64,7 @@ class _Forest(NamedTuple):
 
     def joined(self) -> "_Forest":
         """Add each component's edge, and return the forest that is left."""
-        targets = take_rows(self.components, take_rows(self.partners, self.sources))
+        targets = gather(self.components, gather(self.partners, self.sources))
         m, n = _join(self, targets, -self.sizes), len(self.components)
         parallel_for(_renumber, n, ROW_CYCLES, self.components, self.sources)
         self.best[:m], self.sources[:m] = np.inf, -1
@@ -123,12 +123,12 @@ def spanning_tree(
         return np.flatnonzero(known.is_doubtful)
 
     def search(forest: _Forest, rows: Indices) -> None:
-        limits = take_rows(forest.best, take_rows(forest.components, rows)).astype(dtype) * reach
+        limits = gather(forest.best, gather(forest.components, rows)).astype(dtype) * reach
         asked, components, farthest = map(backend.to_device, (rows, forest.components, limits))
         found = index.nearest_other(asked, components, limits=farthest, cores=resident_cores)
         found = Neighbors(*map(backend.to_host, found))
         if cores is not None:
-            np.maximum(found.distances, take_rows(cores, rows), out=found.distances)
+            np.maximum(found.distances, gather(cores, rows), out=found.distances)
         _take_answers(forest, known, rows, limits, found)
 
     while len(forest.sizes) > 1:

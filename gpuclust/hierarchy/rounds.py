@@ -20,7 +20,7 @@ from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.order import spatial_order
 from gpuclust.hierarchy.tabulated import pooled_merges, whole_table_merges
 from gpuclust.host.progress import report
-from gpuclust.host.threads import take_rows
+from gpuclust.host.threads import gather
 from gpuclust.host.types import Float64s, Floats, Indices, Integers, Labels, Numbers
 
 SHRINKAGE = 3  # the clusters are put in order again once this many times fewer are left
@@ -43,7 +43,7 @@ def merge_clusters(
     uses_boxes, order = uses_boxes and (m > n_last or not by_table), xp.arange(n)
     if uses_boxes:
         order = spatial_order(backend, points)
-        points[...] = take_rows(points, order)
+        points[...] = gather(points, order)
     needs_both = rule.link >= Link.AVERAGE and (uses_boxes or m < n)
     members = Members(points, weights[order], xp.full(n, -1, np.int32))
     tree = _Agglomeration(
@@ -105,8 +105,8 @@ class _Agglomeration:
         backend, xp, clusters = self._backend, self._backend.xp, self._clusters
         alive = xp.flatnonzero(clusters.sizes > 0)
         if reorder:
-            alive = alive[spatial_order(backend, take_rows(clusters.centres, alive))]
-        self._clusters = Clusters(*(take_rows(field, alive) for field in clusters))
+            alive = alive[spatial_order(backend, gather(clusters.centres, alive))]
+        self._clusters = Clusters(*(gather(field, alive) for field in clusters))
         self._names = backend.to_host(self._clusters.first)
 
     def merge_in_rounds(self, goal: int) -> None:

@@ -120,7 +120,7 @@ def parallel_for(
     parallel(worker, n_items, cost, multiple, stage)
 
 
-def take_rows(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def gather(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """``array[indices]``. A host array's rows are fetched by all threads, and must all exist."""
     cost = 20 + array[:1].nbytes / 2  # a cache miss, and the copy to fresh pages
     if type(array) is not np.ndarray or indices.ndim != 1 or not is_shared(len(indices), cost):

@@ -27,7 +27,8 @@ class KMeans(CentreModel):
     Parameters
     ----------
     n_clusters : int, default 8
-    init : {"k-means++", "random"}, array of shape (n_clusters, n_features), or callable
+    init : {"k-means++", "random", "two-level"}, array of shape (n_clusters, n_features), callable
+        ``"two-level"`` is a quick start for thousands of clusters, which gets no search.
         Given centres are used as they are, for one run. A callable is called once, as
         ``init(X, n_clusters, random_state=...)``.
     n_init : "auto" or int, default "auto"

@@ -12,10 +12,11 @@ from gpuclust.host.progress import report
 from gpuclust.host.types import Floats, Int64s
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.columns import narrowed
-from gpuclust.kmeans.sample import as_rows, draw_sample, total_weight
+from gpuclust.kmeans.sample import as_rows, draw_sample, sample_size, total_weight
 from gpuclust.kmeans.seeding import Sample, seed_centres
 from gpuclust.kmeans.split_merge import MANY_CLUSTERS, MANY_SPARSE_CLUSTERS, split_and_merge
 from gpuclust.kmeans.swaps import improve_by_swaps, inertia_shift, swap_budget
+from gpuclust.kmeans.two_level import coarse_count, two_level_centres
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.checkpoint import Checkpoint, State
 from gpuclust.rows.memory import sparse_points
@@ -23,7 +24,7 @@ from gpuclust.rows.memory import sparse_points
 
 class Settings(NamedTuple):
     n_clusters: int
-    init: Floats | str = "k-means++"  #: or "random", or centres, as kernels read them
+    init: Floats | str = "k-means++"  #: or "random", "two-level", or centres, as kernels read them
     n_init: int | Literal["auto"] = "auto"
     max_iter: int = 300
     tol: float = 1e-4  #: relative to the features' mean variance
@@ -61,13 +62,20 @@ def _starts(rows: Rows, settings: Settings, rng: np.random.Generator) -> State:
     k, init, n_init, max_iter, tol, unit, _ = settings
     if not isinstance(init, str):
         return {"centres": init[None], "shift": tol and tol * mean_variance(rows)}
-    sample = draw_sample(rows, k, rng)
+    is_two_level = init == "two-level"
+    n_rough = coarse_count(k) if is_two_level else k
+    sample = draw_sample(rows, n_rough, rng, sample_size(rows.n_rows, k))
     sampled, columns = narrowed(as_rows(sample, rows.magnitudes))
     if columns.kept is not None:
         sample = Sample(sample.backend, sampled.points, sample.weights)
     shift = tol and tol * mean_variance(sampled) * columns.share
-    starts = [seed_centres(sample, k, init, rng) for _ in range(settings.n_starts)]
-    if n_init == "auto":
+    starts = [
+        two_level_centres(rows, sample, k, unit, rng)
+        if is_two_level
+        else seed_centres(sample, k, init, rng)
+        for _ in range(settings.n_starts)
+    ]
+    if n_init == "auto" and not is_two_level:
         shift = min(shift, inertia_shift(tol, sample, starts[0]))
         budget = swap_budget(rows.n_rows, sample.points, k)
         stopping = lloyd.Stopping(max_iter, shift)

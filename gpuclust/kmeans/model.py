@@ -90,7 +90,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         init = self.init if isinstance(self.init, str) else "k-means++"
         return Settings(
             n_clusters,
-            check_option("init", init, SEEDINGS),
+            check_option("init", init, (*SEEDINGS, "two-level")),
             "auto" if self.n_init == "auto" else check_integer("n_init", self.n_init),
             check_integer("max_iter", self.max_iter),
             check_number("tol", self.tol),

@@ -33,9 +33,9 @@ def sample_size(n_rows: int, n_clusters: int) -> int:
     return n_rows if n_rows <= 2 * size else size
 
 
-def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Sample:
-    """Return about `sample_size` weighted rows. Rows of weight zero are never among them."""
-    size = sample_size(rows.n_rows, n_clusters)
+def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator, size: int = 0) -> Sample:
+    """Return about `size` weighted rows, by default `sample_size`. None has weight zero."""
+    size = size or sample_size(rows.n_rows, n_clusters)
     if size == rows.n_rows:
         indices, weights = rows.reduce(_every_row, concatenate_columns)
     else:

@@ -28,7 +28,7 @@ class Sample:
     weights: Float64s  #: above zero, on the host
 
     def __post_init__(self) -> None:
-        if isinstance(self.points, Points) and not _is_plain(self.points):
+        if isinstance(self.points, Points) and not self.points.is_plain:
             self.points = Points.of(self.backend.read(self.points))
         self.device_weights = self.backend.to_device(self.weights)
         self.heaviest = float(self.weights.max())
@@ -50,12 +50,6 @@ class Sample:
         if not isinstance(points, SparsePoints):
             return backend.distances(Points.of(some), points, Metric())
         return sparse_centre_kernels(backend).centre_distances(points, some, Finish.NONE, True)
-
-
-def _is_plain(points: Points) -> bool:
-    """Whether the array holds what kernels read, so that its rows can serve as centres."""
-    data = points.data
-    return points.norms is None and data.dtype == points.dtype and data.flags.c_contiguous
 
 
 class D2Sampler:

@@ -40,9 +40,10 @@ class ArrayRows(Generic[PointsT]):
         self._shard = Shard(backend, points, self.weights, 0)
 
     def take(self, indices: Indices) -> Floats:
-        return dense_rows(
-            self.backend, take_rows(self.backend, self.points, self.backend.to_device(indices))
-        )
+        some = take_rows(self.backend, self.points, self.backend.to_device(indices))
+        if isinstance(some, Points) and some.is_plain:
+            return some.data
+        return dense_rows(self.backend, some)
 
     def reduce(
         self,
