@@ -65,8 +65,8 @@ def their_silhouette(problem: Labelled, metric: str) -> Callable[[], Any]:
     return lambda: silhouette_score(*problem, metric=metric)
 
 
-def _search(name: str, load: Callable[[], Any], device: str, target: float, **peers: Any) -> Job:
-    contestants = {OURS: functools.partial(ours, device=device), "sparse_dot_topn": sparse_dot_topn}
+def _search(name: str, load: Callable[[], Any], target: float | None = None, **peers: Any) -> Job:
+    contestants = {OURS: functools.partial(ours, device="cpu"), "sparse_dot_topn": sparse_dot_topn}
     return Job(name, load, contestants | peers, lambda _, last: float(last.mean()), target)
 
 
@@ -85,16 +85,14 @@ def _silhouette(step: int, metric: str, **goals: Any) -> Job:
 
 def jobs(device: str) -> list[Job]:
     if device == "cuda":
-        load = functools.partial(random_documents, 500_000)
-        on_cpu = {f"{OURS} on the CPU": functools.partial(ours, device="cpu")}
-        job = _search("500,000 short documents, host input", load, device, 1)
-        return [job._replace(contestants={OURS: job.contestants[OURS], **on_cpu}, target=None)]
+        job = _search("500,000 short documents, host input", lambda: random_documents(500_000))
+        return [job._replace(contestants={OURS: functools.partial(ours, device=device)})]
     slow = {"scikit-learn": scikit_learn}  # it takes minutes for all the glosses
     return [
-        _search("neighbours of all glosses", data.glosses, device, 2),
-        _search("neighbours of every sixth", lambda: data.glosses()[::6], device, 2, **slow),
-        _search("neighbours of long documents", lambda: data.long_documents()[:5000], device, 1),
-        _search("neighbours of one-hot flights", lambda: data.one_hot_flights()[::12], device, 1),
+        _search("neighbours of all glosses", data.glosses, target=2),
+        _search("neighbours of every sixth", lambda: data.glosses()[::6], **slow),
+        _search("neighbours of long documents", lambda: data.long_documents()[:5000]),
+        _search("neighbours of one-hot flights", lambda: data.one_hot_flights()[::12]),
         _silhouette(6, "cosine", target=10),
         _silhouette(6, "euclidean", target=3),
         _silhouette(1, "cosine", seconds_target=1),

@@ -7,13 +7,16 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED, RadiusIndex
 from gpuclust.backends.records import Metric
+from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.density.dbscan_lists import listed_roots, lists_are_cheaper
 from gpuclust.density.dbscan_weights import Density
 from gpuclust.graphs.radius import points_index, radius_index
 from gpuclust.graphs.sparse import Matrix
 from gpuclust.host.types import Int32s, Labels, Mask
 from gpuclust.neighbors.distances import prepare_pair
+from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.neighbors.scipy_metrics import ScipyMetric
+from gpuclust.rows.features import take_rows
 
 NOISE = -1
 
@@ -31,12 +34,33 @@ def cluster(
         roots, is_core = _roots(backend, radius_index(backend, X, metric, eps), density)
     else:
         points = prepare_pair(backend, X, None, metric)[0]
-        problem = backend, points, metric, eps
-        if lists_are_cheaper(*problem, density):
-            roots, is_core = listed_roots(*problem, density)
-        else:
-            roots, is_core = _roots(backend, points_index(*problem), density)
+        route = _distinct_roots if isinstance(points, SparsePoints) else _point_roots
+        roots, is_core = route(backend, points, metric, eps, density)
     return Clustering(_numbered(backend, roots), is_core)
+
+
+def _point_roots(
+    backend: Backend, points: AnyPoints, metric: Metric, eps: float, density: Density
+) -> tuple[Int32s, Mask]:
+    problem = backend, points, metric, eps
+    if lists_are_cheaper(*problem, density):
+        return listed_roots(*problem, density)
+    return _roots(backend, points_index(*problem), density)
+
+
+def _distinct_roots(
+    backend: Backend, points: AnyPoints, metric: Metric, eps: float, density: Density
+) -> tuple[Int32s, Mask]:
+    """Let one row stand for its copies, which would cost an inverted index their number squared."""
+    xp, firsts = backend.xp, first_equal_rows(backend, points)
+    is_first = firsts == xp.arange(len(points))
+    rows, places = xp.flatnonzero(is_first), (xp.cumsum(is_first) - 1)[firsts]
+    weights = np.zeros(len(rows), np.int64)
+    np.add.at(weights, backend.to_host(places), 1 if density.weights is None else density.weights)
+    distinct, density = take_rows(backend, points, rows), density._replace(weights=weights)
+    roots, is_core = _point_roots(backend, distinct, metric, eps, density)
+    names = xp.concatenate([rows.astype(np.int32), xp.full(1, NO_LABEL, np.int32)])
+    return names[xp.minimum(roots, len(rows))][places], is_core[places]
 
 
 def _roots(backend: Backend, index: RadiusIndex, density: Density) -> tuple[Int32s, Mask]:
