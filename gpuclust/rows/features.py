@@ -13,6 +13,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import is_cupy_sparse, natural_dtype
 from gpuclust.backends.records import FLOAT64, Finish, Magnitudes, Metric
 from gpuclust.backends.sparse_points import AnyPoints, PointsT, SparsePoints
+from gpuclust.host import threads
 from gpuclust.host.types import FloatType, Indices, Numbers
 from gpuclust.rows.inputs import Sparse, as_matrix, check_scale, is_sparse, prepare
 from gpuclust.rows.sparse import check_sparse, prepare_sparse
@@ -98,6 +99,8 @@ def host_csr(X: Sparse) -> sparse.csr_array:
 
 def kept_copy(X: Features) -> Features:
     """Return the rows as a model keeps them, so that no later edit sways what it predicts."""
+    if isinstance(X, np.ndarray) and X.flags.c_contiguous:  # all threads touch the new pages
+        return threads.take_rows(np.asarray(X), np.arange(len(X)))
     return host_csr(X) if is_sparse(X) else X.copy()
 
 
