@@ -87,6 +87,7 @@ KERNEL run_epoch(i64 first, i64 last, const float* moving, float* out, float* ro
         const i64 group = place / GROUP;
         u64 state = (u64)seed + (u64)group * 0x9E3779B97F4A7C15ull;
         state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9ull;
+        i64 shift = n;
         const unsigned n_steps = (unsigned)(starts[group + 1] - starts[group]);
         for (unsigned turn = 0; turn < n_steps; ++turn) {
             const i64 step = starts[group] + ((unsigned)seed + turn) % n_steps;
@@ -96,9 +97,12 @@ KERNEL run_epoch(i64 first, i64 last, const float* moving, float* out, float* ro
                 y.move(fixed + partner, width, q * (float)-attraction / (s * (q + 1)), (float)rate);
             }
             for (int i = 0; i < (int)n_negatives; ++i) {
-                state = state * 6364136223846793005ull + 1442695040888963407ull;
+                if ((shift += GROUP) >= n - 1) {
+                    state = state * 6364136223846793005ull + 1442695040888963407ull;
+                    shift = (i64)((state >> 32) * (u64)(n - 1) >> 32);
+                }
                 if (partner < 0) continue;
-                const i64 at = place + 1 + (i64)((state >> 32) * (u64)(n - 1) >> 32);
+                const i64 at = place + 1 + shift;
                 const float* other = fixed + (at < n ? at : at - n);
                 const float s = y.squared_distance(other, width), q = power(s, (float)b, (float)bias);
                 y.move(other, width, (float)repulsion / ((s + SOFTENING) * (q + 1)), (float)rate);

@@ -13,7 +13,7 @@ from gpuclust.backends.records import Graph
 from gpuclust.host import progress
 from gpuclust.host.threads import round_up
 from gpuclust.host.types import Float32s, Float64s, Int32s, Int64s
-from gpuclust.rows.random import generator
+from gpuclust.rows.random import draw_seed, generator, row_uniforms
 
 PHASE_STRIDE = 7  # spreads an edge's consecutive samples over the period
 MOST_STEPS = 64  # in an epoch; a hub samples its edges more thinly, and holds nothing up
@@ -67,7 +67,9 @@ def lay_out(
     """Return the positions that the rows of a symmetric graph reach from `start`."""
     xp, n, graph = backend.xp, graph.n_rows, _rounded(backend, graph)
     counts = xp.minimum(degrees(backend, graph), MOST_STEPS * PERIOD).astype(np.int64)
-    rows = xp.argsort(-counts, kind="stable").astype(np.int32)  # a group's rows need equal steps
+    # A group's rows need equal steps. Ties are shuffled, since runs of places serve as random rows.
+    shuffle = (row_uniforms(xp, draw_seed(rng), 0, n) * 2**20).astype(np.int64)
+    rows = (xp.sort((shuffle - (counts << 20)) * 2**32 + xp.arange(n)) & 2**32 - 1).astype(np.int32)
     places = xp.empty_like(rows)
     places[rows] = xp.arange(n, dtype=np.int32)
     schedule = _schedule(backend, graph, rows, places, counts[rows])

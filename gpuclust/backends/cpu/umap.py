@@ -114,7 +114,7 @@ def _run_epoch(
     y, table = simd.pointer(room), simd.pointer(fixed)  # y holds a group's positions as they move
     others = simd.advance(y, n_components * GROUP)
     for group in range(start, stop):
-        first, state = group * GROUP, _first_state(epoch.seed, group)
+        first, state, shift = group * GROUP, _first_state(epoch.seed, group), n
         old, new = simd.advance(simd.pointer(moving), first), simd.advance(simd.pointer(out), first)
         for c in range(n_components):
             simd.store(y, c * GROUP, _load(old, c * n_places))
@@ -130,7 +130,8 @@ def _run_epoch(
             pull = q * -forces.attraction / (s * (q + 1))
             _move(y, others, GROUP, n_components, pull, rates)
             for _ in range(forces.n_negatives):
-                state, shift = _draw(state, n - 1)
+                if (shift := shift + GROUP) >= n - 1:
+                    state, shift = _draw(state, n - 1)
                 at = first + 1 + shift
                 at -= n if at >= n else 0
                 source, stride = simd.advance(table, at), width

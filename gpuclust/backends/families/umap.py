@@ -78,9 +78,11 @@ class UmapKernels(Protocol):
         """Write to `out` where the rows of `moving` end up, among the rows of `fixed`.
 
         Positions have a row for each component, and a column for each place of whole groups.
-        A group draws one hashed shift for each push: place p is pushed by ``(p + shift) % n``.
-        It starts at step ``seed % n_steps``. `out` comes with the positions of the epoch before.
-        It may be `moving`, unless that is `fixed`.
+        `out` comes with those of the epoch before. It may be `moving`, unless that is `fixed`.
+
+        A group starts at step ``seed % n_steps``. Place p is pushed by ``(p + 1 + shift) % n``.
+        The group's shift is hashed, and then grows by `GROUP` with each push, so that memory is
+        read in order. Whenever it reaches n - 1 it is drawn afresh.
         """
 
 
