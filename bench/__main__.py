@@ -20,7 +20,8 @@ from gpuclust.backends import select_backend
 PARTS = [module.name for module in pkgutil.iter_modules(parts.__path__)]
 PACKAGES = """numpy scipy numba scikit-learn scikit-learn-intelex faiss-cpu fastcluster quitefastmst
 igraph networkit rabitqlib superkmeans pyamg scikit-fuzzy pandas dask dask-ml
-torch flashlib torchgmm cupy-cuda12x cupy-cuda13x""".split()  # noqa: SIM905
+torch flashlib torchgmm cupy-cuda12x cupy-cuda13x
+umap-learn fastumap umapers manifolds-rs""".split()  # noqa: SIM905
 COLUMNS = "job", "gpuclust", "peers", "ratio", "target", "quality: ours, peer", "peak GB", "serial"
 HEADER = f"| {' | '.join(COLUMNS)} |\n|" + "---|" * len(COLUMNS)
 

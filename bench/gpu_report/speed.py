@@ -20,6 +20,7 @@ PARTS = (
     "pca",
     "linkage",
     "silhouette",
+    "umap",
     "dbscan",
     "hdbscan",
     "sparse_neighbors",
