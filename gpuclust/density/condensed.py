@@ -80,7 +80,8 @@ def condense(linkage: Float64s, min_cluster_size: int) -> CondensedTree:
     nodes = Nodes(*(np.zeros(most, kind) for kind in kinds))
     tree = CondensedTree(nodes, np.empty(2 * n - 1, np.int32), np.empty(2 * n - 1))
     count = _condense(linkage, min_cluster_size, np.empty(n - 1, np.int32), tree)
-    return CondensedTree(Nodes(*(part[:count] for part in nodes)), tree.homes[:n], tree.exits[:n])
+    kept: tuple[np.ndarray, ...] = nodes
+    return CondensedTree(Nodes._make(part[:count] for part in kept), tree.homes[:n], tree.exits[:n])
 
 
 @helper

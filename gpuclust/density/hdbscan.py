@@ -20,7 +20,7 @@ from gpuclust.hierarchy.cut import cut_tree
 from gpuclust.hierarchy.merges import Merges, linkage_matrix
 from gpuclust.host import threads
 from gpuclust.host.progress import Progress
-from gpuclust.host.types import Labels
+from gpuclust.host.types import Float64s, Labels
 from gpuclust.neighbors.recall import required_recall
 from gpuclust.neighbors.scipy_metrics import MetricLike
 
@@ -182,14 +182,14 @@ class HDBSCAN(ClusterMixin, Estimator):
             bool(single),
         )
 
-    def _cut(self, tree: np.ndarray, selection: Selection) -> None:
+    def _cut(self, tree: Float64s, selection: Selection) -> None:
         """Set the attributes that follow from the single-linkage tree."""
         flat = flatten(condense(tree, selection.min_cluster_size), selection)
         rows, kinds = self._flaws
         flat.labels[rows] = kinds
         flat.probabilities[rows] = np.where(kinds == hdbscan_input.MISSING, np.nan, 0)
         flat.outlier_scores[rows] = 1 - flat.probabilities[rows]
-        results = {
+        results: dict[str, np.ndarray] = {
             "labels_": flat.labels,
             "probabilities_": flat.probabilities,
             "outlier_scores_": flat.outlier_scores,
@@ -197,10 +197,11 @@ class HDBSCAN(ClusterMixin, Estimator):
             "cluster_nodes_": flat.nodes + len(flat.labels),
         }
         for kind, find in ("centroid", centroids), ("medoid", medoids):
-            vars(self).pop(f"{kind}s_", None)
+            self.__dict__.pop(f"{kind}s_", None)
             if self.store_centers in (kind, "both"):
                 members = np.delete(flat.labels, rows), np.delete(flat.probabilities, rows)
                 metric, device = self._measure().metric, self._inference_device()
+                assert metric is not None  # `_selection` has refused centres of distances
                 results[f"{kind}s_"] = find(self._fit_X, metric, *members, device)
         for name, result in results.items():
             setattr(self, name, deliver(cpu_backend(), result, self.single_linkage_tree_))
@@ -223,7 +224,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         if min_cluster_size is not None:
             parameters["min_cluster_size"] = min_cluster_size
         model = object.__new__(type(self))
-        vars(model).update(vars(self))
+        model.__dict__.update(self.__dict__)
         model.set_params(min_samples=self.min_samples_, **parameters)
         tree = cpu_backend().to_device(self.single_linkage_tree_)
         with Progress(self.verbose), threads.limited(self.n_jobs):

@@ -5,7 +5,7 @@ multiplied by alpha, and its lengths are divided again, so no search needs to kn
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,16 +22,16 @@ from gpuclust.graphs.boruvka import (
     spanning_tree,
     table_spanning_tree,
 )
-from gpuclust.graphs.sparse import Matrix, as_distance_graph, edge_rows, keep_edges
-from gpuclust.host import threads
+from gpuclust.graphs.sparse import as_distance_graph, edge_rows, keep_edges
 from gpuclust.host.progress import steps
+from gpuclust.host.threads import gather
 from gpuclust.host.types import Float64s, Floats, Indices, Labels, Numbers
 from gpuclust.neighbors.duplicates import distinct_rows
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.search import neighbors_at_recall
 from gpuclust.rows.features import AnyPoints, Features, prepare_features, take_rows
-from gpuclust.rows.inputs import LARGEST
+from gpuclust.rows.inputs import LARGEST, Sparse
 
 SORTED_ROWS = 2**17  # fewer stay in the cache in any order
 LISTED_CELLS = 2**24  # neighbours that one search returns
@@ -64,7 +64,7 @@ def scaled(cores: Floats, alpha: float) -> Floats:
 def renamed(edges: SpanningTree, names: Indices) -> SpanningTree:
     """Return the edges of some rows, with each row called by its name."""
     numbers = names.astype(np.int32)
-    first, second = (threads.take_rows(numbers, side) for side in edges[:2])
+    first, second = (gather(numbers, side) for side in edges[:2])
     return SpanningTree(first, second, edges.lengths)
 
 
@@ -84,7 +84,7 @@ def from_features(backend: Backend, X: Features, metric: Metric, density: Densit
     if has_tree(points) and metric.norm != Norm.MINKOWSKI:
         if len(points) < SORTED_ROWS:
             return _from_points(backend, points, None, metric, density)
-        return _in_z_order(backend, backend.read(points), metric, density)
+        return _in_z_order(backend, backend.read(cast(Points, points)), metric, density)
     distinct = distinct_rows(backend, points)
     if not len(distinct.copies.rows):
         return _from_points(backend, points, None, metric, density)
@@ -103,7 +103,7 @@ def from_features(backend: Backend, X: Features, metric: Metric, density: Densit
 def _in_z_order(backend: Backend, rows: Floats, metric: Metric, density: Density) -> Reachability:
     """Do as `from_features`. Each round visits every row's neighbours, which are then in cache."""
     order = z_order(backend.to_host(rows))
-    rows = threads.take_rows(rows, backend.to_device(order))
+    rows = gather(rows, backend.to_device(order))
     found = _from_points(backend, Points.of(rows), None, metric, density)
     cores = np.empty_like(found.cores)
     cores[order] = found.cores
@@ -212,7 +212,7 @@ def from_table(table: Points, density: Density) -> Reachability:
     return Reachability(edges, cores)
 
 
-def from_graph(X: Matrix, density: Density, max_distance: float | None) -> Reachability:
+def from_graph(X: Sparse, density: Density, max_distance: float | None) -> Reachability:
     """Search a sparse matrix of distances on the host. A missing one is `max_distance`, if set."""
     host, k = cpu_backend(), density.min_samples - 1
     graph, n = as_distance_graph(host, X, square=True), X.shape[0]
@@ -238,8 +238,8 @@ def from_graph(X: Matrix, density: Density, max_distance: float | None) -> Reach
             f"components; {advice}"
         )
     height = max(max_distance * max(density.alpha, 1), edges.lengths.max(initial=0))
-    others = len(tops) - 1
-    return Reachability(with_leaves(edges, tops[1:], tops[:-1], np.full(others, height)), cores)
+    heights = np.full(len(tops) - 1, height)
+    return Reachability(with_leaves(edges, tops[1:], tops[:-1], heights), cores)
 
 
 def graph_neighbors(graph: Graph, k: int, missing: float) -> Neighbors:

@@ -33,14 +33,21 @@ ENTRIES_PER_CALL = 20_000_000  # of a table; Ctrl-C is seen between calls
 
 
 class SpanningTree(NamedTuple):
-    """The edges, in the order in which they were found."""
+    """Edges between rows. A tree's come in the order in which they were found."""
 
     first: Int32s
     second: Int32s
     lengths: Float64s
 
     def plus(self, other: "SpanningTree") -> "SpanningTree":
-        return SpanningTree(*map(np.concatenate, zip(self, other, strict=True)))
+        return SpanningTree(
+            np.concatenate([self.first, other.first]),
+            np.concatenate([self.second, other.second]),
+            np.concatenate([self.lengths, other.lengths]),
+        )
+
+    def head(self, count: int) -> "SpanningTree":
+        return SpanningTree(self.first[:count], self.second[:count], self.lengths[:count])
 
 
 class _Forest(NamedTuple):
@@ -163,11 +170,14 @@ def table_spanning_tree(
 
 
 def graph_spanning_forest(edges: SpanningTree, n: int) -> tuple[SpanningTree, Labels]:
-    """Return the tree of each connected component of some `edges`, and each row's component."""
+    """Return the tree of each connected component of some `edges`, and each row's component.
+
+    The edges are overwritten.
+    """
     forest = _Forest.of(n, None)
     while count := _take_graph_edges(forest, edges):
-        edges, forest = SpanningTree(*(part[:count] for part in edges)), forest.joined()
-    return SpanningTree(*(part[: n - len(forest.sizes)] for part in forest.tree)), forest.components
+        edges, forest = edges.head(count), forest.joined()
+    return forest.tree.head(n - len(forest.sizes)), forest.components
 
 
 @kernel

@@ -13,6 +13,8 @@ import gpuclust
 from gpuclust import HDBSCAN, pairwise_distances
 from gpuclust.density import reachability
 from gpuclust.metrics import adjusted_rand_score
+from gpuclust.neighbors.recall import MeasuredNeighbors
+from gpuclust.neighbors.search import find_neighbors
 from tests.data import HARD_KINDS, assert_same_bits, hard
 from tests.density import hdbscan_oracle as oracle
 
@@ -74,9 +76,20 @@ def test_the_order_of_the_rows_changes_nothing():
     assert_same_bits(model.outlier_scores_[order], shuffled.outlier_scores_)
 
 
-def test_long_lists_are_found_a_block_at_a_time(monkeypatch):
+def test_many_rows_are_sorted_and_searched_a_block_at_a_time(backend, monkeypatch):
     monkeypatch.setattr(reachability, "LISTED_CELLS", 2000)
-    assert_defining(HDBSCAN(25).fit(BLOBS), pairwise_distances(BLOBS))
+    monkeypatch.setattr(reachability, "SORTED_ROWS", 0)
+    model = HDBSCAN(35, device=backend.name).fit(BLOBS)
+    assert_defining(model, pairwise_distances(BLOBS, device="cpu"))
+    assert_array_equal(model.core_distances_, np.sort(pairwise_distances(BLOBS))[:, 34])
+
+
+@pytest.mark.large
+def test_a_million_rows_in_any_order():
+    X = make_blobs(1_000_000, 3, centers=40, random_state=0)[0].astype(np.float32)
+    model, reversed_model = HDBSCAN(500, 10).fit(X), HDBSCAN(500, 10).fit(X[::-1])
+    assert_same_bits(model.single_linkage_tree_[:, 2], reversed_model.single_linkage_tree_[:, 2])
+    assert_same_partition(model.labels_, reversed_model.labels_[::-1])
 
 
 @pytest.mark.parametrize(
@@ -197,6 +210,21 @@ def test_islands_are_joined_by_their_shortest_edges(d):
     X = make_blobs(900, d, centers=7, cluster_std=0.2, random_state=0)[0]
     reach = oracle.mutual_reachability(pairwise_distances(X), 5)
     assert_same_bits(HDBSCAN().fit(X).single_linkage_tree_[:, 2], oracle.heights(reach))
+
+
+def test_an_approximate_graph_gives_nearly_the_exact_tree(monkeypatch):
+    def flawed(backend, points, metric, k, recall):
+        distances, rows = find_neighbors(backend, points, metric, k + 1)
+        kept = np.delete(np.arange(k + 1), k - 1)
+        return MeasuredNeighbors.of((distances[:, kept], rows[:, kept]), 1 - 1 / k)
+
+    X = make_blobs(400, 30, centers=5, random_state=0)[0]
+    exact = HDBSCAN(recall=0.9).fit(X)
+    monkeypatch.setattr(reachability, "neighbors_at_recall", flawed)
+    rough = HDBSCAN(recall=0.9).fit(X)
+    assert rough.recall_ < exact.recall_ == 1
+    assert_array_equal(rough.labels_, exact.labels_)
+    assert_allclose(rough.single_linkage_tree_[:, 2], exact.single_linkage_tree_[:, 2], rtol=0.05)
 
 
 def test_missing_distances():
