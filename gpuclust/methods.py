@@ -94,9 +94,8 @@ def _linkage(name: str, title: str) -> Method:
     return _pairwise(name, title, "AgglomerativeClustering", "threshold", "neighbors")
 
 
-def _density(name: str, title: str, options: tuple[str, ...], less_noise: str) -> Method:
-    method = Method(name, title, title, None, ("eps", "min_samples", *options))
-    return method._replace(follows_shapes=True, needs_k=False, less_noise=less_noise)
+def _without_k(name: str, title: str, *options: str) -> Method:
+    return Method(name, title, title, None, options, follows_shapes=True, needs_k=False)
 
 
 METHODS = {
@@ -117,17 +116,15 @@ METHODS = {
         _linkage("complete", "complete linkage"),
         _linkage("single", "single linkage")._replace(follows_shapes=True),
         _pairwise("divisive", "divisive clustering", "DivisiveClustering", "threshold"),
-        _density(
-            "dbscan", "DBSCAN", ("row_weights",), "raise --eps, or lower --min-samples"
-        )._replace(defaults={"eps": "auto"}),
-        _density("hdbscan", "HDBSCAN", ("min_size",), "lower --min-size or --min-samples")._replace(
-            renamed={"eps": "cluster_selection_epsilon"}
+        _without_k("dbscan", "DBSCAN", "eps", "min_samples", "row_weights")._replace(
+            less_noise="raise --eps, or lower --min-samples", defaults={"eps": "auto"}
         ),
-        Method("leiden", "Leiden", "Leiden", None, ("resolution", "neighbors"))._replace(
-            by_nearest_row=True,
-            follows_shapes=True,
-            needs_k=False,
-            renamed={"neighbors": "n_neighbors"},
+        _without_k("hdbscan", "HDBSCAN", "min_size", "min_samples", "eps")._replace(
+            less_noise="lower --min-size or --min-samples",
+            renamed={"eps": "cluster_selection_epsilon"},
+        ),
+        _without_k("leiden", "Leiden", "resolution", "neighbors")._replace(
+            renamed={"neighbors": "n_neighbors"}
         ),
     )
 }

@@ -103,7 +103,11 @@ def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
 
 
 def _umap(result: Clustering) -> Callable[..., Axes]:
-    options = {"cluster_names": result.cluster_names, "metric": result.metric, "p": result.p}
+    options: dict[str, Any] = {
+        "cluster_names": result.cluster_names,
+        "metric": result.metric,
+        "p": result.p,
+    }
     return partial(plot.clusters, result.features, result.labels, projection="umap", **options)
 
 
@@ -115,7 +119,7 @@ def _map(result: Clustering) -> Callable[..., Any]:
         values, scaled = pd.DataFrame(features, columns=titles), False
     flat, columns = features.shape[1] <= 2, list(values.columns)
     if result.options.is_mapped:
-        named = {"cluster_names": result.cluster_names, "feature_names": columns}
+        named: dict[str, Any] = {"cluster_names": result.cluster_names, "feature_names": columns}
         return partial(plot.clusters, features, result.labels, **named)
     on_model: dict[str, Any] = {
         "numbering": result.numbering,

@@ -6,7 +6,7 @@ from scipy import sparse
 import gpuclust
 from gpuclust.backends import cpu_backend
 from gpuclust.host.places import EARTH_RADIUS
-from gpuclust.host.types import NOISE, Float64s, Indices, Labels
+from gpuclust.host.types import NOISE, Float64s, Indices, Labels, Numbers
 from gpuclust.rows import sphere
 from gpuclust.tables.features import BLOCK_VALUES
 from gpuclust.tables.profiles import column_figures
@@ -27,15 +27,19 @@ def members_of(labels: Labels) -> list[Indices]:
 def cluster_means(X: Matrix, labels: Labels, metric: str = "euclidean") -> Matrix:
     """Return each cluster's mean: sparse if `X` is, and on the sphere for places."""
     if metric == "haversine":
-        means = cluster_means(sphere.unit_vectors(cpu_backend(), X, "X"), labels)
+        means = _dense_means(sphere.unit_vectors(cpu_backend(), X, "X"), labels)
         lengths = np.sqrt((means * means).sum(axis=1, keepdims=True))
         return sphere.coordinates(cpu_backend(), means / np.where(lengths > 0, lengths, 1))
-    sizes = np.bincount(labels - NOISE)[1:]
-    if sparse.issparse(X):
-        rows = np.flatnonzero(labels != NOISE)
-        shares = 1 / sizes[labels[rows]], (labels[rows], rows)
-        return sparse.csr_array(shares, (len(sizes), len(labels))) @ X
-    return column_figures(X, labels - NOISE).sums[1:] / sizes[:, None]
+    if not sparse.issparse(X):
+        return _dense_means(X, labels)
+    sizes, rows = np.bincount(labels - NOISE)[1:], np.flatnonzero(labels != NOISE)
+    shares = 1 / sizes[labels[rows]], (labels[rows], rows)
+    return sparse.csr_array(shares, (len(sizes), len(labels))) @ X
+
+
+def _dense_means(X: Numbers, labels: Labels) -> Float64s:
+    counts, _, sums = column_figures(X, labels - NOISE)
+    return sums[1:] / counts[1:]
 
 
 def centre_distances(

@@ -117,8 +117,8 @@ def choose_columns(table: Table, choices: Choices) -> Chosen:
             "--exclude leaves none of --columns"
             if chosen
             else f"{table.source} has no column of measurements, only "
-            f"{columns.describe(kinds, list(kinds))}; choose some with --columns, or check "
-            "--separator and --header-row"
+            f"{columns.describe(kinds, list(kinds))}; choose some with --columns or --text, or "
+            "check --separator and --header-row"
         )
     found = ids or columns.choose_ids(table, kinds, used)
     unused = [

@@ -29,6 +29,8 @@ from gpuclust.tables.wording import listed
 
 #: A column with more categories than this stays sparse.
 MOST_DENSE_CATEGORIES = 200
+#: With this many different values a row, it holds names or prose.
+ALL_DISTINCT = 0.95
 #: The category of blank cells, where they are one.
 BLANK = "(missing)"
 #: Values widened to float64 at a time: they stay in the cache.
@@ -77,10 +79,13 @@ def learn_feature(table: Table, name: str, kind: str, keeps_blanks: bool) -> Fea
     if not len(categories):
         raise TableError(f"column {name!r} has no values", adding={"exclude": [name]})
     is_many = len(categories) > MOST_DENSE_CATEGORIES
-    note = f"Took {name} as {len(categories):,} categories."
-    if is_many and 2 * len(categories) > len(text):
-        note += " Few rows share one, so they say little; if that column is prose, --text reads it."
-    table.notes.append(note)
+    if is_many and len(categories) > ALL_DISTINCT * len(text):
+        raise TableError(
+            f"nearly every row has its own value of {name!r}, so as categories they say nothing; "
+            "if it is prose, pass it to --text, and otherwise leave it out",
+            adding={"exclude": [name]},
+        )
+    table.notes.append(f"Took {name} as {len(categories):,} categories.")
     return Feature(name, LEVELS if is_many else TEXT, tuple(sorted(categories.to_pylist())))
 
 

@@ -170,8 +170,7 @@ def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clusterin
     options = options.for_words() if table.plan.has_words else options
     options.check_rows(X.shape[0])
     if options.reduction is not None:
-        shared = {"metric": options.distance, "p": options.p, "device": options.device}
-        reducer, X = options.reduction.fit(X, shared | {"random_state": options.seed}, table.notes)
+        reducer, X = options.reduction.fit(X, options.shared, table.notes)
         options = options.after_reduction()
     try:
         fitted = options.fit(X, X, table.notes, table.weights)

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -152,7 +152,7 @@ class FitOptions(NamedTuple):
             k = sweep.best_k_above_one
             if weights is not None:
                 notes.append("The rows counted equally in the choice of k.")
-        estimator = self._estimator(None if k is None else int(k), parameters)
+        estimator = self.method.build(None if k is None else int(k), self.shared, **parameters)
         labels = estimator.fit_predict(X, **({} if weights is None else {"sample_weight": weights}))
         notes += self._settings(estimator)
         return Fitted(estimator, labels, sweep, time.perf_counter() - start)
@@ -215,16 +215,18 @@ class FitOptions(NamedTuple):
         options = self._replace(name=method, criterion="gap")  # which spares the refits
         return options._sweep(X, [1, k], {} if self.p is None else {"p": self.p}).best_k > 1
 
-    def _estimator(self, k: int | None, parameters: Mapping[str, object]) -> Estimator:
-        shared = {
+    @property
+    def shared(self) -> dict[str, object]:
+        """The parameters that go to any estimator or reducer that has them."""
+        return {
             "distance_threshold": self.threshold and self.threshold / self.radius,
             "metric": self.distance,
+            "metric_kwds": self.p and {"p": self.p},
             "random_state": self.seed,
             "device": self.device,
             "memory_limit": self.memory_limit,
             "checkpoint": self.checkpoint,
         }
-        return self.method.build(k, shared, **parameters)
 
     def _sweep(self, X: Matrix, ks: Iterable[int], parameters: dict[str, Any]) -> Sweep:
         return gpuclust.choose_k(

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
 import gpuclust
 from gpuclust.estimator import Estimator, check_option
@@ -23,14 +22,12 @@ from gpuclust.tables.labelled import AllRows, Labelled, labelled
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import Choices, apply
 from gpuclust.tables.read import open_table
-from gpuclust.tables.sparse_columns import Matrix
+from gpuclust.tables.sparse_columns import Matrix, dense_blocks
 from gpuclust.tables.table import Reading, numbered_names
 
 NAME_COLUMN = "cluster_name"
 #: What `predict` gives a row that was dropped, where -1 stands for noise.
 DROPPED = -2
-#: Sparse rows are made dense this many values at a time.
-DENSE_VALUES = 2**24
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -181,21 +178,18 @@ class TableModel:
         if not X.shape[0]:
             return np.empty(0, np.int32), np.empty(0) if METHODS[self.method].is_soft else None
         if self.training_labels is not None:
-            if self.metric == "precomputed":
+            if self.training_rows is None:  # `X` holds the distances to them
                 return self.training_labels[X.argmin(axis=1)], None
             _, nearest = gpuclust.nearest_neighbors(
                 self.training_rows, 1, X, metric=self.metric, p=self.p, device=device
             )
             return self.training_labels[nearest[:, 0]], None
-        if sparse.issparse(X) and METHODS[self.method].is_soft:  # which need dense rows
-            step = max(1, DENSE_VALUES // X.shape[1])
-            blocks = (X[at : at + step].toarray() for at in range(0, X.shape[0], step))
-            parts = zip(*(self.assign(block, device) for block in blocks), strict=True)
-            labels, confidence = map(np.concatenate, parts)
-            return labels, confidence
         estimator = self.on_device(device)
-        confidence = estimator.confidence(X) if METHODS[self.method].is_soft else None
-        return renumbered(estimator.predict(X), self.numbering), confidence
+        if not METHODS[self.method].is_soft:
+            return renumbered(estimator.predict(X), self.numbering), None
+        found = [(estimator.predict(rows), estimator.confidence(rows)) for rows in dense_blocks(X)]
+        labels, confidence = map(np.concatenate, zip(*found, strict=True))
+        return self.numbering[labels], confidence
 
     def on_device(self, device: str, step: Estimator | None = None) -> Any:
         """The estimator, or another `step`, set to run on `device`."""

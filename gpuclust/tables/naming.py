@@ -1,11 +1,19 @@
-"""Short names for clusters, from their traits: "high spend, high visits"."""
+"""Short names for clusters, such as "high spend, high visits" or "refund, card, charge"."""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from gpuclust.host.text import numbers, percent, shorten
 from gpuclust.host.types import Integers
+from gpuclust.tables.centres import members_of
+from gpuclust.tables.choices import MOST_TELLING_PLACES
+from gpuclust.tables.places import place_name
 from gpuclust.tables.profiles import FEW_OBSERVED, Trait
+from gpuclust.tables.topics import topic_name
+
+if TYPE_CHECKING:
+    from gpuclust.tables.result import Clustering
 
 #: A name has one trait if two would pass this length. A column's name is cut at twice it.
 NAME_LETTERS = 60
@@ -13,6 +21,24 @@ NAME_LETTERS = 60
 MOST_MEMBERS = 2 / 3
 #: A mean this many standard deviations from the overall mean is "very" high or low.
 VERY_DEVIATIONS = 2
+
+
+def cluster_names(result: "Clustering") -> list[str]:
+    """Distinct names, from whatever says most about the features that were clustered."""
+    plan, clusters = result.preparation, range(result.n_clusters)
+    if result.sizes.tolist() == [len(result.labels)] and result.metric != "precomputed":
+        return ["all rows"]
+    if plan.is_spherical and result.centres is not None:
+        return _told_apart(
+            [f"around {place_name(centre)}" for centre in result.centres[: len(clusters)]]
+        )
+    is_wide = plan.has_words or plan.embeddings or plan.width > MOST_TELLING_PLACES
+    if result.has_words and (is_wide or plan.matrix_width):
+        return _told_apart([topic_name(result.words(n)) or "no particular words" for n in clusters])
+    if plan.embeddings or not len(result.clustered.names):
+        middles = [rows[result.distances[rows].argmin()] for rows in members_of(result.labels)]
+        return _told_apart([f"around {shorten(name)}" for name in result.names(middles)])
+    return name_clusters([result.clustered.traits(n) for n in clusters], result.sizes)
 
 
 def name_clusters(traits: Sequence[list[Trait]], sizes: Integers) -> list[str]:
@@ -32,10 +58,10 @@ def name_clusters(traits: Sequence[list[Trait]], sizes: Integers) -> list[str]:
             own[min(step, len(own) - 1)] if uses[frozenset(name.split(", "))] > 1 else name
             for name, own in zip(names, choices, strict=True)
         ]
-    return told_apart(names)
+    return _told_apart(names)
 
 
-def told_apart(names: list[str]) -> list[str]:
+def _told_apart(names: list[str]) -> list[str]:
     """Number the repeats among `names`, in place."""
     seen = Counter[str]()
     for number, name in enumerate(list(names)):

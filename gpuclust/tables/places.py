@@ -56,7 +56,7 @@ def check_degrees(table: Table, values: Numbers, names: list[str]) -> None:
                 "degrees; give --columns LATITUDE,LONGITUDE in that order, or declare a code for "
                 "a missing value with --na"
             )
-    if len(values) > 1 and (abs(np.nan_to_num(values)) <= [np.pi / 2, np.pi]).all():
+    if len(values) > 1 and not np.any(np.abs(values) > np.array([np.pi / 2, np.pi])):
         table.notes.append("All places lie near 0°N 0°E. If these are radians, give degrees.")
 
 

@@ -172,7 +172,7 @@ def _apply_to_matrix(plan: Preparation, table: Table) -> Prepared:
         needs = f"a sparse matrix of {counted(plan.width, 'column')}"
         has = "is no sparse matrix" if matrix is None else f"has {matrix.shape[1]:,}"
         if not plan.matrix_width:
-            needs, has = f"the columns {listed(plan.titles)}", "is a sparse matrix"
+            needs, has = f"a table with {listed(plan.titles)}", "is a sparse matrix"
         raise ValueError(f"the model needs {needs}, but {table.source} {has}")
     if plan.drops_zero_rows:
         kept = sparse_columns.rows_with_entries(table, ids, matrix, "of only zeros")

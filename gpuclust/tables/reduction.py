@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import gpuclust
 from gpuclust.host.text import percent
 from gpuclust.host.types import Floats
-from gpuclust.methods import REDUCERS, Reducer
+from gpuclust.methods import REDUCERS, STREAMING, Reducer
 from gpuclust.tables.sparse_columns import Matrix
 from gpuclust.tables.wording import counted
 
@@ -30,7 +30,8 @@ class Reduction(NamedTuple):
         # Beyond the rows and the features there is nothing more to keep.
         width = self.width if self.reducer.is_map else min(self.width, n_rows, n_features)
         model = getattr(gpuclust, title)(n_components=width, **self.reducer.parameters)
-        model.set_params(**{name: shared[name] for name in shared.keys() & vars(model)})
+        own = (shared.keys() & vars(model)) - {*STREAMING}  # these belong to the method's fit
+        model.set_params(**{name: shared[name] for name in own})
         rows = model.fit_transform(X)
         note = f"Reduced {counted(n_features, 'feature')} to {width:,} by {title}"
         if self.reducer.is_map:

@@ -16,20 +16,18 @@ from sklearn.base import clone
 import gpuclust
 from gpuclust.estimator import Estimator
 from gpuclust.host.atomic import replacing
-from gpuclust.host.text import percent, shorten
+from gpuclust.host.text import percent
 from gpuclust.host.types import NOISE, Float64s, Floats, Integers, Labels
 from gpuclust.methods import METHODS
 from gpuclust.selection.cluster_stability import budgeted_stability
 from gpuclust.selection.result import Sweep
-from gpuclust.tables.centres import centre_distances, cluster_means, medoid_distances, members_of
-from gpuclust.tables.choices import MOST_TELLING_PLACES
+from gpuclust.tables.centres import centre_distances, cluster_means, medoid_distances
 from gpuclust.tables.drift import TrainingSummary
 from gpuclust.tables.extremes import extreme_clusters
 from gpuclust.tables.fit_options import FitOptions, Fitted
 from gpuclust.tables.labelled import AllRows, Labelled, labelled
 from gpuclust.tables.model import NAME_COLUMN, TableModel, centres_of
-from gpuclust.tables.naming import name_clusters, told_apart
-from gpuclust.tables.places import place_name
+from gpuclust.tables.naming import cluster_names
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.profiles import Profiles, Trait, noise_last
 from gpuclust.tables.separation import Silhouette, budgeted_silhouette, row_terms
@@ -40,7 +38,7 @@ from gpuclust.tables.topics import (
     Excerpt,
     Word,
     distinctive_words,
-    topic_name,
+    nearest_texts,
     words_of_texts,
 )
 from gpuclust.tables.wording import listed
@@ -51,8 +49,6 @@ from gpuclust.tables.write import format_of, write_frame
 ROWS_PER_CLUSTER = 10
 #: With more than this share of noise, the result says what to change.
 MUCH_NOISE = 0.5
-#: Typical texts that differ are sought among this many of a cluster's most central rows.
-SEARCHED_TEXTS = 1000
 
 
 class Added(NamedTuple):
@@ -219,7 +215,8 @@ class Clustering:
     def _profiles_of(self, values: pd.DataFrame) -> Profiles:
         features = self.preparation.features
         levels = {name: f.column for f in features if f.categories for name in f.names}
-        values = values.assign(**self.categories) if self.categories else values
+        if self.categories:
+            values = pd.concat([values, pd.DataFrame(self.categories)], axis=1)
         return Profiles(values, self.labels, self.weights, levels)
 
     @functools.cached_property
@@ -291,9 +288,13 @@ class Clustering:
             return distinctive_words(self.terms, groups, np.bincount(groups))
         return [] if self.texts is None else words_of_texts(self.texts, groups)
 
+    @property
+    def has_words(self) -> bool:
+        return self.terms is not None or self.texts is not None
+
     def words(self, cluster: int, most: int = MOST_WORDS) -> list[Word]:
         """The words that set a cluster's texts apart, most telling first; or a matrix's columns."""
-        return self._words[cluster][:most] if self._words else []
+        return self._words[cluster][:most] if self.has_words else []
 
     @property
     def terms_title(self) -> str:
@@ -304,28 +305,13 @@ class Clustering:
         if self.texts is None:
             return []
         rows = np.flatnonzero(self.labels == cluster)
-        rows = rows[np.argsort(self.distances[rows], kind="stable")[:SEARCHED_TEXTS]]
-        texts = pd.Series(self.texts.take(rows).to_pylist(), rows).dropna().drop_duplicates()[:most]
+        texts = nearest_texts(self.texts, rows, self.distances[rows])[:most]
         return list(map(Excerpt, self.names(texts.index), texts))
 
     @functools.cached_property
     def cluster_names(self) -> list[str]:
         """A short name for each cluster: from its place, its words, its traits or its middle."""
-        clusters = range(self.n_clusters)
-        if self.sizes.tolist() == [len(self.labels)] and self.metric != "precomputed":
-            return ["all rows"]
-        plan = self.preparation
-        if plan.is_spherical:
-            return told_apart([f"around {place_name(centre)}" for centre in self.centres])
-        is_by_words = self.terms or plan.embeddings or plan.width > MOST_TELLING_PLACES
-        if is_by_words and self._words:
-            return told_apart(
-                [topic_name(self.words(n)) or "no particular words" for n in clusters]
-            )
-        if plan.embeddings or not len(self.clustered.names):
-            middles = [rows[self.distances[rows].argmin()] for rows in members_of(self.labels)]
-            return told_apart([f"around {shorten(name)}" for name in self.names(middles)])
-        return name_clusters([self.clustered.traits(n) for n in clusters], self.sizes)
+        return cluster_names(self)
 
     def rename(self, names: Mapping[int, str]) -> Self:
         """Replace some clusters' names, here and in `model`: ``rename({0: "Regulars"})``."""

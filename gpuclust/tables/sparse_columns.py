@@ -3,7 +3,7 @@
 They have no columns among a table's `values`, and follow those in the matrix that is clustered.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -23,6 +23,8 @@ from gpuclust.tables.wording import counted, listed
 Parts: TypeAlias = dict[str, sparse.csr_array]
 #: What an estimator is given.
 Matrix: TypeAlias = Numbers | sparse.csr_array
+#: Sparse rows are made dense this many values at a time.
+DENSE_VALUES = 2**24
 
 
 def read_npz(path: Path, reading: Reading) -> Table:
@@ -113,6 +115,16 @@ def joined(dense: Numbers, parts: Parts, features: Sequence[Feature]) -> Matrix:
     if dense.shape[1]:
         blocks.insert(0, sparse.csr_array(dense.astype(natural_dtype(dense.dtype), copy=False)))
     return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, "csr")
+
+
+def dense_blocks(X: Matrix) -> Iterator[Numbers]:
+    """Yield dense rows as they are, and sparse ones a few at a time."""
+    if isinstance(X, np.ndarray):
+        yield X
+        return
+    step = max(1, DENSE_VALUES // X.shape[1])
+    for start in range(0, X.shape[0], step):
+        yield X[start : start + step].toarray()
 
 
 def categories_of(parts: Parts, features: Sequence[Feature]) -> dict[str, pd.Categorical]:

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
 from gpuclust.host.text import shorten
-from gpuclust.host.types import Float64s, Integers, Labels
+from gpuclust.host.types import Float64s, Indices, Integers, Labels
 from gpuclust.tables.words import Terms, find_words
 
 MOST_WORDS, NAME_WORDS = 10, 3
 #: Texts that were not clustered are read for about this many rows, but this many of each cluster.
 READ_ROWS, LEAST_READ = 100_000, 200
+#: Typical texts that differ are sought among this many of a cluster's most central rows.
+SEARCHED_TEXTS = 1000
 
 
 class Word(NamedTuple):
@@ -75,6 +78,12 @@ def _without_plurals(words: list[Word]) -> list[Word]:
     for word in words:
         firsts.setdefault(re.sub("(?<=...)s$", "", word.word), word)
     return list(firsts.values())
+
+
+def nearest_texts(texts: pa.Array, rows: Indices, distances: Float64s) -> pd.Series:
+    """Return the different texts of the `rows` that lie nearest, in that order, by their rows."""
+    rows = rows[np.argsort(distances, kind="stable")[:SEARCHED_TEXTS]]
+    return pd.Series(texts.take(rows).to_pylist(), rows).dropna().drop_duplicates()
 
 
 def topic_name(words: Sequence[Word]) -> str:

@@ -94,6 +94,11 @@ def test_a_method_that_needs_dense_rows_takes_few_and_names_the_option_for_many(
         cluster(sparse.eye_array(10_000), 3, method="gmm")
 
 
+def test_a_map_measures_by_the_metric_and_the_method_in_the_map():
+    result = cluster(notes(), 3, reduce="umap:2", metric="minkowski", p=3)
+    assert (result.reducer.metric_kwds, result.metric, result.p) == ({"p": 3}, "euclidean", None)
+
+
 def test_a_bare_embedding_is_named_by_its_most_typical_row():
     result = cluster(notes().drop(columns="body"), 3)
     assert all(name.startswith("around n") for name in result.cluster_names)
@@ -129,6 +134,8 @@ def test_a_blank_among_many_categories_is_a_missing_value():
     frame = pd.DataFrame({"x": groups(900), "town": [None, *(f"t{n % 300}" for n in range(899))]})
     with pytest.raises(ValueError, match="1 missing value, the first in row 0, column 'town'"):
         cluster(frame, 3, include="town")
+    with pytest.raises(ValueError, match="nearly every row has its own value of 'town'"):
+        cluster(frame[:250], 3, include="town")
     assert len(cluster(frame, 3, include="town", missing="drop-rows").labels) == 899
     assert cluster(frame, 3, include="town", missing="median").features[[0]].nnz == 1
 
