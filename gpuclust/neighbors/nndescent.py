@@ -12,6 +12,7 @@ more trees with larger leaves. Costs are in the cycles of `backends.neighbors` o
 import itertools
 import math
 from collections.abc import Callable
+from decimal import Context, Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ from gpuclust.neighbors.recall import (
 SHORTEST_LIST, MOST_GROWTH = 16, 4  # the latter bounds the memory
 ROW_PAIRS = 60  # pairs that cost as much as sorting a row into a leaf or a neighbourhood
 STALLED = 1.2  # a round that multiplies the odds of a right neighbour by less is a stage's last
-STAGE_COST, STAGE_GAIN = 2.3, 4.0  # a stage's usual factors on the last one's cost and odds
+STAGE_COST, STAGE_GAIN = 2.3, 2.0  # a stage's usual factors on the last one's cost and coverage
 MARGIN = 3  # the exact search must cost this many first stages, since one may not be enough
 
 
@@ -177,7 +178,7 @@ def _run_stages(
     descent: Descent, measure: Callable[[], Estimate], k: int, wanted: float, exact: float
 ) -> Estimate:
     """Return the last estimate, once that settles it or more stages look dearer than `exact`."""
-    stage, odds = Stage.first(len(descent.rows), k), 0.0
+    stage, coverage = Stage.first(len(descent.rows), k), 0.0
     longest = min(MOST_GROWTH * stage.length, len(descent.rows) // 2)
     while True:
         spent, before = descent.cycles, 0.0
@@ -187,8 +188,9 @@ def _run_stages(
                 break
             before = _odds(estimate.recall)
             descent.descend()
-        gain, odds = _odds(estimate.recall) / odds if odds else STAGE_GAIN, _odds(estimate.recall)
-        left = _cycles_left(descent.cycles - spent, odds, gain, _odds(wanted))
+        previous, coverage = coverage, _coverage(estimate.recall)
+        gain = coverage / previous if previous else STAGE_GAIN
+        left = _cycles_left(descent.cycles - spent, gain, _coverage(wanted) / coverage)
         if estimate.settles(wanted) or left > exact:
             return estimate
         stage = stage.grown(longest)
@@ -198,10 +200,15 @@ def _odds(recall: float) -> float:
     return (recall + 1e-6) / (1 + 1e-6 - recall)
 
 
-def _cycles_left(last_stage: float, odds: float, gain: float, wanted_odds: float) -> float:
-    """Estimate the cost of further stages, if each multiplies the `odds` by `gain`."""
+def _coverage(recall: float) -> float:
+    """Return ``-ln(1 - recall)``, to which independent searches add. It rounds alike everywhere."""
+    return float(Decimal(1 + _odds(recall)).ln(Context(prec=17)))
+
+
+def _cycles_left(last_stage: float, gain: float, wanted_gain: float) -> float:
+    """Estimate the cost of further stages, if each multiplies the coverage by `gain`."""
     stage = total = STAGE_COST * last_stage
-    while (odds := odds * gain) < wanted_odds and total < math.inf:
+    while (wanted_gain := wanted_gain / gain) > 1 and total < math.inf:
         stage *= STAGE_COST
         total += stage
     return total

@@ -1,12 +1,13 @@
 """The kernels of `families.nndescent`.
 
 Sixteen rows of codes are transposed into a tile, and a panel of other rows is broadcast against it
-from where they lie. Threads share the lists, each of which has a lock.
+from where they lie. Threads share the lists; see `key_lists`.
 """
 
 import numpy as np
 
 from gpuclust.backends.cpu import microkernels, simd
+from gpuclust.backends.cpu.key_lists import empty_lists, is_listed, offer_key
 from gpuclust.backends.cpu.microkernels import (
     CODE_BIAS,
     add_code_products,
@@ -16,28 +17,21 @@ from gpuclust.backends.cpu.microkernels import (
 from gpuclust.backends.cpu.quantise import LANES, quantise
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, source_of
 from gpuclust.backends.cpu.search.ranking import REGISTER, finished
+from gpuclust.backends.cpu.search.sorted_list import offer
 from gpuclust.backends.cpu.simd import Pointer
-from gpuclust.backends.families.nndescent import EMPTY, LIST_MULTIPLE, NEW, REVERSE, ROW, Groups
+from gpuclust.backends.families.nndescent import EMPTY, NEW, REVERSE, ROW, Groups
 from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.quantised import ERROR, SQUARE, STEP, Quantised, Quantiser
 from gpuclust.backends.records import Metric, Points
-from gpuclust.host.heap import comes_before
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for, round_up, scratch, thread_count
 from gpuclust.host.types import Float32s, Floats, Int8s, Int32s, Int64s
 
 TILE, PANEL = 16, 8
-LOCKED = -1  # below every key
 BIAS = ERROR  # this column of the terms holds, as an integer, what `CODE_BIAS` adds to a product
 _tile_products = microkernels.tile_function(add_code_products, lanes=TILE)
 _paired_lanes = simd.lane_counter(2 * REGISTER)
 _pair_squares = microkernels.pair_function(2 * REGISTER)
-
-
-def empty_lists(n: int, length: int) -> Int64s:
-    lists = scratch(n * length, np.int64).reshape(n, length)
-    parallel_for(lambda start, stop: lists[start:stop].fill(EMPTY), n, 4 * length)
-    return lists
 
 
 def encode(points: Points, quantiser: Quantiser) -> Quantised:
@@ -145,41 +139,6 @@ def _nearest_pivots(
         start, cell = ends[cell], cell + 1
 
 
-@helper
-def _is_listed(keys: Pointer, length: int, key: int) -> bool:
-    """Whether a list holds this new key. Without the lock, a no may be out of date."""
-    found = 0
-    for at in range(0, length, LIST_MULTIPLE):
-        found |= simd.mask_bits((simd.load_line(keys, at) | NEW) == key)
-    return found != 0
-
-
-@helper
-def _insert(keys: Pointer, length: int, key: int) -> None:
-    """Put a key in its place in a rising list, whose last key drops out."""
-    before = simd.fill(simd.load_line(keys, 0), 0)
-    for at in range(0, length, LIST_MULTIPLE):
-        held = simd.load_line(keys, at)
-        simd.store(keys, at, simd.minimum(held, simd.maximum(simd.shifted_in(before, held), key)))
-        before = held
-
-
-@helper
-def _offer(keys: Pointer, length: int, key: int, is_shared: bool) -> None:
-    """A shared list's first place is its lock: locks side by side would bounce between cores."""
-    if not is_shared:
-        if not _is_listed(keys, length, key):
-            _insert(keys, length, key)
-        return
-    first = simd.exchange(keys, LOCKED)
-    while first == LOCKED:
-        first = simd.exchange(keys, LOCKED)
-    if first | NEW != key and not _is_listed(keys, length, key):
-        _insert(keys, length, max(first, key))
-        first = min(first, key)
-    simd.exchange(keys, first)
-
-
 def join(coded: Quantised, groups: Groups, lists: Int64s, are_disjoint: bool) -> None:
     most, is_shared = (
         round_up(int(groups.sizes.max()), TILE),
@@ -248,10 +207,10 @@ def _join(
                     to = a if places[j] == pair else b
                     key = np.int64(bits[pair]) << 32 | rows[a + b - to] << 1 | NEW
                     places[n_unlisted], offered[n_unlisted] = to, key
-                    n_unlisted += not _is_listed(simd.advance(keys, rows[to] * width), width, key)
+                    n_unlisted += not is_listed(simd.advance(keys, rows[to] * width), width, key)
                 for j in range(n_unlisted):
                     row = rows[places[j]]
-                    _offer(simd.advance(keys, row * width), width, offered[j], is_shared)
+                    offer_key(simd.advance(keys, row * width), width, offered[j], is_shared)
                     limits[places[j]] = halves[2 * width * (row + 1) - 1]
 
 
@@ -290,7 +249,7 @@ def _reverse(
             key = lists[row, places[i]]
             rank = (~key & NEW) << 30 | places[i]
             theirs = simd.advance(simd.pointer(reverse), (key >> 1 & ROW) * REVERSE)
-            _offer(theirs, REVERSE, rank << 32 | row << 1 | key & NEW, is_shared)
+            offer_key(theirs, REVERSE, rank << 32 | row << 1 | key & NEW, is_shared)
 
 
 @kernel
@@ -363,10 +322,7 @@ def _rank(
             answer = top + firsts[lane] - count
             best = simd.advance(simd.pointer(out.distances), answer * k)
             found = simd.advance(simd.pointer(out.indices), answer * k)
-            at, value, row = min(pair + lane - answer * width, k), values[lane], listed[lane]
-            while at and comes_before(value, row, best[at - 1], found[at - 1]):
-                if at < k:
-                    best[at], found[at] = best[at - 1], found[at - 1]
-                at -= 1
-            if at < k:
-                best[at], found[at] = value, row
+            place = pair + lane - answer * width
+            if place < k:
+                best[place], found[place] = np.inf, -1
+            offer(best, found, min(place + 1, k), values[lane], listed[lane], found, -1)
