@@ -6,13 +6,14 @@ else is measured a tile at a time.
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import cast
 
 import numpy as np
 
 from gpuclust.backends import select_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import NO_LABEL, RadiusIndex, Reach, radius_kernels
-from gpuclust.backends.records import FLOAT64, Metric
+from gpuclust.backends.records import FLOAT64, Metric, Points
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.graphs.sparse import Matrix, from_edges
 from gpuclust.graphs.sparse_radius import SparseRadiusIndex
@@ -21,7 +22,7 @@ from gpuclust.host.types import Float64s, Int32s, Int64s, Labels, Mask
 from gpuclust.neighbors.distances import prepare_pair, use_metric_backend
 from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
 from gpuclust.neighbors.search import search_terms
-from gpuclust.rows.features import Features, PointsT, as_features, feature_cost, widened
+from gpuclust.rows.features import AnyPoints, Features, as_features, feature_cost, widened
 from gpuclust.rows.inputs import check_node_count, check_shape, is_sparse
 
 TILE_ROWS, TILE_COLUMNS = 256, 4096  # a callable takes a few seconds for these
@@ -42,7 +43,7 @@ def open_rows(X: Matrix, metric: Metric | ScipyMetric | None) -> Matrix:
 @contextlib.contextmanager
 def searching_within(
     device: str,
-    X: Matrix,
+    X: Features,
     n_others: int,
     metric: Metric | ScipyMetric | None,
     verbose: bool | int = False,
@@ -79,14 +80,18 @@ def radius_index(
 
 
 def points_index(
-    backend: Backend, points: PointsT, metric: Metric, radius: float, queries: PointsT | None = None
+    backend: Backend,
+    points: AnyPoints,
+    metric: Metric,
+    radius: float,
+    queries: AnyPoints | None = None,
 ) -> RadiusIndex:
     if metric.unit or isinstance(points, SparsePoints):  # float32 would round rows or distances
         points, queries = widened(backend, points), queries and widened(backend, queries)
     if isinstance(points, SparsePoints):
-        return SparseRadiusIndex(backend, points, metric, radius, queries)
+        return SparseRadiusIndex(backend, points, metric, radius, cast(SparsePoints, queries))
     reach = Reach.of(radius, metric, points)
-    return radius_kernels(backend).radius_tree(points, metric.norm, reach, queries)
+    return radius_kernels(backend).radius_tree(points, metric.norm, reach, cast(Points, queries))
 
 
 class TiledIndex:

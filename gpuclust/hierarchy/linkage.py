@@ -89,16 +89,12 @@ def linkage(
     """
     check_option("method", method, (*LINKS, *by_scipy.METHODS))
     parsed = check_metric(method, "euclidean" if metric is None else metric, p)
-    is_plain = connectivity is None and not optimal_ordering
-    data = (
-        open_rows(X, method, metric or "euclidean", parsed, is_plain)
-        if is_sparse(X)
-        else as_array(X)
-    )
-    if data.ndim == 1:
+    data = X if is_sparse(X) else as_array(X)
+    if data.ndim == 1 and not is_sparse(data):
         parsed = None
-    elif not is_sparse(data):
-        data = as_matrix(data)
+    else:
+        is_plain = connectivity is None and not optimal_ordering
+        data = open_rows(data, method, metric, parsed, is_plain)
     if metric is None and parsed is not None and is_distance_table(data):
         raise ValueError(
             "X is square and symmetric with a zero diagonal, like a matrix of distances; pass "
@@ -134,19 +130,20 @@ def check_metric(method: str, metric: MetricLike, p: float | None) -> Metric | N
 
 
 def open_rows(
-    X: ArrayLike, method: str, metric: MetricLike, parsed: Metric | None, is_plain: bool
+    X: ArrayLike, method: str, metric: MetricLike | None, parsed: Metric | None, is_plain: bool
 ) -> Features:
     """Return `X` as a matrix. Sparse rows stay so, if the tree `is_plain` and can be built so.
 
     Single linkage searches them. The others merge their table, if it is smaller than dense rows.
     """
-    if is_sparse(X) and metric == "precomputed":
-        return as_features(X, None)
-    if is_sparse(X) and is_plain and method in LINKS and X.ndim == 2:
-        fits_table = X.shape[0] <= min(X.shape[1], MOST_ROWS)
-        if parsed is not None and (method == "single" or fits_table):
-            return as_features(X, parsed)
-    return as_matrix(X)
+    may_stay = is_plain and method in LINKS and parsed is not None
+    if (
+        may_stay
+        and is_sparse(X)
+        and (method == "single" or X.shape[0] <= min(X.shape[-1], MOST_ROWS))
+    ):
+        return as_features(X, parsed)
+    return as_matrix(X, metric=metric)
 
 
 def measured(data: Features, metric: MetricLike | None) -> Features:

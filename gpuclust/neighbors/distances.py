@@ -212,5 +212,5 @@ def pairwise_distances(
     ):
         if isinstance(parsed, ScipyMetric):
             return deliver(backend, ScipyTable(parsed, X, Y).whole(), X)
-        table = distance_table(backend, *prepare_pair(backend, X, Y, parsed), parsed)
-        return deliver(backend, table, X)
+        rows, columns = prepare_pair(backend, X, Y, parsed)
+        return deliver(backend, distance_table(backend, rows, columns, parsed), X)

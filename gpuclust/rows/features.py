@@ -31,15 +31,10 @@ def as_features(X: object, metric: object, name: str = "X") -> Features:
 
     Without a metric, `X` is a table of distances, and a missing entry must not count as zero.
     """
-    if is_sparse(X) and metric is None:
-        raise TypeError(
-            f"{name} is sparse, but precomputed distances must be dense here, since every pair "
-            "of rows needs one; pass the feature rows themselves"
-        )
     if is_sparse(X) and suits_sparse_rows(metric):
         check_sparse(X, name)
         return X
-    return as_matrix(X, name)
+    return as_matrix(X, name, "precomputed" if metric is None else metric)
 
 
 def prepare_features(backend: Backend, X: Features, metric: Metric) -> tuple[AnyPoints, Magnitudes]:
@@ -75,14 +70,13 @@ def _without_unused_columns(
     backend: Backend, sets: tuple[SparsePoints, ...]
 ) -> tuple[SparsePoints, ...]:
     """Renumber hashed columns, so that an inverted index follows the entries. No distance moves."""
-    if not 0 < sum(points.n_entries for points in sets) < sets[0].n_features:
+    if sum(points.n_entries for points in sets) >= sets[0].n_features:
         return sets
     xp = backend.xp
     used = xp.unique(xp.concatenate([points.indices for points in sets]))
+    width = max(len(used), 1)
     return tuple(
-        SparsePoints(
-            p.indptr, xp.searchsorted(used, p.indices).astype(np.int32), p.values, len(used)
-        )
+        SparsePoints(p.indptr, xp.searchsorted(used, p.indices).astype(np.int32), p.values, width)
         for p in sets
     )
 

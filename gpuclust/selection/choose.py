@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import cast
 
 import numpy as np
 import numpy.typing as npt
@@ -13,7 +12,7 @@ from gpuclust.graphs.sparse import device_witness, is_sparse
 from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Int64s, Labels, Seed
 from gpuclust.methods import METHODS, WITH_K
-from gpuclust.neighbors.distances import metric_or_table
+from gpuclust.neighbors.distances import resolve_metric
 from gpuclust.rows.features import as_features, feature_cost
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator
@@ -98,13 +97,7 @@ def choose_k(
     if not is_sparse(X):
         X = as_matrix(X)
     elif not is_affinity:
-        X = as_features(
-            X,
-            metric_or_table(
-                metric or "euclidean",
-                cast(float, params.get("p")) if metric == "minkowski" else None,
-            ),
-        )
+        X = as_features(X, resolve_metric(metric or "euclidean", None))
     n_rows, counts, seed = X.shape[0], _counts(ks, X.shape[0]), _seed(random_state)
     picker = _criterion(criterion, method, metric, is_affinity, params)
     first = counts if picker == "eigengap" else pick.coarse(counts)  # one eigensolve serves all k
