@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu
 from gpuclust.backends.families.radius import NO_LABEL
+from gpuclust.backends.interchange import natural_dtype
 from gpuclust.backends.records import Metric
 from gpuclust.density.dbscan_eps import automatic_eps
 from gpuclust.density.dbscan_labels import assign, cluster
@@ -208,7 +209,8 @@ class DBSCAN(ClusterMixin, Estimator):
 def _taken(rows: Matrix, listed: Indices) -> Matrix:
     if is_sparse(rows):
         return rows.tocsr()[listed]
-    return rows.take(listed, axis=0) if rows.flags.c_contiguous else rows[listed]
+    taken = rows.take(listed, axis=0) if rows.flags.c_contiguous else rows[listed]
+    return taken.astype(natural_dtype(rows.dtype), copy=False)
 
 
 def dbscan(

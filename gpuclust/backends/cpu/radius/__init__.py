@@ -1,5 +1,7 @@
 """Searches within a radius, on the box tree. Kernels see rows by their slots in it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuclust.backends.cpu.box_tree import FAN, BoxTree
@@ -13,7 +15,8 @@ from gpuclust.backends.records import Norm, Points
 from gpuclust.host.threads import Chunks, parallel, parallel_for, round_up, scratch
 from gpuclust.host.types import Indices, Int32s, Int64s, Integers, Labels, Mask
 
-MOVE_COST = 10  # cycles to take a value from its row to its slot, or back
+OfRows = Callable[[Indices], np.ndarray]  #: gives a value for each listed row
+MOVE_COST = 40  # cycles to take a value from its row to its slot, or back
 
 
 class RadiusTree:
@@ -33,12 +36,12 @@ class RadiusTree:
             before = np.concatenate([[0], np.cumsum(weights[self._order])])
         totals = np.zeros(round_up(n, FAN), np.int64)
         self._walk(visitors.COUNT, visitors.Tally(totals, before, n, enough), "counting")
-        return _by_row(np.minimum(totals, enough, out=totals), self._order)
+        return _by_row(totals, self._order, enough)
 
     def roots(self, is_core: Mask) -> Int32s:
         """Each round joins the children of one level's nodes, so most are then skipped whole."""
         n, tree = len(self._order), self._search.tree
-        lanes = self._lanes(np.where(is_core, np.arange(n, dtype=np.int32), np.int32(NO_LABEL)))
+        lanes = self._lanes(lambda rows: np.where(is_core.take(rows), rows, NO_LABEL))
         sets, n_leaves = visitors.Sets(lanes, np.full(n, -1, np.int32)), int(tree.starts[1])
         join_leaves = visitors.leaf_joiner(self._norm)
         parallel_for(join_leaves, n_leaves, FAN * (10 + tree.d), self._search, lanes)
@@ -49,10 +52,10 @@ class RadiusTree:
         return _by_row(lanes, self._order)
 
     def least_labels(self, labels: Labels, asks: Mask) -> Labels:
-        lanes, order = self._lanes(labels), self._query_order
+        lanes, order = self._lanes(labels.take), self._query_order
         visitors.summarise(self._search.tree.starts, lanes, False)
         waiting = np.zeros(round_up(len(order), FAN), bool)
-        _by_slot(asks, order, waiting)
+        _by_slot(asks.take, order, waiting)
         job = visitors.Least(
             lanes, waiting.view(np.int8), np.full(len(waiting), NO_LABEL, np.int32)
         )
@@ -64,9 +67,10 @@ class RadiusTree:
         self._walk(visitors.LIST, job, "listing", range(self._top, self._top + 1))
         return job.columns
 
-    def _lanes(self, labels: Labels) -> Labels:
+    def _lanes(self, labels: OfRows) -> Labels:
         """Return room for a label in each lane of each node, with those of the leaves filled in."""
-        lanes = np.full(self._search.tree.starts[-1] * FAN, NO_LABEL, np.int32)
+        lanes = np.empty(self._search.tree.starts[-1] * FAN, np.int32)
+        lanes[len(self._order) :] = NO_LABEL
         _by_slot(labels, self._order, lanes)
         return lanes
 
@@ -82,18 +86,18 @@ class RadiusTree:
         parallel(worker, int(self._search.asking.starts[1]), self._leaf_cost, 1, stage)
 
 
-def _by_slot(values: Integers | Mask, order: Indices, out: Integers | Mask) -> None:
+def _by_slot(values: OfRows, order: Indices, out: Integers | Mask) -> None:
     def gather(start: int, stop: int) -> None:
-        values.take(order[start:stop], out=out[start:stop], mode="clip")
+        out[start:stop] = values(order[start:stop])
 
     parallel_for(gather, len(order), MOVE_COST)
 
 
-def _by_row(values: Integers, order: Indices) -> np.ndarray:
+def _by_row(values: Integers, order: Indices, most: int = NO_LABEL) -> np.ndarray:
     out = np.empty(len(order), values.dtype)
 
     def scatter(start: int, stop: int) -> None:
-        out[order[start:stop]] = values[start:stop]
+        out[order[start:stop]] = np.minimum(values[start:stop], most)
 
     parallel_for(scatter, len(order), MOVE_COST)
     return out
