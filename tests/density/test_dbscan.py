@@ -140,6 +140,15 @@ def test_a_saved_model_predicts_noise_too(tmp_path):
     assert gpuclust.load(tmp_path / "model.gpuclust").predict([[2], [9]]).tolist() == [0, -1]
 
 
+def test_rows_on_a_card_give_results_there(gpu):
+    X = lattice(200, 2, np.int16)
+    for given, metric in (X, "euclidean"), (gpuclust.pairwise_distances(X), "precomputed"):
+        model = DBSCAN("auto", metric=metric).fit(resident := gpu.to_device(given))
+        expected = DBSCAN("auto", metric=metric, device="cpu").fit(given)
+        np.testing.assert_array_equal(gpu.to_host(model.components_), expected.components_)
+        np.testing.assert_array_equal(gpu.to_host(model.predict(resident)), expected.labels_)
+
+
 def test_all_noise_is_a_result():
     model = DBSCAN().fit(np.eye(3))
     assert model.labels_.tolist() == model.predict(np.eye(3)).tolist() == [-1] * 3

@@ -1,12 +1,13 @@
 """Searches within a radius, on the box tree. Kernels see rows by their slots in it."""
 
 from collections.abc import Callable
+from types import ModuleType
 
 import numpy as np
 
 from gpuclust.backends.cpu.box_tree import FAN, BoxTree
-from gpuclust.backends.cpu.radius import visitors
-from gpuclust.backends.cpu.radius.walk import Search, Visitor, top_of, walker
+from gpuclust.backends.cpu.radius import count, join, least, listing
+from gpuclust.backends.cpu.radius.walk import Search, summarise, top_of, walker
 from gpuclust.backends.cpu.search.order import tile_order
 from gpuclust.backends.cpu.search.walk import pair_cost
 from gpuclust.backends.families.radius import NO_LABEL, Reach
@@ -35,36 +36,34 @@ class RadiusTree:
         if weights is not None:
             before = np.concatenate([[0], np.cumsum(weights[self._order])])
         totals = np.zeros(round_up(n, FAN), np.int64)
-        self._walk(visitors.COUNT, visitors.Tally(totals, before, n, enough), "counting")
+        self._walk(count, count.Tally(totals, before, n, enough), "counting")
         return _by_row(totals, self._order, enough)
 
     def roots(self, is_core: Mask) -> Int32s:
         """Each round joins the children of one level's nodes, so most are then skipped whole."""
         n, tree = len(self._order), self._search.tree
         lanes = self._lanes(lambda rows: np.where(is_core.take(rows), rows, NO_LABEL))
-        sets, n_leaves = visitors.Sets(lanes, np.full(n, -1, np.int32)), int(tree.starts[1])
-        join_leaves = visitors.leaf_joiner(self._norm)
+        sets, n_leaves = join.Sets(lanes, np.full(n, -1, np.int32)), int(tree.starts[1])
+        join_leaves = join.leaf_joiner(self._norm)
         parallel_for(join_leaves, n_leaves, FAN * (10 + tree.d), self._search, lanes)
         for level in range(1, self._top + 1):
-            visitors.summarise(tree.starts, lanes, True)
-            self._walk(visitors.JOIN, sets, "linking", range(level, level + 1))
-            parallel_for(visitors.find_leaf_roots, n_leaves, 4 * FAN, sets)
+            summarise(tree.starts, lanes, True)
+            self._walk(join, sets, "linking", range(level, level + 1))
+            parallel_for(join.find_leaf_roots, n_leaves, 4 * FAN, sets)
         return _by_row(lanes, self._order)
 
     def least_labels(self, labels: Labels, asks: Mask) -> Labels:
         lanes, order = self._lanes(labels.take), self._query_order
-        visitors.summarise(self._search.tree.starts, lanes, False)
+        summarise(self._search.tree.starts, lanes, False)
         waiting = np.zeros(round_up(len(order), FAN), bool)
         _by_slot(asks.take, order, waiting)
-        job = visitors.Least(
-            lanes, waiting.view(np.int8), np.full(len(waiting), NO_LABEL, np.int32)
-        )
-        self._walk(visitors.LEAST, job, "labelling", range(self._top, self._top + 1))
+        job = least.Least(lanes, waiting.view(np.int8), np.full(len(waiting), NO_LABEL, np.int32))
+        self._walk(least, job, "labelling", range(self._top, self._top + 1))
         return _by_row(job.found, order)
 
     def columns(self, indptr: Int64s) -> Int32s:
-        job = visitors.Lists(self._order, indptr[self._order], np.empty(indptr[-1], np.int32))
-        self._walk(visitors.LIST, job, "listing", range(self._top, self._top + 1))
+        job = listing.Lists(self._order, indptr[self._order], np.empty(indptr[-1], np.int32))
+        self._walk(listing, job, "listing", range(self._top, self._top + 1))
         return job.columns
 
     def _lanes(self, labels: OfRows) -> Labels:
@@ -74,7 +73,9 @@ class RadiusTree:
         _by_slot(labels, self._order, lanes)
         return lanes
 
-    def _walk(self, visitor: Visitor, job: tuple, stage: str, levels: range | None = None) -> None:
+    def _walk(
+        self, visitor: ModuleType, job: tuple, stage: str, levels: range | None = None
+    ) -> None:
         tree, walk = self._search.tree, walker(self._norm, visitor)
         levels = levels or range(1, self._top + 1)
 

@@ -1,11 +1,21 @@
 """Taking a leaf of queries, the packet, to every leaf that is within the radius of one of them.
 
 Sets of lanes are the bits of an integer. The box around the packet's open lanes rules out most of
-a node's children at once, and each child's box then rules out lanes. What happens on the way is up
-to a `Visitor`. With few features mispredicted branches are the limit, and with many, arithmetic.
+a node's children at once, and each child's box then rules out lanes. With few features
+mispredicted branches are the limit, and with many, arithmetic.
+
+What happens on the way is up to a visitor. That is a module, since Numba's cache cannot recognise
+functions in a closure. Its helpers return lanes, and all but the first take the job's record, the
+`Search`, the norm and the packet's leaf before these arguments:
+
+    siblings(own)              the children to visit of a node above the packet, given its own
+    begin()                    the packet's open lanes
+    wants(level, node, lanes)  those of the lanes that must go on into a node
+    meet(other leaf, lanes)    the lanes that are done with the whole walk
 """
 
 import functools
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +24,7 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.box_tree import (
     BITS,
     FAN,
+    LEVELS,
     BoxTree,
     add_term,
     least_norms,
@@ -22,11 +33,12 @@ from gpuclust.backends.cpu.box_tree import (
 )
 from gpuclust.backends.cpu.microkernels import exp, log
 from gpuclust.backends.cpu.simd import Pointer, Vector
-from gpuclust.backends.families.radius import Reach
+from gpuclust.backends.families.radius import NO_LABEL, Reach
 from gpuclust.backends.records import Norm
 from gpuclust.host.jit import Compiled, helper, kernel
-from gpuclust.host.types import Floats, Int64s
+from gpuclust.host.types import Floats, Indices, Int64s, Labels
 
+MIXED = -1  #: the label of a node whose rows have several
 RUN = 32  # features between two looks at whether any lane is still in reach
 _LANE_BITS = 1 << np.arange(FAN, dtype=np.int32)
 
@@ -35,16 +47,6 @@ class Search(NamedTuple):
     tree: BoxTree
     asking: BoxTree  #: of the queries, which may be the same
     reach: Reach
-
-
-class Visitor(NamedTuple):
-    """The helpers that do one job. Each takes the job's record, the `Search` and the norm first."""
-
-    name: str
-    begin: Compiled  #: (leaf) -> the packet's open lanes
-    siblings: Compiled  #: takes only the lane of the packet's own ancestor -> the lanes to visit
-    wants: Compiled  #: (leaf, level, node, lanes) -> those of the lanes that must go on
-    meet: Compiled  #: (leaf, other leaf, lanes) -> the lanes that are done with the whole walk
 
 
 def top_of(n_rows: int) -> int:
@@ -151,10 +153,41 @@ def _children(node: Pointer, corners: Pointer, d: int, norm: int, reach: Reach) 
     return simd.mask_bits(bounds <= reach.maybe)
 
 
+@helper
+def lane_hits(search: Search, norm: int, leaf: int, lane: int, other: int) -> int:
+    """Return the lanes of the other leaf that are in reach of one query."""
+    point = simd.advance(node_at(search.asking, np.int64(0), leaf), lane)
+    return within(
+        node_at(search.tree, np.int64(0), other), point, search.tree.d, norm, search.reach
+    )
+
+
+@helper
+def filled_lanes(leaf: int, n_rows: int) -> int:
+    return (1 << min(FAN, n_rows - leaf * FAN)) - 1
+
+
+@helper
+def label_of(lanes: Labels, search: Search, level: int, node: int) -> int:
+    return simd.pointer(lanes)[simd.pointer(search.tree.starts)[level + 1] * FAN + node]
+
+
+@kernel
+def summarise(starts: Indices, lanes: Labels, must_agree: bool) -> None:
+    """Give each node the least label under it, or with `must_agree` its only one or `MIXED`."""
+    labels = simd.pointer(lanes)
+    for level in range(LEVELS - 1):
+        for node in range(starts[level], starts[level + 1]):
+            children = load(labels, node)
+            least = simd.lowest(children)
+            if must_agree and simd.mask_bits((children != least) & (children != NO_LABEL)):
+                least = MIXED
+            labels[starts[level + 1] * FAN + node - starts[level]] = least
+
+
 @functools.cache
-def walker(norm: int, visitor: Visitor) -> Compiled:
+def walker(norm: int, visitor: ModuleType) -> Compiled:
     """Return the kernel for one norm and job, so that a search compiles no other."""
-    _, begin, siblings, wants, meet = visitor
 
     def walk(
         start: int,
@@ -172,19 +205,17 @@ def walker(norm: int, visitor: Visitor) -> Compiled:
         entered = simd.advance(pending, FAN)  # and the lanes that entered the node
         for leaf in range(start, stop):
             packet, enclosed = node_at(search.asking, np.int64(0), leaf), 0
-            is_open = begin(job, search, kind, leaf)
+            is_open = visitor.begin(job, search, kind, leaf)
             for top in range(first_top, stop_top):
                 if not is_open:
                     break
                 if is_open != enclosed:
                     _enclose(packet, is_open, d, corners)
                     enclosed = is_open
-                level, node = (
-                    top,
-                    min(leaf >> BITS * top, tree.starts[top + 1] - tree.starts[top] - 1),
-                )
+                n_nodes = tree.starts[top + 1] - tree.starts[top]  # new queries start at the root
+                level, node = top, min(leaf >> BITS * top, n_nodes - 1)
                 pending[top] = _children(node_at(tree, top, node), corners, d, kind, reach)
-                pending[top] &= siblings((leaf >> BITS * (top - 1)) & (FAN - 1))
+                pending[top] &= visitor.siblings((leaf >> BITS * (top - 1)) & (FAN - 1))
                 entered[top] = is_open
                 while level <= top and is_open:
                     left = pending[level]
@@ -192,19 +223,19 @@ def walker(norm: int, visitor: Visitor) -> Compiled:
                         level, node = level + 1, node >> BITS
                         continue
                     child, pending[level] = node * FAN + simd.first_bit(left), left & (left - 1)
-                    lanes = wants(
-                        job, search, kind, leaf, level - 1, child, entered[level] & is_open
-                    )
+                    lanes = entered[level] & is_open
+                    lanes = visitor.wants(job, search, kind, leaf, level - 1, child, lanes)
                     if lanes:
                         lanes &= _touching(packet, box_of(tree, level - 1, child), d, kind, reach)
                     if not lanes:
                         continue
                     if level == 1:
-                        is_open &= ~meet(job, search, kind, leaf, child, lanes)
+                        is_open &= ~visitor.meet(job, search, kind, leaf, child, lanes)
                         continue
                     level, node = level - 1, child
                     pending[level] = _children(node_at(tree, level, node), corners, d, kind, reach)
                     entered[level] = lanes
 
-    walk.__name__ = f"{visitor.name}_{Norm(norm).name.lower()}"
+    walk.__name__ = f"walk_{Norm(norm).name.lower()}"
+    walk.__module__ = visitor.__name__  # whose source then names the cache too
     return kernel(walk)
