@@ -94,7 +94,7 @@ def host_csr(X: Sparse) -> sparse.csr_array:
 def kept_copy(X: Features) -> Features:
     """Return the rows as a model keeps them, so that no later edit sways what it predicts."""
     if isinstance(X, np.ndarray) and X.flags.c_contiguous:  # all threads touch the new pages
-        return threads.take_rows(np.asarray(X), np.arange(len(X)))
+        return threads.gather(np.asarray(X), np.arange(len(X)))
     return host_csr(X) if is_sparse(X) else X.copy()
 
 
