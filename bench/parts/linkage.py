@@ -10,6 +10,7 @@ import numpy as np
 
 from bench import data
 from bench.job import OURS, Job
+from bench.parts.neighbors import sphere_with_hubs
 
 METHODS = ("ward", "average", "complete", "single")
 HARD_ROWS = 200_000
@@ -144,6 +145,7 @@ def jobs(device: str) -> list[Job]:
             )
             for method in ("average", "complete")
         ),
+        job("60,000 x 50 unit rows and three hubs", sphere_with_hubs, "single"),
         job("places", data.places, "single", mst, target=2),
         job("flights", data.flights, "single", mst, target=2),
         job(
