@@ -204,8 +204,8 @@ def _graphs(X: Floats, device: str) -> Results:
 def _umap(X: Floats, device: str) -> Results:
     shape = {"a": 1.5, "b": 0.9, "repulsion_strength": 1, "negative_sample_rate": 2}
     for n_components in 2, 3, 5:  # each has a kernel of its own
-        model = gpuclust.UMAP(6, n_components, "euclidean", n_epochs=3, learning_rate=1, **shape)
-        model.set_params(init="random", recall=None, random_state=0, device=device)
+        model = gpuclust.UMAP(6, n_components, "euclidean", n_epochs=3, learning_rate=1)
+        model.set_params(**shape, init="random", recall=None, random_state=0, device=device)
         yield model.fit_transform(X)
 
 

@@ -79,9 +79,8 @@ def name_clusters(ax: Axes, points: Floats, groups: Groups, titles: list[str] | 
             ": ".join(filter(None, [name * has_numbers, shorten(titles[at], NAME_LETTERS)]))
             for name, at in zip(names, shown, strict=True)
         ]
-    ax.scatter(*spots.T, s=26, c=colours, edgecolors=INK, linewidths=0.9, zorder=4)
-    box = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none", "alpha": 0.8}
-    ax.add_artist(tags := NameTags(ax, spots, names, np.empty((0, 2)), bbox=box))
+    ax.scatter(spots[:, 0], spots[:, 1], s=26, c=colours, edgecolors=INK, linewidths=0.9, zorder=4)
+    ax.add_artist(tags := NameTags(ax, spots, names, np.empty((0, 2)), boxed=True))
     tags.set_zorder(3)  # its lines lie over the rows
     return f"{which} are named where there is room."
 

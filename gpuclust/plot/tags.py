@@ -18,6 +18,8 @@ SIDES = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (1, -1), (-1, 1), (-
 REACHES = np.array([5.5, 14, 24, 36, 50])
 #: How much room a dot or a centre keeps, in points.
 CLEARANCE = 3.5
+#: What keeps a name legible over other rows.
+BOX = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none", "alpha": 0.8}
 ACROSS, UP = ("center", "left", "right"), ("center", "bottom", "top")
 
 
@@ -28,12 +30,13 @@ class NameTags(Artist):
     """
 
     def __init__(
-        self, ax: Axes, points: Floats, names: Sequence[str], centres: Floats, **look: object
+        self, ax: Axes, points: Floats, names: Sequence[str], centres: Floats, boxed: bool = False
     ) -> None:
         super().__init__()
         self.set(zorder=1.2, in_layout=False)  # before the names, and under the dots
         self._ax, self._points, self._centres = ax, points, centres
-        look |= {"color": INK, "fontsize": 7.5, "zorder": 5, "in_layout": False, **LITERAL}
+        look = {"color": INK, "fontsize": 7.5, "zorder": 5, "in_layout": False, **LITERAL}
+        look["bbox"] = BOX if boxed else None
         self._tags = [
             ax.annotate(name, point, (0, 0), textcoords="offset points", **look)
             for point, name in zip(points, names, strict=True)

@@ -67,9 +67,7 @@ def lay_out(
     """Return the positions that the rows of a symmetric graph reach from `start`."""
     xp, n, graph = backend.xp, graph.n_rows, _rounded(backend, graph)
     counts = xp.minimum(degrees(backend, graph), MOST_STEPS * PERIOD).astype(np.int64)
-    # A group's rows need equal steps. Ties are shuffled, since runs of places serve as random rows.
-    shuffle = (row_uniforms(xp, draw_seed(rng), 0, n) * 2**20).astype(np.int64)
-    rows = (xp.sort((shuffle - (counts << 20)) * 2**32 + xp.arange(n)) & 2**32 - 1).astype(np.int32)
+    rows = _by_falling_count(backend, counts, draw_seed(rng))  # a group's rows need equal steps
     places = xp.empty_like(rows)
     places[rows] = xp.arange(n, dtype=np.int32)
     schedule = _schedule(backend, graph, rows, places, counts[rows])
@@ -93,9 +91,8 @@ def settle(
     """
     xp, m, n = backend.xp, graph.n_rows, graph.n_columns
     rows, places = xp.arange(m, dtype=np.int32), xp.arange(n, dtype=np.int32)
-    schedule = _schedule(
-        backend, graph, rows, places, xp.full(m, SETTLING_STEPS * PERIOD, np.int64)
-    )
+    counts = xp.full(m, SETTLING_STEPS * PERIOD, np.int64)
+    schedule = _schedule(backend, graph, rows, places, counts)
     kernels, descent = umap_kernels(backend), Descent(a, b, 0.0, 0, SETTLING_EPOCHS, SETTLING_RATE)
     positions, fixed = _by_component(backend, start), _by_component(backend, embedding)
     for epoch in _epochs(schedule, descent, n, generator(0)):  # in place, so without momentum
@@ -112,6 +109,13 @@ def _rounded(backend: Backend, graph: Graph) -> Graph:
     counts -= backend.xp.floor(counts)
     counts += graph.weights * PERIOD
     return graph._replace(weights=backend.xp.floor(counts))
+
+
+def _by_falling_count(backend: Backend, counts: Int64s, seed: int) -> Int32s:
+    """Return the rows in that order. Ties are shuffled, since runs of them serve as random rows."""
+    xp, n = backend.xp, len(counts)
+    keys = (row_uniforms(xp, seed, 0, n) * 2**20).astype(np.int64) - counts * 2**20
+    return (xp.sort(keys * 2**32 + xp.arange(n)) & (2**32 - 1)).astype(np.int32)
 
 
 def _schedule(

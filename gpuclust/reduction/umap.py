@@ -30,6 +30,7 @@ from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator, row_uniforms
 
 EDGE_BYTES = 100  # for each neighbour: its list, both graphs, and its share of the schedule
+MOST_COMPONENTS = 256  # the start takes their cube, and a map gains nothing from so many
 LARGEST_SETTING = 1e6  # of a length, a rate or a strength: positions stay far inside float32
 
 
@@ -44,6 +45,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     n_neighbors : int, default 15
         The rows in a neighbourhood, with the row itself. More show the larger structure.
     n_components : int, default 2
+        At most 256.
     metric : str, default "euclidean"
         Or ``cosine``, ``correlation``, ``manhattan``, ``chebyshev``, ``sqeuclidean``,
         ``minkowski``.
@@ -137,7 +139,8 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         matrix = as_features(X, metric := self._metric())
         n = matrix.shape[0]
         k = min(check_integer("n_neighbors", self.n_neighbors, 2), n)
-        n_components = check_integer("n_components", self.n_components)
+        if (n_components := check_integer("n_components", self.n_components)) > MOST_COMPONENTS:
+            raise ValueError(f"n_components must be at most {MOST_COMPONENTS}, not {n_components}")
         descent, given, rng = self._descent(n), self._given_start(n), generator(self.random_state)
         required_recall(self.recall, n)
         with (

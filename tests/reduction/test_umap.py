@@ -146,6 +146,7 @@ def test_a_given_start_is_kept_in_shape():
     [
         ({"n_neighbors": 1}, "n_neighbors must be an integer of at least 2"),
         ({"n_components": 0}, "n_components must be"),
+        ({"n_components": 10**9}, "n_components must be at most 256"),
         ({"min_dist": 2}, "min_dist=2 must be at most spread=1"),
         ({"spread": 0}, "spread must be"),
         ({"learning_rate": 1e30}, "learning_rate must be at most"),

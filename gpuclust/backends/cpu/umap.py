@@ -154,7 +154,7 @@ def _first_state(seed: int, group: int) -> np.uint64:
 
 
 @helper
-def _draw(state: np.uint64, count: int) -> tuple[np.uint64, int]:
+def _draw(state: np.uint64, count: int) -> tuple[np.uint64, np.int64]:
     """Return a linear congruential generator's next state, and a number below `count`."""
     state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return state, np.int64((state >> np.uint64(32)) * np.uint64(count) >> np.uint64(32))
