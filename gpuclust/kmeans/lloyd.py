@@ -230,4 +230,6 @@ def _sums_after_relocation(
         backend.exact_sums(points, weights, own, len(centres), grid)
         for own in (nearest[far], moved)
     )
-    return sums - before + after
+    after -= before  # in place, since the tables of sparse rows are large
+    after += sums
+    return after

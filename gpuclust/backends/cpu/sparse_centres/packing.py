@@ -1,5 +1,6 @@
 """Centres by feature, so that a row's entry meets all of them in one stretch of memory."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,9 @@ def repack(packed: Packed, previous: Floats, centres: Floats, moved: Mask | None
     They differ at most where `moved` is true. The range includes zero.
     """
     listed = np.arange(len(centres)) if moved is None else np.flatnonzero(moved)
-    moves = np.maximum.reduce(_write(packed, previous, centres, listed, centres.shape[1]))
+    moves = functools.reduce(
+        np.maximum, _write(packed, previous, centres, listed, centres.shape[1])
+    )
     return moves[:, 0] + moves[:, 1]
 
 
@@ -54,7 +57,10 @@ def _write(
         return moves
 
     packed.high[listed] = packed.low[listed] = 0
-    return parallel(worker, len(listed), 3 * centres.shape[1], multiple=16)
+    # Threads that share a line of the table slow each other, but less than if one were idle.
+    return parallel(
+        worker, len(listed), 3 * centres.shape[1], multiple=min(1 + len(listed) // 4, 16)
+    )
 
 
 @helper
