@@ -17,6 +17,7 @@ from gpuclust import BisectingKMeans, KMeans, MiniBatchKMeans
 from gpuclust.backends.families.kmeans import kmeans_kernels
 from gpuclust.backends.records import Metric, Points
 from gpuclust.kmeans import lloyd
+from gpuclust.rows.checkpoint import kept_until_done
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.sparse import prepare_sparse
 from tests.data import assert_same_bits, assert_same_partition
@@ -224,6 +225,31 @@ def test_memory_does_not_follow_rows_times_features(estimator):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 30e6
+
+
+def test_cupys_matrices_give_the_same_results_on_the_card(emulated):
+    class Matrix:
+        """As much of CuPy's CSR matrix as is used. The real one needs cuSPARSE."""
+
+        __module__ = "cupyx.scipy.sparse"
+        data, get = emulated.to_device(X.data), X.copy
+        shape, dtype, nnz, size = X.shape, X.dtype, X.nnz, X.nnz
+
+    model = KMeans(3, n_init=1, max_iter=2, random_state=0)
+    expected = model.fit(X).labels_, model.transform(X)
+    found = model.fit(Matrix()).labels_, model.transform(Matrix())
+    assert model.device_ == emulated.name
+    assert not any(type(array) is np.ndarray for array in found)
+    assert_same_results(map(emulated.to_host, found), expected)
+
+
+def test_a_fit_resumes_and_its_model_is_saved(tmp_path):
+    model = KMeans(3, init=X[:3], history=True, checkpoint=tmp_path / "state")
+    with kept_until_done():
+        first = results(model, X)
+        assert_same_results(results(model, X), first)
+    gpuclust.save(model, tmp_path / "model")
+    assert_same_bits(gpuclust.load(tmp_path / "model").transform(X), model.transform(X))
 
 
 def test_the_function_forms_chunks_and_a_pipeline():
