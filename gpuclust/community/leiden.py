@@ -7,7 +7,8 @@ that they came from. That repeats until every community is one node, and so is c
 
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -46,10 +47,9 @@ def as_network(backend: Backend, graph: Graph) -> Network:
     largest = float(xp.max(graph.weights)) if size else 0.0
     scale = 2.0 ** (61 - size.bit_length())
     weights, strengths = leiden_kernels(backend).integer_weights(graph, largest or 1.0, scale)
-    graph = graph._replace(weights=weights)
     if xp.count_nonzero(weights) < size:
-        graph = keep_edges(backend, graph, weights > 0)
-    return Network(graph.indptr, graph.indices, graph.weights, strengths)
+        graph, weights = keep_edges(backend, graph, weights > 0), weights[weights > 0]
+    return Network(graph.indptr, graph.indices, weights, strengths)
 
 
 def leiden(backend: Backend, network: Network, n_iterations: int, search: Search) -> Communities:
@@ -77,7 +77,7 @@ def leiden(backend: Backend, network: Network, n_iterations: int, search: Search
 def _improve(backend: Backend, network: Network, start: Communities, search: Search) -> Communities:
     """Make one iteration: move nodes, refine, and go on with the network of the parts."""
     if not backend.on_host and _size(network) < LAUNCH_SIZE:
-        network = Network(*map(backend.to_host, network))
+        network = Network._make(map(backend.to_host, cast(Iterable[np.ndarray], network)))
         start = Communities(backend.to_host(start.labels), backend.to_host(start.volumes))
         labels, volumes, modularity = _improve(cpu_backend(), network, start, search)
         return Communities(backend.to_device(labels), backend.to_device(volumes), modularity)

@@ -15,7 +15,7 @@ import numpy as np
 from gpuclust.backends.blocks import padded_width
 from gpuclust.host import progress
 from gpuclust.host.types import Float64s
-from gpuclust.linalg.operator import SHIFT, Operator
+from gpuclust.linalg.operator import SHIFT, Product
 from gpuclust.rows.random import row_uniforms
 
 MOST_STEPS = 2000
@@ -53,7 +53,7 @@ def block_width(count: int) -> int:
     return padded_width(count + max(2, count // 5))
 
 
-def lobpcg(operator: Operator, precondition: Preconditioner, target: Target) -> Solution:
+def lobpcg(operator: Product, precondition: Preconditioner, target: Target) -> Solution:
     """Return the eigenpairs that `target` asks for, or raise if they do not converge."""
     null, count, tolerance, seed = target
     search = _Search(operator, null, block_width(count), seed)
@@ -94,7 +94,7 @@ def lobpcg(operator: Operator, precondition: Preconditioner, target: Target) -> 
 class _Search:
     """The basis S = [null, X, P], with `overlaps` = Sᵀ S and `energies` = Sᵀ A S on the host."""
 
-    def __init__(self, operator: Operator, null: Float64s, width: int, seed: int) -> None:
+    def __init__(self, operator: Product, null: Float64s, width: int, seed: int) -> None:
         self.operator, self.backend, self.null, self.width = operator, operator.backend, null, width
         self.vectors, *self.spare = (self._new_block() for _ in range(4))
         self.moves: Float64s | None = None

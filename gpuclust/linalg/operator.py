@@ -12,14 +12,13 @@ from gpuclust.host.types import Float64s
 SHIFT = 2.0**-45
 
 
-class Operator(Protocol):
+class Product(Protocol):
     """A symmetric matrix with eigenvalues from 0 to twice its largest entry, plus `SHIFT` · I.
 
-    No entry is above 1.
+    No entry is above 1. LOBPCG needs no more of it than this.
     """
 
     backend: Backend
-    diagonal: Float64s  #: on the back end
     trace: float
     n_terms: int  #: in the longest row
     is_dense: bool  #: a product takes far longer than a pass over a block
@@ -32,6 +31,12 @@ class Operator(Protocol):
         factors: Float64s | None = None,
     ) -> None:
         """Set ``out = base · factors + matrix @ block``, as `Backend.sparse_product` does."""
+
+
+class Operator(Product, Protocol):
+    """A `Product` whose entries can be seen too, for a preconditioner or a whole decomposition."""
+
+    diagonal: Float64s  #: on the back end
 
     def to_dense(self) -> Float64s:
         """Return the whole matrix, on the host."""

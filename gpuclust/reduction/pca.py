@@ -202,10 +202,11 @@ def _project_sparse(mapping: AffineMap, backend: Backend, points: SparsePoints) 
     matrix = np.zeros((d, padded_width(k)))
     matrix[:, :k] = mapping.matrix
     parts = mapping.origin.astype(np.float64), matrix, np.zeros(matrix.shape[1])
-    wide, images = (
-        AffineMap(*map(backend.to_device, parts)),
-        backend.block_memory(len(points), matrix.shape[1]),
+    origin, matrix, offset = map(backend.to_device, parts)
+    zero, images = (
+        Points.of(backend.xp.zeros((1, d))),
+        backend.block_memory(len(points), len(offset)),
     )
-    images[:] = pca_kernels(backend).project(Points.of(backend.xp.zeros((1, d))), wide)
-    backend.sparse_product(as_csr(points.widened(backend, FLOAT64)), wide.matrix, images, images)
+    images[:] = pca_kernels(backend).project(zero, AffineMap(origin, matrix, offset))
+    backend.sparse_product(as_csr(points.widened(backend, FLOAT64)), matrix, images, images)
     return images[:, :k]

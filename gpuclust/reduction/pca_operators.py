@@ -1,5 +1,7 @@
 """Scatter matrices as the eigensolver sees them, for a few axes among many features."""
 
+from typing import cast
+
 import numpy as np
 
 from gpuclust.backends.base import Backend
@@ -21,7 +23,19 @@ class Scatter:
         self.backend, self.n_terms, self.total = backend, side, total
         self.trace, self.scale = side - 0.5, -0.5 / (total or 1.0)
 
-    def apply(self, block: Float64s, out: Float64s) -> None:
+    def apply(
+        self,
+        block: Float64s,
+        out: Float64s,
+        base: Float64s | None = None,
+        factors: Float64s | None = None,
+    ) -> None:
+        added = block if base is None else block + base * (1.0 if factors is None else factors)
+        self._multiply(block, out)
+        out += added
+
+    def _multiply(self, block: Float64s, out: Float64s) -> None:
+        """Set ``out = scale · S @ block``."""
         raise NotImplementedError
 
 
@@ -32,9 +46,8 @@ class DenseScatter(Scatter):
         matrix *= self.scale
         self._matrix = backend.to_device(np.ascontiguousarray(matrix))
 
-    def apply(self, block: Float64s, out: Float64s) -> None:
+    def _multiply(self, block: Float64s, out: Float64s) -> None:
         self.backend.block_update([self._matrix], block, [out])
-        out += block
 
 
 class SparseScatter(Scatter):
@@ -55,20 +68,19 @@ class SparseScatter(Scatter):
         shift = points.between(0, 1).dense(backend) - shifted.between(0, 1).dense(backend)
         self.mean = backend.to_host(shift[0] + self._mean[:, 0])
 
-    def apply(self, block: Float64s, out: Float64s) -> None:
+    def _multiply(self, block: Float64s, out: Float64s) -> None:
         backend, n = self.backend, self._rows.n_rows
         scores = backend.block_memory(n, block.shape[1])
         backend.sparse_product(self._rows, block, scores)
         backend.block_update(
             [self._mean], backend.block_gram([self._mean], block) * (-n * self.scale), [out]
         )
-        out += block
         backend.sparse_product(self._columns, scores, out, out)
 
 
 def as_csr(points: SparsePoints) -> Graph:
     """Return float64 rows as `Backend.sparse_product` takes them."""
-    return Graph(points.indptr, points.indices, points.values, points.n_features)
+    return Graph(points.indptr, points.indices, cast(Float64s, points.values), points.n_features)
 
 
 def largest_eigenpairs(matrix: Scatter, count: int, tolerance: float) -> tuple[Float64s, Float64s]:

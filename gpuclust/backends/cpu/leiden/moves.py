@@ -51,16 +51,13 @@ class Sweep(NamedTuple):
 class CpuMover:
     def __init__(self, network: Network, penalty: float) -> None:
         self._network, self._penalty, n = network, penalty, len(network.strengths)
-        self._round = [np.empty(n // ROUNDS + 1, np.int32) for _ in range(2)]
+        self._round = np.empty(n // ROUNDS + 1, np.int32), np.empty(n // ROUNDS + 1, np.int32)
         self._cost = EDGE_COST * (4 + len(network.indices) / n)
         self._tallies = [Tally.of(n)]
 
     def sweep(self, partition: Partition, active: Mask, seed: int) -> int:
-        return self._run(
-            Sweep(
-                *partition, active.view(np.int8), _NO_COMMUNITIES, *self._round, self._penalty, seed
-            )
-        )
+        state = *partition, active.view(np.int8), _NO_COMMUNITIES
+        return self._run(Sweep(*state, *self._round, self._penalty, seed))
 
     def refine(self, parts: Partition, communities: Labels, seed: int) -> None:
         alone = np.ones(len(communities), np.int8)
@@ -68,7 +65,7 @@ class CpuMover:
 
     def _run(self, sweep: Sweep) -> int:
         network, moved = self._network, 0
-        if not is_shared(np.count_nonzero(sweep.active) // ROUNDS, self._cost):
+        if not is_shared(int(np.count_nonzero(sweep.active)) // ROUNDS, self._cost):
             return _whole_sweep(network, sweep, self._tallies[0])
 
         def worker(chunks: Chunks) -> None:
@@ -187,10 +184,10 @@ def _gather_batch(start: int, stop: int, network: Network, sweep: Sweep, tally: 
 
 
 @helper
-def _best_other(tally: Tally, i: int, volumes: Pointer, rate: float) -> tuple[float, int]:
+def _best_other(tally: Tally, i: int, volumes: Pointer, rate: float) -> tuple[float, np.int64]:
     """Return the greatest gain of a batch's node i in another community, and that community."""
     others, weights = simd.pointer(tally.others), simd.pointer(tally.weights)
-    links, best, target = simd.pointer(tally.links), -np.inf, 0
+    links, best, target = simd.pointer(tally.links), -np.inf, np.int64(0)
     first, end = tally.starts[i], tally.starts[i + 1]
     for at in range(first, end):
         links[others[at]] += weights[at]
