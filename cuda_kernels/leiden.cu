@@ -101,7 +101,7 @@ KERNEL_OF_BLOCKS(4) choose_targets(Network network, Sweep sweep, double penalty,
 }
 
 // A thread for each run.
-KERNEL move_nodes(Network network, Sweep sweep, i64* n_moved) {
+KERNEL_OF_BLOCKS(4) move_nodes(Network network, Sweep sweep, i64* n_moved) {
     i64 moved = 0;
     for (i64 run = thread_index(); run < sweep.n_runs; run += thread_count()) {
         const int node = sweep.nodes[run];
