@@ -26,6 +26,7 @@ from gpuclust.host import threads
 from gpuclust.host.types import Indices, Labels
 from gpuclust.neighbors.distances import resolve_metric
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
+from gpuclust.rows.features import Features
 from gpuclust.rows.inputs import Weights, is_sparse
 
 ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
@@ -206,7 +207,7 @@ class DBSCAN(ClusterMixin, Estimator):
         return tags
 
 
-def _taken(rows: Matrix, listed: Indices) -> Matrix:
+def _taken(rows: Features, listed: Indices) -> Features:
     if is_sparse(rows):
         return rows.tocsr()[listed]
     taken = rows.take(listed, axis=0) if rows.flags.c_contiguous else rows[listed]

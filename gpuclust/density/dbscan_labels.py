@@ -11,12 +11,11 @@ from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.density.dbscan_lists import listed_roots, lists_are_cheaper
 from gpuclust.density.dbscan_weights import Density
 from gpuclust.graphs.radius import points_index, radius_index
-from gpuclust.graphs.sparse import Matrix
 from gpuclust.host.types import Int32s, Labels, Mask
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.neighbors.scipy_metrics import ScipyMetric
-from gpuclust.rows.features import take_rows
+from gpuclust.rows.features import Features, take_rows
 
 NOISE = -1
 
@@ -27,7 +26,7 @@ class Clustering(NamedTuple):
 
 
 def cluster(
-    backend: Backend, X: Matrix, metric: Metric | ScipyMetric, eps: float, density: Density
+    backend: Backend, X: Features, metric: Metric | ScipyMetric, eps: float, density: Density
 ) -> Clustering:
     """Check `open_rows` input, and return scikit-learn's labels on the back end."""
     if isinstance(metric, ScipyMetric):

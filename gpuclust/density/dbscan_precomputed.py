@@ -13,11 +13,12 @@ from gpuclust.backends.families.radius import NO_LABEL
 from gpuclust.backends.records import FLOAT32, FLOAT64
 from gpuclust.density.dbscan_labels import NOISE, Clustering
 from gpuclust.density.dbscan_weights import Density
-from gpuclust.graphs.sparse import Matrix, as_distance_graph
+from gpuclust.graphs.sparse import as_distance_graph
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import parallel_for
 from gpuclust.host.types import Floats, Int32s, Int64s, Labels, Mask
 from gpuclust.neighbors.precomputed import check_distances
+from gpuclust.rows.features import Features
 from gpuclust.rows.inputs import is_sparse
 
 
@@ -30,12 +31,12 @@ class _Table(NamedTuple):
     is_dense: bool  #: then each row has every column, and `indices` is empty
 
     @classmethod
-    def of(cls, X: Matrix, square: bool) -> "_Table":
+    def of(cls, X: Features, square: bool) -> "_Table":
         host = cpu_backend()
         if is_sparse(X):
             return cls(*as_distance_graph(host, X, square)[:3], False)
         table = check_distances(host, X, square=square, symmetric=False, zero_diagonal=False).data
-        values = np.ascontiguousarray(table, FLOAT32 if table.dtype == FLOAT32 else FLOAT64)
+        values: Floats = np.ascontiguousarray(table, FLOAT32 if table.dtype == FLOAT32 else FLOAT64)
         indptr = np.arange(len(table) + 1, dtype=np.int64) * table.shape[1]
         return cls(indptr, np.empty(0, np.int32), values.reshape(-1), True)
 
@@ -44,7 +45,7 @@ class _Table(NamedTuple):
         return 2 * len(self.values) / (len(self.indptr) - 1)
 
 
-def cluster_table(X: Matrix, eps: float, density: Density) -> Clustering:
+def cluster_table(X: Features, eps: float, density: Density) -> Clustering:
     """Return the clusters of a square table. A sparse one's missing entries are out of reach."""
     table, n = _Table.of(X, square=True), X.shape[0]
     weights = np.ones(n, np.int64) if density.weights is None else density.weights
@@ -55,7 +56,7 @@ def cluster_table(X: Matrix, eps: float, density: Density) -> Clustering:
     return Clustering(labels, is_core)
 
 
-def assign_table(X: Matrix, eps: float, labels: Labels) -> Labels:
+def assign_table(X: Features, eps: float, labels: Labels) -> Labels:
     """Return the least of the columns' `labels` in reach of each row, or `NOISE`."""
     table, out = _Table.of(X, square=False), np.empty(X.shape[0], np.int32)
     parallel_for(_least_labels, len(out), table.row_cost, table, eps, labels, out)
@@ -92,7 +93,7 @@ def _expand(table: _Table, eps: float, is_core: Mask, labels: Labels, stack: Int
                 column = _column(table, row, at)
                 if (table.values[at] <= eps) & (labels[column] == NOISE):
                     labels[column], stack[depth] = n_clusters, column
-                    depth += is_core[column]
+                    depth += int(is_core[column])
         n_clusters += 1
 
 
@@ -104,5 +105,5 @@ def _least_labels(
         least = NO_LABEL
         for at in range(table.indptr[row], table.indptr[row + 1]):
             if table.values[at] <= eps:
-                least = min(least, labels[_column(table, row, at)])
+                least = min(least, int(labels[_column(table, row, at)]))
         out[row] = NOISE if least == NO_LABEL else least

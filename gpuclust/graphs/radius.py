@@ -29,7 +29,7 @@ TILE_ROWS, TILE_COLUMNS = 256, 4096  # a callable takes a few seconds for these
 ROW_BYTES = 64  # beside the tree
 
 
-def open_rows(X: Matrix, metric: Metric | ScipyMetric | None) -> Matrix:
+def open_rows(X: Matrix, metric: Metric | ScipyMetric | None) -> Features:
     """Do as `as_features`, but keep a sparse table of distances: what it lacks is not zero."""
     if is_sparse(X) and metric is None:
         check_shape(X.shape, "X")

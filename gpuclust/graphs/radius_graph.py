@@ -24,7 +24,7 @@ from gpuclust.host.types import Int64s
 from gpuclust.neighbors.distances import prepare_pair, resolve_metric
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
-from gpuclust.rows.features import widened
+from gpuclust.rows.features import Features, widened
 from gpuclust.rows.inputs import is_sparse, require_memory
 
 EDGE_BYTES = 40  # at the peak, while the edges are sorted and measured
@@ -78,23 +78,23 @@ def radius_neighbors_graph(
         raise ValueError(f"include_self must be True, False or 'auto', not {include_self!r}")
     has_self = mode == "connectivity" if include_self == "auto" else bool(include_self)
     parsed = resolve_metric(metric, None if p == 2 else p, metric_params)
-    radius, X = check_number("radius", radius), open_rows(X, parsed)
-    with searching_within(device, X, X.shape[0], parsed) as backend, threads.limited(n_jobs):
+    radius, rows = check_number("radius", radius), open_rows(X, parsed)
+    with searching_within(device, rows, rows.shape[0], parsed) as backend, threads.limited(n_jobs):
         if isinstance(parsed, Metric):
-            points = prepare_pair(backend, X, None, parsed)[0]
+            points = prepare_pair(backend, rows, None, parsed)[0]
             index = points_index(backend, points, parsed, radius)
             graph = _links(backend, index, len(points), has_self)
             if mode == "distance":
                 ends = edge_rows(backend, graph).astype(np.int64), graph.indices.astype(np.int64)
                 lengths = backend.paired_distances(widened(backend, points), *ends, parsed)
                 graph = graph._replace(weights=lengths)
-        elif is_sparse(X):
-            graph = _pruned(backend, as_distance_graph(backend, X), radius, has_self)
+        elif is_sparse(rows):
+            graph = _pruned(backend, as_distance_graph(backend, rows), radius, has_self)
         else:
-            graph = _from_table(backend, X, parsed, radius, has_self)
+            graph = _from_table(backend, rows, parsed, radius, has_self)
         if mode == "connectivity":
             graph.weights.fill(1)
-        return to_sparse(backend, graph, X)
+        return to_sparse(backend, graph, rows)
 
 
 def _row_starts(backend: Backend, index: RadiusIndex, n: int) -> Int64s:
@@ -126,7 +126,7 @@ def _links(backend: Backend, index: RadiusIndex, n: int, has_self: bool) -> Grap
 
 
 def _from_table(
-    backend: Backend, X: Matrix, metric: ScipyMetric | None, radius: float, has_self: bool
+    backend: Backend, X: Features, metric: ScipyMetric | None, radius: float, has_self: bool
 ) -> Graph:
     """Return the graph of distances of a table, which is given or small enough for SciPy."""
     if metric is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import CALLER_LEVEL
-from gpuclust.host.types import Float64s, Floats
+from gpuclust.host.types import Float64s, Numbers
 from gpuclust.neighbors.distances import HAVERSINE
 from gpuclust.rows.data import open_data
 from gpuclust.rows.infer import Inference
@@ -30,7 +30,7 @@ def takes_places(fit: Fit) -> Fit:
     ) -> object:
         if not (isinstance(self.metric, str) and self.metric == "haversine"):
             fit(self, X, y, sample_weight)
-            vars(self).pop("_twin", None)
+            self.__dict__.pop("_twin", None)
             return self
         goes_on = fit.__name__ == "partial_fit" and self._twin is not None
         data = self._new_data(X) if goes_on else open_data(X)
@@ -51,16 +51,19 @@ def takes_places(fit: Fit) -> Fit:
     return cast(Fit, call)
 
 
-def _rows(backend: Backend, prepared: Prepared) -> Floats:
+def _rows(backend: Backend, prepared: Prepared) -> Numbers:
     return prepared.points.data
 
 
-def _given_vectors(model: "CentreModel") -> str | Floats:
+def _given_vectors(model: "CentreModel") -> str | Numbers:
     if isinstance(model.init, str):
         return model.init
     if callable(model.init):
         raise ValueError("metric='haversine' takes init as a name or as places, not as a callable")
-    return prepare(cpu_backend(), as_matrix(model.init, "init"), HAVERSINE, "init").points.data
+    given, expected = as_matrix(model.init, "init"), (model.get_params()["n_clusters"], 2)
+    if given.shape != expected:
+        raise ValueError(f"init has shape {given.shape}, but (n_clusters, 2) is {expected}")
+    return prepare(cpu_backend(), given, HAVERSINE, "init").points.data
 
 
 def _places(vectors: Float64s) -> Float64s:
