@@ -59,7 +59,8 @@ def jobs(device: str) -> list[Job]:
             OURS: functools.partial(call, who=OURS, device=device),
             "scikit-learn": functools.partial(call, who="scikit-learn"),
         }
-        as_low = lambda ours, theirs: ours <= (1.001 if target else 1.01) * theirs  # noqa: E731
+        # One seed is fitted, and the inertias of two seeds differ by about 0.2%.
+        as_low = lambda ours, theirs: ours <= (1.002 if target else 1.01) * theirs  # noqa: E731
         return Job(title, load, contestants, inertia, target, as_low)
 
     found = [

@@ -32,7 +32,9 @@ def swap_budget(n_rows: int, sampled: AnyPoints, n_clusters: int) -> int:
     iteration = ITERATION_OVERHEAD + n_sampled * (10 + n_clusters * (n_values + 3) / 64)
     least = 0
     if isinstance(sampled, SparsePoints):  # entries are scattered, and the centres are dense
-        iteration, least = 8 * iteration + 4 * n_clusters * sampled.n_features, LEAST_SPARSE_TRIALS
+        cells, least = n_clusters * sampled.n_features, LEAST_SPARSE_TRIALS
+        filled = min(cells, sampled.n_entries)  # each of these takes an exact division
+        iteration = 8 * iteration + 10 * sampled.n_entries + 4 * cells + 50 * filled
     fade = SMALL_ROWS**4 / max(SMALL_ROWS, n_rows) ** 4
     scaled = BUDGET_PER_ROW_AND_CENTRE * n_rows * n_clusters * (1 + n_values / 128)
     return max(int(max(SMALL_BUDGET * fade, scaled) / ((TRIAL_ITERATIONS + 4) * iteration)), least)

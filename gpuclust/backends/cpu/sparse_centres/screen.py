@@ -44,8 +44,6 @@ MOST_CANDIDATES = 8  # a row with more meets all centres, in vector lanes
 AHEAD = 2  # rows whose lines of the table are being fetched
 CACHED_BYTES = 2**19  # a smaller table needs no such fetching
 
-_eight_zeros = simd.float64_zeros(8)
-
 
 class Standing(NamedTuple):
     """What is known of each row."""
@@ -154,18 +152,12 @@ def _narrow_gaps(
         simd.pointer(rows.values),
     )
     spread, gaps = simd.pointer(all_spread), simd.pointer(standing.gaps)
-    eight = _eight_zeros()
     for row in range(start, stop):
-        first, last, drifts = indptr[row], indptr[row + 1], eight
-        for at in range(first, last, 8):  # most rows end within one step, so few branches miss
-            if at + 8 > len(rows.values):  # the last rows give up their gaps instead
-                drifts = drifts + np.inf
-                break
-            sizes = simd.absolute(simd.convert(simd.load_like(values, at, eight), spread))
-            terms = sizes * simd.gather(spread, simd.load_like(indices, at, eight))
-            drifts = drifts + simd.where(simd.lane_numbers(eight) < last - at, terms, 0)
+        first, last, drift = indptr[row], indptr[row + 1], 0.0
+        for entry in range(first, last):
+            drift += abs(values[entry]) * spread[indices[entry]]
         error = _margin(last - first, standing.lengths[row], longest, 0.0)
-        gaps[row] -= 2 * simd.lane_sum(drifts) + gains[standing.labels[row]] + error
+        gaps[row] -= 2 * drift + gains[standing.labels[row]] + error
 
 
 @helper
