@@ -72,7 +72,9 @@ def _all_distances(rows: Entries, row: int, packed: Packed, out: Pointer) -> Non
         total_low = simd.load_line(simd.pointer(packed.low), j)
         inside = high = low = simd.fill(total_high, 0)
         for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-            value = simd.convert(simd.load_like(table, indices[entry] * width + j, low), out)
+            at = indices[entry] * width + j
+            simd.prefetch(table, at + 16)  # for the pass after the next
+            value = simd.convert(simd.load_like(table, at, low), out)
             difference = values[entry] - value
             inside = simd.fma(difference, difference, inside)
             high, low = add_square(value, high, low)
