@@ -80,5 +80,6 @@ def jobs(device: str) -> list[Job]:
         for name in ("MiniBatchKMeans", "BisectingKMeans")
     ]
     large = functools.partial(fit, who=OURS, name="KMeans", k=100, metric="cosine", device=device)
+    # The target is 2 GB beyond the input and the 0.3 GB of the libraries.
     title = "memory: 1M documents x 100,000 terms (0.6 GB), k=100, cosine"
-    return [*found, Job(title, million_documents, {OURS: large}, inertia, memory_target=2.6)]
+    return [*found, Job(title, million_documents, {OURS: large}, inertia, memory_target=2.9)]
