@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.leiden.moves import EDGE_COST, prefetch_rows
+from gpuclust.backends.cpu.leiden.moves import AHEAD, EDGE_COST, prefetch_rows
 from gpuclust.backends.families.leiden import Network
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import kernel
@@ -22,12 +22,15 @@ def is_symmetric(graph: Graph) -> bool:
 def _is_symmetric(graph: Graph, unmatched: Int64s) -> bool:
     """Match each entry above the diagonal with the first unmatched one in its column's row."""
     indptr, indices = simd.pointer(graph.indptr), simd.pointer(graph.indices)
-    weights, cursors, last = (
-        simd.pointer(graph.weights),
-        simd.pointer(unmatched),
-        len(graph.indices) - 1,
-    )
-    for row in range(len(unmatched)):
+    weights, cursors = simd.pointer(graph.weights), simd.pointer(unmatched)
+    n, last = len(unmatched), len(graph.indices) - 1
+    for row in range(n):
+        far, near = min(row + 2 * AHEAD, n - 1), min(row + AHEAD, n - 1)
+        for at in range(cursors[far], indptr[far + 1]):
+            simd.prefetch(cursors, indices[at])
+        for at in range(cursors[near], indptr[near + 1]):
+            simd.prefetch(indices, cursors[indices[at]])
+            simd.prefetch(weights, cursors[indices[at]])
         matches = cursors[row] <= indptr[row + 1]
         for at in range(cursors[row], indptr[row + 1]):
             column = indices[at]
