@@ -42,6 +42,8 @@ def mapped(X: np.ndarray | sparse.csr_array, metric: str, p: float | None) -> Fl
     """The rows' positions, with the longer side of the map across."""
     exponent = {"p": p} if metric == "minkowski" and p is not None else None
     model = UMAP(metric=metric, metric_kwds=exponent, n_epochs=300, recall=0.9, random_state=0)
+    if X.shape[1] <= FEW_FEATURES:  # such rows would be drawn into thin threads
+        model.set_params(n_neighbors=30, min_dist=0.8)
     points = model.fit_transform(X).astype(np.float64)
     points -= points.mean(axis=0)
     points = points @ np.linalg.eigh(points.T @ points)[1][:, ::-1]
