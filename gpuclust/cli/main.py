@@ -199,6 +199,12 @@ def info(
     raise typer.Exit(0 if _command("info").info(check) else 1)
 
 
+@app.command()
+def warm() -> None:
+    """Compile every kernel ahead, as for an image or a CI cache."""
+    _command("warm").warm()
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0, with 1 for an error, 2 for a wrong command line, or 130 for Ctrl-C."""
     for stream in sys.stdout, sys.stderr:
