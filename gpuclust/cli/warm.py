@@ -65,14 +65,17 @@ def _density(X: Floats) -> None:
     for rows in X[:3000, :3], X[:3000], X.reshape(-1, 2)[: 2**17]:
         gpuclust.HDBSCAN().fit(rows).predict(rows[:9])
     gpuclust.HDBSCAN(40).fit(X[:3000, :3])
-    gpuclust.HDBSCAN(metric="precomputed").fit(gpuclust.pairwise_distances(X[:100]))
+    for kind in gpuclust.DBSCAN, gpuclust.HDBSCAN:
+        kind(metric="precomputed").fit(gpuclust.pairwise_distances(X[:100]))
 
 
 def _graphs(X: Floats) -> None:
     for affinity, d in ("nearest_neighbors", 2), ("nearest_neighbors", 20), ("rbf", 2):
         gpuclust.SpectralClustering(7, affinity=affinity).fit(X[:3000, :d])
     gpuclust.laplacian(gpuclust.img_to_graph(X[:20, :20], gamma=1e-3), normed=True)
-    gpuclust.Leiden().fit(X[:3000, :3])
+    gpuclust.SpectralClustering(2, affinity="nearest_neighbors").fit(X[:3000, :20])
+    gpuclust.Leiden().fit(X[:, :3]).predict(X[:9, :3])
+    gpuclust.Leiden(affinity="precomputed").fit(gpuclust.grid_to_graph(20, 20))
 
 
 def _reductions(X: Floats) -> None:
@@ -90,7 +93,7 @@ def _sparse(X: Floats) -> None:
         gpuclust.metrics.silhouette_score(rows, labels, metric=metric)
         gpuclust.HDBSCAN(metric=metric).fit(rows)
     gpuclust.DBSCAN().fit(rows)
-    gpuclust.pairwise_distances(rows[:100])
+    gpuclust.pairwise_distances(rows[:100, ::-1])  # whose columns are out of order
 
 
 def _scores(X: Floats) -> None:

@@ -16,7 +16,7 @@ import gpuclust
 X = np.arange(60.0).reshape(30, 2) ** 2 % 7 + 20 * (np.arange(30)[:, None] % 3)
 FRAME = pd.DataFrame({"name": [f"row {i}" for i in range(30)], "a": X[:, 0], "b": X[:, 1]})
 FILES = sorted(Path(__file__).with_name("released").glob("*/*.gpuclust"))
-ESTIMATORS = [name for name in gpuclust.__all__ if hasattr(getattr(gpuclust, name), "fit")]
+ESTIMATORS = [name for name in gpuclust.__all__ if hasattr(getattr(gpuclust, name), "get_params")]
 FRAME["note"] = [("red apple", "blue sea", "green leaf")[i % 3] for i in range(30)]
 OPTIONS = {"PCA": {"n_components": 1}, "UMAP": {"n_epochs": 11}, "Leiden": {}}
 TABLES = {
