@@ -5,7 +5,7 @@ import lazy_loader
 # Registers our threads with threadpoolctl.
 from gpuclust.host import thread_limit as _thread_limit  # noqa: F401
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 # The names in __init__.pyi load on first use, so that the command line starts quickly.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
