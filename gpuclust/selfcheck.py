@@ -187,7 +187,10 @@ def _communities(X: Floats, device: str) -> Results:
         communities, parts = (as_partition(backend, singletons(backend, network)) for _ in range(2))
         moved = mover.sweep(communities, backend.xp.ones(n, bool), 1)
         mover.refine(parts, communities.labels, 2)
-        return [moved, *map(backend.to_host, (*communities, *parts))]
+        return [
+            moved,
+            *(backend.to_host(array) for found in (communities, parts) for array in found),
+        ]
 
 
 def _graphs(X: Floats, device: str) -> Results:

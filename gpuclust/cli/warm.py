@@ -20,11 +20,7 @@ from gpuclust.host.types import Floats
 from gpuclust.selfcheck import hard_rows
 
 Job = Callable[[Floats], None]  #: takes 20,000 rows of 256 features, and uses what it needs
-NORMS = "euclidean", "cityblock", "chebyshev", "minkowski"
-
-
-def _metric(name: str) -> dict[str, str | int]:
-    return {"metric": name, "p": 3} if name == "minkowski" else {"metric": name}
+NORMS = {"euclidean": None, "cityblock": None, "chebyshev": None, "minkowski": 3}  #: with their p
 
 
 def _kmeans(X: Floats) -> None:
@@ -41,8 +37,8 @@ def _mixtures(X: Floats) -> None:
 
 
 def _neighbors(X: Floats) -> None:
-    for name in NORMS:
-        gpuclust.nearest_neighbors(X[:2000, :3], 5, **_metric(name))
+    for metric, p in NORMS.items():
+        gpuclust.nearest_neighbors(X[:2000, :3], 5, metric=metric, p=p)
     gpuclust.nearest_neighbors(X[:2000], 5, X[:500])
     gpuclust.nearest_neighbors(X, 5, recall=0.6)
     gpuclust.pairwise_distances(X[:200])
@@ -59,9 +55,11 @@ def _linkage(X: Floats) -> None:
 
 
 def _density(X: Floats) -> None:
-    for name, d in [*zip(NORMS, itertools.repeat(3)), ("euclidean", 128)]:
-        gpuclust.DBSCAN("auto", **_metric(name)).fit(X[:3000, :d]).predict(X[:9, :d])
-        gpuclust.radius_neighbors_graph(X[:3000, :d], 1, **_metric(name))
+    for metric, p in NORMS.items():
+        for rows in X[:3000, :3], X[:1000]:
+            gpuclust.DBSCAN("auto", metric=metric, p=p).fit(rows).predict(rows[:9])
+            gpuclust.radius_neighbors_graph(rows, 1, metric=metric, p=p)
+    gpuclust.DBSCAN("auto").fit(X[:3000, :128])
     for rows in X[:3000, :3], X[:3000], X.reshape(-1, 2)[: 2**17]:
         gpuclust.HDBSCAN().fit(rows).predict(rows[:9])
     gpuclust.HDBSCAN(40).fit(X[:3000, :3])

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from gpuclust.host.progress import steps
-from gpuclust.host.types import Float64s, Floats, Indices
+from gpuclust.host.types import Floats, Indices, Numbers
 from gpuclust.kmeans.lloyd import Stopping, lloyd
 from gpuclust.kmeans.sample import as_rows
 from gpuclust.kmeans.seeding import Sample, random_rows
@@ -44,7 +44,7 @@ def two_level_centres(
     return backend.xp.concatenate([centres_of(members[j], int(counts[j])) for j in parts])
 
 
-def _apportion(total: int, weights: Float64s, sizes: Indices) -> Indices:
+def _apportion(total: int, weights: Numbers, sizes: Indices) -> Indices:
     """Share out centres in proportion to the weights, with at least one and at most one a row."""
     owners = np.repeat(np.arange(len(sizes)), sizes)
     held = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]

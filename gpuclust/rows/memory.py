@@ -1,7 +1,7 @@
 """Rows that one back end holds whole."""
 
 from collections.abc import Callable
-from typing import Generic
+from typing import Generic, cast
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Magnitudes, Points, SumGrid
@@ -42,7 +42,7 @@ class ArrayRows(Generic[PointsT]):
     def take(self, indices: Indices) -> Floats:
         some = take_rows(self.backend, self.points, self.backend.to_device(indices))
         if isinstance(some, Points) and some.is_plain:
-            return some.data
+            return cast(Floats, some.data)
         return dense_rows(self.backend, some)
 
     def reduce(
