@@ -242,6 +242,20 @@ def sparse_rows(case):
         pruning(case)
 
 
+def approximation(case):
+    """The approximate search, however few the rows, repeats its bits and knows its recall."""
+    if case.options["metric"] not in ("sqeuclidean", "cosine", "correlation"):
+        case.options |= {"metric": "euclidean", "p": None}
+    case.options["queries"] = None
+    true = gpuclust.nearest_neighbors(case.X, **case.options).distances[:, -1:]
+    case.options["recall"] = 0.9
+    with constants({"neighbors.nndescent.MARGIN": 0}):
+        found = gpuclust.nearest_neighbors(case.X, **case.options)
+        threads_and_pieces(case)
+        layout(case)
+    assert found.recall == pytest.approx(np.mean(found.distances <= true), abs=0.01)
+
+
 CENTRED = "KMeans", "MiniBatchKMeans", "BisectingKMeans"
 
 
@@ -265,8 +279,9 @@ PROPERTIES = {
     "workers": Property(workers, STREAMING, 1),
     "resuming": Property(resuming, ["KMeans", "FuzzyCMeans", "GaussianMixture"], 4),
     "storage": Property(storage, ESTIMATORS),
-    "batch": Property(batch, [*PREDICTING, "UMAP"]),
+    "batch": Property(batch, [*PREDICTING, "PCA", "UMAP"]),
     "sparse_rows": Property(sparse_rows, [*COMPARING, *CENTRED], 3, "small"),
+    "approximation": Property(approximation, ["nearest_neighbors"]),
     "repeated_rows": Property(repeated_rows, ["KMeans"]),
 }
 
