@@ -109,6 +109,12 @@ def use_backend(
     return guarded(select_backend(device, X, terms, extra_bytes, least=least), device)
 
 
+def at_home(X: object) -> contextlib.AbstractContextManager[None]:
+    """Make the card that holds `X` current, if any does, so that copies of it stay there."""
+    index = gpu_index(X)
+    return contextlib.nullcontext() if index is None else cuda_backend(index).active()
+
+
 def deliver(backend: Backend, result: np.ndarray, X: object) -> np.ndarray:
     """A result as the caller expects it: CuPy for GPU input `X`, NumPy otherwise."""
     index = gpu_index(X)

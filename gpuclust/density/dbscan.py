@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
-from gpuclust.backends import cpu_backend, deliver, moves_to_cpu
+from gpuclust.backends import at_home, cpu_backend, deliver, moves_to_cpu
 from gpuclust.backends.families.radius import NO_LABEL
 from gpuclust.backends.interchange import natural_dtype
 from gpuclust.backends.records import Metric
@@ -146,7 +146,8 @@ class DBSCAN(ClusterMixin, Estimator):
             self.n_clusters_, self.eps_, self.device_ = int(labels.max()) + 1, eps, backend.name
             self.labels_ = deliver(backend, labels, rows)
             self.core_sample_indices_ = deliver(backend, core, rows)
-        self.components_ = _taken(rows, self.core_sample_indices_)
+        with at_home(rows):
+            self.components_ = _taken(rows, self.core_sample_indices_)
         self._fitted_parameters = parameters
         self._remember_columns(X, rows)
         return self

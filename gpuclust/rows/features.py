@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from gpuclust.backends import cpu_backend
+from gpuclust.backends import at_home, cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import is_cupy_sparse, natural_dtype
 from gpuclust.backends.records import FLOAT64, Finish, Magnitudes, Metric
@@ -95,7 +95,8 @@ def kept_copy(X: Features) -> Features:
     """Return the rows as a model keeps them, so that no later edit sways what it predicts."""
     if isinstance(X, np.ndarray) and X.flags.c_contiguous:  # all threads touch the new pages
         return threads.gather(np.asarray(X), np.arange(len(X)))
-    return host_csr(X) if is_sparse(X) else X.copy()
+    with at_home(X):
+        return host_csr(X) if is_sparse(X) else X.copy()
 
 
 def take_rows(backend: Backend, points: PointsT, rows: slice | Indices) -> PointsT:
