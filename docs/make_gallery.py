@@ -1,4 +1,4 @@
-"""Draw the images in docs/gallery: ``python docs/make_gallery.py [FOLDER]``."""
+"""Draw the images in docs/gallery: ``python docs/make_gallery.py [FOLDER [NAME ...]]``."""
 
 import io
 import sys
@@ -76,9 +76,14 @@ def pictures() -> dict[str, Callable[..., Any]]:
     sweep = gpuclust.choose_k(small)
     graph = gpuclust.SpectralClustering("auto", gamma=0.3, max_clusters=11, random_state=0)
     tree = gpuclust.linkage(scaled[few], "ward")
+    noisy = np.vstack([clouds(1500, 5, seed=3), np.random.default_rng(0).uniform(-12, 12, (80, 2))])
+    digits, truth = datasets.load_digits(return_X_y=True)
+    words = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+    eps = gpuclust.DBSCAN("auto", min_samples=10).fit(noisy).eps_
     return {
         "overview": overview,
         "clusters": partial(plot.clusters, scaled, labels, centers=centres),
+        "umap": partial(plot.clusters, digits, truth, cluster_names=words, projection="umap"),
         "regions": partial(plot.regions, gpuclust.KMeans(7, random_state=0).fit(million), million),
         "steps": partial(plot.steps, small, [[-3, 1], [-1, 2], [-3, -1], [-1, 0]]),
         "ellipses": partial(
@@ -89,6 +94,8 @@ def pictures() -> dict[str, Callable[..., Any]]:
         "scores": partial(plot.scores, sweep),
         "eigengap": partial(plot.eigengap, graph.fit(small)),
         "dendrogram": partial(plot.dendrogram, tree, names=names, threshold=8),
+        "condensed_tree": partial(plot.condensed_tree, gpuclust.HDBSCAN(15, 5).fit(noisy)),
+        "neighbor_distances": partial(plot.neighbor_distances, noisy, 10, eps=eps),
         "similarity": partial(plot.similarity, scaled, labels),
         "profiles": partial(plot.profiles, wine, labels, max_features=5),
         "distances": partial(plot.distances, scaled[few], labels[few], centres, names=names),
@@ -96,11 +103,12 @@ def pictures() -> dict[str, Callable[..., Any]]:
     }
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, names: list[str]) -> None:
     folder.mkdir(exist_ok=True)
-    for name, draw in pictures().items():
+    draw = pictures()
+    for name in names or draw:
         figure, png = Figure(), io.BytesIO()
-        draw(ax=figure)
+        draw[name](ax=figure)
         figure.savefig(png, dpi=DOTS_PER_INCH * (1.3 if name == "overview" else 1))
         image = Image.open(png).convert("RGB")
         indexed = image.quantize(COLOURS, Image.Quantize.MAXCOVERAGE, 2)
@@ -110,4 +118,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent / "gallery")
+    folder, *names = sys.argv[1:] or [str(Path(__file__).parent / "gallery")]
+    main(Path(folder), names)

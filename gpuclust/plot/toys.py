@@ -58,6 +58,7 @@ def default_methods(random_state: int = 0) -> dict[str, Any]:
             linkage="average", connectivity=_neighbours
         ),
         "single": gpuclust.AgglomerativeClustering(linkage="single"),
+        "HDBSCAN": gpuclust.HDBSCAN(min_cluster_size=25),
     }
 
 
@@ -73,8 +74,8 @@ def compare_methods(
     Parameters
     ----------
     methods : dict of name to estimator, optional
-        A copy of each is fitted, with the set's `n_clusters` or `n_components`. Defaults to six of
-        this library's methods.
+        A copy of each is fitted, with the set's `n_clusters` or `n_components` if it takes one.
+        Noise is grey. Defaults to seven of this library's methods.
     sets : dict of name to (X, n_clusters), optional
         Defaults to blobs, stretched blobs, moons, circles and noise, of 1,000 rows each. Sets of
         more than 3,000 rows are sampled.
