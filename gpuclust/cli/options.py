@@ -55,7 +55,9 @@ Fuzziness = Annotated[
 Eps = Annotated[
     Text, _option("DISTANCE", "dbscan: the reach of a row, in km for places. Default: auto.")
 ]
-MinSize = Annotated[int | None, _option("N", "hdbscan: the fewest rows of a cluster. Default: 5.")]
+MinSize = Annotated[
+    int | None, _option("N", "hdbscan: the fewest rows of a cluster. Default: by the table's size.")
+]
 MinSamples = Annotated[
     int | None,
     _option("N", "dbscan, hdbscan: how many rows make a spot dense. More gives more noise."),

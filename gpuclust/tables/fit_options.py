@@ -26,6 +26,7 @@ from gpuclust.tables.wording import counted, listed
 #: Gaussian similarity is quadratic, so larger tables take the nearest-neighbour graph.
 MOST_GAUSSIAN_ROWS = 5000
 DEFAULT_NEIGHBORS = 10
+LEAST_DEFAULT_SIZE = 5  #: of HDBSCAN's clusters
 CRITERION_TITLES = {"gap": "the gap statistic", "bic": "the BIC", "stability": "stability"}
 ONE_CLOUD = "There are no natural groups: these clusters cut one continuous cloud."
 
@@ -190,6 +191,11 @@ class FitOptions(NamedTuple):
         eps = None if self.eps is None or isinstance(self.eps, str) else self.eps / self.radius
         found: dict[str, Any] = self.method.parameters(self._asdict() | {"eps": eps})
         found = {**self.method.defaults, **found} | ({} if self.p is None else {"p": self.p})
+        if self.name == "hdbscan" and self.min_size is None:
+            # Chance makes lumps of any fixed size in a large table. The neighbour lists stay short,
+            # since longer ones cost time and memory, and find the same clusters.
+            size = max(LEAST_DEFAULT_SIZE, math.isqrt(X.shape[0]) // 2)
+            return {"min_cluster_size": size, "min_samples": min(size, DEFAULT_NEIGHBORS)} | found
         neighbors = self.neighbors
         if self.name == "spectral":
             if neighbors is None and X.shape[0] > MOST_GAUSSIAN_ROWS:

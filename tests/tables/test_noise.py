@@ -47,6 +47,16 @@ def test_all_noise_is_a_result_that_says_what_to_change():
     assert set(result.table["cluster"]) == set(result.model.predict(strays())) == {-1}
 
 
+def test_hdbscan_does_not_shatter_a_large_table_by_default():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 2)) + 7 * rng.integers(2, size=(10_000, 2))
+    result = cluster(X, method="hdbscan")
+    assert result.n_clusters == 4
+    assert result.n_noise < 500
+    assert "A cluster has at least 50 rows; --min-size changes that." in result.notes
+    assert cluster(X[:500], method="hdbscan", min_samples=3).estimator.min_samples_ == 3
+
+
 def test_the_options_reach_the_estimators():
     given = cluster(strays(), method="hdbscan", min_size=9, min_samples=3, eps=0.5).estimator
     assert (given.min_cluster_size, given.min_samples, given.cluster_selection_epsilon) == (
