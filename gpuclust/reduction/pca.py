@@ -25,7 +25,7 @@ from gpuclust.rows.inputs import Input, Prepared, is_sparse, natural_dtype
 from gpuclust.rows.sparse import PreparedSparse
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
-TOLERANCE = {FLOAT32: 1e-6, FLOAT64: 1e-10}  # of LOBPCG, unless the user states one
+TOLERANCE = {FLOAT32: 1e-6, FLOAT64: 1e-10}  # of the iteration, unless the user states one
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):

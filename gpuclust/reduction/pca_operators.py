@@ -1,5 +1,6 @@
-"""Scatter matrices as the eigensolver sees them, for a few axes among many features."""
+"""Scatter matrices as the eigensolvers see them, for a few axes among many features."""
 
+import math
 from typing import cast
 
 import numpy as np
@@ -9,15 +10,19 @@ from gpuclust.backends.blocks import WIDTH_STEP
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT64, Graph
 from gpuclust.backends.sparse_points import SparsePoints
-from gpuclust.host.types import Float64s
+from gpuclust.host.types import Float64s, Floats
+from gpuclust.linalg.lanczos import lanczos
 from gpuclust.linalg.lobpcg import Target, lobpcg
 from gpuclust.metrics.sparse_means import near_origin
+
+PANEL_COLUMNS = 1000  # of dense rows, so that their part of a block stays in the cache
 
 
 class Scatter:
     """A scatter matrix S as the operator ``I - S / (2 · trace)``, whose least pairs are wanted."""
 
     is_dense = True
+    width = 16  #: of Lanczos's blocks. A dense matrix takes little longer for these than for one.
 
     def __init__(self, backend: Backend, side: int, total: float) -> None:
         self.backend, self.n_terms, self.total = backend, side, total
@@ -31,10 +36,10 @@ class Scatter:
         factors: Float64s | None = None,
     ) -> None:
         added = block if base is None else block + base * (1.0 if factors is None else factors)
-        self._multiply(block, out)
+        self.multiply(block, out)
         out += added
 
-    def _multiply(self, block: Float64s, out: Float64s) -> None:
+    def multiply(self, block: Float64s, out: Float64s) -> None:
         """Set ``out = scale · S @ block``."""
         raise NotImplementedError
 
@@ -46,12 +51,40 @@ class DenseScatter(Scatter):
         matrix *= self.scale
         self._matrix = backend.to_device(np.ascontiguousarray(matrix))
 
-    def _multiply(self, block: Float64s, out: Float64s) -> None:
+    def multiply(self, block: Float64s, out: Float64s) -> None:
         self.backend.block_update([self._matrix], block, [out])
+
+
+class RowScatter(Scatter):
+    """``XᵀX`` of dense, centred rows X, which is never formed."""
+
+    def __init__(self, backend: Backend, centred: Floats) -> None:
+        d, squares = centred.shape[1], []
+        self._panels: list[tuple[slice, Float64s]] = []
+        for start in range(0, d, PANEL_COLUMNS):
+            columns = slice(start, start + PANEL_COLUMNS)
+            panel = np.ascontiguousarray(centred[:, columns], np.float64)
+            squares.append(np.einsum("ij,ij->i", panel, panel).sum())
+            self._panels.append((columns, backend.to_device(panel)))
+        super().__init__(backend, d, math.fsum(squares))
+        self._n_rows = len(centred)
+
+    def multiply(self, block: Float64s, out: Float64s) -> None:
+        backend = self.backend
+        scores, part = (backend.block_memory(self._n_rows, block.shape[1]) for _ in range(2))
+        scores[:] = 0
+        for columns, panel in self._panels:
+            backend.block_update([panel], block[columns], [part])
+            scores += part
+        scores *= self.scale
+        for columns, panel in self._panels:
+            out[columns] = backend.block_gram([panel], scores)
 
 
 class SparseScatter(Scatter):
     """``XᵀX - n · mean · meanᵀ`` of sparse rows X, which is never formed."""
+
+    width = WIDTH_STEP
 
     def __init__(self, backend: Backend, points: SparsePoints) -> None:
         xp, n, d = backend.xp, len(points), points.n_features
@@ -68,7 +101,7 @@ class SparseScatter(Scatter):
         shift = points.between(0, 1).dense(backend) - shifted.between(0, 1).dense(backend)
         self.mean = backend.to_host(shift[0] + self._mean[:, 0])
 
-    def _multiply(self, block: Float64s, out: Float64s) -> None:
+    def multiply(self, block: Float64s, out: Float64s) -> None:
         backend, n = self.backend, self._rows.n_rows
         scores = backend.block_memory(n, block.shape[1])
         backend.sparse_product(self._rows, block, scores)
@@ -84,14 +117,20 @@ def as_csr(points: SparsePoints) -> Graph:
 
 
 def largest_eigenpairs(matrix: Scatter, count: int, tolerance: float) -> tuple[Float64s, Float64s]:
-    """Return the leading eigenvectors, as rows, and their eigenvalues."""
+    """Return the leading eigenvectors, as rows, and their eigenvalues.
+
+    Lanczos is the quick way. LOBPCG takes what it declines, such as the ties of one-hot columns.
+    """
     backend = matrix.backend
 
     def unchanged(step: int, values: Float64s, residuals: Float64s, out: Float64s) -> None:
         out[:] = residuals
 
     with one_blas_thread():
-        target = Target(backend.xp.zeros((matrix.n_terms, 0)), count, tolerance, seed=0)
-        found = lobpcg(matrix, unchanged, target)
-    squares = np.clip((found.values - 1) / matrix.scale, 0, matrix.total)
-    return backend.to_host(found.vectors)[:, :count].T, squares
+        found = lanczos(backend, matrix.multiply, (matrix.n_terms, matrix.width), count, tolerance)
+        if found is None:
+            target = Target(backend.xp.zeros((matrix.n_terms, 0)), count, tolerance, seed=0)
+            solution = lobpcg(matrix, unchanged, target)
+            found = solution.values - 1, solution.vectors
+    values, vectors = found
+    return backend.to_host(vectors)[:, :count].T, np.clip(values / matrix.scale, 0, matrix.total)

@@ -18,7 +18,12 @@ from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.backends.totals import floats_from_limbs
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s
 from gpuclust.linalg.lobpcg import block_width
-from gpuclust.reduction.pca_operators import DenseScatter, SparseScatter, largest_eigenpairs
+from gpuclust.reduction.pca_operators import (
+    DenseScatter,
+    RowScatter,
+    SparseScatter,
+    largest_eigenpairs,
+)
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.inputs import require_memory
 from gpuclust.rows.memory import ArrayRows, sparse_points
@@ -29,9 +34,12 @@ FLOAT32_LARGEST = 2.0**56  # up to which a block's sum of squares cannot overflo
 #: Limbs of the sums. They keep every digit of a column that is 10¹¹ times smaller than the largest.
 LIMBS = {FLOAT32: 2, FLOAT64: 3}
 DENSE_CELLS = 2**22  # of sparse rows, made dense at once
-#: Costs in float32 terms of the scatter matrix: LAPACK's for each side³, and those of a typical
-#: run of LOBPCG for each vector and stored entry, and for each vector² and row of the matrix.
-LAPACK_COST, ENTRY_COST, BLOCK_COST = 8, 2000, 4000
+#: Costs in float32 terms of the scatter matrix. Rounding its sums, for each side², and LAPACK's:
+CELL_COST, LAPACK_COST = 2800, 8
+#: A typical iteration's for each vector, by sparse entry and by dense entry:
+SPARSE_COST, DENSE_COST = 320, 12
+#: And its block algebra for each vector² and row, and its small algebra for each vector³:
+BLOCK_COST, SMALL_COST = 360, 16_000
 ADVICE = "use fewer columns, or ask for few components of a sparse matrix"
 
 
@@ -51,20 +59,25 @@ def principal_axes(rows: Rows, count: int, solver: str, tolerance: float) -> Axe
         return _by_columns(rows, count, tolerance)
     if solver == "full" or (n < 10 * d and max(n, d) <= SVD_SIDE):
         return _by_svd(rows, count)
-    points, direct = sparse_points(rows), n * d * side / 2 + LAPACK_COST * side**3
-    if points is not None and _iteration_cost(d, 2 * points.n_entries, count) < direct:
+    decomposition = min(LAPACK_COST * side**3, _iteration_cost(side, DENSE_COST * side**2, count))
+    points, direct = sparse_points(rows), n * d * side / 2 + CELL_COST * side**2 + decomposition
+    if (
+        points is not None
+        and _iteration_cost(d, 2 * SPARSE_COST * points.n_entries, count) < direct
+    ):
         matrix = SparseScatter(rows.backend, points)
         return Axes(matrix.mean, *largest_eigenpairs(matrix, count, tolerance), matrix.total)
-    return (_by_columns if n >= d else _by_rows)(rows, count, tolerance)
+    if n >= d:
+        return _by_columns(rows, count, tolerance)
+    iterates = _iteration_cost(d, 2 * DENSE_COST * n * d, count) < direct
+    return (_by_products if iterates else _by_rows)(rows, count, tolerance)
 
 
-def _iteration_cost(side: int, n_entries: float, count: int) -> float:
+def _iteration_cost(side: int, product_cost: float, count: int) -> float:
     width = block_width(count)
-    return (
-        math.inf
-        if side < 5 * width
-        else (ENTRY_COST * n_entries + BLOCK_COST * side * width) * width
-    )
+    if side < 5 * width:
+        return math.inf
+    return (product_cost + (BLOCK_COST * side + SMALL_COST * width) * width) * width
 
 
 def _by_svd(rows: Rows, count: int) -> Axes:
@@ -97,6 +110,13 @@ def _by_rows(rows: Rows, count: int, tolerance: float) -> Axes:
         return Axes(mean, linalg.qr(axes, mode="economic")[0].T, squares, total)
 
 
+def _by_products(rows: Rows, count: int, tolerance: float) -> Axes:
+    """Iterate on the centred rows, where even their products with each other are too many."""
+    mean, centred = _centred(rows, rows.dtype, copies=1 + 8 // rows.dtype.itemsize)
+    matrix = RowScatter(rows.backend, centred)
+    return Axes(mean, *largest_eigenpairs(matrix, count, tolerance), matrix.total)
+
+
 def _centred(rows: Rows, dtype: npt.DTypeLike, copies: int) -> tuple[Float64s, Floats]:
     """Return the mean, and all rows less the mean, on the host."""
     n_bytes = copies * rows.n_rows * rows.n_features * np.dtype(dtype).itemsize
@@ -121,9 +141,7 @@ def _decompose(
 ) -> tuple[Float64s, Float64s]:
     """Return the leading eigenvectors, as rows, and eigenvalues, given a lower triangle."""
     side = len(lower)
-    if (
-        _iteration_cost(side, side * side / 8, count) < LAPACK_COST * side**3
-    ):  # dense entries are cheap
+    if _iteration_cost(side, DENSE_COST * side**2, count) < LAPACK_COST * side**3:
         return largest_eigenpairs(DenseScatter(backend, lower, total), count, tolerance)
     subset = (side - count, side - 1) if 4 * count < side else None
     with one_blas_thread():

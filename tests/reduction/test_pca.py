@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import gpuclust
 from gpuclust import PCA
-from gpuclust.reduction import pca_solvers
+from gpuclust.reduction import pca_operators, pca_solvers
 
 FITTED = "mean_ components_ explained_variance_ explained_variance_ratio_ singular_values_".split()  # noqa: SIM905
 
@@ -78,7 +78,9 @@ def test_a_card_gives_the_same_bits(gpu, dtype):
 
 @pytest.fixture
 def iterating(monkeypatch):
-    """Send small inputs to LOBPCG."""
+    """Send small inputs to the iterations. Under sixty columns are too few for Lanczos."""
+    monkeypatch.setattr(pca_operators, "PANEL_COLUMNS", 70)
+    monkeypatch.setattr(pca_solvers, "CELL_COST", 1e9)
     monkeypatch.setattr(pca_solvers, "SVD_SIDE", 0)
     monkeypatch.setattr(pca_solvers, "LAPACK_COST", 1e9)
 
@@ -98,7 +100,7 @@ def test_few_wide_rows_match_scikit_learn(dtype):
     np.testing.assert_allclose(axes @ axes.T, np.eye(30), atol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(300, 60), (60, 300)])
+@pytest.mark.parametrize("shape", [(300, 50), (200, 170), (60, 301)])
 @pytest.mark.parametrize(("form", "offset"), [("dense", 1e9), ("sparse", 0), ("sparse", 1e9)])
 @pytest.mark.usefixtures("iterating")
 def test_iteration_matches_scikit_learn(shape, form, offset):
@@ -106,7 +108,9 @@ def test_iteration_matches_scikit_learn(shape, form, offset):
     assert_like_scikit_learn(PCA(4, whiten=True).fit(X), X, 1e-8)
 
 
-@pytest.mark.parametrize("X", [np.zeros((90, 60)), np.eye(60)[[0, 1, 2] * 30]])
+@pytest.mark.parametrize(
+    "X", [np.zeros((90, 170)), np.eye(170)[[0, 1, 2] * 30], np.eye(50)[[0, 1, 2] * 30]]
+)
 @pytest.mark.usefixtures("iterating")
 def test_iteration_finds_axes_beyond_the_rank(X):
     for rows in X, sparse.csr_array(X):
@@ -115,9 +119,29 @@ def test_iteration_finds_axes_beyond_the_rank(X):
         np.testing.assert_allclose(model.inverse_transform(model.transform(rows)), X, atol=1e-9)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kind", ["noise", "ties", "near ties", "steep"])
+@pytest.mark.usefixtures("iterating")
+def test_iteration_misses_no_axis_of_a_hard_spectrum(form, kind):
+    rng = np.random.default_rng(0)
+    ties = np.repeat(np.eye(400), [3] * 20 + [1] * 150 + [0] * 230, axis=0)
+    X = {
+        "noise": rng.normal(size=ties.shape),
+        "ties": ties,
+        "near ties": ties * (1 + 1e-9 * rng.random(400)),
+        "steep": rng.normal(size=ties.shape) * 0.5 ** np.arange(400),
+    }[kind]
+    model, centred = PCA(24).fit(form(X)), X - X.mean(axis=0)
+    squares, axes = np.linalg.svd(centred, compute_uv=False)[:24] ** 2, model.components_
+    np.testing.assert_allclose(model.singular_values_**2, squares, 1e-8, 1e-13 * squares[0])
+    np.testing.assert_allclose(axes @ axes.T, np.eye(24), 0, 1e-12)
+    images = axes @ centred.T @ centred
+    np.testing.assert_allclose(images, squares[:, None] * axes, 0, 1e-6 * squares[0])
+
+
 @pytest.mark.usefixtures("iterating")
 def test_a_card_iterates_to_the_same_bits(gpu):
-    for X in counts(50, 40, 0).astype(np.float32), cloud(30, 40):
+    for X in counts(50, 64, 0).astype(np.float32), cloud(30, 40), cloud(9, 161):
         model, expected = (PCA(2, tol=0.01, device=on).fit(X) for on in (gpu.name, "cpu"))
         assert_same_bits(model, expected)
         np.testing.assert_array_equal(model.transform(X), expected.transform(X), strict=True)
