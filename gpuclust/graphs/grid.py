@@ -10,10 +10,10 @@ from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import FLOAT32, FLOAT64, Graph, Points
-from gpuclust.graphs.sparse import Sparse, edge_rows, to_sparse
+from gpuclust.graphs.sparse import edge_rows, to_sparse
 from gpuclust.host.types import Float64s, Mask, Numbers
 from gpuclust.neighbors.distances import SQUARED, gaussian_metric
-from gpuclust.rows.inputs import LARGEST, as_array, check_node_count, require_memory
+from gpuclust.rows.inputs import LARGEST, Sparse, as_array, check_node_count, require_memory
 
 NODE_BYTES = 200  # at the peak, for seven entries a node
 

@@ -12,7 +12,6 @@ from gpuclust.estimator import check_number, check_option
 from gpuclust.graphs.radius import TiledIndex, open_rows, points_index, searching_within
 from gpuclust.graphs.sparse import (
     Matrix,
-    Sparse,
     as_distance_graph,
     edge_rows,
     from_edges,
@@ -25,7 +24,7 @@ from gpuclust.neighbors.distances import prepare_pair, resolve_metric
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.rows.features import Features, widened
-from gpuclust.rows.inputs import is_sparse, require_memory
+from gpuclust.rows.inputs import Sparse, is_sparse, require_memory
 
 EDGE_BYTES = 40  # at the peak, while the edges are sorted and measured
 

@@ -1,6 +1,6 @@
 """Our `Graph` record: to and from sparse arrays, and the few operations on its structure."""
 
-from typing import TypeAlias, TypeGuard
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,28 +8,14 @@ from scipy import sparse
 
 from gpuclust.backends import DeviceError, cuda_backend, deliver
 from gpuclust.backends.base import Backend
-from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends.interchange import gpu_index, is_cupy_sparse
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.host.types import Float64s, Int32s, Integers, Labels, Mask, Numbers
-from gpuclust.rows.inputs import as_matrix, check_node_count
+from gpuclust.rows.inputs import Sparse, as_matrix, check_node_count, is_sparse
 
-Sparse: TypeAlias = sparse.sparray | sparse.spmatrix  #: or one of CuPy's
 Matrix: TypeAlias = Sparse | ArrayLike
 
 BLOCK_CELLS = 2**22  # of a dense matrix, widened at once
-
-
-def _is_cupy_sparse(A: Matrix) -> TypeGuard[Sparse]:
-    return type(A).__module__.startswith("cupyx.scipy.sparse")
-
-
-def is_sparse(A: Matrix) -> TypeGuard[Sparse]:
-    return sparse.issparse(A) or _is_cupy_sparse(A)
-
-
-def device_witness(A: Matrix) -> Matrix:
-    """An array that lives where `A` does, for `use_backend` and `deliver`."""
-    return A.data if _is_cupy_sparse(A) else A
 
 
 def as_graph(backend: Backend, A: Matrix, name: str = "X") -> Graph:
@@ -59,7 +45,7 @@ def _from_sparse(backend: Backend, A: Sparse, name: str) -> Graph:
     if len(A.shape) != 2 or A.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a real matrix, but is {A.dtype} of shape {A.shape}")
     check_node_count(max(A.shape), name)
-    if _is_cupy_sparse(A) and not (A.format == "csr" and A.has_canonical_format):
+    if is_cupy_sparse(A) and not (A.format == "csr" and A.has_canonical_format):
         A = A.get()  # the GPU would add repeated entries in no fixed order
     if sparse.issparse(A):
         A = sparse.csr_array(A)
@@ -97,7 +83,7 @@ def _from_dense(backend: Backend, matrix: Numbers) -> Graph:
 
 def to_sparse(backend: Backend, graph: Graph, like: Matrix | None = None) -> Sparse:
     """SciPy's CSR array, or CuPy's CSR matrix if `like` is on a GPU."""
-    like, shape = device_witness(like), (graph.n_rows, graph.n_columns)
+    shape = graph.n_rows, graph.n_columns
     index_type = np.int32 if len(graph.indices) < 2**31 else np.int64
     arrays = graph.weights, graph.indices, graph.indptr.astype(index_type)
     parts = tuple(deliver(backend, array, like) for array in arrays)

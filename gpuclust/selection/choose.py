@@ -8,13 +8,12 @@ import numpy.typing as npt
 
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.estimator import check_cluster_count, check_number, check_option
-from gpuclust.graphs.sparse import device_witness, is_sparse
 from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Int64s, Labels, Seed
 from gpuclust.methods import METHODS, WITH_K
 from gpuclust.neighbors.distances import resolve_metric
 from gpuclust.rows.features import as_features, feature_cost
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.rows.inputs import as_matrix, is_sparse
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.selection import pick
 from gpuclust.selection.dataset import Dataset, open_dataset
@@ -106,7 +105,7 @@ def choose_k(
     if is_affinity or params.get("connectivity") is not None:  # a graph needs all its nodes
         n_fitted, n_scored = n_rows, n_rows if is_affinity else n_scored
     terms = n_scored**2 * width * len(first)
-    with use_backend(device, device_witness(X), terms) as backend, Progress(verbose):
+    with use_backend(device, X, terms) as backend, Progress(verbose):
         clusterer = Clusterer(backend, method, metric or "euclidean", seed, params)
         whole = open_dataset(backend, X, metric, clusterer.params.get("p"), is_affinity)
         search = _Search(clusterer, whole, counts, picker, n_fitted, n_scored)

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from gpuclust.backends import deliver, moves_to_cpu, use_backend
 from gpuclust.estimator import check_integer, check_number, check_option
-from gpuclust.graphs.sparse import Matrix, device_witness, is_sparse
+from gpuclust.graphs.sparse import Matrix
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Seed
+from gpuclust.rows.inputs import is_sparse
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral.affinity import as_square, given_affinity
 from gpuclust.spectral.eigenpairs import LAPLACIANS, laplacian_eigenpairs, solver_cost
@@ -92,12 +93,12 @@ def spectral_embedding(
             f"n_components={n_components} with drop_first={drop_first} needs {count} eigenvectors, "
             f"but the graph has {n} nodes"
         )
-    witness, seed = device_witness(matrix), draw_seed(generator(random_state))
+    seed = draw_seed(generator(random_state))
     cost = solver_cost(n, matrix.nnz if is_sparse(matrix) else n * n, count, is_sparse(matrix))
-    with use_backend(device, witness, *cost) as backend, Progress():
+    with use_backend(device, matrix, *cost) as backend, Progress():
         affinity = given_affinity(backend, matrix, "adjacency")
         found = laplacian_eigenpairs(affinity, kind, count, tolerance, seed)
-        vectors = deliver(backend, backend.xp.ascontiguousarray(found.vectors[:, first:]), witness)
+        vectors = deliver(backend, backend.xp.ascontiguousarray(found.vectors[:, first:]), matrix)
     if not return_eigenvalues:
         return vectors
     return Embedding(vectors, found.values[first:], found.residuals[first:])

@@ -16,7 +16,7 @@ from gpuclust.estimator import (
     check_number,
     check_option,
 )
-from gpuclust.graphs.sparse import Matrix, as_graph, device_witness, is_sparse
+from gpuclust.graphs.sparse import Matrix, as_graph
 from gpuclust.host import threads
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Labels, Numbers, Seed
@@ -25,7 +25,7 @@ from gpuclust.neighbors.recall import required_recall
 from gpuclust.neighbors.scipy_metrics import MOST_ROWS, MetricLike, is_scipy_metric
 from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.features import Features, as_features, feature_cost, host_csr
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.rows.inputs import as_matrix, is_sparse
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral import predict
 from gpuclust.spectral.affinity import RBF_MOST_ROWS, Input, as_square
@@ -163,7 +163,7 @@ class SpectralClustering(ClusterMixin, Estimator):
     def fit(self, X: Matrix, y: object = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         given = self._checked_input(X)
-        n, witness = given.shape[0], device_witness(given)
+        n = given.shape[0]
         settings, matrix = self._settings(n), self._tabulated(given)
         if self.n_clusters == "auto":
             k, count = None, min(check_integer("max_clusters", self.max_clusters, 2) + 1, n)
@@ -177,8 +177,8 @@ class SpectralClustering(ClusterMixin, Estimator):
         ):
             problem = Problem(backend, matrix, settings, count, self._seeds())
             found = problem.cluster(k)
-            self.labels_ = deliver(backend, found.labels, witness)
-            self.embedding_ = deliver(backend, found.embedding, witness)
+            self.labels_ = deliver(backend, found.labels, given)
+            self.embedding_ = deliver(backend, found.embedding, given)
         self.n_clusters_, self.device_ = found.n_clusters, backend.name
         self.eigenvalues_, _, self.residuals_, _ = found.spectrum.eigenpairs
         self.n_connected_components_ = problem.plain.n_components
@@ -207,9 +207,9 @@ class SpectralClustering(ClusterMixin, Estimator):
                 )
         else:
             matrix = self._new_features(X, resolve_metric(self.metric, self.p))
-        witness, m, d = device_witness(matrix), matrix.shape[0], feature_cost(matrix)
+        m, d = matrix.shape[0], feature_cost(matrix)
         terms = 0 if self._is_square() else search_terms(m, len(self.labels_), d)
-        with use_backend(self._inference_device(), witness, terms) as backend:
+        with use_backend(self._inference_device(), matrix, terms) as backend:
             labels = backend.to_device(self.labels_)
             if self.affinity == "precomputed":
                 found = predict.by_affinity(backend, matrix, labels)
@@ -223,7 +223,7 @@ class SpectralClustering(ClusterMixin, Estimator):
                 found = labels[
                     predict.nearest_rows(backend, matrix, cast(Features, self._fit_X), metric)
                 ]
-            return deliver(backend, found, witness)
+            return deliver(backend, found, matrix)
 
     @property
     @moves_to_cpu
@@ -236,7 +236,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         matrix = self._tabulated(matrix)
         if settings.affinity == "precomputed":
             return matrix
-        with use_backend(self._inference_device(), device_witness(matrix)) as backend:
+        with use_backend(self._inference_device(), matrix) as backend:
             return affinity_matrix(backend, matrix, settings)
 
     def _is_square(self) -> bool:
@@ -360,14 +360,14 @@ def labels_for_each(
     `model` gives the other parameters, and is not changed. Returns one eigenvalue more than the
     largest count, if there are that many rows, and the labels for each count.
     """
-    matrix = model._checked_input(X)
-    n, witness = matrix.shape[0], device_witness(matrix)
+    given = model._checked_input(X)
+    n = given.shape[0]
     largest = max(check_cluster_count("k", k, n) for k in counts)
     count, settings = min(largest + 1, n), model._settings(n)
-    matrix = model._tabulated(matrix)
+    matrix = model._tabulated(given)
     with backend_for(matrix, settings, count, model.device) as backend, Progress(model.verbose):
         problem = Problem(backend, matrix, settings, count, model._seeds())
-        labels = [deliver(backend, problem.cluster(k).labels, witness) for k in counts]
+        labels = [deliver(backend, problem.cluster(k).labels, given) for k in counts]
         return problem.cluster(None).spectrum.eigenpairs.values[:count], labels
 
 

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 from gpuclust.backends import deliver, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT32, FLOAT64, Metric
-from gpuclust.graphs.sparse import device_witness, is_sparse, to_sparse
+from gpuclust.graphs.sparse import to_sparse
 from gpuclust.graphs.width import default_width
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.features import feature_cost, prepare_features
-from gpuclust.rows.inputs import require_memory
+from gpuclust.rows.inputs import is_sparse, require_memory
 from gpuclust.spectral import affinity as affinities
 from gpuclust.spectral.affinity import Affinity, Input
 from gpuclust.spectral.eigenpairs import solver_cost
@@ -66,13 +66,13 @@ def build_affinity(
 
 def affinity_matrix(backend: Backend, matrix: Input, settings: Settings) -> Input:
     """Return the affinity where `matrix` lies: dense if there is a gamma, or else sparse."""
-    geometry, witness = geometry_of(backend, matrix, settings), device_witness(matrix)
+    geometry = geometry_of(backend, matrix, settings)
     if geometry is None or settings.gamma is None:
         graph = affinities.neighbor_graph(backend, matrix, geometry, settings.n_neighbors)
-        return to_sparse(backend, graph, witness)
+        return to_sparse(backend, graph, matrix)
     n_bytes = 8 * matrix.shape[0] ** 2
     require_memory(backend, n_bytes, "affinity_matrix_", "use pairwise_distances in blocks")
-    return deliver(backend, geometry.similarities(slice(None), settings.gamma), witness)
+    return deliver(backend, geometry.similarities(slice(None), settings.gamma), matrix)
 
 
 def backend_for(
@@ -90,4 +90,4 @@ def backend_for(
         terms += has_features * n * n * d
     # Dense affinities are float64 arithmetic. A sparse solve waits for memory in any precision.
     least = FLOAT32 if settings.affinity == "nearest_neighbors" or is_graph else FLOAT64
-    return use_backend(device, device_witness(matrix), terms, n_bytes, least)
+    return use_backend(device, matrix, terms, n_bytes, least)

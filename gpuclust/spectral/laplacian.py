@@ -8,8 +8,9 @@ from scipy.sparse.csgraph import laplacian as scipy_laplacian
 from gpuclust.backends import cpu_backend, deliver, select_backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.estimator import check_option
-from gpuclust.graphs.sparse import Matrix, as_graph, device_witness, is_sparse, to_sparse
+from gpuclust.graphs.sparse import Matrix, as_graph, to_sparse
 from gpuclust.host.types import Float64s, Numbers
+from gpuclust.rows.inputs import is_sparse
 from gpuclust.spectral.affinity import Input, as_square, checked_graph, checked_table
 from gpuclust.spectral.eigenpairs import LAPLACIANS
 
@@ -62,8 +63,7 @@ def laplacian(
         if normed and kind != "symmetric":
             raise ValueError(f"normed=True means kind='symmetric', but kind={kind!r}")
     given = as_square(csgraph, "csgraph")
-    witness = device_witness(given)
-    select_backend(device, witness)
+    select_backend(device, given)
     A = _checked_on_host(given)
     if kind is None:
         options = {"copy": copy, "form": form, "dtype": dtype, "symmetrized": symmetrized}
@@ -72,16 +72,16 @@ def laplacian(
         A = A.astype(np.float64, copy=False)
         parts = _of_kind(A + A.T if symmetrized else A, kind)
         result, degrees = (part.astype(dtype or np.float64, copy=False) for part in parts)
-    if sparse.issparse(result) and gpu_index(witness) is None:
+    if sparse.issparse(result) and gpu_index(given) is None:
         result.has_canonical_format = (
             getattr(given, "format", None) != "coo"
         )  # spares the conversion a sort
         result = type(given)(result)
     elif sparse.issparse(result):
-        result = to_sparse(cpu_backend(), as_graph(cpu_backend(), result), witness)
+        result = to_sparse(cpu_backend(), as_graph(cpu_backend(), result), given)
     elif form == "array":
-        result = deliver(cpu_backend(), result, witness)
-    return (result, deliver(cpu_backend(), degrees, witness)) if return_diag else result
+        result = deliver(cpu_backend(), result, given)
+    return (result, deliver(cpu_backend(), degrees, given)) if return_diag else result
 
 
 def _checked_on_host(given: Input) -> Input:

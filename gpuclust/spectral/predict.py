@@ -7,7 +7,6 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import FLOAT64, Metric
-from gpuclust.graphs.sparse import is_sparse
 from gpuclust.host.types import Int32s, Labels
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.least import table_neighbors
@@ -15,6 +14,7 @@ from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.neighbors.scipy_metrics import ScipyMetric
 from gpuclust.neighbors.search import find_neighbors, search_input
 from gpuclust.rows.features import Features, widened
+from gpuclust.rows.inputs import is_sparse
 from gpuclust.spectral.affinity import Input, checked_graph, checked_table, stored_neighbors
 from gpuclust.spectral.geometry import TABLE_ENTRIES
 from gpuclust.spectral.labels import indicators
