@@ -14,9 +14,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust.backends import DeviceError, cpu_backend, select_backend
+from gpuclust.backends import DeviceError, cpu_backend, off_the_card, select_backend
 from gpuclust.backends.fallback import across_attempts
-from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.records import Metric
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Numbers
@@ -172,7 +171,7 @@ class Estimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """With arrays on the host, and without lazy labels, which stand for a cluster's data."""
         return {
-            name: value if gpu_index(value) is None else cpu_backend().to_device(value)
+            name: off_the_card(value)
             for name, value in super().__getstate__().items()
             if not is_dask(value)
         }

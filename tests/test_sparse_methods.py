@@ -136,3 +136,17 @@ def test_bad_sparse_input_is_named():
     for call in gpuclust.nearest_neighbors, gpuclust.linkage:
         with pytest.raises(TypeError, match="precomputed distances must be dense"):
             call(graph, metric="precomputed")
+
+
+def test_a_model_that_holds_cupys_matrix_is_pickled_and_saved(emulated, tmp_path):
+    X = documents()
+    model = fitted("dbscan", X)
+
+    class Matrix:
+        __module__ = "cupyx.scipy.sparse"
+        data, get = emulated.to_device(model.components_.data), model.components_.copy
+
+    model.components_ = Matrix()
+    gpuclust.save(model, tmp_path / "model")
+    for restored in gpuclust.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        assert (restored.predict(X) == model.labels_).all()

@@ -12,7 +12,7 @@ from gpuclust.backends.auto import Demand
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import guarded, warn_of_fault
 from gpuclust.backends.fallback import moves_to_cpu as moves_to_cpu
-from gpuclust.backends.interchange import gpu_index, natural_dtype
+from gpuclust.backends.interchange import gpu_index, is_cupy_sparse, natural_dtype
 from gpuclust.backends.records import FLOAT32, FLOAT64
 from gpuclust.host.types import FloatType
 
@@ -113,6 +113,13 @@ def at_home(X: object) -> contextlib.AbstractContextManager[None]:
     """Make the card that holds `X` current, if any does, so that copies of it stay there."""
     index = gpu_index(X)
     return contextlib.nullcontext() if index is None else cuda_backend(index).active()
+
+
+def off_the_card(value: object) -> object:
+    """A host copy of an array on a GPU, dense or sparse. Anything else is returned as it is."""
+    if is_cupy_sparse(value):
+        return value.get()  # type: ignore[attr-defined]
+    return value if gpu_index(value) is None else cpu_backend().to_device(value)
 
 
 def deliver(backend: Backend, result: np.ndarray, X: object) -> np.ndarray:

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpuclust.backends import cpu_backend
-from gpuclust.backends.interchange import gpu_index
+from gpuclust.backends import off_the_card
 from gpuclust.estimator import Estimator
 from gpuclust.storage.names import class_of, name_of
 from gpuclust.storage.versions import upgrade
@@ -53,14 +52,11 @@ class Encoder:
             return {"random_state": self.encode(value.get_state(legacy=False), where)}
         if isinstance(value, np.random.Generator):
             return {"generator": self.encode(value.bit_generator.state, where)}
-        if type(value).__module__.startswith("cupyx.scipy.sparse"):
-            value = value.get()  # type: ignore[attr-defined]
+        value = off_the_card(value)
         if isinstance(value, sparse.sparray | sparse.spmatrix):
             rows = value.tocsr()
             parts = [rows.data, rows.indices, rows.indptr, rows.shape, sparse.isspmatrix(value)]
             return {"sparse": self.encode(parts, where)}
-        if gpu_index(value) is not None:
-            value = cpu_backend().to_device(value)
         if hasattr(value, "__array__"):
             array = np.asarray(value)
             if array.dtype.hasobject:
