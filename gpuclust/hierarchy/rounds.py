@@ -127,7 +127,7 @@ class _Agglomeration:
             m -= len(kept)
             report("merging", n - m, n - 1)
             n_stalled += len(kept) * STALL < m
-            if m <= goal or n_stalled > (0 if self._uses_boxes else PATIENCE):
+            if m <= goal or not len(kept) or n_stalled > (0 if self._uses_boxes else PATIENCE):
                 break
             has_changed = xp.zeros(len(positions), bool)
             has_changed[kept] = has_changed[gone] = True
