@@ -202,27 +202,32 @@ def _excess_of_mass(
             next_sibling[node], first_child[parent] = first_child[parent], node
 
 
+@helper
+def _highest_chosen(parents: Int32s, is_chosen: Mask, owners: Int32s) -> None:
+    for node in range(len(is_chosen)):
+        above = -1 if node == ROOT else owners[parents[node]]
+        owners[node] = node if above < 0 and is_chosen[node] else above
+
+
 @kernel
 def _find_owners(
     nodes: Nodes, is_chosen: Mask, epsilon: float, allow_root: bool, heirs: Int32s, owners: Int32s
 ) -> None:
     """Find for each node the highest chosen node at or above it, or -1.
 
-    First, a cluster born below `epsilon` passes the choice to its heir: the nearest ancestor born
-    above.
+    An owner born below `epsilon` passes the choice to its heir: the nearest ancestor born above.
     """
     parents, births, m = nodes.parents, nodes.births, len(is_chosen)
+    _highest_chosen(parents, is_chosen, owners)
     for node in range(1, m):
         parent = parents[node]
         if parent == ROOT:
             heirs[node] = ROOT if allow_root else node
         else:
             heirs[node] = parent if births[parent] > epsilon else heirs[parent]
-        if is_chosen[node] and births[node] < epsilon:
+        if owners[node] == node and births[node] < epsilon:
             is_chosen[heirs[node]] = True
-    for node in range(m):
-        above = -1 if node == ROOT else owners[parents[node]]
-        owners[node] = node if above < 0 and is_chosen[node] else above
+    _highest_chosen(parents, is_chosen, owners)
 
 
 @kernel

@@ -125,6 +125,12 @@ def test_clusters_that_part_below_epsilon_stay_together(epsilon, single, expecte
     assert model.fit_predict([[0], [1], [4], [5], [20], [21], [99]]).tolist() == expected
 
 
+def test_clusters_that_part_at_exactly_epsilon_stay_apart():
+    """The first two groups are 32 apart, and each has halves that excess of mass does not take."""
+    X = np.add.outer([0, 83, 1000], [0, 10, 20, 31, 41, 51]).reshape(-1, 1)
+    assert [HDBSCAN(3, 1, epsilon).fit(X).n_clusters_ for epsilon in (31, 32, 33)] == [3, 3, 2]
+
+
 @pytest.mark.parametrize("alpha", [0.6, 1.7])
 def test_alpha_divides_distances_but_not_cores(alpha):
     theirs = cluster.HDBSCAN(alpha=alpha, copy=True).fit(BLOBS)._single_linkage_tree_["value"]
