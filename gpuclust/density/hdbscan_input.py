@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from gpuclust.backends import cpu_backend, moves_to_cpu, select_backend, use_backend
+from gpuclust.backends.interchange import gpu_index
 from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import Metric, Points
 from gpuclust.density import reachability
@@ -17,7 +18,7 @@ from gpuclust.neighbors.distances import resolve_metric, use_metric_backend
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.neighbors.search import search_input, search_terms, searching
-from gpuclust.rows.features import Features, as_features, feature_cost, host_csr
+from gpuclust.rows.features import Features, as_features, feature_cost, host_csr, prepare_features
 from gpuclust.rows.inputs import (
     LARGEST,
     check_node_count,
@@ -82,8 +83,11 @@ def opened(X: Matrix, measure: Measure) -> Features:
 
 
 @moves_to_cpu
-def _finite_rows(X: Features) -> tuple[Features, Flaws]:
-    """Return the rows without NaN or infinity, and the others. Sparse ones are a host copy."""
+def _finite_rows(X: Features, metric: Metric | ScipyMetric | None) -> tuple[Features, Flaws]:
+    """Return the rows without NaN or infinity, and the others. Sparse ones are a host copy.
+
+    Before any row is left out, the rest are checked, so that an error gives the user's row number.
+    """
     if is_sparse(X):
         X = host_csr(X)
         entries = np.flatnonzero(~np.isfinite(X.data))
@@ -91,14 +95,20 @@ def _finite_rows(X: Features) -> tuple[Features, Flaws]:
         rows = np.unique(owners)
         kinds = np.where(np.isin(rows, owners[np.isnan(X.data[entries])]), MISSING, INFINITE)
         finite = X[np.delete(np.arange(X.shape[0]), rows)] if len(rows) else X
+        if len(rows) and isinstance(metric, Metric):
+            X.data[entries] = 1
+            prepare_features(cpu_backend(), X, metric)
         return finite, (rows, kinds.astype(np.int32))
-    with use_backend("auto", X) as backend:
+    with use_backend("cpu" if gpu_index(X) is None else "auto", X) as backend:
         xp, data = backend.xp, backend.to_device(X)
         if data.dtype.kind != "f" or (xp.isfinite(data.min()) and xp.isfinite(data.max())):
             return X, NO_FLAWS
         is_finite = xp.isfinite(data).all(axis=1)
         rows = xp.flatnonzero(~is_finite)
         kinds = xp.where(xp.isnan(data[rows]).any(axis=1), MISSING, INFINITE).astype(np.int32)
+        if isinstance(metric, Metric):
+            harmless = (xp.arange(X.shape[1]) == 0).astype(data.dtype)  # under every metric
+            prepare_features(backend, xp.where(is_finite[:, None], data, harmless), metric)
         return data[is_finite], (backend.to_host(rows), backend.to_host(kinds))
 
 
@@ -126,7 +136,7 @@ def search(X: Features, measure: Measure, density: Density, device: str) -> Sear
             found = reachability.from_table(reachability.checked_table(X), density)
         return Search(found, cpu_backend().name, measure.parameters)
 
-    finite, flaws = _finite_rows(X)
+    finite, flaws = _finite_rows(X, metric)
     n, parameters = finite.shape[0], measure.parameters
     _check_row_count(n, len(flaws[0]), density.min_samples)
     terms = SEARCHES * search_terms(n, n, feature_cost(finite))
@@ -166,7 +176,7 @@ def fitted_neighbors(
         found = table_neighbors(host, table, k, skip_self=False)
         found.distances[found.distances >= np.float64(LARGEST)] = np.inf
         return found, NO_FLAWS
-    finite, flaws = _finite_rows(X)
+    finite, flaws = _finite_rows(X, measure.metric)
     if not (n := finite.shape[0]):
         return Neighbors(np.empty((0, k)), np.empty((0, k), np.int32)), flaws
     with searching(device, fitted, n, k, measure.metric, 40) as backend:

@@ -186,6 +186,20 @@ def test_rows_that_are_not_finite_are_marked_and_left_out():
     assert model.predict(X[:1]).tolist() == [-3]
 
 
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_an_error_counts_the_rows_that_are_left_out(form):
+    X = BLOBS.copy()
+    X[2, 0], X[7] = np.nan, 0
+    for call in HDBSCAN(metric="cosine").fit, HDBSCAN(metric="cosine").fit(BLOBS).predict:
+        with pytest.raises(ValueError, match="row 7 of"):
+            call(form(X))
+
+
+def test_a_fit_on_the_cpu_ignores_the_default_device(monkeypatch):
+    monkeypatch.setenv("GPUCLUST_DEVICE", "cuda:99")
+    assert HDBSCAN(device="cpu").fit(BLOBS).device_ == "cpu"
+
+
 @pytest.mark.parametrize("metric", ["cosine", "manhattan"])
 def test_sparse_rows_give_the_dense_results(backend, metric):
     X = np.abs(hard("blobs", 150, 12)).round()[np.arange(170) % 150] + 1
