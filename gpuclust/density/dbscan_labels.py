@@ -11,7 +11,7 @@ from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.density.dbscan_lists import listed_roots, lists_are_cheaper
 from gpuclust.density.dbscan_weights import Density
 from gpuclust.graphs.radius import points_index, radius_index
-from gpuclust.host.types import Int32s, Labels, Mask
+from gpuclust.host.types import Indices, Int32s, Labels, Mask
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.neighbors.scipy_metrics import ScipyMetric
@@ -33,25 +33,35 @@ def cluster(
         roots, is_core = _roots(backend, radius_index(backend, X, metric, eps), density)
     else:
         points = prepare_pair(backend, X, None, metric)[0]
-        route = _distinct_roots if isinstance(points, SparsePoints) else _point_roots
-        roots, is_core = route(backend, points, metric, eps, density)
+        roots, is_core = _point_roots(backend, points, metric, eps, density)
     return Clustering(_numbered(backend, roots), is_core)
 
 
 def _point_roots(
     backend: Backend, points: AnyPoints, metric: Metric, eps: float, density: Density
 ) -> tuple[Int32s, Mask]:
+    """Only the tree meets copies of a row together. Other searches would compare each pair."""
     problem = backend, points, metric, eps
-    if lists_are_cheaper(*problem, density):
+    by_lists = lists_are_cheaper(*problem, density)
+    if by_lists or isinstance(points, SparsePoints):
+        firsts = first_equal_rows(backend, points)
+        if (firsts != backend.xp.arange(len(points))).any():
+            return _distinct_roots(*problem, density, firsts)
+    if by_lists:
         return listed_roots(*problem, density)
     return _roots(backend, points_index(*problem), density)
 
 
 def _distinct_roots(
-    backend: Backend, points: AnyPoints, metric: Metric, eps: float, density: Density
+    backend: Backend,
+    points: AnyPoints,
+    metric: Metric,
+    eps: float,
+    density: Density,
+    firsts: Indices,
 ) -> tuple[Int32s, Mask]:
-    """Let one row stand for its copies, which would cost an inverted index their number squared."""
-    xp, firsts = backend.xp, first_equal_rows(backend, points)
+    """Let the first of each set of equal rows stand for them all, with their weight."""
+    xp = backend.xp
     is_first = firsts == xp.arange(len(points))
     rows, places = xp.flatnonzero(is_first), (xp.cumsum(is_first) - 1)[firsts]
     weights = np.zeros(len(rows), np.int64)

@@ -82,6 +82,19 @@ def test_wide_rows(backend, squared_eps, min_samples, weights, by_lists, monkeyp
     assert_is_oracles(model.fit(X, sample_weight=weights), X, table, weights)
 
 
+def test_copies_of_wide_rows_are_searched_once(monkeypatch):
+    rng, sizes, search = np.random.default_rng(0), [], dbscan_labels.listed_roots
+    X = rng.normal(size=(300, 70))[np.r_[:300, [7] * 300]]
+
+    def counted(backend, points, *rest):
+        sizes.append(len(points))
+        return search(backend, points, *rest)
+
+    monkeypatch.setattr(dbscan_labels, "listed_roots", counted)
+    assert_is_oracles(DBSCAN(9).fit(X), X, gpuclust.pairwise_distances(X))
+    assert sizes == [300]
+
+
 @pytest.mark.parametrize("least", [0, -1])
 @pytest.mark.parametrize(("eps", "min_samples"), [(1.5, 6), (30, 350)])
 def test_weights_count_as_rows(backend, least, eps, min_samples):
