@@ -35,8 +35,8 @@ def open_rows(X: Matrix, metric: Metric | ScipyMetric | None) -> Features:
         check_shape(X.shape, "X")
         return X
     rows = as_features(X, metric)
-    if is_sparse(rows) and isinstance(metric, Metric) and metric.unit:
-        return rows.astype(FLOAT64, copy=False)  # float32 would round the unit rows themselves
+    if is_sparse(rows) and isinstance(metric, Metric) and metric.unit and rows.dtype != FLOAT64:
+        return rows.astype(FLOAT64)  # float32 would round the unit rows themselves
     return rows
 
 

@@ -11,7 +11,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index, is_cupy_sparse
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.host.types import Float64s, Int32s, Integers, Labels, Mask, Numbers
-from gpuclust.rows.inputs import Sparse, as_matrix, check_node_count, is_sparse
+from gpuclust.rows.inputs import Sparse, as_matrix, check_node_count, is_sparse, valid_csr
 
 Matrix: TypeAlias = Sparse | ArrayLike
 
@@ -48,7 +48,7 @@ def _from_sparse(backend: Backend, A: Sparse, name: str) -> Graph:
     if is_cupy_sparse(A) and not (A.format == "csr" and A.has_canonical_format):
         A = A.get()  # the GPU would add repeated entries in no fixed order
     if sparse.issparse(A):
-        A = sparse.csr_array(A)
+        A = valid_csr(A, name)
         if not A.has_canonical_format:
             A = A.copy()
             A.sum_duplicates()

@@ -173,6 +173,16 @@ def _small_as_dense(X: Sparse, name: str, metric: object) -> np.ndarray:
     return to_dense(X)
 
 
+def valid_csr(X: Sparse, name: str) -> sparse.csr_array:
+    """Return one of SciPy's matrices as CSR, once its indices are in range: kernels trust them."""
+    csr = sparse.csr_array(X)
+    try:
+        csr.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
+    return csr
+
+
 def to_dense(X: Sparse) -> np.ndarray:
     """Return a sparse matrix as an array, where it lies. The host adds up repeated entries."""
     if (index := gpu_index(X)) is None:

@@ -25,6 +25,7 @@ from gpuclust.rows.inputs import (
     describe_bad_value,
     is_sparse,
     prepare,
+    valid_csr,
     working_dtype,
 )
 from gpuclust.rows.source import Data
@@ -95,11 +96,7 @@ def prepare_sparse(backend: Backend, X: Sparse, metric: Metric, name: str = "X")
 
 def _canonical(X: Sparse, name: str) -> tuple[SparsePoints, bool]:
     """Return the entries in order, without repeats or zeros, and whether the values are a copy."""
-    csr = sparse.csr_array(X)
-    try:
-        csr.check_format(full_check=True)  # kernels trust the indices
-    except ValueError as error:
-        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
+    csr = valid_csr(X, name)
     if csr.data.all():
         if csr.has_canonical_format:
             return _as_points(csr), False

@@ -40,6 +40,14 @@ def test_repeated_entries_are_added_without_changing_the_input(backend):
     assert (A.data.tolist(), A.indices.tolist()) == ([1, 2, 4, 0], [1, 0, 1, 0])
 
 
+@pytest.mark.parametrize("column", [-1, 2])
+def test_a_column_out_of_range_is_refused(cpu, column):
+    A = sparse.csr_array(([1.0, 2], [0, column], [0, 1, 2]), (2, 2))
+    for read in graphs.as_graph, graphs.as_distance_graph:
+        with pytest.raises(ValueError, match="not a valid sparse matrix"):
+            read(cpu, A)
+
+
 def test_edges_in_any_order_can_be_filtered(backend):
     A = random_matrix(12, 7, 0.3)
     rows, columns = np.random.default_rng(0).permutation(np.argwhere(A)).T
