@@ -20,6 +20,7 @@ from gpuclust.estimator import Estimator, check_integer, check_number, check_opt
 from gpuclust.host.types import Floats, FloatType, Labels, Numbers, Seed
 from gpuclust.kmeans.fit import Settings
 from gpuclust.kmeans.lloyd import nearest_squares, widened
+from gpuclust.kmeans.sphere import has_edited_places
 from gpuclust.neighbors.distances import HAVERSINE, distance_table, parse_metric
 from gpuclust.rows.base import Rows
 from gpuclust.rows.budget import SMALL_BYTES, MemoryLimit, Needs, host_room
@@ -115,8 +116,8 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _against_centres(self, function: CentreFunction) -> tuple[RowFunction, int, Metric]:
         self._check_fitted()
         centres = self._fitted_model().cluster_centers_
-        if "n_features_in_" not in self.__dict__:  # no fit made them, so nothing has checked them
-            matrix = as_matrix(centres, "cluster_centers_")
+        if "n_features_in_" not in self.__dict__ or has_edited_places(self):  # no fit made these
+            matrix = as_matrix(self.cluster_centers_, "cluster_centers_")
             points, _ = prepare(cpu_backend(), matrix, self._metric(), "cluster_centers_")
             centres = cpu_backend().read(points)
         return functools.partial(per_row, function, centres), centres.size, self._metric()

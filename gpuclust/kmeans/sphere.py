@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar, cast
 
+import numpy as np
+
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import CALLER_LEVEL
@@ -49,6 +51,14 @@ def takes_places(fit: Fit) -> Fit:
         return self
 
     return cast(Fit, call)
+
+
+def has_edited_places(model: "CentreModel") -> bool:
+    """Whether `cluster_centers_` are no longer the twin's, as after the user has sorted them."""
+    if model._twin is None:
+        return False
+    host, fitted = cpu_backend(), _places(cast(Float64s, model._twin.cluster_centers_))
+    return not np.array_equal(host.to_device(model.cluster_centers_), host.to_device(fitted))
 
 
 def _rows(backend: Backend, prepared: Prepared) -> Numbers:

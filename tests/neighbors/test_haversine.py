@@ -109,6 +109,12 @@ def test_k_means_of_places_is_the_same_from_a_file_and_on_a_card(backend, tmp_pa
     assert_same_bits(found.cluster_centers_, streamed.cluster_centers_)
 
 
+def test_k_means_of_places_follows_centres_that_were_put_in_another_order():
+    model = gpuclust.KMeans(3, metric="haversine", random_state=0).fit(places(60))
+    model.cluster_centers_ = model.cluster_centers_[::-1]
+    assert (model.predict(places(60)) == 2 - model.labels_).all()
+
+
 def test_batches_of_places_go_on_from_the_last():
     model = gpuclust.MiniBatchKMeans(3, metric="haversine", random_state=0)
     assert model.partial_fit(places(50)).partial_fit(places(60)).n_steps_ == 2
