@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.blocks import WIDTH_STEP
+from gpuclust.backends.blocks import WIDTH_STEP, padded_width
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT64, Graph
 from gpuclust.backends.sparse_points import SparsePoints
@@ -90,25 +90,55 @@ class SparseScatter(Scatter):
         xp, n, d = backend.xp, len(points), points.n_features
         points = points.widened(backend, FLOAT64)
         shifted = near_origin(backend, points)
-        self._rows, columns = as_csr(shifted), as_csr(shifted.transposed(backend))
+        self.rows, columns = as_csr(shifted), as_csr(shifted.transposed(backend))
         sums = backend.block_memory(d, WIDTH_STEP)
         backend.sparse_product(columns, xp.ones((n, WIDTH_STEP)), sums)
         self._mean = xp.ascontiguousarray(sums[:, :1]) / n
         squares = backend.exact_total(shifted.values * shifted.values, None)
         about_mean = squares - n * backend.exact_total((self._mean * self._mean)[:, 0], None)
         super().__init__(backend, d, max(float(about_mean), 0.0))
-        self._columns = columns._replace(weights=columns.weights * self.scale)
+        #: The transpose, times `scale`.
+        self.columns = columns._replace(weights=columns.weights * self.scale)
         shift = points.between(0, 1).dense(backend) - shifted.between(0, 1).dense(backend)
         self.mean = backend.to_host(shift[0] + self._mean[:, 0])
 
     def multiply(self, block: Float64s, out: Float64s) -> None:
-        backend, n = self.backend, self._rows.n_rows
+        backend, n = self.backend, self.rows.n_rows
         scores = backend.block_memory(n, block.shape[1])
-        backend.sparse_product(self._rows, block, scores)
+        backend.sparse_product(self.rows, block, scores)
         backend.block_update(
             [self._mean], backend.block_gram([self._mean], block) * (-n * self.scale), [out]
         )
-        backend.sparse_product(self._columns, scores, out, out)
+        backend.sparse_product(self.columns, scores, out, out)
+
+
+class SparseGram(Scatter):
+    """``X Xᵀ`` of the centred rows behind a `SparseScatter`: the smaller, if they are few."""
+
+    width = WIDTH_STEP
+
+    def __init__(self, scatter: SparseScatter) -> None:
+        super().__init__(scatter.backend, scatter.rows.n_rows, scatter.total)
+        self._scatter, self._ones = scatter, self.backend.xp.ones((self.n_terms, 1))
+
+    def multiply(self, block: Float64s, out: Float64s) -> None:
+        self.backend.sparse_product(self._scatter.rows, self._combined(block), out)
+        out[:] = self._centred(out)
+
+    def axes(self, combinations: Float64s) -> Float64s:
+        """Return a multiple of each combination of the rows, as a column. Both are on the host."""
+        count = len(combinations)
+        block = np.zeros((self.n_terms, padded_width(count)))
+        block[:, :count] = combinations.T
+        return self.backend.to_host(self._combined(self.backend.to_device(block)))[:, :count]
+
+    def _combined(self, block: Float64s) -> Float64s:
+        out = self.backend.block_memory(self._scatter.n_terms, block.shape[1])
+        self.backend.sparse_product(self._scatter.columns, self._centred(block), out)
+        return out
+
+    def _centred(self, block: Float64s) -> Float64s:
+        return block - self.backend.block_gram([self._ones], block) / self.n_terms
 
 
 def as_csr(points: SparsePoints) -> Graph:

@@ -21,6 +21,7 @@ from gpuclust.linalg.lobpcg import block_width
 from gpuclust.reduction.pca_operators import (
     DenseScatter,
     RowScatter,
+    SparseGram,
     SparseScatter,
     largest_eigenpairs,
 )
@@ -61,12 +62,10 @@ def principal_axes(rows: Rows, count: int, solver: str, tolerance: float) -> Axe
         return _by_svd(rows, count)
     decomposition = min(LAPACK_COST * side**3, _iteration_cost(side, DENSE_COST * side**2, count))
     points, direct = sparse_points(rows), n * d * side / 2 + CELL_COST * side**2 + decomposition
-    if (
-        points is not None
-        and _iteration_cost(d, 2 * SPARSE_COST * points.n_entries, count) < direct
-    ):
-        matrix = SparseScatter(rows.backend, points)
-        return Axes(matrix.mean, *largest_eigenpairs(matrix, count, tolerance), matrix.total)
+    if points is not None:
+        is_wide = 5 * block_width(count) <= n < d / 2
+        if _iteration_cost(n if is_wide else d, 2 * SPARSE_COST * points.n_entries, count) < direct:
+            return _by_entries(SparseScatter(rows.backend, points), is_wide, count, tolerance)
     if n >= d:
         return _by_columns(rows, count, tolerance)
     iterates = _iteration_cost(d, 2 * DENSE_COST * n * d, count) < direct
@@ -106,8 +105,21 @@ def _by_rows(rows: Rows, count: int, tolerance: float) -> Axes:
     parts = np.zeros(rows.n_rows), np.ascontiguousarray(combinations.T), np.zeros(count)
     mapping = AffineMap(*map(backend.to_device, parts))
     axes = backend.to_host(pca_kernels(backend).project(Points(columns.data, FLOAT64), mapping))
-    with one_blas_thread():  # unit lengths, and directions for the axes that have no variance
-        return Axes(mean, linalg.qr(axes, mode="economic")[0].T, squares, total)
+    return Axes(mean, _orthonormal_rows(axes), squares, total)
+
+
+def _by_entries(matrix: SparseScatter, is_wide: bool, count: int, tolerance: float) -> Axes:
+    """Iterate on sparse rows. If they are wide, find combinations of them, which are shorter."""
+    if not is_wide:
+        return Axes(matrix.mean, *largest_eigenpairs(matrix, count, tolerance), matrix.total)
+    combinations, squares = largest_eigenpairs(gram := SparseGram(matrix), count, tolerance)
+    return Axes(matrix.mean, _orthonormal_rows(gram.axes(combinations)), squares, matrix.total)
+
+
+def _orthonormal_rows(columns: Float64s) -> Float64s:
+    """Give the axes unit lengths, and directions to those that have no variance."""
+    with one_blas_thread():
+        return linalg.qr(columns, mode="economic")[0].T
 
 
 def _by_products(rows: Rows, count: int, tolerance: float) -> Axes:

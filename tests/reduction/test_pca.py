@@ -109,7 +109,13 @@ def test_iteration_matches_scikit_learn(shape, form, offset):
 
 
 @pytest.mark.parametrize(
-    "X", [np.zeros((90, 170)), np.eye(170)[[0, 1, 2] * 30], np.eye(50)[[0, 1, 2] * 30]]
+    "X",
+    [
+        np.zeros((90, 190)),
+        np.eye(170)[[0, 1, 2] * 30],
+        np.eye(190)[[0, 1, 2] * 30],
+        np.eye(50)[[0, 1, 2] * 30],
+    ],
 )
 @pytest.mark.usefixtures("iterating")
 def test_iteration_finds_axes_beyond_the_rank(X):
@@ -119,17 +125,19 @@ def test_iteration_finds_axes_beyond_the_rank(X):
         np.testing.assert_allclose(model.inverse_transform(model.transform(rows)), X, atol=1e-9)
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("form", "d"), [(np.asarray, 400), (sparse.csr_array, 400), (sparse.csr_array, 450)]
+)
 @pytest.mark.parametrize("kind", ["noise", "ties", "near ties", "steep"])
 @pytest.mark.usefixtures("iterating")
-def test_iteration_misses_no_axis_of_a_hard_spectrum(form, kind):
+def test_iteration_misses_no_axis_of_a_hard_spectrum(form, d, kind):
     rng = np.random.default_rng(0)
-    ties = np.repeat(np.eye(400), [3] * 20 + [1] * 150 + [0] * 230, axis=0)
+    ties = np.repeat(np.eye(170, d), [3] * 20 + [1] * 150, axis=0)
     X = {
         "noise": rng.normal(size=ties.shape),
         "ties": ties,
-        "near ties": ties * (1 + 1e-9 * rng.random(400)),
-        "steep": rng.normal(size=ties.shape) * 0.5 ** np.arange(400),
+        "near ties": ties * (1 + 1e-9 * rng.random(d)),
+        "steep": rng.normal(size=ties.shape) * 0.5 ** np.arange(d),
     }[kind]
     model, centred = PCA(24).fit(form(X)), X - X.mean(axis=0)
     squares, axes = np.linalg.svd(centred, compute_uv=False)[:24] ** 2, model.components_
@@ -141,7 +149,8 @@ def test_iteration_misses_no_axis_of_a_hard_spectrum(form, kind):
 
 @pytest.mark.usefixtures("iterating")
 def test_a_card_iterates_to_the_same_bits(gpu):
-    for X in counts(50, 64, 0).astype(np.float32), cloud(30, 40), cloud(9, 161):
+    tall, wide = counts(50, 64, 0).astype(np.float32), counts(44, 90, 0)
+    for X in tall, wide, cloud(30, 40), cloud(9, 161):
         model, expected = (PCA(2, tol=0.01, device=on).fit(X) for on in (gpu.name, "cpu"))
         assert_same_bits(model, expected)
         np.testing.assert_array_equal(model.transform(X), expected.transform(X), strict=True)
