@@ -107,7 +107,7 @@ def test_equal_rows_do_not_go_quadratic(n, d):
 
 
 @pytest.mark.parametrize(
-    ("n", "d", "metric"), [(60_000, 3, "euclidean"), (6000, 64, "cosine"), (800, 3, "hamming")]
+    ("n", "d", "metric"), [(200_000, 3, "euclidean"), (6000, 64, "cosine"), (800, 3, "hamming")]
 )
 def test_a_long_search_shows_progress_on_a_terminal(monkeypatch, capsys, n, d, metric):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
