@@ -6,13 +6,14 @@ from contextlib import AbstractContextManager
 from numbers import Integral
 from typing import Self
 
+import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.leiden import Network, leiden_kernels
-from gpuclust.backends.neighbors import Merge
+from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import Graph
 from gpuclust.community.leiden import Communities, Search, as_network, leiden
 from gpuclust.community.votes import vote, vote_of_neighbors
@@ -37,7 +38,7 @@ EDGE_TERMS, EDGE_BYTES = 10_000, 64  # what an entry of the graph costs, for ``d
 class Leiden(ClusterMixin, Estimator):
     """Connected communities of high modularity, with the same result on every device.
 
-    The number of clusters follows from the graph and the `resolution`.
+    The number of clusters follows from the graph and the `resolution`. Equal rows stay together.
 
     Parameters
     ----------
@@ -119,11 +120,13 @@ class Leiden(ClusterMixin, Estimator):
             k = min(self.n_neighbors, matrix.shape[0] - 1)
             place = searching(self.device, matrix, matrix.shape[0], k, metric, EDGE_BYTES)
         with Progress(self.verbose), place as backend:
-            graph, recall = (
-                (_symmetric(backend, matrix), 1.0) if is_graph else self._link(backend, matrix, k)
-            )
-            found = self._communities(backend, as_network(backend, graph))
+            if is_graph:
+                graph, recall, copies = _symmetric(backend, matrix), 1.0, None
+            else:
+                graph, recall, copies = self._link(backend, matrix, k)
+            found = self._communities(backend, as_network(backend, graph), copies)
             self.affinity_matrix_, self.recall_ = to_sparse(backend, graph), recall
+        self._copies = copies  # for `sweep`
         self._fit_X = None if self._is_square() else kept_copy(matrix)
         self._remember_columns(X, matrix)
         return self._keep(found, backend, matrix)
@@ -142,7 +145,9 @@ class Leiden(ClusterMixin, Estimator):
         with Progress(self.verbose), place as backend:
             network = as_network(backend, as_graph(backend, self.affinity_matrix_))
             return [
-                model._keep(model._communities(backend, network), backend, self.labels_)
+                model._keep(
+                    model._communities(backend, network, self._copies), backend, self.labels_
+                )
                 for model in steps(models, "resolutions")
             ]
 
@@ -176,15 +181,21 @@ class Leiden(ClusterMixin, Estimator):
         if not (isinstance(self.n_iterations, Integral) and self.n_iterations == -1):
             check_integer("n_iterations", self.n_iterations)
 
-    def _link(self, backend: Backend, X: Features, k: int) -> tuple[Graph, float]:
-        """Return the symmetric neighbour graph, and its recall."""
+    def _link(self, backend: Backend, X: Features, k: int) -> tuple[Graph, float, Labels | None]:
+        """Return the symmetric neighbour graph, its recall, and the sets of equal rows."""
         found = search_input(backend, X, None, resolve_metric(self.metric, self.p), k, self.recall)
         graph = neighbor_graph(backend, found, X.shape[0], backend.xp.ones(found.indices.shape))
-        return backend.symmetrized(graph, Merge.UNION), recall_of(found)
+        return (
+            backend.symmetrized(graph, Merge.UNION),
+            recall_of(found),
+            _equal_sets(backend, found),
+        )
 
-    def _communities(self, backend: Backend, network: Network) -> Communities:
+    def _communities(
+        self, backend: Backend, network: Network, copies: Labels | None
+    ) -> Communities:
         search = Search(float(self.resolution), generator(self.random_state))
-        return leiden(backend, network, self.n_iterations, search)
+        return leiden(backend, network, self.n_iterations, search, copies)
 
     def _keep(self, found: Communities, backend: Backend, like: Matrix) -> Self:
         self.labels_, self.device_ = deliver(cpu_backend(), found.labels, like), backend.name
@@ -204,6 +215,21 @@ class Leiden(ClusterMixin, Estimator):
 def _place_for_graph(device: str, matrix: Features) -> AbstractContextManager[Backend]:
     """The `size` of a sparse matrix counts its stored entries."""
     return use_backend(device, matrix, EDGE_TERMS * matrix.size, EDGE_BYTES * matrix.size)
+
+
+def _equal_sets(backend: Backend, found: Neighbors) -> Labels | None:
+    """Number the sets of rows that lie at distance zero, or return None if no two do.
+
+    Their links differ, since ties go to the lower index. But `predict` could not tell them apart.
+    """
+    distances, nearest = (backend.to_host(part[:, :1]).ravel() for part in found)
+    if distances.all():
+        return None
+    rows = np.arange(len(nearest))
+    firsts = np.where(distances == 0, np.minimum(nearest, rows), rows)
+    while (firsts[firsts] != firsts).any():  # an approximate search may have missed the first
+        firsts = firsts[firsts]
+    return (np.cumsum(firsts == rows, dtype=np.int32) - 1)[firsts]
 
 
 def _symmetric(backend: Backend, matrix: Features) -> Graph:

@@ -52,12 +52,19 @@ def as_network(backend: Backend, graph: Graph) -> Network:
     return Network(graph.indptr, graph.indices, weights, strengths)
 
 
-def leiden(backend: Backend, network: Network, n_iterations: int, search: Search) -> Communities:
+def leiden(
+    backend: Backend, network: Network, n_iterations: int, search: Search, groups: Labels | None
+) -> Communities:
     """Return communities on the host, numbered by falling size and then by their first nodes.
 
     Each iteration starts from the best communities so far. If `n_iterations` is negative, they go
-    on until one gains nothing.
+    on until one gains nothing. `groups`, on the host, number connected sets that must stay whole.
     """
+    if groups is not None:
+        strengths = np.zeros(groups.max() + 1, np.int64)
+        np.add.at(strengths, groups, backend.to_host(network.strengths))
+        merged = map(backend.to_device, (groups, strengths))
+        network = leiden_kernels(backend).aggregate(network, *merged)
     best = singletons(backend, network)
     first = search._replace(restart_size=RESTART_SHARE * _size(network) + RESTART_SIZE)
     for iteration in itertools.count() if n_iterations < 0 else range(n_iterations):
@@ -68,6 +75,7 @@ def leiden(backend: Backend, network: Network, n_iterations: int, search: Search
         elif n_iterations < 0:
             break
     labels, volumes = backend.to_host(best.labels), backend.to_host(best.volumes)
+    labels = labels if groups is None else labels[groups]
     firsts = np.full(len(volumes), len(labels))
     np.minimum.at(firsts, labels, np.arange(len(labels)))
     order = np.lexsort((firsts, -np.bincount(labels)))

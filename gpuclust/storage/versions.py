@@ -16,4 +16,6 @@ def upgrade(name: str, state: dict[str, object], version: int) -> tuple[str, dic
         state = {"affinity_floor_": 0.0, **state}
     if name == "SpectralClustering" and "recall" not in state:
         state = {"recall": None, **state} | ({"recall_": 1.0} if "labels_" in state else {})
+    if name == "Leiden" and "labels_" in state:
+        state = {"_copies": None, **state}
     return name, state

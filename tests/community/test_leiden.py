@@ -104,6 +104,20 @@ def test_predict_is_the_vote_of_the_neighbours_and_keeps_fitted_labels(metric):
     np.testing.assert_array_equal(model.predict(given), expected)
 
 
+def test_equal_rows_share_a_community(backend, monkeypatch, tmp_path):
+    monkeypatch.setattr(leiden, "LAUNCH_SIZE", 0)
+    monkeypatch.setattr(leiden, "RESTARTS", 0)
+    X = np.random.default_rng(0).integers(9, size=(150, 2))
+    model = Leiden(4, n_neighbors=7, random_state=0, device=backend.name).fit(X)
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    assert model.modularity_ == pytest.approx(modularity(model.affinity_matrix_, model.labels_, 4))
+    assert (np.diff(np.bincount(model.labels_)) <= 0).all()
+    gpuclust.save(model.set_params(device="cpu"), tmp_path / "model")
+    same, finest = gpuclust.load(tmp_path / "model").sweep([4, 1e6])
+    np.testing.assert_array_equal(same.labels_, model.labels_)
+    assert finest.n_clusters_ == len(np.unique(X, axis=0))
+
+
 def test_given_weights_vote_by_their_sums():
     model = on_graph(ring_of_cliques(3, 4))
     new = sparse.csr_array(([3.0, 2, 2], ([0, 0, 0], [0, 5, 6])), (2, 12))
