@@ -18,6 +18,7 @@ from gpuclust.tables.problems import TableError, as_list, diagnosed, flag_of
 from gpuclust.tables.scaling import check_drowning, learn_factors, learn_scale, scaled
 from gpuclust.tables.sparse_columns import Matrix, Parts
 from gpuclust.tables.table import Reading, Table, distinct_names
+from gpuclust.tables.vectors import with_blank_vectors
 from gpuclust.tables.wording import counted, listed
 
 Rows = TypeVar("Rows", np.ndarray, sparse.csr_array)
@@ -131,6 +132,7 @@ def _apply(plan: Preparation, table: Table) -> Prepared:
     table = reshape.filter_rows(table, [c for c in plan.where if table.find(c.column)])
     if plan.pivot and all(map(table.find, plan.pivot)):
         table = reshape.pivot(table, plan.pivot)
+    table = with_blank_vectors(table, plan.names)
     features = match_columns(table, plan)
     ids, values = id_frame(table, match_ids(table, plan, features)), encode(table, features)
     if natural_dtype(values.dtype) < plan.dtype:

@@ -28,6 +28,7 @@ from gpuclust.tables.result import Clustering
 from gpuclust.tables.scaling import check_drowning
 from gpuclust.tables.table import Reading, Table, as_text
 from gpuclust.tables.typed import StoredTable
+from gpuclust.tables.vectors import with_blank_vectors
 from gpuclust.tables.wording import counted, listed
 from gpuclust.tables.write import as_arrow
 
@@ -205,7 +206,7 @@ def label_files(
 ) -> Generator[pa.Table]:
     """`TableModel.label`, a chunk at a time. `notes` grows meanwhile."""
     stored, plan = StoredTable(source, Reading()), model.preparation
-    head = stored.head()
+    head = with_blank_vectors(stored.head(), plan.names)
     if plan.pivot and all(map(head.find, plan.pivot)):
         raise ValueError("the model's --pivot needs all rows in memory, so they cannot be streamed")
     features = match_columns(head, plan)

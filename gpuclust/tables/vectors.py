@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,20 @@ def with_vectors(table: Table) -> Table:
     return (
         dataclasses.replace(table, frame=pd.concat(frames, axis=1), lists=lists) if lists else table
     )
+
+
+def with_blank_vectors(table: Table, needed: Iterable[str]) -> Table:
+    """Add, as gaps, the `needed` places of columns that hold no vector to show their length."""
+    places: dict[str, list[str]] = {}
+    for place in needed:
+        if (name := table.find(place.rpartition("[")[0])) and not table.find(place):
+            places.setdefault(name, []).append(place)
+    blank = {name: own for name, own in places.items() if table.frame[name].isna().all()}
+    if not blank:
+        return table
+    gaps = (pd.DataFrame(np.nan, table.frame.index, own) for own in blank.values())
+    frame = pd.concat([table.frame, *gaps], axis=1)
+    return dataclasses.replace(table, frame=frame, lists=table.lists | blank)
 
 
 def _holds_vectors(column: pd.Series) -> bool:

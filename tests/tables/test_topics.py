@@ -75,6 +75,17 @@ def test_topics_are_described_by_their_texts_and_the_reduction_is_saved(tmp_path
     pd.testing.assert_frame_equal(labelled[::-1], result.table)
 
 
+def test_rows_without_a_vector_are_dropped_even_if_no_other_row_has_one(tmp_path):
+    model, frame = cluster(notes(), 3).model, notes(6)
+    frame.loc[:1, "embedding"] = None
+    frame.to_parquet(tmp_path / "new.parquet")
+    typed = pd.read_parquet(tmp_path / "new.parquet", dtype_backend="pyarrow")
+    for rows in frame, frame[:2], typed[:2]:
+        assert model.predict(rows, missing="drop-rows").tolist()[:2] == [-1, -1]
+    with pytest.raises(ValueError, match="missing values"):
+        model.predict(frame[:2])
+
+
 @pytest.mark.parametrize("numbered", [False, True])
 def test_no_text_is_taken_for_a_separator_a_total_or_a_footnote(tmp_path, numbered):
     texts = ["my bill; wrong subtotal", "", "Subtotal", "a late, late van", "Note: the van is late"]
