@@ -123,7 +123,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def transform(self, X: Input) -> Floats:
         """Each row's coordinates along the axes: (n_samples, n_components_)."""
         mean, axes, scales = self._on_host()
-        mapping = AffineMap(mean, axes.T / scales, np.zeros_like(scales))
+        dtype = max(axes.dtype, natural_dtype(X.dtype)) if is_sparse(X) else axes.dtype
+        mapping = AffineMap(mean, (axes.T / scales).astype(dtype), np.zeros_like(scales))
         return self._infer(X, functools.partial(_project, mapping), axes.size, width=len(axes))
 
     def inverse_transform(self, X: Input) -> Floats:
@@ -188,9 +189,9 @@ def _kept(axes: Axes, share: float | None) -> Axes:
 def _project(mapping: AffineMap, backend: Backend, rows: Prepared | PreparedSparse) -> Floats:
     """Return the rows' images, in a precision that no row's values sway."""
     points = rows.points
-    if isinstance(points, SparsePoints):
+    if isinstance(points, SparsePoints):  # their values may have been widened by now
         images = _project_sparse(mapping, backend, points)
-        return backend.read(Points(images, max(mapping.matrix.dtype, points.dtype)))
+        return backend.read(Points(images, mapping.matrix.dtype))
     dtype = max(mapping.matrix.dtype, natural_dtype(points.data.dtype))
     parts = (backend.to_device(np.ascontiguousarray(part, dtype)) for part in mapping)
     return pca_kernels(backend).project(Points(points.data, dtype), AffineMap(*parts))

@@ -162,6 +162,14 @@ def test_sparse_rows_of_few_columns_give_the_dense_bits(monkeypatch):
     assert_same_bits(PCA(3).fit(X), PCA(3).fit(X.toarray()))
 
 
+def test_a_huge_value_changes_no_other_sparse_row():
+    X = counts(50, 12, 0).astype(np.float32)
+    model = PCA(3).fit(X)
+    mixed = model.transform(sparse.vstack([X, X * np.float32(1e30)]))
+    np.testing.assert_array_equal(mixed[:50], model.transform(X), strict=True)
+    assert model.transform(X.astype(np.float64)).dtype == np.float64
+
+
 def test_all_components_of_a_huge_sparse_matrix_are_refused():
     with pytest.raises(MemoryError, match="few components"):
         PCA().fit(sparse.eye_array(10**6))
