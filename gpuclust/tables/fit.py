@@ -172,6 +172,8 @@ def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clusterin
     if options.reduction is not None:
         reducer, X = options.reduction.fit(X, options.shared, table.notes)
         options = options.after_reduction()
+        if table.weights is not None:
+            table.notes.append("The rows counted equally in the reduction.")
     try:
         fitted = options.fit(X, X, table.notes, table.weights)
     except TypeError as error:

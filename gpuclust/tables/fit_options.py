@@ -170,8 +170,9 @@ class FitOptions(NamedTuple):
             rows = counted(found["min_cluster_size"], "row")
             return [f"A cluster has at least {rows}; --min-size changes that."]
         if "modularity_" in found:
+            count = min(found["n_neighbors"], len(found["labels_"]) - 1)
             return [
-                f"Linked each row to its nearest {found['n_neighbors']}, and reached a modularity "
+                f"Linked each row to its nearest {count}, and reached a modularity "
                 f"of {found['modularity_']:.3f} at resolution {found['resolution']:g}; a higher "
                 "--resolution gives more clusters."
             ]

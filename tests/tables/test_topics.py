@@ -86,6 +86,11 @@ def test_rows_without_a_vector_are_dropped_even_if_no_other_row_has_one(tmp_path
         model.predict(frame[:2])
 
 
+def test_the_notes_say_where_an_option_could_not_apply():
+    assert "nearest 59," in str(cluster(notes(), method="leiden", neighbors=99).notes)
+    assert "counted equally" in str(cluster(notes(), 3, reduce="pca:3", row_weights="stars").notes)
+
+
 @pytest.mark.parametrize("numbered", [False, True])
 def test_no_text_is_taken_for_a_separator_a_total_or_a_footnote(tmp_path, numbered):
     texts = ["my bill; wrong subtotal", "", "Subtotal", "a late, late van", "Note: the van is late"]
