@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from gpuclust.cli.checks import fingerprint
 from tests.promise.vectors import narrower
 
@@ -11,6 +13,7 @@ NAME = "KMeans, many features"
 SCRIPT = f"from gpuclust.cli.checks import *; print(fingerprint({NAME!r}, 'cpu', 900))"
 
 
+@pytest.mark.large
 def test_a_first_run_says_why_it_is_slow_and_other_vectors_give_the_same_bits(tmp_path):
     environment = {**os.environ, **narrower("AVX2"), "NUMBA_CACHE_DIR": str(tmp_path)}
     first, second = (

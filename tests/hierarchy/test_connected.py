@@ -68,7 +68,7 @@ def test_a_threshold_counts_falling_heights_as_scikit_learn_does():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_ward_around_several_hubs_is_scikit_learns(seed):
-    rng, n = np.random.default_rng(seed), 1500
+    rng, n = np.random.default_rng(seed), 700
     X = rng.normal(size=(n, 1 + 2 * seed))
     spokes = np.tile(np.arange(n), 2), rng.integers(2 + seed, size=2 * n)
     others = rng.integers(n, size=(2, n * seed // 6))

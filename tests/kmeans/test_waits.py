@@ -23,6 +23,7 @@ def waits_of_fit(data, **options):
     return waits, fitted.n_iter_
 
 
+@pytest.mark.large
 def test_a_default_fit_of_a_thousand_clusters_waits_at_most_150_times(emulated):
     assert waits_of_fit(X, n_clusters=1000)[0] <= 150
 

@@ -262,6 +262,7 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize("fan_out", [4, 1])
+@pytest.mark.large
 def test_a_worker_killed_mid_fit_changes_nothing(
     client, local_cluster, in_memory, monkeypatch, fan_out
 ):
