@@ -44,8 +44,9 @@ class Target(NamedTuple):
 
     null: Float64s
     n_pairs: int
-    tolerance: float  #: the residual allowed, as a share of its eigenvalue
+    tolerance: float  #: the residual allowed, as a share of its eigenvalue's distance from `origin`
     seed: int  #: of the starting vectors
+    origin: float = 0.0  #: of a shifted operator, the eigenvalue that stands for zero
 
 
 def block_width(count: int) -> int:
@@ -55,7 +56,7 @@ def block_width(count: int) -> int:
 
 def lobpcg(operator: Product, precondition: Preconditioner, target: Target) -> Solution:
     """Return the eigenpairs that `target` asks for, or raise if they do not converge."""
-    null, count, tolerance, seed = target
+    null, count, tolerance, seed, origin = target
     search = _Search(operator, null, block_width(count), seed)
     mean = operator.trace / (len(null) - null.shape[1])  # of the other eigenvalues
     rounding = EPSILON * max(128, 4 * math.sqrt(operator.n_terms))  # the least possible residual
@@ -63,8 +64,9 @@ def lobpcg(operator: Product, precondition: Preconditioner, target: Target) -> S
     stalled = np.zeros(count, bool)
     for step in range(MOST_STEPS):
         norms, values = search.residuals()[:count], search.values[:count]
+        sizes = abs(values - origin)
         # Where the spectrum crowds round its mean, any vector is nearly an eigenvector.
-        scales = np.minimum(values, abs(mean - values)) if step < STRICT_STEPS else values
+        scales = np.minimum(sizes, abs(mean - values)) if step < STRICT_STEPS else sizes
         allowed = np.maximum(tolerance * scales, rounding)
         if len(history) == PATIENCE:
             # An error e adds e to the residual but only e² to the energy, which guides the search.

@@ -159,7 +159,9 @@ def largest_eigenpairs(matrix: Scatter, count: int, tolerance: float) -> tuple[F
     with one_blas_thread():
         found = lanczos(backend, matrix.multiply, (matrix.n_terms, matrix.width), count, tolerance)
         if found is None:
-            target = Target(backend.xp.zeros((matrix.n_terms, 0)), count, tolerance, seed=0)
+            target = Target(
+                backend.xp.zeros((matrix.n_terms, 0)), count, tolerance, seed=0, origin=1.0
+            )
             solution = lobpcg(matrix, unchanged, target)
             found = solution.values - 1, solution.vectors
     values, vectors = found

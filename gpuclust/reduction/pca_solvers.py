@@ -34,6 +34,8 @@ ORIGIN_ROWS = 63  # their median is within about a deviation of the mean, whatev
 FLOAT32_LARGEST = 2.0**56  # up to which a block's sum of squares cannot overflow
 #: Limbs of the sums. They keep every digit of a column that is 10¹¹ times smaller than the largest.
 LIMBS = {FLOAT32: 2, FLOAT64: 3}
+#: In float32 products of whole rows, large columns drown an axis with less of the total than this.
+FAINT_SHARE = 1e-4
 DENSE_CELLS = 2**22  # of sparse rows, made dense at once
 #: Costs in float32 terms of the scatter matrix. Rounding its sums, for each side², and LAPACK's:
 CELL_COST, LAPACK_COST = 2800, 8
@@ -68,8 +70,13 @@ def principal_axes(rows: Rows, count: int, solver: str, tolerance: float) -> Axe
             return _by_entries(SparseScatter(rows.backend, points), is_wide, count, tolerance)
     if n >= d:
         return _by_columns(rows, count, tolerance)
-    iterates = _iteration_cost(d, 2 * DENSE_COST * n * d, count) < direct
-    return (_by_products if iterates else _by_rows)(rows, count, tolerance)
+    if _iteration_cost(d, 2 * DENSE_COST * n * d, count) < direct:
+        return _by_products(rows, count, tolerance)
+    if rows.dtype == FLOAT32 and count < n:  # the n-th axis of centred rows has no variance
+        axes = _by_rows(rows, count, tolerance, FLOAT32)
+        if axes.squares[-1] >= FAINT_SHARE * axes.total:
+            return axes
+    return _by_rows(rows, count, tolerance, FLOAT64)
 
 
 def _iteration_cost(side: int, product_cost: float, count: int) -> float:
@@ -94,9 +101,9 @@ def _by_columns(rows: Rows, count: int, tolerance: float) -> Axes:
     return Axes(mean, *_decompose(rows.backend, matrix, total, count, tolerance), total)
 
 
-def _by_rows(rows: Rows, count: int, tolerance: float) -> Axes:
+def _by_rows(rows: Rows, count: int, tolerance: float, dtype: npt.DTypeLike) -> Axes:
     """Decompose the products of few centred rows. Its eigenvectors combine the rows into axes."""
-    backend, (mean, centred) = rows.backend, _centred(rows, rows.dtype, copies=2)
+    backend, (mean, centred) = rows.backend, _centred(rows, dtype, copies=2)
     columns = Points.of(backend.to_device(centred).T)
     middles, matrix = _mean_and_scatter(ArrayRows(backend, columns))
     matrix += np.outer(len(columns) * middles, middles)

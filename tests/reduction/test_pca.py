@@ -156,6 +156,19 @@ def test_a_card_iterates_to_the_same_bits(gpu):
         np.testing.assert_array_equal(model.transform(X), expected.transform(X), strict=True)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(300, 50), (300, 200), (30, 600)])
+@pytest.mark.parametrize("iterates", [False, True])
+def test_a_column_in_large_units_leaves_the_other_axes_right(request, form, shape, iterates):
+    if iterates:
+        request.getfixturevalue("iterating")
+    X = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    X[:, 0] *= 3e4
+    expected = decomposition.PCA(4, svd_solver="full").fit(X.astype(np.float64))
+    found = PCA(4).fit(form(X))
+    np.testing.assert_allclose(found.explained_variance_, expected.explained_variance_, 1e-4)
+
+
 def test_sparse_rows_of_few_columns_give_the_dense_bits(monkeypatch):
     monkeypatch.setattr(pca_solvers, "DENSE_CELLS", 0)
     X = counts(5000, 12, 0)
