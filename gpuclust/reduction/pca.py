@@ -96,10 +96,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         data = open_data(X, keep_sparse=True)
         n, d = data.n_rows, data.n_features
         count, share = self._wanted(n, d)
-        tol, solver = (
-            check_number("tol", self.tol),
-            check_option("svd_solver", self.svd_solver, SOLVERS),
-        )
+        tol = check_number("tol", self.tol)
+        solver = check_option("svd_solver", self.svd_solver, SOLVERS)
         model_bytes = 0 if is_sparse(X) else 16 * min(n, d) ** 2
         needs = Needs(terms=data.size * min(n, d) / 2, model_bytes=model_bytes)
         with self._job(data, None, needs) as job:
@@ -135,10 +133,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 f"X has {data.n_features} columns, but there are {len(axes)} components"
             )
         mapping = AffineMap(np.zeros_like(scales), axes * scales[:, None], mean)
-        function, place = (
-            functools.partial(_project, mapping),
-            self._place(self._inference_device()),
-        )
+        function = functools.partial(_project, mapping)
+        place = self._place(self._inference_device())
         return Inference(function, place, axes.size, PLAIN, len(mean)).each_row(data)
 
     def _wanted(self, n: int, d: int) -> tuple[int, float | None]:
@@ -204,10 +200,8 @@ def _project_sparse(mapping: AffineMap, backend: Backend, points: SparsePoints) 
     matrix[:, :k] = mapping.matrix
     parts = mapping.origin.astype(np.float64), matrix, np.zeros(matrix.shape[1])
     origin, matrix, offset = map(backend.to_device, parts)
-    zero, images = (
-        Points.of(backend.xp.zeros((1, d))),
-        backend.block_memory(len(points), len(offset)),
-    )
+    zero = Points.of(backend.xp.zeros((1, d)))
+    images = backend.block_memory(len(points), len(offset))
     images[:] = pca_kernels(backend).project(zero, AffineMap(origin, matrix, offset))
     backend.sparse_product(as_csr(points.widened(backend, FLOAT64)), matrix, images, images)
     return images[:, :k]

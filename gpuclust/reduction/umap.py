@@ -22,12 +22,13 @@ from gpuclust.host.types import Float32s, Indices, Seed
 from gpuclust.neighbors.distances import parse_metric, prepare_pair
 from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.neighbors.recall import required_recall
-from gpuclust.neighbors.search import find_neighbors, neighbors_at_recall, searching
+from gpuclust.neighbors.search import neighbors_at_recall, searching
 from gpuclust.reduction.layout import Descent, fit_curve, lay_out, settle
 from gpuclust.reduction.start import SIDE, spectral_start
-from gpuclust.rows.features import AnyPoints, as_features, kept_copy, take_rows, widened
+from gpuclust.rows.features import AnyPoints, as_features, kept_copy, take_rows
 from gpuclust.rows.inputs import as_matrix
 from gpuclust.rows.random import draw_seed, generator, row_uniforms
+from gpuclust.spectral.predict import fitted_neighbors
 
 EDGE_BYTES = 100  # for each neighbour: its list, both graphs, and its share of the schedule
 MOST_COMPONENTS = 256  # the start takes their cube, and a map gains nothing from so many
@@ -187,9 +188,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             searching(self._inference_device(), self._fit_X, m, k, metric, EDGE_BYTES) as backend,
             threads.limited(self.n_jobs),
         ):
-            pair = prepare_pair(backend, matrix, self._fit_X, metric, "the fitted X")
-            new, known = (widened(backend, points) for points in pair)
-            found = find_neighbors(backend, known, metric, k, new)
+            found = fitted_neighbors(backend, matrix, self._fit_X, metric, k)
             embedding = backend.to_device(self.embedding_)
             start, graph = embedding[found.indices[:, 0]], _memberships(backend, found, n, k + 1)
             settled = settle(backend, graph, start, embedding, self.a_, self.b_)
