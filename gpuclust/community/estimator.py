@@ -14,19 +14,20 @@ from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.leiden import Network, leiden_kernels
 from gpuclust.backends.neighbors import Merge, Neighbors
-from gpuclust.backends.records import Graph
+from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.community.leiden import Communities, Search, as_network, leiden
 from gpuclust.community.votes import vote, vote_of_neighbors
 from gpuclust.estimator import PLAIN, Estimator, check_integer, check_number, check_option
 from gpuclust.graphs.knn_graph import neighbor_graph
-from gpuclust.graphs.sparse import Matrix, as_graph, to_sparse
+from gpuclust.graphs.sparse import Matrix, as_graph, keep_edges, to_sparse
 from gpuclust.host.progress import Progress, steps
-from gpuclust.host.types import Labels, Seed
+from gpuclust.host.types import Labels, Mask, Seed
 from gpuclust.neighbors.distances import resolve_metric
 from gpuclust.neighbors.recall import recall_of, required_recall
 from gpuclust.neighbors.scipy_metrics import MetricLike
 from gpuclust.neighbors.search import search_input, search_terms, searching
 from gpuclust.rows.features import Features, as_features, feature_cost, kept_copy
+from gpuclust.rows.inputs import is_sparse
 from gpuclust.rows.random import generator
 from gpuclust.spectral.affinity import as_square, checked_graph
 from gpuclust.spectral.predict import fitted_neighbors
@@ -170,7 +171,9 @@ class Leiden(ClusterMixin, Estimator):
                 winners = vote(backend, checked_graph(backend, matrix, "X", "edge weight"), labels)
             else:
                 found = fitted_neighbors(backend, matrix, self._fit_X, metric, k)
-                winners = vote_of_neighbors(backend, found, labels)
+                related = _are_related(backend, found, matrix, metric)
+                voters = backend.xp.where(related, found.indices, found.indices[:, :1])
+                winners = vote_of_neighbors(backend, Neighbors(found.distances, voters), labels)
             return deliver(backend, winners, matrix)
 
     def _check_parameters(self) -> None:
@@ -183,8 +186,12 @@ class Leiden(ClusterMixin, Estimator):
 
     def _link(self, backend: Backend, X: Features, k: int) -> tuple[Graph, float, Labels | None]:
         """Return the symmetric neighbour graph, its recall, and the sets of equal rows."""
-        found = search_input(backend, X, None, resolve_metric(self.metric, self.p), k, self.recall)
-        graph = neighbor_graph(backend, found, X.shape[0], backend.xp.ones(found.indices.shape))
+        metric = resolve_metric(self.metric, self.p)
+        found = search_input(backend, X, None, metric, k, self.recall)
+        weights = backend.xp.where(_are_related(backend, found, X, metric), 1.0, 0.0)
+        graph = neighbor_graph(backend, found, X.shape[0], weights)
+        if is_sparse(X):
+            graph = keep_edges(backend, graph, graph.weights > 0)
         return (
             backend.symmetrized(graph, Merge.UNION),
             recall_of(found),
@@ -215,6 +222,16 @@ class Leiden(ClusterMixin, Estimator):
 def _place_for_graph(device: str, matrix: Features) -> AbstractContextManager[Backend]:
     """The `size` of a sparse matrix counts its stored entries."""
     return use_backend(device, matrix, EDGE_TERMS * matrix.size, EDGE_BYTES * matrix.size)
+
+
+def _are_related(backend: Backend, found: Neighbors, X: Features, metric: object) -> Mask:
+    """Return which neighbours count. Sparse rows at a cosine distance of 1 share no column.
+
+    Such rows tie, so the first rows of all would stand in for them, and become hubs.
+    """
+    if is_sparse(X) and metric == resolve_metric("cosine", None):
+        return backend.read(Points(found.distances, FLOAT64)) < 1 - 1e-6
+    return backend.xp.ones(found.indices.shape, bool)
 
 
 def _equal_sets(backend: Backend, found: Neighbors) -> Labels | None:

@@ -44,7 +44,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     tol : float, default 0
         Where a few axes are found by iteration, the residual allowed, as a share of an axis's
         variance. 0 stands for 1e-6 in float32 and 1e-10 in float64.
-    copy, random_state
+    copy, iterated_power, n_oversamples, power_iteration_normalizer, random_state
         Accepted as in scikit-learn, and ignored: `X` is never changed, and nothing is random.
     memory_limit : int or str, optional
         Bytes, or a size such as ``"4GB"``. By default it follows from the free memory.
@@ -77,6 +77,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         svd_solver: str = "auto",
         tol: float = 0.0,
         copy: bool = True,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
         random_state: Seed = None,
         memory_limit: int | str | None = None,
         device: str = "auto",
@@ -86,6 +89,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.svd_solver = svd_solver
         self.tol = tol
         self.copy = copy
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
         self.random_state = random_state
         self.memory_limit = memory_limit
         self.device = device

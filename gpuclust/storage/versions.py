@@ -13,9 +13,6 @@ def upgrade(name: str, state: dict[str, object], version: int) -> tuple[str, dic
     if version < 2 and name == "GaussianMixture" and "means_" in state:
         state = {"rounding_": None, **state}
     if version < 2 and name == "SpectralClustering":
-        state = {"affinity_floor_": 0.0, **state}
-    if name == "SpectralClustering" and "recall" not in state:
-        state = {"recall": None, **state} | ({"recall_": 1.0} if "labels_" in state else {})
-    if name == "Leiden" and "labels_" in state:
-        state = {"_copies": None, **state}
+        fitted = {"recall_": 1.0} if "labels_" in state else {}
+        state = {"affinity_floor_": 0.0, "recall": None, **fitted, **state}
     return name, state

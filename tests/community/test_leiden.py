@@ -197,3 +197,13 @@ def test_a_bad_parameter_is_named(option):
 
 def test_it_passes_the_checks_of_scikit_learn():
     check_estimator(Leiden(), on_skip=None)
+
+
+def test_documents_that_share_no_word_are_not_linked(backend):
+    topics = np.repeat(np.arange(4), [30, 4, 4, 4])
+    X = sparse.csr_array(np.hstack([np.eye(4)[topics], np.eye(len(topics))]))
+    model = Leiden(metric="cosine", random_state=0, device=backend.name).fit(X)
+    first, second = model.affinity_matrix_.nonzero()
+    assert (topics[first] == topics[second]).all()
+    new = sparse.csr_array(np.eye(X.shape[1])[1:4])
+    assert (model.predict(new) == model.labels_[[30, 34, 38]]).all()
