@@ -77,9 +77,10 @@ DEVICE float power(float s, float b, float bias) {
 
 // A warp takes equal steps, and reads its random rows side by side. So only a partner's position is
 // a scattered read, and the kernel is bound by those and by instructions about equally.
-KERNEL run_epoch(i64 first, i64 last, const float* moving, float* out, float* room, i64 n_components, i64 n_places,
-                 const float* fixed, i64 width, const i64* starts, const int* partners, double rate, double momentum,
-                 i64 seed, i64 n, double b, double bias, double attraction, double repulsion, i64 n_negatives) {
+KERNEL_OF_BLOCKS(2) run_epoch(i64 first, i64 last, const float* moving, float* out, float* room, i64 n_components,
+                              i64 n_places, const float* fixed, i64 width, const i64* starts, const int* partners,
+                              double rate, double momentum, i64 seed, i64 n, double b, double bias, double attraction,
+                              double repulsion, i64 n_negatives) {
     for (i64 place = first + thread_index(); place < last; place += thread_count()) {
         Position y{{}, room + place, n_places, (int)n_components};
 #pragma unroll

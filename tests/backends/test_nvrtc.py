@@ -16,7 +16,7 @@ if os.environ.get("GPUCLUST_STRICT"):
     CASES = [(v, a) for file in FILES.values() for v in file for a in ARCHITECTURES]
     NO_SPILLS = ["-Xptxas=--warn-on-local-memory-usage", "-Xptxas=--warning-as-error"]
 else:  # the full set takes minutes, and an older NVRTC may spill a register or two
-    CASES = [(next(iter(file)), a) for file in FILES.values() for a in (75, 90)]
+    CASES = [(next(iter(file)), 90) for file in FILES.values()]
     NO_SPILLS = []
 
 
