@@ -87,6 +87,7 @@ def test_a_failed_write_names_its_file(run):
 
 
 @pytest.mark.parametrize("output", ["--out -", "--out a.csv"])
+@pytest.mark.large
 def test_a_closed_pipe_loses_nothing(run, output):
     reader, writer = os.pipe()
     os.close(reader)

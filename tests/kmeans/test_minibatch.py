@@ -27,6 +27,7 @@ def test_fit_finds_the_groups_and_reports_their_inertia():
     assert model.inertia_ == pytest.approx(want, rel=1e-6)
 
 
+@pytest.mark.large
 def test_inertia_is_no_higher_than_scikit_learns():
     data = blobs(20_000, 4, 30, spread=2, dtype=np.float32)[0]
     ours, theirs = (
@@ -133,6 +134,7 @@ def test_scikit_learns_checks():
     check_estimator(MiniBatchKMeans(max_iter=5), expected_failed_checks=random)
 
 
+@pytest.mark.large
 def test_a_stated_tolerance_stops_about_where_scikit_learns_does():
     options = {"init": X[np.unique(GROUPS, return_index=True)[1]], "n_init": 1, "batch_size": 50}
     options |= {"tol": 1e-6, "max_no_improvement": None}
