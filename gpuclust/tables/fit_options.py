@@ -26,7 +26,8 @@ from gpuclust.tables.wording import counted, listed
 #: Gaussian similarity is quadratic, so larger tables take the nearest-neighbour graph.
 MOST_GAUSSIAN_ROWS = 5000
 DEFAULT_NEIGHBORS = 10
-LEAST_DEFAULT_SIZE = 5  #: of HDBSCAN's clusters
+#: By default a dense spot has at least this many rows. With the second, DBSCAN leaves no specks.
+LEAST_DEFAULT_SIZE, MOST_DEFAULT_SAMPLES = 5, 100
 CRITERION_TITLES = {"gap": "the gap statistic", "bic": "the BIC", "stability": "stability"}
 ONE_CLOUD = "There are no natural groups: these clusters cut one continuous cloud."
 
@@ -147,7 +148,7 @@ class FitOptions(NamedTuple):
         if weights is not None:
             self.method.check(self.distance, ["row_weights"], prefix="--")
         start = time.perf_counter()
-        k, sweep, parameters = self.k, None, self._parameters(sample, notes)
+        k, sweep, parameters = self.k, None, self._parameters(sample, weights, notes)
         if isinstance(k, str):
             sweep = self._choose_k(sample, parameters, notes)
             k = sweep.best_k_above_one
@@ -187,15 +188,19 @@ class FitOptions(NamedTuple):
                     f"{flag_of(name)} {count} is more than the {counted(n_rows, 'row')} to cluster"
                 )
 
-    def _parameters(self, X: Matrix, notes: list[str]) -> dict[str, Any]:
+    def _parameters(self, X: Matrix, weights: Float64s | None, notes: list[str]) -> dict[str, Any]:
         """The estimator's parameters that are particular to this method and data."""
         eps = None if self.eps is None or isinstance(self.eps, str) else self.eps / self.radius
         found: dict[str, Any] = self.method.parameters(self._asdict() | {"eps": eps})
         found = {**self.method.defaults, **found} | ({} if self.p is None else {"p": self.p})
+        # Chance makes lumps of any fixed size in a large table.
+        size = max(LEAST_DEFAULT_SIZE, math.isqrt(X.shape[0]) // 2)
+        if found.get("eps") == "auto":  # a stated reach keeps its meaning, whatever the size
+            weight = 1 if weights is None else math.fsum(weights) / len(weights)
+            count = min(size, MOST_DEFAULT_SAMPLES) * weight
+            return {"min_samples": max(round(count), 1)} | found
         if self.name == "hdbscan" and self.min_size is None:
-            # Chance makes lumps of any fixed size in a large table. The neighbour lists stay short,
-            # since longer ones cost time and memory, and find the same clusters.
-            size = max(LEAST_DEFAULT_SIZE, math.isqrt(X.shape[0]) // 2)
+            # Longer lists of neighbours cost time and memory, and find the same clusters.
             return {"min_cluster_size": size, "min_samples": min(size, DEFAULT_NEIGHBORS)} | found
         neighbors = self.neighbors
         if self.name == "spectral":

@@ -57,6 +57,17 @@ def test_hdbscan_does_not_shatter_a_large_table_by_default():
     assert cluster(X[:500], method="hdbscan", min_samples=3).estimator.min_samples_ == 3
 
 
+def test_dbscan_leaves_no_specks_by_default_whatever_the_rows_weigh():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 2)) + 9 * rng.integers(2, size=(10_000, 2))
+    frame = pd.DataFrame(X, columns=["x", "y"])
+    result = cluster(frame, method="dbscan")
+    assert result.n_clusters == 4
+    weighted = cluster(frame.assign(w=300), method="dbscan", row_weights="w")
+    assert_array_equal(weighted.labels, result.labels)
+    assert cluster(frame, method="dbscan", eps=0.5).estimator.min_samples == 5
+
+
 def test_the_options_reach_the_estimators():
     given = cluster(strays(), method="hdbscan", min_size=9, min_samples=3, eps=0.5).estimator
     assert (given.min_cluster_size, given.min_samples, given.cluster_selection_epsilon) == (
