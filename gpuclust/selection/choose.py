@@ -27,7 +27,7 @@ DEFAULT_MOST = 10  #: the largest k of a default sweep
 
 # The budget counts distance terms, and depends on the shape alone.
 PAIR_TERMS = 8  # what a distance costs beyond its features
-FIT_PASSES = 10  # over all rows and centres
+FIT_PASSES, SPARSE_FIT_PASSES = 10, 200  # over all rows and centres; bounds spare sparse rows few
 LEAST_ROWS, ROWS_PER_CLUSTER = 1000, 20  # no sample is smaller
 MOST_EMBEDDED = 1500  # rows of a distance matrix whose dense eigensolve takes under a second
 
@@ -101,7 +101,8 @@ def choose_k(
     picker = _criterion(criterion, method, metric, is_affinity, params)
     first = counts if picker == "eigengap" else pick.coarse(counts)  # one eigensolve serves all k
     width = 1 if metric == "precomputed" else feature_cost(X)
-    n_fitted, n_scored = _sample_sizes(n_rows, width, first, METHODS[method].is_linear, budget)
+    passes = METHODS[method].is_linear * (SPARSE_FIT_PASSES if is_sparse(X) else FIT_PASSES)
+    n_fitted, n_scored = _sample_sizes(n_rows, width, first, passes, budget)
     if is_affinity or params.get("connectivity") is not None:  # a graph needs all its nodes
         n_fitted, n_scored = n_rows, n_rows if is_affinity else n_scored
     terms = n_scored**2 * width * len(first)
@@ -146,7 +147,7 @@ class _Search:
         self._labels: dict[int, Labels] = {}  # of the rows behind the gap, on the host
         self._asks_for_one, self.gap = counts[0] == 1, None
         if whole.metric is not None and (criterion in ("stability", "gap") or self._asks_for_one):
-            count = n_scored if whole.has_coordinates else max(MOST_EMBEDDED, 2 * counts[-1])
+            count = n_scored if whole.has_features else max(MOST_EMBEDDED, 2 * counts[-1])
             compared, self._compared_at = self._scored.sample(count, rng)
             self._coordinates = compared.coordinates()
             self.gap = Gap(self._coordinates, clusterer.seed)
@@ -233,12 +234,12 @@ def _criterion(
 
 
 def _sample_sizes(
-    n_rows: int, n_features: int, counts: list[int], is_linear: bool, budget: float | None
+    n_rows: int, n_features: int, counts: list[int], passes: int, budget: float | None
 ) -> tuple[int, int]:
-    """How many rows are clustered, and how many of those are scored."""
+    """How many rows are clustered, and how many are scored. A quadratic fit has 0 `passes`."""
     if budget is None:
         return n_rows, n_rows
     pairs = check_number("budget", budget) / (n_features + PAIR_TERMS)
     scored = max(math.isqrt(int(pairs / len(counts))), LEAST_ROWS, ROWS_PER_CLUSTER * counts[-1])
-    fitted = max(scored, int(pairs / (FIT_PASSES * sum(counts))) if is_linear else 0)
+    fitted = max(scored, int(pairs / (passes * sum(counts))) if passes else 0)
     return min(fitted, n_rows), min(scored, n_rows)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gpuclust import metrics
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Points
 from gpuclust.host.types import Floats, Indices, Labels
 from gpuclust.metrics.dispersion import scatter, scored_rows
-from gpuclust.neighbors.distances import EUCLIDEAN, parse_metric
+from gpuclust.neighbors.distances import parse_metric
 from gpuclust.neighbors.precomputed import check_distances, looks_like_distances
 from gpuclust.neighbors.search import nearest_neighbors
 from gpuclust.rows.features import Features, host_csr, prepare_features
@@ -21,15 +22,12 @@ from gpuclust.rows.memory import ArrayRows
 from gpuclust.selection import gap
 from gpuclust.selection.trials import Trial
 
-WIDEST = 256  # columns of a sample of sparse rows that is made dense
-
 
 @dataclass(frozen=True)
 class Dataset:
     backend: Backend
-    values: (
-        Features  #: on the back end if dense; sparse rows as CSR on the host; affinities as given
-    )
+    #: On the back end if dense; sparse rows as CSR on the host; affinities as given.
+    values: Features
     metric: str | None  #: None for affinities
     p: float | None
 
@@ -40,11 +38,6 @@ class Dataset:
     @property
     def is_unit(self) -> bool:
         return self.has_features and parse_metric(str(self.metric), self.p).unit
-
-    @property
-    def has_coordinates(self) -> bool:
-        """Whether the rows can serve as `coordinates`. Wide sparse rows are too large dense."""
-        return self.has_features and not (is_sparse(self.values) and self.values.shape[1] > WIDEST)
 
     @functools.cached_property
     def rows(self) -> ArrayRows:
@@ -95,9 +88,8 @@ class Dataset:
         backend, points = self.backend, self.rows.points
         if isinstance(points, Points):
             return backend.to_host(backend.read(points))
-        if self.has_coordinates:
-            return backend.to_host(points.dense(backend))
-        return gap.embed(backend.to_host(backend.distances(points, points, EUCLIDEAN)))
+        entries = map(backend.to_host, (points.values, points.indices, points.indptr))
+        return gap.sparse_components(sparse.csr_array(tuple(entries), self.values.shape))
 
 
 def open_dataset(

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
+from scipy import sparse
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
 from scipy.stats import rankdata
@@ -32,6 +33,7 @@ MARGIN_PER_CLUSTER, MOST_MARGIN = 0.02, 0.25
 FEW = 10  #: clusters are sought at each k up to this, whatever the user's range
 FLOOR = 1e-12  # share of the first inertia below which the rest is rounding
 MOST_AXES = 20  #: more principal components would only dilute the groups with noise
+CLEAR_DROP = 1.15  #: the ratio of the last strong component's spread to the next one's
 MODES = 17  #: places at which a column's one mode is tried
 
 
@@ -39,13 +41,12 @@ class Gap:
     """Compares rows on the host with noise. The answer for one k does not depend on any other."""
 
     def __init__(self, rows: Floats, seed: int) -> None:
-        self._seed, rng = seed, generator(seed)
-        X = _leading_components(_unrounded(rows.astype(np.float64), rng))
-        self._X = X
+        self._seed = seed
+        self._X = X = _leading_components(_unrounded(rows.astype(np.float64), generator(seed)))
         count = 10 if len(X) < 200 else 5  # few rows make inertias vary, and are cheap to cluster
-        self._data = self._curves(lambda: [self._X])
-        self._box = self._curves(lambda: _boxes(self._X, count, generator(seed + 1)))
-        self._cloud = self._curves(lambda: _clouds(self._X, count, generator(seed + 2)))
+        self._data = self._curves(lambda: [X])
+        self._box = self._curves(lambda: _boxes(X, count, generator(seed + 1)))
+        self._cloud = self._curves(lambda: _clouds(X, count, generator(seed + 2)))
 
     def scores(self, labels: Labels, k: int) -> dict[str, float]:
         """Return the gap of a partition against the box, and its standard error."""
@@ -57,7 +58,16 @@ class Gap:
         return {"gap": noise.mean() - log_inertias(inertias)[0], "gap_error": error}
 
     def has_clusters(self, picked: int) -> bool:
-        """Whether k-means beats both kinds of noise, at one of a few small k or at `picked`."""
+        """Whether k-means beats both kinds of noise, at one of a few small k or at `picked`.
+
+        Many faint axes dilute the groups on a few strong ones, so those are also tried alone.
+        """
+        if self._stands_out(picked):
+            return True
+        strong = _strong_components(self._X)
+        return strong is not None and Gap(strong, self._seed)._stands_out(picked)
+
+    def _stands_out(self, picked: int) -> bool:
         ks = sorted({picked, *range(2, FEW + 1)} - {1})
         return bool(self._X.any()) and any(
             self._beats(self._box, k, TOLERANCE)
@@ -118,6 +128,17 @@ def embed(distances: Floats) -> Float64s:
     return vectors * np.sqrt(np.maximum(values, 0))
 
 
+def sparse_components(rows: sparse.csr_array) -> Float64s:
+    """Return the leading principal components of sparse rows, without the columns that are zero."""
+    from sklearn.decomposition import PCA  # which would slow the start of every command
+
+    rows = rows[:, np.unique(np.append(rows.indices, 0))].astype(np.float64)
+    if min(rows.shape) <= 2 * MOST_AXES or not (rows.max(axis=0) - rows.min(axis=0)).nnz:
+        return rows.toarray()
+    with one_blas_thread():
+        return PCA(MOST_AXES, svd_solver="arpack", random_state=0).fit_transform(rows)
+
+
 def _residuals(X: Float64s, labels: Labels) -> Float64s:
     sums = np.transpose([np.bincount(labels, column) for column in X.T])
     return X - sums[labels] / np.bincount(labels)[labels, None]
@@ -143,6 +164,20 @@ def _leading_components(X: Float64s) -> Float64s:
     with one_blas_thread():
         left, spreads, _ = scipy.linalg.svd(X, full_matrices=False)
     return left[:, :MOST_AXES] * spreads[:MOST_AXES]
+
+
+def _strong_components(X: Float64s) -> Float64s | None:
+    """Return the principal components before a clear drop in spread, if they are the minority.
+
+    Groups give them lighter tails than a normal's. Heavy ones are a skewed cloud's, or outliers'.
+    """
+    with one_blas_thread():
+        left, spreads, _ = scipy.linalg.svd(X, full_matrices=False)
+    first = spreads[: len(spreads) // 3 + 1]
+    drops = np.flatnonzero(first[:-1] > CLEAR_DROP * first[1:])
+    if not len(drops) or len(X) * (left[:, : drops[-1] + 1] ** 4).sum(axis=0).mean() > 3:
+        return None
+    return (left * spreads)[:, : drops[-1] + 1]
 
 
 def _boxes(X: Float64s, count: int, rng: np.random.Generator) -> list[Float64s]:

@@ -16,6 +16,8 @@ from gpuclust.selection.trials import Clusterer
 #: A k whose mean falls this far below the best so far cannot be picked, and gets no more splits.
 #: Above `FEW`, many clusters average out each other's luck, so a smaller shortfall settles it.
 HOPELESS, HOPELESS_IF_MANY = 0.25, 0.05
+#: Nor does a k whose halves hardly agree, where they have too many rows for that to be bad luck.
+UNSTABLE, MANY_ROWS = 0.25, 2000
 
 
 class Stability:
@@ -41,13 +43,12 @@ class Stability:
         for number in range(0, len(self._halves), 2):
             first, second = (self._labeller(number + half)(k) for half in (0, 1))
             found.append(metrics.adjusted_rand_score(first, second, device="cpu"))
-            if len(found) > 1 and np.mean(found) < least:
+            is_unstable = len(first) >= MANY_ROWS and np.mean(found) < UNSTABLE
+            if is_unstable or (len(found) > 1 and np.mean(found) < least):
                 break
         self._best = max(self._best, mean := float(np.mean(found)))
-        return {
-            "stability": mean,
-            "stability_error": float(np.std(found)) / math.sqrt(len(found) - 1),
-        }
+        error = float(np.std(found)) / math.sqrt(len(found) - 1 or math.nan)
+        return {"stability": mean, "stability_error": error}
 
     def _open(self, half: Indices) -> Callable[[int], Labels]:
         """Return the function that labels all rows, on the host, by k clusters of `half`."""

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import sklearn.metrics
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_circles
 
@@ -69,6 +70,21 @@ def test_groups_are_found_among_many_noisy_features():
     rng = np.random.default_rng(0)
     X = 0.5 * rng.standard_normal((4, 300))[np.arange(400) % 4] + rng.standard_normal((400, 300))
     assert choose_k(X, range(1, 7)).best_k == 4
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_groups_of_one_hot_rows_are_found_although_most_axes_are_noise(form):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(30, size=(600, 8))
+    for groups, expected in (np.arange(600)[:, None] % 3, 3), (0, 1):
+        X = np.eye(90, dtype=np.float32)[levels + 30 * groups].reshape(600, -1)
+        assert choose_k(form(X), (1, 3), criterion="gap").best_k == expected
+
+
+def test_halves_of_many_rows_that_hardly_agree_are_not_split_again():
+    sweep = choose_k(unclustered("normal", 2000, 100), (4, 5))
+    assert sweep["stability"].max() < 0.25
+    assert np.isnan(sweep["stability_error"]).all()
 
 
 def test_a_wide_range_is_searched_coarsely_and_then_finely():
