@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.simd import Pointer
+from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.records import SumGrid
 from gpuclust.backends.totals import unit_tolerance
 from gpuclust.host.jit import helper, kernel
@@ -24,7 +24,7 @@ def exact_means(
     marks = _ALL_STALE if stale is None else stale
 
     def worker(chunks: Chunks) -> None:
-        live = np.empty(d + 8, np.int64)
+        live = np.empty(d + 16, np.int64)
         for start, stop in chunks:
             _exact_means(
                 start, stop, sums, grid.width, tolerance, marks, previous, means, shifts, live
@@ -58,34 +58,36 @@ def _list_live(
 
 
 @helper
-def _leading_bits(limbs: Pointer, n_limbs: int, step: int, width: int) -> tuple[float, float, int]:
-    """A sum's top 62 bits as ``(high + low) · 2^exponent``; the last bit records any below it.
+def _leading_bits(
+    table: Pointer, cells: Vector, n_limbs: int, step: int, width: int
+) -> tuple[Vector, Vector, Vector]:
+    """Each sum's top 62 bits as ``(high + low) · 2^exponent``; the last bit records any below it.
 
     These depend on the sum alone, not on the grid, and `high` is the sum correctly rounded.
     """
-    carry = 0
+    carry = window = exponent = zero = simd.fill(cells, 0)
+    for at in range(0, n_limbs * step, step):
+        carry = (carry >> width) + simd.gather(simd.advance(table, at), cells)
+    is_negative, carry = carry < 0, zero
     for limb in range(n_limbs):
-        carry = (carry + limbs[limb * step]) >> width
-    sign = -1 if carry < 0 else 1
-    carry = window = exponent = limb = 0
-    while limb < n_limbs or carry:
-        if limb < n_limbs:
-            carry += sign * limbs[limb * step]
-        digit, carry = carry & ((1 << width) - 1), carry >> width
-        if digit:
-            room = 62 - simd.bit_length(digit)
-            drop = min(limb * width - room - exponent, 62) if window else 0
-            window = (digit << room) | (window >> drop) | ((window & ((1 << drop) - 1)) != 0)
-            exponent = limb * width - room
-        limb += 1
-    high = np.float64(window)
-    return sign * high, np.float64(sign * (window - np.int64(high))), exponent
+        digit = simd.gather(simd.advance(table, limb * step), cells)
+        carry = (carry >> width) + simd.where(is_negative, 0 - digit, digit)
+        digit = carry & ((1 << width) - 1 if limb + 1 < n_limbs else -1)
+        room = 62 - simd.bit_length(digit)
+        unit = limb * width - room
+        drop = simd.minimum(simd.maximum(unit - exponent, 0), 62)
+        sticky = simd.minimum(window & ((1 << drop) - 1), 1)
+        window = simd.where(digit != 0, (digit << room) | (window >> drop) | sticky, window)
+        exponent = simd.where(digit != 0, unit, exponent)
+    window = simd.where(is_negative, 0 - window, window)
+    high = simd.convert(window, np.float64)
+    return high, simd.convert(window - simd.convert(high, table), np.float64), exponent
 
 
 @helper
-def _scale(value: float, exponent: int) -> float:
-    half = max(exponent >> 1, -1022)
-    rest = max(exponent - half, -1022)
+def _scale(value: Vector, exponent: Vector) -> Vector:
+    half = simd.maximum(exponent >> 1, -1022)
+    rest = simd.maximum(exponent - half, -1022)
     return value * simd.from_bits((half + 1023) << 52) * simd.from_bits((rest + 1023) << 52)
 
 
@@ -104,13 +106,14 @@ def _exact_means(
 ) -> None:
     live = simd.pointer(buffer)
     (_, n_limbs, columns), d = sums.shape, all_means.shape[1]
+    lanes = simd.pointer_like(simd.advance(live, d + 8), np.float64)
+    last = simd.fill(simd.load_line(live, 0), d)  # the column of the weights, in every lane
     for j in range(start, stop):
         table = simd.advance(simd.pointer(sums), j * n_limbs * columns)
         previous = simd.advance(simd.pointer(all_previous), j * d)
         mean = simd.advance(simd.pointer(all_means), j * d)
-        weight, weight_low, weight_exponent = _leading_bits(
-            simd.advance(table, d), n_limbs, columns, width
-        )
+        weights, weight_low, weight_exponent = _leading_bits(table, last, n_limbs, columns, width)
+        weight = simd.highest(weights)
         if len(stale) and not stale[j]:
             for f in range(d):
                 mean[f] = previous[f]
@@ -119,14 +122,18 @@ def _exact_means(
         length, count = 0.0, _list_live(table, n_limbs, columns, previous, d, live)
         for f in range(d):
             mean[f] = 0
-        for i in range(count if weight else 0):
-            f = live[i]
-            high, rest, exponent = _leading_bits(simd.advance(table, f), n_limbs, columns, width)
+        simd.store(live, count, last)
+        for i in range(0, count if weight else 0, 8):
+            cells = simd.load_line(live, i)
+            high, rest, exponent = _leading_bits(table, cells, n_limbs, columns, width)
             quotient = high / weight  # one Newton step makes the mean of equal rows exact
-            remainder = simd.fma(-quotient, weight_low, simd.fma(-quotient, weight, high) + rest)
-            mean[f] = _scale(quotient + remainder / weight, exponent - weight_exponent)
-            if tolerance < np.inf:
-                length = simd.fma(np.float64(mean[f]), mean[f], length)
+            remainder = simd.fma(-weight, quotient, high) + rest
+            remainder = simd.fma(quotient * -1, weight_low, remainder)
+            simd.store(lanes, 0, _scale(quotient + remainder / weight, exponent - weight_exponent))
+            for lane in range(min(8, count - i)):
+                mean[live[i + lane]] = lanes[lane]
+        for i in range(count if tolerance < np.inf else 0):
+            length = simd.fma(np.float64(mean[live[i]]), mean[live[i]], length)
         keep = weight == 0 or (length == 0 and tolerance < np.inf)
         shift = 0.0
         for i in range(count):

@@ -195,6 +195,8 @@ _register(operator.truediv, "fdiv", "sdiv")
 _register(operator.and_, "", "and_")
 _register(operator.or_, "", "or_")
 _register(operator.xor, "", "xor")
+_register(operator.lshift, "", "shl")
+_register(operator.rshift, "", "ashr")
 _register(operator.lt, "<")
 _register(operator.le, "<=")
 _register(operator.gt, ">")
@@ -449,8 +451,14 @@ def bit_count(bits: Integer) -> Definition:
 
 
 @instruction
-def bit_length(bits: Integer) -> Definition:
-    return types.int64(types.int64), lambda b, x: b.sub(I64(64), b.ctlz(x, cgutils.false_bit))
+def bit_length(bits: Type) -> Definition:
+    """Of an int64, or of each lane of them."""
+    kind = bits if isinstance(bits, Vector) else types.int64
+
+    def emit(b: IRBuilder, x: Value) -> Value:
+        return b.sub(x.type(64), emit_call(b, "ctlz", [x, cgutils.false_bit]))
+
+    return kind(kind), emit
 
 
 def _extreme(name: str) -> Compiled:
