@@ -21,6 +21,7 @@ COARSEST = 64  # nodes that are solved for directly
 #: Smoothing the prolongator fills the coarse matrix in, the more so in more dimensions. A level
 #: goes without if its product would take more than this many terms for each entry of the finest.
 MOST_FILL = 8.0
+HUB_SLACK = 2  # uneven rows may overrun that by this factor, since their terms overlap more
 #: The share of the heaviest weight that makes an edge strong. On the finest level it leaves out a
 #: neighbour graph's one-sided edges, which saves a third of the steps. Coarser ones have to shrink
 #: faster than they fill in.
@@ -49,7 +50,7 @@ class Multigrid:
             labels = kernels.aggregate(matrix, smooth, smoother.heaviest, STRONG[bool(self.levels)])
             prolong, smooth = _tentative_prolongator(backend, labels, smooth)
             smoothed = kernels.multiply(relax, prolong)
-            if len(matrix.indices) * len(smoothed.indices) <= budget * matrix.n_rows:
+            if _count_terms(backend, matrix, smoothed) <= budget:
                 prolong = smoothed
             restrict = kernels.transposed(prolong)
             matrix = kernels.multiply(restrict, kernels.multiply(matrix, prolong))
@@ -82,6 +83,15 @@ class Multigrid:
         product(level.relax, spare, y, y)
 
 
+def _count_terms(backend: Backend, matrix: Graph, right: Graph) -> float:
+    """Estimate the terms of ``matrix @ right``, where `matrix` is symmetric.
+
+    Rows of mean length would do, were it not for hubs: their long rows meet, and fill a dense table.
+    """
+    xp, by_means = backend.xp, len(matrix.indices) * len(right.indices) / matrix.n_rows
+    return max(by_means, int(xp.sum(xp.diff(matrix.indptr) * xp.diff(right.indptr))) / HUB_SLACK)
+
+
 def _diagonal_matrix(backend: Backend, values: Float64s) -> Graph:
     indptr = backend.xp.arange(len(values) + 1, dtype=np.int64)
     return Graph(indptr, indptr[:-1].astype(np.int32), values, len(values))
@@ -96,7 +106,8 @@ def _tentative_prolongator(
     """
     xp, inside = backend.xp, labels >= 0
     indptr = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(inside, dtype=np.int64)])
-    columns = Graph(indptr, labels[inside], smooth[inside], int(labels.max()) + 1)
+    nodes = xp.flatnonzero(inside)
+    columns = Graph(indptr, labels[nodes], smooth[nodes], int(labels.max()) + 1)
     squares = backend.block_memory(columns.n_columns, WIDTH_STEP)
     rows = multigrid_kernels(backend).transposed(columns)
     backend.sparse_product(rows, xp.stack([smooth] * WIDTH_STEP, axis=1), squares)
