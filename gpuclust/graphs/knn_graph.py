@@ -11,7 +11,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.estimator import check_option
-from gpuclust.graphs.sparse import to_sparse
+from gpuclust.graphs.sparse import as_float64, to_sparse
 from gpuclust.graphs.width import default_width
 from gpuclust.host import threads
 from gpuclust.host.types import Float64s
@@ -131,15 +131,16 @@ def neighbor_graph(
 ) -> Graph:
     """An edge to each neighbour, which weighs its distance unless there are `weights`."""
     xp, (m, k) = backend.xp, found.indices.shape
-    keys = found.indices.astype(np.int64)  # a neighbour, above its place in the list
-    keys <<= 32
-    keys |= xp.arange(k)[None, :]
-    keys = xp.sort(keys, axis=1)
-    indices = (keys >> 32).astype(np.int32).reshape(-1)
-    keys &= 2**32 - 1
+    values = found.distances if weights is None else weights
+    columns, moved = xp.empty((m, k), np.int32), xp.empty((m, k), values.dtype)
+
+    def sort(rows: slice) -> None:  # by keys that hold a neighbour above its place in the list
+        keys = xp.sort(found.indices[rows].astype(np.int64) << 32 | xp.arange(k), axis=1)
+        columns[rows], moved[rows] = (
+            keys >> 32,
+            xp.take_along_axis(values[rows], keys & 2**32 - 1, axis=1),
+        )
+
+    threads.by_rows(sort, columns, 40 * k)
     indptr = xp.arange(m + 1, dtype=np.int64) * k
-    keys += indptr[:-1, None]
-    values = (found.distances if weights is None else weights).reshape(-1)[keys.reshape(-1, 1)]
-    if values.dtype != FLOAT64:
-        values = backend.read(Points(values, FLOAT64))
-    return Graph(indptr, indices, values.reshape(-1), n_columns)
+    return Graph(indptr, columns.reshape(-1), as_float64(backend, moved.reshape(-1)), n_columns)

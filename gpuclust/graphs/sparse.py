@@ -56,14 +56,14 @@ def _from_sparse(backend: Backend, A: Sparse, name: str) -> Graph:
         backend.xp.ascontiguousarray(backend.to_device(part))
         for part in (A.indptr, A.indices[: A.nnz], A.data[: A.nnz])
     )
-    if weights.dtype != FLOAT64:
-        weights = _widened(backend, weights)
+    weights = as_float64(backend, weights)
     return Graph(indptr.astype(np.int64), indices.astype(np.int32, copy=False), weights, A.shape[1])
 
 
-def _widened(backend: Backend, values: Numbers) -> Float64s:
+def as_float64(backend: Backend, values: Numbers) -> Float64s:
+    """Return a vector in float64. CuPy's own conversion would flush subnormal numbers."""
     if values.dtype != np.float32 or not len(values):
-        return values.astype(np.float64)
+        return values.astype(np.float64, copy=False)
     return backend.read(Points(values.reshape(-1, 1), FLOAT64)).reshape(-1)
 
 
@@ -112,7 +112,7 @@ def from_edges(
     return Graph(
         indptr.astype(np.int64),
         columns[order].astype(np.int32, copy=False),
-        _widened(backend, weights[order]),
+        as_float64(backend, weights[order]),
         shape[1],
     )
 

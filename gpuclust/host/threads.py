@@ -134,6 +134,12 @@ def gather(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
     return out
 
 
+def by_rows(function: Callable[[slice], object], array: np.ndarray, cost: float) -> None:
+    """Call ``function(rows)`` over the rows of `array`: on all threads, unless a card holds it."""
+    cost = cost if type(array) is np.ndarray else 0
+    parallel_for(lambda start, stop: function(slice(start, stop)), len(array), cost)
+
+
 def scratch(size: int, dtype: npt.DTypeLike) -> np.ndarray:
     """A zeroed vector that starts on a cache line. A long one counts against `memory_limit`."""
     padded = (np.zeros if size < LONG_SCRATCH else workspace.zeros)(size + 64, dtype)

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpuclust.backends.blocks import padded_width
 from gpuclust.host import progress
+from gpuclust.host.threads import by_rows
 from gpuclust.host.types import Float64s
 from gpuclust.linalg.operator import SHIFT, Product
 from gpuclust.rows.random import row_uniforms
@@ -101,10 +102,12 @@ class _Search:
         self.vectors, *self.spare = (self._new_block() for _ in range(4))
         self.moves: Float64s | None = None
         self.images: list[Float64s] = []  # A X and A P, kept if the operator is dense
-        flat, chunk = self.vectors.reshape(-1), 2**18
-        for start in range(0, flat.size, chunk):
-            stop = min(start + chunk, flat.size)
-            flat[start:stop] = row_uniforms(self.backend.xp, seed, start, stop) - 0.5
+        flat = self.vectors.reshape(-1)
+
+        def draw(part: slice) -> None:
+            flat[part] = row_uniforms(self.backend.xp, seed, part.start, part.stop) - 0.5
+
+        by_rows(draw, flat, 10)
         self.refresh()
 
     def residuals(self) -> Float64s:

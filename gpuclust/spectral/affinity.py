@@ -12,6 +12,7 @@ from gpuclust.backends.families.spectral import spectral_kernels
 from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import Graph, Points
 from gpuclust.graphs import sparse as graphs
+from gpuclust.host.threads import by_rows
 from gpuclust.host.types import Float64s, Labels, Mask, Numbers
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.rows.inputs import LARGEST, as_matrix, require_memory
@@ -105,10 +106,20 @@ def neighbor_graph(
         what = f"a graph of {n_neighbors:,} neighbours for each of {n:,} rows"
         require_memory(backend, 80 * n * n_neighbors, what, "lower n_neighbors")
         nearest = geometry.neighbors(n_neighbors - 1).indices
-    rows = xp.arange(n, dtype=np.int32)[:, None]
-    columns = xp.sort(xp.concatenate([rows, nearest], axis=1), axis=1).reshape(-1)
+    columns, weights = xp.empty((n, n_neighbors), np.int32), xp.empty((n, n_neighbors), np.float64)
+
+    def link(rows: slice) -> None:
+        own = xp.arange(rows.start, rows.stop, dtype=np.int32)[:, None]
+        columns[rows], weights[rows] = (
+            xp.sort(xp.concatenate([own, nearest[rows]], axis=1), axis=1),
+            1,
+        )
+
+    by_rows(link, columns, 16 * n_neighbors)
     indptr = xp.arange(n + 1, dtype=np.int64) * n_neighbors
-    return backend.symmetrized(Graph(indptr, columns, xp.ones(len(columns)), n), Merge.MEAN)
+    return backend.symmetrized(
+        Graph(indptr, columns.reshape(-1), weights.reshape(-1), n), Merge.MEAN
+    )
 
 
 def stored_neighbors(

@@ -1,12 +1,14 @@
 """The smallest eigenpairs of an affinity's Laplacian."""
 
 import math
+from operator import itruediv
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.spectral import spectral_kernels
+from gpuclust.host.threads import by_rows, gather
 from gpuclust.host.types import Float64s, Indices, Labels
 from gpuclust.linalg.eigensolver import smallest_eigenpairs
 from gpuclust.linalg.lobpcg import Solution, Target, block_width
@@ -53,13 +55,12 @@ def laplacian_eigenpairs(
     values, residuals, determined = np.zeros(count), np.zeros(count), True
     if count > n_null:
         found = _solve(affinity, mass, Target(vectors, count - n_null, tolerance, seed))
-        # The sign of an eigenvector is free: make its largest entry positive.
-        signs = xp.where(xp.max(found.vectors, axis=0) < -xp.min(found.vectors, axis=0), -1.0, 1.0)
-        vectors = xp.concatenate([vectors, found.vectors * signs], axis=1)
+        vectors = found.vectors
         values[n_null:] = np.maximum.accumulate(np.maximum(found.values - SHIFT, 0)) * unit
         residuals[n_null:], determined = found.residuals * unit, found.following > 2 * SHIFT
     if kind == "random_walk":
-        vectors /= xp.sqrt(mass)[:, None]
+        roots = xp.sqrt(mass)[:, None]
+        by_rows(lambda rows: itruediv(vectors[rows], roots[rows]), vectors, 2 * count)
     return Eigenpairs(values, vectors, residuals, bool(determined))
 
 
@@ -73,13 +74,14 @@ def _null_vectors(backend: Backend, components: Labels, mass: Float64s, count: i
 
 
 def _solve(affinity: Affinity, mass: Float64s, target: Target) -> Solution:
-    """Return the eigenpairs of the symmetric form that `target` asks for, without spare columns."""
+    """Solve the symmetric form. The vectors are the null ones, and then those of `target`."""
     backend, xp, graph = affinity.backend, affinity.backend.xp, affinity.take_graph()
     if affinity.slabs is None:  # in this order, a row's neighbours are in the cache
         nodes = spectral_kernels(backend).breadth_first_order(graph)
     else:
         nodes = xp.arange(len(mass), dtype=np.int32)
-    mass, target = mass[nodes], target._replace(null=target.null[nodes])
+    n_null, count = target.null.shape[1], target.n_pairs
+    mass, target = gather(mass, nodes), target._replace(null=gather(target.null, nodes))
     matrix = sparse_laplacian(backend, graph, affinity.has_loop, nodes, mass)
     del graph
     operator: Operator
@@ -91,9 +93,28 @@ def _solve(affinity: Affinity, mass: Float64s, target: Target) -> Solution:
     light = xp.flatnonzero(mass < LIGHT * float(backend.exact_total(mass, None) / len(mass)))
     if len(light):
         found = _settle_light_rows(operator, found, light)
-    vectors = xp.empty((len(mass), target.n_pairs), np.float64)
-    vectors[nodes] = found.vectors[:, : target.n_pairs]
+    signs = _signs(backend, found.vectors)[:count]
+    vectors = xp.empty((len(mass), n_null + count), np.float64)
+
+    def put_back(rows: slice) -> None:
+        parts = target.null[rows], found.vectors[rows, :count] * signs
+        vectors[nodes[rows]] = xp.concatenate(parts, axis=1)
+
+    by_rows(put_back, vectors, 60 + 4 * count)
     return found._replace(vectors=vectors)
+
+
+def _signs(backend: Backend, vectors: Float64s) -> Float64s:
+    """Return the factors that make each column's largest entry positive, since its sign is free."""
+    xp, extremes = backend.xp, []
+
+    def measure(rows: slice) -> None:
+        columns = xp.ascontiguousarray(vectors[rows].T)
+        extremes.append(xp.stack([xp.max(columns, axis=1), -xp.min(columns, axis=1)]))
+
+    by_rows(measure, vectors, 4 * vectors.shape[1])
+    above, below = xp.max(xp.stack(extremes), axis=0)
+    return xp.where(above < below, -1.0, 1.0)
 
 
 def _settle_light_rows(operator: Operator, found: Solution, rows: Indices) -> Solution:

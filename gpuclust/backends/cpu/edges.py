@@ -1,31 +1,70 @@
-"""Making graphs symmetric, and finding their connected components. Both are bound by memory."""
+"""Transposes, symmetric graphs and connected components. All are bound by memory."""
+
+import itertools
+from collections.abc import Mapping
 
 import numpy as np
-from scipy import sparse
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Graph
-from gpuclust.host.disjoint_sets import attach, find_root, find_roots
+from gpuclust.host.disjoint_sets import find_root, find_roots
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Int32s, Int64s
+from gpuclust.host.threads import is_shared, parallel_for, thread_count
+from gpuclust.host.types import Int32s, Int64s, Numbers
 
 _PAST = 2**31 - 1  # the column that stands for the end of a row
+_AHEAD = 16  # entries, for which the memory is fetched early
 
 
 def transposed(graph: Graph) -> Graph:
-    """Return the transpose, with rising columns. A SciPy matrix keeps its indices in 32 bits."""
-    shape = graph.n_rows, graph.n_columns
-    out = sparse.csr_matrix((graph.weights, graph.indices, graph.indptr), shape).tocsc()
-    indices = out.indices.astype(np.int32, copy=False)
-    return Graph(out.indptr.astype(np.int64), indices, out.data, graph.n_rows)
+    """Return the transpose, with rising columns, by a counting sort of a few runs of rows."""
+    n, size, n_columns = graph.n_rows, len(graph.indices), graph.n_columns
+    n_runs = min(thread_count(), 1 + size // (n_columns + 1)) if is_shared(size, 16) else 1
+    cuts = np.searchsorted(graph.indptr, np.arange(n_runs + 1) * size // n_runs)
+    places, cost = np.zeros((n_runs, n_columns), np.int64), 16 * size / n_runs
+    out = Graph(
+        np.zeros(n_columns + 1, np.int64),
+        np.empty(0, np.int32),
+        np.empty(0, graph.weights.dtype),
+        n,
+    )
+    parallel_for(_sort_by_column, n_runs, cost, graph, cuts, places, out, multiple=1)
+    np.cumsum(places.sum(axis=0), out=out.indptr[1:])
+    ends = out.indptr[1:]
+    for run in places[::-1]:  # from a run's counts to its first places
+        ends = np.subtract(ends, run, out=run)
+    out = out._replace(indices=np.empty(size, np.int32), weights=np.empty_like(graph.weights))
+    parallel_for(_sort_by_column, n_runs, cost, graph, cuts, places, out, multiple=1)
+    return out
+
+
+@kernel
+def _sort_by_column(
+    start: int, stop: int, graph: Graph, cuts: Int64s, places: Int64s, out: Graph
+) -> None:
+    """Advance a column's place for each of its entries, and write them there if `out` has room."""
+    indptr, indices = simd.pointer(graph.indptr), simd.pointer(graph.indices)
+    rows, weights, last = simd.pointer(out.indices), simd.pointer(out.weights), len(out.indices) - 1
+    for run in range(start, stop):
+        place = simd.advance(simd.pointer(places), run * graph.n_columns)
+        for row in range(cuts[run], cuts[run + 1]):
+            for entry in range(indptr[row], indptr[row + 1]):
+                at = place[indices[entry]]
+                place[indices[entry]] = at + 1
+                if last >= 0:
+                    simd.prefetch(place, indices[min(entry + 2 * _AHEAD, last)])
+                    later = place[indices[min(entry + _AHEAD, last)]]
+                    simd.prefetch(rows, later)
+                    simd.prefetch(weights, later)
+                    rows[at], weights[at] = row, simd.pointer(graph.weights)[entry]
 
 
 def symmetrized(graph: Graph, how: Merge) -> Graph:
     n, size, mirror = graph.n_rows, len(graph.indices), transposed(graph)
     indptr, cost = np.zeros(n + 1, np.int64), 16 * size / max(n, 1)
-    parallel_for(_count_merged, n, cost, graph, mirror, int(how), indptr)
+    counts = Graph(indptr, np.empty(0, np.int32), np.empty(0), n)
+    parallel_for(_merge_rows, n, cost, graph, mirror, int(how), counts)
     np.cumsum(indptr, out=indptr)
     out = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1]), n)
     parallel_for(_merge_rows, n, cost, graph, mirror, int(how), out)
@@ -33,30 +72,21 @@ def symmetrized(graph: Graph, how: Merge) -> Graph:
 
 
 @kernel
-def _count_merged(
-    start: int, stop: int, first: Graph, second: Graph, how: int, out: Int64s
-) -> None:
-    """Write the number of each merged row's edges to ``out[row + 1]``."""
-    firsts, seconds = simd.pointer(first.indices), simd.pointer(second.indices)
-    for row in range(start, stop):
-        a, a_end = first.indptr[row], first.indptr[row + 1]
-        b, b_end = second.indptr[row], second.indptr[row + 1]
-        shared, total = 0, a_end - a + b_end - b
-        while a < a_end and b < b_end:
-            i, j = firsts[a], seconds[b]
-            a, b, shared = a + (i <= j), b + (j <= i), shared + (i == j)
-        out[row + 1] = shared if how == Merge.MUTUAL else total - shared
-
-
-@kernel
 def _merge_rows(start: int, stop: int, first: Graph, second: Graph, how: int, out: Graph) -> None:
-    """Fill in the rows of `out`, whose ``indptr`` is complete."""
+    """Fill in the rows of `out`. If it has no room, write their lengths to ``indptr[1:]``."""
     firsts, seconds = simd.pointer(first.indices), simd.pointer(second.indices)
     xs, ys = simd.pointer(first.weights), simd.pointer(second.weights)
     columns, weights = simd.pointer(out.indices), simd.pointer(out.weights)
     for row in range(start, stop):
         a, a_end = first.indptr[row], first.indptr[row + 1]
         b, b_end = second.indptr[row], second.indptr[row + 1]
+        if not len(out.indices):
+            shared, total = 0, a_end - a + b_end - b
+            while a < a_end and b < b_end:
+                i, j = firsts[a], seconds[b]
+                a, b, shared = a + (i <= j), b + (j <= i), shared + (i == j)
+            out.indptr[row + 1] = shared if how == Merge.MUTUAL else total - shared
+            continue
         at, end = out.indptr[row], out.indptr[row + 1]
         while at < end:
             i, j = firsts[a] if a < a_end else _PAST, seconds[b] if b < b_end else _PAST
@@ -76,19 +106,44 @@ def _merged_weight(x: float, y: float, how: int) -> float:
     return (simd.maximum(x, y) if how == Merge.UNION else simd.minimum(x, y)) + 0.0  # never -0
 
 
+def joined(chunks: Mapping[int, tuple[Int32s, Numbers]]) -> tuple[Int32s, Numbers]:
+    """Join the columns and the weights of chunks of rows, whose keys are their first rows."""
+    indices, weights = zip(*(chunks[start] for start in sorted(chunks)), strict=True)
+    starts = [0, *itertools.accumulate(map(len, indices))]
+    out = np.empty(starts[-1], np.int32), np.empty(starts[-1], weights[0].dtype)
+
+    def copy(start: int, stop: int) -> None:
+        for parts, whole in zip((indices, weights), out, strict=True):
+            np.concatenate(parts[start:stop], out=whole[starts[start] : starts[stop]])
+
+    parallel_for(copy, len(chunks), 8 * starts[-1] / len(chunks), multiple=1)
+    return out
+
+
 def component_roots(graph: Graph) -> Int32s:
-    parents = np.full(graph.n_rows, -1, np.int32)
-    _join_edges(graph.indptr, graph.indices, parents)
+    n, parents = graph.n_rows, np.full(graph.n_rows, -1, np.int32)
+    cost = 8 * len(graph.indices) / max(n, 1)
+    parallel_for(_join_edges, n, cost, graph.indptr, graph.indices, parents)
     return find_roots(parents)
 
 
 @kernel
-def _join_edges(indptr: Int64s, indices: Int32s, parents: Int32s) -> None:
-    """Join the sets of each edge's rows. The lower root stays, so it ends as the lowest row."""
-    for row in range(len(parents)):
+def _join_edges(start: int, stop: int, indptr: Int64s, indices: Int32s, parents: Int32s) -> None:
+    for row in range(start, stop):
         root = find_root(parents, row)
         for at in range(indptr[row], indptr[row + 1]):
-            other = find_root(parents, np.int64(indices[at]))
-            if other != root:
-                attach(parents, min(root, other), max(root, other))
-                root = min(root, other)
+            if parents[np.uint32(indices[at])] != root:
+                root = unite_atomically(parents, root, np.int64(indices[at]))
+
+
+@helper
+def unite_atomically(parents: Int32s, a: int, b: int) -> int:
+    """Join two items' sets while other threads join others. Return the root, the lowest item.
+
+    `parents` is as in `host.disjoint_sets`, but without sizes: a root's entry is -1.
+    """
+    while True:
+        a, b = find_root(parents, a), find_root(parents, b)
+        low, high = min(a, b), max(a, b)
+        if low == high or simd.replace_if(simd.advance(simd.pointer(parents), high), -1, low):
+            return low

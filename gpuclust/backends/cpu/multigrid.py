@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuclust.backends.cpu.edges import joined
 from gpuclust.backends.cpu.edges import transposed as transposed
 from gpuclust.backends.families.multigrid import DOMINANT, STEP, Smoother
 from gpuclust.backends.records import Graph
@@ -119,10 +120,7 @@ def multiply(left: Graph, right: Graph) -> Graph:
             chunks[start] = out.indices[:size], out.weights[:size]
 
     parallel(worker, left.n_rows, _row_cost(left) * (1 + _row_cost(right) / CYCLES_PER_TERM))
-    indices, weights = zip(*(chunks[start] for start in sorted(chunks)), strict=True)
-    return Graph(
-        np.cumsum(indptr), np.concatenate(indices), np.concatenate(weights), right.n_columns
-    )
+    return Graph(np.cumsum(indptr), *joined(chunks), right.n_columns)
 
 
 @kernel

@@ -7,7 +7,9 @@ from gpuclust.backends.families.spectral import LINK_SLOTS, Links, Ordering
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Float64s, Int32s, Integers, Labels
+from gpuclust.host.types import Float64s, Int8s, Int32s, Integers, Labels
+
+AHEAD = 8  # listed nodes, whose rows are fetched early
 
 
 def row_sums(graph: Graph) -> tuple[Float64s, Float64s]:
@@ -28,21 +30,30 @@ def _row_sums(start: int, stop: int, graph: Graph, degrees: Float64s, loops: Flo
         degrees[row], loops[row] = degree, loop
 
 
-@kernel
 def breadth_first_order(graph: Graph) -> Int32s:
-    indptr, indices, _, n = graph
-    nodes, is_unseen = np.empty(n + 1, np.int32), np.ones(n, np.bool_)
+    nodes = np.zeros(graph.n_rows + 1, np.int32)
+    _breadth_first_order(graph, nodes, np.ones(graph.n_rows, np.int8))
+    return nodes[:-1]
+
+
+@kernel
+def _breadth_first_order(graph: Graph, queue: Int32s, flags: Int8s) -> None:
+    """Rows are fetched ahead of their turn, and no branch waits for a flag."""
+    indptr, indices = simd.pointer(graph.indptr), simd.pointer(graph.indices)
+    nodes, is_unseen, n = simd.pointer(queue), simd.pointer(flags), len(flags)
     seed = n_queued = 0
     for head in range(n):
         if head == n_queued:  # a component is complete
             while not is_unseen[seed]:
                 seed += 1
-            nodes[head], is_unseen[seed], n_queued = seed, False, n_queued + 1
-        for entry in range(np.uint64(indptr[nodes[head]]), np.uint64(indptr[nodes[head] + 1])):
-            other = np.uint32(indices[entry])
-            if is_unseen[other]:
-                nodes[n_queued], is_unseen[other], n_queued = other, False, n_queued + 1
-    return nodes[:n]
+            nodes[head], is_unseen[seed], n_queued = seed, 0, n_queued + 1
+        simd.prefetch(indptr, nodes[min(head + 2 * AHEAD, n)])
+        later = indptr[nodes[min(head + AHEAD, n)]]
+        simd.prefetch(indices, later)
+        simd.prefetch(indices, later + 12)
+        for entry in range(indptr[nodes[head]], indptr[nodes[head] + 1]):
+            nodes[n_queued] = other = indices[entry]
+            n_queued, is_unseen[other] = n_queued + is_unseen[other], 0
 
 
 def fill_laplacian(
@@ -67,6 +78,11 @@ def _fill_laplacian(
     starts, columns, values, _ = out
     for row in range(start, stop):
         node, at, degree = nodes[row], np.uint64(starts[row]), 0.0
+        simd.prefetch(simd.pointer(indptr), nodes[min(row + 2 * AHEAD, stop - 1)])
+        later = indptr[nodes[min(row + AHEAD, stop - 1)]]
+        for offset in range(0, 24, 8):
+            simd.prefetch(simd.pointer(indices), later + offset)
+            simd.prefetch(simd.pointer(weights), later + offset)
         for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
             if indices[entry] != node:
                 at += np.uint64(1)

@@ -1,11 +1,11 @@
 """Making a `Network`: from a graph, and from groups of another's nodes."""
 
-import itertools
 import math
 
 import numpy as np
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.edges import joined
 from gpuclust.backends.cpu.leiden.moves import AHEAD, EDGE_COST, prefetch_rows
 from gpuclust.backends.families.leiden import Network
 from gpuclust.backends.records import Graph
@@ -77,20 +77,18 @@ def aggregate(network: Network, groups: Labels, strengths: Int64s) -> Network:
     starts, members = np.zeros(n + 2, np.int64), np.empty(len(groups), np.int32)
     room = np.zeros(n + 1, np.int64)
     _list_members(network.indptr, groups, starts, members, room)
-    lengths = np.zeros(n + 1, np.int64)
+    lengths, merged = np.zeros(n + 1, np.int64), {}
 
-    def worker(chunks: Chunks) -> list[tuple[int, Int32s, Int64s]]:
-        links, blocks = np.zeros(n, np.int64), []
+    def worker(chunks: Chunks) -> None:
+        links = np.zeros(n, np.int64)
         for start, stop in chunks:
             most = room[stop] - room[start] + 1
             rows = np.empty(most, np.int32), np.empty(most, np.int64)
             size = _merge_rows(start, stop, network, groups, starts, members, links, lengths, *rows)
-            blocks.append((start, rows[0][:size], rows[1][:size]))
-        return blocks
+            merged[start] = rows[0][:size], rows[1][:size]
 
-    found = parallel(worker, n, EDGE_COST * len(network.indices) / n, multiple=1)
-    _, indices, weights = zip(*sorted(itertools.chain(*found)), strict=True)
-    return Network(np.cumsum(lengths), np.concatenate(indices), np.concatenate(weights), strengths)
+    parallel(worker, n, EDGE_COST * len(network.indices) / n, multiple=1)
+    return Network(np.cumsum(lengths), *joined(merged), strengths)
 
 
 @kernel

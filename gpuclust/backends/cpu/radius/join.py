@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.box_tree import FAN, load
+from gpuclust.backends.cpu.edges import unite_atomically
 from gpuclust.backends.cpu.radius.walk import (
     MIXED,
     Search,
@@ -33,15 +34,6 @@ class Sets(NamedTuple):
 @helper
 def siblings(own: int) -> int:
     return (1 << own) - 1  # the later one of two nodes visits the earlier
-
-
-@helper
-def _unite(parents: Int32s, a: int, b: int) -> int:
-    while True:
-        a, b = find_root(parents, a), find_root(parents, b)
-        low, high = min(a, b), max(a, b)
-        if low == high or simd.replace_if(simd.advance(simd.pointer(parents), high), -1, low):
-            return low
 
 
 @helper
@@ -112,7 +104,7 @@ def meet(job: Sets, search: Search, norm: int, leaf: int, other: int, lanes: int
         while hits:
             label = np.int64(simd.lowest(simd.where(as_mask(hits), theirs, NO_LABEL)))
             hits &= simd.mask_bits(theirs != label)
-            root = _unite(job.parents, own, label)
+            root = unite_atomically(job.parents, own, label)
             for side in leaf, other:
                 old = load(labels, side)
                 simd.store(labels, side * FAN, simd.where((old == own) | (old == label), root, old))
