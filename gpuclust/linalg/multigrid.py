@@ -86,7 +86,7 @@ class Multigrid:
 def _count_terms(backend: Backend, matrix: Graph, right: Graph) -> float:
     """Estimate the terms of ``matrix @ right``, where `matrix` is symmetric.
 
-    Rows of mean length would do, were it not for hubs: their long rows meet, and fill a dense table.
+    Rows of mean length would do, were it not for hubs: their long rows meet, and fill a table.
     """
     xp, by_means = backend.xp, len(matrix.indices) * len(right.indices) / matrix.n_rows
     return max(by_means, int(xp.sum(xp.diff(matrix.indptr) * xp.diff(right.indptr))) / HUB_SLACK)
