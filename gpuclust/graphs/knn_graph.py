@@ -11,7 +11,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.estimator import check_option
-from gpuclust.graphs.sparse import as_float64, to_sparse
+from gpuclust.graphs.sparse import to_sparse
 from gpuclust.graphs.width import default_width
 from gpuclust.host import threads
 from gpuclust.host.types import Float64s
@@ -19,7 +19,7 @@ from gpuclust.neighbors.distances import gaussian_metric, resolve_metric
 from gpuclust.neighbors.recall import recall_of
 from gpuclust.neighbors.scipy_metrics import MetricLike
 from gpuclust.neighbors.search import check_neighbor_count, search_input, searching
-from gpuclust.rows.features import as_features
+from gpuclust.rows.features import as_features, as_float64
 from gpuclust.rows.inputs import Sparse
 
 MODES = ("connectivity", "distance", "gaussian")

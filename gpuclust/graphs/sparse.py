@@ -10,7 +10,8 @@ from gpuclust.backends import DeviceError, cuda_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index, is_cupy_sparse
 from gpuclust.backends.records import FLOAT64, Graph, Points
-from gpuclust.host.types import Float64s, Int32s, Integers, Labels, Mask, Numbers
+from gpuclust.host.types import Int32s, Integers, Labels, Mask, Numbers
+from gpuclust.rows.features import as_float64
 from gpuclust.rows.inputs import Sparse, as_matrix, check_node_count, is_sparse, valid_csr
 
 Matrix: TypeAlias = Sparse | ArrayLike
@@ -58,13 +59,6 @@ def _from_sparse(backend: Backend, A: Sparse, name: str) -> Graph:
     )
     weights = as_float64(backend, weights)
     return Graph(indptr.astype(np.int64), indices.astype(np.int32, copy=False), weights, A.shape[1])
-
-
-def as_float64(backend: Backend, values: Numbers) -> Float64s:
-    """Return a vector in float64. CuPy's own conversion would flush subnormal numbers."""
-    if values.dtype != np.float32 or not len(values):
-        return values.astype(np.float64, copy=False)
-    return backend.read(Points(values.reshape(-1, 1), FLOAT64)).reshape(-1)
 
 
 def _from_dense(backend: Backend, matrix: Numbers) -> Graph:

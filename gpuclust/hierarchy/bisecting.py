@@ -19,10 +19,9 @@ from gpuclust.hierarchy.topdown import divide
 from gpuclust.hierarchy.two_means import Bisector
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Floats, Labels, Numbers, Seed
-from gpuclust.kmeans.lloyd import widened
 from gpuclust.kmeans.model import SEEDINGS, CentreModel, Init, check_centres_fit
 from gpuclust.kmeans.sphere import PLACES_LEVEL, takes_places
-from gpuclust.rows.features import as_features, take_rows
+from gpuclust.rows.features import as_features, as_float64, take_rows
 from gpuclust.rows.inputs import Input, Weights, as_weights, check_scale
 from gpuclust.rows.memory import ArrayRows
 from gpuclust.rows.random import generator
@@ -178,4 +177,4 @@ def _squares(
     tree: np.ndarray, forks: Floats, backend: Backend, points: AnyPoints, centres: Floats
 ) -> Numbers:
     found = backend.own_distances(points, centres, _descend(tree, forks, backend, points, centres))
-    return widened(backend, found)
+    return as_float64(backend, found)

@@ -13,12 +13,12 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.assign import Assigner, Problem
 from gpuclust.backends.families.kmeans import kmeans_kernels
-from gpuclust.backends.records import FLOAT64, Points, SumGrid
+from gpuclust.backends.records import SumGrid
 from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels
 from gpuclust.kmeans.assignment import SparseAssignment, start_assigner
 from gpuclust.rows.base import Rows, Shard, concatenate_columns
-from gpuclust.rows.features import take_rows
+from gpuclust.rows.features import as_float64, take_rows
 from gpuclust.rows.memory import sparse_points
 
 LOOKAHEAD, MOST_LOOKAHEAD = 8, 32  #: iterations sent to a card before their test for convergence
@@ -118,11 +118,6 @@ def nearest_squares(backend: Backend, points: AnyPoints, centres: Floats) -> tup
     return labels, backend.own_distances(points, centres, labels)
 
 
-def widened(backend: Backend, values: Floats) -> Float64s:
-    """Return a vector in float64. CuPy's own conversion would flush subnormal numbers."""
-    return backend.read(Points(values[:, None], FLOAT64))[:, 0]
-
-
 def _assigner(shard: Shard, centres: Floats, grid: SumGrid) -> Assigner:
     """Return the shard's assigner, up to date with `centres`, which never change in place."""
     assigner, current = shard.state.pop("lloyd", (None, None))
@@ -194,7 +189,7 @@ def _refilled(rows: Rows, centres: Floats, moves: list[float], unit: bool) -> Up
 
 def _own_squares(shard: Shard, centres: Floats, nearest: Labels) -> Float64s:
     """Return each row's squared distance to its centre, or zero if the row has no weight."""
-    squares = widened(shard.backend, shard.backend.own_distances(shard.points, centres, nearest))
+    squares = as_float64(shard.backend, shard.backend.own_distances(shard.points, centres, nearest))
     return squares if shard.weights is None else squares * (shard.weights > 0)
 
 
@@ -225,7 +220,7 @@ def _sums_after_relocation(
     points = take_rows(backend, shard.points, far)
     weights = None if shard.weights is None else shard.weights[far]
     match, apart, _ = backend.nearest_two(points, donated)
-    moved = backend.xp.where(widened(backend, apart) == 0, empty[match], nearest[far])
+    moved = backend.xp.where(as_float64(backend, apart) == 0, empty[match], nearest[far])
     before, after = (
         backend.exact_sums(points, weights, own, len(centres), grid)
         for own in (nearest[far], moved)

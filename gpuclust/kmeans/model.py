@@ -19,12 +19,12 @@ from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.estimator import Estimator, check_integer, check_number, check_option
 from gpuclust.host.types import Floats, FloatType, Labels, Numbers, Seed
 from gpuclust.kmeans.fit import Settings
-from gpuclust.kmeans.lloyd import nearest_squares, widened
+from gpuclust.kmeans.lloyd import nearest_squares
 from gpuclust.kmeans.sphere import has_edited_places
 from gpuclust.neighbors.distances import HAVERSINE, distance_table, parse_metric
 from gpuclust.rows.base import Rows
 from gpuclust.rows.budget import SMALL_BYTES, MemoryLimit, Needs, host_room
-from gpuclust.rows.features import suits_sparse_rows
+from gpuclust.rows.features import as_float64, suits_sparse_rows
 from gpuclust.rows.infer import RowFunction
 from gpuclust.rows.inputs import (
     Input,
@@ -175,7 +175,7 @@ def _distances(backend: Backend, points: AnyPoints, centres: Floats, metric: Met
 
 
 def _squares(backend: Backend, points: AnyPoints, centres: Floats) -> Floats:
-    return widened(backend, nearest_squares(backend, points, centres)[1])
+    return as_float64(backend, nearest_squares(backend, points, centres)[1])
 
 
 def check_centres_fit(

@@ -12,9 +12,10 @@ import numpy as np
 
 from gpuclust.backends.records import Magnitudes
 from gpuclust.host.types import Float64s, Floats, Indices
-from gpuclust.kmeans.lloyd import nearest_squares, widened
+from gpuclust.kmeans.lloyd import nearest_squares
 from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus
 from gpuclust.rows.base import Rows, Shard, concatenate_columns
+from gpuclust.rows.features import as_float64
 from gpuclust.rows.memory import ArrayRows, take_points
 from gpuclust.rows.random import draw_seed, row_uniforms
 
@@ -94,7 +95,7 @@ def _draw(
         labels, squares = nearest_squares(backend, shard.points, rough)
 
     def chances(rows: slice | Indices) -> Float64s:
-        chance = widened(backend, squares[rows]) * per_cost + per_weight
+        chance = as_float64(backend, squares[rows]) * per_cost + per_weight
         if shard.weights is None:
             return chance + per_member.take(labels[rows])
         weights = shard.weights[rows]

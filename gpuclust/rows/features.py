@@ -11,10 +11,10 @@ from scipy import sparse
 from gpuclust.backends import at_home, cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import is_cupy_sparse, natural_dtype
-from gpuclust.backends.records import FLOAT64, Finish, Magnitudes, Metric
+from gpuclust.backends.records import FLOAT64, Finish, Magnitudes, Metric, Points
 from gpuclust.backends.sparse_points import AnyPoints, PointsT, SparsePoints
 from gpuclust.host import threads
-from gpuclust.host.types import FloatType, Indices, Numbers
+from gpuclust.host.types import Float64s, FloatType, Indices, Numbers
 from gpuclust.rows.inputs import Sparse, as_matrix, check_scale, is_sparse, prepare
 from gpuclust.rows.sparse import check_sparse, prepare_sparse
 
@@ -106,6 +106,13 @@ def take_rows(backend: Backend, points: PointsT, rows: slice | Indices) -> Point
     if isinstance(rows, slice):
         return points.between(*rows.indices(len(points))[:2])  # type: ignore[return-value]
     return points.take(backend, rows)  # type: ignore[return-value]
+
+
+def as_float64(backend: Backend, values: Numbers) -> Float64s:
+    """Return a vector in float64. CuPy's own conversion would flush subnormal numbers."""
+    if values.dtype != np.float32 or not len(values):
+        return values.astype(np.float64, copy=False)
+    return backend.read(Points(values[:, None], FLOAT64))[:, 0]
 
 
 def widened(backend: Backend, points: PointsT, dtype: FloatType = FLOAT64) -> PointsT:
