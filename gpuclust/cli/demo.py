@@ -20,7 +20,7 @@ N_GROUPS, N_FEATURES = 12, 8
 WARM_UP_ROWS = 50_000
 
 
-def run(report: Path | None, n_rows: int, device: str) -> None:
+def run(report: Path | None, rows: int, device: str) -> None:
     names = (f"gpuclust-demo{f'-{n}' * (n > 1)}.html" for n in itertools.count(1))
     report = report or next(path for path in map(Path, names) if not path.exists())
     check_paths([], report=report)
@@ -36,8 +36,8 @@ def run(report: Path | None, n_rows: int, device: str) -> None:
         swatch = ("      ", f"on {code}") if console.color_system else ""
         console.print(Text.assemble("  ", swatch, f" {code} {size / len(pixels):6.1%}"))
 
-    console.print(f"\n{n_rows:,} generated points of {N_FEATURES} features", style="bold")
-    points, groups = _generate(n_rows)
+    console.print(f"\n{rows:,} generated points of {N_FEATURES} features", style="bold")
+    points, groups = _generate(rows)
     found = _cluster(console, points, N_GROUPS, device)
     share = gpuclust.metrics.match_labels(groups, found.labels).accuracy
     console.print(f"  {share:.2%} of the points are with the group that they were drawn from")

@@ -1,19 +1,21 @@
 """``gpuclust info``: the back ends, and the proof that they agree on this machine."""
 
 import itertools
+import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from gpuclust import __version__
+from gpuclust.backends import DeviceError, cpu_backend, cuda_backend
+from gpuclust.backends.base import Backend
+from gpuclust.cli import checks
 
-if TYPE_CHECKING:
-    from gpuclust.backends.base import Backend
+
+def run(check: bool) -> None:
+    sys.exit(0 if info(check) else 1)
 
 
 def info(check: bool) -> bool:
     """Print the back ends. With `check`, compare each card with the CPU; false if any differs."""
-    from gpuclust.backends import DeviceError, cpu_backend, cuda_backend
-
     print(f"gpuclust {__version__}\ncpu     {cpu_backend().describe()}")
     cards: list[Backend] = []
     for index in itertools.count():
@@ -39,13 +41,12 @@ def info(check: bool) -> bool:
     return agree
 
 
-def _comparisons(card: "Backend") -> Iterator[tuple[str, bool]]:
+def _comparisons(card: Backend) -> Iterator[tuple[str, bool]]:
     """The self-checks afresh, and then, if all pass, every method on more rows."""
-    from gpuclust.cli.checks import CHECK_ROWS, CHECKS, fingerprint
-
     sound = True
     for name, passed in card.self_checks():
         sound &= passed
         yield f"self-check: {name}", passed
-    for name in CHECKS if sound else ():
-        yield name, fingerprint(name, card.name, CHECK_ROWS) == fingerprint(name, "cpu", CHECK_ROWS)
+    for name in checks.CHECKS if sound else ():
+        found = {checks.fingerprint(name, on, checks.CHECK_ROWS) for on in (card.name, "cpu")}
+        yield name, len(found) == 1

@@ -8,201 +8,102 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
-from types import ModuleType
-from typing import Annotated
 
-import typer
+import click
 
 import gpuclust
 from gpuclust.cli import options as o
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,  # Rich's help would take three times as long to appear
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+FILES = (
+    "\n\nFILE is CSV or TSV (- for standard input), xlsx, Parquet, .npy or SciPy's .npz; or a "
+    "folder or quoted glob of Parquet or .npy files."
 )
+MODELS = "\n\nMODEL is what cluster --model saved."
 
 
-def _command(name: str) -> ModuleType:
-    """A command's module is imported only to run it, so that help appears at once."""
-    return importlib.import_module(f"gpuclust.cli.{name}")
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        typer.echo(f"gpuclust {gpuclust.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(gpuclust.__version__, message="gpuclust %(version)s")
+def app() -> None:
     """Fast clustering, with the same answer on the GPU and the CPU."""
 
 
-@app.command()
-def cluster(
-    file: o.File,
-    k: o.K = None,
-    method: o.Method = "kmeans",
-    threshold: o.Threshold = None,
-    max_k: o.MaxK = 10,
-    criterion: o.Criterion = None,
-    metric: o.Metric = None,
-    p: o.P = None,
-    neighbors: o.Neighbors = None,
-    covariance: o.Covariance = None,
-    fuzziness: o.Fuzziness = None,
-    eps: o.Eps = None,
-    min_size: o.MinSize = None,
-    min_samples: o.MinSamples = None,
-    resolution: o.Resolution = None,
-    reduce: o.Reduce = None,
-    seed: o.Seed = 0,
-    id: o.Id = None,
-    columns: o.Columns = None,
-    include: o.Include = None,
-    exclude: o.Exclude = None,
-    categories: o.Categories = None,
-    text: o.Prose = None,
-    where: o.Where = None,
-    pivot: o.Pivot = None,
-    max_missing: o.MaxMissing = None,
-    missing: o.Missing = "error",
-    scale: o.Scale = None,
-    column_weights: o.ColumnWeights = None,
-    row_weights: o.RowWeights = None,
-    out: o.Out = None,
-    keep_columns: o.KeepColumns = False,
-    distance: o.Distance = False,
-    names: o.WithNames = False,
-    rename: o.Rename = None,
-    report: o.Report = None,
-    model: o.Model = None,
-    as_json: o.Json = False,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    encoding: o.Encoding = None,
-    header_row: o.HeaderRow = None,
-    decimal: o.Decimal = None,
-    date_format: o.DateFormat = None,
-    na: o.Na = None,
-    device: o.Device = "auto",
-    memory_limit: o.MemoryLimit = None,
-    checkpoint: o.Checkpoint = None,
-    scheduler: o.Scheduler = None,
-) -> None:
-    """Cluster the rows of a table, and describe the clusters."""
-    _command("cluster").run(**locals())
+def _command(name: str, text: str, *parameters: click.Parameter) -> None:
+    """Declare the `run` of a module, which is imported only to run it, so that help is quick."""
+
+    @app.command(name, help=text, short_help=text.partition(".")[0] + ".", params=list(parameters))
+    def run(**options: object) -> None:
+        try:
+            importlib.import_module(f"gpuclust.cli.{name}").run(**options)
+        except KeyboardInterrupt:  # for which Click's own status would be 1
+            sys.exit(130)
 
 
-@app.command()
-def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="What cluster --model saved.")],
-    file: o.File,
-    id: o.Id = None,
-    where: o.NewWhere = None,
-    missing: o.NewMissing = None,
-    out: o.Out = "-",
-    keep_columns: o.KeepColumns = False,
-    distance: o.Distance = False,
-    names: o.WithNames = False,
-    as_json: o.Json = False,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    encoding: o.Encoding = None,
-    header_row: o.HeaderRow = None,
-    decimal: o.Decimal = None,
-    date_format: o.DateFormat = None,
-    na: o.Na = None,
-    device: o.Device = "auto",
-    memory_limit: o.MemoryLimit = None,
-    scheduler: o.Scheduler = None,
-) -> None:
-    """Label new rows with a saved model. Prints CSV unless --out names a file."""
-    _command("predict").run(**locals())
-
-
-@app.command()
-def rename(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="What cluster --model saved.")],
-    names: Annotated[o.Names, typer.Argument(metavar="[N=NAME]...", help="New names.")] = None,
-) -> None:
-    """Show the names of a saved model's clusters, or replace some."""
-    _command("rename").run(model, names)
-
-
-@app.command()
-def score(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A table, or a file of labels.")],
-    other: Annotated[o.Text, typer.Argument(metavar="[LABELS]", help="A file of labels.")] = None,
-    labels: Annotated[
-        o.Text, typer.Option(metavar="COLUMN", help="The labels to score. Default: cluster.")
-    ] = None,
-    against: Annotated[
-        o.Text, typer.Option(metavar="COLUMN", help="The labels to compare them with.")
-    ] = None,
-    metric: o.Metric = None,
-    p: o.P = None,
-    id: o.Id = None,
-    columns: o.Columns = None,
-    include: o.Include = None,
-    exclude: o.Exclude = None,
-    categories: o.Categories = None,
-    text: o.Prose = None,
-    where: o.Where = None,
-    pivot: o.Pivot = None,
-    max_missing: o.MaxMissing = None,
-    missing: o.Missing = "error",
-    scale: o.Scale = None,
-    column_weights: o.ColumnWeights = None,
-    as_json: o.Json = False,
-    sheet: o.Sheet = None,
-    separator: o.Separator = None,
-    encoding: o.Encoding = None,
-    header_row: o.HeaderRow = None,
-    decimal: o.Decimal = None,
-    date_format: o.DateFormat = None,
-    na: o.Na = None,
-    device: o.Device = "auto",
-) -> None:
-    """Judge a labelling by the features of a table, or compare two labellings."""
-    _command("score").run(**locals())
-
-
-@app.command()
-def demo(
-    report: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Default: gpuclust-demo.html, or the next free name."),
-    ] = None,
-    rows: Annotated[int, typer.Option(min=1000, help="How many points to generate.")] = 3_000_000,
-    device: o.Device = "auto",
-) -> None:
-    """Cluster a photograph's pixels and a few million points, and write a report."""
-    _command("demo").run(report, rows, device)
-
-
-@app.command()
-def info(
-    check: Annotated[
-        bool, typer.Option("--check", help="Prove that the GPU and the CPU give the same bits.")
-    ] = False,
-) -> None:
-    """Show the versions and the devices that gpuclust can use."""
-    raise typer.Exit(0 if _command("info").info(check) else 1)
-
-
-@app.command()
-def warm() -> None:
-    """Compile every kernel ahead, as for an image or a CI cache."""
-    _command("warm").warm()
+_command(
+    "cluster",
+    f"Cluster the rows of a table, and describe the clusters.{FILES}",
+    click.Argument(["file"]),
+    *o.METHOD,
+    *o.TABLE,
+    o.option("--row-weights", "COLUMN", "How many rows each row stands for."),
+    o.out(None),
+    *o.ADDED_COLUMNS,
+    o.repeated("--rename", "N=NAME", "Replace the name of cluster N. Repeatable."),
+    o.option("--report", "FILE", "A self-contained HTML report.", o.PATH),
+    o.option("--model", "FILE", "Save the model, for predict.", o.PATH),
+    o.JSON,
+    *o.READING,
+    *o.RESOURCES,
+    o.option("--checkpoint", "FILE", "Keep progress here, and resume from it.", o.PATH),
+)
+_command(
+    "predict",
+    f"Label new rows with a saved model. Prints CSV unless --out names a file.{MODELS}{FILES}",
+    click.Argument(["model"], type=o.PATH),
+    click.Argument(["file"]),
+    o.ID,
+    o.repeated("--where", "COL=VALUE", "Replaces the model's filter; '' keeps every row."),
+    o.option("--missing", "HOW", "error or drop-rows. Default: as in training."),
+    o.out("-"),
+    *o.ADDED_COLUMNS,
+    o.JSON,
+    *o.READING,
+    *o.RESOURCES,
+)
+_command(
+    "rename",
+    f"Show the names of a saved model's clusters, or replace some.{MODELS}",
+    click.Argument(["path"], metavar="MODEL", type=o.PATH),
+    click.Argument(["items"], metavar="[N=NAME]...", nargs=-1),
+)
+_command(
+    "score",
+    "Judge a labelling by the features of a table, or compare two labellings.\n\n"
+    "FILE is a table or a file of labels, and LABELS is a file of labels.",
+    click.Argument(["file"]),
+    click.Argument(["other"], metavar="[LABELS]", required=False),
+    o.option("--labels", "COLUMN", "The labels to score. Default: cluster."),
+    o.option("--against", "COLUMN", "The labels to compare them with."),
+    *o.METRIC,
+    *o.TABLE,
+    o.JSON,
+    *o.READING,
+    o.DEVICE,
+)
+_command(
+    "demo",
+    "Cluster a photograph's pixels and a few million points, and write a report.",
+    o.option("--report", "FILE", "Default: gpuclust-demo.html, or the next free name.", o.PATH),
+    o.option(
+        "--rows", "N", "How many points to generate.", click.IntRange(1000), default=3_000_000
+    ),
+    o.DEVICE,
+)
+_command(
+    "info",
+    "Show the versions and the devices that gpuclust can use.",
+    o.flag("--check", "Prove that the GPU and the CPU give the same bits."),
+)
+_command("warm", "Compile every kernel ahead, as for an image or a CI cache.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -214,7 +115,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             # The shell expands patterns, or we do: Click would on Windows, even inside quotes.
-            app(arguments, prog_name="gpuclust", windows_expand_args=False)
+            app.main(arguments, prog_name="gpuclust", windows_expand_args=False)
         except Exception as error:
             if os.environ.get("GPUCLUST_TRACEBACK"):
                 raise

@@ -1,6 +1,7 @@
 """``gpuclust rename``: replace the names of a saved model's clusters."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpuclust.cli.terminal import open_console, printable
@@ -8,7 +9,7 @@ from gpuclust.storage.files import load, save
 from gpuclust.tables import TableModel
 
 
-def run(path: Path, items: list[str] | None) -> None:
+def run(path: Path, items: Sequence[str] | None) -> None:
     names, model = parse_names(items), load(path)
     if not isinstance(model, TableModel):
         raise ValueError(f"{path} holds a bare estimator; only gpuclust cluster --model has names")
@@ -20,7 +21,7 @@ def run(path: Path, items: list[str] | None) -> None:
         console.print(printable(f"{number}={name}"), soft_wrap=True)
 
 
-def parse_names(items: list[str] | None) -> dict[int, str]:
+def parse_names(items: Sequence[str] | None) -> dict[int, str]:
     """``["0=Regulars"]`` gives ``{0: "Regulars"}``."""
     names = {}
     for item in items or ():

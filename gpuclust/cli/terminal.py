@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import os
 import re
 import sys
@@ -58,17 +57,9 @@ def print_warnings(console: Console, warnings: list[str]) -> None:
 
 
 def print_json(content: dict[str, object]) -> None:
+    finite = json.loads(json.dumps(content), parse_constant=lambda _: None)  # JSON has no NaN
     with until_reader_leaves(sys.stdout):
-        print(json.dumps(_finite(content), indent=2, allow_nan=False))
-
-
-def _finite(value: object) -> object:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        print(json.dumps(finite, indent=2))
 
 
 def figure(value: float, digits: int = 4) -> str:

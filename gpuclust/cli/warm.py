@@ -111,18 +111,18 @@ JOBS: tuple[Job, ...] = (
 DTYPES = "float32", "float64"
 
 
-def run(job: Job, dtype: str) -> None:
+def run_job(job: Job, dtype: str) -> None:
     logging.getLogger("gpuclust").setLevel(logging.ERROR)  # this is no surprise here
     with warnings.catch_warnings(action="ignore"):
         job(hard_rows(20_000, 256, dtype))
 
 
-def warm() -> None:
+def run() -> None:
     """Fill the CPU's cache on all cores, and then let the first card compile and check its own."""
     began, tasks = time.monotonic(), [(job, dtype) for dtype in DTYPES for job in JOBS]
     n_processes, context = min(thread_count(), len(tasks)), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(n_processes, context, _use_the_cpu) as pool, Progress():
-        for done, _ in enumerate(pool.map(run, *zip(*tasks, strict=True)), 1):
+        for done, _ in enumerate(pool.map(run_job, *zip(*tasks, strict=True)), 1):
             report("compiling", done, len(tasks))
     print(f"cpu     compiled in {time.monotonic() - began:.0f} s")
     try:
