@@ -4,7 +4,6 @@ import contextlib
 import re
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 from gpuclust.cli.outputs import check_paths, labels_stream, write_report
 from gpuclust.cli.rename import parse_names
@@ -14,19 +13,11 @@ from gpuclust.rows.checkpoint import kept_until_done
 from gpuclust.rows.paths import matches
 from gpuclust.storage.files import save
 from gpuclust.tables import Clustering, route, streamed
-from gpuclust.tables.fit import fit_table, prepare_table, split_options
+from gpuclust.tables.fit import fit_table, split_options
 from gpuclust.tables.result import Added
 from gpuclust.tables.write import check_size, format_of, write_batches, write_frame
 
 ADDED_COLUMNS = 5  # an id, the cluster, a confidence, a distance and a name
-
-
-class Outputs(NamedTuple):
-    """The files to write, by their options' names. None is not written."""
-
-    out: str | None
-    model: Path | None
-    report: Path | None
 
 
 def run(
@@ -56,27 +47,28 @@ def run(
         raise ValueError(
             "--keep-columns, --distance and --names add columns to --out, which is not given"
         )
+    added = Added(keep_columns, distance, names)
     obstacles = route.obstacles(reading, choices, fit, keep_columns, distance)
     is_streamed = route.must_stream(file, fit.memory_limit, scheduler, obstacles)
-    outputs, new_names = Outputs(out, model, report), parse_names(rename)
+    outputs, new_names = {"out": out, "model": model, "report": report}, parse_names(rename)
     inputs, form = matches(file) or [Path(file)], format_of(Path(out or "-"))
-    check_paths(inputs, **outputs._asdict(), checkpoint=fit.checkpoint)
+    check_paths(inputs, **outputs, checkpoint=fit.checkpoint)
+    spinner = open_console(stderr=True).status("Reading")
 
-    def check_rows(n_rows: int, n_columns: int = 0) -> None:
+    def before_fit(n_rows: int, n_columns: int = 0) -> None:
+        spinner.stop()
         check_size(form, n_rows, n_columns + ADDED_COLUMNS)
 
     notes: list[str] = []
     # The checkpoint outlives a failure of any output, and a pipe that takes only some labels.
     with until_reader_leaves(sys.stdout), kept_until_done(), contextlib.ExitStack() as stack:
-        if is_streamed:
-            result, batches = stack.enter_context(
-                streamed.cluster_files(file, choices, fit, scheduler, check_rows)
-            )
-        else:
-            with open_console(stderr=True).status("Reading"):
-                table = prepare_table(file, reading, choices, fit.metric, keep_columns)
-            check_rows(*table.shape)
-            result = fit_table(table, fit, Added(distance, names))
+        with spinner:
+            if is_streamed:
+                result, batches = stack.enter_context(
+                    streamed.cluster_files(file, choices, fit, scheduler, before_fit)
+                )
+            else:
+                result = fit_table(file, reading, choices, fit, added, before_fit)
         notes += _rename(result, new_names)
 
         if model is not None:
@@ -92,7 +84,14 @@ def run(
                     notes += write_frame(result.table, result.labelled.untyped, stream, form)
         if report is not None and out != "-":
             write_report(result, report)
-    _print_outcome(result, outputs, notes, as_json)
+    written = {key: str(path) for key, path in outputs.items() if path not in (None, "-")}
+    if as_json:
+        print_json(summary_record(result, notes) | {"written": written})
+        return
+    print_summary(console := open_console(stderr=out == "-"), result)
+    if notes := notes + [f"Wrote {', '.join(written.values())}."] * bool(written):
+        console.print()
+        print_notes(console, notes)
 
 
 def _parse_k(k: str | None) -> int | str | None:
@@ -115,17 +114,3 @@ def _rename(result: Clustering, names: dict[int, str]) -> list[str]:
     if known := {n: name for n, name in names.items() if n < result.n_clusters}:
         result.rename(known)
     return [f"There is no cluster {n} to name {names[n]!r}." for n in names.keys() - known.keys()]
-
-
-def _print_outcome(result: Clustering, outputs: Outputs, notes: list[str], as_json: bool) -> None:
-    written = {key: str(path) for key, path in outputs._asdict().items() if path not in (None, "-")}
-    if as_json:
-        print_json(summary_record(result, notes) | {"written": written})
-        return
-    console = open_console(stderr=outputs.out == "-")
-    print_summary(console, result)
-    if written:
-        notes = [*notes, f"Wrote {', '.join(written.values())}."]
-    if notes:
-        console.print()
-        print_notes(console, notes)

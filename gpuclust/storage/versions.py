@@ -8,6 +8,8 @@ def upgrade(name: str, state: dict[str, object], version: int) -> tuple[str, dic
     """The class name and attributes of one object from a file of `version`, in today's form."""
     if version < 2 and name.startswith("gpuclust.tables."):  # records had their module's path
         name = name.rpartition(".")[2]
+    if name == "Preparation":
+        state.pop("drops_zero_rows", None)  # the metric now decides that
     if version < 2 and name == "FuzzyCMeans" and "cluster_centers_" in state:
         state = {"m_": state["m"], **state}
     if version < 2 and name == "GaussianMixture" and "means_" in state:

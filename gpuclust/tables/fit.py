@@ -1,15 +1,15 @@
 """`cluster`: read, prepare, fit and number."""
 
 import time
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.records import FLOAT64, Metric, Points
-from gpuclust.host.types import NOISE, Float64s, Labels
+from gpuclust.host.types import NOISE, Labels
 from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.rows.inputs import is_sparse
 from gpuclust.rows.sparse import prepare_sparse
@@ -20,30 +20,14 @@ from gpuclust.tables.labelled import AllRows
 from gpuclust.tables.model import centres_of, number_by_size, renumbered
 from gpuclust.tables.other_columns import other_columns
 from gpuclust.tables.plan import Preparation
-from gpuclust.tables.preparation import Choices, Prepared, learn
+from gpuclust.tables.preparation import WHOLE, Choices, Prepared, learn, with_directions
 from gpuclust.tables.problems import TableError
 from gpuclust.tables.read import open_table
 from gpuclust.tables.result import Added, Clustering
-from gpuclust.tables.sparse_columns import Matrix, Parts
+from gpuclust.tables.sparse_columns import Matrix
 from gpuclust.tables.table import Reading
 from gpuclust.tables.wording import counted
 from gpuclust.tables.words import Terms
-
-
-class ReadyTable(NamedTuple):
-    """What the fit and its result need of a table. The file's text, which is large, is not here."""
-
-    plan: Preparation
-    features: Matrix
-    values: pd.DataFrame  #: the features in their original units
-    observed: pd.DataFrame  #: `values`, with NaN where a gap was filled
-    others: pd.DataFrame  #: the columns that only describe the clusters
-    weights: Float64s | None
-    all_rows: AllRows
-    notes: list[str]
-    shape: tuple[int, int]  #: the rows of the output, and how many original columns it keeps
-    parts: Parts  #: the sparse features, unscaled
-    texts: pa.Array | None  #: those that describe the clusters
 
 
 def cluster(
@@ -107,14 +91,13 @@ def cluster(
     reading, choices, fit = split_options({"k": k, "name": method}, options)
     choices.check()
     fit.check()
+    added = Added(keep_columns, distance, names)
     try:
-        table = prepare_table(data, reading, choices, fit.metric, keep_columns)
+        return fit_table(data, reading, choices, fit, added)
     except TableError as error:
-        added = {"keep_columns": keep_columns, "distance": distance, "names": names}
-        stated = {"method": method} | {name: True for name in added if added[name]}
+        stated = {"method": method} | {name: True for name, on in added._asdict().items() if on}
         error.complete_call(data, k, stated | options)
         raise
-    return fit_table(table, fit, Added(distance, names))
 
 
 def split_options(
@@ -132,50 +115,38 @@ def split_options(
     return Reading(**reading), Choices(**choices), FitOptions(**fit)
 
 
-def prepare_table(
-    data: object, reading: Reading, choices: Choices, metric: str | None, keep_columns: bool
-) -> ReadyTable:
-    """Read `data`, and choose, fill and scale its features."""
+def fit_table(
+    data: object,
+    reading: Reading,
+    choices: Choices,
+    options: FitOptions,
+    added: Added,
+    before_fit: Callable[[int, int], None] | None = None,
+) -> Clustering:
+    """Read and prepare `data`, reduce it if that is asked, fit it, and number its clusters by size.
+
+    `before_fit` is told the rows of the output, and how many original columns that keeps.
+    """
     table = open_table(
-        data, reading, lambda name: keep_columns or choices.spells(name), choices.text
+        data, reading, lambda name: added.keep_columns or choices.spells(name), choices.text
     )
-    plan, prepared = learn(table, choices, metric)
-    if metric in ("cosine", "correlation") and not is_sparse(prepared.features):
-        _check_angles(prepared, metric)
-    names = plan.names[: prepared.values.shape[1]]
-    values, observed = (
-        pd.DataFrame(x, columns=names, copy=False) for x in (prepared.values, prepared.observed)
-    )
-    others = other_columns(prepared, plan, choices.row_weights)
-    shape = len(prepared.table), len(prepared.table.names) if keep_columns else 0
-    all_rows = AllRows.of(prepared, keep_columns)
-    return ReadyTable(
-        plan,
-        prepared.features,
-        values,
-        observed,
-        others,
-        prepared.weights,
-        all_rows,
-        table.notes,
-        shape,
-        prepared.parts or {},
-        prepared.table.text(plan.text).filter(prepared.kept) if plan.text else None,
-    )
-
-
-def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clustering:
-    """Reduce the features if that is asked, fit the estimator, and number its clusters by size."""
-    X, all_rows, reducer, start = table.features, table.all_rows, None, time.perf_counter()
-    options = options.for_words() if table.plan.has_words else options
-    options.check_rows(X.shape[0])
+    plan, prepared = learn(table, choices, options.metric)
+    if before_fit:
+        before_fit(len(prepared.table), len(prepared.table.names) * added.keep_columns)
+    options = options.for_words() if plan.has_words else options
+    notes, reducer, start = table.notes, None, time.perf_counter()
+    options.check_rows(len(prepared.values))
     if options.reduction is not None:
-        reducer, X = options.reduction.fit(X, options.shared, table.notes)
+        reducer, reduced = options.reduction.fit(prepared.features, options.shared, notes)
         options = options.after_reduction()
-        if table.weights is not None:
-            table.notes.append("The rows counted equally in the reduction.")
+        prepared = with_directions(prepared._replace(features=reduced), options.metric, True)
+        if prepared.weights is not None:
+            notes.append("The rows counted equally in the reduction.")
+    X, weights, described = prepared.features, prepared.weights, _described(prepared, plan, choices)
+    all_rows = AllRows.of(prepared, added.keep_columns)
+    del table, prepared  # the file's text is large
     try:
-        fitted = options.fit(X, X, table.notes, table.weights)
+        fitted = options.fit(X, X, notes, weights)
     except TypeError as error:
         if "gpuclust.PCA" not in str(error):  # by which a method refuses large sparse rows
             raise
@@ -187,7 +158,7 @@ def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clusterin
     labels, centres = fitted.labels, centres_of(fitted.estimator)
     n_labels = labels.max() + 1 if centres is None else len(centres)
     if options.method.by_nearest_row:
-        labels = _equal_rows_together(X, labels, table.notes)
+        labels = _equal_rows_together(X, labels, notes)
     first_rows = np.full(n_labels + 1, len(labels))  # noise takes the last place
     np.minimum.at(first_rows, labels, np.arange(len(labels)))
     sizes = np.bincount(labels - NOISE, minlength=n_labels + 1)[1:]
@@ -195,31 +166,33 @@ def fit_table(table: ReadyTable, options: FitOptions, added: Added) -> Clusterin
     return Clustering.of(
         fitted._replace(seconds=time.perf_counter() - start),
         options,
-        table.plan,
+        plan,
         labels=renumbered(labels, numbering),
         features=X,
-        values=table.values,
-        observed_values=table.observed,
-        others=table.others,
-        weights=table.weights,
+        weights=weights,
         ids=all_rows.ids if all_rows.kept.all() else all_rows.ids[all_rows.kept],
         numbering=numbering,
-        notes=table.notes,
-        source=table.plan.source,
+        notes=notes,
+        source=plan.source,
         all_rows=all_rows,
         added=added,
         reducer=reducer,
-        categories=sparse_columns.categories_of(table.parts, table.plan.features),
-        texts=table.texts,
-        terms=_terms(table),
+        **described,
     )
 
 
-def _terms(table: ReadyTable) -> Terms | None:
-    if table.plan.matrix_width:
-        return Terms(table.features, None)
-    words = (feature for feature in table.plan.features if feature.kind == WORDS)
-    return next((Terms(table.parts[f.column], f.categories) for f in words), None)
+def _described(prepared: Prepared, plan: Preparation, choices: Choices) -> dict[str, object]:
+    """The fields of `Clustering` that describe the clusters in the table's own terms."""
+    names, parts = plan.names[: prepared.values.shape[1]], prepared.parts
+    terms = (Terms(parts[f.column], f.categories) for f in plan.features if f.kind == WORDS)
+    return {
+        "values": pd.DataFrame(prepared.values, columns=names, copy=False),
+        "observed_values": pd.DataFrame(prepared.observed, columns=names, copy=False),
+        "others": other_columns(prepared, plan, choices.row_weights),
+        "categories": sparse_columns.categories_of(parts, plan.features),
+        "texts": prepared.table.text(plan.text).filter(prepared.kept) if plan.text else None,
+        "terms": Terms(parts[WHOLE], None) if plan.matrix_width else next(terms, None),
+    }
 
 
 def _equal_rows_together(X: Matrix, labels: Labels, notes: list[str]) -> Labels:
@@ -230,13 +203,3 @@ def _equal_rows_together(X: Matrix, labels: Labels, notes: list[str]) -> Labels:
     if n_moved := int((joined != labels).sum()):
         notes.append(f"Moved {counted(n_moved, 'row')} to the cluster of an identical row.")
     return joined
-
-
-def _check_angles(prepared: Prepared, metric: str) -> None:
-    """The estimator would refuse these rows too, but could not call them by the table's names."""
-    low, high = prepared.features.min(axis=1), prepared.features.max(axis=1)
-    flat = (low == high) & ((low == 0) | (metric == "correlation"))
-    if flat.any():
-        row = prepared.table.row_name(np.flatnonzero(prepared.kept)[flat.argmax()])
-        what = "all zero" if metric == "cosine" else "constant"
-        raise ValueError(f"{row} is {what}, so its {metric} distance is undefined; remove it")

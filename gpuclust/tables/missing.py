@@ -10,7 +10,7 @@ from gpuclust.tables.columns import FLAG, LEVELS, TEXT
 from gpuclust.tables.features import BLANK, Feature, blanks, blocks, quantiles, starts
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.problems import TableError
-from gpuclust.tables.table import Table, id_names
+from gpuclust.tables.table import Table, listed_rows
 from gpuclust.tables.wording import counted, listed
 
 FILLING = ("mean", "median")
@@ -50,7 +50,7 @@ def rows_to_keep(
     elif plan.max_missing:
         reason = f"more than {counted(plan.max_missing, 'missing value')}"
     if len(dropped := np.flatnonzero(~kept)):
-        names = listed(id_names(ids.iloc[dropped[:12]]), len(dropped))
+        names = listed_rows(ids, dropped)
         table.notes.append(f"Dropped {counted(len(dropped), 'row')} with {reason}: {names}.")
     return kept
 

@@ -20,7 +20,7 @@ from gpuclust.tables.drift import NOISE_NAME, Drift, TrainingSummary
 from gpuclust.tables.features import Feature
 from gpuclust.tables.labelled import AllRows, Labelled, labelled
 from gpuclust.tables.plan import Preparation
-from gpuclust.tables.preparation import Choices, apply
+from gpuclust.tables.preparation import Choices, apply, with_directions
 from gpuclust.tables.read import open_table
 from gpuclust.tables.sparse_columns import Matrix, dense_blocks
 from gpuclust.tables.table import Reading, numbered_names
@@ -103,7 +103,7 @@ class TableModel:
     def predict(self, data: object, **options: Any) -> Labels:
         """Each row's cluster, or a negative number if it has none. See `label`.
 
-        A row that is dropped, for missing values or as an empty text, gets -1. Under a method
+        A row that is dropped, as for missing values or an empty text, gets -1. Under a method
         that has noise, -1 is the noise, and a dropped row gets -2.
 
         It warns of columns whose values lie far outside those of the training rows.
@@ -156,10 +156,11 @@ class TableModel:
         for condition in plan.where if where else ():
             table.column(condition.column, "--where")
         plan.ids = table.columns(id, "--id") or plan.ids
-        prepared = apply(plan, table)
+        prepared = with_directions(apply(plan, table), getattr(self.reducer, "metric", self.metric))
+        if self.reducer is not None and len(prepared.values):
+            reduced = self.on_device(device, self.reducer).transform(prepared.features)
+            prepared = with_directions(prepared._replace(features=reduced), self.metric)
         X = prepared.features
-        if self.reducer is not None and X.shape[0]:
-            X = self.on_device(device, self.reducer).transform(X)
         labels, confidence = self.assign(X, device)
         extras = {} if confidence is None else {"confidence": confidence}
         if distance and self.centres is not None:

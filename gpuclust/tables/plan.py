@@ -38,7 +38,6 @@ class Preparation:
     column_weights: dict[str, float] = dataclasses.field(default_factory=dict)  #: in `divisor`
     is_spherical: bool = False  #: the features are a latitude and a longitude, in degrees
     matrix_width: int | None = None  #: of a sparse matrix, which has no `features`
-    drops_zero_rows: bool = False  #: of such a matrix, since they have no direction
     text: str | None = None  #: the column whose words describe the clusters
     #: The columns of vectors whose single places mean nothing to a reader.
     embeddings: list[str] = dataclasses.field(default_factory=list)

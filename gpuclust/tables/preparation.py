@@ -17,11 +17,13 @@ from gpuclust.tables.plan import Preparation
 from gpuclust.tables.problems import TableError, as_list, diagnosed, flag_of
 from gpuclust.tables.scaling import check_drowning, learn_factors, learn_scale, scaled
 from gpuclust.tables.sparse_columns import Matrix, Parts
-from gpuclust.tables.table import Reading, Table, distinct_names
+from gpuclust.tables.table import Reading, Table, distinct_names, listed_rows
 from gpuclust.tables.vectors import with_blank_vectors
 from gpuclust.tables.wording import counted, listed
 
 Rows = TypeVar("Rows", np.ndarray, sparse.csr_array)
+#: Among the parts, this stands for a table that is one sparse matrix. No column has a blank name.
+WHOLE = ""
 
 
 class Prepared(NamedTuple):
@@ -31,8 +33,8 @@ class Prepared(NamedTuple):
     values: Numbers  #: in the original units, with gaps filled
     features: Matrix  #: scaled, and with the sparse features
     observed: Numbers  #: `values` with NaN in the gaps; the same array if there are none
+    parts: Parts  #: the sparse features of the kept rows, unscaled
     weights: Float64s | None = None  #: of the kept rows
-    parts: Parts | None = None  #: the sparse features of the kept rows, unscaled
 
 
 def learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparation, Prepared]:
@@ -40,7 +42,8 @@ def learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparati
 
     def attempt(options: dict[str, Any]) -> tuple[Preparation, Prepared]:
         chosen = Choices(*(options[name] for name in Choices._fields))
-        return _learn(_read_with(table, options), chosen, options["metric"])
+        plan, prepared = _learn(_read_with(table, options), chosen, options["metric"])
+        return plan, with_directions(prepared, options["metric"], learning=True)
 
     given = table.reading._asdict() | choices._asdict() | {"metric": metric, "method": None}
     return diagnosed(attempt, given)
@@ -55,6 +58,36 @@ def apply(plan: Preparation, table: Table) -> Prepared:
         return _apply(policy, _read_with(table, options | codes))
 
     return diagnosed(attempt, table.reading._asdict() | {"missing": plan.missing})
+
+
+def with_directions(prepared: Prepared, metric: str | None, learning: bool = False) -> Prepared:
+    """Without the rows that have no direction, if `metric` compares directions.
+
+    Scaling or a reduction makes such a row of one that lies at the mean.
+    """
+    table, ids, kept, values, X, observed, parts, weights = prepared
+    if metric not in ("cosine", "correlation"):
+        return prepared
+    level = X[:, :1] if metric == "correlation" and not sparse.issparse(X) else 0
+    if (has_direction := (level != X).sum(axis=1) > 0).all():
+        return prepared
+    what = "all zero" if metric == "cosine" else "constant"
+    if learning and not has_direction.any():
+        raise ValueError(
+            f"{table.row_name(kept.argmax())} is {what}, as is every other, so their {metric} "
+            "distances are undefined"
+        )
+    lost = np.flatnonzero(kept)[~has_direction]
+    table.notes.append(
+        f"Gave no cluster to {counted(len(lost), 'row')} without a direction ({what}, after any "
+        f"scaling or reduction): {listed_rows(ids, lost)}."
+    )
+    kept = kept.copy()
+    kept[lost] = False
+    values, X, observed = (matrix[has_direction] for matrix in (values, X, observed))
+    parts = {name: part[has_direction] for name, part in parts.items()}
+    weights = None if weights is None else weights[has_direction]
+    return Prepared(table, ids, kept, values, X, observed, parts, weights)
 
 
 def _read_with(table: Table, options: dict[str, Any]) -> Table:
@@ -104,7 +137,7 @@ def _learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparat
     if choices.scale is None and not plan.is_spherical:
         check_drowning(dense, plan)
     features = sparse_columns.joined(dense, parts, plan.features)
-    return plan, Prepared(table, ids, kept, filled, features, values, weights, parts)
+    return plan, Prepared(table, ids, kept, filled, features, values, parts, weights)
 
 
 def _usable(
@@ -114,8 +147,13 @@ def _usable(
     if plan.is_spherical:
         places.check_degrees(table, values, [feature.column for feature in plan.features])
     for name in (feature.column for feature in plan.features if feature.kind == columns.WORDS):
-        what = f"whose {name} is empty, or has no word of the vocabulary"
-        return sparse_columns.rows_with_entries(table, ids, parts[name], what)
+        has_words = np.diff(parts[name].indptr) > 0
+        if len(empty := np.flatnonzero(~has_words)):
+            table.notes.append(
+                f"Gave no cluster to {counted(len(empty), 'row')} whose {name} is empty, or has no "
+                f"word of the vocabulary: {listed_rows(ids, empty)}."
+            )
+        return has_words
     return np.ones(len(table), bool)
 
 
@@ -152,7 +190,7 @@ def _apply(plan: Preparation, table: Table) -> Prepared:
     values, parts = _rows(values, kept), {name: _rows(part, kept) for name, part in parts.items()}
     filled = missing.fill(table, values, _rows(gaps, kept), kept, plan)
     matrix = sparse_columns.joined(_dense_features(filled, plan), parts, plan.features)
-    return Prepared(table, ids, kept, filled, matrix, values)
+    return Prepared(table, ids, kept, filled, matrix, values, parts)
 
 
 def _learn_matrix(
@@ -162,7 +200,6 @@ def _learn_matrix(
     if metric in ("precomputed", "haversine"):
         raise ValueError(f"a sparse matrix holds features, so it takes no --metric {metric}")
     plan = Preparation([], source=table.source, matrix_width=matrix.shape[1])
-    plan.drops_zero_rows = metric == "cosine"
     if not matrix.nnz:
         raise ValueError(f"{table.source} holds only zeros")
     return plan, _apply_to_matrix(plan, table)
@@ -176,10 +213,8 @@ def _apply_to_matrix(plan: Preparation, table: Table) -> Prepared:
         if not plan.matrix_width:
             needs, has = f"a table with {listed(plan.titles)}", "is a sparse matrix"
         raise ValueError(f"the model needs {needs}, but {table.source} {has}")
-    if plan.drops_zero_rows:
-        kept = sparse_columns.rows_with_entries(table, ids, matrix, "of only zeros")
-    values = np.empty((kept.sum(), 0), np.float32)
-    return Prepared(table, ids, kept, values, _rows(matrix, kept), values)
+    values = np.empty((len(table), 0), np.float32)
+    return Prepared(table, ids, kept, values, matrix, values, {WHOLE: matrix})
 
 
 def _refuse_others(choices: Choices, plain: Choices, what: str) -> None:
@@ -205,7 +240,7 @@ def _learn_distances(
     plan.features = [Feature(name) for name in names]
     kept = np.ones(len(table), bool)
     values = matrix[:, :0]
-    return plan, Prepared(table, id_frame(table, plan.ids), kept, values, matrix, values)
+    return plan, Prepared(table, id_frame(table, plan.ids), kept, values, matrix, values, {})
 
 
 def match_columns(table: Table, plan: Preparation) -> list[Feature]:

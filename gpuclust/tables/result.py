@@ -54,6 +54,7 @@ MUCH_NOISE = 0.5
 class Added(NamedTuple):
     """Which optional columns the labelled table has."""
 
+    keep_columns: bool = False
     distance: bool = False
     names: bool = False
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpuclust.host.types import Mask, Numbers
+from gpuclust.host.types import Numbers
 from gpuclust.rows.inputs import natural_dtype
 from gpuclust.tables import words
 from gpuclust.tables.columns import LEVELS, WORDS
 from gpuclust.tables.features import Feature, level_codes
-from gpuclust.tables.table import Origin, Reading, Table, id_names
-from gpuclust.tables.wording import counted, listed
+from gpuclust.tables.table import Origin, Reading, Table
+from gpuclust.tables.wording import counted
 
 #: The rows of each sparse feature, by its column's name in the training table.
 Parts: TypeAlias = dict[str, sparse.csr_array]
@@ -92,15 +92,6 @@ def encode_part(table: Table, feature: Feature) -> sparse.csr_array:
     is_known, shape = codes >= 0, (len(codes), len(feature.categories))
     ones = np.ones(is_known.sum(), np.float32)
     return sparse.csr_array((ones, codes[is_known], np.r_[0, np.cumsum(is_known)]), shape)
-
-
-def rows_with_entries(table: Table, ids: pd.DataFrame, rows: sparse.csr_array, what: str) -> Mask:
-    """Return which rows are not empty, and count the others in a note that says `what` they are."""
-    has_entries = np.diff(rows.indptr) > 0
-    if len(empty := np.flatnonzero(~has_entries)):
-        names = listed(id_names(ids.iloc[empty[:12]]), len(empty))
-        table.notes.append(f"Gave no cluster to {counted(len(empty), 'row')} {what}: {names}.")
-    return has_entries
 
 
 def joined(dense: Numbers, parts: Parts, features: Sequence[Feature]) -> Matrix:

@@ -384,6 +384,10 @@ def id_names(ids: pd.DataFrame) -> list[str]:
     return [", ".join("" if pd.isna(cell) else _spelled(cell) for cell in row) for row in rows]
 
 
+def listed_rows(ids: pd.DataFrame, rows: Indices) -> str:
+    return listed(id_names(ids.iloc[rows[:12]]), len(rows))
+
+
 def plain_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 

@@ -120,7 +120,7 @@ def test_control_characters_do_not_reach_the_terminal(run):
     ],
 )
 def test_outputs_are_checked_before_any_work(run, monkeypatch, extra, message):
-    monkeypatch.setattr(cluster, "prepare_table", None)
+    monkeypatch.setattr(cluster, "fit_table", None)
     before = Path("shops.csv").read_bytes()
     status, out, err = run(f"{SHOPS} {extra}")
     assert (status, out, err.count("\n")) == (1, "", 1)

@@ -213,3 +213,16 @@ def test_rows_that_are_sampled_alone_do_not_lower_the_silhouette(monkeypatch):
 def test_fewer_clusters_than_were_asked_for_are_noted():
     result = cluster(np.repeat([[0.0], [1.0]], 5, axis=0), 4, method="ward")
     assert "Found only 2 of the 4 clusters asked for." in result.notes
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+@pytest.mark.parametrize("options", [{"reduce": "pca:3"}, {"scale": "standard"}])
+def test_a_row_at_the_mean_has_no_direction_and_gets_no_cluster(options, metric):
+    offsets = np.array([[4, 0, 1, 2], [0, 2, 4, 1], [1, 4, 0, 0]])
+    frame = pd.DataFrame(np.add([9.0, 5, 7, 6], [*offsets, [0, 0, 0, 0], *-offsets]))
+    result = cluster(frame, 2, metric=metric, **options)
+    assert np.flatnonzero(result.table["cluster"].isna()).tolist() == [3]
+    assert "Gave no cluster to 1 row without a direction" in " ".join(result.notes)
+    assert len(result.values) == len(result.labels) == 6
+    assert result.model.predict(frame).tolist() == np.insert(result.labels, 3, -1).tolist()
+    assert result.model.predict(frame[3:4]).tolist() == [-1]

@@ -106,7 +106,7 @@ def test_a_method_that_needs_dense_rows_takes_few_and_names_the_option_for_many(
     frame = notes().drop(columns="embedding")
     result = cluster(frame, 3, method="fuzzy", text="body")
     assert_array_equal(result.model.predict(frame), groups(60))
-    with pytest.raises(ValueError, match="--reduce pca:50"):
+    with pytest.raises(ValueError, match="reduce='pca:50'"):
         cluster(sparse.eye_array(10_000), 3, method="gmm")
 
 
