@@ -9,9 +9,11 @@ A node is stored by feature, with a child in each lane of a vector: the low corn
 empty lane lies at infinity.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.read import read_listed, source_of
@@ -19,13 +21,15 @@ from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.records import FLOAT64, Norm, Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import parallel_for, scratch
-from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Int64s
+from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Int64s, Integers
 
 BITS = 4
 FAN = 1 << BITS
 LEVELS = 8  # enough for 2^32 points
 EMPTY = 1e290  #: the weight of an empty lane. It is finite, so that no bound is NaN.
 UNWEIGHTED = np.empty(0)
+MIXED, VACANT = -1, 2**31 - 1  #: in `by_lane`: a node with several labels, and a lane with none
+MOVE_COST = 20  #: cycles to take a value from its row to its slot, or back
 
 
 class BoxTree(NamedTuple):
@@ -47,6 +51,41 @@ class BoxTree(NamedTuple):
         parallel_for(_fill_leaves, n_leaves, cost, tree, source_of(points), order, weights)
         _enclose_leaves(tree, n_leaves)
         return tree
+
+    def by_lane(
+        self,
+        order: Indices,
+        values: Callable[[Indices], np.ndarray],
+        dtype: DTypeLike = np.int32,
+        must_agree: bool = False,
+    ) -> np.ndarray:
+        """Return the `values` of the rows in their slots, and after those their `summarise`."""
+        lanes = np.empty(self.starts[-1] * FAN, dtype)
+        lanes[len(order) :] = np.inf if lanes.dtype.kind == "f" else VACANT
+
+        def fetch(start: int, stop: int) -> None:
+            lanes[start:stop] = values(order[start:stop])
+
+        parallel_for(fetch, len(order), MOVE_COST)
+        summarise(self.starts, lanes.view(f"i{lanes.itemsize}"), must_agree)
+        return lanes
+
+
+@kernel
+def summarise(starts: Indices, lanes: Integers, must_agree: bool) -> None:
+    """Give each node the least value under it, or with `must_agree` its only one or `MIXED`.
+
+    Floats that are not negative come as their bits, which order alike.
+    """
+    values, firsts = simd.pointer(lanes), simd.pointer(starts)
+    for node in range(firsts[LEVELS - 1]):
+        level = 0
+        while node >= firsts[level + 1]:
+            level += 1
+        children = load(values, node)
+        least = simd.lowest(children)
+        is_mixed = must_agree and simd.mask_bits((children != least) & (children != VACANT)) != 0
+        values[firsts[level + 1] * FAN + node - firsts[level]] = MIXED if is_mixed else least
 
 
 @kernel

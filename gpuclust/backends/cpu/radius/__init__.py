@@ -1,23 +1,19 @@
 """Searches within a radius, on the box tree. Kernels see rows by their slots in it."""
 
-from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
 
-from gpuclust.backends.cpu.box_tree import FAN, BoxTree
+from gpuclust.backends.cpu.box_tree import FAN, MOVE_COST, BoxTree, summarise
 from gpuclust.backends.cpu.radius import count, join, least, listing
-from gpuclust.backends.cpu.radius.walk import Search, summarise, top_of, walker
+from gpuclust.backends.cpu.radius.walk import Search, top_of, walker
 from gpuclust.backends.cpu.search.order import tile_order
 from gpuclust.backends.cpu.search.walk import pair_cost
 from gpuclust.backends.families.radius import NO_LABEL, Reach
 from gpuclust.backends.neighbors import tree_rows
 from gpuclust.backends.records import Norm, Points
-from gpuclust.host.threads import Chunks, parallel, parallel_for, round_up, scratch
+from gpuclust.host.threads import Chunks, gather, parallel, parallel_for, round_up, scratch
 from gpuclust.host.types import Indices, Int32s, Int64s, Integers, Labels, Mask
-
-OfRows = Callable[[Indices], np.ndarray]  #: gives a value for each listed row
-MOVE_COST = 40  # cycles to take a value from its row to its slot, or back
 
 
 class RadiusTree:
@@ -42,7 +38,7 @@ class RadiusTree:
     def roots(self, is_core: Mask) -> Int32s:
         """Each round joins the children of one level's nodes, so most are then skipped whole."""
         n, tree = len(self._order), self._search.tree
-        lanes = self._lanes(lambda rows: np.where(is_core.take(rows), rows, NO_LABEL))
+        lanes = tree.by_lane(self._order, lambda rows: np.where(is_core.take(rows), rows, NO_LABEL))
         sets, n_leaves = join.Sets(lanes, np.full(n, -1, np.int32)), int(tree.starts[1])
         join_leaves = join.leaf_joiner(self._norm)
         parallel_for(join_leaves, n_leaves, FAN * (10 + tree.d), self._search, lanes)
@@ -53,10 +49,9 @@ class RadiusTree:
         return _by_row(lanes, self._order)
 
     def least_labels(self, labels: Labels, asks: Mask) -> Labels:
-        lanes, order = self._lanes(labels.take), self._query_order
-        summarise(self._search.tree.starts, lanes, False)
+        lanes, order = self._search.tree.by_lane(self._order, labels.take), self._query_order
         waiting = np.zeros(round_up(len(order), FAN), bool)
-        _by_slot(asks.take, order, waiting)
+        waiting[: len(order)] = gather(asks, order)
         job = least.Least(lanes, waiting.view(np.int8), np.full(len(waiting), NO_LABEL, np.int32))
         self._walk(least, job, "labelling", range(self._top, self._top + 1))
         return _by_row(job.found, order)
@@ -65,13 +60,6 @@ class RadiusTree:
         job = listing.Lists(self._order, indptr[self._order], np.empty(indptr[-1], np.int32))
         self._walk(listing, job, "listing", range(self._top, self._top + 1))
         return job.columns
-
-    def _lanes(self, labels: OfRows) -> Labels:
-        """Return room for a label in each lane of each node, with those of the leaves filled in."""
-        lanes = np.empty(self._search.tree.starts[-1] * FAN, np.int32)
-        lanes[len(self._order) :] = NO_LABEL
-        _by_slot(labels, self._order, lanes)
-        return lanes
 
     def _walk(
         self, visitor: ModuleType, job: tuple, stage: str, levels: range | None = None
@@ -85,13 +73,6 @@ class RadiusTree:
                 walk(start, stop, self._search, levels.start, levels.stop, job, *room)
 
         parallel(worker, int(self._search.asking.starts[1]), self._leaf_cost, 1, stage)
-
-
-def _by_slot(values: OfRows, order: Indices, out: Integers | Mask) -> None:
-    def gather(start: int, stop: int) -> None:
-        out[start:stop] = values(order[start:stop])
-
-    parallel_for(gather, len(order), MOVE_COST)
 
 
 def _by_row(values: Integers, order: Indices, most: int = NO_LABEL) -> np.ndarray:

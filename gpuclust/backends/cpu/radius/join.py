@@ -10,15 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.box_tree import FAN, load
+from gpuclust.backends.cpu.box_tree import FAN, MIXED, load
 from gpuclust.backends.cpu.edges import unite_atomically
-from gpuclust.backends.cpu.radius.walk import (
-    MIXED,
-    Search,
-    as_mask,
-    label_of,
-    lane_hits,
-)
+from gpuclust.backends.cpu.radius.walk import Search, as_mask, label_of, lane_hits
 from gpuclust.backends.families.radius import NO_LABEL
 from gpuclust.backends.records import Norm
 from gpuclust.host.disjoint_sets import find_root
@@ -66,7 +60,7 @@ def leaf_joiner(norm: int) -> Compiled:
                 group = frontier = left & -left
                 while frontier and group != left:
                     lane = simd.first_bit(frontier)
-                    new = lane_hits(search, np.int64(norm), leaf, lane, leaf) & left & ~group
+                    new = lane_hits(search, norm, leaf, lane, leaf) & left & ~group
                     group, frontier = group | new, frontier & (frontier - 1) | new
                 least = simd.lowest(simd.where(as_mask(group), labels, NO_LABEL))
                 labels, left = simd.where(as_mask(group), least, labels), left & ~group

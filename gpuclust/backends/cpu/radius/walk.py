@@ -24,7 +24,6 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.box_tree import (
     BITS,
     FAN,
-    LEVELS,
     BoxTree,
     add_term,
     least_norms,
@@ -33,12 +32,11 @@ from gpuclust.backends.cpu.box_tree import (
 )
 from gpuclust.backends.cpu.microkernels import exp, log
 from gpuclust.backends.cpu.simd import Pointer, Vector
-from gpuclust.backends.families.radius import NO_LABEL, Reach
+from gpuclust.backends.families.radius import Reach
 from gpuclust.backends.records import Norm
 from gpuclust.host.jit import Compiled, helper, kernel
-from gpuclust.host.types import Floats, Indices, Int64s, Labels
+from gpuclust.host.types import Floats, Int64s, Labels
 
-MIXED = -1  #: the label of a node whose rows have several
 RUN = 32  # features between two looks at whether any lane is still in reach
 _LANE_BITS = 1 << np.arange(FAN, dtype=np.int32)
 
@@ -172,19 +170,6 @@ def label_of(lanes: Labels, search: Search, level: int, node: int) -> int:
     return simd.pointer(lanes)[simd.pointer(search.tree.starts)[level + 1] * FAN + node]
 
 
-@kernel
-def summarise(starts: Indices, lanes: Labels, must_agree: bool) -> None:
-    """Give each node the least label under it, or with `must_agree` its only one or `MIXED`."""
-    labels = simd.pointer(lanes)
-    for level in range(LEVELS - 1):
-        for node in range(starts[level], starts[level + 1]):
-            children = load(labels, node)
-            least = simd.lowest(children)
-            if must_agree and simd.mask_bits((children != least) & (children != NO_LABEL)):
-                least = MIXED
-            labels[starts[level + 1] * FAN + node - starts[level]] = least
-
-
 @functools.cache
 def walker(norm: int, visitor: ModuleType) -> Compiled:
     """Return the kernel for one norm and job, so that a search compiles no other."""
@@ -200,12 +185,12 @@ def walker(norm: int, visitor: ModuleType) -> Compiled:
         integers: Int64s,
     ) -> None:
         """Take each packet below its ancestors on these levels, the nearest first."""
-        tree, reach, d, kind = search.tree, search.reach, search.tree.d, np.int64(norm)
+        tree, reach, d = search.tree, search.reach, search.tree.d
         corners, pending = simd.pointer(reals), simd.pointer(integers)  # by level: children left
         entered = simd.advance(pending, FAN)  # and the lanes that entered the node
         for leaf in range(start, stop):
             packet, enclosed = node_at(search.asking, np.int64(0), leaf), 0
-            is_open = visitor.begin(job, search, kind, leaf)
+            is_open = visitor.begin(job, search, norm, leaf)
             for top in range(first_top, stop_top):
                 if not is_open:
                     break
@@ -214,7 +199,7 @@ def walker(norm: int, visitor: ModuleType) -> Compiled:
                     enclosed = is_open
                 n_nodes = tree.starts[top + 1] - tree.starts[top]  # new queries start at the root
                 level, node = top, min(leaf >> BITS * top, n_nodes - 1)
-                pending[top] = _children(node_at(tree, top, node), corners, d, kind, reach)
+                pending[top] = _children(node_at(tree, top, node), corners, d, norm, reach)
                 pending[top] &= visitor.siblings((leaf >> BITS * (top - 1)) & (FAN - 1))
                 entered[top] = is_open
                 while level <= top and is_open:
@@ -224,16 +209,16 @@ def walker(norm: int, visitor: ModuleType) -> Compiled:
                         continue
                     child, pending[level] = node * FAN + simd.first_bit(left), left & (left - 1)
                     lanes = entered[level] & is_open
-                    lanes = visitor.wants(job, search, kind, leaf, level - 1, child, lanes)
+                    lanes = visitor.wants(job, search, norm, leaf, level - 1, child, lanes)
                     if lanes:
-                        lanes &= _touching(packet, box_of(tree, level - 1, child), d, kind, reach)
+                        lanes &= _touching(packet, box_of(tree, level - 1, child), d, norm, reach)
                     if not lanes:
                         continue
                     if level == 1:
-                        is_open &= ~visitor.meet(job, search, kind, leaf, child, lanes)
+                        is_open &= ~visitor.meet(job, search, norm, leaf, child, lanes)
                         continue
                     level, node = level - 1, child
-                    pending[level] = _children(node_at(tree, level, node), corners, d, kind, reach)
+                    pending[level] = _children(node_at(tree, level, node), corners, d, norm, reach)
                     entered[level] = lanes
 
     walk.__name__ = f"walk_{Norm(norm).name.lower()}"

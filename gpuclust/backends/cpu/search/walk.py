@@ -27,11 +27,11 @@ from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Norm, Points
 from gpuclust.host.jit import Compiled, helper, kernel
-from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
-from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels, Numbers
+from gpuclust.host.threads import Chunks, parallel, scratch
+from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels
 
 NO_ROW = 2**31 - 1  #: the rank of an empty place in a list, or of an empty lane
-MIXED, FOREIGN = -1, -2  # the label of a node with several, and of a query that is not indexed
+FOREIGN = -2  # the label of a query that is not indexed
 
 
 def pair_cost(points: Points) -> float:
@@ -50,7 +50,7 @@ class RowTree(NamedTuple):
     def of(cls, points: Points, grain: int = FAN) -> "RowTree":
         order = tile_order(points, grain)
         boxes = BoxTree.over(points, order)
-        return cls(boxes, order, _by_lane(boxes, order, None, NO_ROW))
+        return cls(boxes, order, boxes.by_lane(order, lambda rows: rows))
 
 
 class _Rules(NamedTuple):
@@ -88,11 +88,11 @@ class Walk:
         self._tree, self._queries = tree, self._arrange(query, tree.order)
         self._rules = _Rules(
             labels,
-            _by_lane(tree.boxes, tree.order, labels, MIXED) if len(labels) else labels,
+            tree.boxes.by_lane(tree.order, labels.take, must_agree=True) if len(labels) else labels,
             given(query.tags, np.int32),
             sizes,
             given(query.limits, index.points.dtype),
-            _by_lane(tree.boxes, tree.order, cores, np.inf) if len(cores) else cores,
+            tree.boxes.by_lane(tree.order, cores.take, cores.dtype) if len(cores) else cores,
             int(index.metric.finish),
             float(index.metric.parameter),
         )
@@ -134,32 +134,6 @@ def _in_order(rows: Indices, order: Indices) -> tuple[Indices, Indices]:
         found[0, count], found[1, count] = row, place_of[np.uint64(row)]
         count += np.uint64(found[1, count] >= 0)
     return found[0, :-1], found[1, :-1]
-
-
-def _by_lane(boxes: BoxTree, order: Indices, values: Numbers | None, empty: float) -> np.ndarray:
-    """Return for each lane of each node the least of the rows' values under it, or of the rows.
-
-    If an `empty` lane is `MIXED`, the values are labels, and so is any lane that has several.
-    """
-    n, dtype = len(order), np.int32 if values is None else values.dtype
-    lanes = np.empty(boxes.starts[-1] * FAN, dtype)
-    if values is None:
-        lanes[:n] = order
-    else:
-        parallel_for(lambda a, b: values.take(order[a:b], out=lanes[a:b], mode="clip"), n, 6)
-    lanes[n:] = empty
-    _summarise(boxes.starts, lanes, empty == MIXED)
-    return lanes
-
-
-@kernel
-def _summarise(starts: Indices, lanes: Numbers, must_agree: bool) -> None:
-    for level in range(LEVELS - 1):
-        for node in range(starts[level], starts[level + 1]):
-            children = box_tree.load(simd.pointer(lanes), node)
-            least = simd.lowest(children)
-            is_mixed = must_agree and simd.mask_bits(children != least) != 0
-            lanes[starts[level + 1] * FAN + node - starts[level]] = MIXED if is_mixed else least
 
 
 @helper
