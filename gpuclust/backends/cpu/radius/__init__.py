@@ -1,18 +1,20 @@
 """Searches within a radius, on the box tree. Kernels see rows by their slots in it."""
 
+from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
 
 from gpuclust.backends.cpu.box_tree import FAN, MOVE_COST, BoxTree, summarise
-from gpuclust.backends.cpu.radius import count, join, least, listing
+from gpuclust.backends.cpu.radius import join, tally
 from gpuclust.backends.cpu.radius.walk import Search, top_of, walker
 from gpuclust.backends.cpu.search.order import tile_order
 from gpuclust.backends.cpu.search.walk import pair_cost
-from gpuclust.backends.families.radius import NO_LABEL, Reach
+from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED, Reach
 from gpuclust.backends.neighbors import tree_rows
 from gpuclust.backends.records import Norm, Points
-from gpuclust.host.threads import Chunks, gather, parallel, parallel_for, round_up, scratch
+from gpuclust.backends.sparse_distances import Tallying
+from gpuclust.host.threads import Chunks, parallel, parallel_for, round_up, scratch
 from gpuclust.host.types import Indices, Int32s, Int64s, Integers, Labels, Mask
 
 
@@ -31,9 +33,11 @@ class RadiusTree:
         n, before = len(self._order), np.empty(0, np.int64)
         if weights is not None:
             before = np.concatenate([[0], np.cumsum(weights[self._order])])
-        totals = np.zeros(round_up(n, FAN), np.int64)
-        self._walk(count, count.Tally(totals, before, n, enough), "counting")
-        return _by_row(totals, self._order, enough)
+        job = tally.Tally(
+            int(Tallying.SUM), _totals(self._order, np.zeros_like, enough), enough, n, before
+        )
+        self._walk(tally, job, "counting")
+        return _by_row(lambda slots: np.minimum(job.totals[slots], enough), self._order, np.int64)
 
     def roots(self, is_core: Mask) -> Int32s:
         """Each round joins the children of one level's nodes, so most are then skipped whole."""
@@ -46,26 +50,28 @@ class RadiusTree:
             summarise(tree.starts, lanes, True)
             self._walk(join, sets, "linking", range(level, level + 1))
             parallel_for(join.find_leaf_roots, n_leaves, 4 * FAN, sets)
-        return _by_row(lanes, self._order)
+        return _by_row(lambda slots: lanes[slots], self._order, np.int32)
 
     def least_labels(self, labels: Labels, asks: Mask) -> Labels:
         lanes, order = self._search.tree.by_lane(self._order, labels.take), self._query_order
-        waiting = np.zeros(round_up(len(order), FAN), bool)
-        waiting[: len(order)] = gather(asks, order)
-        job = least.Least(lanes, waiting.view(np.int8), np.full(len(waiting), NO_LABEL, np.int32))
-        self._walk(least, job, "labelling", range(self._top, self._top + 1))
-        return _by_row(job.found, order)
+        totals = _totals(order, lambda rows: np.where(asks.take(rows), -NO_LABEL, NO_LABEL), 0)
+        self._walk(
+            tally, tally.Tally(int(Tallying.GREATEST), totals, 0, 0, lanes=lanes), "labelling"
+        )
+        return _by_row(lambda slots: np.abs(totals[slots]), order, np.int32)
 
     def columns(self, indptr: Int64s) -> Int32s:
-        job = listing.Lists(self._order, indptr[self._order], np.empty(indptr[-1], np.int32))
-        self._walk(listing, job, "listing", range(self._top, self._top + 1))
-        return job.columns
+        totals = _totals(self._order, indptr.take, UNLIMITED)
+        rows, out = self._order.astype(np.int32), np.empty(indptr[-1], np.int32)
+        job = tally.Tally(int(Tallying.LIST), totals, UNLIMITED, 0, lanes=rows, columns=out)
+        self._walk(tally, job, "listing")
+        return out
 
     def _walk(
         self, visitor: ModuleType, job: tuple, stage: str, levels: range | None = None
     ) -> None:
         tree, walk = self._search.tree, walker(self._norm, visitor)
-        levels = levels or range(1, self._top + 1)
+        levels = levels or range(self._top + 1)
 
         def worker(chunks: Chunks) -> None:
             room = scratch(2 * tree.d, tree.cells.dtype), np.empty(2 * FAN, np.int64)
@@ -75,13 +81,21 @@ class RadiusTree:
         parallel(worker, int(self._search.asking.starts[1]), self._leaf_cost, 1, stage)
 
 
-def _by_row(values: Integers, order: Indices, most: int = NO_LABEL) -> np.ndarray:
-    out = np.empty(len(order), values.dtype)
+def _totals(order: Indices, initial: Callable[[Indices], Integers], enough: int) -> Int64s:
+    """Return the rows' `initial` totals by slot, in whole packets whose spare lanes have enough."""
+    totals = np.empty(round_up(len(order), FAN), np.int64)
+    totals[len(order) :] = enough
 
-    def scatter(start: int, stop: int) -> None:
-        out[order[start:stop]] = np.minimum(values[start:stop], most)
+    def gather(start: int, stop: int) -> None:
+        totals[start:stop] = initial(order[start:stop])
 
-    parallel_for(scatter, len(order), MOVE_COST)
+    parallel_for(gather, len(order), MOVE_COST)
+    return totals
+
+
+def _by_row(values: Callable[[slice], Integers], order: Indices, dtype: type) -> np.ndarray:
+    out: np.ndarray = np.empty(len(order), dtype)
+    parallel_for(lambda a, b: out.put(order[a:b], values(slice(a, b))), len(order), MOVE_COST)
     return out
 
 

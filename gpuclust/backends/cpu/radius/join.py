@@ -31,7 +31,7 @@ def siblings(own: int) -> int:
 
 
 @helper
-def _find_roots(job: Sets, leaf: int) -> int:
+def begin(job: Sets, leaf: int) -> int:
     """Renew a leaf's labels, and return the lanes that have one."""
     labels = load(simd.pointer(job.lanes), leaf)
     core = left = simd.mask_bits(labels != NO_LABEL)
@@ -46,7 +46,7 @@ def _find_roots(job: Sets, leaf: int) -> int:
 @kernel
 def find_leaf_roots(start: int, stop: int, job: Sets) -> None:
     for leaf in range(start, stop):
-        _find_roots(job, leaf)
+        begin(job, leaf)
 
 
 @functools.cache
@@ -68,11 +68,6 @@ def leaf_joiner(norm: int) -> Compiled:
 
     join.__name__ = f"join_leaves_{Norm(norm).name.lower()}"
     return kernel(join)
-
-
-@helper
-def begin(job: Sets, search: Search, norm: int, leaf: int) -> int:
-    return _find_roots(job, leaf)
 
 
 @helper

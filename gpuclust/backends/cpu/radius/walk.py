@@ -5,13 +5,12 @@ a node's children at once, and each child's box then rules out lanes. With few f
 mispredicted branches are the limit, and with many, arithmetic.
 
 What happens on the way is up to a visitor. That is a module, since Numba's cache cannot recognise
-functions in a closure. Its helpers return lanes, and all but the first take the job's record, the
-`Search`, the norm and the packet's leaf before these arguments:
+functions in a closure. Its helpers return lanes:
 
-    siblings(own)              the children to visit of a node above the packet, given its own
-    begin()                    the packet's open lanes
-    wants(level, node, lanes)  those of the lanes that must go on into a node
-    meet(other leaf, lanes)    the lanes that are done with the whole walk
+    siblings(own)                                       the children to visit of a node above
+    begin(job, leaf)                                    the packet's open lanes
+    wants(job, search, norm, leaf, level, node, lanes)  those of the lanes that must enter a node
+    meet(job, search, norm, leaf, other leaf, lanes)    the lanes that are done with the whole walk
 """
 
 import functools
@@ -161,11 +160,6 @@ def lane_hits(search: Search, norm: int, leaf: int, lane: int, other: int) -> in
 
 
 @helper
-def filled_lanes(leaf: int, n_rows: int) -> int:
-    return (1 << min(FAN, n_rows - leaf * FAN)) - 1
-
-
-@helper
 def label_of(lanes: Labels, search: Search, level: int, node: int) -> int:
     return simd.pointer(lanes)[simd.pointer(search.tree.starts)[level + 1] * FAN + node]
 
@@ -184,25 +178,29 @@ def walker(norm: int, visitor: ModuleType) -> Compiled:
         reals: Floats,
         integers: Int64s,
     ) -> None:
-        """Take each packet below its ancestors on these levels, the nearest first."""
+        """Take each packet below its ancestors on these levels. That on level 0 is its own leaf.
+
+        New queries have no place in the tree, and any leaf will do as theirs.
+        """
         tree, reach, d = search.tree, search.reach, search.tree.d
         corners, pending = simd.pointer(reals), simd.pointer(integers)  # by level: children left
         entered = simd.advance(pending, FAN)  # and the lanes that entered the node
         for leaf in range(start, stop):
             packet, enclosed = node_at(search.asking, np.int64(0), leaf), 0
-            is_open = visitor.begin(job, search, norm, leaf)
+            is_open, home = visitor.begin(job, leaf), min(leaf, tree.starts[1] - 1)
             for top in range(first_top, stop_top):
                 if not is_open:
                     break
-                if is_open != enclosed:
-                    _enclose(packet, is_open, d, corners)
-                    enclosed = is_open
-                n_nodes = tree.starts[top + 1] - tree.starts[top]  # new queries start at the root
-                level, node = top, min(leaf >> BITS * top, n_nodes - 1)
-                pending[top] = _children(node_at(tree, top, node), corners, d, norm, reach)
-                pending[top] &= visitor.siblings((leaf >> BITS * (top - 1)) & (FAN - 1))
-                entered[top] = is_open
-                while level <= top and is_open:
+                level = ceiling = max(top, 1)
+                node, own = home >> BITS * level, (home >> BITS * (level - 1)) & (FAN - 1)
+                pending[level], entered[level] = 1 << own, is_open
+                if top:
+                    if is_open != enclosed:
+                        _enclose(packet, is_open, d, corners)
+                        enclosed = is_open
+                    near = _children(node_at(tree, top, node), corners, d, norm, reach)
+                    pending[top] = near & visitor.siblings(own)
+                while level <= ceiling and is_open:
                     left = pending[level]
                     if not left:
                         level, node = level + 1, node >> BITS
