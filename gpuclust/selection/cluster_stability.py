@@ -21,12 +21,16 @@ from gpuclust.rows.random import generator
 RESAMPLED_SHARE = 2 / 3
 #: Where `max_rows` leaves a cluster fewer rows than this, its refits say nothing about it.
 LEAST_ROWS = 5
+#: A cluster whose stability is below this should not be relied on.
+RELIABLE = 0.75
 #: Clusters that come back this well from a few small resamples would from larger ones too.
-QUICK_REFITS, QUICK_STARTS, QUICK_ROWS_PER_CLUSTER, BEYOND_DOUBT = 3, 4, 20, 0.95
+QUICK_REFITS, QUICK_ROWS_PER_CLUSTER, BEYOND_DOUBT = 3, 20, 0.95
 #: Others get resamples of about this many distance terms a pass, within these numbers of rows.
 REFIT_TERMS, REFIT_ROWS = 2e7, (1000, 5000)
-#: A few large refits serve a method without k, and sparse rows, of which few share a feature.
-LARGE_REFITS, SPARSE_ROWS = 5, 20_000
+#: Those come in rounds, until no mean lies within two standard errors of `RELIABLE`. The overlaps
+#: of a doubtful cluster have about this standard deviation.
+ROUND_REFITS, MOST_ROUNDS, OVERLAP_DEVIATION = 5, 4, 0.2
+SPARSE_ROWS = 20_000  # since few sparse rows share a feature
 #: These count rows. Where they take the place of k, they shrink with a resample.
 ROW_COUNTS = ("min_samples", "min_cluster_size", "max_cluster_size", "n_neighbors")
 PAIR_TERMS = 8  # what a distance costs beyond its features
@@ -119,21 +123,26 @@ def budgeted_stability(
 ) -> Float64s:
     """`cluster_stability`, with no more work than it takes to remove doubt.
 
-    Fewer rows and fewer starts can only make clusters look less stable, so those are tried first.
+    Fewer rows can only make clusters look less stable, so those are tried first. Sparse rows and
+    methods without k need large resamples, and get one round of them.
     """
-    measure = functools.partial(cluster_stability, sample_weight=weights, random_state=seed)
+    measure = functools.partial(
+        cluster_stability, estimator, X, labels, sample_weight=weights, random_state=generator(seed)
+    )
     if sparse.issparse(X) or not _takes_k(estimator):
-        return measure(estimator, X, labels, n_resamples=LARGE_REFITS, max_rows=SPARSE_ROWS)
+        return measure(n_resamples=ROUND_REFITS, max_rows=SPARSE_ROWS)
     k = int(labels.max()) + 1
-    few_rows, quick = QUICK_ROWS_PER_CLUSTER * k, [estimator]
-    if getattr(estimator, "n_init", None) == "auto":
-        quick.insert(0, clone(estimator).set_params(n_init=QUICK_STARTS))
-    for model in quick:
-        stability = measure(model, X, labels, n_resamples=QUICK_REFITS, max_rows=few_rows)
-        if (stability >= BEYOND_DOUBT).all():
-            return stability
+    stability = measure(n_resamples=QUICK_REFITS, max_rows=QUICK_ROWS_PER_CLUSTER * k)
+    if (stability >= BEYOND_DOUBT).all():
+        return stability
     n_rows = int(np.clip(REFIT_TERMS / (k * (n_features + PAIR_TERMS)), *REFIT_ROWS))
-    return measure(estimator, X, labels, max_rows=max(n_rows, few_rows))
+    n_rows, total = max(n_rows, QUICK_ROWS_PER_CLUSTER * k), np.zeros(k)
+    for n_rounds in range(1, MOST_ROUNDS + 1):
+        total += measure(n_resamples=ROUND_REFITS, max_rows=n_rows)
+        error = OVERLAP_DEVIATION / math.sqrt(n_rounds * ROUND_REFITS)
+        if not (abs(total / n_rounds - RELIABLE) < 2 * error).any():
+            break
+    return total / n_rounds
 
 
 def _per_row(values: ArrayLike, name: str, n_rows: int) -> np.ndarray:

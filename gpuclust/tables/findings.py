@@ -7,13 +7,12 @@ import numpy as np
 
 from gpuclust.host.text import numbers, percent
 from gpuclust.host.types import Float64s
+from gpuclust.selection.cluster_stability import RELIABLE
 from gpuclust.tables.fit_options import ONE_CLOUD
 from gpuclust.tables.profiles import FEW_OBSERVED, Trait
 from gpuclust.tables.result import Clustering
 from gpuclust.tables.wording import listed
 
-#: A cluster whose stability is below this should not be relied on.
-RELIABLE = 0.75
 #: Of more clusters than this, the refits would take longer than the fit.
 MOST_REFITTED = 100
 #: A method without k would find other clusters in a small sample, so its refits grow with the rows.
