@@ -1,5 +1,7 @@
 """The commands, and the one place where an error becomes a message and an exit status."""
 
+import atexit
+import gc
 import importlib
 import itertools
 import os
@@ -108,6 +110,11 @@ _command("warm", "Compile every kernel ahead, as for an image or a CI cache.")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0, with 1 for an error, 2 for a wrong command line, or 130 for Ctrl-C."""
+    if arguments is None:  # the process is ours
+        # Searching two thousand modules for garbage, as they load and at exit, takes a quarter of
+        # a short run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):  # a terminal that lacks a letter shows its code
             stream.reconfigure(errors="backslashreplace")
