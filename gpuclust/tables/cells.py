@@ -1,5 +1,6 @@
 """Numbers and dates as people write them: ``1.234,5 €``, ``(12%)``, ``31 Jan 2024``."""
 
+import contextlib
 import functools
 import re
 import warnings
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from gpuclust.host.types import Float64s, Indices, Mask
+from gpuclust.host.types import Float64s, Indices
 
 #: What stands for "no value" among numbers and dates, in any letter case. Text keeps these.
 MISSING = (
@@ -108,16 +109,12 @@ def without_point_zero(text: pa.Array) -> pa.Array:
 def parse_numbers(text: pa.Array, mark: str) -> Parsed:
     """Trimmed text as numbers. Units are dropped, and a cell in a second unit is bad."""
     text = without_missing(text)
-    if mark == "." or not pc.any(pc.match_substring(text, ".")).as_py():
-        try:
-            plain = text if mark == "." else pc.replace_substring(text, ",", ".")
-            return Parsed(_floats(plain), np.empty(0, int))
-        except pa.ArrowInvalid:
-            pass
+    with contextlib.suppress(pa.ArrowInvalid):
+        return Parsed(plain_floats(text, mark), np.empty(0, int))
     before, digits, after = pc.extract_regex(text, _PARTS).flatten()
     digits = pc.if_else(pc.match_substring_regex(digits, _DIGITS[mark]), digits, None)
     digits = pc.replace_substring_regex(digits, f"[^-+0-9eE{mark}]", "")
-    values = _floats(pc.replace_substring(digits, mark, "."))
+    values = plain_floats(digits, mark)
 
     # What surrounds the digits takes few forms, so each form is read once.
     forms = pc.binary_join_element_wise(before, after, pa.scalar("#", text.type))
@@ -136,7 +133,7 @@ def parse_numbers(text: pa.Array, mark: str) -> Parsed:
         # Among percentages, a bare 0.3 may as well mean 30%.
         fraction = (names[usual] == "%") & (abs(values) < 1) & (values != 0)
         values[np.where(bare, fraction, unit[form] != usual)] = np.nan
-    return Parsed(values, np.flatnonzero(np.isnan(values) & _present(text)))
+    return Parsed(values, np.flatnonzero(np.isnan(values) & np.asarray(text.is_valid())))
 
 
 @functools.lru_cache
@@ -147,12 +144,11 @@ def _sign_and_unit(form: str) -> tuple[int, str]:
     return _SIGNS.get(rest, 0) * (len(units) < 2), "".join(units)
 
 
-def _floats(text: pa.Array) -> Float64s:
-    return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def _present(text: pa.Array) -> Mask:
-    return text.is_valid().to_numpy(zero_copy_only=False)
+def plain_floats(text: pa.Array, mark: str) -> Float64s:
+    """Numbers whose only mark is the decimal one, if any. Arrow raises for all other cells."""
+    if mark == ",":
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    return text.cast(pa.float64() if mark else pa.int64()).to_numpy(zero_copy_only=False)
 
 
 def date_formats(cells: Iterable[str]) -> list[str]:
@@ -167,7 +163,7 @@ def date_formats(cells: Iterable[str]) -> list[str]:
 def parse_dates(text: pa.Array, form: str) -> Parsed:
     text = without_missing(text)
     values = days(pd.to_datetime(text.to_pandas(), format=form, errors="coerce", utc=True))
-    return Parsed(values, np.flatnonzero(np.isnan(values) & _present(text)))
+    return Parsed(values, np.flatnonzero(np.isnan(values) & np.asarray(text.is_valid())))
 
 
 def days(moments: pd.Series) -> Float64s:

@@ -34,14 +34,22 @@ BLOCK_CELLS = 2**17
 _ROW_END = "\ufdd0"
 _NO_SEPARATOR = "\x1f"  # a control code, which prose lacks
 _QUOTED = '"(?:[^"]++|"")*+'
-_WHOLE = "-?(0|[1-9][0-9]{0,14})"
+_MISSING = [*cells.MISSING, *map(str.lower, cells.MISSING)]
 
 
 class _Numbers(NamedTuple):
     """The columns whose first rows are plain numbers, which become floats as they are read."""
 
     positions: Indices
-    parsed_as: pa.DataType  #: integers, where a point further down need not be a decimal one
+    mark: str  #: the decimal mark; empty while only whole numbers are certain
+
+    @property
+    def parsed_as(self) -> pa.DataType:
+        return pa.float64() if self.mark else pa.int64()
+
+    def match(self, text: pa.Array) -> pa.Array:
+        rest = f"([{self.mark}][0-9]+)?([eE][-+]?[0-9]+)?" if self.mark else ""
+        return pc.match_substring_regex(text, f"^-?(0|[1-9][0-9]{{0,14}}){rest}$")
 
 
 def read_delimited(
@@ -85,7 +93,8 @@ def _read(
     first_cells = pc.list_slice(body, 0, HEAD_COLUMNS).flatten()
     shown_mark = cells.evident_mark(cells.telling_cells(first_cells)[1][:500].to_pylist())
     expected_marks = {",": ".", " ": ".", ";": ".,"}.get(separator, "")
-    numbers = _plain_numbers(body, layout, reading.decimal or shown_mark or expected_marks, as_text)
+    mark = reading.decimal or shown_mark or ("." if expected_marks == "." else "")
+    numbers = _plain_numbers(body, layout, mark, as_text)
     if is_short:
         frame = _from_cells(body, layout, numbers, file.name)
     else:
@@ -97,7 +106,7 @@ def _read(
             frame = _from_cells(rows[layout.start :], layout, numbers, file.name)
     table = Table(frame, file.name, layout.notes, stated, Origin.PAGE, named=layout.named)
     table.expected_marks = expected_marks
-    table.shown_mark = shown_mark if shown_mark == "." and len(numbers.positions) else None
+    table.shown_mark = shown_mark if len(numbers.positions) else None
     return table
 
 
@@ -165,22 +174,27 @@ def _check_quotes(text: str, separator: str, source: str | None) -> None:
 def _plain_numbers(
     body: pa.LargeListArray, layout: Layout, mark: str, as_text: Callable[[str], bool]
 ) -> _Numbers:
-    """`body` holds the first rows of data, and `mark` the decimal marks that they allow."""
-    pattern = f"^{_WHOLE}$" if mark != "." else rf"^{_WHOLE}(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
-    has_numbers, has_others = np.zeros((2, len(layout.names)), bool)
-    for row in body:
-        row = row.values[: len(layout.names)]
-        plain = np.asarray(pc.match_substring_regex(row, pattern))
-        has_numbers[: len(row)] |= plain
-        has_others[: len(row)] |= ~plain & ~np.asarray(pc.is_in(row, pa.array(cells.MISSING)))
-    chosen = has_numbers & ~has_others
+    """`body` holds the first rows of data."""
+    every = _Numbers(np.arange(width := len(layout.names)), mark)
+    text = cells.without_missing(_cells(body, every.positions))
+    is_plain = np.reshape(every.match(text).fill_null(True), (-1, width))
+    chosen = is_plain.all(axis=0) & np.reshape(text.is_valid(), (-1, width)).any(axis=0)
     # Whole numbers that may be ids stay text, in case some further down are padded or long.
     first_rows = pc.list_slice(body, 0, HEAD_COLUMNS).to_pylist()
     for j, column in enumerate(itertools.zip_longest(*first_rows, fillvalue="")):
-        if j < len(chosen) and chosen[j] and "." not in "".join(column):
+        if j < len(chosen) and chosen[j] and not re.search("[.,]", "".join(column)):
             chosen[j] = j > 0 and len({*column} - {""}) < sum(map(bool, column))
     positions = [j for j in np.flatnonzero(chosen).tolist() if not as_text(layout.names[j])]
-    return _Numbers(np.array(positions, np.int64), pa.float64() if mark == "." else pa.int64())
+    return _Numbers(np.array(positions, np.int64), mark)
+
+
+def _cells(body: pa.LargeListArray, columns: Indices) -> pa.Array:
+    """The trimmed cells of some columns, row after row. They are null where a row is too short."""
+    offsets = body.offsets.to_numpy()
+    places = offsets[:-1, None] + columns
+    return trimmed(
+        body.values.take(pa.array(places.ravel(), mask=(places >= offsets[1:, None]).ravel()))
+    )
 
 
 def _by_columns(
@@ -198,7 +212,9 @@ def _by_columns(
             pa.py_buffer(file.content) if isinstance(file.content, bytes) else file.content,
             options,
             csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            csv.ConvertOptions(column_types=types, null_values=cells.MISSING),
+            csv.ConvertOptions(
+                column_types=types, null_values=_MISSING, decimal_point=numbers.mark or "."
+            ),
         )
     except pa.ArrowInvalid:
         return None
@@ -214,6 +230,7 @@ def _by_columns(
         stop -= len(batch)
         if len(batches) % 64 == 0:
             pa.default_memory_pool().release_unused()
+    texts = {name: trimmed(text) for name, text in texts.items()}
     return None if not texts and _has_empty_row(matrix) else _frame(matrix, floats, texts, layout)
 
 
@@ -231,35 +248,32 @@ def _from_cells(
     body: pa.LargeListArray, layout: Layout, numbers: _Numbers, source: str
 ) -> pd.DataFrame:
     """The rows of data as a frame. A row with too few cells has missing values."""
-    width, offsets = len(layout.names), body.offsets.to_numpy()
-    starts, lengths = offsets[:-1, None], np.diff(offsets)[:, None]
-    if (lengths > width).any():
-        beyond = pc.list_slice(body, width)
-        if len(filled := np.flatnonzero(trimmed(beyond.flatten()).is_valid())):
-            row = pc.list_parent_indices(beyond)[filled[0]].as_py()
-            raise ValueError(
-                f"row {layout.start + row + 1} of {source} has {lengths[row, 0]} cells, but the "
-                f"table has {counted(width, 'column')}; quote cells that hold the separator, "
-                "or pass --separator or --header-row"
-            )
-
-    def cells_at(rows: slice, columns: Indices) -> pa.Array:
-        absent = columns >= lengths[rows]
-        return body.values.take(pa.array((starts[rows] + columns).ravel(), mask=absent.ravel()))
-
-    positions = numbers.positions
+    width, positions = len(layout.names), numbers.positions
+    beyond = pc.list_slice(body, width)
+    if len(filled := np.flatnonzero(trimmed(beyond.flatten()).is_valid())):
+        row = pc.list_parent_indices(beyond)[filled[0]].as_py()
+        raise ValueError(
+            f"row {layout.start + row + 1} of {source} has {len(body[row])} cells, but the table "
+            f"has {counted(width, 'column')}; quote cells that hold the separator, or pass "
+            "--separator or --header-row"
+        )
     matrix, step = np.empty((len(body), len(positions))), max(1, BLOCK_CELLS // width)
-    try:
-        for rows in (slice(start, start + step) for start in range(0, len(body), step)):
-            values = cells.without_missing(cells_at(rows, positions)).cast(numbers.parsed_as)
-            matrix[rows] = values.to_numpy(False).reshape(matrix[rows].shape)
-        as_text = len(positions) == width and _has_empty_row(matrix)
-    except pa.ArrowInvalid:  # an odd cell, which stays text so that an error can show it
-        as_text = True
-    if as_text:
-        matrix, positions = matrix[:, :0], positions[:0]
+    stays = np.ones(len(positions), bool)
+    for start in range(0, len(body), step):
+        block = matrix[start : start + step]
+        text = cells.without_missing(_cells(body[start : start + step], positions))
+        try:
+            values = cells.plain_floats(text, numbers.mark)
+        except pa.ArrowInvalid:  # a column with an odd cell stays text, to be read with more care
+            is_plain = numbers.match(text).fill_null(True)
+            stays &= np.reshape(is_plain, block.shape).all(axis=0)
+            values = cells.plain_floats(pc.if_else(is_plain, text, None), numbers.mark)
+        block[:] = values.reshape(block.shape)
+    stays &= stays.sum() < width or not _has_empty_row(matrix)
+    if not stays.all():
+        matrix, positions = matrix.compress(stays, axis=1), positions[stays]
     others = np.setdiff1d(np.arange(width), positions)
-    texts = {layout.names[j]: cells_at(slice(None), j[None]) for j in others}
+    texts = {layout.names[j]: _cells(body, j[None]) for j in others}
     return _frame(matrix, [layout.names[j] for j in positions], texts, layout)
 
 
@@ -268,6 +282,6 @@ def _frame(
 ) -> pd.DataFrame:
     """Both kinds of column in the file's order, with rows numbered as a spreadsheet shows them."""
     index = pd.RangeIndex(layout.start + 1, layout.start + 1 + len(matrix))
-    columns = {name: pd.arrays.ArrowStringArray(trimmed(text)) for name, text in texts.items()}
+    columns = {name: pd.arrays.ArrowStringArray(text) for name, text in texts.items()}
     frames = pd.DataFrame(matrix, index, floats, copy=False), pd.DataFrame(columns, index)
     return pd.concat(frames, axis=1)[layout.names]

@@ -26,6 +26,7 @@ SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 SEPARATOR_HINT = re.compile(r"sep=(.)\s*")  # a first line that spreadsheets understand
 #: Detecting the separator takes about a millisecond for each 2,000 characters.
 SNIFF_CHARACTERS = 20_000
+_QUOTED_CELL = re.compile(r'"(?<![^\s,;|]")(?:[^"]++|"")*+"(?![^\s,;|])')
 
 
 def _open_zip(path: Path) -> IO[bytes]:
@@ -109,7 +110,9 @@ def find_separator(lines: list[str], stated: str | None) -> str:
         return stated
     if lines and (hint := SEPARATOR_HINT.fullmatch(lines[0])):
         return find_separator([], hint[1])
-    lines = [line[: SNIFF_CHARACTERS // 4].rstrip("\n") for line in lines if line.strip()]
+    # What is quoted says nothing of the separator, and a long line must not be cut within it.
+    lines = _QUOTED_CELL.sub('"text"', "".join(lines)).split("\n")
+    lines = [line[: SNIFF_CHARACTERS // 4] for line in lines if line.strip()]
     # Nobody types a tab within a cell, so tabs in line after line are the separator.
     if 2 * sum(bool(re.search("[^,;|]\t", line)) for line in lines) > len(lines):
         return "\t"

@@ -15,6 +15,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuclust import tables
+from gpuclust.tables.read import open_table
+from gpuclust.tables.table import Reading
 from tests.tables.samples import FEATURES, prepared, saved, shops
 
 # A short file is read as one column of cells, and a long one column by column.
@@ -395,6 +397,23 @@ def test_quoted_cells_keep_their_separators_and_line_breaks(tmp_path, n_rows):
     frame.loc[[1, n_rows - 2], "shop"] = 'two\nlines, "quoted"', "long, " * 30_000 + "end"
     for text in csv(frame), csv(frame, quoting=1).replace('","', '", "'):
         assert prepared(saved(tmp_path, text))[0] == frame["shop"].tolist()
+
+
+def test_the_words_of_long_quoted_texts_do_not_pass_for_cells(tmp_path):
+    texts = ["some words, " * (600 + n) for n in range(8)]
+    frame = pd.DataFrame({"x": np.arange(8) / 2, "body": texts})
+    assert prepared(saved(tmp_path, csv(frame)))[1].to_dict("list") == {"x": frame["x"].tolist()}
+
+
+@short_and_long
+@pytest.mark.parametrize(("separator", "mark"), [(";", ","), (", ", ".")])
+def test_only_a_column_with_an_odd_cell_is_parsed_as_text(tmp_path, n_rows, separator, mark):
+    rows = [["a", "b", "c"], *[[f"{n}{mark}5", "nan", f"2{mark}25"] for n in range(n_rows)]]
+    rows[1][1], rows[-1][2] = f"1{mark}5", "3 €"
+    path = saved(tmp_path, "\n".join(map(separator.join, rows)))
+    table = open_table(path, Reading(), lambda name: False)
+    assert [table.holds_numbers(name) for name in "abc"] == [True, True, False]
+    assert table.numbers("c").tolist() == [2.25] * (n_rows - 1) + [3]
 
 
 def test_a_quote_left_open_in_the_last_column_swallows_no_rows(tmp_path):
