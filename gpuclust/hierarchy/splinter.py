@@ -80,7 +80,7 @@ def _likeliest(gains: Float64s) -> Indices:
         return np.arange(len(gains))
     least = np.partition(gains, -POOL)[-POOL]
     above = np.flatnonzero(gains > least)
-    return np.union1d(above, np.flatnonzero(gains == least)[: POOL - len(above)])
+    return np.sort(np.append(above, np.flatnonzero(gains == least)[: POOL - len(above)]))
 
 
 @kernel

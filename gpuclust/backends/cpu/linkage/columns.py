@@ -18,15 +18,23 @@ def fold_rows(table: Floats, sums: Float64s, largest: Float64s) -> None:
 def _fold_rows(
     start: int, stop: int, table: Floats, all_sums: Float64s, all_largest: Float64s
 ) -> None:
+    """Rows go four at a time, so that the stores of the sums do not hold up the reading."""
+    n_rows, width = table.shape
     for first in range(start, stop, STRIP):
         sums = simd.advance(simd.pointer(all_sums), first)
         largest = simd.advance(simd.pointer(all_largest), first)
-        for step in range(len(table)):
-            row = simd.advance(simd.pointer(table), step * table.shape[1] + first)
+        for step in range(0, n_rows - 3, 4):
+            row = simd.advance(simd.pointer(table), step * width + first)
             for i in range(min(STRIP, stop - first)):
-                value = np.float64(row[i])
-                sums[i] += value
-                largest[i] = simd.maximum(value, largest[i])
+                a, b, c, e = row[i], row[width + i], row[2 * width + i], row[3 * width + i]
+                sums[i] = sums[i] + a + b + c + e
+                most = simd.maximum(simd.maximum(a, b), simd.maximum(c, e))
+                largest[i] = simd.maximum(np.float64(most), largest[i])
+        for step in range(n_rows - n_rows % 4, n_rows):
+            row = simd.advance(simd.pointer(table), step * width + first)
+            for i in range(min(STRIP, stop - first)):
+                sums[i] += row[i]
+                largest[i] = simd.maximum(np.float64(row[i]), largest[i])
 
 
 def first_upset(table: Floats, sums: Float64s, totals: Float64s, plan: Float64s) -> int:

@@ -17,7 +17,7 @@ from gpuclust.backends.families.linkage import FLOOR, Clusters, Link, Members, R
 from gpuclust.backends.neighbors import tree_cycles
 from gpuclust.backends.records import Norm, Points
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import Chunks, parallel
+from gpuclust.host.threads import Chunks, parallel, parallel_for
 from gpuclust.host.types import Float64s, Indices, Int32s
 
 ANYWHERE = 1e308  # a reach that leaves out only empty lanes
@@ -90,10 +90,17 @@ def _search(
         partners[at], values[at] = nearest(tree, held, hub, stack, query)
 
 
-@kernel
 def join_clusters(clusters: Clusters, members: Members, kept: Indices, gone: Indices) -> None:
-    for i in range(len(kept)):
-        join(clusters, members.following, kept[i], gone[i])
+    cost = 100 + 2 * clusters.centres.shape[1]
+    parallel_for(_join_pairs, len(kept), cost, clusters, members.following, kept, gone)
+
+
+@kernel
+def _join_pairs(
+    start: int, stop: int, clusters: Clusters, following: Int32s, kept: Indices, gone: Indices
+) -> None:
+    for i in range(start, stop):
+        join(clusters, following, kept[i], gone[i])
 
 
 @helper
