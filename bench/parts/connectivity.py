@@ -44,11 +44,15 @@ def scikit_learn(image: tuple[np.ndarray, Any], **options: Any) -> Callable[[], 
     return _fit(AgglomerativeClustering, image, **options)
 
 
+def _squares(_: Any, labels: np.ndarray) -> float:
+    return float(np.square(np.bincount(labels)).sum())
+
+
 def jobs(device: str) -> list[Job]:
     image = f"{SIDE} x {SIDE} image", _image
     cases = [(method, *image) for method in ("ward", "average", "complete", "single")]
     cases.append(("ward", "a hub of 5,000 rows", functools.partial(_star, 5000)))
-    return [
+    beside_peer = [
         Job(
             f"{method}, {name}",
             load,
@@ -56,9 +60,12 @@ def jobs(device: str) -> list[Job]:
                 OURS: functools.partial(ours, linkage=method, device=device),
                 "scikit-learn": functools.partial(scikit_learn, linkage=method),
             },
-            lambda _, labels: float(np.square(np.bincount(labels)).sum()),
+            _squares,
             10,
             agrees=lambda ours, peer: ours == peer,
         )
-        for method, name, load in (cases if device == "cpu" else ())
+        for method, name, load in cases
     ]
+    alone = {OURS: functools.partial(ours, linkage="ward", device=device)}
+    large = Job("ward, a hub of 160,000 rows", functools.partial(_star, 160_000), alone, _squares)
+    return [*beside_peer, large] if device == "cpu" else []

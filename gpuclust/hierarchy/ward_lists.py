@@ -1,14 +1,18 @@
 """Each cluster's neighbours and their costs, for Ward's linkage under connectivity.
 
 A merge moves a mean, and so changes the cost of every edge at the new cluster. It usually lists its
-neighbours afresh. Around a *hub*, which has very many, that would take quadratic time. So a hub's
-list is a heap, which the clusters that grow from it inherit. Its costs are those of the *anchor*,
-the cluster that made it. If the mean has since moved by δ, and no neighbour was nearer than r, then
-no cost has fallen by more than the factor (1 - δ/r)², since Ward's weight only grows with the size.
-That leaves few to measure again. Once they add up to several times the list, it is made afresh.
+neighbours afresh. Around a *hub*, which has very many, that would take quadratic time. So the
+clusters that grow from a hub inherit its list, which is sorted only as far as quickselect would:
+*fences* cut it into ever shorter runs of ever cheaper neighbours, with the cheapest at the end.
 
-A new cluster enters the heaps of the hubs that it touches. A hub does not do so as it grows, so
-hubs hold each other under a negative key, and measure each other again at every merge.
+A fence keeps the mean at which it was set, and the least cost and distance r of all behind it. If
+the mean has since moved by δ, no such cost has fallen by more than the factor (1 - δ/r)², since
+Ward's weight only grows with the size. A search measures from the end of the list up to the first
+fence that holds, and sets new fences in what it has measured. A run is thus measured the more
+seldom the longer it is, and a merge costs about the logarithm of the list's length.
+
+A new cluster joins the end of the list of each hub that it touches. A hub does not do so as it
+grows, so hubs never put each other behind a fence.
 """
 
 import math
@@ -19,11 +23,13 @@ import numpy as np
 from gpuclust.host import heap
 from gpuclust.host.disjoint_sets import find_root
 from gpuclust.host.jit import helper
-from gpuclust.host.types import Float64s, Indices, Int32s
+from gpuclust.host.types import Float64s, Indices, Int32s, Mask
 
 HUB = 256  #: neighbours
 SPARE = 4  #: a hub's list has room for one new neighbour in so many
-RENEWAL = 8  #: times its length: what may be measured again before a list is made afresh
+FRONT = 8  #: neighbours that are too few for a fence between them
+MARGIN = 1.5  #: a long search passes a fence that would fall at this many times the move
+MEASURED = -1  #: in `Lists.listed_by`, while a hub is searched
 ROUNDING = 1e-9  # far more than the relative error of a cost
 
 
@@ -40,19 +46,18 @@ class Lists(NamedTuple):
     """The lists, one after the other in the order of the nodes that made them."""
 
     starts: Indices
-    neighbours: Int32s  #: as they were when they were listed
-    costs: Float64s  #: half the squared heights
+    neighbours: Int32s  #: as they were when listed; a fence is twice ``-1 - row`` of its mean
+    costs: Float64s  #: half the squared heights; a fence has its least distance and its least cost
     listed_by: Int32s  #: by node: the last cluster to have listed it
-    anchors: Int32s  #: by node: that of the heap which it uses, or 0 if it is no hub
+    anchors: Int32s  #: by node: the node whose list a hub has inherited, and else 0
 
 
 class Hubs(NamedTuple):
     """By anchor."""
 
-    lengths: Int32s  #: of the heap
-    rows: Int32s  #: a spent row of `Clusters.means`, which keeps the anchor's
-    least_squares: Float64s  #: r²
-    credits: Float64s  #: what may yet be measured again; -∞ once a neighbour found no room
+    lengths: Int32s  #: of the list
+    rows: Int32s  #: a spent row of `Clusters.means`, which keeps the latest mean for its fences
+    is_full: Mask  #: an entry found no room, so the next merge must list afresh
 
 
 @helper
@@ -86,41 +91,77 @@ def cheapest_at_hub(
     clusters: Clusters, lists: Lists, hubs: Hubs, node: int
 ) -> tuple[float, int, int]:
     """Return the same for a hub, and how many entries it looked at."""
-    anchor, parents = lists.anchors[node], clusters.parents
-    keys, items = lists.costs[lists.starts[anchor] :], lists.neighbours[lists.starts[anchor] :]
-    moved = _square(clusters.means, clusters.homes[node], hubs.rows[anchor])
-    share = math.sqrt(moved / hubs.least_squares[anchor]) if moved else 0.0
-    factor = max(1 - ROUNDING - share, 0.0) ** 2
-    least, partner, at, seen = np.inf, -1, 0, 0
-    while True:
-        if at < hubs.lengths[anchor] and keys[at] * factor <= least:
-            other, at, seen = items[at], 2 * at + 1, seen + 1
-            if other < node and parents[other] < 0:
-                value = cost(clusters, node, np.int64(other))
-                if heap.comes_before(value, other, least, partner):
-                    least, partner = value, other
+    starts, neighbours, costs, listed_by, anchors = lists
+    anchor, least, partner, floor, reach = anchors[node], np.inf, -1, np.inf, np.inf
+    at = stop = starts[anchor] + hubs.lengths[anchor]
+    while at > starts[anchor]:
+        if neighbours[at - 1] < 0:
+            moved = _square(clusters.means, hubs.rows[anchor], np.int32(~neighbours[at - 1]))
+            share = ROUNDING + math.sqrt(moved) / costs[at - 2]
+            margin = share * (MARGIN if stop - at > 8 * FRONT else 1.0)
+            if margin < 1 and costs[at - 1] * (1 - margin) ** 2 > least:
+                floor, reach = costs[at - 1] * (1 - share) ** 2, costs[at - 2] * (1 - share)
+                break
+            at -= 2
             continue
-        while at and at % 2 == 0:  # up from right children, and on to the next subtree
-            at = (at - 1) >> 1
-        if not at:
-            hubs.credits[anchor] -= seen
-            return least, partner, seen
-        at += 1
+        at -= 1
+        other = np.int64(find_root(clusters.parents, np.int64(neighbours[at])))
+        if other == node or listed_by[other] == MEASURED:
+            neighbours[at] = -1
+            continue
+        value = cost(clusters, node, other)
+        neighbours[at], listed_by[other] = other, MEASURED
+        costs[at] = -1.0 if anchors[other] else value
+        if other < node and heap.comes_before(value, other, least, partner):
+            least, partner = value, other
+    to = at
+    for i in range(at, stop):  # drop the fences that fell, and the repeats
+        if neighbours[i] >= 0:
+            neighbours[to], costs[to], listed_by[neighbours[i]] = neighbours[i], costs[i], 0
+            to += 1
+    hubs.lengths[anchor] = to - starts[anchor]
+    _set_fences(clusters.sizes, lists, hubs, node, at, floor, reach)
+    return least, partner, stop - at
 
 
 @helper
-def _add_to_hub(clusters: Clusters, lists: Lists, hubs: Hubs, anchor: int, other: int) -> None:
-    start, length, sizes = lists.starts[anchor], np.int64(hubs.lengths[anchor]), clusters.sizes
-    if start + length == lists.starts[anchor + 1]:
-        hubs.credits[anchor] = -np.inf
-        return
-    key = -1.0
-    if not lists.anchors[other]:
-        square = _square(clusters.means, hubs.rows[anchor], clusters.homes[other])
-        key = square * (sizes[anchor] * sizes[other] / (sizes[anchor] + sizes[other]))
-        hubs.least_squares[anchor] = min(hubs.least_squares[anchor], square)
-    keys, items = lists.costs[start:], lists.neighbours[start:]
-    hubs.lengths[anchor] = heap.push(keys, items, length, key, other)
+def _set_fences(
+    sizes: Float64s, lists: Lists, hubs: Hubs, node: int, at: int, floor: float, reach: float
+) -> None:
+    """Partition a hub's list from `at` on, given the least cost and distance of all before."""
+    starts, neighbours, costs, _, anchors = lists
+    anchor, square = np.int64(anchors[node]), reach * reach
+    count = starts[anchor] + hubs.lengths[anchor] - at
+    while count > FRONT:
+        first, pivot = at, min(costs[at + count // 3], costs[at + 2 * count // 3])
+        for i in range(first, first + count):
+            other, value = neighbours[i], costs[i]
+            if value > pivot:
+                floor = min(floor, value)
+                square = min(square, value / sizes[node] + value / sizes[other])
+                neighbours[i], costs[i] = neighbours[at], costs[at]
+                neighbours[at], costs[at], at = other, value, at + 1
+        if at == first or not _has_room(lists, hubs, anchor, np.int64(2)):
+            return
+        count -= at - first
+        for value in (math.sqrt(square), floor):
+            _append(lists, hubs, anchor, np.int64(neighbours[at]), costs[at])
+            neighbours[at], costs[at], at = ~hubs.rows[anchor], value, at + 1
+
+
+@helper
+def _has_room(lists: Lists, hubs: Hubs, anchor: int, count: int) -> bool:
+    """Whether a hub's list can take more entries. Once it cannot, it is full for good."""
+    if lists.starts[anchor] + hubs.lengths[anchor] + count > lists.starts[anchor + 1]:
+        hubs.is_full[anchor] = True
+    return not hubs.is_full[anchor]
+
+
+@helper
+def _append(lists: Lists, hubs: Hubs, anchor: int, other: int, value: float) -> None:
+    at = lists.starts[anchor] + hubs.lengths[anchor]
+    lists.neighbours[at], lists.costs[at] = other, value
+    hubs.lengths[anchor] += 1
 
 
 @helper
@@ -129,17 +170,6 @@ def _span(lists: Lists, hubs: Hubs, node: int) -> tuple[int, int]:
     if anchor:
         return lists.starts[anchor], lists.starts[anchor] + hubs.lengths[anchor]
     return lists.starts[node], lists.starts[node + 1]
-
-
-@helper
-def _list(clusters: Clusters, lists: Lists, new: int, entry: int, to: int) -> int:
-    """List the cluster that holds `entry` at `to`, unless it is listed. Return the next place."""
-    other = find_root(clusters.parents, entry)
-    if lists.listed_by[other] == new:
-        return to
-    lists.neighbours[to], lists.costs[to] = other, cost(clusters, new, other)
-    lists.listed_by[other] = new
-    return to + 1
 
 
 @helper
@@ -152,30 +182,28 @@ def list_neighbours(
     if longer[1] - longer[0] < shorter[1] - shorter[0]:
         a, longer, shorter = b, shorter, longer
     anchor, start = np.int64(anchors[a]), starts[new]
-    joining, room = shorter[1] - shorter[0], starts[anchor + 1] - longer[1]
-    inherits = anchor > 0 and hubs.credits[anchor] > 0 and joining <= room
+    inherits = anchor > 0 and _has_room(lists, hubs, anchor, shorter[1] - shorter[0])
     to, listed_by[new] = start, new
     for first, last in (shorter, (longer[0], longer[0] if inherits else longer[1])):
         for at in range(first, last):
-            to = _list(clusters, lists, new, neighbours[at], to)
-    n_touched, keys, items = to - start, costs[longer[0] :], neighbours[longer[0] :]
-    while inherits and hubs.lengths[anchor] and (keys[0] < 0 or clusters.parents[items[0]] >= 0):
-        to = _list(clusters, lists, new, items[0], to)
-        hubs.lengths[anchor] = heap.pop(keys, items, np.int64(hubs.lengths[anchor]))
+            entry = np.int64(neighbours[at])
+            other = np.int64(find_root(clusters.parents, entry)) if entry >= 0 else new
+            if listed_by[other] != new:
+                neighbours[to], costs[to], listed_by[other] = other, cost(clusters, new, other), new
+                to += 1
+    for at in range(start, to):
+        other, theirs = np.int64(neighbours[at]), np.int64(anchors[neighbours[at]])
+        if theirs and _has_room(lists, hubs, theirs, np.int64(1)):
+            _append(lists, hubs, theirs, new, 0.0)
+        if inherits:
+            _append(lists, hubs, anchor, other, 0.0)
     starts[new + 1] = start if inherits else to
     if not inherits and to - start >= HUB:
-        anchor, starts[new + 1] = np.int64(new), to + (to - start) // SPARE
-        hubs.rows[new], hubs.least_squares[new] = spent_row, np.inf
-        hubs.credits[new] = RENEWAL * (to - start)
+        anchor, hubs.lengths[new], starts[new + 1] = new, to - start, to + (to - start) // SPARE
+    if inherits or anchor == new:
+        anchors[new], hubs.rows[anchor] = anchor, spent_row
         for f in range(clusters.means.shape[1]):
             clusters.means[spent_row, f] = clusters.means[clusters.homes[new], f]
-    anchors[new] = anchor if inherits or anchor == new else 0
-    for at in range(start, to):
-        other = np.int64(neighbours[at])
-        if anchors[other] and at < start + n_touched:
-            _add_to_hub(clusters, lists, hubs, np.int64(anchors[other]), new)
-        if anchors[new]:
-            _add_to_hub(clusters, lists, hubs, anchor, other)
     return to - start
 
 

@@ -28,7 +28,7 @@ def merge_by_ward(edges: Edges, means: Float64s) -> Float64s:
     clusters = Clusters(np.full_like(nodes, -1), nodes, np.ones(len(nodes)), means)
     listed_by, anchors, lengths, rows = np.zeros((4, len(nodes)), np.int32)
     lists = Lists(starts, np.empty(room, np.int32), np.empty(room), listed_by, anchors)
-    hubs = Hubs(lengths, rows, *np.empty((2, len(nodes))))
+    hubs = Hubs(lengths, rows, np.zeros(len(nodes), bool))
     state = clusters, lists, hubs, np.empty(n), np.empty(n, np.int32)
     merges, place = np.empty((n - 1, 4)), np.zeros(3, np.int64)
     _list_rows(*edges, starts[:n].copy(), *state[:2])

@@ -76,6 +76,20 @@ def test_ward_around_several_hubs_is_scikit_learns(seed):
     assert_same_tree(linkage(X, "ward", connectivity=graph), peer_tree(X, "ward", graph))
 
 
+@pytest.mark.parametrize("kind", ["cauchy", "counts", "sorted"])
+def test_a_hubs_fences_change_no_merge(kind):
+    rng, n = np.random.default_rng(0), 600
+    X = {
+        "cauchy": rng.standard_cauchy((n, 3)),
+        "counts": rng.poisson(2, (n, 2)) + rng.random((n, 2)) * 1e-3,
+        "sorted": np.cumsum(rng.random((n, 1)), axis=0),
+    }[kind]
+    first = np.concatenate([np.zeros(n - 1, int), rng.integers(n, size=n // 3)])
+    second = np.concatenate([np.arange(1, n), rng.integers(n, size=n // 3)])
+    graph = sparse.coo_array((np.ones(len(first)), (first, second)), (n, n))
+    assert_same_tree(linkage(X, "ward", connectivity=graph), peer_tree(X, "ward", graph))
+
+
 def test_with_ties_ward_merges_a_closest_linked_pair():
     X, linked = np.random.default_rng(1).integers(0, 3, (30, 1)), grid_to_graph(5, 6).toarray()
     live = {row: [row] for row in range(30)}
