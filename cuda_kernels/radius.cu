@@ -143,19 +143,19 @@ struct Roots {
     const double *least, *negated_greatest;
 };
 
-// Join each core row with those under the left siblings of its ancestors from one height up to
-// another. A height of -1 is its own leaf. A node that is one set with the row is skipped.
-KERNEL_OF_BLOCKS(RESIDENT) join(Tree tree, Search search, Roots roots, i64 from, i64 to, int* parents) {
+// Join each core row with those under the siblings of its ancestors from one height up to another.
+// A height of -1 is its own leaf. A node is skipped if it is one set with the row, or if the least
+// of the `leaf_ranks` under it is above that of the row's leaf.
+KERNEL_OF_BLOCKS(RESIDENT) join(Tree tree, Search search, Roots roots, const double* ranks, i64 from, i64 to, int* parents) {
     if (is_idle_warp(search)) return;
     const Query query(tree, search, own_slot(search));
     int own = roots.of_rows[query.row];
     for (int level = (int)from; level < to; ++level) {
-        if (level >= 0 && query.ancestor(level) % 2 == 0) continue;
         query.walk(
-            level < 0 ? query.ancestor(0) : query.ancestor(level) - 1, larger(level, 0),
+            level < 0 ? query.ancestor(0) : query.ancestor(level) ^ 1, larger(level, 0),
             [&](int node, int, int) {
                 const double least = roots.least[node];
-                if (own == NO_LABEL || least == INF || !query.touches(node)) return false;
+                if (own == NO_LABEL || least == INF || ranks[node] > ranks[query.ancestor(0)] || !query.touches(node)) return false;
                 return least != -roots.negated_greatest[node] || root_of(parents, (int)least) != (own = root_of(parents, own));
             },
             [&](int slot, unsigned hits) {

@@ -20,7 +20,7 @@ from gpuclust.density.dbscan_labels import assign, cluster
 from gpuclust.density.dbscan_precomputed import assign_table, cluster_table
 from gpuclust.density.dbscan_weights import Density
 from gpuclust.estimator import Estimator, check_integer, check_option
-from gpuclust.graphs.radius import open_rows, radius_index, searching_within
+from gpuclust.graphs.radius import open_rows, searching_within
 from gpuclust.graphs.sparse import Matrix
 from gpuclust.host import threads
 from gpuclust.host.types import Indices, Labels
@@ -167,7 +167,7 @@ class DBSCAN(ClusterMixin, Estimator):
                 "features as input"
             )
         core = host.to_device(self.core_sample_indices_)
-        core_labels, m = host.to_device(self.labels_)[core], rows.shape[0]
+        core_labels = host.to_device(self.labels_)[core]
         if metric is None:
             labels = np.full(rows.shape[1], NO_LABEL, np.int32)
             labels[core] = core_labels
@@ -179,8 +179,8 @@ class DBSCAN(ClusterMixin, Estimator):
             searching_within(self._inference_device(), rows, len(core), metric) as backend,
             threads.limited(self.n_jobs),
         ):
-            index = radius_index(backend, known, metric, self.eps_, rows)
-            return deliver(backend, assign(backend, index, backend.to_device(core_labels), m), rows)
+            labels = assign(backend, rows, known, backend.to_device(core_labels), metric, self.eps_)
+            return deliver(backend, labels, rows)
 
     def _checked_parameters(self) -> tuple[float | None, int]:
         """Return `eps`, or None for ``"auto"``, and `min_samples`."""

@@ -6,15 +6,20 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED, RadiusIndex
-from gpuclust.backends.records import Metric
+from gpuclust.backends.records import Metric, Points
 from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
-from gpuclust.density.dbscan_lists import listed_roots, lists_are_cheaper
+from gpuclust.density.dbscan_lists import (
+    list_length,
+    listed_roots,
+    lists_are_cheaper,
+    searched_labels,
+)
 from gpuclust.density.dbscan_weights import Density
-from gpuclust.graphs.radius import points_index, radius_index
+from gpuclust.graphs.radius import TiledIndex, points_index
 from gpuclust.host.types import Indices, Int32s, Labels, Mask
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.duplicates import first_equal_rows
-from gpuclust.neighbors.scipy_metrics import ScipyMetric
+from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
 from gpuclust.rows.features import Features, take_rows
 
 NOISE = -1
@@ -30,7 +35,10 @@ def cluster(
 ) -> Clustering:
     """Check `open_rows` input, and return scikit-learn's labels on the back end."""
     if isinstance(metric, ScipyMetric):
-        roots, is_core = _roots(backend, radius_index(backend, X, metric, eps), density)
+        table = ScipyTable(metric, X)
+        roots, is_core = _roots(
+            backend, TiledIndex(backend, table.block, table.shape, eps), density
+        )
     else:
         points = prepare_pair(backend, X, None, metric)[0]
         roots, is_core = _point_roots(backend, points, metric, eps, density)
@@ -42,7 +50,7 @@ def _point_roots(
 ) -> tuple[Int32s, Mask]:
     """Only the tree meets copies of a row together. Other searches would compare each pair."""
     problem = backend, points, metric, eps
-    by_lists = lists_are_cheaper(*problem, density)
+    by_lists = lists_are_cheaper(backend, points, points, metric, eps, list_length(density))
     if by_lists or isinstance(points, SparsePoints):
         firsts = first_equal_rows(backend, points)
         if (firsts != backend.xp.arange(len(points))).any():
@@ -99,7 +107,27 @@ def _numbered(backend: Backend, roots: Int32s) -> Labels:
     return numbers.take(xp.minimum(roots, n))
 
 
-def assign(backend: Backend, index: RadiusIndex, core_labels: Labels, n_queries: int) -> Labels:
-    """Return the lowest cluster in reach of each query, from an index of the core rows."""
-    found = index.least_labels(core_labels, backend.xp.ones(n_queries, bool))
+def assign(
+    backend: Backend,
+    X: Features,
+    cores: Features,
+    labels: Labels,
+    metric: Metric | ScipyMetric,
+    eps: float,
+) -> Labels:
+    """Check `open_rows` input, and return the lowest label of a core row in reach of each row."""
+    asks = backend.xp.ones(X.shape[0], bool)
+    if isinstance(metric, ScipyMetric):
+        table = ScipyTable(metric, X, cores)
+        found = TiledIndex(backend, table.block, table.shape, eps).least_labels(labels, asks)
+    else:
+        queries, points = prepare_pair(backend, X, cores, metric, "the fitted X")
+        if (
+            isinstance(points, Points)
+            and isinstance(queries, Points)
+            and lists_are_cheaper(backend, points, queries, metric, eps, 1)
+        ):
+            found = searched_labels(backend, points, labels, queries, metric, eps)
+        else:
+            found = points_index(backend, points, metric, eps, queries).least_labels(labels, asks)
     return backend.xp.where(found == NO_LABEL, np.int32(NOISE), found)

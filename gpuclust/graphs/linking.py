@@ -10,6 +10,8 @@ from gpuclust.graphs.sparse import from_edges
 from gpuclust.host.types import Int32s, Mask
 from gpuclust.rows.features import AnyPoints, take_rows
 
+THINNING = 16  #: a sample has one in this many rows of the next
+
 
 def core_roots(
     backend: Backend, points: AnyPoints, metric: Metric, eps: float, is_core: Mask, known: Int32s
@@ -24,13 +26,17 @@ def core_roots(
 
 
 def _joined(backend: Backend, index: SearchIndex, roots: Int32s, eps: float) -> Int32s:
-    """Join sets until no two are within `eps`. A row that finds no other set never will."""
+    """Join sets until no two are within `eps`. A row that finds no other set never will.
+
+    Samples of the rows go first, so that two sets with many links are not searched for all.
+    """
     xp, n = backend.xp, len(roots)
-    is_open = xp.ones(n, bool)
+    is_open, step = xp.ones(n, bool), THINNING**2
     while True:
         largest = xp.argmax(xp.bincount(roots))  # it would search most; others will come to it
         if not len(rows := xp.flatnonzero(is_open & (roots != largest))):
             return roots
+        rows, step = rows[::step], max(step // THINNING, 1)
         partners = index.nearest_other(rows, roots, limits=xp.full(len(rows), eps)).indices
         is_open[rows] = has_partner = partners >= 0
         ends = roots[rows[has_partner]], roots[partners[has_partner]]

@@ -19,8 +19,8 @@ from gpuclust.graphs.sparse import Matrix, from_edges
 from gpuclust.graphs.sparse_radius import SparseRadiusIndex
 from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Float64s, Int32s, Int64s, Labels, Mask
-from gpuclust.neighbors.distances import prepare_pair, use_metric_backend
-from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
+from gpuclust.neighbors.distances import use_metric_backend
+from gpuclust.neighbors.scipy_metrics import ScipyMetric
 from gpuclust.neighbors.search import search_terms
 from gpuclust.rows.features import AnyPoints, Features, as_features, feature_cost, widened
 from gpuclust.rows.inputs import check_node_count, check_shape, is_sparse
@@ -62,23 +62,6 @@ def searching_within(
         yield backend
 
 
-def radius_index(
-    backend: Backend,
-    X: Features,
-    metric: Metric | ScipyMetric,
-    radius: float,
-    queries: Features | None = None,
-) -> RadiusIndex:
-    """Check `open_rows` rows, and return their index. Only `least_labels` takes the `queries`."""
-    if isinstance(metric, ScipyMetric):
-        table = ScipyTable(metric, X) if queries is None else ScipyTable(metric, queries, X)
-        return TiledIndex(backend, table.block, table.shape, radius)
-    if queries is None:
-        return points_index(backend, prepare_pair(backend, X, None, metric)[0], metric, radius)
-    asking, points = prepare_pair(backend, queries, X, metric, "the fitted X")
-    return points_index(backend, points, metric, radius, asking)
-
-
 def points_index(
     backend: Backend,
     points: AnyPoints,
@@ -86,6 +69,7 @@ def points_index(
     radius: float,
     queries: AnyPoints | None = None,
 ) -> RadiusIndex:
+    """Return the index of these rows. Only `least_labels` takes the `queries`."""
     if metric.unit or isinstance(points, SparsePoints):  # float32 would round rows or distances
         points, queries = widened(backend, points), queries and widened(backend, queries)
     if isinstance(points, SparsePoints):

@@ -91,8 +91,33 @@ def test_copies_of_wide_rows_are_searched_once(monkeypatch):
         return search(backend, points, *rest)
 
     monkeypatch.setattr(dbscan_labels, "listed_roots", counted)
+    monkeypatch.setattr(dbscan_labels, "lists_are_cheaper", lambda *_: True)
     assert_is_oracles(DBSCAN(9).fit(X), X, gpuclust.pairwise_distances(X))
     assert sizes == [300]
+
+
+def test_near_copies_of_wide_rows_list_rows_of_a_sample(backend, monkeypatch):
+    """Two of the clumps are within reach, but no list links them."""
+    monkeypatch.setattr(dbscan_labels, "lists_are_cheaper", lambda *_: True)
+    X = np.random.default_rng(0).normal(size=(700, 40))
+    X[::2] *= 1e-4
+    X[::2, 0] += np.array([0, 3, 30])[np.arange(350) % 3]
+    model = DBSCAN(5, min_samples=3, device=backend.name).fit(X)
+    assert_is_oracles(model, X, gpuclust.pairwise_distances(X, device="cpu"))
+
+
+def clump_in_shell(n, radius):
+    X = np.random.default_rng(0).normal(size=(n, 3))
+    X[::2] *= radius / np.linalg.norm(X[::2], axis=1, keepdims=True)
+    X[1::2] *= 1e-5
+    return X
+
+
+@pytest.mark.parametrize("radius", [1.00003, 1.001])
+def test_a_clump_inside_a_shell_at_about_eps(backend, radius):
+    X = clump_in_shell(600, radius)
+    model = DBSCAN(1, device=backend.name).fit(X)
+    assert_is_oracles(model, X, gpuclust.pairwise_distances(X, device="cpu"))
 
 
 @pytest.mark.parametrize("least", [0, -1])
@@ -191,8 +216,9 @@ def test_bad_input_is_named(options, message):
         (np.eye(4, dtype=np.float32)[np.arange(300_000) % 4], 1.41421356, 4),
         (np.random.default_rng(0).normal(size=(300_000, 3)), 100, 1),
         (np.indices((550, 550)).reshape(2, -1).T, 1, 1),
+        (clump_in_shell(300_000, 1.001), 1, 2),
     ],
-    ids=["copies just out of reach", "a huge eps", "a lattice"],
+    ids=["copies just out of reach", "a huge eps", "a lattice", "a clump in a shell"],
 )
 def test_inputs_that_would_be_quadratic_pair_by_pair(X, eps, n_clusters):
     assert DBSCAN(eps).fit(X).n_clusters_ == n_clusters

@@ -8,7 +8,7 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.edges import EDGES
 from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.cuda.tree import LEAF, Tree, query_terms, tile_order, tiles_of
-from gpuclust.backends.families.radius import NO_LABEL, Reach
+from gpuclust.backends.families.radius import NO_LABEL, Reach, leaf_ranks
 from gpuclust.backends.records import Norm, Points
 from gpuclust.host.progress import steps
 from gpuclust.host.types import Float64s, Int32s, Int64s, Labels, Mask
@@ -43,10 +43,11 @@ class RadiusTree:
         gpu, xp, n = self._gpu, self._gpu.xp, self._tree.n_rows
         parents, height = xp.arange(n, dtype=np.int32), self._tree.n_leaves.bit_length() - 1
         found, sizes, level = parents.copy(), is_core.astype(np.float64), -1
+        ranks = self._least(self._row_ranks(), sizes)
         for stop in (*range(0, height, LEVELS_A_ROUND), height):
             roots = xp.where(is_core, found, np.int32(NO_LABEL))
             summary = roots, self._least(roots, sizes), self._least(-roots, sizes)
-            self._walk("join", "linking", summary, level, stop, parents)
+            self._walk("join", "linking", summary, ranks, level, stop, parents)
             gpu.launch(EDGES.variant(8), "find_roots", gpu.blocks(n), n, parents, found)
             level = stop
         return xp.where(is_core, found, np.int32(NO_LABEL))
@@ -61,6 +62,14 @@ class RadiusTree:
         out = self._gpu.xp.empty(int(indptr[-1]), np.int32)
         longest = int(self._gpu.xp.diff(indptr).max())
         self._walk("list_columns", "listing", indptr, out, more_terms=100 * longest)
+        return out
+
+    def _row_ranks(self) -> Int32s:
+        xp, tree = self._gpu.xp, self._tree
+        boxes = tree.boxes[tree.n_leaves :][: len(tree.tiles)]
+        ranks = leaf_ranks(xp, xp.max(boxes[:, :, 1] - boxes[:, :, 0], axis=1))
+        out = xp.empty(tree.n_rows, np.int32)
+        out[tree.order] = ranks[xp.arange(tree.n_rows) // LEAF]
         return out
 
     def _least(self, labels: Labels, sizes: Float64s) -> Float64s | None:

@@ -5,6 +5,7 @@ precision: a distance that float32 had rounded would put other rows at the edge 
 """
 
 import bisect
+from types import ModuleType
 from typing import NamedTuple, Protocol, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Finish, Metric, Norm, Points
-from gpuclust.host.types import Int32s, Int64s, Labels, Mask
+from gpuclust.host.types import Floats, Int32s, Int64s, Labels, Mask
 
 NO_LABEL = 2**31 - 1  #: of a row that has none. It is above every label, so minima ignore it.
 POWER_SLACK = 1 + 1e-9  #: far above the error of our exp and log
@@ -57,6 +58,18 @@ def _greatest_norm(radius: float, finish: Finish) -> float:
 
     scale, finite = 0.5 if finish == Finish.HALF else 1, range(np.float64(np.inf).view(np.int64))
     return float(np.int64(bisect.bisect_right(finite, radius, key=finished) - 1).view(np.float64))
+
+
+def leaf_ranks(xp: ModuleType, sides: Floats) -> Int32s:
+    """Rank a tree's leaves by their boxes' longest sides, in steps of a factor of 16.
+
+    Of two leaves, the one of higher rank compares its rows with the other's box. The smaller box
+    rules out more: no row of a shell reaches a clump inside it, although the shell's boxes do.
+    """
+    steps = (xp.abs(sides).astype(np.float64).view(np.int64) >> 54).astype(np.int16)
+    ranks = xp.empty(len(sides), np.int32)
+    ranks[xp.argsort(steps, kind="stable")] = xp.arange(len(sides), dtype=np.int32)
+    return ranks
 
 
 class RadiusIndex(Protocol):

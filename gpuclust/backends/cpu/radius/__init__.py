@@ -5,12 +5,12 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuclust.backends.cpu.box_tree import FAN, MOVE_COST, BoxTree, summarise
+from gpuclust.backends.cpu.box_tree import FAN, MOVE_COST, VACANT, BoxTree, summarise
 from gpuclust.backends.cpu.radius import join, tally
 from gpuclust.backends.cpu.radius.walk import Search, top_of, walker
 from gpuclust.backends.cpu.search.order import tile_order
 from gpuclust.backends.cpu.search.walk import pair_cost
-from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED, Reach
+from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED, Reach, leaf_ranks
 from gpuclust.backends.neighbors import tree_rows
 from gpuclust.backends.records import Norm, Points
 from gpuclust.backends.sparse_distances import Tallying
@@ -43,7 +43,10 @@ class RadiusTree:
         """Each round joins the children of one level's nodes, so most are then skipped whole."""
         n, tree = len(self._order), self._search.tree
         lanes = tree.by_lane(self._order, lambda rows: np.where(is_core.take(rows), rows, NO_LABEL))
-        sets, n_leaves = join.Sets(lanes, np.full(n, -1, np.int32)), int(tree.starts[1])
+        sets, n_leaves = (
+            join.Sets(lanes, np.full(n, -1, np.int32), _ranks(tree)),
+            int(tree.starts[1]),
+        )
         join_leaves = join.leaf_joiner(self._norm)
         parallel_for(join_leaves, n_leaves, FAN * (10 + tree.d), self._search, lanes)
         for level in range(1, self._top + 1):
@@ -79,6 +82,16 @@ class RadiusTree:
                 walk(start, stop, self._search, levels.start, levels.stop, job, *room)
 
         parallel(worker, int(self._search.asking.starts[1]), self._leaf_cost, 1, stage)
+
+
+def _ranks(tree: BoxTree) -> Int32s:
+    n_leaves, d, starts = tree.starts[1], tree.d, tree.starts[1:] - tree.starts[1]
+    boxes = tree.cells[n_leaves * (d + 1) * FAN :].reshape(-1, 2 * d + 1, FAN)[: starts[1]]
+    sides = (boxes[:, d + 1 :] - boxes[:, :d]).max(axis=1).reshape(-1)[:n_leaves]
+    ranks = np.full((starts[-1] + 1) * FAN, VACANT, np.int32)
+    ranks[:n_leaves] = leaf_ranks(np, sides)
+    summarise(starts, ranks, False)
+    return ranks
 
 
 def _totals(order: Indices, initial: Callable[[Indices], Integers], enough: int) -> Int64s:

@@ -23,11 +23,13 @@ from gpuclust.host.types import Int32s, Labels
 class Sets(NamedTuple):
     lanes: Labels  #: of each slot, and then of each node as `summarise` last left them
     parents: Int32s  #: as in `host.disjoint_sets`, but without sizes: the lower root stays
+    ranks: Int32s  #: the `leaf_ranks`, and after those the least under each higher node
 
 
 @helper
-def siblings(own: int) -> int:
-    return (1 << own) - 1  # the later one of two nodes visits the earlier
+def children(job: Sets, search: Search, leaf: int, level: int, node: int) -> int:
+    ranks, starts = simd.pointer(job.ranks), simd.pointer(search.tree.starts)
+    return simd.mask_bits(load(ranks, starts[level] - starts[1] + node) < ranks[leaf])
 
 
 @helper

@@ -32,8 +32,8 @@ def begin(job: Tally, leaf: int) -> int:
 
 
 @helper
-def siblings(own: int) -> int:
-    return ~(1 << own)  # the walk goes outwards, so that one is done
+def children(job: Tally, search: Search, leaf: int, level: int, node: int) -> int:
+    return -1
 
 
 @helper

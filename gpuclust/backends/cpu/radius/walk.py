@@ -7,7 +7,7 @@ mispredicted branches are the limit, and with many, arithmetic.
 What happens on the way is up to a visitor. That is a module, since Numba's cache cannot recognise
 functions in a closure. Its helpers return lanes:
 
-    siblings(own)                                       the children to visit of a node above
+    children(job, search, leaf, level, node)            those of a node that are worth a visit
     begin(job, leaf)                                    the packet's open lanes
     wants(job, search, norm, leaf, level, node, lanes)  those of the lanes that must enter a node
     meet(job, search, norm, leaf, other leaf, lanes)    the lanes that are done with the whole walk
@@ -199,7 +199,8 @@ def walker(norm: int, visitor: ModuleType) -> Compiled:
                         _enclose(packet, is_open, d, corners)
                         enclosed = is_open
                     near = _children(node_at(tree, top, node), corners, d, norm, reach)
-                    pending[top] = near & visitor.siblings(own)
+                    near &= visitor.children(job, search, leaf, top, node)
+                    pending[top] = near & ~(1 << own)  # the walk goes outwards, so that is done
                 while level <= ceiling and is_open:
                     left = pending[level]
                     if not left:
@@ -216,7 +217,8 @@ def walker(norm: int, visitor: ModuleType) -> Compiled:
                         is_open &= ~visitor.meet(job, search, norm, leaf, child, lanes)
                         continue
                     level, node = level - 1, child
-                    pending[level] = _children(node_at(tree, level, node), corners, d, norm, reach)
+                    near = _children(node_at(tree, level, node), corners, d, norm, reach)
+                    pending[level] = near & visitor.children(job, search, leaf, level, node)
                     entered[level] = lanes
 
     walk.__name__ = f"walk_{Norm(norm).name.lower()}"

@@ -33,6 +33,7 @@ from gpuclust.backends.cpu.tiles import PANEL, panel_offsets
 from gpuclust.backends.neighbors import LONG_LIST, Neighbors, Query, SearchIndex, scattering_stride
 from gpuclust.backends.quantised import ERROR, SQUARE, STEP, Quantiser, example_rows
 from gpuclust.backends.records import Points
+from gpuclust.host.heap import comes_before
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, limited, parallel, round_up, scratch
 from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Int32s, Int64s, Labels
@@ -270,7 +271,8 @@ def _search_block(
     lanes, length = _paired_lanes(queries), (source[N_FEATURES] + LANES - 1) // LANES * LANES
     values, squares = simd.pointer(out.distances), simd.advance(queries, (BLOCK + TILE) * length)
     n_measured, n_found = simd.pointer(room.n_measured), simd.pointer(room.n_found)
-    askers = simd.pointer(room.pairs)
+    askers, winners = simd.pointer(room.pairs), simd.pointer(out.indices)
+    has_cores = len(cores) > 0 and not len(tags)  # a core alone may then rule a row out
     used_words = (source[N_FEATURES] * CODE_BYTES + 3) // 4
     candidates = simd.advance(askers, room.pairs.shape[1])
     read_listed(block.source, simd.pointer(listed), count, queries, length, 1)
@@ -315,6 +317,9 @@ def _search_block(
                 while left:
                     lane = simd.first_bit(left)
                     row, left = first_row + lane, left & (left - 1)
+                    may_lose = has_cores and n_found[i] > 0
+                    if may_lose and comes_before(values[i], winners[i], cores[row], row):
+                        continue
                     if unread >> lane & 1:
                         place = simd.advance(queries, (BLOCK + lane) * length)
                         read_rows(source, row, 1, place, length, 1)
