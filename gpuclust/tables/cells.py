@@ -22,6 +22,7 @@ MISSING = (
     *("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"),
 )
 _MISSING = {marker.lower() for marker in MISSING}
+LONGEST_NUMBER = 400  #: characters; the largest float has 309 digits
 
 # Python and Arrow both read these patterns.
 _SPACED = "(?:[ '’\u00a0\u2009\u202f][0-9]{3})+"
@@ -60,7 +61,7 @@ def is_date(cell: str) -> bool:
 
 def possible_marks(cell: str) -> str:
     """The decimal marks under which a cell is a number: none, one or both."""
-    parts = re.match(_PARTS, cell)
+    parts = len(cell) <= LONGEST_NUMBER and re.match(_PARTS, cell)
     if not parts or not _sign_and_unit(f"{parts['before']}#{parts['after']}")[0]:
         return ""
     return "".join(mark for mark, form in _DIGITS.items() if re.match(form, parts["digits"]))

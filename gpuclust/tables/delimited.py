@@ -64,6 +64,7 @@ def read_delimited(
             f"{file.name} is not {file.encoding} text; name its --encoding, or unpack it if "
             "compressed"
         ) from None
+    table.spelled = lambda: _read(file, reading, lambda _: True, prose).frame
     if not reading.encoding and not file.encoding.lower().startswith("utf"):
         table.notes.append(
             f"Read the text as {file.encoding}; if names look wrong, pass --encoding."

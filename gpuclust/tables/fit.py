@@ -127,9 +127,7 @@ def fit_table(
 
     `before_fit` is told the rows of the output, and how many original columns that keeps.
     """
-    table = open_table(
-        data, reading, lambda name: added.keep_columns or choices.spells(name), choices.text
-    )
+    table = open_table(data, reading, choices.spells, choices.text)
     plan, prepared = learn(table, choices, options.metric)
     if before_fit:
         before_fit(len(prepared.table), len(prepared.table.names) * added.keep_columns)

@@ -30,7 +30,9 @@ class AllRows(NamedTuple):
         if not keep_columns:
             return cls(ids, prepared.kept)
         same = [name for name in ids if name in table.frame and table.frame[name].equals(ids[name])]
-        original = table.frame.drop(columns=same + [p for ps in table.lists.values() for p in ps])
+        frame = table.spelled().loc[table.frame.index] if table.spelled else table.frame
+        made = [part for parts in table.lists.values() for part in parts]
+        original = frame.drop(columns=same + made, errors="ignore")
         return cls(ids, prepared.kept, original, table.origin is Origin.PAGE)
 
 

@@ -111,7 +111,9 @@ def _search(rows: dict[int, list[str]]) -> tuple[int | None, int]:
             if _numbers_are_names(rows[number], numeric, below, bool(captions)):
                 return number, number + 1
             break
-        if words:
+        # pandas leaves the name of its index blank, and that may be the only column of numbers.
+        is_index = numeric == [0] and number == wide[0] and not rows[number][0]
+        if words or is_index:
             captions.append(number)
     else:
         return wide[0], wide[0] + 1

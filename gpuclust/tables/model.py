@@ -150,7 +150,7 @@ class TableModel:
         table = open_table(
             data,
             (plan.reading if is_same else Reading())._replace(**stated),
-            lambda name: keep_columns or name in categories or spelled.spells(name),
+            lambda name: name in categories or spelled.spells(name),
             plan.text,
         )
         for condition in plan.where if where else ():

@@ -156,21 +156,20 @@ class Profiles:
 
     def traits(self, cluster: int) -> list[Trait]:
         """The clustered columns that set a cluster apart, strongest first."""
-        return [trait for trait in self._candidates(cluster) if max(trait.strengths) >= 1]
+        return [trait for _, trait in self._candidates(cluster) if max(trait.strengths) >= 1]
 
     def leanings(self, cluster: int) -> list[Trait]:
         """As `traits`, for columns that were not clustered: weaker ones, but beyond chance."""
         found = []
-        for trait in self._candidates(cluster):
-            place = self.names.get_indexer_for([trait.column])[0]
+        for place, trait in self._candidates(cluster):
             n_others = self.counts[:, place].sum() - trait.observed
             chance = CHANCE_LEAD * math.sqrt(1 / trait.observed + 1 / n_others)
             if abs(trait.lead) >= max(LEAST_LEAD / (2 if trait.is_share else 1), chance):
                 found.append(trait)
         return sorted(found, key=lambda trait: -abs(trait.lead))
 
-    def _candidates(self, cluster: int) -> list[Trait]:
-        """A category counts only where it is commoner: the lack of one says little."""
+    def _candidates(self, cluster: int) -> list[tuple[int, Trait]]:
+        """Each with its place in `names`. A category counts only where it is commoner."""
         offsets = self.means[cluster] - self.overall
         deviations = offsets / np.where(self.spreads > 0, self.spreads, np.inf)
         own = self._totals[cluster]
@@ -192,8 +191,8 @@ class Profiles:
                 observed=int(self.counts[cluster, j]),
                 is_share=is_share,
             )
-            traits.append(trait)
-        return sorted(traits, key=lambda trait: -sum(trait.strengths))
+            traits.append((j, trait))
+        return sorted(traits, key=lambda pair: -sum(pair[1].strengths))
 
     @functools.cached_property
     def _sample(self) -> tuple[Indices, Float64s]:

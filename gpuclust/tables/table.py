@@ -86,6 +86,7 @@ class Table:
     uncomputed: dict[str, list[int]] = dataclasses.field(default_factory=dict)
     partial: bool = False  #: a chunk of a larger table, so a filter may leave nothing of it
     fetch: Callable[[str], "Table"] | None = None  #: `leading`, for the first chunk of files
+    spelled: Callable[[], pd.DataFrame] | None = None  #: reads a text file again, all as text
     matrix: sparse.csr_array | None = None  #: the rows, if they came as a sparse matrix
     #: What `type_letter` and `sample` have found so far. A changed copy starts afresh.
     _letters: dict[str, str] = dataclasses.field(default_factory=dict, init=False)

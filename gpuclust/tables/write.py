@@ -20,7 +20,8 @@ from gpuclust.tables.table import arrow_text, as_text
 
 FORMATS = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS, CELL_DIGITS = 2**20, 2**14, 32_767, 15
-BATCH_CELLS = 2**18
+#: Each column of a batch has a fixed cost, so a wide table's still has this many rows.
+BATCH_CELLS, BATCH_ROWS = 2**18, 1024
 
 # A spreadsheet computes what starts with these signs. Numbers and plain @names are harmless.
 _FORMULA = r"^\s*(?:=|[-+@].)"
@@ -50,7 +51,7 @@ def write_frame(frame: pd.DataFrame, untyped: list[str], stream: IO[bytes], form
     """Returns notes for the user. The `untyped` columns become numbers where they can."""
     check_size(form, *frame.shape)
     table = as_arrow(frame, untyped if form in (".xlsx", ".parquet") else [])
-    step = len(table) if form == ".parquet" else max(1, BATCH_CELLS // frame.shape[1])
+    step = len(table) if form == ".parquet" else max(BATCH_ROWS, BATCH_CELLS // frame.shape[1])
     return write_batches((table.slice(n, step) for n in range(0, len(table), step)), stream, form)
 
 

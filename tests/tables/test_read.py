@@ -416,6 +416,20 @@ def test_only_a_column_with_an_odd_cell_is_parsed_as_text(tmp_path, n_rows, sepa
     assert table.numbers("c").tolist() == [2.25] * (n_rows - 1) + [3]
 
 
+def test_texts_saved_with_the_index_of_pandas_have_a_header(tmp_path):
+    frame = pd.DataFrame({"body": ["Late delivery", "Delivery was late", "My card", "No card"]})
+    result = tables.cluster(saved(tmp_path, frame.to_csv()), 2, text="body")
+    assert result.labels.tolist() == [0, 0, 1, 1]
+
+
+@short_and_long
+def test_kept_columns_are_spelled_as_in_the_file(tmp_path, n_rows):
+    frame = spelled(shops(n_rows), margin="{:.3f}".format)
+    path = saved(tmp_path, FORMS["blank rows"](frame))
+    result = tables.cluster(path, 2, keep_columns=True, scale="none", where="sales>0")
+    assert result.table["margin"].tolist() == frame["margin"][frame["sales"] > 0].tolist()
+
+
 def test_a_quote_left_open_in_the_last_column_swallows_no_rows(tmp_path):
     text = with_line(csv(shops(150)[["sales", "shop"]]), 140, '5.5,"open')
     with pytest.raises(ValueError, match=r"row 141 .*unclosed quote"):
