@@ -65,11 +65,14 @@ class Quantiser(NamedTuple):
         spread = np.sort(np.abs(examples - origin).max(axis=1))[len(examples) // 2]
         limit = np.finfo(examples.dtype).maxexp // 2 - 4  # an overflow then implies clamping
         power = min(max(math.frexp(spread)[1], -limit), limit)
+        return cls(origin.astype(examples.dtype), 2.0**-power, precision, 0.0).at(precision)
+
+    def at(self, precision: Precision) -> "Quantiser":
+        """Return the same rule for codes of this size, with the tolerance that suits them."""
         # Rounding moves a coordinate by 1 / sqrt(12) of a step, and τ should be twice ρ / |v|.
-        root_d = math.sqrt(len(origin))
+        root_d = math.sqrt(len(self.origin))
         steps = min(precision.length / root_d, precision.levels / min(TYPICAL_PEAK, root_d))
-        tolerance = min(2 / math.sqrt(12) / steps, 0.25)
-        return cls(origin.astype(examples.dtype), 2.0**-power, precision, tolerance)
+        return self._replace(precision=precision, tolerance=min(2 / math.sqrt(12) / steps, 0.25))
 
     @property
     def slack_factors(self) -> tuple[float, float]:

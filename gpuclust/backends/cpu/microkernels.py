@@ -109,6 +109,11 @@ def pair_products(total: Vector, x: Vector, y: Vector) -> Definition:
     return total(total, x, y), add_pair_products
 
 
+@instruction
+def code_products(total: Vector, x: Vector, y: Vector) -> Definition:
+    return total(total, x, y), add_code_products
+
+
 def lattice_function(lanes: int, n_centres: int) -> Compiled:
     """An instruction that scores a tile of `lanes` rows against `n_centres` of a like tile."""
 

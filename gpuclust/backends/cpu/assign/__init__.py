@@ -11,9 +11,9 @@ import math
 import numpy as np
 
 from gpuclust.backends.cpu import quantise
-from gpuclust.backends.cpu.assign import bisector
+from gpuclust.backends.cpu.assign import bisector, groups
 from gpuclust.backends.cpu.assign.group_kernels import PANEL
-from gpuclust.backends.cpu.assign.groups import MOST_GROUPS, GroupAssigner, can_screen
+from gpuclust.backends.cpu.assign.groups import MOST_GROUPS, GroupAssigner, code_size
 from gpuclust.backends.cpu.assign.hamerly import HamerlyAssigner
 from gpuclust.backends.cpu.assign.lattice import LatticeScan
 from gpuclust.backends.cpu.assign.movers import MoversAssigner
@@ -41,7 +41,7 @@ def cheapest_scan(points: Points, n_clusters: int) -> type[Scan]:
 def row_costs(points: Points, n_clusters: int) -> RowCosts:
     """In cycles. Finding a panel's best centre takes as long as 70 features do."""
     d, n_slots = points.n_features, round_up(n_clusters, PANEL)
-    feature = 1 if can_screen(points) else points.dtype.itemsize / 2
+    feature = code_size(points, n_clusters) / 2
     return RowCosts(
         scan=cheapest_scan(points, n_clusters).row_cost(points, n_clusters),
         neighbours=neighbours_cost(points),
@@ -68,7 +68,13 @@ def hamerly_assigner(problem: Problem, with_neighbours: bool) -> Assigner:
 
 
 def nearest(points: Points, centres: Floats) -> Labels:
-    scan = cheapest_scan(points, len(centres))(points, len(centres))
+    (k, d), costs = centres.shape, row_costs(points, len(centres))
+    screened = (
+        costs.screen + costs.group_bounds + 100 + d + (400_000 + 12 * k * d) / max(len(points), 1)
+    )
+    if screened < costs.scan:
+        return groups.nearest(points, centres, screened)
+    scan = cheapest_scan(points, k)(points, k)
     scan.set_centres(centres)
     out = Labelling(np.empty(len(points), np.int32), scan.margins[:0], scan.margins[:0])
     stretch = round_up(math.ceil(RUN_CYCLES / scan.cost), RUN_ROWS)

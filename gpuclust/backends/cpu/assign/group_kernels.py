@@ -6,7 +6,13 @@ import numpy as np
 
 from gpuclust.backends.bounds import DOWN, UP
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.microkernels import add_pair_products, pair_products, tile_function
+from gpuclust.backends.cpu.microkernels import (
+    add_code_products,
+    add_pair_products,
+    code_products,
+    pair_products,
+    tile_function,
+)
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed
 from gpuclust.backends.cpu.simd import Pointer, Vector, advance, load_sixteen, pointer
 from gpuclust.backends.cpu.tiles import lower_bound, sixteen_squares, upper_bound
@@ -16,10 +22,12 @@ from gpuclust.host.types import Float32s, Floats, Indices, Int32s, Int64s, Label
 
 PANEL = 16
 ROWS = 8 if simd.AVX512 else 4  # broadcast against a panel at once: as many as registers hold
+STRIP = 8  # panels of one group that rows meet before their least value is looked for
 NO_LABEL = np.iinfo(np.int32).max
 _NO_OFFSETS = (0,) * ROWS
 _AHEAD = 4  # rows whose codes are fetched early
-_panel_products = tile_function(add_pair_products, lanes=PANEL)
+_panel_pairs = tile_function(add_pair_products, lanes=PANEL)
+_panel_bytes = tile_function(add_code_products, lanes=PANEL)
 
 
 class Bounds(NamedTuple):
@@ -40,13 +48,15 @@ class Groups(NamedTuple):
 
 
 class Screen(NamedTuple):
-    """Quantised rows and centres. Each int32 holds a pair of codes."""
+    """Quantised rows and centres. Each int32 word holds two codes, or four."""
 
+    has_bytes: bool
+    n_words: int  #: in a vector, without its padding
     unscale: float  #: from the quantiser's units to the rows'
     tolerance: float
-    pairs: Int32s
+    words: Int32s
     terms: Float32s
-    centre_pairs: Int32s
+    centre_words: Int32s
     centre_terms: Float32s
     panels: Int32s
     panel_lows: Floats  #: each slot's square less its slack
@@ -58,8 +68,10 @@ class Block(NamedTuple):
 
     rows: Floats
     least: Floats  #: each group's least square, the winner apart; -1 if the group is skipped
-    results: Floats
-    offsets: Int64s  #: of the row in `rows`, or in the screen's pairs
+    products: Int32s  #: of `ROWS` rows with a strip
+    results: Floats  #: the same as squared distances, or as lower bounds on them
+    offsets: Int64s  #: of the row in `rows`, or in the screen's words
+    biases: Int32s  #: what each of its products has too much
     best: Floats
     best_group: Int32s  #: -1 if the row is settled
     lists: Int32s  #: by group: a length, then rows of the block
@@ -132,19 +144,19 @@ def _screened_upper(screen: Screen, row: int, centre: int, lower: float) -> floa
 
 
 @helper
-def _screened_own(screen: Screen, row: int, own: int, slot: int) -> float:
-    """Return an upper bound on the squared distance to the row's centre."""
-    stride = screen.pairs.shape[1]
-    x, c = (
-        advance(pointer(screen.pairs), row * stride),
-        advance(pointer(screen.centre_pairs), own * stride),
-    )
-    total = simd.fill(load_sixteen(x, 0), 0)
+def _product_and_bias(screen: Screen, row: int, centre: int) -> tuple[int, int]:
+    """Return the product of a row's and a centre's codes, and what a panel's would add to it."""
+    stride = screen.words.shape[1]
+    x = advance(pointer(screen.words), row * stride)
+    c = advance(pointer(screen.centre_words), centre * stride)
+    total = bias = zero = simd.fill(load_sixteen(x, 0), 0)
     for at in range(0, stride, PANEL):
-        total = pair_products(total, load_sixteen(x, at), load_sixteen(c, at))
-    low, step = pointer(screen.panel_lows)[slot], pointer(screen.panel_steps)[slot]
-    lower = _screened_lower(screen, row, simd.fill(low, simd.lane_sum(total)), low, step)
-    return _screened_upper(screen, row, own, simd.fill(low, lower))
+        if screen.has_bytes:
+            total = code_products(total, load_sixteen(c, at), load_sixteen(x, at))
+            bias = code_products(bias, zero, load_sixteen(x, at))
+        else:
+            total = pair_products(total, load_sixteen(c, at), load_sixteen(x, at))
+    return simd.lane_sum(total - bias), simd.lane_sum(bias)
 
 
 @helper
@@ -171,6 +183,7 @@ def _list_groups(
     x, margins, labels = pointer(block.rows), pointer(bounds.margins), pointer(bounds.labels)
     width, stride, rows = len(bounds.travelled), block.rows.shape[1], pointer(listed)
     lists, (n_groups, list_size) = pointer(block.lists), block.lists.shape
+    n_words = screen.words.shape[1]
     if not screened:
         read_listed(source, rows, len(listed), x, stride, 1)
     for group in range(n_groups):
@@ -179,16 +192,19 @@ def _list_groups(
         row, reach = rows[i], simd.fill(x[0], np.inf)
         own, slot = labels[row], pointer(groups.slot_of)[labels[row]]
         pointer(block.best_group)[i] = -1
-        pointer(block.offsets)[i] = row * screen.pairs.shape[1] if screened else i * stride
+        pointer(block.offsets)[i] = row * n_words if screened else i * stride
+        if screened:
+            ahead = rows[min(i + _AHEAD, len(listed) - 1)] * n_words
+            for at in range(ahead, ahead + n_words, PANEL):
+                simd.prefetch(pointer(screen.words), at)
+            product, pointer(block.biases)[i] = _product_and_bias(screen, row, own)
+            low, step = pointer(screen.panel_lows)[slot], pointer(screen.panel_steps)[slot]
+            low = _screened_lower(screen, row, simd.fill(low, product), low, step)
+            square = _screened_upper(screen, row, own, simd.fill(reach, low))
+        else:
+            centre = advance(pointer(groups.centres), own * stride)
+            square = _own_square(advance(x, i * stride), centre, stride)
         if has_bounds:
-            if screened:
-                ahead = rows[min(i + _AHEAD, len(listed) - 1)] * screen.pairs.shape[1]
-                for at in range(ahead, ahead + screen.pairs.shape[1], PANEL):
-                    simd.prefetch(pointer(screen.pairs), at)
-                square = _screened_own(screen, row, own, slot)
-            else:
-                centre = advance(pointer(groups.centres), own * stride)
-                square = _own_square(advance(x, i * stride), centre, stride)
             reach = pointer(bounds.upper)[row] = upper_bound(square, margins)
             if reach < pointer(bounds.lower)[row]:
                 continue
@@ -210,68 +226,102 @@ def _list_groups(
 
 
 @helper
-def _scan_groups(
-    listed: Indices,
+def _measure_strip(
+    first: int,
+    n_slots: int,
+    offsets: tuple[int, ...],
     screened: bool,
-    source: Int64s,
+    d: int,
     groups: Groups,
     screen: Screen,
-    bounds: Bounds,
     block: Block,
 ) -> None:
-    """Run each list against its group's panels, and then renew the rows' labels and bounds."""
-    margins, labels, rows = pointer(bounds.margins), pointer(bounds.labels), pointer(listed)
-    best, best_group, results = (
-        pointer(block.best),
-        pointer(block.best_group),
-        pointer(block.results),
-    )
-    d, width = source[N_FEATURES], len(bounds.travelled)
-    n_pairs = (d + 1) // 2
-    for slot in range(0, len(groups.members), PANEL):
-        group = slot // (PANEL * groups.span)
-        entries = advance(pointer(block.lists), group * block.lists.shape[1] + 1)
-        lows = load_sixteen(pointer(screen.panel_lows), slot)
-        steps = load_sixteen(pointer(screen.panel_steps), slot)
-        for first in range(0, entries[-1], ROWS):
-            count, offsets = min(ROWS, entries[-1] - first), _NO_OFFSETS
-            for j in range(ROWS):
-                offset = pointer(block.offsets)[entries[first + min(j, count - 1)]]
-                offsets = simd.tuple_setitem(offsets, j, offset)
-            if screened:
-                panel = advance(pointer(screen.panels), slot * n_pairs)
-                products = _panel_products(panel, pointer(screen.pairs), offsets, n_pairs)
-                for j in range(ROWS):
-                    simd.store(results, j * PANEL, simd.convert(products[j], results))
+    """Store the products, or else the squared distances, of `ROWS` rows with some slots' centres."""
+    for slot in range(first, first + n_slots, PANEL):
+        results = advance(pointer(block.results), slot - first)
+        if screened:
+            panel = advance(pointer(screen.panels), slot * screen.n_words)
+            if screen.has_bytes:
+                products = _panel_bytes(panel, pointer(screen.words), offsets, screen.n_words)
             else:
-                panel = advance(pointer(groups.panels), slot * d)
-                squares = sixteen_squares(panel, pointer(block.rows), offsets, d)
-                for j in range(ROWS):
-                    simd.store(results, j * PANEL, squares[j])
-            for j in range(count):
-                i, values = entries[first + j], load_sixteen(results, j * PANEL)
+                products = _panel_pairs(panel, pointer(screen.words), offsets, screen.n_words)
+            for j in range(ROWS):
+                simd.store(pointer(block.products), slot - first + j * STRIP * PANEL, products[j])
+        else:
+            panel = advance(pointer(groups.panels), slot * d)
+            squares = sixteen_squares(panel, pointer(block.rows), offsets, d)
+            for j in range(ROWS):
+                simd.store(results, j * STRIP * PANEL, squares[j])
+
+
+@helper
+def _scan_strip(
+    first: int,
+    n_slots: int,
+    rows: Pointer,
+    screened: bool,
+    d: int,
+    groups: Groups,
+    screen: Screen,
+    labels: Pointer,
+    block: Block,
+) -> None:
+    """Run a group's list against some of its slots, and keep each row's best and least values."""
+    group = first // (PANEL * groups.span)
+    entries = advance(pointer(block.lists), group * block.lists.shape[1] + 1)
+    best, best_group = pointer(block.best), pointer(block.best_group)
+    lows, steps = pointer(screen.panel_lows), pointer(screen.panel_steps)
+    for start in range(0, entries[-1], ROWS):
+        count, offsets = min(ROWS, entries[-1] - start), _NO_OFFSETS
+        for j in range(ROWS):
+            offset = pointer(block.offsets)[entries[start + min(j, count - 1)]]
+            offsets = simd.tuple_setitem(offsets, j, offset)
+        _measure_strip(first, n_slots, offsets, screened, d, groups, screen, block)
+        for j in range(count):
+            i, results = entries[start + j], advance(pointer(block.results), j * STRIP * PANEL)
+            own = advance(pointer(block.least), i * block.least.shape[1])
+            lowest = simd.fill(load_sixteen(results, 0), np.inf)
+            for at in range(0, n_slots, PANEL):
                 if screened:
-                    values = _screened_lower(screen, rows[i], values, lows, steps)
-                least, own = simd.lowest(values), advance(pointer(block.least), i * (width + PANEL))
-                if least <= best[i]:
-                    lane = simd.first_bit(simd.mask_bits(values == least))
-                    centre = pointer(groups.members)[slot + lane]
-                    if least < best[i] or centre < labels[rows[i]]:
+                    products = load_sixteen(pointer(block.products), j * STRIP * PANEL + at)
+                    values = simd.convert(products - pointer(block.biases)[i], results)
+                    low, step = load_sixteen(lows, first + at), load_sixteen(steps, first + at)
+                    simd.store(results, at, _screened_lower(screen, rows[i], values, low, step))
+                lowest = simd.minimum(lowest, load_sixteen(results, at))
+            least = simd.lowest(lowest)
+            if least <= best[i]:
+                least = simd.fill(least, np.inf)
+                for at in range(0, n_slots, PANEL):
+                    values = load_sixteen(results, at)
+                    value = simd.lowest(values)
+                    lane = simd.first_bit(simd.mask_bits(values == value))
+                    centre = pointer(groups.members)[first + at + lane]
+                    if value < best[i] or (value == best[i] and centre < labels[rows[i]]):
                         own[best_group[i]] = simd.minimum(own[best_group[i]], best[i])
-                        best[i], best_group[i], labels[rows[i]] = least, group, centre
+                        best[i], best_group[i], labels[rows[i]] = value, group, centre
                         others = simd.where(simd.lane_numbers(values) == lane, np.inf, values)
-                        least = simd.lowest(others)
-                own[group] = simd.minimum(own[group], least)
+                        value = simd.lowest(others)
+                    least = simd.minimum(least, value)
+            own[group] = simd.minimum(own[group], least)
+
+
+@helper
+def _renew_bounds(
+    listed: Indices, screened: bool, screen: Screen, bounds: Bounds, block: Block
+) -> None:
+    margins, width = pointer(bounds.margins), len(bounds.travelled)
     for i in range(len(listed)):
-        if best_group[i] < 0:
+        if pointer(block.best_group)[i] < 0:
             continue
-        row, stored = rows[i], advance(pointer(bounds.stored), rows[i] * width)
+        row, square = pointer(listed)[i], pointer(block.best)[i]
+        stored = advance(pointer(bounds.stored), row * width)
         for at in range(0, width, PANEL):
             values = load_sixteen(pointer(block.least), i * (width + PANEL) + at)
             fresh = lower_bound(values, margins) + load_sixteen(pointer(bounds.travelled), at)
             kept = load_sixteen(stored, at)
             simd.store(stored, at, simd.where(values >= 0, fresh * margins[DOWN], kept))
-        square = _screened_upper(screen, row, labels[row], best[i]) if screened else best[i]
+        if screened:
+            square = _screened_upper(screen, row, pointer(bounds.labels)[row], square)
         pointer(bounds.upper)[row] = upper_bound(square, margins)
         pointer(bounds.lower)[row] = _least_bound(bounds, row)
 
@@ -286,9 +336,20 @@ def settle(
     screen: Screen,
     bounds: Bounds,
     block: Block,
-) -> None:
-    """Relabel the listed rows, a block at a time. If `screened`, their bounds may still overlap."""
-    for first in range(0, len(listed), len(block.best)):
-        some = listed[first : first + len(block.best)]
+) -> int:
+    """Relabel the listed rows, a block at a time, and count the panels that they have met.
+
+    If `screened`, their bounds may still overlap.
+    """
+    d, labels, n_met = source[N_FEATURES], pointer(bounds.labels), 0
+    n_slots, size = len(groups.members), PANEL * groups.span
+    for start in range(0, len(listed), len(block.best)):
+        some, first = listed[start : start + len(block.best)], np.int64(0)
         _list_groups(some, has_bounds, screened, source, groups, screen, bounds, block)
-        _scan_groups(some, screened, source, groups, screen, bounds, block)
+        while first < n_slots:
+            count = min(STRIP * PANEL, size - first % size, n_slots - first)
+            _scan_strip(first, count, pointer(some), screened, d, groups, screen, labels, block)
+            n_met += block.lists[first // size, 0] * count // PANEL
+            first += count
+        _renew_bounds(some, screened, screen, bounds, block)
+    return n_met
