@@ -3,6 +3,7 @@
 Numba cannot unroll a loop over a tuple of vectors, so these are `simd.instruction`s.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -223,17 +224,42 @@ def outer_product_function(n_lines: int, n_bytes: int) -> Compiled:
 # Transposing.
 
 
+def _emit_swap(b: IRBuilder, x: Value, y: Value, size: int) -> list[Value]:
+    """Swap the odd runs of `size` lanes in `x` with the even ones in `y`."""
+    n = x.type.count
+    low = [lane + n - size if lane & size else lane for lane in range(n)]
+    masks = [ir.VectorType(I32, n)([lane + more for lane in low]) for more in (0, size)]
+    return [b.shuffle_vector(x, y, mask) for mask in masks]
+
+
 def _emit_transpose(b: IRBuilder, rows: list[Value]) -> list[Value]:
     """Of each square in vectors of n lanes, by swapping ever larger blocks across its diagonal."""
-    n = rows[0].type.count
+    rows = list(rows)
     for size in (1 << bit for bit in range(len(rows).bit_length() - 1)):
-        low = [lane + n - size if lane & size else lane for lane in range(n)]
-        masks = [ir.VectorType(I32, n)([lane + more for lane in low]) for more in (0, size)]
-        rows = [
-            b.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)])
-            for i in range(len(rows))
-        ]
+        for i in range(len(rows)):
+            if not i & size:
+                rows[i], rows[i + size] = _emit_swap(b, rows[i], rows[i + size], size)
     return rows
+
+
+def minima_function(n_rows: int, lanes: int) -> Compiled:
+    """An instruction for the least float in each of `n_rows` consecutive rows of `lanes`."""
+
+    def minima(rows: Pointer) -> Definition:
+        def emit(b: IRBuilder, first: Value) -> Value:
+            def lesser(x: Value, y: Value) -> Value:
+                return b.select(b.fcmp_ordered("<", x, y), x, y)
+
+            kind, size = llvm_type(Vector(rows.dtype, lanes)), 1
+            lines = [emit_load(b, first, I64(i * lanes), kind) for i in range(n_rows)]
+            while len(lines) > 1:  # each step of a transpose halves the vectors
+                pairs = zip(lines[::2], lines[1::2], strict=True)
+                lines, size = [lesser(*_emit_swap(b, x, y, size)) for x, y in pairs], 2 * size
+            return functools.reduce(lesser, emit_pieces(b, lines[0], n_rows))
+
+        return Vector(rows.dtype, n_rows)(rows), emit
+
+    return instruction(minima)
 
 
 @instruction

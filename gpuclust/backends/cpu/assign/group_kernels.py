@@ -10,11 +10,12 @@ from gpuclust.backends.cpu.microkernels import (
     add_code_products,
     add_pair_products,
     code_products,
+    minima_function,
     pair_products,
     tile_function,
 )
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed
-from gpuclust.backends.cpu.simd import Pointer, Vector, advance, load_sixteen, pointer
+from gpuclust.backends.cpu.simd import Pointer, advance, load_sixteen, pointer
 from gpuclust.backends.cpu.tiles import lower_bound, sixteen_squares, upper_bound
 from gpuclust.backends.quantised import SLACK, SQUARE, STEP, UNCLAMPED
 from gpuclust.host.jit import helper, kernel
@@ -22,12 +23,12 @@ from gpuclust.host.types import Float32s, Floats, Indices, Int32s, Int64s, Label
 
 PANEL = 16
 ROWS = 8 if simd.AVX512 else 4  # broadcast against a panel at once: as many as registers hold
-STRIP = 8  # panels of one group that rows meet before their least value is looked for
 NO_LABEL = np.iinfo(np.int32).max
 _NO_OFFSETS = (0,) * ROWS
 _AHEAD = 4  # rows whose codes are fetched early
 _panel_pairs = tile_function(add_pair_products, lanes=PANEL)
 _panel_bytes = tile_function(add_code_products, lanes=PANEL)
+_row_minima = minima_function(ROWS, PANEL)
 
 
 class Bounds(NamedTuple):
@@ -64,17 +65,22 @@ class Screen(NamedTuple):
 
 
 class Block(NamedTuple):
-    """One thread's scratch, by row of the block."""
+    """One thread's scratch, by row of the block.
+
+    A *score* is a squared distance. On the screen it is ``A² - sy`` of the quantiser's bound (2),
+    less the row's own square.
+    """
 
     rows: Floats
-    least: Floats  #: each group's least square, the winner apart; -1 if the group is skipped
-    products: Int32s  #: of `ROWS` rows with a strip
-    results: Floats  #: the same as squared distances, or as lower bounds on them
+    least: Floats  #: each group's least score, the winner apart; minus infinity if it is skipped
+    scores: Floats  #: of `ROWS` rows with a panel, and then the least of each
     offsets: Int64s  #: of the row in `rows`, or in the screen's words
-    biases: Int32s  #: what each of its products has too much
+    biases: Int32s  #: what each product of its codes has too much
+    factors: Floats  #: minus twice its step
     best: Floats
     best_group: Int32s  #: -1 if the row is settled
-    lists: Int32s  #: by group: a length, then rows of the block
+    failures: Int32s  #: by sixteen groups and then by row: a bit for each group that it must meet
+    visitors: Indices  #: the rows that must meet one group
 
 
 @kernel
@@ -122,25 +128,14 @@ def list_doubtful(
 
 
 @helper
-def _screened_lower(
-    screen: Screen, row: int, products: Vector, lows: Vector, steps: Vector
-) -> Vector:
-    """Return the left side of the quantiser's bound (2): lower bounds on squared distances."""
-    terms = advance(pointer(screen.terms), 4 * row)
-    square = simd.fma(products * steps, -2 * terms[STEP], lows + (terms[SQUARE] - terms[SLACK]))
-    return simd.maximum(square, 0) * screen.unscale * (screen.unscale * (1 - screen.tolerance))
-
-
-@helper
-def _screened_upper(screen: Screen, row: int, centre: int, lower: float) -> float:
-    """Return the right side of that bound, given its left side."""
-    x, c = (
-        advance(pointer(screen.terms), 4 * row),
-        advance(pointer(screen.centre_terms), 4 * centre),
-    )
-    gap = 2 * np.float64(x[SLACK] + c[SLACK]) * screen.unscale * screen.unscale
-    square = (1 + screen.tolerance) * (lower / (1 - screen.tolerance) + gap)
-    return simd.fill(lower, square if max(x[SQUARE], c[SQUARE]) < UNCLAMPED else np.inf)
+def _screened_upper(screen: Screen, row: int, centre: int, score: float) -> float:
+    """Return the right side of the quantiser's bound (2): at least the squared distance."""
+    x = advance(pointer(screen.terms), 4 * row)
+    c = advance(pointer(screen.centre_terms), 4 * centre)
+    square = np.float64(score) + x[SQUARE] + x[SLACK] + 2 * c[SLACK]
+    square = square * (1 + screen.tolerance) * screen.unscale * screen.unscale
+    is_bound = (x[SQUARE] < UNCLAMPED) & (c[SQUARE] < UNCLAMPED)
+    return simd.fill(score, square if is_bound else np.inf)
 
 
 @helper
@@ -169,95 +164,74 @@ def _own_square(x: Pointer, centre: Pointer, stride: int) -> float:
 
 
 @helper
-def _list_groups(
-    listed: Indices,
+def _mark_groups(
+    rows: Pointer,
+    n_rows: int,
     has_bounds: bool,
     screened: bool,
-    source: Int64s,
     groups: Groups,
     screen: Screen,
     bounds: Bounds,
     block: Block,
 ) -> None:
-    """Tighten each row's upper bound, and add the row to its own group and those that it fails."""
+    """Tighten each row's upper bound, and mark its own group and those that it fails."""
     x, margins, labels = pointer(block.rows), pointer(bounds.margins), pointer(bounds.labels)
-    width, stride, rows = len(bounds.travelled), block.rows.shape[1], pointer(listed)
-    lists, (n_groups, list_size) = pointer(block.lists), block.lists.shape
-    n_words = screen.words.shape[1]
-    if not screened:
-        read_listed(source, rows, len(listed), x, stride, 1)
-    for group in range(n_groups):
-        lists[group * list_size] = 0
-    for i in range(len(listed)):
-        row, reach = rows[i], simd.fill(x[0], np.inf)
+    width, stride = len(bounds.travelled), block.rows.shape[1]
+    n_words, failures, size = screen.words.shape[1], pointer(block.failures), len(block.best)
+    n_groups = (len(groups.members) - 1) // (PANEL * groups.span) + 1
+    for i in range(n_rows):
+        row = rows[i]
         own, slot = labels[row], pointer(groups.slot_of)[labels[row]]
-        pointer(block.best_group)[i] = -1
-        pointer(block.offsets)[i] = row * n_words if screened else i * stride
         if screened:
-            ahead = rows[min(i + _AHEAD, len(listed) - 1)] * n_words
+            ahead = rows[min(i + _AHEAD, n_rows - 1)] * n_words
             for at in range(ahead, ahead + n_words, PANEL):
                 simd.prefetch(pointer(screen.words), at)
             product, pointer(block.biases)[i] = _product_and_bias(screen, row, own)
-            low, step = pointer(screen.panel_lows)[slot], pointer(screen.panel_steps)[slot]
-            low = _screened_lower(screen, row, simd.fill(low, product), low, step)
-            square = _screened_upper(screen, row, own, simd.fill(reach, low))
+            pointer(block.factors)[i] = -2 * pointer(screen.terms)[4 * row + STEP]
+            step = simd.fill(x[0], product) * pointer(screen.panel_steps)[slot]
+            score = simd.fma(step, pointer(block.factors)[i], pointer(screen.panel_lows)[slot])
+            reach = upper_bound(_screened_upper(screen, row, own, score), margins)
         else:
             centre = advance(pointer(groups.centres), own * stride)
-            square = _own_square(advance(x, i * stride), centre, stride)
-        if has_bounds:
-            reach = pointer(bounds.upper)[row] = upper_bound(square, margins)
-            if reach < pointer(bounds.lower)[row]:
-                continue
-        labels[row], pointer(block.best)[i] = NO_LABEL, reach * reach * margins[UP]
-        pointer(block.best_group)[i] = width  # a spare column
+            reach = upper_bound(_own_square(advance(x, i * stride), centre, stride), margins)
+            score = reach * reach * margins[UP]
+        pointer(block.offsets)[i] = row * n_words if screened else i * stride
+        pointer(block.best)[i], pointer(bounds.upper)[row] = score, reach
+        if has_bounds and reach < pointer(bounds.lower)[row]:
+            pointer(block.best_group)[i] = -1
+            for at in range(width // PANEL):
+                failures[at * size + i] = 0
+            continue
+        labels[row], pointer(block.best_group)[i] = NO_LABEL, width  # a spare column
+        limit = reach if has_bounds else simd.fill(reach, np.inf)
         own_group = np.uint32(slot) // np.uint32(PANEL * groups.span)
         for at in range(0, width, PANEL):
             lower = load_sixteen(pointer(bounds.stored), row * width + at)
             lower = (lower - load_sixteen(pointer(bounds.travelled), at)) * margins[DOWN]
             numbers = simd.lane_numbers(lower) + at
-            failed = ((lower <= reach) | (numbers == own_group)) & (numbers < n_groups)
-            marks = simd.where(failed, simd.fill(lower, np.inf), -1)
+            failed = ((lower <= limit) | (numbers == own_group)) & (numbers < n_groups)
+            marks = simd.where(failed, simd.fill(lower, np.inf), -np.inf)
             simd.store(pointer(block.least), i * (width + PANEL) + at, marks)
-            bits = simd.mask_bits(failed)
-            while bits:
-                head, bits = (at + simd.first_bit(bits)) * list_size, bits & (bits - 1)
-                lists[head] += 1
-                lists[head + lists[head]] = i
+            failures[at // PANEL * size + i] = simd.mask_bits(failed)
 
 
 @helper
-def _measure_strip(
-    first: int,
-    n_slots: int,
-    offsets: tuple[int, ...],
-    screened: bool,
-    d: int,
-    groups: Groups,
-    screen: Screen,
-    block: Block,
-) -> None:
-    """Store the products, or else the squared distances, of `ROWS` rows with some slots' centres."""
-    for slot in range(first, first + n_slots, PANEL):
-        results = advance(pointer(block.results), slot - first)
-        if screened:
-            panel = advance(pointer(screen.panels), slot * screen.n_words)
-            if screen.has_bytes:
-                products = _panel_bytes(panel, pointer(screen.words), offsets, screen.n_words)
-            else:
-                products = _panel_pairs(panel, pointer(screen.words), offsets, screen.n_words)
-            for j in range(ROWS):
-                simd.store(pointer(block.products), slot - first + j * STRIP * PANEL, products[j])
-        else:
-            panel = advance(pointer(groups.panels), slot * d)
-            squares = sixteen_squares(panel, pointer(block.rows), offsets, d)
-            for j in range(ROWS):
-                simd.store(results, j * STRIP * PANEL, squares[j])
+def _list_visitors(group: int, n_rows: int, block: Block) -> int:
+    """List the rows that have marked a group, and count them. The last fills up its `ROWS`."""
+    failures = advance(pointer(block.failures), group // PANEL * len(block.best))
+    visitors, count = pointer(block.visitors), 0
+    for first in range(0, n_rows, PANEL):
+        marks = load_sixteen(failures, first) & (1 << group % PANEL)
+        bits = simd.mask_bits((marks != 0) & (simd.lane_numbers(marks) < n_rows - first))
+        count += simd.append_lanes(advance(visitors, count), bits, first, marks)
+    simd.store(visitors, count, simd.fill(simd.load_line(visitors, 0), visitors[max(count - 1, 0)]))
+    return count
 
 
 @helper
-def _scan_strip(
-    first: int,
-    n_slots: int,
+def _scan_panel(
+    slot: int,
+    n_visitors: int,
     rows: Pointer,
     screened: bool,
     d: int,
@@ -266,60 +240,64 @@ def _scan_strip(
     labels: Pointer,
     block: Block,
 ) -> None:
-    """Run a group's list against some of its slots, and keep each row's best and least values."""
-    group = first // (PANEL * groups.span)
-    entries = advance(pointer(block.lists), group * block.lists.shape[1] + 1)
+    """Score a group's visitors against one of its panels, and keep their best and least scores."""
+    group, scores = slot // (PANEL * groups.span), pointer(block.scores)
     best, best_group = pointer(block.best), pointer(block.best_group)
-    lows, steps = pointer(screen.panel_lows), pointer(screen.panel_steps)
-    for start in range(0, entries[-1], ROWS):
-        count, offsets = min(ROWS, entries[-1] - start), _NO_OFFSETS
+    lows = load_sixteen(pointer(screen.panel_lows), slot)
+    steps = load_sixteen(pointer(screen.panel_steps), slot)
+    for start in range(0, n_visitors, ROWS):
+        visitors, offsets = advance(pointer(block.visitors), start), _NO_OFFSETS
         for j in range(ROWS):
-            offset = pointer(block.offsets)[entries[start + min(j, count - 1)]]
-            offsets = simd.tuple_setitem(offsets, j, offset)
-        _measure_strip(first, n_slots, offsets, screened, d, groups, screen, block)
-        for j in range(count):
-            i, results = entries[start + j], advance(pointer(block.results), j * STRIP * PANEL)
+            offsets = simd.tuple_setitem(offsets, j, pointer(block.offsets)[visitors[j]])
+        if screened:
+            words = advance(pointer(screen.panels), slot * screen.n_words)
+            if screen.has_bytes:
+                products = _panel_bytes(words, pointer(screen.words), offsets, screen.n_words)
+            else:
+                products = _panel_pairs(words, pointer(screen.words), offsets, screen.n_words)
+            for j in range(ROWS):
+                values = simd.convert(products[j] - pointer(block.biases)[visitors[j]], scores)
+                values = simd.fma(values * steps, pointer(block.factors)[visitors[j]], lows)
+                simd.store(scores, j * PANEL, values)
+        else:
+            panel = advance(pointer(groups.panels), slot * d)
+            squares = sixteen_squares(panel, pointer(block.rows), offsets, d)
+            for j in range(ROWS):
+                simd.store(scores, j * PANEL, squares[j])
+        simd.store(scores, ROWS * PANEL, _row_minima(scores))
+        for j in range(min(ROWS, n_visitors - start)):
+            i, least = visitors[j], scores[ROWS * PANEL + j]
             own = advance(pointer(block.least), i * block.least.shape[1])
-            lowest = simd.fill(load_sixteen(results, 0), np.inf)
-            for at in range(0, n_slots, PANEL):
-                if screened:
-                    products = load_sixteen(pointer(block.products), j * STRIP * PANEL + at)
-                    values = simd.convert(products - pointer(block.biases)[i], results)
-                    low, step = load_sixteen(lows, first + at), load_sixteen(steps, first + at)
-                    simd.store(results, at, _screened_lower(screen, rows[i], values, low, step))
-                lowest = simd.minimum(lowest, load_sixteen(results, at))
-            least = simd.lowest(lowest)
             if least <= best[i]:
-                least = simd.fill(least, np.inf)
-                for at in range(0, n_slots, PANEL):
-                    values = load_sixteen(results, at)
-                    value = simd.lowest(values)
-                    lane = simd.first_bit(simd.mask_bits(values == value))
-                    centre = pointer(groups.members)[first + at + lane]
-                    if value < best[i] or (value == best[i] and centre < labels[rows[i]]):
-                        own[best_group[i]] = simd.minimum(own[best_group[i]], best[i])
-                        best[i], best_group[i], labels[rows[i]] = value, group, centre
-                        others = simd.where(simd.lane_numbers(values) == lane, np.inf, values)
-                        value = simd.lowest(others)
-                    least = simd.minimum(least, value)
+                values = load_sixteen(scores, j * PANEL)
+                lane = simd.first_bit(simd.mask_bits(values == least))
+                centre = pointer(groups.members)[slot + lane]
+                if least < best[i] or centre < labels[rows[i]]:
+                    own[best_group[i]] = simd.minimum(own[best_group[i]], best[i])
+                    best[i], best_group[i], labels[rows[i]] = least, group, centre
+                    least = simd.least(simd.where(simd.lane_numbers(lows) == lane, np.inf, values))
             own[group] = simd.minimum(own[group], least)
 
 
 @helper
 def _renew_bounds(
-    listed: Indices, screened: bool, screen: Screen, bounds: Bounds, block: Block
+    rows: Pointer, n_rows: int, screened: bool, screen: Screen, bounds: Bounds, block: Block
 ) -> None:
     margins, width = pointer(bounds.margins), len(bounds.travelled)
-    for i in range(len(listed)):
+    for i in range(n_rows):
         if pointer(block.best_group)[i] < 0:
             continue
-        row, square = pointer(listed)[i], pointer(block.best)[i]
+        row, square = rows[i], pointer(block.best)[i]
         stored = advance(pointer(bounds.stored), row * width)
+        terms = advance(pointer(screen.terms), 4 * row)
         for at in range(0, width, PANEL):
-            values = load_sixteen(pointer(block.least), i * (width + PANEL) + at)
-            fresh = lower_bound(values, margins) + load_sixteen(pointer(bounds.travelled), at)
+            squares = scores = load_sixteen(pointer(block.least), i * (width + PANEL) + at)
+            if screened:  # the left side of the quantiser's bound (2)
+                squares = simd.maximum(scores + (terms[SQUARE] - terms[SLACK]), 0)
+                squares = squares * screen.unscale * (screen.unscale * (1 - screen.tolerance))
+            fresh = lower_bound(squares, margins) + load_sixteen(pointer(bounds.travelled), at)
             kept = load_sixteen(stored, at)
-            simd.store(stored, at, simd.where(values >= 0, fresh * margins[DOWN], kept))
+            simd.store(stored, at, simd.where(scores > -np.inf, fresh * margins[DOWN], kept))
         if screened:
             square = _screened_upper(screen, row, pointer(bounds.labels)[row], square)
         pointer(bounds.upper)[row] = upper_bound(square, margins)
@@ -341,15 +319,16 @@ def settle(
 
     If `screened`, their bounds may still overlap.
     """
-    d, labels, n_met = source[N_FEATURES], pointer(bounds.labels), 0
-    n_slots, size = len(groups.members), PANEL * groups.span
+    d, labels, n_met, count = source[N_FEATURES], pointer(bounds.labels), 0, np.int64(0)
     for start in range(0, len(listed), len(block.best)):
-        some, first = listed[start : start + len(block.best)], np.int64(0)
-        _list_groups(some, has_bounds, screened, source, groups, screen, bounds, block)
-        while first < n_slots:
-            count = min(STRIP * PANEL, size - first % size, n_slots - first)
-            _scan_strip(first, count, pointer(some), screened, d, groups, screen, labels, block)
-            n_met += block.lists[first // size, 0] * count // PANEL
-            first += count
-        _renew_bounds(some, screened, screen, bounds, block)
+        rows, n_rows = advance(pointer(listed), start), min(len(block.best), len(listed) - start)
+        if not screened:
+            read_listed(source, rows, n_rows, pointer(block.rows), block.rows.shape[1], 1)
+        _mark_groups(rows, n_rows, has_bounds, screened, groups, screen, bounds, block)
+        for panel in range(len(groups.members) // PANEL):
+            if panel % groups.span == 0:
+                count = _list_visitors(panel // groups.span, n_rows, block)
+            _scan_panel(panel * PANEL, count, rows, screened, d, groups, screen, labels, block)
+            n_met += count
+        _renew_bounds(rows, n_rows, screened, screen, bounds, block)
     return n_met

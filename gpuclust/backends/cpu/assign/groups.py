@@ -17,7 +17,6 @@ from gpuclust.backends.cpu.assign.group_kernels import (
     NO_LABEL,
     PANEL,
     ROWS,
-    STRIP,
     Block,
     Bounds,
     Groups,
@@ -136,17 +135,18 @@ class Panels:
         dtype, stride = self._dtype, self.groups.centres.shape[1]
         width = round_up(self._plan.n_groups, PANEL) + PANEL
         size = max(BLOCK_BYTES // (self._code_size * stride + 2 * dtype.itemsize * width), 128)
-        size = min(size, 1024, n_rows + 1)
+        size = round_up(min(size, 1024, n_rows + 1), PANEL)
         return Block(
             scratch(size * stride, dtype).reshape(size, stride),
             scratch(size * width, dtype).reshape(size, width),
-            scratch(ROWS * STRIP * PANEL, np.int32),
-            scratch(ROWS * STRIP * PANEL, dtype),
+            scratch(ROWS * (PANEL + 1), dtype),
             np.zeros(size, np.int64),
             np.empty(size, np.int32),
             np.empty(size, dtype),
+            np.empty(size, dtype),
             np.empty(size, np.int32),
-            np.zeros((self._plan.n_groups, size + 1), np.int32),
+            np.empty(size * width // PANEL, np.int32),
+            np.zeros(size + PANEL, np.int64),
         )
 
     def relabel(
