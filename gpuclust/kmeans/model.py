@@ -93,7 +93,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             n_clusters,
             check_option("init", init, (*SEEDINGS, "two-level")),
             "auto" if self.n_init == "auto" else check_integer("n_init", self.n_init),
-            check_integer("max_iter", self.max_iter),
+            check_integer("max_iter", self.max_iter, least=0 if init == "two-level" else 1),
             check_number("tol", self.tol),
             self._metric().unit,
         )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 from gpuclust.backends.cpu.assign import ALL_ROWS, Labelling, lattice, movers
 from gpuclust.backends.cpu.microkernels import HAS_PAIR_PRODUCTS
@@ -178,6 +179,30 @@ def test_a_missing_barrier_is_caught(emulated, barrier):
 
 
 # The CPU's refinements.
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "spread"), [("f4", 1, 0), ("f4", 1e-21, 3), ("f4", 1, 15), ("f8", 1e90, 1)]
+)
+def test_first_bounds_from_sketches_hold(cpu, dtype, scale, spread):
+    if not HAS_PAIR_PRODUCTS:
+        pytest.skip("the integer screens need AVX2")
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1500, 5)) @ rng.standard_normal((5, 100))  # sketches lose nothing
+    X = (X * scale * 10 ** rng.uniform(-spread, spread, (1500, 1))).astype(dtype)
+    assigner = follow_moving_centres(cpu, cpu, X, 520, 1, GroupedAssignment).assigner
+    assert assigner.sketcher
+    true = cdist(X.astype(float), X[:520].astype(float))
+    true[np.arange(len(X)), assigner.labels] = np.inf
+    nearest = np.minimum.reduceat(true[:, assigner.groups.members[:520]], range(0, 520, 16), axis=1)
+    assert (assigner.bounds.stored[:, :33] <= nearest).all()
+    follow_moving_centres(cpu, cpu, X, 520, 3, GroupedAssignment)
+
+
+def test_codes_grow_where_bytes_cannot_tell_centres_apart(cpu):
+    X = np.random.default_rng(0).random((2000, 50), np.float32)
+    X[::2] += 50
+    assert follow_moving_centres(cpu, cpu, X, 200, 3, GroupedAssignment).assigner.coder.size > 1
 
 
 @pytest.mark.parametrize("kind", HARD_KINDS)

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from gpuclust.backends.cpu import quantise
-from gpuclust.backends.cpu.assign import bisector, groups
+from gpuclust.backends.cpu.assign import bisector
 from gpuclust.backends.cpu.assign.group_kernels import PANEL
 from gpuclust.backends.cpu.assign.groups import MOST_GROUPS, GroupAssigner, code_size
 from gpuclust.backends.cpu.assign.hamerly import HamerlyAssigner
@@ -68,13 +68,7 @@ def hamerly_assigner(problem: Problem, with_neighbours: bool) -> Assigner:
 
 
 def nearest(points: Points, centres: Floats) -> Labels:
-    (k, d), costs = centres.shape, row_costs(points, len(centres))
-    screened = (
-        costs.screen + costs.group_bounds + 100 + d + (400_000 + 12 * k * d) / max(len(points), 1)
-    )
-    if screened < costs.scan:
-        return groups.nearest(points, centres, screened)
-    scan = cheapest_scan(points, k)(points, k)
+    scan = cheapest_scan(points, len(centres))(points, len(centres))
     scan.set_centres(centres)
     out = Labelling(np.empty(len(points), np.int32), scan.margins[:0], scan.margins[:0])
     stretch = round_up(math.ceil(RUN_CYCLES / scan.cost), RUN_ROWS)

@@ -15,11 +15,11 @@ from gpuclust.backends.cpu.microkernels import (
     tile_function,
 )
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed
-from gpuclust.backends.cpu.simd import Pointer, advance, load_sixteen, pointer
+from gpuclust.backends.cpu.simd import Pointer, Vector, advance, load_sixteen, pointer
 from gpuclust.backends.cpu.tiles import lower_bound, sixteen_squares, upper_bound
-from gpuclust.backends.quantised import SLACK, SQUARE, STEP, UNCLAMPED
+from gpuclust.backends.quantised import SLACK, SQUARE, STEP, UNCLAMPED, Quantised
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.types import Float32s, Floats, Indices, Int32s, Int64s, Labels
+from gpuclust.host.types import Float32s, Floats, Indices, Int32s, Int64s, Labels, Numbers
 
 PANEL = 16
 ROWS = 8 if simd.AVX512 else 4  # broadcast against a panel at once: as many as registers hold
@@ -38,6 +38,9 @@ class Bounds(NamedTuple):
     lower: Floats  #: the least over all groups
     stored: Floats  #: by row and group
     travelled: Floats  #: each group's total drift; minus infinity pads it to whole vectors
+
+    def of(self, rows: slice) -> "Bounds":
+        return Bounds(self.margins, *(by_row[rows] for by_row in self[1:-1]), self.travelled)
 
 
 class Groups(NamedTuple):
@@ -63,6 +66,9 @@ class Screen(NamedTuple):
     panel_lows: Floats  #: each slot's square less its slack
     panel_steps: Floats
 
+    def for_rows(self, rows: Quantised) -> "Screen":
+        return self._replace(words=rows.codes.view(np.int32), terms=rows.terms)
+
 
 class Block(NamedTuple):
     """One thread's scratch, by row of the block.
@@ -84,9 +90,7 @@ class Block(NamedTuple):
 
 
 @kernel
-def transpose_panels(
-    vectors: Floats | Int32s, length: int, members: Int32s, all_panels: Floats | Int32s
-) -> None:
+def transpose_panels(vectors: Numbers, length: int, members: Int32s, all_panels: Numbers) -> None:
     for i in range(len(members)):
         vector = advance(pointer(vectors), pointer(members)[i] * vectors.shape[1])
         lane = advance(pointer(all_panels), i // PANEL * PANEL * length + i % PANEL)
@@ -106,13 +110,7 @@ def _least_bound(bounds: Bounds, row: int) -> float:
 
 @kernel
 def list_doubtful(
-    start: int,
-    stop: int,
-    has_bounds: bool,
-    drifts: Floats,
-    largest: float,
-    bounds: Bounds,
-    listed: Indices,
+    start: int, stop: int, drifts: Floats, largest: float, bounds: Bounds, listed: Indices
 ) -> int:
     """Loosen the rows' bounds, and list the rows whose label they no longer prove."""
     uppers, lowers, count = pointer(bounds.upper), pointer(bounds.lower), 0
@@ -120,10 +118,10 @@ def list_doubtful(
     for row in range(start, stop):
         upper = (uppers[row] + pointer(drifts)[pointer(bounds.labels)[row]]) * up
         lower = (lowers[row] - simd.fill(down, largest)) * down
-        if has_bounds and upper >= lower:
+        if upper >= lower:
             lower = _least_bound(bounds, row)
         uppers[row], lowers[row], pointer(listed)[count] = upper, lower, row
-        count += (upper >= lower) | (not has_bounds)
+        count += upper >= lower
     return count
 
 
@@ -152,6 +150,28 @@ def _product_and_bias(screen: Screen, row: int, centre: int) -> tuple[int, int]:
         else:
             total = pair_products(total, load_sixteen(c, at), load_sixteen(x, at))
     return simd.lane_sum(total - bias), simd.lane_sum(bias)
+
+
+@helper
+def _panel_products(screen: Screen, slot: int, offsets: tuple[int, ...]) -> tuple[Vector, ...]:
+    """Return the biased products of a panel with the rows at these offsets in the words."""
+    panel = advance(pointer(screen.panels), slot * screen.n_words)
+    if screen.has_bytes:
+        return _panel_bytes(panel, pointer(screen.words), offsets, screen.n_words)
+    return _panel_pairs(panel, pointer(screen.words), offsets, screen.n_words)
+
+
+@kernel
+def multiply(screen: Screen, out: Int32s) -> None:
+    """Store each row's biased product with each slot. `out` has room for a multiple of `ROWS`."""
+    (n_rows, stride), n_slots, offsets = screen.words.shape, out.shape[1], _NO_OFFSETS
+    for first in range(0, n_rows, ROWS):
+        for j in range(ROWS):
+            offsets = simd.tuple_setitem(offsets, j, min(first + j, n_rows - 1) * stride)
+        for slot in range(0, n_slots, PANEL):
+            products = _panel_products(screen, slot, offsets)
+            for j in range(ROWS):
+                simd.store(pointer(out), (first + j) * n_slots + slot, products[j])
 
 
 @helper
@@ -250,11 +270,7 @@ def _scan_panel(
         for j in range(ROWS):
             offsets = simd.tuple_setitem(offsets, j, pointer(block.offsets)[visitors[j]])
         if screened:
-            words = advance(pointer(screen.panels), slot * screen.n_words)
-            if screen.has_bytes:
-                products = _panel_bytes(words, pointer(screen.words), offsets, screen.n_words)
-            else:
-                products = _panel_pairs(words, pointer(screen.words), offsets, screen.n_words)
+            products = _panel_products(screen, slot, offsets)
             for j in range(ROWS):
                 values = simd.convert(products[j] - pointer(block.biases)[visitors[j]], scores)
                 values = simd.fma(values * steps, pointer(block.factors)[visitors[j]], lows)
@@ -309,9 +325,9 @@ def settle(
     listed: Indices,
     has_bounds: bool,
     screened: bool,
+    screen: Screen,
     source: Int64s,
     groups: Groups,
-    screen: Screen,
     bounds: Bounds,
     block: Block,
 ) -> int:
