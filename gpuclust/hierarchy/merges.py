@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.host.disjoint_sets import attach, find_root, unite
-from gpuclust.host.jit import kernel
+from gpuclust.host.jit import allocating_kernel, kernel
 from gpuclust.host.threads import parallel_for
 from gpuclust.host.types import Float64s, Indices, Int32s
 
@@ -31,7 +31,7 @@ def renamed(merges: Merges, names: Int32s) -> Merges:
     return Merges(names.take(merges.kept), names.take(merges.gone), merges.values)
 
 
-@kernel
+@allocating_kernel
 def clamp(merges: Merges, n_names: int) -> None:
     """Raise each value to its children's, which only rounding can have put above it.
 

@@ -7,7 +7,7 @@ are for use inside kernels, and `find_roots` is for Python.
 
 import numpy as np
 
-from gpuclust.host.jit import helper, kernel
+from gpuclust.host.jit import allocating_kernel, helper
 from gpuclust.host.types import Int32s, Integers
 
 
@@ -39,7 +39,7 @@ def unite(parents: Integers, a: int, b: int) -> int:
     return root
 
 
-@kernel
+@allocating_kernel
 def find_roots(parents: Integers) -> Int32s:
     """Return the root of every item."""
     roots = np.empty(len(parents), np.int32)

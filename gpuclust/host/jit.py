@@ -13,9 +13,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import caching, event
+from llvmlite.binding import ModuleRef
+from numba.core import caching, codegen, event
 from numba.core.ccallback import CFunc as Callback
-from numba.core.compiler import CompileResult
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_machinery import PassManager
 from numba.core.typing import Signature
 
 from gpuclust.host.notice import announce_compiling
@@ -47,18 +49,67 @@ class _Cache(caching.FunctionCache):
             self.flush()
 
 
-def kernel(function: Callable[..., object]) -> Compiled:
-    """Compile a function that Python calls."""
-    cache = _cache_for(function)
-    compiled = numba.njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function)
+class _KernelCode(codegen.JITCodeLibrary):
+    """Code that LLVM optimises once, as a whole. Numba would first optimise each function too."""
+
+    def _optimize_functions(self, module: ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
+
+
+class _HelperCode(codegen.JITCodeLibrary):
+    """Code that is optimised in full and turned into machine code only where a kernel inlines it.
+
+    Its functions are still simplified one by one, without which some kernels run a tenth slower.
+    """
+
+    def _optimize_final_module(self) -> None:
+        """Each kernel does this for its own copy."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # this keeps the copy that kernels take
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"  # LLVM emits nothing for these
+        super()._finalize_final_module()
+
+
+class _Compiler(Compiler):
+    """Numba's compiler, without the work that it would do twice, or that our code never needs."""
+
+    #: These passes serve comprehensions and array expressions, both of which allocate.
+    FOR_ALLOCATION = "InlineClosureLikes", "NopythonRewrites"
+
+    def define_pipelines(self) -> list[PassManager]:
+        state = self.state
+        code = _HelperCode if state.flags.forceinline else _KernelCode
+        state.library = code(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        (steps,) = super().define_pipelines()
+        needless = () if state.flags.nrt else self.FOR_ALLOCATION
+        steps.passes = [step for step in steps.passes if step[0].__name__ not in needless]
+        return [steps]
+
+
+# Without Numba's allocator (its "NRT") there are no references to count, and less to compile.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def kernel(function: Callable[..., object], allocates: bool = False) -> Compiled:
+    """Compile a function that Python calls. To make or copy arrays it needs `allocating_kernel`."""
+    cache, options = _cache_for(function), _OPTIONS | {"_nrt": allocates}
+    compiled = numba.njit(nogil=True, pipeline_class=_Compiler, **options)(function)
     compiled._cache = cache
     return compiled
 
 
+allocating_kernel = functools.partial(kernel, allocates=True)
+
+
 def callback(function: Callable[..., None], signature: Signature) -> Callback:
     """Compile a function that kernels call by address, so that they need no copy of it."""
-    cache, options = _cache_for(function), {"error_model": "numpy", "_nrt": False}
-    compiled = Callback(function, (signature.args, signature.return_type), {}, options)
+    cache, options = _cache_for(function), _OPTIONS | {"no_cfunc_wrapper": False}
+    compiled = Callback(function, (signature.args, signature.return_type), {}, options, _Compiler)
     compiled._cache = cache
     compiled.compile()
     return compiled
@@ -66,8 +117,8 @@ def callback(function: Callable[..., None], signature: Signature) -> Callback:
 
 def helper(function: Callable[..., object]) -> Compiled:
     """Compile a function that is inlined into kernels. It cannot allocate or return arrays."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(error_model="numpy", forceinline=True, **options)(function)
+    options = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return numba.njit(pipeline_class=_Compiler, **options)(function)
 
 
 def _cache_for(function: Callable[..., object]) -> _Cache | caching.NullCache:

@@ -8,7 +8,7 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Points
 from gpuclust.host.disjoint_sets import attach, find_root, find_roots
-from gpuclust.host.jit import kernel
+from gpuclust.host.jit import allocating_kernel
 from gpuclust.host.types import Int32s, Int64s, Integers, Labels
 from gpuclust.spectral.geometry import Geometry
 
@@ -60,7 +60,7 @@ def _shortest_exits(
     return exits, labels[backend.to_host(nearest)[order]]
 
 
-@kernel
+@allocating_kernel
 def _join_smallest(sizes: Int64s, exits: Int64s, targets: Labels, parents: Int32s, k: int) -> None:
     """Join the smallest component to its nearest, for as long as `exits` tell which that is."""
     heap, remaining = [(sizes[i], i) for i in range(len(sizes))], len(sizes)

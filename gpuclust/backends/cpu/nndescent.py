@@ -23,7 +23,7 @@ from gpuclust.backends.families.nndescent import EMPTY, NEW, REVERSE, ROW, Group
 from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.quantised import ERROR, SQUARE, STEP, Quantised, Quantiser
 from gpuclust.backends.records import Metric, Points
-from gpuclust.host.jit import helper, kernel
+from gpuclust.host.jit import allocating_kernel, helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for, round_up, scratch, thread_count
 from gpuclust.host.types import Float32s, Floats, Int8s, Int32s, Int64s
 
@@ -224,7 +224,7 @@ def neighborhoods(lists: Int64s, order: Int32s) -> Groups:
     return groups
 
 
-@kernel
+@allocating_kernel
 def _reverse(
     start: int,
     stop: int,

@@ -4,12 +4,12 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.families.kmeans import RUN_ROWS, STALE_COST, TERM_LIMIT, Candidates, Seeds
-from gpuclust.host.jit import helper, kernel
+from gpuclust.host.jit import allocating_kernel, helper, kernel
 from gpuclust.host.threads import parallel_for
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels
 
 
-@kernel
+@allocating_kernel
 def running_sums(values: Floats, weights: Float64s) -> Float64s:
     sums, offset = np.empty(len(values)), 0.0
     for first in range(0, len(values), RUN_ROWS):

@@ -7,7 +7,7 @@ from gpuclust.backends.cpu.box_tree import BITS, FAN, LEVELS, top_level
 from gpuclust.backends.cpu.read import read
 from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.records import Points
-from gpuclust.host.jit import helper, kernel
+from gpuclust.host.jit import allocating_kernel, helper
 from gpuclust.host.threads import CHUNKS_PER_THREAD, parallel_for, thread_count
 from gpuclust.host.types import Floats, Indices
 
@@ -37,7 +37,7 @@ def tile_order(points: Points, grain: int = FAN) -> Indices:
     return order
 
 
-@kernel
+@allocating_kernel
 def _split_cells(
     start: int, stop: int, cells: Indices, small: int, grain: int, rows: Floats, order: Indices
 ) -> None:

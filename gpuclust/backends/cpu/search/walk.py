@@ -26,7 +26,7 @@ from gpuclust.backends.cpu.search.ranking import (
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Norm, Points
-from gpuclust.host.jit import Compiled, helper, kernel
+from gpuclust.host.jit import Compiled, allocating_kernel, helper, kernel
 from gpuclust.host.threads import Chunks, parallel, scratch
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels
 
@@ -123,7 +123,7 @@ class Walk:
         return sum(walk(start, stop, *job) for start, stop in chunks)
 
 
-@kernel
+@allocating_kernel
 def _in_order(rows: Indices, order: Indices) -> tuple[Indices, Indices]:
     """Return distinct `rows` as they come in `order`, and the place of each in `rows`."""
     place_of, found = np.full(len(order), -1, np.int32), np.empty((2, len(rows) + 1), np.int64)
