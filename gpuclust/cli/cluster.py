@@ -1,8 +1,8 @@
 """``gpuclust cluster``: check the options, fit, write the outputs, and print the summary."""
 
 import contextlib
-import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from gpuclust.cli.outputs import check_paths, labels_stream, write_report
@@ -37,7 +37,7 @@ def run(
     scheduler: str | None,
     **options: object,
 ) -> None:
-    parsed: dict[str, object] = {"k": _parse_k(k), "name": method, "eps": _parse_eps(eps)}
+    parsed: dict[str, object] = {"k": _number(int, k), "name": method, "eps": _number(float, eps)}
     reading, choices, fit = split_options(parsed, options)
     choices.check()
     fit.check()
@@ -94,19 +94,11 @@ def run(
         print_notes(console, notes)
 
 
-def _parse_k(k: str | None) -> int | str | None:
-    if k is None or k == "auto":
-        return k
-    if not re.fullmatch("-?[0-9]+", k):
-        raise ValueError(f"-k must be a whole number or auto, not {k!r}")
-    return int(k)
-
-
-def _parse_eps(eps: str | None) -> float | str | None:
+def _number(kind: Callable[[str], float], text: str | None) -> float | str | None:
     try:
-        return float(eps or "")
+        return kind(text or "")
     except ValueError:  # "auto", or what the check of the options refuses
-        return eps
+        return text
 
 
 def _rename(result: Clustering, names: dict[int, str]) -> list[str]:

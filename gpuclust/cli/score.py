@@ -36,8 +36,7 @@ def run(
     as_json: bool,
     **options: object,
 ) -> None:
-    reading, choices, fit = split_options({}, options)
-    scores = score(file, other, labels, against, reading, choices, fit.metric, fit.p, fit.device)
+    scores = score(file, other, labels, against, *split_options({}, options))
     if as_json:
         print_json(scores)
         return

@@ -16,6 +16,7 @@ from gpuclust.plot import canvas
 from gpuclust.plot.choosing import CURVE
 from gpuclust.plot.groups import fitted, host_array, host_rows, renumbering, sampling_note
 from gpuclust.plot.palette import FAINT, INK, UNLABELLED, rgb
+from gpuclust.plot.tree import node_lines
 
 THICKEST = 0.45  # half the root's thickness, in lines
 STEPS = 48  # in the outline of a branch
@@ -51,7 +52,7 @@ def condensed_tree(
     numbers = renumbering(numbering, len(chosen))
     sizes = np.bincount(labels[labels >= 0], minlength=len(chosen))
     children = _branches(nodes, chosen, check_integer("max_leaves", max_leaves))
-    lines, (low, high) = _lines(children), _limits(tree)
+    lines, (low, high) = node_lines(children, ROOT), _limits(tree)
 
     colours = dict(zip(chosen.tolist(), rgb(numbers), strict=True))
     outlines, forks = [], []
@@ -114,21 +115,6 @@ def _branches(nodes: Nodes, chosen: Indices, max_leaves: int) -> dict[int, list[
             children[parent].append(child)
             children[child] = []
     return dict(sorted(children.items()))
-
-
-def _lines(children: dict[int, list[int]]) -> dict[int, float]:
-    """Return each node's place down the picture: a line for a leaf, else amid its children."""
-    lines: dict[int, float] = {}
-    waiting = [ROOT]
-    while waiting:
-        if children[node := waiting.pop()]:
-            waiting += reversed(children[node])
-        else:
-            lines[node] = len(lines)
-    for node, below in reversed(children.items()):
-        if below:
-            lines[node] = (lines[below[0]] + lines[below[-1]]) / 2
-    return lines
 
 
 def _limits(tree: CondensedTree) -> tuple[float, float]:

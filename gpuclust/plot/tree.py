@@ -1,7 +1,6 @@
 """The dendrogram."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,13 +20,6 @@ from gpuclust.plot.text import LITERAL, MOST_NAMED, row_names
 #: A tree too large to name its rows is drawn with this many branches.
 TRUNCATED_LEAVES = 30
 MIXED = -1
-
-
-class Top(NamedTuple):
-    """The last merges of a tree. Nodes have SciPy's numbers."""
-
-    merges: dict[int, tuple[int, int]]  #: the children of each node, in the order of merging
-    leaves: list[int]  #: the nodes at which the picture ends, in the order that they are drawn
 
 
 def dendrogram(
@@ -82,60 +74,64 @@ def dendrogram(
     groups = Groups.of(np.zeros(n_leaves, int) if labels is None else labels, n_leaves)
     if max_leaves is None:
         max_leaves = n_leaves if n_leaves <= MOST_NAMED else TRUNCATED_LEAVES
-    top = _top(Z, min(check_integer("max_leaves", max_leaves, least=2), n_leaves))
-    codes, rows = _leaf_contents(Z, top, groups.codes, sizes)
+    first = max(n_leaves - check_integer("max_leaves", max_leaves, least=2), 0)
+    # The children of the last merges, by SciPy's numbers of nodes.
+    merges = dict(enumerate(Z[first:, :2].astype(int).tolist(), n_leaves + first))
+    lines = node_lines(merges, 2 * len(Z))
+    leaves = [node for node in lines if node not in merges]
+    codes, rows = _leaf_contents(Z, leaves, groups.codes, sizes)
 
-    ax = canvas.open_axes(ax, height=1.1 + canvas.LINE * max(len(top.leaves), 8))
+    ax = canvas.open_axes(ax, height=1.1 + canvas.LINE * max(len(leaves), 8))
     colours = (
         np.vstack([groups.colours, UNLABELLED]) if labels is not None else np.full((2, 3), 0.3)
     )
-    _draw_branches(ax, Z, top, codes, colours)
+    _draw_branches(ax, Z, merges, lines, dict(zip(leaves, codes, strict=True)), colours)
     texts = [
         f"{count:,} rows" if leaf >= n_leaves else shorten(leaf if names is None else names[leaf])
-        for leaf, count in zip(top.leaves, rows, strict=True)
+        for leaf, count in zip(leaves, rows, strict=True)
     ]
-    if names is None and len(top.leaves) < n_leaves:
+    if names is None and len(leaves) < n_leaves:
         texts = [text if text.endswith(" rows") else f"row {text}" for text in texts]
     ax.set_yticks(range(len(texts)), texts, color=INK, **LITERAL)
     ax.tick_params(axis="y", length=0, pad=6)
     ax.spines["left"].set_visible(False)
-    reach = 1.03 * max(Z[1 - len(top.leaves) :, 2].max(), threshold or 0) or 1
+    reach = 1.03 * max(Z[1 - len(leaves) :, 2].max(), threshold or 0) or 1
     ax.set(xlabel="height of merge", xlim=(0, reach), ylim=(len(texts) - 0.3, -0.7))
     if threshold is not None:
         canvas.mark(ax, threshold, f"cut at {threshold:.4g}")
     if labels is not None and not hasattr(model, "cluster_sizes_"):
         groups.add_legend(ax)
-    if len(top.leaves) < n_leaves:
-        canvas.note(ax, f"The last {len(top.merges):,} of {len(Z):,} merges.")
+    if len(leaves) < n_leaves:
+        canvas.note(ax, f"The last {len(merges):,} of {len(Z):,} merges.")
     return ax
 
 
-def _top(Z: Float64s, n_shown: int) -> Top:
-    n_leaves = len(Z) + 1
-    last = range(n_leaves - n_shown, len(Z))
-    merges = {n_leaves + step: (int(Z[step, 0]), int(Z[step, 1])) for step in last}
-    leaves, waiting = [], [2 * len(Z)]
+def node_lines(children: Mapping[int, list[int]], root: int) -> dict[int, float]:
+    """Return each node's place down the picture: leaves first, then each amid its children."""
+    order, waiting = [], [root]
     while waiting:
-        node = waiting.pop()
-        if node in merges:
-            waiting += reversed(merges[node])
-        else:
-            leaves.append(node)
-    return Top(merges, leaves)
+        order.append(node := waiting.pop())
+        waiting += reversed(children.get(node, []))
+    leaves = (node for node in order if not children.get(node))
+    lines: dict[int, float] = {leaf: line for line, leaf in enumerate(leaves)}
+    for node in reversed(order):
+        if below := children.get(node):
+            lines[node] = (lines[below[0]] + lines[below[-1]]) / 2
+    return lines
 
 
 def _leaf_contents(
-    Z: Float64s, top: Top, codes: Integers, sizes: Integers
+    Z: Float64s, leaves: list[int], codes: Integers, sizes: Integers
 ) -> tuple[list[int], list[int]]:
     """The cluster (or `MIXED`) and the number of rows under each drawn leaf."""
     n_leaves = len(Z) + 1
-    branch_of = cut(Z, Stop(len(top.leaves), None))
-    member = np.empty(len(top.leaves), np.intp)
+    branch_of = cut(Z, Stop(len(leaves), None))
+    member = np.empty(len(leaves), np.intp)
     member[branch_of] = np.arange(n_leaves)
     code = codes[member]
     code[branch_of[codes != code[branch_of]]] = MIXED
     branches = []
-    for node in top.leaves:
+    for node in leaves:
         while node >= n_leaves:  # by the smaller child, which takes log n steps at most
             children = map(int, Z[node - n_leaves, :2])
             node = min(children, key=lambda child: child >= n_leaves and Z[child - n_leaves, 3])
@@ -143,20 +139,25 @@ def _leaf_contents(
     return code[branches].tolist(), np.bincount(branch_of, sizes)[branches].astype(int).tolist()
 
 
-def _draw_branches(ax: Axes, Z: Float64s, top: Top, leaf_codes: list[int], colours: Floats) -> None:
+def _draw_branches(
+    ax: Axes,
+    Z: Float64s,
+    merges: dict[int, list[int]],
+    lines: dict[int, float],
+    leaf_codes: dict[int, int],
+    colours: Floats,
+) -> None:
     """A line from each node to its parent, in the node's colour. The last colour is for `MIXED`."""
-    place = {leaf: (0.0, float(y)) for y, leaf in enumerate(top.leaves)}
-    code = dict(zip(top.leaves, leaf_codes, strict=True))
-    lines, line_codes = [], []
-    for node, (first, second) in top.merges.items():
-        height = float(Z[node - len(Z) - 1, 2])
-        place[node] = height, (place[first][1] + place[second][1]) / 2
+    code, heights = dict(leaf_codes), dict.fromkeys(leaf_codes, 0.0)
+    segments, shown = [], []
+    for node, (first, second) in merges.items():
+        heights[node] = height = Z[node - len(Z) - 1, 2]
         code[node] = code[first] if code[first] == code[second] else MIXED
-        lines.append([(height, place[first][1]), (height, place[second][1])])
-        lines += [[place[child], (height, place[child][1])] for child in (first, second)]
-        line_codes += [code[node], code[first], code[second]]
+        segments.append([(height, lines[first]), (height, lines[second])])
+        segments += [[(heights[n], lines[n]), (height, lines[n])] for n in (first, second)]
+        shown += [code[node], code[first], code[second]]
     ax.add_collection(
-        LineCollection(lines, colors=colours[line_codes], linewidths=1.5, capstyle="projecting")
+        LineCollection(segments, colors=colours[shown], linewidths=1.5, capstyle="projecting")
     )
-    ys = np.arange(len(top.leaves))
-    ax.scatter(0 * ys, ys, s=16, c=colours[leaf_codes], linewidths=0, clip_on=False, zorder=3)
+    ys, dots = np.arange(len(leaf_codes)), colours[list(leaf_codes.values())]
+    ax.scatter(0 * ys, ys, s=16, c=dots, linewidths=0, clip_on=False, zorder=3)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gpuclust import GaussianMixture
 from gpuclust.host.types import Floats, Indices, Numbers
@@ -15,7 +16,6 @@ from gpuclust.tables.separation import row_terms
 MOST_EXAMPLES = 5
 #: Borderline rows are sought among as many as take this many distance terms, or table cells.
 SEARCH_TERMS, SEARCH_CELLS = 2e9, 2e7
-BLOCK_CELLS = 2**20
 #: No row is borderline that is twice as far from the next cluster as from its own, or this sure.
 FIRM_SHARE, FIRM_CONFIDENCE = 0.5, 0.9
 
@@ -70,10 +70,7 @@ def examples(result: Clustering, found: Doubt | None, cluster: int) -> Examples:
 
 def _lowest(values: Floats, count: int) -> np.ndarray:
     """The positions of the lowest values, ascending; a tie goes to the earlier one."""
-    if len(values) <= count:
-        return np.argsort(values, kind="stable")
-    candidates = np.flatnonzero(values <= np.partition(values, count)[count])
-    return candidates[np.argsort(values[candidates], kind="stable")[:count]]
+    return pd.Series(values).nsmallest(count).index.to_numpy()
 
 
 def _to_centres(result: Clustering, rows: Indices) -> np.ndarray:
@@ -94,16 +91,12 @@ def _by_centres(result: Clustering) -> Doubt:
     n_features = row_terms(result.features, result.metric)
     most = int(min(SEARCH_TERMS / n_features, SEARCH_CELLS) / n_clusters) + 1
     rows = Groups.of(result.labels, n_rows).sample(most)
-    parts = []
-    for block in np.array_split(rows, len(rows) * (n_clusters + n_features) // BLOCK_CELLS + 1):
-        table, cells = _to_centres(result, block), (np.arange(len(block)), result.labels[block])
-        own = table[cells]
-        table[cells] = np.inf
-        other = table.min(axis=1)
-        parts.append(1 - np.divide(own, other, out=np.ones_like(own), where=other > 0))
-    return Doubt(
-        rows, np.concatenate(parts), FIRM_SHARE, "lie nearest to midway between two centres"
-    )
+    table, cells = _to_centres(result, rows), (np.arange(len(rows)), result.labels[rows])
+    own = table[cells]
+    table[cells] = np.inf
+    other = table.min(axis=1)
+    firmness = 1 - np.divide(own, other, out=np.ones_like(own), where=other > 0)
+    return Doubt(rows, firmness, FIRM_SHARE, "lie nearest to midway between two centres")
 
 
 def _remoteness(result: Clustering, rows: Indices) -> np.ndarray:

@@ -89,10 +89,8 @@ def render(result: Clustering) -> str:
             cards=[_card(result, doubt, cluster) for cluster in range(n_shown)],
             doubt=doubt,
             dbcv=_dbcv(result),
-            profile=profile_rows(result.clustered, shown) if shown else [],
-            other_profile=profile_rows(result.unclustered, shown, with_totals=True)
-            if shown
-            else [],
+            profile=shown and profile_rows(result.clustered, shown),
+            other_profile=shown and profile_rows(result.unclustered, shown, with_totals=True),
             pictures=sections,
             version=gpuclust.__version__,
         )
@@ -158,17 +156,7 @@ def _summary_fields(result: Clustering) -> dict[str, object]:
 def _dbcv(result: Clustering) -> Dbcv | None:
     if not result.options.method.has_noise:
         return None
-    rows = np.flatnonzero(result.labels != NOISE)
-    X, labels, options = result.features[rows], result.labels[rows], result.options
-    return budgeted_dbcv(
-        X,
-        labels,
-        result.n_rows,
-        DBCV_TERMS,
-        metric=result.metric,
-        p=result.p,
-        device=options.device,
-    )
+    return budgeted_dbcv(result.features, result.labels, DBCV_TERMS, result.options)
 
 
 def _excerpt(name: str, text: str) -> Excerpt:

@@ -17,15 +17,17 @@ from matplotlib.figure import Figure
 from sklearn.base import clone
 
 from gpuclust import GaussianMixture, SpectralClustering, plot
+from gpuclust.backends import cpu_backend
 from gpuclust.estimator import Estimator
 from gpuclust.host.places import LATITUDE, LONGITUDE, coordinates
-from gpuclust.host.types import Numbers
 from gpuclust.methods import METHODS
+from gpuclust.neighbors.distances import parse_metric
 from gpuclust.plot import atlas
 from gpuclust.plot.choosing import MOST_EIGENVALUES
 from gpuclust.plot.groups import MOST_KEYS, Groups, host_matrix, sample_rows, sampling_note
 from gpuclust.plot.members import draw_silhouettes
 from gpuclust.plot.text import MOST_NAMED
+from gpuclust.rows.inputs import prepare
 from gpuclust.tables.centres import cluster_means
 from gpuclust.tables.result import Clustering
 
@@ -41,13 +43,6 @@ SPECTRUM_ROWS = {"rbf": 1500, "nearest_neighbors": 20_000}
 EXTRA_EIGENVALUES = 6
 
 
-class Plan(NamedTuple):
-    section: str
-    title: str
-    caption: str
-    draw: Callable[..., Any]  #: takes `ax`
-
-
 class Picture(NamedTuple):
     section: str
     title: str
@@ -59,22 +54,22 @@ class Picture(NamedTuple):
 
 def pictures(result: Clustering) -> list[Picture]:
     names = result.names() if len(result.labels) <= MOST_NAMED else None
-    plans = [*_overview(result, names), *_method(result, names), *_separation(result, names)]
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        return [_draw(plan) for plan in plans]
+        return [*_overview(result, names), *_method(result, names), *_separation(result, names)]
 
 
-def _draw(plan: Plan) -> Picture:
+def _picture(section: str, title: str, caption: str, draw: Callable[..., object]) -> Picture:
+    """`draw` takes `ax`."""
     figure, svg = Figure(), io.BytesIO()
-    plan.draw(ax=figure)
+    draw(ax=figure)
     figure.savefig(svg, format="svg", dpi=DOTS_PER_INCH, metadata={"Date": None, "Creator": None})
     address = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode("ascii")
     width, height = (round(PIXELS_PER_INCH * side) for side in figure.get_size_inches())
-    return Picture(plan.section, plan.title, plan.caption, address, width, height)
+    return Picture(section, title, caption, address, width, height)
 
 
-def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
+def _overview(result: Clustering, names: list[str] | None) -> Iterator[Picture]:
     if result.metric == "precomputed":
         return
     is_sample = len(result.labels) < result.n_rows
@@ -82,33 +77,28 @@ def _overview(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
     caption += " Noise is grey." * bool(result.n_noise)
     places = _places(result)
     if places is not None:
-        yield Plan("overview", "Where they are", caption, partial(places, names=names))
+        yield _picture("overview", "Where they are", caption, partial(places, names=names))
     plan, width = result.preparation, result.features.shape[1]
+    draw: Callable[..., object] | None = None
     if atlas.needs_map(result.features) or (result.options.is_mapped and width > 2):
         caption += " No flat view shows these rows well, so each is put among its neighbours."
-        yield Plan("overview", "Map of the clusters", caption, partial(_umap(result), names=names))
+        draw = partial(plot.clusters, result.features, result.labels, projection="umap")
+        draw = partial(draw, cluster_names=result.cluster_names, metric=result.metric, p=result.p)
     elif not (plan.is_spherical or (plan.width == 2 and coordinates(result.observed_values))):
         caption += (
             " The columns are flattened onto the two directions in which the rows vary most, so"
             " clusters that overlap here may lie apart in another direction."
         ) * (width > 2)
-        yield Plan("overview", "Map of the clusters", caption, partial(_map(result), names=names))
+        draw = _map(result)
+    if draw is not None:
+        yield _picture("overview", "Map of the clusters", caption, partial(draw, names=names))
     if result.n_clusters and (values := result.telling_values).shape[1]:
-        yield Plan(
+        yield _picture(
             "profiles",
             "Centres and spreads",
             "The further apart the clusters lie on a feature, the better it tells them apart.",
             partial(plot.profiles, values, result.labels, max_features=PROFILE_FEATURES),
         )
-
-
-def _umap(result: Clustering) -> Callable[..., Axes]:
-    options: dict[str, Any] = {
-        "cluster_names": result.cluster_names,
-        "metric": result.metric,
-        "p": result.p,
-    }
-    return partial(plot.clusters, result.features, result.labels, projection="umap", **options)
 
 
 def _map(result: Clustering) -> Callable[..., Any]:
@@ -133,7 +123,8 @@ def _map(result: Clustering) -> Callable[..., Any]:
     if flat:
         features = values.to_numpy()
     elif result.metric in ("cosine", "correlation"):
-        features = _directions(features, result.metric)
+        backend, metric = cpu_backend(), parse_metric(result.metric, None)
+        features = backend.read(prepare(backend, features, metric).points)  # only directions
     centres = None  # a curved cluster's mean may lie inside another
     if not result.follows_shapes:  # the means of what is drawn: a unit centre lies beyond its rows
         centres = cluster_means(features, result.labels)
@@ -169,26 +160,18 @@ def _numbers(result: Clustering) -> dict[str, Any]:
     return {"cluster_names": [""] * result.n_clusters} if result.n_clusters > MOST_KEYS else {}
 
 
-def _directions(rows: Numbers, metric: str) -> Numbers:
-    """Rows as `metric` sees them."""
-    rows = rows.astype(np.result_type(rows, np.float32), copy=False)
-    rows = rows - rows.mean(axis=1, keepdims=True) if metric == "correlation" else rows
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows / np.where(lengths > 0, lengths, 1)
-
-
-def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
+def _method(result: Clustering, names: list[str] | None) -> Iterator[Picture]:
     model, radius = result.estimator, result.options.radius
     if result.sweep is not None:
         delivered = result.sweep.best_k_above_one or 1
-        yield Plan(
+        yield _picture(
             "method",
             "Scores for each number of clusters",
             "Dashed lines mark the bend in the inertia, and the number that was picked.",
             partial(plot.scores, dataclasses.replace(result.sweep, best_k=delivered)),
         )
     if len(getattr(model, "linkage_matrix_", ())):
-        yield Plan(
+        yield _picture(
             "method",
             "Dendrogram",
             "The further right two branches join, the more they differ. A long stretch without"
@@ -196,7 +179,7 @@ def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             partial(plot.dendrogram, _in_units(result), names=names, numbering=result.numbering),
         )
     if hasattr(model, "cluster_persistence_"):
-        yield Plan(
+        yield _picture(
             "method",
             "Condensed tree",
             "As the distance that links rows falls, groups shed rows and split. The clusters, in"
@@ -205,7 +188,7 @@ def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
         )
     if hasattr(model, "eps_"):
         measure = {"eps": model.eps_, "metric": result.metric, "p": result.p, "radius": radius}
-        yield Plan(
+        yield _picture(
             "method",
             "Distances to the neighbours",
             "Rows under the line lie in a dense spot, and make the clusters. A line near the bend"
@@ -221,7 +204,7 @@ def _method(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
         MOST_EIGENVALUES, len(result.labels)
     ):
         eigenvalues, note = _spectrum(result)
-        yield Plan(
+        yield _picture(
             "method",
             "Eigenvalues of the graph",
             f"A graph with k clear clusters has k eigenvalues near zero, and then a jump. {note}",
@@ -251,7 +234,7 @@ def _spectrum(result: Clustering) -> tuple[np.ndarray, str]:
         return model.fit(X).eigenvalues_, sampling_note(len(rows), n_rows)
 
 
-def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
+def _separation(result: Clustering, names: list[str] | None) -> Iterator[Picture]:
     X, labels = result.features, result.labels
     options: dict[str, Any] = {"metric": result.metric, "p": result.p, "names": names}
     options["radius"] = result.options.radius
@@ -265,9 +248,11 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             silhouette.values,
             silhouette.score,
         )
-        yield Plan("separation", "Silhouettes", caption, partial(draw_silhouettes, *scored, names))
+        yield _picture(
+            "separation", "Silhouettes", caption, partial(draw_silhouettes, *scored, names)
+        )
     if result.n_clusters > 1 and result.centres is not None and METHODS[result.method].by_centres:
-        yield Plan(
+        yield _picture(
             "separation",
             "Distances to the centres",
             "The wider the gap between a row's first two dots, the surer its cluster."
@@ -275,7 +260,7 @@ def _separation(result: Clustering, names: list[str] | None) -> Iterator[Plan]:
             partial(plot.distances, X, labels, result.centres, **options),
         )
     if result.n_clusters > 1 or (result.metric == "precomputed" and result.sizes.sum() > 1):
-        yield Plan(
+        yield _picture(
             "overview" if result.metric == "precomputed" else "separation",
             "Similarity of the rows",
             "Each pair of rows, sorted by cluster. Tight clusters are dark squares on the diagonal;"

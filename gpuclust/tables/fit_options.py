@@ -107,6 +107,8 @@ class FitOptions(NamedTuple):
             raise ValueError("give -k or --threshold, not both")
         elif self.threshold is not None:
             check_number("--threshold", self.threshold)
+        elif isinstance(self.k, str) and self.k != "auto":
+            raise ValueError(f"-k must be a whole number or auto, not {self.k!r}")
         elif self.k != "auto":
             check_integer("-k", self.k)
 
@@ -140,6 +142,11 @@ class FitOptions(NamedTuple):
     @property
     def distance(self) -> str:
         return self.metric or "euclidean"
+
+    @property
+    def measure(self) -> dict[str, Any]:
+        """The keywords of a function that measures distances."""
+        return {"metric": self.distance, "p": self.p, "device": self.device}
 
     def fit(
         self, X: Matrix | Data, sample: Matrix, notes: list[str], weights: Float64s | None = None
@@ -217,9 +224,7 @@ class FitOptions(NamedTuple):
     def neighbor_graph(self, X: Matrix) -> sparse.csr_array:
         """The links of ``--neighbors``, or all links if there are too few rows for them."""
         count = min(self.neighbors or DEFAULT_NEIGHBORS, X.shape[0] - 1)
-        return gpuclust.kneighbors_graph(
-            X, count, metric=self.distance, p=self.p, device=self.device
-        )
+        return gpuclust.kneighbors_graph(X, count, **self.measure)
 
     def finds_groups(self, X: Matrix, k: int) -> bool:
         """Whether `choose_k` tells the rows from one continuous cloud, with `k` among its tries."""

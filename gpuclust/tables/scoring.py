@@ -12,6 +12,7 @@ import gpuclust
 from gpuclust.host.types import NOISE, Indices, Mask
 from gpuclust.tables.cells import without_point_zero
 from gpuclust.tables.choices import Choices
+from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.preparation import Prepared, learn
 from gpuclust.tables.problems import as_list
 from gpuclust.tables.read import open_table
@@ -38,9 +39,7 @@ def score(
     against: str | None,
     reading: Reading,
     choices: Choices,
-    metric: str | None = None,
-    p: float | None = None,
-    device: str = "auto",
+    options: FitOptions,
 ) -> dict[str, Any]:
     """Compare where there are two labellings, and otherwise judge the one."""
     choices.check()
@@ -58,17 +57,16 @@ def score(
         else:
             ids = table.frame.drop(columns=own)
             second = _aligned(other, _label_column(other, against, "--against"), ids, table.notes)
-        return _compare(_labels(table, own), second, table.notes, device)
+        return _compare(_labels(table, own), second, table.notes, options.device)
 
     if own is not None:
         choices = choices._replace(exclude=[*as_list(choices.exclude), own])
-    plan, prepared = learn(table, choices, metric)
-    metric = metric or ("cosine" if plan.has_words else "euclidean")
+    plan, prepared = learn(table, choices, options.metric)
     if other is None:
         found = _labels(prepared.table, prepared.table.column(own, "--labels"))
     else:
         found = _aligned(other, _label_column(other, labels, "--labels"), prepared.ids, table.notes)
-    return _judge(prepared, found, metric, p, device)
+    return _judge(prepared, found, options.for_words() if plan.has_words else options)
 
 
 def _label_column(table: Table, name: str | None, option: str) -> str:
@@ -171,14 +169,13 @@ def _compare(first: Labelling, second: Labelling, notes: list[str], device: str)
     }
 
 
-def _judge(
-    prepared: Prepared, labels: Labelling, metric: str, p: float | None, device: str
-) -> dict[str, Any]:
+def _judge(prepared: Prepared, labels: Labelling, options: FitOptions) -> dict[str, Any]:
+    metric, device = options.distance, options.device
     notes, X, metrics = prepared.table.notes, prepared.features, gpuclust.metrics
     codes, noise = labels.codes[prepared.kept], _noise(labels)[prepared.kept]
     _note_blanks(present := codes >= 0, notes)
     _note_noise(noise[present], "DBCV", notes)
-    members = present & ~noise
+    members, with_noise = present & ~noise, np.where(noise, NOISE, codes)[present]
     if not members.all():
         X = X[np.ix_(members, members) if metric == "precomputed" else members]
         codes = codes[members]
@@ -193,14 +190,12 @@ def _judge(
         scores["noise"] = int(noise.sum())
     most_rows = math.sqrt(EXACT_TERMS / (row_terms(X, metric) + PAIR_TERMS))
     exact = metric == "precomputed" or len(codes) <= most_rows
-    options: dict[str, Any] = {"metric": metric, "p": p, "device": device}
-    dbcv = budgeted_dbcv(X, codes, scores["rows"], EXACT_TERMS, **options)
-    if dbcv is not None:
+    if dbcv := budgeted_dbcv(prepared.features[present], with_noise, EXACT_TERMS, options):
         scores["dbcv"] = dbcv.score
         if dbcv.n_sampled:
             notes.append(f"DBCV is that of a sample of {dbcv.n_sampled:,} rows.")
     estimate = metrics.silhouette_estimate(
-        X, codes, sample_size=len(codes) if exact else ESTIMATE_ROWS, **options
+        X, codes, sample_size=len(codes) if exact else ESTIMATE_ROWS, **options.measure
     )
     scores["silhouette"] = estimate.score
     if not exact:

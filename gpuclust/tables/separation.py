@@ -8,6 +8,7 @@ from scipy import sparse
 
 import gpuclust
 from gpuclust.host.types import NOISE, Floats, Indices, Integers, Labels
+from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.sparse_columns import Matrix
 
 #: A silhouette is quadratic. This many distance terms take a few hundredths of a second.
@@ -57,31 +58,20 @@ def budgeted_silhouette(
     return Silhouette(math.fsum(values) / len(rows), values, rows, sampled)
 
 
-def budgeted_dbcv(
-    X: Matrix,
-    labels: Integers,
-    n_rows: int,
-    budget: float,
-    *,
-    metric: str,
-    p: float | None,
-    device: str,
-) -> Dbcv | None:
-    """Return DBCV from the clusters' rows. The others of `n_rows` are noise, which scores 0.
+def budgeted_dbcv(X: Matrix, labels: Integers, budget: float, options: FitOptions) -> Dbcv | None:
+    """Return DBCV, in which noise scores 0. It needs dense features, and two clusters of two rows.
 
     Beyond `budget` distance terms it takes a seeded sample, but only labels with noise are worth
-    that. It needs dense features, and two clusters of two rows.
+    that.
     """
-    if metric == "precomputed" or sparse.issparse(X) or not len(labels):
+    rows = np.flatnonzero(labels != NOISE)
+    if options.metric == "precomputed" or sparse.issparse(X) or not len(rows):
         return None
-    terms = np.square(np.bincount(labels), dtype=float).sum() * (X.shape[1] + DBCV_PAIR_TERMS)
-    share, clustered = math.sqrt(budget / terms), len(labels) / n_rows
-    if share < 1:
-        if clustered == 1:
-            return None
-        rows = np.random.default_rng(0).random(len(labels)) < share
-        X, labels = X[rows], labels[rows]
-    if (np.bincount(labels) > 1).sum() < 2:
+    pairs = np.square(np.bincount(labels[rows]), dtype=float).sum()
+    share = math.sqrt(budget / pairs / (X.shape[1] + DBCV_PAIR_TERMS))
+    clustered = len(rows) / len(labels)
+    rows = rows[np.random.default_rng(0).random(len(rows)) < share]
+    if (share < 1 and clustered == 1) or (np.bincount(labels[rows]) > 1).sum() < 2:
         return None
-    score = gpuclust.metrics.dbcv_score(X, labels, metric=metric, p=p, device=device)
-    return Dbcv(score * clustered, len(labels) if share < 1 else 0)
+    score = gpuclust.metrics.dbcv_score(X[rows], labels[rows], **options.measure)
+    return Dbcv(score * clustered, len(rows) if share < 1 else 0)
