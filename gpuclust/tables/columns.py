@@ -185,13 +185,13 @@ def choose_ids(table: Table, kinds: dict[str, str], features: Collection[str]) -
 
     def rank(name: str) -> tuple[bool, int, int, str]:
         """Short text makes better names than long text. The columns' order plays no part."""
-        first = pc.utf8_length(table.leading(name).take(slice(100)).text(name))
+        first = pc.utf8_length(table.leading(name).text(name, 100))
         return not has_id_name(name), ranks[kinds[name]], pc.sum(first).as_py() or 0, name
 
     nearly = []
     for name in sorted((n for n in kinds if kinds[n] in ranks and n not in features), key=rank):
         column = table.leading(name)
-        start = column.take(slice(NEARLY_ROWS)).text(name)
+        start = column.text(name, NEARLY_ROWS)
         if len(start.unique()) == len(start) and _is_distinct(column, name):
             return [name]
         nearly += [name] * (pc.count_distinct(start).as_py() >= NEARLY_DISTINCT * len(start))

@@ -232,7 +232,7 @@ def _by_columns(
         if len(batches) % 64 == 0:
             pa.default_memory_pool().release_unused()
     texts = {name: trimmed(text) for name, text in texts.items()}
-    return None if not texts and _has_empty_row(matrix) else _frame(matrix, floats, texts, layout)
+    return None if not texts and len(_empty_rows(matrix)) else _frame(matrix, floats, texts, layout)
 
 
 def _spans_lines(text: pa.Array) -> bool:
@@ -240,9 +240,10 @@ def _spans_lines(text: pa.Array) -> bool:
     return bool((characters == ord("\n")).any() or (characters == ord("\r")).any())
 
 
-def _has_empty_row(matrix: Float64s) -> bool:
+def _empty_rows(matrix: Float64s) -> Indices:
     """Only the text can tell whether such a row is blank, and is skipped, or is a row of NA."""
-    return bool(np.isnan(matrix[np.isnan(matrix[:, 0])]).all(axis=1).any())
+    rows = np.flatnonzero(np.isnan(matrix[:, 0]))
+    return rows[np.isnan(matrix[rows]).all(axis=1)]
 
 
 def _from_cells(
@@ -270,7 +271,8 @@ def _from_cells(
             stays &= np.reshape(is_plain, block.shape).all(axis=0)
             values = cells.plain_floats(pc.if_else(is_plain, text, None), numbers.mark)
         block[:] = values.reshape(block.shape)
-    stays &= stays.sum() < width or not _has_empty_row(matrix)
+    if stays.sum() == width and pc.count(_cells(body.take(_empty_rows(matrix)), positions)).as_py():
+        stays[:] = False
     if not stays.all():
         matrix, positions = matrix.compress(stays, axis=1), positions[stays]
     others = np.setdiff1d(np.arange(width), positions)

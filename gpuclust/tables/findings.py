@@ -66,13 +66,16 @@ def reach(result: Clustering, cluster: int) -> str:
 
 def stabilities(result: Clustering, most: int = MOST_REFITTED) -> Float64s:
     """`Clustering.stability`, or NaN for one cluster, more than `most`, or too many rows."""
-    if 1 < result.n_clusters <= most and not _is_too_long(result):
+    if result.n_clusters > 1 and not _limit_passed(result, most):
         return result.stability
     return np.full(result.n_clusters, math.nan)
 
 
-def _is_too_long(result: Clustering) -> bool:
-    return not result.options.method.needs_k and result.n_rows > MOST_REFITTED_ROWS
+def _limit_passed(result: Clustering, most: int) -> str:
+    if result.n_clusters > most:
+        return f"{most} clusters"
+    is_long = not result.options.method.needs_k and result.n_rows > MOST_REFITTED_ROWS
+    return f"{MOST_REFITTED_ROWS:,} rows" * is_long
 
 
 def is_unreliable(stability: float) -> bool:
@@ -91,14 +94,9 @@ def verdict(result: Clustering, has_groups: bool | None, most: int = MOST_REFITT
         words = next(words for least, words in SEPARATIONS if result.silhouette.score >= least)
         opening = "The rows are more than one continuous cloud. " if has_groups else ""
         sentences.append(f"{opening}The clusters {words}.")
-    if result.n_clusters > most:
-        return [*sentences, f"Stability is not measured here for more than {most} clusters."]
-    if _is_too_long(result):
-        return [
-            *sentences,
-            f"Stability is not measured here for more than {MOST_REFITTED_ROWS:,} rows.",
-        ]
-    return sentences + _stability_verdict(stabilities(result))
+    if limit := _limit_passed(result, most):
+        return [*sentences, f"Stability is not measured here for more than {limit}."]
+    return sentences + _stability_verdict(result.stability)
 
 
 def _stability_verdict(stability: Float64s) -> list[str]:

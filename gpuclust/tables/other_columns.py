@@ -44,7 +44,7 @@ def _read(table: Table, name: str) -> np.ndarray | pd.Categorical | None:
         return values if np.fmin.reduce(values) < np.fmax.reduce(values) else None
     if kind in (columns.DATE, columns.EMPTY, columns.VECTORS):
         return None
-    if len(table.take(slice(FIRST_ROWS)).text(name).unique()) > MOST_CATEGORIES:
+    if len(table.text(name, FIRST_ROWS).unique()) > MOST_CATEGORIES:
         return None
     encoded = table.text(name).dictionary_encode()
     n_levels, n_present = len(encoded.dictionary), len(encoded) - encoded.null_count

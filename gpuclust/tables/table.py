@@ -110,10 +110,10 @@ class Table:
         return taken
 
     def leading(self, name: str) -> "Table":
-        """One column, as far as it is judged."""
+        """A table that has this column, as far as it is judged."""
         if self.fetch:
             return dataclasses.replace(self.fetch(name), reading=self.reading)
-        return dataclasses.replace(self, frame=self.frame[[name]][:JUDGED_ROWS], row_ids=None)
+        return self if len(self) <= JUDGED_ROWS else self.take(slice(JUDGED_ROWS))
 
     def find(self, name: object) -> str | None:
         """The column of this name, or else the only one that differs just in case or spacing."""
@@ -176,9 +176,9 @@ class Table:
         """Whether the column has a numeric type, so that there is nothing to parse."""
         return self.type_letter(name) in "iuf"
 
-    def text(self, name: str) -> pa.Array:
+    def text(self, name: str, most: int | None = None) -> pa.Array:
         """Trimmed, null where blank or declared missing, and with one spelling of True."""
-        return self._cleaned(self.frame[name])
+        return self._cleaned(self.frame[name].iloc[:most])
 
     def _cleaned(self, column: pd.Series) -> pa.Array:
         text = cells.one_spelling_of_truth(as_text(column))
