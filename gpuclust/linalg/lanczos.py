@@ -1,4 +1,4 @@
-"""Block Lanczos with thick restarts: the smallest eigenpairs, without a preconditioner.
+"""Block Lanczos with thick restarts: the largest eigenpairs, without a preconditioner.
 
 A step multiplies only a narrow block, and every product stays in the basis, so it takes far fewer
 products than LOBPCG. The basis is four pages, as many as block algebra takes in one call. When they
@@ -7,11 +7,13 @@ are full, the best half of the Ritz vectors become the first two.
 
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.blocks import MOST_INPUTS, MOST_OUTPUTS
+from gpuclust.backends.blocks import MOST_INPUTS, MOST_OUTPUTS, padded_width
+from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.host import progress
 from gpuclust.host.threads import round_up
 from gpuclust.host.types import Float64s
@@ -23,33 +25,60 @@ LOOSEST = 1e-6  # tolerance. A looser one saves few steps, and makes neighbours 
 SAME = 32  # eigenvalues within this many allowed residuals may be copies of one
 
 
-def lanczos(
-    backend: Backend,
-    multiply: Callable[[Float64s, Float64s], None],
-    shape: tuple[int, int],
-    count: int,
-    tolerance: float,
-) -> tuple[Float64s, Float64s] | None:
-    """Return `count` eigenvalues, and a block that starts with their vectors.
+class Semidefinite(NamedTuple):
+    """A symmetric matrix without negative eigenvalues, known by its products."""
 
-    `multiply` sets its second block to the matrix times its first. Both have this `shape`.
-    `tolerance` is the residual allowed, as a share of its eigenvalue.
+    backend: Backend
+    multiply: Callable[[Float64s, Float64s], None]  #: sets its second block to this times its first
+    side: int
+    trace: float
 
-    Returns None where it cannot vouch for the answer: the matrix is too small for the basis, the
-    search does not end, or an eigenvalue may have more copies than a block can hold.
+
+def largest_eigenpairs(
+    matrix: Semidefinite, width: int, count: int, tolerance: float
+) -> tuple[Float64s, Float64s]:
+    """Return `count` eigenvectors, as rows on the host, and their falling eigenvalues.
+
+    `tolerance` is the residual allowed, as a share of its eigenvalue. Blocks of this `width` find
+    only so many copies of an eigenvalue. Where there may be more, as among one-hot columns, a
+    second search takes blocks that hold all the vectors.
     """
-    side, width = shape
-    page = round_up((count + 3 * width) // 2, width)
-    if side < (MOST_INPUTS + 1) * page:
-        return None
-    basis, energies = _Basis(backend, shape), np.zeros((MOST_INPUTS * page + width,) * 2)
-    recent, image = [basis.beyond(basis.noise())], backend.block_memory(*shape)
+    with one_blas_thread():
+        for columns in width, max(width, padded_width(count)):
+            page = round_up((count + 3 * columns) // 2, columns)
+            if matrix.side < (MOST_INPUTS + 1) * page:
+                return _decompose(matrix, width, count)
+            if found := _search(matrix, columns, page, count, tolerance):
+                return found
+    raise RuntimeError(f"the eigensolver did not converge in {MOST_PAGES} steps; raise tol")
+
+
+def _decompose(matrix: Semidefinite, width: int, count: int) -> tuple[Float64s, Float64s]:
+    """Form a matrix that is too small for the basis, and leave it to LAPACK."""
+    backend, multiply, side, _ = matrix
+    whole, image = np.empty((round_up(side, width), side)), backend.block_memory(side, width)
+    for first in range(0, side, width):
+        multiply(backend.to_device(np.eye(side, width, -first)), image)
+        whole[first : first + width] = backend.to_host(image).T
+    values, vectors = np.linalg.eigh(whole[:side])
+    return vectors.T[::-1][:count], np.maximum(values[::-1][:count], 0)
+
+
+def _search(
+    matrix: Semidefinite, width: int, page: int, count: int, tolerance: float
+) -> tuple[Float64s, Float64s] | None:
+    """Return None if the search does not end, or an eigenvalue may have over `width` copies."""
+    backend, multiply, side, trace = matrix
+    scale = -1 / (trace or 1.0)  # no square overflows, and the wanted pairs come first
+    basis, energies = _Basis(backend, (side, width)), np.zeros((MOST_INPUTS * page + width,) * 2)
+    recent, image = [basis.beyond(basis.noise())], backend.block_memory(side, width)
     for _ in range(MOST_PAGES):
         size = len(basis.pages) * page
         basis.pages.append(backend.xp.zeros((side, page)))
         for at in range(0, page, width):
             basis.pages[-1][:, at : at + width] = recent[-1]
             multiply(recent[-1], image)
+            image *= scale
             # All but rounding lies along the last two blocks, so one pass over the rest will do.
             recent = [recent[-1], basis.beyond(basis.without(recent, image))]
             energies[size : size + 2 * width, size : size + width] = basis.gram(recent, image)
@@ -67,7 +96,7 @@ def lanczos(
             if np.any((last_copies - np.arange(count) >= width) & (last_copies < count)):
                 return None
             (vectors,) = basis.combined(basis.pages, rotation[:, : round_up(count, width)])
-            return values[:count], vectors
+            return backend.to_host(vectors)[:, :count].T, np.clip(values[:count] / scale, 0, trace)
         if len(basis.pages) == MOST_INPUTS:
             kept, recent = MOST_OUTPUTS * page, recent[1:]
             basis.pages = basis.combined(basis.pages, rotation[:, :kept], MOST_OUTPUTS)

@@ -16,7 +16,7 @@ from gpuclust.backends.blocks import padded_width
 from gpuclust.host import progress
 from gpuclust.host.threads import by_rows
 from gpuclust.host.types import Float64s
-from gpuclust.linalg.operator import SHIFT, Product
+from gpuclust.linalg.operator import SHIFT, Operator
 from gpuclust.rows.random import row_uniforms
 
 MOST_STEPS = 2000
@@ -45,9 +45,8 @@ class Target(NamedTuple):
 
     null: Float64s
     n_pairs: int
-    tolerance: float  #: the residual allowed, as a share of its eigenvalue's distance from `origin`
+    tolerance: float  #: the residual allowed, as a share of its eigenvalue
     seed: int  #: of the starting vectors
-    origin: float = 0.0  #: of a shifted operator, the eigenvalue that stands for zero
 
 
 def block_width(count: int) -> int:
@@ -55,9 +54,9 @@ def block_width(count: int) -> int:
     return padded_width(count + max(2, count // 5))
 
 
-def lobpcg(operator: Product, precondition: Preconditioner, target: Target) -> Solution:
+def lobpcg(operator: Operator, precondition: Preconditioner, target: Target) -> Solution:
     """Return the eigenpairs that `target` asks for, or raise if they do not converge."""
-    null, count, tolerance, seed, origin = target
+    null, count, tolerance, seed = target
     search = _Search(operator, null, block_width(count), seed)
     mean = operator.trace / (len(null) - null.shape[1])  # of the other eigenvalues
     rounding = EPSILON * max(128, 4 * math.sqrt(operator.n_terms))  # the least possible residual
@@ -65,7 +64,7 @@ def lobpcg(operator: Product, precondition: Preconditioner, target: Target) -> S
     stalled = np.zeros(count, bool)
     for step in range(MOST_STEPS):
         norms, values = search.residuals()[:count], search.values[:count]
-        sizes = abs(values - origin)
+        sizes = abs(values)
         # Where the spectrum crowds round its mean, any vector is nearly an eigenvector.
         scales = np.minimum(sizes, abs(mean - values)) if step < STRICT_STEPS else sizes
         allowed = np.maximum(tolerance * scales, rounding)
@@ -97,7 +96,7 @@ def lobpcg(operator: Product, precondition: Preconditioner, target: Target) -> S
 class _Search:
     """The basis S = [null, X, P], with `overlaps` = Sᵀ S and `energies` = Sᵀ A S on the host."""
 
-    def __init__(self, operator: Product, null: Float64s, width: int, seed: int) -> None:
+    def __init__(self, operator: Operator, null: Float64s, width: int, seed: int) -> None:
         self.operator, self.backend, self.null, self.width = operator, operator.backend, null, width
         self.vectors, *self.spare = (self._new_block() for _ in range(4))
         self.moves: Float64s | None = None

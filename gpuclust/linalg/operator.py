@@ -12,13 +12,14 @@ from gpuclust.host.types import Float64s
 SHIFT = 2.0**-45
 
 
-class Product(Protocol):
+class Operator(Protocol):
     """A symmetric matrix with eigenvalues from 0 to twice its largest entry, plus `SHIFT` · I.
 
-    No entry is above 1. LOBPCG needs no more of it than this.
+    No entry is above 1.
     """
 
     backend: Backend
+    diagonal: Float64s  #: on the back end
     trace: float
     n_terms: int  #: in the longest row
     is_dense: bool  #: a product takes far longer than a pass over a block
@@ -31,12 +32,6 @@ class Product(Protocol):
         factors: Float64s | None = None,
     ) -> None:
         """Set ``out = base · factors + matrix @ block``, as `Backend.sparse_product` does."""
-
-
-class Operator(Product, Protocol):
-    """A `Product` whose entries can be seen too, for a preconditioner or a whole decomposition."""
-
-    diagonal: Float64s  #: on the back end
 
     def to_dense(self) -> Float64s:
         """Return the whole matrix, on the host."""

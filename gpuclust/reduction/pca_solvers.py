@@ -11,20 +11,16 @@ from scipy import linalg
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
+from gpuclust.backends.blocks import padded_width
 from gpuclust.backends.families.pca import BLOCK, AffineMap, pca_kernels
 from gpuclust.backends.lapack import one_blas_thread
 from gpuclust.backends.records import FLOAT32, FLOAT64, Points, SumGrid
 from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.backends.totals import floats_from_limbs
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s
+from gpuclust.linalg.lanczos import Semidefinite, largest_eigenpairs
 from gpuclust.linalg.lobpcg import block_width
-from gpuclust.reduction.pca_operators import (
-    DenseScatter,
-    RowScatter,
-    SparseGram,
-    SparseScatter,
-    largest_eigenpairs,
-)
+from gpuclust.reduction.pca_operators import Centred, CentredDense, CentredSparse
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.inputs import require_memory
 from gpuclust.rows.memory import ArrayRows, sparse_points
@@ -43,6 +39,7 @@ CELL_COST, LAPACK_COST = 2800, 8
 SPARSE_COST, DENSE_COST = 320, 12
 #: And its block algebra for each vector² and row, and its small algebra for each vector³:
 BLOCK_COST, SMALL_COST = 360, 16_000
+TALLEST = 4  # rows for each column, up to which they take no more memory than the scatter's sums
 ADVICE = "use fewer columns, or ask for few components of a sparse matrix"
 
 
@@ -64,14 +61,16 @@ def principal_axes(rows: Rows, count: int, solver: str, tolerance: float) -> Axe
         return _by_svd(rows, count)
     decomposition = min(LAPACK_COST * side**3, _iteration_cost(side, DENSE_COST * side**2, count))
     points, direct = sparse_points(rows), n * d * side / 2 + CELL_COST * side**2 + decomposition
-    if points is not None:
-        is_wide = 5 * block_width(count) <= n < d / 2
-        if _iteration_cost(n if is_wide else d, 2 * SPARSE_COST * points.n_entries, count) < direct:
-            return _by_entries(SparseScatter(rows.backend, points), is_wide, count, tolerance)
+    if (
+        points is not None
+        and _iteration_cost(side, 2 * SPARSE_COST * points.n_entries, count) < direct
+    ):
+        return _by_products(rows, CentredSparse(rows.backend, points), count, tolerance)
+    if n <= TALLEST * d and _iteration_cost(side, 2 * DENSE_COST * n * d, count) < direct:
+        matrix = CentredDense(rows.backend, *_on_host(rows, rows.dtype.itemsize + 8))
+        return _by_products(rows, matrix, count, tolerance)
     if n >= d:
         return _by_columns(rows, count, tolerance)
-    if _iteration_cost(d, 2 * DENSE_COST * n * d, count) < direct:
-        return _by_products(rows, count, tolerance)
     if rows.dtype == FLOAT32 and count < n:  # the n-th axis of centred rows has no variance
         axes = _by_rows(rows, count, tolerance, FLOAT32)
         if axes.squares[-1] >= FAINT_SHARE * axes.total:
@@ -81,8 +80,6 @@ def principal_axes(rows: Rows, count: int, solver: str, tolerance: float) -> Axe
 
 def _iteration_cost(side: int, product_cost: float, count: int) -> float:
     width = block_width(count)
-    if side < 5 * width:
-        return math.inf
     return (product_cost + (BLOCK_COST * side + SMALL_COST * width) * width) * width
 
 
@@ -115,12 +112,25 @@ def _by_rows(rows: Rows, count: int, tolerance: float, dtype: npt.DTypeLike) -> 
     return Axes(mean, _orthonormal_rows(axes), squares, total)
 
 
-def _by_entries(matrix: SparseScatter, is_wide: bool, count: int, tolerance: float) -> Axes:
-    """Iterate on sparse rows. If they are wide, find combinations of them, which are shorter."""
-    if not is_wide:
-        return Axes(matrix.mean, *largest_eigenpairs(matrix, count, tolerance), matrix.total)
-    combinations, squares = largest_eigenpairs(gram := SparseGram(matrix), count, tolerance)
-    return Axes(matrix.mean, _orthonormal_rows(gram.axes(combinations)), squares, matrix.total)
+def _by_products(rows: Rows, matrix: Centred, count: int, tolerance: float) -> Axes:
+    """Iterate on the axes, or if the rows are fewer, on the combinations that give those."""
+    backend, n, d = rows.backend, rows.n_rows, rows.n_features
+    steps = matrix.times, matrix.transposed_times
+    first, second = steps if n >= d else steps[::-1]
+    between = functools.cache(lambda width: backend.block_memory(max(n, d), width))
+
+    def multiply(block: Float64s, out: Float64s) -> None:
+        first(block, between(block.shape[1]))
+        second(between(block.shape[1]), out)
+
+    square = Semidefinite(backend, multiply, min(n, d), matrix.total)
+    vectors, squares = largest_eigenpairs(square, matrix.width, count, tolerance)
+    if n < d:
+        block = np.zeros((n, width := padded_width(count)))
+        block[:, :count] = vectors.T
+        first(backend.to_device(block), between(width))
+        vectors = _orthonormal_rows(backend.to_host(between(width))[:, :count])
+    return Axes(matrix.mean, vectors, squares, matrix.total)
 
 
 def _orthonormal_rows(columns: Float64s) -> Float64s:
@@ -129,19 +139,19 @@ def _orthonormal_rows(columns: Float64s) -> Float64s:
         return linalg.qr(columns, mode="economic")[0].T
 
 
-def _by_products(rows: Rows, count: int, tolerance: float) -> Axes:
-    """Iterate on the centred rows, where even their products with each other are too many."""
-    mean, centred = _centred(rows, rows.dtype, copies=1 + 8 // rows.dtype.itemsize)
-    matrix = RowScatter(rows.backend, centred)
-    return Axes(mean, *largest_eigenpairs(matrix, count, tolerance), matrix.total)
+def _on_host(rows: Rows, cell_bytes: int) -> tuple[Floats, Floats]:
+    """Return a copy of the rows and a point among them, if so many bytes for each cell are free."""
+    n_bytes = cell_bytes * rows.n_rows * rows.n_features
+    require_memory(cpu_backend(), n_bytes, "PCA of the rows as one array", ADVICE)
+    array = rows.backend.to_host(rows.take(np.arange(rows.n_rows)))
+    return array, _middle(array[_spaced(rows.n_rows)])
 
 
 def _centred(rows: Rows, dtype: npt.DTypeLike, copies: int) -> tuple[Float64s, Floats]:
     """Return the mean, and all rows less the mean, on the host."""
-    n_bytes = copies * rows.n_rows * rows.n_features * np.dtype(dtype).itemsize
-    require_memory(cpu_backend(), n_bytes, "PCA of the rows as one array", ADVICE)
-    centred = rows.backend.to_host(rows.take(np.arange(rows.n_rows))).astype(dtype, copy=False)
-    centred -= (origin := _middle(centred[_spaced(rows.n_rows)]))
+    centred, origin = _on_host(rows, copies * np.dtype(dtype).itemsize)
+    centred = centred.astype(dtype, copy=False)
+    centred -= origin
     centred -= (shift := centred.mean(axis=0, dtype=np.float64))
     return origin + shift, centred
 
@@ -161,7 +171,12 @@ def _decompose(
     """Return the leading eigenvectors, as rows, and eigenvalues, given a lower triangle."""
     side = len(lower)
     if _iteration_cost(side, DENSE_COST * side**2, count) < LAPACK_COST * side**3:
-        return largest_eigenpairs(DenseScatter(backend, lower, total), count, tolerance)
+        whole = np.where(np.tri(side, dtype=bool), lower, lower.T)
+        matrix = backend.to_device(np.ascontiguousarray(whole))
+        square = Semidefinite(
+            backend, lambda x, y: backend.block_update([matrix], x, [y]), side, total
+        )
+        return largest_eigenpairs(square, CentredDense.width, count, tolerance)
     subset = (side - count, side - 1) if 4 * count < side else None
     with one_blas_thread():
         values, vectors = linalg.eigh(
