@@ -16,7 +16,6 @@ from gpuclust.backends.families.leiden import Network, leiden_kernels
 from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.community.leiden import Communities, Search, as_network, leiden
-from gpuclust.community.votes import vote, vote_of_neighbors
 from gpuclust.estimator import PLAIN, Estimator, check_integer, check_number, check_option
 from gpuclust.graphs.knn_graph import neighbor_graph
 from gpuclust.graphs.sparse import Matrix, as_graph, keep_edges, to_sparse
@@ -26,11 +25,11 @@ from gpuclust.neighbors.distances import resolve_metric
 from gpuclust.neighbors.recall import recall_of, required_recall
 from gpuclust.neighbors.scipy_metrics import MetricLike
 from gpuclust.neighbors.search import search_input, search_terms, searching
-from gpuclust.rows.features import Features, as_features, feature_cost, kept_copy
+from gpuclust.rows.features import Features, as_features, as_float64, feature_cost, kept_copy
 from gpuclust.rows.inputs import is_sparse
 from gpuclust.rows.random import generator
 from gpuclust.spectral.affinity import as_square, checked_graph
-from gpuclust.spectral.predict import fitted_neighbors
+from gpuclust.spectral.predict import by_affinity, fitted_neighbors, vote
 
 AFFINITIES = ("nearest_neighbors", "precomputed")
 EDGE_TERMS, EDGE_BYTES = 10_000, 64  # what an entry of the graph costs, for ``device="auto"``
@@ -168,12 +167,12 @@ class Leiden(ClusterMixin, Estimator):
         with use_backend(self._inference_device(), matrix, terms) as backend, Progress():
             labels, k = backend.to_device(self.labels_), min(self.n_neighbors, n)
             if is_graph:
-                winners = vote(backend, checked_graph(backend, matrix, "X", "edge weight"), labels)
+                winners = by_affinity(backend, matrix, labels)
             else:
                 found = fitted_neighbors(backend, matrix, self._fit_X, metric, k)
-                related = _are_related(backend, found, matrix, metric)
-                voters = backend.xp.where(related, found.indices, found.indices[:, :1])
-                winners = vote_of_neighbors(backend, Neighbors(found.distances, voters), labels)
+                winners = _vote(
+                    backend, found, _are_related(backend, found, matrix, metric), labels
+                )
             return deliver(backend, winners, matrix)
 
     def _check_parameters(self) -> None:
@@ -232,6 +231,15 @@ def _are_related(backend: Backend, found: Neighbors, X: Features, metric: object
     if is_sparse(X) and metric == resolve_metric("cosine", None):
         return backend.read(Points(found.distances, FLOAT64)) < 1 - 1e-6
     return backend.xp.ones(found.indices.shape, bool)
+
+
+def _vote(backend: Backend, found: Neighbors, related: Mask, labels: Labels) -> Labels:
+    """Return the commonest label among each row's neighbours, or that of one equal to it."""
+    xp, nearest = backend.xp, found.indices[:, :1]
+    voters = Neighbors(found.distances, xp.where(related, found.indices, nearest))
+    ties = neighbor_graph(backend, voters, len(labels), xp.ones(related.shape))
+    is_copy = as_float64(backend, found.distances[:, 0]) == 0
+    return xp.where(is_copy, labels[nearest[:, 0]], vote(backend, ties, labels))
 
 
 def _equal_sets(backend: Backend, found: Neighbors) -> Labels | None:

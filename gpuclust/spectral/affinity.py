@@ -10,19 +10,23 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.spectral import spectral_kernels
 from gpuclust.backends.neighbors import Merge, Neighbors
-from gpuclust.backends.records import Graph, Points
+from gpuclust.backends.records import FLOAT64, Graph, Points
+from gpuclust.graphs import knn_graph
 from gpuclust.graphs import sparse as graphs
 from gpuclust.host.threads import by_rows
 from gpuclust.host.types import Float64s, Labels, Mask, Numbers
 from gpuclust.neighbors.precomputed import check_distances
 from gpuclust.rows.inputs import LARGEST, as_matrix, require_memory
-from gpuclust.spectral.geometry import Geometry, symmetric_columns
+from gpuclust.spectral.geometry import Geometry, gaussian, symmetric_columns
 from gpuclust.spectral.slabs import Slabs
 
 Input: TypeAlias = Numbers | graphs.Sparse  #: features or a square matrix, on the host or a card
 
 #: Every step of the eigensolver computes n² similarities, which is minutes in all at this size.
 RBF_MOST_ROWS = 100_000
+#: Beyond it, a row keeps its similarities to so many, twice as many as set the default width.
+RBF_NEIGHBORS = 30
+FAINTEST = 1e-30  # of those similarities, so that an outlier stays linked
 #: Times the rest of its row. A row with a heavier loop would have an eigenvalue below 0.2.
 HEAVIEST_LOOP = 4.0
 
@@ -110,16 +114,22 @@ def neighbor_graph(
 
     def link(rows: slice) -> None:
         own = xp.arange(rows.start, rows.stop, dtype=np.int32)[:, None]
-        columns[rows], weights[rows] = (
-            xp.sort(xp.concatenate([own, nearest[rows]], axis=1), axis=1),
-            1,
-        )
+        columns[rows] = xp.sort(xp.concatenate([own, nearest[rows]], axis=1), axis=1)
+        weights[rows] = 1
 
     by_rows(link, columns, 16 * n_neighbors)
     indptr = xp.arange(n + 1, dtype=np.int64) * n_neighbors
-    return backend.symmetrized(
-        Graph(indptr, columns.reshape(-1), weights.reshape(-1), n), Merge.MEAN
-    )
+    directed = Graph(indptr, columns.reshape(-1), weights.reshape(-1), n)
+    return backend.symmetrized(directed, Merge.MEAN)
+
+
+def gaussian_graph(geometry: Geometry, gamma: float, n_neighbors: int) -> Graph:
+    """Return the similarities of the pairs in which either row is a neighbour of the other."""
+    backend, found = geometry.backend, geometry.neighbors(n_neighbors)
+    weights = gaussian(backend, backend.read(Points(found.distances, FLOAT64)), gamma)
+    weights = backend.xp.maximum(weights, FAINTEST)
+    directed = knn_graph.neighbor_graph(backend, found, len(weights), weights)
+    return backend.symmetrized(directed, Merge.UNION)
 
 
 def stored_neighbors(

@@ -6,10 +6,8 @@ import warnings
 import numpy as np
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT64, Points
-from gpuclust.host.disjoint_sets import attach, find_root, find_roots
-from gpuclust.host.jit import allocating_kernel
-from gpuclust.host.types import Int32s, Int64s, Integers, Labels
+from gpuclust.host.types import Int64s, Integers, Labels
+from gpuclust.rows.features import as_float64
 from gpuclust.spectral.geometry import Geometry
 
 
@@ -32,9 +30,10 @@ def join_components(
         return backend.to_device(_renumbered(targets)[labels])
     while labels.max() >= k:  # the smallest component at least doubles each time
         sizes = np.bincount(labels)
-        parents = np.full(len(sizes), -1, np.int32)
-        _join_smallest(sizes, *_shortest_exits(geometry, labels, sizes, k), parents, k)
-        labels = _renumbered(find_roots(parents))[labels]
+        exits = _shortest_exits(geometry, labels, sizes, k)
+        labels = _renumbered(_join_smallest(*(part.tolist() for part in (sizes, *exits)), k))[
+            labels
+        ]
     return backend.to_device(labels)
 
 
@@ -53,27 +52,35 @@ def _shortest_exits(
     searched = np.argsort(sizes, kind="stable")[: len(sizes) - k]
     backend, rows = geometry.backend, np.flatnonzero(np.isin(labels, searched))
     distances, nearest = geometry.nearest_outside(*map(backend.to_device, (rows, labels)))
-    lengths = backend.to_host(backend.read(Points(distances[:, None], FLOAT64)))[:, 0]
+    lengths = backend.to_host(as_float64(backend, distances))
     order, exits = np.argsort(lengths, kind="stable"), np.full(len(sizes), -1)
     sources, shortest = np.unique(labels[rows[order]], return_index=True)
     exits[sources] = shortest
     return exits, labels[backend.to_host(nearest)[order]]
 
 
-@allocating_kernel
-def _join_smallest(sizes: Int64s, exits: Int64s, targets: Labels, parents: Int32s, k: int) -> None:
-    """Join the smallest component to its nearest, for as long as `exits` tell which that is."""
-    heap, remaining = [(sizes[i], i) for i in range(len(sizes))], len(sizes)
+def _join_smallest(sizes: list[int], exits: list[int], targets: list[int], k: int) -> Int64s:
+    """Join the smallest component to its nearest, for as long as `exits` tell which that is.
+
+    Returns the lowest component that each is now joined with.
+    """
+    heap, parents = [(size, own) for own, size in enumerate(sizes)], list(range(len(sizes)))
     heapq.heapify(heap)
+    remaining = len(sizes)
     while remaining > k:
         size, own = heapq.heappop(heap)
-        if parents[own] >= 0 or sizes[own] != size:
+        if parents[own] != own or sizes[own] != size:
             continue
-        other = find_root(parents, np.int64(targets[exits[own]])) if exits[own] >= 0 else own
+        other = targets[exits[own]] if exits[own] >= 0 else own
+        while parents[other] != other:
+            parents[other] = parents[parents[other]]  # halves the path
+            other = parents[other]
         if other == own:  # the exit is unknown, or now leads inside
-            return
+            break
         low, high = min(own, other), max(own, other)
-        attach(parents, low, high)
         sizes[low], exits[low] = size + sizes[other], min(exits[own], exits[other])
+        parents[high], remaining = low, remaining - 1
         heapq.heappush(heap, (sizes[low], low))
-        remaining -= 1
+    for own, parent in enumerate(parents):  # a parent comes before its children
+        parents[own] = parents[parent]
+    return np.array(parents)

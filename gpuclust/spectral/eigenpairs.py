@@ -1,7 +1,6 @@
 """The smallest eigenpairs of an affinity's Laplacian."""
 
 import math
-from operator import itruediv
 from typing import NamedTuple
 
 import numpy as np
@@ -59,8 +58,7 @@ def laplacian_eigenpairs(
         values[n_null:] = np.maximum.accumulate(np.maximum(found.values - SHIFT, 0)) * unit
         residuals[n_null:], determined = found.residuals * unit, found.following > 2 * SHIFT
     if kind == "random_walk":
-        roots = xp.sqrt(mass)[:, None]
-        by_rows(lambda rows: itruediv(vectors[rows], roots[rows]), vectors, 2 * count)
+        vectors /= xp.sqrt(mass)[:, None]
     return Eigenpairs(values, vectors, residuals, bool(determined))
 
 

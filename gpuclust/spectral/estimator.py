@@ -1,5 +1,6 @@
 """The `SpectralClustering` estimator."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Self, cast
 
@@ -8,6 +9,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, cuda_backend, deliver, moves_to_cpu, use_backend
+from gpuclust.backends.fallback import CALLER_LEVEL
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.estimator import (
     Estimator,
@@ -28,7 +30,7 @@ from gpuclust.rows.features import Features, as_features, feature_cost, host_csr
 from gpuclust.rows.inputs import as_matrix, is_sparse
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral import predict
-from gpuclust.spectral.affinity import RBF_MOST_ROWS, Input, as_square
+from gpuclust.spectral.affinity import RBF_MOST_ROWS, RBF_NEIGHBORS, Input, as_square
 from gpuclust.spectral.eigenpairs import LAPLACIANS
 from gpuclust.spectral.embedding import check_solver
 from gpuclust.spectral.inputs import Settings, affinity_matrix, backend_for
@@ -59,9 +61,10 @@ class SpectralClustering(ClusterMixin, Estimator):
         ``"auto"`` is 1 / w², where w is the upper quartile of the distances from the distinct rows
         to their ⌈ln n⌉-th neighbours.
     affinity : {"rbf", "nearest_neighbors", "precomputed", "precomputed_nearest_neighbors"}
-        ``exp(-gamma · d²)``, for up to 100,000 rows; the neighbour graph G as ``(G + Gᵀ) / 2``; a
-        dense or sparse X as ``(X + Xᵀ) / 2``; or the neighbour graph of the distances in X.
-        Or another of scikit-learn's kernels, or a callable, for up to 20,000 rows.
+        ``exp(-gamma · d²)``, which over 100,000 rows is kept for each row's 30 nearest only; the
+        neighbour graph G as ``(G + Gᵀ) / 2``; a dense or sparse X as ``(X + Xᵀ) / 2``; or the
+        neighbour graph of the distances in X. Or another of scikit-learn's kernels, or a
+        callable, for up to 20,000 rows.
     n_neighbors : int, default 10
         Counts the row itself.
     eigen_tol : float, default 1e-4
@@ -165,6 +168,12 @@ class SpectralClustering(ClusterMixin, Estimator):
         given = self._checked_input(X)
         n = given.shape[0]
         settings, matrix = self._settings(n), self._tabulated(given)
+        if settings.affinity == "rbf" and settings.n_neighbors:
+            warnings.warn(
+                f"X has over {RBF_MOST_ROWS:,} rows, so affinity='rbf' keeps only the similarities "
+                f"of each to its {RBF_NEIGHBORS} nearest; affinity='nearest_neighbors' is quicker",
+                stacklevel=CALLER_LEVEL,
+            )
         if self.n_clusters == "auto":
             k, count = None, min(check_integer("max_clusters", self.max_clusters, 2) + 1, n)
         else:
@@ -213,9 +222,6 @@ class SpectralClustering(ClusterMixin, Estimator):
             labels = backend.to_device(self.labels_)
             if self.affinity == "precomputed":
                 found = predict.by_affinity(backend, matrix, labels)
-                if (found < 0).any():
-                    row = int(found.argmin())
-                    raise ValueError(f"row {row} of X has no affinity with any row of the fit")
             elif self._is_square():
                 found = labels[predict.nearest_in_table(backend, matrix)]
             else:
@@ -275,16 +281,15 @@ class SpectralClustering(ClusterMixin, Estimator):
         affinity = str(self.affinity).removeprefix("precomputed_") if is_ours else "precomputed"
         if affinity == "rbf" and self.gamma != "auto":
             gamma = check_number("gamma", self.gamma)
-        most = RBF_MOST_ROWS if is_ours else MOST_ROWS
-        if n > most and (affinity == "rbf" or not is_ours):
+        if n > MOST_ROWS and not is_ours:
             raise ValueError(
                 f"affinity={self.affinity!r} compares every pair of rows, so it takes at most "
-                f"{most:,}, but X has {n:,}; use affinity='nearest_neighbors'"
+                f"{MOST_ROWS:,}, but X has {n:,}; use affinity='nearest_neighbors'"
             )
-        if (
-            affinity == "nearest_neighbors"
-            and check_integer("n_neighbors", self.n_neighbors, 2) > n
-        ):
+        n_neighbors = RBF_NEIGHBORS if affinity == "rbf" and n > RBF_MOST_ROWS else 0
+        if affinity == "nearest_neighbors":
+            n_neighbors = check_integer("n_neighbors", self.n_neighbors, 2)
+        if n_neighbors > n:
             raise ValueError(
                 f"n_neighbors={self.n_neighbors} asks for more neighbours than there are rows: "
                 f"n_samples={n}"
@@ -301,7 +306,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             affinity,
             None if is_table else metric_or_table(str(self.metric), self.p),
             gamma,
-            self.n_neighbors,
+            n_neighbors,
             check_option("laplacian", self.laplacian, LAPLACIANS),
             check_solver(self.eigen_solver, self.eigen_tol, TOLERANCE),
             self.assign_labels,

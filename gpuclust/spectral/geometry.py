@@ -65,7 +65,7 @@ class Features:
         if self.metric == EUCLIDEAN:
             return self.backend.distances(*sides, gaussian_metric(gamma))
         distances = self.backend.distances(*sides, self.metric)
-        return _gaussian(self.backend, distances, gamma)
+        return gaussian(self.backend, distances, gamma)
 
 
 @dataclasses.dataclass
@@ -89,7 +89,7 @@ class Table:
         return Neighbors(distances, nearest)
 
     def similarities(self, columns: slice, gamma: float) -> Float64s:
-        return _gaussian(self.backend, symmetric_columns(self.backend, self.points, columns), gamma)
+        return gaussian(self.backend, symmetric_columns(self.backend, self.points, columns), gamma)
 
 
 def symmetric_columns(backend: Backend, table: Points, columns: slice) -> Float64s:
@@ -100,6 +100,6 @@ def symmetric_columns(backend: Backend, table: Points, columns: slice) -> Float6
     return out
 
 
-def _gaussian(backend: Backend, distances: Float64s, gamma: float) -> Float64s:
+def gaussian(backend: Backend, distances: Float64s, gamma: float) -> Float64s:
     with np.errstate(over="ignore"):
         return backend.elementary("exp", distances * -gamma * distances)

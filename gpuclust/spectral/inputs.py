@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from gpuclust.backends import deliver, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import FLOAT32, FLOAT64, Metric
+from gpuclust.backends.records import FLOAT32, FLOAT64, Graph, Metric
 from gpuclust.graphs.sparse import to_sparse
 from gpuclust.graphs.width import default_width
 from gpuclust.neighbors.precomputed import check_distances
@@ -26,7 +26,7 @@ class Settings(NamedTuple):
     affinity: str  #: "rbf", "nearest_neighbors" or "precomputed"
     metric: Metric | None  #: None if the input is a square matrix
     gamma: float | None  #: None to choose it
-    n_neighbors: int
+    n_neighbors: int  #: 0 if the affinity is not limited to neighbours
     laplacian: str
     tolerance: float
     assign_labels: str
@@ -58,18 +58,22 @@ def build_affinity(
 ) -> Affinity:
     if settings.affinity == "precomputed":
         return affinities.given_affinity(backend, matrix, "X")
-    if geometry is not None and settings.gamma is not None:
-        return affinities.gaussian_affinity(geometry, settings.gamma)
-    graph = affinities.neighbor_graph(backend, matrix, geometry, settings.n_neighbors)
-    return affinities.sparse_affinity(backend, graph)
+    if geometry is None or settings.gamma is None or settings.n_neighbors:
+        return affinities.sparse_affinity(backend, _graph(backend, matrix, geometry, settings))
+    return affinities.gaussian_affinity(geometry, settings.gamma)
+
+
+def _graph(backend: Backend, matrix: Input, geometry: Geometry | None, settings: Settings) -> Graph:
+    if geometry is None or settings.gamma is None:
+        return affinities.neighbor_graph(backend, matrix, geometry, settings.n_neighbors)
+    return affinities.gaussian_graph(geometry, settings.gamma, settings.n_neighbors)
 
 
 def affinity_matrix(backend: Backend, matrix: Input, settings: Settings) -> Input:
-    """Return the affinity where `matrix` lies: dense if there is a gamma, or else sparse."""
+    """Return the affinity where `matrix` lies: sparse if it is limited to neighbours."""
     geometry = geometry_of(backend, matrix, settings)
-    if geometry is None or settings.gamma is None:
-        graph = affinities.neighbor_graph(backend, matrix, geometry, settings.n_neighbors)
-        return to_sparse(backend, graph, matrix)
+    if geometry is None or settings.gamma is None or settings.n_neighbors:
+        return to_sparse(backend, _graph(backend, matrix, geometry, settings), matrix)
     n_bytes = 8 * matrix.shape[0] ** 2
     require_memory(backend, n_bytes, "affinity_matrix_", "use pairwise_distances in blocks")
     return deliver(backend, geometry.similarities(slice(None), settings.gamma), matrix)
@@ -81,7 +85,7 @@ def backend_for(
     """Return `use_backend` for the work of finding `count` eigenpairs."""
     n, d, has_features = matrix.shape[0], feature_cost(matrix), settings.metric is not None
     is_graph = is_sparse(matrix) and not has_features
-    if settings.affinity == "nearest_neighbors":
+    if settings.n_neighbors:
         terms, n_bytes = solver_cost(n, 2 * n * settings.n_neighbors, count, True)
         terms += has_features * search_terms(n, n, d)
     else:
@@ -89,5 +93,5 @@ def backend_for(
         terms, n_bytes = solver_cost(n, n_entries, count, is_graph)
         terms += has_features * n * n * d
     # Dense affinities are float64 arithmetic. A sparse solve waits for memory in any precision.
-    least = FLOAT32 if settings.affinity == "nearest_neighbors" or is_graph else FLOAT64
+    least = FLOAT32 if settings.n_neighbors or is_graph else FLOAT64
     return use_backend(device, matrix, terms, n_bytes, least)

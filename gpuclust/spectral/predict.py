@@ -5,8 +5,10 @@ import dataclasses
 import numpy as np
 
 from gpuclust.backends.base import Backend
+from gpuclust.backends.families.multigrid import multigrid_kernels
 from gpuclust.backends.neighbors import Neighbors
-from gpuclust.backends.records import FLOAT64, Metric
+from gpuclust.backends.records import FLOAT64, Graph, Metric
+from gpuclust.graphs.sparse import edge_rows, keep_edges
 from gpuclust.host.types import Int32s, Labels
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.least import table_neighbors
@@ -18,6 +20,8 @@ from gpuclust.rows.inputs import is_sparse
 from gpuclust.spectral.affinity import Input, checked_graph, checked_table, stored_neighbors
 from gpuclust.spectral.geometry import TABLE_ENTRIES
 from gpuclust.spectral.labels import indicators
+
+FEW_CLUSTERS = 256  # up to which a dense table is quicker to multiply than to list
 
 
 def fitted_neighbors(
@@ -49,24 +53,42 @@ def nearest_rows(
 def nearest_in_table(backend: Backend, distances: Input) -> Int32s:
     if is_sparse(distances):
         return stored_neighbors(backend, distances, 1, skip_self=False).indices[:, 0]
-    table = check_distances(backend, distances, square=False)
-    return table_neighbors(backend, table, 1, skip_self=False).indices[:, 0]
+    return nearest_rows(backend, distances, distances, None)
 
 
 def by_affinity(backend: Backend, affinities: Input, labels: Labels) -> Labels:
-    """Return the cluster with which each row has the largest total affinity, or -1 for none.
+    """Return what `vote` does for a matrix, or raise if a row has no affinity at all."""
+    winners = most_similar(backend, affinities, labels)
+    if int(winners.min()) < 0:
+        raise ValueError(
+            f"row {int(winners.argmin())} of X has no affinity with any row of the fit"
+        )
+    return winners
 
-    `labels` has one entry for each column. Those that are -1 do not count.
-    """
-    xp, m = backend.xp, affinities.shape[0]
-    members = indicators(backend, labels, int(labels.max()) + 1)
-    totals = xp.empty((m, members.shape[1]), np.float64)
-    if is_sparse(affinities):
-        backend.sparse_product(checked_graph(backend, affinities, "X"), members, totals)
-    else:
-        table = checked_table(backend, affinities, "X", square=False)
-        step = max(1, TABLE_ENTRIES // len(labels))
-        for at in range(0, m, step):
-            rows = backend.read(dataclasses.replace(table[at : at + step], dtype=FLOAT64))
-            backend.block_update([rows], members, [totals[at : at + step]])
+
+def most_similar(backend: Backend, affinities: Input, labels: Labels) -> Labels:
+    """Return what `vote` does for a dense or sparse matrix."""
+    xp, m, k = backend.xp, affinities.shape[0], int(labels.max()) + 1
+    if is_sparse(affinities) or k > FEW_CLUSTERS:
+        return vote(backend, checked_graph(backend, affinities, "X"), labels)
+    table, members = checked_table(backend, affinities, "X", False), indicators(backend, labels, k)
+    totals, step = xp.empty((m, members.shape[1]), np.float64), max(1, TABLE_ENTRIES // len(labels))
+    for at in range(0, m, step):
+        rows = backend.read(dataclasses.replace(table[at : at + step], dtype=FLOAT64))
+        backend.block_update([rows], members, [totals[at : at + step]])
     return xp.where(xp.max(totals, axis=1) > 0, xp.argmax(totals, axis=1), -1).astype(np.int32)
+
+
+def vote(backend: Backend, ties: Graph, labels: Labels) -> Labels:
+    """Return the label whose columns weigh most in each row, or -1 if none has any weight.
+
+    Of equal labels the lowest wins. Columns with the label -1 do not count.
+    """
+    xp, n = backend.xp, len(labels)
+    members = Graph(xp.arange(n + 1, dtype=np.int64), labels, xp.ones(n), int(labels.max()) + 1)
+    totals = multigrid_kernels(backend).multiply(ties, keep_edges(backend, members, labels >= 0))
+    totals = keep_edges(backend, totals, totals.weights > 0)
+    keys = totals.indices, -totals.weights, edge_rows(backend, totals)
+    order = xp.lexsort(xp.stack([key.astype(np.float64) for key in keys]))
+    ranked = xp.concatenate([totals.indices[order], xp.full(1, -1, np.int32)])
+    return ranked[xp.where(xp.diff(totals.indptr) > 0, totals.indptr[:-1], len(order))]

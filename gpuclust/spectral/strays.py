@@ -16,7 +16,7 @@ from gpuclust.graphs.sparse import components, keep_edges
 from gpuclust.host.types import Float64s, Labels, Mask
 from gpuclust.spectral.affinity import Affinity, Input, dense_affinity, sparse_affinity
 from gpuclust.spectral.geometry import Geometry
-from gpuclust.spectral.predict import by_affinity
+from gpuclust.spectral.predict import most_similar
 from gpuclust.spectral.slabs import Slabs
 
 #: The floors that are tried in turn, as shares of the mean affinity. Higher ones blur shapes.
@@ -86,5 +86,5 @@ def join_nearest(geometry: Geometry, labels: Labels, is_stray: Mask, linked: Lab
 
 def join_most_similar(backend: Backend, affinity: Input, labels: Labels, is_stray: Mask) -> Labels:
     """Give each stray row the label of the other rows with which it has the most affinity."""
-    found = by_affinity(backend, affinity, backend.xp.where(is_stray, -1, labels))
+    found = most_similar(backend, affinity, backend.xp.where(is_stray, -1, labels))
     return backend.xp.where(is_stray & (found >= 0), found, labels)

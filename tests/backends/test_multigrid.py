@@ -6,6 +6,7 @@ from scipy.sparse import csgraph
 from gpuclust.backends.cuda import multigrid as on_card
 from gpuclust.backends.families.multigrid import STEP, multigrid_kernels
 from gpuclust.graphs.sparse import as_graph
+from gpuclust.linalg.multigrid import Multigrid
 from gpuclust.linalg.operator import dense_on_host
 from tests.data import assert_same_bits
 from tests.spectral import oracles
@@ -70,3 +71,12 @@ def test_products_and_transposes_match_scipys(backend, cpu, monkeypatch, shape):
     np.testing.assert_allclose(dense_on_host(backend, transpose), want.T, rtol=1e-14)
     for got, expected in zip(product[:3], run(cpu)[:3], strict=True):
         assert_same_bits(backend.to_host(got), expected)
+
+
+def test_a_hub_does_not_fill_the_coarse_matrix(cpu):
+    n = 4000
+    spokes = sparse.csr_array((np.full(n - 1, 0.1), (np.zeros(n - 1), np.arange(1, n))), (n, n))
+    graph = sparse.eye_array(n, k=1) + spokes
+    matrix = sparse.csr_array(csgraph.laplacian(graph + graph.T) + 1e-9 * sparse.eye_array(n))
+    levels = Multigrid(cpu, as_graph(cpu, matrix), np.ones(n), 4).levels
+    assert sum(len(level.relax.indices) for level in levels) < 4 * matrix.nnz

@@ -15,8 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from gpuclust import SpectralClustering, backends, spectral_clustering
 from gpuclust.backends.interchange import gpu_index
-from gpuclust.spectral import slabs
-from gpuclust.spectral.affinity import RBF_MOST_ROWS
+from gpuclust.spectral import estimator, slabs
 from gpuclust.spectral.eigengap import eigengap_scores
 from gpuclust.spectral.estimator import labels_for_each
 from tests import emulator
@@ -317,9 +316,17 @@ def test_bad_parameters_are_named(model, cause):
         model.fit(blobs(30, 2, 2)[0])
 
 
-def test_rbf_refuses_too_many_rows_and_names_the_way_out():
-    with pytest.raises(ValueError, match="nearest_neighbors"):
-        rbf(2).fit(np.zeros((RBF_MOST_ROWS + 1, 1)))
+def test_rbf_of_many_rows_keeps_the_similarities_of_neighbours(backend, monkeypatch):
+    monkeypatch.setattr(estimator, "RBF_MOST_ROWS", 100)
+    X, truth = make_moons(240, noise=0.05, random_state=0)
+    X = np.vstack([X, [50, 50]])
+    with pytest.warns(UserWarning, match="30 nearest"):
+        model = default(2, device=backend.name).fit(X)
+    assert_same_partition(model.labels_[:-1], truth)
+    squares = cdist(X, X, "sqeuclidean")
+    is_near = np.isin(squares.argsort().argsort(), range(1, 31))
+    expected = np.where(is_near | is_near.T, np.exp(-model.gamma_ * squares), 0)
+    np.testing.assert_allclose(model.affinity_matrix_.toarray(), expected, 1e-12, 1e-29)
 
 
 def test_scikit_learns_checks_pass():
