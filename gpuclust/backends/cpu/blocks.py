@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuclust.backends.blocks import MOST_INPUTS, MOST_OUTPUTS, gram_run
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.edges import csr_pointers
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.cpu.tiles import panel_offsets
 from gpuclust.backends.records import Graph
@@ -60,11 +61,11 @@ def _sparse_product(
     factors: Float64s,
     out: Float64s,
 ) -> None:
-    matrix = simd.pointer(graph.indptr), simd.pointer(graph.indices), simd.pointer(graph.weights)
+    matrix = csr_pointers(graph)
     dense = simd.pointer(block), simd.pointer(base), simd.pointer(factors), simd.pointer(out)
     width, has_base = block.shape[1], len(base) > 0
     for first in range(start, stop, BATCH):
-        rows, column = (first, min(first + BATCH, stop)), 0
+        rows, column = (first, min(first + BATCH, stop)), np.int64(0)
         while column + 16 <= width:
             _sparse_rows(_sixteen(), False, rows, column, width, matrix, dense, has_base)
             column += 16
@@ -130,7 +131,7 @@ def _block_gram(
             count, y = min(BATCH, end - first), simd.advance(simd.pointer(right), first * width)
             out = simd.advance(simd.pointer(partial), part * partial.shape[1] * width)
             for left in lefts:
-                across, column = left.shape[1], 0
+                across, column = left.shape[1], np.int64(0)
                 x = simd.advance(simd.pointer(left), first * across)
                 while column + WIDEST <= width:
                     _gram_rows(_widest(), count, x, across, y, column, width, out)
@@ -194,7 +195,7 @@ def _block_update(
     for first in range(start, stop, BATCH):
         rows, factors = (first, min(first + BATCH, stop)), simd.pointer(coefficients)
         for result in outs:
-            out, width, column = simd.pointer(result), result.shape[1], 0
+            out, width, column = simd.pointer(result), result.shape[1], np.int64(0)
             while column + WIDEST <= width:
                 _update_rows(_widest(), rows, inputs, factors, step, column, width, out)
                 column += WIDEST

@@ -17,18 +17,20 @@ _PAST = 2**31 - 1  # the column that stands for the end of a row
 _AHEAD = 16  # entries, for which the memory is fetched early
 
 
+@helper
+def csr_pointers(graph: Graph) -> tuple[simd.Pointer, simd.Pointer, simd.Pointer]:
+    """Return `indptr`, `indices` and `weights`. Pointers compile far sooner than arrays."""
+    return simd.pointer(graph.indptr), simd.pointer(graph.indices), simd.pointer(graph.weights)
+
+
 def transposed(graph: Graph) -> Graph:
     """Return the transpose, with rising columns, by a counting sort of a few runs of rows."""
     n, size, n_columns = graph.n_rows, len(graph.indices), graph.n_columns
     n_runs = min(thread_count(), 1 + size // (n_columns + 1)) if is_shared(size, 16) else 1
     cuts = np.searchsorted(graph.indptr, np.arange(n_runs + 1) * size // n_runs)
     places, cost = np.zeros((n_runs, n_columns), np.int64), 16 * size / n_runs
-    out = Graph(
-        np.zeros(n_columns + 1, np.int64),
-        np.empty(0, np.int32),
-        np.empty(0, graph.weights.dtype),
-        n,
-    )
+    no_entries = np.empty(0, np.int32), np.empty(0, graph.weights.dtype)
+    out = Graph(np.zeros(n_columns + 1, np.int64), *no_entries, n)
     parallel_for(_sort_by_column, n_runs, cost, graph, cuts, places, out, multiple=1)
     np.cumsum(places.sum(axis=0), out=out.indptr[1:])
     ends = out.indptr[1:]
@@ -44,11 +46,11 @@ def _sort_by_column(
     start: int, stop: int, graph: Graph, cuts: Int64s, places: Int64s, out: Graph
 ) -> None:
     """Advance a column's place for each of its entries, and write them there if `out` has room."""
-    indptr, indices = simd.pointer(graph.indptr), simd.pointer(graph.indices)
-    rows, weights, last = simd.pointer(out.indices), simd.pointer(out.weights), len(out.indices) - 1
+    (indptr, indices, values), (_, rows, weights) = csr_pointers(graph), csr_pointers(out)
+    firsts, last = simd.pointer(cuts), len(out.indices) - 1
     for run in range(start, stop):
         place = simd.advance(simd.pointer(places), run * graph.n_columns)
-        for row in range(cuts[run], cuts[run + 1]):
+        for row in range(firsts[run], firsts[run + 1]):
             for entry in range(indptr[row], indptr[row + 1]):
                 at = place[indices[entry]]
                 place[indices[entry]] = at + 1
@@ -57,7 +59,7 @@ def _sort_by_column(
                     later = place[indices[min(entry + _AHEAD, last)]]
                     simd.prefetch(rows, later)
                     simd.prefetch(weights, later)
-                    rows[at], weights[at] = row, simd.pointer(graph.weights)[entry]
+                    rows[at], weights[at] = row, values[entry]
 
 
 def symmetrized(graph: Graph, how: Merge) -> Graph:
@@ -74,20 +76,18 @@ def symmetrized(graph: Graph, how: Merge) -> Graph:
 @kernel
 def _merge_rows(start: int, stop: int, first: Graph, second: Graph, how: int, out: Graph) -> None:
     """Fill in the rows of `out`. If it has no room, write their lengths to ``indptr[1:]``."""
-    firsts, seconds = simd.pointer(first.indices), simd.pointer(second.indices)
-    xs, ys = simd.pointer(first.weights), simd.pointer(second.weights)
-    columns, weights = simd.pointer(out.indices), simd.pointer(out.weights)
+    (a_starts, firsts, xs), (b_starts, seconds, ys) = csr_pointers(first), csr_pointers(second)
+    indptr, columns, weights = csr_pointers(out)
     for row in range(start, stop):
-        a, a_end = first.indptr[row], first.indptr[row + 1]
-        b, b_end = second.indptr[row], second.indptr[row + 1]
+        a, a_end, b, b_end = a_starts[row], a_starts[row + 1], b_starts[row], b_starts[row + 1]
         if not len(out.indices):
             shared, total = 0, a_end - a + b_end - b
             while a < a_end and b < b_end:
                 i, j = firsts[a], seconds[b]
                 a, b, shared = a + (i <= j), b + (j <= i), shared + (i == j)
-            out.indptr[row + 1] = shared if how == Merge.MUTUAL else total - shared
+            indptr[row + 1] = shared if how == Merge.MUTUAL else total - shared
             continue
-        at, end = out.indptr[row], out.indptr[row + 1]
+        at, end = indptr[row], indptr[row + 1]
         while at < end:
             i, j = firsts[a] if a < a_end else _PAST, seconds[b] if b < b_end else _PAST
             if how != Merge.MUTUAL or i == j:

@@ -1,12 +1,15 @@
-"""The CPU's `MultigridKernels`. Indices are cast to unsigned, so that Numba does not wrap them."""
+"""The CPU's `MultigridKernels`."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cpu.edges import joined
+from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.edges import csr_pointers, joined
 from gpuclust.backends.cpu.edges import transposed as transposed
 from gpuclust.backends.families.multigrid import DOMINANT, STEP, Smoother
 from gpuclust.backends.records import Graph
-from gpuclust.host.jit import kernel
+from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for
 from gpuclust.host.types import Float64s, Int32s, Labels
 
@@ -24,42 +27,45 @@ def smoother(matrix: Graph, smooth: Float64s) -> Smoother:
 
 
 @kernel
-def _smoother(start: int, stop: int, matrix: Graph, smooth: Float64s, out: Smoother) -> None:
-    indptr, indices, values, _ = matrix
-    steps, weights, heaviest = out
+def _smoother(start: int, stop: int, matrix: Graph, vector: Float64s, out: Smoother) -> None:
+    (indptr, indices, values), smooth = csr_pointers(matrix), simd.pointer(vector)
+    steps, weights, heaviest = simd.pointer(out[0]), simd.pointer(out[1]), simd.pointer(out[2])
     for row in range(start, stop):
         total = most = own = 0.0
-        entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
-        for entry in entries:
-            term = values[entry] * smooth[np.uint32(indices[entry])]
+        for entry in range(indptr[row], indptr[row + 1]):
+            term = values[entry] * smooth[indices[entry]]
             total, most, own = total + abs(term), max(most, -term), max(own, term)
         step = STEP * smooth[row] / total if total > 0 else 0.0
         steps[row] = step if total > 0 else 1.0
         heaviest[row] = most * smooth[row] if total - own > DOMINANT * own else 0.0
-        for entry in entries:
+        for entry in range(indptr[row], indptr[row + 1]):
             weights[entry] = (indices[entry] == row) - step * values[entry]
+
+
+class Level(NamedTuple):
+    smooth: Float64s
+    heaviest: Float64s
+    founded: Labels  #: the aggregate of each founder and of its strong neighbours; otherwise -1
+
+
+@helper
+def _pointers(level: Level) -> tuple[simd.Pointer, simd.Pointer, simd.Pointer]:
+    return simd.pointer(level.smooth), simd.pointer(level.heaviest), simd.pointer(level.founded)
 
 
 def aggregate(matrix: Graph, smooth: Float64s, heaviest: Float64s, share: float) -> Labels:
     founded, labels = np.full(len(smooth), -1, np.int32), np.empty(len(smooth), np.int32)
-    level = matrix, smooth, heaviest, share, founded, labels
+    level = matrix, Level(smooth, heaviest, founded), share, labels
     _found_aggregates(*level)
     parallel_for(_join_aggregates, len(smooth), _row_cost(matrix), *level)
     return labels
 
 
 @kernel
-def _found_aggregates(
-    matrix: Graph,
-    smooth: Float64s,
-    heaviest: Float64s,
-    share: float,
-    founded: Labels,
-    members: Int32s,
-) -> None:
-    indptr, indices, values, _ = matrix
-    count = 0
-    for row in range(len(smooth)):
+def _found_aggregates(matrix: Graph, level: Level, share: float, room: Int32s) -> None:
+    (indptr, indices, values), (smooth, heaviest, founded) = csr_pointers(matrix), _pointers(level)
+    members, count = simd.pointer(room), 0
+    for row in range(len(room)):
         if founded[row] >= 0 or heaviest[row] == 0:
             continue
         n_strong = 0
@@ -81,16 +87,9 @@ def _found_aggregates(
 
 @kernel
 def _join_aggregates(
-    start: int,
-    stop: int,
-    matrix: Graph,
-    smooth: Float64s,
-    heaviest: Float64s,
-    share: float,
-    founded: Labels,
-    labels: Labels,
+    start: int, stop: int, matrix: Graph, level: Level, share: float, labels: Labels
 ) -> None:
-    indptr, indices, values, _ = matrix
+    (indptr, indices, values), (smooth, heaviest, founded) = csr_pointers(matrix), _pointers(level)
     for row in range(start, stop):
         node = row
         # Unless a step ends in an aggregate it ends at a far heavier node, so there is no cycle.
@@ -125,33 +124,31 @@ def multiply(left: Graph, right: Graph) -> Graph:
 
 @kernel
 def _count_terms(start: int, stop: int, left: Graph, right: Graph) -> int:
-    count = 0
-    for middle in left.indices[left.indptr[start] : left.indptr[stop]]:
-        count += right.indptr[np.uint32(middle + 1)] - right.indptr[np.uint32(middle)]
+    (starts, columns, _), right_starts, count = csr_pointers(left), simd.pointer(right.indptr), 0
+    for entry in range(starts[start], starts[stop]):
+        count += right_starts[columns[entry] + 1] - right_starts[columns[entry]]
     return count
 
 
 @kernel
 def _multiply(
-    start: int, stop: int, left: Graph, right: Graph, last_row: Int32s, sums: Float64s, out: Graph
+    start: int, stop: int, left: Graph, right: Graph, marks: Int32s, totals: Float64s, out: Graph
 ) -> int:
     """Write each row's length to ``out.indptr[row + 1]``, and return the number of entries."""
-    left_starts, left_columns, left_values, _ = left
-    right_starts, right_columns, right_values, _ = right
-    lengths, indices, values, _ = out
-    at = np.uint64(0)
+    left_starts, left_columns, left_values = csr_pointers(left)
+    right_starts, right_columns, right_values = csr_pointers(right)
+    lengths, indices, values = csr_pointers(out)
+    last_row, sums, at = simd.pointer(marks), simd.pointer(totals), 0
     for row in range(start, stop):
         first = at
-        for entry in range(np.uint64(left_starts[row]), np.uint64(left_starts[row + 1])):
-            middle, factor = np.uint32(left_columns[entry]), left_values[entry]
-            for term in range(np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])):
-                column = np.uint32(right_columns[term])
+        for entry in range(left_starts[row], left_starts[row + 1]):
+            middle, factor = left_columns[entry], left_values[entry]
+            for term in range(right_starts[middle], right_starts[middle + 1]):
+                column = right_columns[term]
                 if last_row[column] != row:
-                    indices[at], last_row[column] = column, row
-                    at += np.uint64(1)
+                    indices[at], last_row[column], at = column, row, at + 1
                 sums[column] += factor * right_values[term]
         for entry in range(first, at):
-            column = np.uint32(indices[entry])
-            values[entry], sums[column] = sums[column], 0
+            values[entry], sums[indices[entry]] = sums[indices[entry]], 0
         lengths[row + 1] = at - first
-    return int(at)
+    return at

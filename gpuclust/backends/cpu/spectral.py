@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.edges import csr_pointers
 from gpuclust.backends.families.spectral import LINK_SLOTS, Links, Ordering
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import kernel
@@ -21,10 +22,10 @@ def row_sums(graph: Graph) -> tuple[Float64s, Float64s]:
 
 @kernel
 def _row_sums(start: int, stop: int, graph: Graph, degrees: Float64s, loops: Float64s) -> None:
-    indptr, indices, weights, _ = graph
+    indptr, indices, weights = csr_pointers(graph)
     for row in range(start, stop):
         degree = loop = 0.0
-        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+        for entry in range(indptr[row], indptr[row + 1]):
             degree += weights[entry] if indices[entry] != row else 0.0
             loop += weights[entry] if indices[entry] == row else 0.0
         degrees[row], loops[row] = degree, loop
@@ -74,20 +75,21 @@ def _fill_laplacian(
     shift: float,
     out: Graph,
 ) -> None:
-    (indptr, indices, weights, _), (nodes, places) = graph, ordering
-    starts, columns, values, _ = out
+    (indptr, indices, weights), (starts, columns, values) = csr_pointers(graph), csr_pointers(out)
+    nodes, places = simd.pointer(ordering.nodes), simd.pointer(ordering.places)
+    scale = simd.pointer(scales)
     for row in range(start, stop):
-        node, at, degree = nodes[row], np.uint64(starts[row]), 0.0
-        simd.prefetch(simd.pointer(indptr), nodes[min(row + 2 * AHEAD, stop - 1)])
+        node, at, degree = nodes[row], starts[row], 0.0
+        simd.prefetch(indptr, nodes[min(row + 2 * AHEAD, stop - 1)])
         later = indptr[nodes[min(row + AHEAD, stop - 1)]]
         for offset in range(0, 24, 8):
-            simd.prefetch(simd.pointer(indices), later + offset)
-            simd.prefetch(simd.pointer(weights), later + offset)
-        for entry in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
+            simd.prefetch(indices, later + offset)
+            simd.prefetch(weights, later + offset)
+        for entry in range(indptr[node], indptr[node + 1]):
             if indices[entry] != node:
-                at += np.uint64(1)
-                columns[at] = column = places[np.uint32(indices[entry])]
-                values[at] = -weights[entry] * scales[row] * scales[np.uint32(column)]
+                at += 1
+                columns[at] = column = places[indices[entry]]
+                values[at] = -weights[entry] * scale[row] * scale[column]
                 degree += weights[entry]
         columns[starts[row]], values[starts[row]] = row, degree / mass[row] + shift
 

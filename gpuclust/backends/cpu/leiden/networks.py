@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.edges import joined
+from gpuclust.backends.cpu.edges import csr_pointers, joined
 from gpuclust.backends.cpu.leiden.moves import AHEAD, EDGE_COST, prefetch_rows
 from gpuclust.backends.families.leiden import Network
 from gpuclust.backends.records import Graph
@@ -21,8 +21,7 @@ def is_symmetric(graph: Graph) -> bool:
 @kernel
 def _is_symmetric(graph: Graph, unmatched: Int64s) -> bool:
     """Match each entry above the diagonal with the first unmatched one in its column's row."""
-    indptr, indices = simd.pointer(graph.indptr), simd.pointer(graph.indices)
-    weights, cursors = simd.pointer(graph.weights), simd.pointer(unmatched)
+    (indptr, indices, weights), cursors = csr_pointers(graph), simd.pointer(unmatched)
     n, last = len(unmatched), len(graph.indices) - 1
     for row in range(n):
         far, near = min(row + 2 * AHEAD, n - 1), min(row + AHEAD, n - 1)
@@ -59,14 +58,10 @@ def _integer_weights(
     out: Int64s,
     strengths: Int64s,
 ) -> None:
-    indices, weights, rounded = (
-        simd.pointer(graph.indices),
-        simd.pointer(graph.weights),
-        simd.pointer(out),
-    )
+    (indptr, indices, weights), rounded = csr_pointers(graph), simd.pointer(out)
     for row in range(start, stop):
         strength = 0
-        for at in range(graph.indptr[row], graph.indptr[row + 1]):
+        for at in range(indptr[row], indptr[row + 1]):
             weight = math.ceil(weights[at] / largest * scale)
             rounded[at], strength = weight if indices[at] != row else 0, strength + weight
         strengths[row] = strength
