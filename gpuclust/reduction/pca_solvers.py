@@ -19,7 +19,6 @@ from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.backends.totals import floats_from_limbs
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s
 from gpuclust.linalg.lanczos import Semidefinite, largest_eigenpairs
-from gpuclust.linalg.lobpcg import block_width
 from gpuclust.reduction.pca_operators import Centred, CentredDense, CentredSparse
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.inputs import require_memory
@@ -38,8 +37,8 @@ CELL_COST, LAPACK_COST = 2800, 8
 #: A typical iteration's for each vector, by sparse entry and by dense entry:
 SPARSE_COST, DENSE_COST = 320, 12
 #: And its block algebra for each vector² and row, and its small algebra for each vector³:
-BLOCK_COST, SMALL_COST = 360, 16_000
-TALLEST = 4  # rows for each column, up to which they take no more memory than the scatter's sums
+BLOCK_COST, SMALL_COST = 150, 2500
+TALLEST = 2  # rows for each column, up to which they may all be held in memory to iterate on
 ADVICE = "use fewer columns, or ask for few components of a sparse matrix"
 
 
@@ -63,7 +62,8 @@ def principal_axes(rows: Rows, count: int, solver: str, tolerance: float) -> Axe
     points, direct = sparse_points(rows), n * d * side / 2 + CELL_COST * side**2 + decomposition
     if (
         points is not None
-        and _iteration_cost(side, 2 * SPARSE_COST * points.n_entries, count) < direct
+        and _iteration_cost(side, 2 * SPARSE_COST * points.n_entries, count, CentredSparse.width)
+        < direct
     ):
         return _by_products(rows, CentredSparse(rows.backend, points), count, tolerance)
     if n <= TALLEST * d and _iteration_cost(side, 2 * DENSE_COST * n * d, count) < direct:
@@ -78,9 +78,12 @@ def principal_axes(rows: Rows, count: int, solver: str, tolerance: float) -> Axe
     return _by_rows(rows, count, tolerance, FLOAT64)
 
 
-def _iteration_cost(side: int, product_cost: float, count: int) -> float:
-    width = block_width(count)
-    return (product_cost + (BLOCK_COST * side + SMALL_COST * width) * width) * width
+def _iteration_cost(
+    side: int, product_cost: float, count: int, width: int = CentredDense.width
+) -> float:
+    """Estimate Lanczos's work, whose basis holds a few blocks of this `width` beyond the axes."""
+    size = count + 3 * width
+    return (product_cost + (BLOCK_COST * side + SMALL_COST * size) * size) * size
 
 
 def _by_svd(rows: Rows, count: int) -> Axes:
