@@ -53,6 +53,16 @@ def precision_for(centres: Float64s) -> FloatType:
     return FLOAT32 if largest == 0 or SHORTEST <= largest <= LONGEST else FLOAT64
 
 
+def nearest_of(
+    centres: Float64s, scales: Float64s | float = 1.0, factors: Float64s | None = None
+) -> Components:
+    """Return components that take the rows nearest to them, as `scales` or `factors` measure."""
+    sizes = np.asarray(scales if factors is None else factors.diagonal())
+    is_ordinary = sizes.min() >= 1 / LONGEST and sizes.max() <= 1 / SHORTEST
+    least = precision_for(centres) if is_ordinary else FLOAT64
+    return Components(Rule.NEAREST, centres, least, scales, factors)
+
+
 def pack(backend: Backend, model: Components, dtype: FloatType, cutoff: float) -> PackedComponents:
     """Round a model to `dtype`, and put it on the back end.
 

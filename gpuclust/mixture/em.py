@@ -19,7 +19,7 @@ from gpuclust.backends.records import FLOAT32, FLOAT64
 from gpuclust.host.progress import report
 from gpuclust.host.types import Float64s
 from gpuclust.mixture import m_step
-from gpuclust.mixture.components import Components, precision_for
+from gpuclust.mixture.components import Components, nearest_of
 from gpuclust.mixture.e_step import EStep
 from gpuclust.mixture.m_step import Gaussians, Regulariser
 from gpuclust.mixture.sample import Columns, describe_columns, importance_sample
@@ -192,7 +192,7 @@ def _start(em: _Em, columns: Callable[[], Columns], run: int, checkpoint: Checkp
 
 
 def _from_nearest(em: _Em, centres: Float64s, scales: Float64s | float = 1.0) -> Gaussians:
-    return _step(em, Components(Rule.NEAREST, centres, precision_for(centres), scales))[0]
+    return _step(em, nearest_of(centres, scales))[0]
 
 
 def _from_trials(em: _Em, columns: Columns, run: int, rng: np.random.Generator) -> Gaussians:

@@ -10,9 +10,9 @@ import numpy as np
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.families.mixture import Products, Rule
 from gpuclust.backends.records import FLOAT64, Points
-from gpuclust.host.types import Float64s
+from gpuclust.host.types import Float64s, FloatType
 from gpuclust.mixture import predict
-from gpuclust.mixture.components import Components
+from gpuclust.mixture.components import Components, nearest_of
 from gpuclust.mixture.e_step import EStep
 from gpuclust.rows.base import Shard, concatenate_columns
 from gpuclust.rows.memory import ArrayRows
@@ -27,10 +27,12 @@ LEVELS, GAPS_IN_A_DEVIATION = (np.arange(64) + 0.5) / 64, 20
 class Sample(NamedTuple):
     X: Float64s
     weights: Float64s  #: each row's own, over its chance of being drawn
+    dtype: FloatType  #: the working precision of the rows that it was drawn from
 
     def rows(self) -> ArrayRows:
         weights = None if np.ptp(self.weights) == 0 else self.weights
-        return ArrayRows(cpu_backend(), Points.of(self.X), None, weights)
+        points = Points.of(np.ascontiguousarray(self.X, self.dtype))
+        return ArrayRows(cpu_backend(), points, None, weights)
 
 
 class Columns(NamedTuple):
@@ -59,7 +61,7 @@ def importance_sample(e_step: EStep, columns: Columns, size: int, seed: int) -> 
     if e_step.rows.n_rows <= size:
         return _draw(e_step, size, seed, None, 0.0)
     middle = np.median(pilot.X, axis=0, keepdims=True)
-    rough = Components(Rule.NEAREST, middle, FLOAT64, 1 / columns.spreads)
+    rough = nearest_of(middle, 1 / columns.spreads)
     squares = pilot.rows().collect(_scores, rough)
     squares = np.minimum(squares, np.quantile(squares, 0.99))  # one outlier must not hide others
     typical = np.average(squares, weights=pilot.weights / pilot.weights.max())
@@ -94,7 +96,7 @@ def _draw(e_step: EStep, size: int, seed: int, rough: Components | None, typical
     rate = np.inf if rows.n_rows <= size else size / float(e_step.total_weight)
     drawn: tuple[np.ndarray, ...]
     drawn = rows.reduce(_draw_shard, concatenate_columns, rate, seed, rough, typical)
-    return Sample(rows.backend.to_host(rows.take(drawn[0])).astype(FLOAT64), drawn[1])
+    return Sample(rows.backend.to_host(rows.take(drawn[0])).astype(FLOAT64), drawn[1], rows.dtype)
 
 
 def _scores(shard: Shard, rough: Components) -> Float64s:

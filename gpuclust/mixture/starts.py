@@ -5,16 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from gpuclust.backends.families.mixture import Rule
 from gpuclust.backends.lapack import one_blas_thread
-from gpuclust.backends.records import FLOAT64
+from gpuclust.backends.records import FLOAT32, FLOAT64
 from gpuclust.host.types import Float64s
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.fit import Settings, fit_kmeans
 from gpuclust.kmeans.sample import draw_sample
 from gpuclust.kmeans.seeding import seed_centres
 from gpuclust.mixture import m_step
-from gpuclust.mixture.components import Components
+from gpuclust.mixture.components import Components, nearest_of
 from gpuclust.mixture.sample import Sample
 from gpuclust.rows.base import Rows
 from gpuclust.rows.checkpoint import Checkpoint
@@ -28,7 +27,8 @@ MOST_PAIRS = 2**15  #: of rows, for the estimate of the covariance within groups
 #: Round by round, the pairs that count as close, as a share of those that lie within a group. The
 #: closest few find the groups' thin directions, and the later rounds their long ones.
 CLOSE_SHARES = (0.03, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.65)
-FARTHEST = 1e140  #: in spreads; a row beyond it is moved there, so that its square stays finite
+#: In spreads. A row beyond it is moved there, so that its square stays finite.
+FARTHEST = {FLOAT32: 1e15, FLOAT64: 1e140}
 
 
 def first_centres(rows: Rows, k: int, method: str, run: int, checkpoint: Checkpoint) -> Float64s:
@@ -59,25 +59,23 @@ def candidate_partitions(
     d, origin = len(spreads), np.median(sample.X, axis=0)
     if kind == "spherical":  # the model itself gives all columns one unit
         spreads = np.full(d, spreads.max())
-    Z = np.clip(sample.X - origin, -FARTHEST * spreads, FARTHEST * spreads) / spreads
+    reach = FARTHEST[sample.dtype] * spreads
+    Z = np.clip(sample.X - origin, -reach, reach) / spreads
 
     def centres_of(scaled: Float64s, run: int) -> Float64s:
-        rows = sample._replace(X=np.ascontiguousarray(scaled)).rows()
-        return first_centres(rows, k, "kmeans", run, Checkpoint(rng))
+        return first_centres(sample._replace(X=scaled).rows(), k, "kmeans", run, Checkpoint(rng))
 
-    yield Components(Rule.NEAREST, origin + centres_of(Z, run) * spreads, FLOAT64, 1 / spreads)
+    yield nearest_of(origin + centres_of(Z, run) * spreads, 1 / spreads)
     if kind == "spherical" or not 1 < d <= MOST_FEATURES or len(Z) < 4 * k * d:
         return
     factor = _within_groups(Z, k, m_step.is_dense(kind), rng)
     if m_step.is_dense(kind):
         with one_blas_thread():
             centres = origin + centres_of(Z @ factor, run + 1) @ lapack.dtrtri(factor)[0] * spreads
-        yield Components(Rule.NEAREST, centres, FLOAT64, factors=factor / spreads[:, None])
+        yield nearest_of(centres, factors=factor / spreads[:, None])
     else:
         scales = factor / spreads
-        yield Components(
-            Rule.NEAREST, origin + centres_of(Z * factor, run + 1) / scales, FLOAT64, scales
-        )
+        yield nearest_of(origin + centres_of(Z * factor, run + 1) / scales, scales)
 
 
 def _within_groups(Z: Float64s, k: int, is_dense: bool, rng: np.random.Generator) -> Float64s:
