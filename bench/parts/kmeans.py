@@ -22,7 +22,7 @@ def fits(X: np.ndarray, who: str, k: int, seeds: int, **options: Any) -> Callabl
 
 
 def two_level(X: np.ndarray, k: int) -> Callable[[], Any]:
-    return fits(X, OURS, k, 1, init="two-level", max_iter=1, device="cpu")
+    return fits(X, OURS, k, 1, init="two-level", max_iter=0, device="cpu")
 
 
 def super_kmeans(X: np.ndarray, k: int) -> Callable[[], Any]:
@@ -38,14 +38,18 @@ def super_kmeans(X: np.ndarray, k: int) -> Callable[[], Any]:
     return fit
 
 
-def _index_job(name: str, k: int) -> Job:
+def _index_job(name: str, load: Callable[[], np.ndarray], k: int) -> Job:
     """As for a vector index: the time to hierarchical SuperKMeans' inertia."""
     contestants = {
         OURS: functools.partial(two_level, k=k),
         "SuperKMeans (inexact)": functools.partial(super_kmeans, k=k),
     }
-    load, as_low = getattr(data, name), lambda ours, theirs: ours <= 1.005 * theirs
+    as_low = lambda ours, theirs: ours <= 1.005 * theirs  # noqa: E731
     return Job(f"two-level start: {name}, k={k}", load, contestants, _mean_inertia, 2, as_low)
+
+
+def _vectors() -> np.ndarray:
+    return data.embeddings(500_000, 128).astype(np.float32)
 
 
 def _mean_inertia(X: np.ndarray, found: list[Any]) -> float:
@@ -89,7 +93,9 @@ def jobs(device: str) -> list[Job]:
             1,
             n_init=10,
         ),
-        *(_index_job(name, k) for name in ("fashion", "tokens") for k in (1024, 4096)),
+        *(_index_job("fashion", data.fashion, k) for k in (1024, 4096)),
+        *(_index_job("tokens", data.tokens, k) for k in (1024, 4096)),
+        *(_index_job("embeddings 500,000 x 128", _vectors, k) for k in (16_384, 65_536)),
         Job(
             "memory: 10M x 32, k=1000, 10 iterations",
             lambda: data.blobs(10_000_000, 32),

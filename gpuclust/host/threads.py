@@ -7,7 +7,7 @@ import math
 import numbers
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ import numpy.typing as npt
 
 from gpuclust.host import progress, thread_limit, workspace
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 Chunks = Iterable[tuple[int, int]]
 
@@ -118,6 +119,25 @@ def parallel_for(
             kernel(start, stop, *arguments)
 
     parallel(worker, n_items, cost, multiple, stage)
+
+
+def each(
+    job: Callable[[Item], Result], items: Sequence[Item], cost: float, stage: str
+) -> list[Result]:
+    """Return ``job(item)`` for each item. The jobs take `cost` cycles in all, and run side by side.
+
+    They may use the pool themselves, and so get the threads that have no job left.
+    """
+    results: dict[int, Result] = {}
+    space, n_threads = workspace.current(), thread_count()
+
+    def worker(chunks: Chunks) -> None:
+        with space.active(), limited(n_threads):
+            for start, stop in chunks:
+                results.update((i, job(items[i])) for i in range(start, stop))
+
+    parallel(worker, len(items), cost / max(len(items), 1), multiple=1, stage=stage)
+    return [results[i] for i in range(len(items))]
 
 
 def gather(array: np.ndarray, indices: np.ndarray) -> np.ndarray:

@@ -35,6 +35,7 @@ class KMeans(CentreModel):
         An integer runs that many independent starts and keeps the best. ``"auto"`` improves one
         start by exchanging centres for rows, within a budget that depends on the data's shape.
     max_iter : int, default 300
+        With ``init="two-level"`` it may be 0, which keeps the start and only labels the rows.
     tol : float, default 1e-4
         Stop when the centres' squared moves add up to this share of the features' mean variance.
     verbose : bool, default False

@@ -64,11 +64,11 @@ def _starts(rows: Rows, settings: Settings, rng: np.random.Generator) -> State:
         return {"centres": init[None], "shift": tol and tol * mean_variance(rows)}
     is_two_level = init == "two-level"
     n_rough = coarse_count(k) if is_two_level else k
-    sample = draw_sample(rows, n_rough, rng, sample_size(rows.n_rows, k))
+    sample = draw_sample(rows, n_rough, rng, sample_size(rows.n_rows, 2 * k if is_two_level else k))
     sampled, columns = narrowed(as_rows(sample, rows.magnitudes))
     if columns.kept is not None:
         sample = Sample(sample.backend, sampled.points, sample.weights)
-    shift = tol and tol * mean_variance(sampled) * columns.share
+    shift = max_iter and tol and tol * mean_variance(sampled) * columns.share
     starts = [
         two_level_centres(rows, sample, k, unit, rng)
         if is_two_level

@@ -71,7 +71,7 @@ def _updates(rows: Rows, centres: Floats, unit: bool, n_more: int) -> Iterator[U
     backend = rows.backend
     queued: list[tuple[Floats, Float64s]] = []
     for done in range(n_more + 1):
-        centres, shifts = _means(rows, centres, unit)
+        centres, shifts = next_centres(rows, centres, unit)
         if not rows.runs_ahead:
             yield centres, backend.to_host(shifts).tolist()
             continue
@@ -82,7 +82,7 @@ def _updates(rows: Rows, centres: Floats, unit: bool, n_more: int) -> Iterator[U
             queued = []
 
 
-def _means(rows: Rows, centres: Floats, unit: bool) -> tuple[Floats, Float64s]:
+def next_centres(rows: Rows, centres: Floats, unit: bool) -> tuple[Floats, Float64s]:
     """Return the means of the rows that are nearest to each centre, and their squared moves."""
     if sparse_points(rows) is not None:  # one shard, so there is nothing to merge
         return rows.reduce(_sparse_means, max, centres, rows.grid, unit)

@@ -51,6 +51,8 @@ def draw_sample(rows: Rows, n_clusters: int, rng: np.random.Generator, size: int
         per_member = rows.backend.to_device(size / 8 / n_clusters / np.maximum(counts, 1))
         arguments = rough, per_cost, per_weight, per_member, draw_seed(rng)
         indices, weights = rows.reduce(_draw, concatenate_columns, *arguments)
+    if isinstance(rows, ArrayRows) and len(indices) == rows.n_rows:
+        return Sample(rows.backend, rows.points, weights)
     return Sample(rows.backend, take_points(rows, indices), weights)
 
 

@@ -1,47 +1,60 @@
-"""A start for thousands of centres: √k coarse clusters, each of which is then clustered apart.
+"""A start for thousands of centres: a few coarse clusters, each of which is then clustered apart.
 
-A row meets about 2√k centres in an iteration, where Lloyd's algorithm would show it all k.
+A row meets about 2√k centres in an iteration, where Lloyd's algorithm would show it all k. Centres
+go where the squared distances are, as in k-means++, and not where the rows are.
 """
 
 import math
 
 import numpy as np
 
-from gpuclust.host.progress import steps
-from gpuclust.host.types import Floats, Indices, Numbers
-from gpuclust.kmeans.lloyd import Stopping, lloyd
+from gpuclust.host import threads
+from gpuclust.host.types import Float64s, Floats, Indices, Numbers
+from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.sample import as_rows
 from gpuclust.kmeans.seeding import Sample, random_rows
 from gpuclust.rows.base import Rows
 from gpuclust.rows.features import take_rows
+from gpuclust.rows.random import draw_seed
 
-ITERATIONS = 4  # at each level
+ITERATIONS = 4  # at each level; a fifth gains under half a percent of the inertia
 COARSE_ROWS = 128  # for each coarse centre
 
 
 def coarse_count(n_clusters: int) -> int:
-    return math.isqrt(n_clusters)
+    """Return somewhat under √k, since clusters are worst along the coarse borders."""
+    return max(math.isqrt(n_clusters // 2), 1)
 
 
 def two_level_centres(
     rows: Rows, sample: Sample, n_clusters: int, unit: bool, rng: np.random.Generator
 ) -> Floats:
     """Return first centres for `rows`, from a sample of them."""
-    backend, n, n_coarse = sample.backend, len(sample.weights), coarse_count(n_clusters)
+    backend, n_coarse, seed = sample.backend, coarse_count(n_clusters), draw_seed(rng)
 
-    def centres_of(members: Indices, count: int) -> Floats:
+    def cluster(members: Indices, odds: Float64s, count: int) -> Floats:
+        """Run Lloyd's algorithm on some rows, from `count` of them that are drawn by their odds."""
         points = take_rows(backend, sample.points, backend.to_device(members))
-        part = Sample(backend, points, sample.weights[members])
-        start, stopping = random_rows(part, count, rng), Stopping(ITERATIONS, 0.0)
-        return lloyd(as_rows(part, rows.magnitudes), start, stopping, unit).centres
+        own_rng = np.random.default_rng([seed, members[0]])
+        start = random_rows(Sample(backend, points, odds[members]), count, own_rng)
+        part = as_rows(Sample(backend, points, sample.weights[members]), rows.magnitudes)
+        last = lloyd.lloyd(part, start, lloyd.Stopping(ITERATIONS - 1, 0.0), unit)
+        return lloyd.next_centres(part, last.centres, unit)[0]  # its rows are assigned already
 
-    coarse = centres_of(np.sort(rng.permutation(n)[: COARSE_ROWS * n_coarse]), n_coarse)
-    labels = backend.to_host(backend.nearest(sample.points, coarse))
-    sizes = np.bincount(labels)
-    counts = _apportion(n_clusters, np.bincount(labels, sample.weights), sizes)
+    some = np.sort(rng.permutation(len(sample.weights))[: COARSE_ROWS * n_coarse])
+    coarse = cluster(some, sample.weights, n_coarse)
+    labels, squares = map(backend.to_host, lloyd.nearest_squares(backend, sample.points, coarse))
+    costs, sizes = np.maximum(squares * sample.weights, math.ulp(0)), np.bincount(labels)
+    counts = _apportion(n_clusters, np.bincount(labels, costs), sizes)
     members = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])
-    parts = steps(np.flatnonzero(counts), "seeding")
-    return backend.xp.concatenate([centres_of(members[j], int(counts[j])) for j in parts])
+    parts = sorted(np.flatnonzero(counts), key=lambda j: -sizes[j])  # so that threads end together
+    fine = threads.each(
+        lambda j: cluster(members[j], costs, int(counts[j])),
+        parts,
+        backend.on_host * len(labels) * rows.n_features * n_coarse,
+        "seeding",
+    )
+    return backend.xp.concatenate(fine)
 
 
 def _apportion(total: int, weights: Numbers, sizes: Indices) -> Indices:

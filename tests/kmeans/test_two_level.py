@@ -4,6 +4,8 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import KMeans
+from gpuclust.host.threads import limited
+from tests import oracles
 from tests.data import assert_same_bits, blobs
 
 
@@ -15,6 +17,22 @@ def fit(X, k, weights=None, **options):
 def test_one_iteration_from_it_beats_two_from_random_rows():
     X = blobs(20_000, 8, 40, dtype=np.float32)[0]
     assert fit(X, 200).inertia_ < fit(X, 200, init="random", n_init=1, max_iter=2).inertia_
+
+
+def test_without_an_iteration_the_labels_are_exact_on_any_number_of_threads():
+    X = blobs(6000, 40, 10, dtype=np.float32)[0]
+    model = fit(X, 200, max_iter=0)
+    assert model.n_iter_ == 0
+    nearest = oracles.squared_distances(X[:300], model.cluster_centers_).argmin(axis=1)
+    assert (model.labels_[:300] == nearest).all()
+    with limited(1):
+        assert_same_bits(fit(X, 200, max_iter=0).cluster_centers_, model.cluster_centers_)
+
+
+def test_a_tight_crowd_leaves_the_centres_to_the_scattered_rows():
+    X = np.random.default_rng(0).standard_normal((3000, 4))
+    X[:2000] = X[:2000] / 1000 + 50
+    assert (fit(X, 100, max_iter=0).cluster_centers_[:, 0] > 25).sum() < 10
 
 
 @pytest.mark.parametrize("k", [1, 2, 5, 60])

@@ -31,6 +31,7 @@ WORTH_MOVERS = 40  # cycles for a row's scan: twice what the fewest movers cost
 # Between the lattice's chances to give up, a pass takes this many cycles, in runs whose undecided
 # rows fill most of their tiles.
 RUN_CYCLES, RUN_ROWS = 1_000_000, 2048
+GROUPS_SET_UP = 300_000  # cycles for each pass, besides rounding and transposing the centres
 
 
 def cheapest_scan(points: Points, n_clusters: int) -> type[Scan]:
@@ -46,7 +47,7 @@ def row_costs(points: Points, n_clusters: int) -> RowCosts:
         scan=cheapest_scan(points, n_clusters).row_cost(points, n_clusters),
         neighbours=neighbours_cost(points),
         screen=n_slots * (d * feature + 70) / REGISTER if n_clusters >= PANEL / 2 else math.inf,
-        group_bounds=80,
+        group_bounds=80 + (GROUPS_SET_UP + 8 * n_clusters * d) / max(len(points), 1),
     )
 
 

@@ -23,6 +23,7 @@ from gpuclust.host.types import Float32s, Floats, Indices, Int32s, Int64s, Label
 
 PANEL = 16
 ROWS = 8 if simd.AVX512 else 4  # broadcast against a panel at once: as many as registers hold
+STRIP = 16  # panels of one group that rows meet before their least score is looked for
 NO_LABEL = np.iinfo(np.int32).max
 _NO_OFFSETS = (0,) * ROWS
 _AHEAD = 4  # rows whose codes are fetched early
@@ -79,7 +80,8 @@ class Block(NamedTuple):
 
     rows: Floats
     least: Floats  #: each group's least score, the winner apart; minus infinity if it is skipped
-    scores: Floats  #: of `ROWS` rows with a panel, and then the least of each
+    scores: Floats  #: by panel of a strip, then for each of `ROWS` rows
+    lowest: Floats  #: the least of those: at first in each lane, and in the end for each row
     offsets: Int64s  #: of the row in `rows`, or in the screen's words
     biases: Int32s  #: what each product of its codes has too much
     factors: Floats  #: minus twice its step
@@ -249,50 +251,73 @@ def _list_visitors(group: int, n_rows: int, block: Block) -> int:
 
 
 @helper
-def _scan_panel(
-    slot: int,
-    n_visitors: int,
-    rows: Pointer,
+def _score_strip(
+    slots: tuple[int, int],
+    visitors: Pointer,
     screened: bool,
     d: int,
     groups: Groups,
     screen: Screen,
-    labels: Pointer,
     block: Block,
 ) -> None:
-    """Score a group's visitors against one of its panels, and keep their best and least scores."""
-    group, scores = slot // (PANEL * groups.span), pointer(block.scores)
-    best, best_group = pointer(block.best), pointer(block.best_group)
-    lows = load_sixteen(pointer(screen.panel_lows), slot)
-    steps = load_sixteen(pointer(screen.panel_steps), slot)
-    for start in range(0, n_visitors, ROWS):
-        visitors, offsets = advance(pointer(block.visitors), start), _NO_OFFSETS
-        for j in range(ROWS):
-            offsets = simd.tuple_setitem(offsets, j, pointer(block.offsets)[visitors[j]])
+    """Fill in `block.scores` and `block.lowest`, for `ROWS` rows and a range of slots."""
+    lowest, scores, offsets = pointer(block.lowest), pointer(block.scores), _NO_OFFSETS
+    for j in range(ROWS):
+        offsets = simd.tuple_setitem(offsets, j, pointer(block.offsets)[visitors[j]])
+        simd.store(lowest, j * PANEL, simd.fill(load_sixteen(lowest, 0), np.inf))
+    for slot in range(slots[0], slots[1], PANEL):
         if screened:
             products = _panel_products(screen, slot, offsets)
+            lows = load_sixteen(pointer(screen.panel_lows), slot)
+            steps = load_sixteen(pointer(screen.panel_steps), slot)
             for j in range(ROWS):
                 values = simd.convert(products[j] - pointer(block.biases)[visitors[j]], scores)
                 values = simd.fma(values * steps, pointer(block.factors)[visitors[j]], lows)
                 simd.store(scores, j * PANEL, values)
+                simd.store(lowest, j * PANEL, simd.minimum(load_sixteen(lowest, j * PANEL), values))
         else:
             panel = advance(pointer(groups.panels), slot * d)
             squares = sixteen_squares(panel, pointer(block.rows), offsets, d)
             for j in range(ROWS):
-                simd.store(scores, j * PANEL, squares[j])
-        simd.store(scores, ROWS * PANEL, _row_minima(scores))
-        for j in range(min(ROWS, n_visitors - start)):
-            i, least = visitors[j], scores[ROWS * PANEL + j]
-            own = advance(pointer(block.least), i * block.least.shape[1])
-            if least <= best[i]:
-                values = load_sixteen(scores, j * PANEL)
-                lane = simd.first_bit(simd.mask_bits(values == least))
-                centre = pointer(groups.members)[slot + lane]
+                values = squares[j]
+                simd.store(scores, j * PANEL, values)
+                simd.store(lowest, j * PANEL, simd.minimum(load_sixteen(lowest, j * PANEL), values))
+        scores = advance(scores, ROWS * PANEL)
+    simd.store(lowest, 0, _row_minima(lowest))
+
+
+@helper
+def _keep_best(
+    slots: tuple[int, int],
+    visitors: Pointer,
+    count: int,
+    rows: Pointer,
+    groups: Groups,
+    labels: Pointer,
+    block: Block,
+) -> None:
+    """Update each row's best centre, and its least score in the group, after `_score_strip`."""
+    best, best_group = pointer(block.best), pointer(block.best_group)
+    group = np.uint32(slots[0]) // np.uint32(PANEL * groups.span)
+    for j in range(count):
+        i, least = visitors[j], pointer(block.lowest)[j]
+        own = advance(pointer(block.least), i * block.least.shape[1])
+        if least > best[i]:
+            own[group] = simd.minimum(own[group], least)
+            continue
+        others = simd.fill(load_sixteen(own, 0), np.inf)
+        for slot in range(slots[0], slots[1], PANEL):
+            values = load_sixteen(pointer(block.scores), (slot - slots[0]) * ROWS + j * PANEL)
+            bits, winner = simd.mask_bits(values == least), -1
+            if bits:
+                centre = pointer(groups.members)[slot + simd.first_bit(bits)]
                 if least < best[i] or centre < labels[rows[i]]:
                     own[best_group[i]] = simd.minimum(own[best_group[i]], best[i])
                     best[i], best_group[i], labels[rows[i]] = least, group, centre
-                    least = simd.least(simd.where(simd.lane_numbers(lows) == lane, np.inf, values))
-            own[group] = simd.minimum(own[group], least)
+                    winner = simd.first_bit(bits)
+            is_winner = simd.lane_numbers(values) == winner
+            others = simd.minimum(others, simd.where(is_winner, np.inf, values))
+        own[group] = simd.minimum(own[group], simd.least(others))
 
 
 @helper
@@ -335,16 +360,22 @@ def settle(
 
     If `screened`, their bounds may still overlap.
     """
-    d, labels, n_met, count = source[N_FEATURES], pointer(bounds.labels), 0, np.int64(0)
+    d, labels, n_met = source[N_FEATURES], pointer(bounds.labels), 0
+    n_slots, size = len(groups.members), PANEL * groups.span
     for start in range(0, len(listed), len(block.best)):
         rows, n_rows = advance(pointer(listed), start), min(len(block.best), len(listed) - start)
         if not screened:
             read_listed(source, rows, n_rows, pointer(block.rows), block.rows.shape[1], 1)
         _mark_groups(rows, n_rows, has_bounds, screened, groups, screen, bounds, block)
-        for panel in range(len(groups.members) // PANEL):
-            if panel % groups.span == 0:
-                count = _list_visitors(panel // groups.span, n_rows, block)
-            _scan_panel(panel * PANEL, count, rows, screened, d, groups, screen, labels, block)
-            n_met += count
+        for start_slot in range(0, n_slots, size):
+            count = _list_visitors(start_slot // size, n_rows, block)
+            stop_slot = min(start_slot + size, n_slots)
+            n_met += count * (stop_slot - start_slot) // PANEL
+            for first in range(start_slot, stop_slot, STRIP * PANEL):
+                slots = first, min(first + STRIP * PANEL, stop_slot)
+                for at in range(0, count, ROWS):
+                    visitors = advance(pointer(block.visitors), at)
+                    _score_strip(slots, visitors, screened, d, groups, screen, block)
+                    _keep_best(slots, visitors, min(ROWS, count - at), rows, groups, labels, block)
         _renew_bounds(rows, n_rows, screened, screen, bounds, block)
     return n_met

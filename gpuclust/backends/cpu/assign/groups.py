@@ -16,6 +16,7 @@ from gpuclust.backends.cpu.assign.group_kernels import (
     NO_LABEL,
     PANEL,
     ROWS,
+    STRIP,
     Block,
     Bounds,
     Groups,
@@ -87,7 +88,8 @@ class GroupAssigner(PassRunner[tuple[Indices, Block]]):
         codes = self.coder.codes(Points.of(self.centres))
         self.screen = self.coder.screen(codes, members).for_rows(self.codes)
         self.sketcher = None if self.has_bounds else sketcher_for(self.coder, codes, members)
-        self.run_pass(row_cost(self.points, k) / (4 if self.has_bounds else 1))
+        cost = row_cost(self.points, k) * self.coder.size / 6
+        self.run_pass(cost / 2 if self.has_bounds or self.sketcher else cost)
         self.has_bounds = True
 
     def _lengthen_codes(self) -> None:
@@ -106,7 +108,8 @@ class GroupAssigner(PassRunner[tuple[Indices, Block]]):
         return np.empty(min(self.stretch, n) + 1, np.int64), Block(
             rows=scratch(size * stride, dtype).reshape(size, stride),
             least=scratch(size * width, dtype).reshape(size, width),
-            scores=scratch(ROWS * (PANEL + 1), dtype),
+            scores=scratch(STRIP * ROWS * PANEL, dtype),
+            lowest=scratch(ROWS * PANEL, dtype),
             offsets=np.zeros(size, np.int64),
             biases=np.empty(size, np.int32),
             factors=np.empty(size, dtype),
