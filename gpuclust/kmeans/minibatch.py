@@ -177,7 +177,8 @@ class MiniBatchKMeans(CentreModel):
         if self.init_size is not None:
             check_integer("init_size", self.init_size)
         ratio = check_number("reassignment_ratio", self.reassignment_ratio)
-        return Schedule(size, settings.max_iter * n_rows // size, settings.tol, patience, ratio)
+        n_steps = check_integer("max_iter", self.max_iter) * n_rows // size
+        return Schedule(size, n_steps, settings.tol, patience, ratio)
 
     def _start(self, job: Job, draw: RowSampler, given: Points | None) -> RunningCentres:
         rows, k, settings = job.rows, self.n_clusters, self._settings(self.n_clusters)

@@ -18,6 +18,7 @@ from gpuclust.rows.features import take_rows
 from gpuclust.rows.random import draw_seed
 
 ITERATIONS = 4  # at each level; a fifth gains under half a percent of the inertia
+FEW_ROWS = 12  # for each centre; clusters as small as this settle an iteration sooner
 COARSE_ROWS = 128  # for each coarse centre
 
 
@@ -38,7 +39,8 @@ def two_level_centres(
         own_rng = np.random.default_rng([seed, members[0]])
         start = random_rows(Sample(backend, points, odds[members]), count, own_rng)
         part = as_rows(Sample(backend, points, sample.weights[members]), rows.magnitudes)
-        last = lloyd.lloyd(part, start, lloyd.Stopping(ITERATIONS - 1, 0.0), unit)
+        n_iter = ITERATIONS if len(members) > FEW_ROWS * count else ITERATIONS - 1
+        last = lloyd.lloyd(part, start, lloyd.Stopping(n_iter - 1, 0.0), unit)
         return lloyd.next_centres(part, last.centres, unit)[0]  # its rows are assigned already
 
     some = np.sort(rng.permutation(len(sample.weights))[: COARSE_ROWS * n_coarse])
