@@ -20,13 +20,18 @@ import gpuclust
 from bench import data
 from bench.job import OURS, Job
 
-READERS = {".csv": "read_csv", ".parquet": "read_parquet", ".xlsx": "read_excel"}
+READERS: dict[str, tuple[str, dict[str, str]]] = {
+    ".csv": ("read_csv", {}),
+    ".txt": ("read_csv", {"sep": ";", "decimal": ","}),
+    ".parquet": ("read_parquet", {}),
+    ".xlsx": ("read_excel", {}),
+}
 
 SCRIPT = """
 import pandas as pd
 from sklearn.cluster import KMeans
 
-frame = getattr(pd, reader)(source).set_index("id").select_dtypes("number")
+frame = pd.%s(source, **%r).set_index("id").select_dtypes("number")
 labels = KMeans(int(k), random_state=0).fit_predict(frame)
 pd.DataFrame({"cluster": labels}, frame.index).to_csv(out)
 """
@@ -38,10 +43,12 @@ class Shape(NamedTuple):
     k: int = 8
     ending: str = ".csv"
     with_text: bool = False
+    is_noise: bool = False
 
     def __str__(self) -> str:
-        kind = {".csv": "CSV", ".parquet": "Parquet", ".xlsx": "xlsx"}[self.ending]
-        return f"{kind} of {self.n_rows:,} x {self.n_features:,}{' and text' * self.with_text}"
+        kinds = {".csv": "CSV", ".txt": "Decimal-comma CSV", ".parquet": "Parquet", ".xlsx": "xlsx"}
+        size = f"{self.n_rows:,} x {self.n_features:,}" + " noise" * self.is_noise
+        return f"{kinds[self.ending]} of {size}" + " and text" * self.with_text
 
 
 LARGE = Shape(1_000_000, 16)
@@ -52,6 +59,8 @@ OTHERS = (
     Shape(300_000, 8, with_text=True),
     Shape(10_000, 16, ending=".xlsx"),
     Shape(1_000_000, 16, ending=".parquet"),
+    Shape(200, 5000, ending=".txt"),
+    Shape(200, 5000, is_noise=True),
 )
 
 
@@ -60,13 +69,15 @@ def _write_table(path: str, shape: Shape) -> None:
     import pyarrow.csv
     import pyarrow.parquet
 
-    X = data.blobs(shape.n_rows, shape.n_features, shape.k, np.float64).round(4)
+    X = data.blobs(shape.n_rows, shape.n_features, shape.k, np.float64)
+    X = (data.noise(*X.shape, np.float64) if shape.is_noise else X).round(4)
     columns = {"id": np.arange(len(X))} | {f"x{j}": column for j, column in enumerate(X.T)}
     if shape.with_text:
         columns["city"] = np.resize(["New York", "Zürich", "Paris, Texas"], len(X))
         columns["remark"] = np.array([f"some words on row {row}" for row in range(len(X))])
     write = {
         ".csv": pyarrow.csv.write_csv,
+        ".txt": lambda t, name: t.to_pandas().to_csv(name, sep=";", decimal=",", index=False),
         ".parquet": pyarrow.parquet.write_table,
         ".xlsx": lambda table, name: table.to_pandas().to_excel(name, index=False),
     }
@@ -78,7 +89,7 @@ def _write_table(path: str, shape: Shape) -> None:
 def table(shape: Shape) -> Path:
     """Written by another process, so that it adds nothing to a contestant's peak memory."""
     name = f"table-{shape.n_rows}-{shape.n_features}-{shape.k}{'-text' * shape.with_text}"
-    path = data.cache_folder() / f"{name}{shape.ending}"
+    path = data.cache_folder() / f"{name}{'-noise' * shape.is_noise}{shape.ending}"
     if not path.exists():
         code = f"from {__name__} import Shape, _write_table; _write_table({str(path)!r}, {shape!r})"
         subprocess.run([sys.executable, "-c", code], check=True)
@@ -134,12 +145,14 @@ def script(source: Path, k: int, whole: bool) -> Callable[[], Any]:
     if not whole:  # a slow peer is timed on its first run
         importlib.import_module("pandas")
         importlib.import_module("sklearn.cluster")
+    code = SCRIPT % READERS[source.suffix]
 
     def run(out: Path) -> float | None:
         if whole:
-            code = f"import sys; reader, source, k, out = sys.argv[1:]{SCRIPT}"
-            return _run_python("-c", code, READERS[source.suffix], source, k, out)
-        exec(SCRIPT, {"reader": READERS[source.suffix], "source": source, "k": k, "out": out})
+            return _run_python(
+                "-c", f"import sys; source, k, out = sys.argv[1:]{code}", source, k, out
+            )
+        exec(code, {"source": source, "k": k, "out": out})
         return None
 
     return _with_output(run)
@@ -148,7 +161,8 @@ def script(source: Path, k: int, whole: bool) -> Callable[[], Any]:
 def inertia(source: Path, written: Written) -> float:
     import pandas as pd
 
-    frame = getattr(pd, READERS[source.suffix])(source).set_index("id").select_dtypes("number")
+    reader, options = READERS[source.suffix]
+    frame = getattr(pd, reader)(source, **options).set_index("id").select_dtypes("number")
     labels = pd.read_csv(io.BytesIO(written.labels), index_col="id")["cluster"]
     return float(np.square(frame - frame.groupby(labels).transform("mean")).to_numpy().sum())
 

@@ -22,6 +22,15 @@ def test_real_groups_are_stable_and_the_halves_of_a_cloud_are_not(kind):
     assert stability[np.unique(model.labels_[120:])].max() < 0.75
 
 
+def test_refits_stop_once_every_cluster_is_clearly_unreliable(monkeypatch):
+    noise, fit = np.random.default_rng(0).normal(size=(90, 60)), gpuclust.KMeans.fit
+    result, fits = gpuclust.tables.cluster(noise, 3), []
+    oracle = cluster_stability(result.estimator, noise, result.labels)
+    monkeypatch.setattr(gpuclust.KMeans, "fit", lambda *a, **k: fits.append(0) or fit(*a, **k))
+    assert abs(result.stability - oracle).max() < 0.15
+    assert 0 < len(fits) <= 8
+
+
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 def test_every_method_finds_three_clear_groups_stable(method):
     model = method.build(3, {"random_state": 0, "gamma": 0.01, "eps": 8, "resolution": 0.1})
