@@ -65,7 +65,7 @@ def run(
         with spinner:
             if is_streamed:
                 result, batches = stack.enter_context(
-                    streamed.cluster_files(file, choices, fit, scheduler, before_fit)
+                    streamed.cluster_files(file, choices, fit, scheduler, names, before_fit)
                 )
             else:
                 result = fit_table(file, reading, choices, fit, added, before_fit)
@@ -78,7 +78,6 @@ def run(
         if out is not None:
             with labels_stream(out) as stream:
                 if is_streamed:
-                    batches = map(result.model.with_names, batches) if names else batches
                     notes += write_batches(batches, stream, form)
                 else:
                     notes += write_frame(result.table, result.labelled.untyped, stream, form)

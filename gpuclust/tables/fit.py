@@ -13,8 +13,8 @@ from gpuclust.host.types import NOISE, Labels
 from gpuclust.neighbors.duplicates import first_equal_rows
 from gpuclust.rows.inputs import is_sparse
 from gpuclust.rows.sparse import prepare_sparse
-from gpuclust.tables import sparse_columns
-from gpuclust.tables.columns import WORDS
+from gpuclust.tables.columns import LEVELS, WORDS
+from gpuclust.tables.features import level_codes
 from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.labelled import AllRows
 from gpuclust.tables.model import centres_of, number_by_size, renumbered
@@ -181,14 +181,19 @@ def fit_table(
 
 def _described(prepared: Prepared, plan: Preparation, choices: Choices) -> dict[str, object]:
     """The fields of `Clustering` that describe the clusters in the table's own terms."""
-    names, parts = plan.names[: prepared.values.shape[1]], prepared.parts
+    table, kept, parts = prepared.table, prepared.kept, prepared.parts
+    names = plan.names[: prepared.values.shape[1]]
     terms = (Terms(parts[f.column], f.categories) for f in plan.features if f.kind == WORDS)
     return {
         "values": pd.DataFrame(prepared.values, columns=names, copy=False),
         "observed_values": pd.DataFrame(prepared.observed, columns=names, copy=False),
         "others": other_columns(prepared, plan, choices.row_weights),
-        "categories": sparse_columns.categories_of(parts, plan.features),
-        "texts": prepared.table.text(plan.text).filter(prepared.kept) if plan.text else None,
+        "categories": {
+            f.column: pd.Categorical.from_codes(level_codes(table, f)[kept], f.categories)
+            for f in plan.features
+            if f.kind == LEVELS
+        },
+        "texts": table.text(plan.text).filter(kept) if plan.text else None,
         "terms": Terms(parts[WHOLE], None) if plan.matrix_width else next(terms, None),
     }
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 import gpuclust
 from gpuclust.estimator import Estimator, check_option
@@ -88,10 +87,6 @@ class TableModel:
                 raise ValueError(f"the name of cluster {number} must be text, not {name!r}")
         for number, name in names.items():
             self.names[number] = name
-
-    def with_names(self, batch: pa.Table) -> pa.Table:
-        """A batch of labels, with the name of each row's cluster added."""
-        return batch.append_column(NAME_COLUMN, pa.array(self.cluster_names).take(batch["cluster"]))
 
     def names_of(self, labels: Labels) -> np.ndarray:
         return np.array([*self.cluster_names, NOISE_NAME], object)[labels]

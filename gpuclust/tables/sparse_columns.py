@@ -11,8 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from gpuclust.backends import cpu_backend
+from gpuclust.backends.records import Metric
 from gpuclust.host.types import Numbers
 from gpuclust.rows.inputs import natural_dtype
+from gpuclust.rows.sparse import prepare_sparse
 from gpuclust.tables import words
 from gpuclust.tables.columns import LEVELS, WORDS
 from gpuclust.tables.features import Feature, level_codes
@@ -30,7 +33,8 @@ DENSE_VALUES = 2**24
 def read_npz(path: Path, reading: Reading) -> Table:
     """Open what `scipy.sparse.save_npz` wrote."""
     try:
-        matrix = sparse.load_npz(path)
+        if hasattr(matrix := sparse.load_npz(path), "check_format"):
+            matrix.check_format()  # SciPy trusts the indices, even those from a file
     except Exception as error:  # a damaged archive raises whatever it trips over
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
@@ -43,21 +47,10 @@ def read_npz(path: Path, reading: Reading) -> Table:
 
 def from_sparse(matrix: sparse.sparray, source: str, reading: Reading) -> Table:
     """Return a table without columns, which carries a copy of `matrix` with no stored zeros."""
-    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
-        raise ValueError(f"{source} must have rows and columns of real numbers")
-    matrix = matrix.copy()
-    if hasattr(matrix, "check_format"):  # SciPy trusts the indices, even those from a file
-        try:
-            matrix.check_format()
-        except ValueError as error:
-            raise ValueError(f"{source} is damaged: {error}") from None
-    rows = sparse.csr_array(matrix, dtype=natural_dtype(matrix.dtype))
+    prepare_sparse(cpu_backend(), matrix, Metric(), source)  # which refuses what is no such matrix
+    rows = sparse.csr_array(matrix, dtype=natural_dtype(matrix.dtype), copy=True)
     rows.sum_duplicates()
     rows.eliminate_zeros()
-    if len(bad := np.flatnonzero(~np.isfinite(rows.data))):
-        row, column = np.searchsorted(rows.indptr, bad[0], "right") - 1, rows.indices[bad[0]]
-        value = str(rows.data[bad[0]]).replace("nan", "NaN")
-        raise ValueError(f"{source} has {value} at row {row}, column {column}; fill or drop it")
     frame = pd.DataFrame(index=pd.RangeIndex(rows.shape[0]))
     return Table(frame, source, [], reading, Origin.MATRIX, named=False, matrix=rows)
 
@@ -116,15 +109,3 @@ def dense_blocks(X: Matrix) -> Iterator[Numbers]:
     step = max(1, DENSE_VALUES // X.shape[1])
     for start in range(0, X.shape[0], step):
         yield X[start : start + step].toarray()
-
-
-def categories_of(parts: Parts, features: Sequence[Feature]) -> dict[str, pd.Categorical]:
-    """Return the columns of many categories, as pandas holds them."""
-    columns = {}
-    for feature in features:
-        if feature.kind == LEVELS:
-            rows = parts[feature.column]
-            codes = np.full(rows.shape[0], -1)
-            codes[np.diff(rows.indptr) > 0] = rows.indices
-            columns[feature.column] = pd.Categorical.from_codes(codes, feature.categories)
-    return columns

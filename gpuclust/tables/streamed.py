@@ -20,7 +20,7 @@ from gpuclust.tables.choices import Choices, choose_columns
 from gpuclust.tables.columns import FLAG, NUMBER, ROW_NUMBER
 from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.labelled import AllRows, labelled
-from gpuclust.tables.model import TableModel, centres_of, number_by_size
+from gpuclust.tables.model import NAME_COLUMN, TableModel, centres_of, number_by_size
 from gpuclust.tables.plan import Preparation
 from gpuclust.tables.preparation import id_frame, match_columns, match_ids
 from gpuclust.tables.problems import diagnosed
@@ -68,6 +68,7 @@ def cluster_files(
     choices: Choices,
     method: FitOptions,
     scheduler: str | None,
+    names: bool,
     before_fit: Callable[[int], None],
 ) -> Iterator[tuple[Clustering, Iterator[pa.Table]]]:
     """A sample with a row of every cluster, and batches of every row's id and label.
@@ -120,7 +121,7 @@ def cluster_files(
             source=stored.source,
             streamed_sizes=np.sort(sizes[sizes > 0])[::-1],
         )
-        yield described, _batches(stored, files, ids, numbering, found, estimator, X)
+        yield described, _batches(stored, files, ids, described.model, names, found, estimator, X)
 
 
 def _sample_rows(files: Files) -> Indices:
@@ -182,7 +183,8 @@ def _batches(
     stored: StoredTable,
     files: Files,
     ids: list[str],
-    numbering: Labels,
+    model: TableModel,
+    names: bool,
     found: Labels,
     estimator: Estimator,
     X: Data,
@@ -192,8 +194,9 @@ def _batches(
     confidences = _with_ids(stored, files, ids, estimator.confidence(X)) if is_soft else None
     for id_values, labels in _with_ids(stored, files, ids, found):
         extras = {"confidence": next(confidences)[1]} if confidences else {}
-        rows = AllRows(id_values, np.ones(len(labels), bool))
-        yield as_arrow(labelled(rows, numbering[labels], extras, []).table)
+        rows, clusters = AllRows(id_values, np.ones(len(labels), bool)), model.numbering[labels]
+        extras |= {NAME_COLUMN: model.names_of(clusters)} if names else {}
+        yield as_arrow(labelled(rows, clusters, extras, []).table)
 
 
 def label_files(
@@ -221,8 +224,7 @@ def label_files(
             estimator.feature_names_in_ = np.array(files.columns, object)
         with on_cluster(scheduler, files) as X:
             found = estimator.predict(X)
-            batches = _batches(stored, files, ids, model.numbering, found, estimator, X)
-            yield from map(model.with_names, batches) if options["names"] else batches
+            yield from _batches(stored, files, ids, model, options["names"], found, estimator, X)
         return
     n_notes = 0
     for chunk in stored.chunks():
