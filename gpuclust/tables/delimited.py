@@ -179,7 +179,7 @@ def _plain_numbers(
     every = _Numbers(np.arange(width := len(layout.names)), mark)
     text = cells.without_missing(_cells(body, every.positions))
     is_plain = np.reshape(every.match(text).fill_null(True), (-1, width))
-    chosen = is_plain.all(axis=0) & np.reshape(text.is_valid(), (-1, width)).any(axis=0)
+    chosen = np.asarray(is_plain.all(axis=0) & np.reshape(text.is_valid(), (-1, width)).any(axis=0))
     # Whole numbers that may be ids stay text, in case some further down are padded or long.
     first_rows = pc.list_slice(body, 0, HEAD_COLUMNS).to_pylist()
     for j, column in enumerate(itertools.zip_longest(*first_rows, fillvalue="")):

@@ -69,12 +69,13 @@ def with_directions(prepared: Prepared, metric: str | None, learning: bool = Fal
     if metric not in ("cosine", "correlation"):
         return prepared
     level = X[:, :1] if metric == "correlation" and not sparse.issparse(X) else 0
-    if (has_direction := (level != X).sum(axis=1) > 0).all():
+    differs: Matrix = level != X
+    if (has_direction := differs.sum(axis=1) > 0).all():
         return prepared
     what = "all zero" if metric == "cosine" else "constant"
     if learning and not has_direction.any():
         raise ValueError(
-            f"{table.row_name(kept.argmax())} is {what}, as is every other, so their {metric} "
+            f"{table.row_name(int(kept.argmax()))} is {what}, as is every other, so their {metric} "
             "distances are undefined"
         )
     lost = np.flatnonzero(kept)[~has_direction]

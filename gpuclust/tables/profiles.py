@@ -191,7 +191,7 @@ class Profiles:
                 observed=int(self.counts[cluster, j]),
                 is_share=is_share,
             )
-            traits.append((j, trait))
+            traits.append((int(j), trait))
         return sorted(traits, key=lambda pair: -sum(pair[1].strengths))
 
     @functools.cached_property
