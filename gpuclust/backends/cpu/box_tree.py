@@ -71,6 +71,13 @@ class BoxTree(NamedTuple):
         return lanes
 
 
+def by_row(values: Callable[[slice], Integers], order: Indices, dtype: type) -> np.ndarray:
+    """Return the `values` of the slots in the places of their rows."""
+    out: np.ndarray = np.empty(len(order), dtype)
+    parallel_for(lambda a, b: out.put(order[a:b], values(slice(a, b))), len(order), MOVE_COST)
+    return out
+
+
 @kernel
 def summarise(starts: Indices, lanes: Integers, must_agree: bool) -> None:
     """Give each node the least value under it, or with `must_agree` its only one or `MIXED`.

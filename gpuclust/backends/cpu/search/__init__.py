@@ -29,14 +29,14 @@ MARGIN = 1.5  # a screen this much dearer than usual has failed to discard
 class CpuIndex(SearchIndex):
     @functools.cached_property
     def _tree(self) -> RowTree:
-        return RowTree.of(self.points)
+        return RowTree(self.points)
 
     def _tree_for(self, query: Query) -> RowTree:
         """Few queries visit few leaves, so they cannot repay sorting the rows to the last level."""
         (n, d), queries = self.points.data.shape, query.queries
         grain = 0 if queries is None else int(GRAIN * n / len(queries) / tree_rows(d))
         is_built = "_tree" in vars(self)
-        return self._tree if is_built or grain < 2 * FAN else RowTree.of(self.points, grain)
+        return self._tree if is_built or grain < 2 * FAN else RowTree(self.points, grain)
 
     @functools.cached_property
     def _screen(self) -> Screen:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu import box_tree, simd, tiles
-from gpuclust.backends.cpu.box_tree import BITS, EMPTY, FAN, LEVELS, BoxTree, add_term
+from gpuclust.backends.cpu.box_tree import BITS, EMPTY, FAN, LEVELS, BoxTree, add_term, by_row
 from gpuclust.backends.cpu.read import read_listed, source_of
 from gpuclust.backends.cpu.search.lists import LONG_LIST, before, insert, merge
 from gpuclust.backends.cpu.search.order import ordering_cost, tile_order
@@ -26,8 +26,8 @@ from gpuclust.backends.cpu.search.ranking import (
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.neighbors import Neighbors, Query, SearchIndex
 from gpuclust.backends.records import Norm, Points
-from gpuclust.host.jit import Compiled, allocating_kernel, helper, kernel
-from gpuclust.host.threads import Chunks, parallel, scratch
+from gpuclust.host.jit import Compiled, helper, kernel
+from gpuclust.host.threads import Chunks, gather, parallel, scratch
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels
 
 NO_ROW = 2**31 - 1  #: the rank of an empty place in a list, or of an empty lane
@@ -39,18 +39,25 @@ def pair_cost(points: Points) -> float:
     return (2 + 1.2 * points.n_features) * points.dtype.itemsize / REGISTER
 
 
-class RowTree(NamedTuple):
+class RowTree:
     """The box tree of the indexed rows."""
 
-    boxes: BoxTree
-    order: Indices  #: the row in each slot
-    first_rows: Int32s  #: for each lane of each node, the lowest row under it
+    def __init__(self, points: Points, grain: int = FAN) -> None:
+        self.order = tile_order(points, grain)  #: the row in each slot
+        self.boxes = BoxTree.over(points, self.order)
+        self.first_rows = self.boxes.by_lane(self.order, lambda rows: rows)
 
-    @classmethod
-    def of(cls, points: Points, grain: int = FAN) -> "RowTree":
-        order = tile_order(points, grain)
-        boxes = BoxTree.over(points, order)
-        return cls(boxes, order, boxes.by_lane(order, lambda rows: rows))
+    @functools.cached_property
+    def slots(self) -> Int32s:
+        return by_row(lambda slots: np.arange(slots.start, slots.stop), self.order, np.int32)
+
+
+class _Rows(NamedTuple):
+    """A `RowTree` as the kernel takes it."""
+
+    boxes: BoxTree
+    n_rows: int
+    first_rows: Int32s  #: for each lane of each node, the lowest row under it
 
 
 class _Rules(NamedTuple):
@@ -82,10 +89,11 @@ class Walk:
         self._asking, self._norm, self._out = index.asking(query), int(index.metric.norm), out
         labels, sizes = given(query.labels, np.int32), given(query.sizes, np.float64)
         cores = given(query.cores, index.points.dtype)
+        boxes = tree.boxes
         if len(sizes):
-            weights = np.where(sizes > 0, sizes, EMPTY)
-            tree = tree._replace(boxes=BoxTree.over(index.points, tree.order, weights))
-        self._tree, self._queries = tree, self._arrange(query, tree.order)
+            boxes = BoxTree.over(index.points, tree.order, np.where(sizes > 0, sizes, EMPTY))
+        self._tree = _Rows(boxes, len(tree.order), tree.first_rows)
+        self._queries = self._arrange(query, tree)
         self._rules = _Rules(
             labels,
             tree.boxes.by_lane(tree.order, labels.take, must_agree=True) if len(labels) else labels,
@@ -97,13 +105,20 @@ class Walk:
             float(index.metric.parameter),
         )
 
-    def _arrange(self, query: Query, order: Indices) -> _Queries:
-        asking = self._asking
+    def _arrange(self, query: Query, tree: RowTree) -> _Queries:
+        asking, rows = self._asking, query.rows
         if query.queries is not None:
-            pays = len(order) * pair_cost(asking) > 2 * ordering_cost(asking)
-            order = tile_order(asking) if pays else np.arange(len(asking), dtype=np.int64)
-        listed = (order, order) if query.rows is None else _in_order(query.rows, order)
-        return _Queries(source_of(asking), listed[0], listed[1], query.queries is None)
+            listed = asking if rows is None else asking[rows]
+            pays = len(tree.order) * pair_cost(asking) > 2 * ordering_cost(asking)
+            places = tile_order(listed) if pays else np.arange(len(listed), dtype=np.int64)
+        elif rows is None:
+            places = tree.order
+        else:  # each place follows its row's slot, so that one sort moves both
+            places = gather(tree.slots, rows).astype(np.int64) << 32 | np.arange(len(rows))
+            places.sort()
+            places &= 2**32 - 1
+        rows = places if rows is None else gather(given(rows, np.int64), places)
+        return _Queries(source_of(asking), rows, places, query.queries is None)
 
     def run(self, cost: float) -> None:
         parallel(self._work, len(self._queries.rows), cost, stage="searching")
@@ -121,19 +136,6 @@ class Walk:
         integers, walk = scratch((2 * k + 2) * FAN, np.int32), _walker(self._norm, k >= LONG_LIST)
         job = self._tree, self._queries, self._rules, reals, integers, self._out
         return sum(walk(start, stop, *job) for start, stop in chunks)
-
-
-@allocating_kernel
-def _in_order(rows: Indices, order: Indices) -> tuple[Indices, Indices]:
-    """Return distinct `rows` as they come in `order`, and the place of each in `rows`."""
-    place_of, found = np.full(len(order), -1, np.int32), np.empty((2, len(rows) + 1), np.int64)
-    for place, row in enumerate(rows):
-        place_of[np.uint64(row)] = place
-    count = np.uint64(0)
-    for row in order:  # without a branch, which would often be mispredicted
-        found[0, count], found[1, count] = row, place_of[np.uint64(row)]
-        count += np.uint64(found[1, count] >= 0)
-    return found[0, :-1], found[1, :-1]
 
 
 @helper
@@ -185,7 +187,7 @@ def _walker(norm: int, is_long: bool) -> Compiled:
     def walk(
         start: int,
         stop: int,
-        tree: RowTree,
+        tree: _Rows,
         queries: _Queries,
         rules: _Rules,
         reals: Floats,
@@ -197,9 +199,9 @@ def _walker(norm: int, is_long: bool) -> Compiled:
         first_rows, labels = simd.pointer(tree.first_rows), simd.pointer(rules.lane_labels)
         has_labels, has_tags, has_sizes = len(rules.labels), len(rules.tags), len(rules.sizes)
         cores, has_cores = simd.pointer(rules.lane_cores), len(rules.lane_cores)
-        in_leaves = queries.are_indexed and len(queries.rows) == len(tree.order)
+        in_leaves = queries.are_indexed and len(queries.rows) == tree.n_rows
         packet, ranks = simd.pointer(reals), simd.pointer(integers)
-        lanes, top = simd.line_lanes(packet), max(box_tree.top_level(len(tree.order)), 1)
+        lanes, top = simd.line_lanes(packet), max(box_tree.top_level(tree.n_rows), 1)
         low, high = simd.advance(packet, d * lanes), simd.advance(packet, d * lanes + d)
         mean, point = simd.advance(high, d), simd.advance(high, 2 * d)
         norms = simd.advance(packet, 2 * d * lanes)
@@ -279,7 +281,7 @@ def _walker(norm: int, is_long: bool) -> Compiled:
 
                 cells, visits = box_tree.node_at(boxes, 0, child), visits + 1
                 hopeful = _scan_leaf(packet, cells, d, norm, reach, norms)
-                hopeful &= (1 << min(FAN, len(tree.order) - child * FAN)) - 1
+                hopeful &= (1 << min(FAN, tree.n_rows - child * FAN)) - 1
                 while hopeful:
                     j = simd.first_bit(hopeful)
                     hopeful &= hopeful - 1
