@@ -48,6 +48,19 @@ def _tenth(X: np.ndarray, eps: float) -> Call:
     return ours(X[: len(X) // 10], eps=eps * 10 ** (1 / X.shape[1]), device="cpu")
 
 
+def _near_copies() -> np.ndarray:
+    X = np.random.default_rng(0).standard_normal((20_000, 100), np.float32)
+    X[::2] *= 1e-4
+    return X
+
+
+def _clump_in_shell() -> np.ndarray:
+    X = np.random.default_rng(0).normal(size=(100_000, 3))
+    X[::2] *= 1.001 / np.linalg.norm(X[::2], axis=1, keepdims=True)
+    X[1::2] *= 1e-5
+    return X
+
+
 def _clustered(_: Any, labels: Any) -> float:
     return float((labels >= 0).mean())
 
@@ -94,6 +107,8 @@ def jobs(device: str) -> list[Job]:
         job("hard: lattice", lambda: np.indices((700, 700), "f4").reshape(2, -1).T, 2, grid),
         job("hard: duplicates", lambda: data.blobs(500, 6)[np.arange(500_000) % 500], 1, grid),
         job("hard: one blob, 1M x 3", blobs(1_000_000, 3), 100, grid),
+        job("hard: near copies among wide rows", _near_copies, 7),
+        job("hard: a clump in a shell", _clump_in_shell, 1),
         job(
             "10M x 3",
             blobs(10_000_000, 3),

@@ -26,6 +26,10 @@ def random_documents(n: int, length: int = 8) -> sparse.csr_array:
     return X
 
 
+def with_shared_column(X: sparse.csr_array) -> sparse.csr_array:
+    return sparse.hstack([np.ones((X.shape[0], 1)), X], format="csr")
+
+
 def ours(X: sparse.csr_array, device: str) -> Callable[[], Any]:
     from gpuclust import nearest_neighbors
 
@@ -93,6 +97,9 @@ def jobs(device: str) -> list[Job]:
         _search("neighbours of every sixth", lambda: data.glosses()[::6], **slow),
         _search("neighbours of long documents", lambda: data.long_documents()[:5000]),
         _search("neighbours of one-hot flights", lambda: data.one_hot_flights()[::12]),
+        _search(
+            "hard: a column in every row", lambda: with_shared_column(random_documents(50_000))
+        ),
         _silhouette(6, "cosine", target=10),
         _silhouette(6, "euclidean", target=3),
         _silhouette(1, "cosine", seconds_target=1),

@@ -5,16 +5,18 @@ any other has listed everything in its reach. (Light rows need longer lists.) Th
 core rows, and searches for a core row of another set, as in Borůvka's algorithm, find the rest.
 """
 
+from typing import cast
+
 import numpy as np
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED
-from gpuclust.backends.neighbors import Query, scattering_stride, tree_is_cheaper
+from gpuclust.backends.neighbors import Query, SearchIndex, scattering_stride, tree_is_cheaper
 from gpuclust.backends.records import Graph, Metric, Norm, Points
 from gpuclust.density.dbscan_weights import Density
 from gpuclust.graphs.linking import THINNING, core_roots
-from gpuclust.host.types import Float64s, Floats, Int32s, Labels, Mask
+from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels, Mask
 from gpuclust.rows.features import AnyPoints, take_rows, widened
 from gpuclust.rows.random import row_uniforms
 
@@ -80,15 +82,29 @@ def _lists(backend: Backend, points: AnyPoints, metric: Metric, eps: float, k: i
     for size in (size for size in sizes if size > THINNING * k):
         sample = xp.arange(size) * scattering_stride(n) % n
         index = backend.search_index(take_rows(backend, points, sample), metric)
-        found = index.search(Query(k + 1, points, rows, limits=xp.full(len(rows), eps))).indices
-        is_full = (found[:, k] >= 0) & (found[:, k] < size)  # even if one is the row itself
-        listed[rows[is_full]] = sample.astype(np.int32)[found[is_full, :k]]
+        some = xp.ascontiguousarray(rows[:: len(rows) // SAMPLED_ROWS + 1])
+        if THINNING * len(_full_lists(backend, index, points, some, eps, k)[1]) < len(
+            some
+        ):  # too few would be spared
+            continue
+        is_full, found = _full_lists(backend, index, points, rows, eps, k)
+        listed[rows[is_full]] = sample.astype(np.int32)[found]
         if not len(rows := rows[~is_full]):
             return listed
     query = Query(k, rows=None if len(rows) == n else rows, limits=xp.full(len(rows), eps))
     found = backend.search_index(points, metric).search(query).indices
     listed[rows] = xp.where(found < n, found, np.int32(-1))
     return listed
+
+
+def _full_lists(
+    backend: Backend, index: SearchIndex, points: AnyPoints, rows: Indices, eps: float, k: int
+) -> tuple[Mask, Int32s]:
+    """Return which `rows` have `k` in reach, even if the index holds them too, and their lists."""
+    query = Query(k + 1, cast(Points, points), rows, limits=backend.xp.full(len(rows), eps))
+    found = index.search(query).indices
+    is_full = (found[:, k] >= 0) & (found[:, k] < len(index.points))
+    return is_full, found[is_full, :k]
 
 
 def listed_roots(

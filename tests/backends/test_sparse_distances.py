@@ -81,6 +81,22 @@ def test_searches_are_the_start_of_a_stable_sort(backend, metric, dtype):
         check(found, np.where(outside <= limits[:, None], outside, np.inf))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize("spread", [0, 0.3, 30])
+def test_columns_that_all_rows_share_change_no_answer(metric, spread):
+    """With a small spread the rare columns settle most queries, and with a large one few."""
+    rng, n = np.random.default_rng(0), 1500
+    cells = np.arange(n).repeat(3), rng.integers(300, size=3 * n)
+    rare = sparse.csr_array((rng.choice([1, 1.5, -1], 3 * n), cells))
+    X = sparse.hstack([0.5 + spread * rng.random((n, 2)), rare], format="csr")
+    table = gpuclust.pairwise_distances(X, metric=metric, device="cpu")
+    found = gpuclust.nearest_neighbors(X, 3, X[:500], metric=metric, device="cpu")
+    np.testing.assert_array_equal(found.indices, np.argsort(table[:500], kind="stable")[:, :3])
+    radius = np.median(found.distances[:, -1])
+    graph = gpuclust.radius_neighbors_graph(X, radius, metric=metric, include_self=True)
+    np.testing.assert_array_equal(graph.toarray(), table <= radius)
+
+
 def test_one_hot_columns_keep_their_digits_beside_large_amounts(backend):
     levels, amounts = np.arange(40) % 7, 1e15 + np.arange(40) % 3
     dense = np.column_stack([np.eye(7)[levels], amounts, 3 * amounts])

@@ -141,6 +141,8 @@ def add_overlaps(rows: SizedRows, i: int, postings: Graph, norm: int, overlaps: 
     holders, values, met = simd.pointer(postings.indices), simd.pointer(postings.weights), 0
     for entry in range(rows.indptr[i], rows.indptr[i + 1]):
         column, x = np.int64(rows.indices[entry]), rows.values[entry]
+        if x == 0:
+            continue
         start, stop = postings.indptr[column], postings.indptr[column + 1]
         met += stop - start
         if norm == Norm.SQUARED and stop - start == postings.n_columns:  # in vectors

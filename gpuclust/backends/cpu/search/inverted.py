@@ -1,5 +1,11 @@
-"""Exact searches among sparse rows. The two passes over a query's postings are the limit."""
+"""Exact searches among sparse rows. The two passes over a query's postings are the limit.
 
+A column that most rows share would make every query meet them all. But a norm over the other, rare
+columns is a lower bound, so a query first searches by that, and measures only the rows that it
+leaves open. If those are many, it starts again with all columns.
+"""
+
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +26,7 @@ from gpuclust.backends.cpu.sparse_distances import (
 from gpuclust.backends.neighbors import Neighbors, Query
 from gpuclust.backends.records import Graph, Metric, Norm
 from gpuclust.backends.sparse_distances import (
+    CANCELS,
     SizedRows,
     SparseIndex,
     SparseMeasure,
@@ -34,13 +41,29 @@ from gpuclust.host.types import Float64s, Indices, Labels
 
 NO_ROW = 2**31 - 1  # in an empty place of a list
 SCAN_SHARE = 4  # a posting costs as much as this many rows of a scan
+COMMON = 8  # a column is common if more than one row in this many has it
+PAIR_SHARE = 64  # measuring a pair costs as much as this many rows of a scan
 
 
 class _Index(NamedTuple):
     rows: SizedRows
     postings: Graph
+
+
+class _Part(NamedTuple):
+    """The rows and the queries in all columns, or with zeros in the common ones."""
+
+    rows: SizedRows
     by_size: Indices  #: the rows, by size and then by number
     run_ends: Indices  #: for each place in `by_size`, the first place of a greater size
+    queries: SizedRows
+    shrink: float  #: as in `SparseMeasure`
+
+    @classmethod
+    def of(cls, rows: SizedRows, shrink: float) -> "_Part":
+        by_size = np.argsort(rows.sizes[:-LANES], kind="stable")
+        run_ends = np.searchsorted(rows.sizes[by_size], rows.sizes[by_size], side="right")
+        return cls(rows, by_size, run_ends, rows, shrink)
 
 
 class _Queries(NamedTuple):
@@ -61,21 +84,35 @@ class _List(NamedTuple):
     distances: Pointer
     rows: Pointer
     last: int
+    is_whole: bool  #: whether overlaps are those of all columns
+    allowance: Pointer  #: if not, how many more pairs it may measure
 
 
 class InvertedIndex(SparseIndex):
     def __init__(self, points: SparsePoints, metric: Metric) -> None:
         super().__init__(points, metric)
-        rows = sized(points, metric)
-        by_size = np.argsort(rows.sizes[: len(points)], kind="stable")
-        run_ends = np.searchsorted(rows.sizes[by_size], rows.sizes[by_size], side="right")
-        self._index = _Index(rows, postings_of(rows, points.n_features), by_size, run_ends)
+        rows, self._how = sized(points, metric), SparseMeasure.of(metric, points)
+        self._index = _Index(rows, postings_of(rows, points.n_features))
+        self._is_rare = COMMON * np.diff(self._index.postings.indptr) <= len(points)
+        self._whole = self._rare = _Part.of(rows, self._how.shrink)
+        if metric.norm <= Norm.MANHATTAN and not self._is_rare.all():
+            # A whole norm strays by 1 / CANCELS times the sizes' error, and is at most twice them.
+            shrink = 1 - (1 - self._how.shrink) * (2 + 2 / CANCELS)
+            self._rare = _Part.of(self._in_rare_columns(points), shrink)
+
+    def _in_rare_columns(self, points: SparsePoints) -> SizedRows:
+        values = points.values * self._is_rare[points.indices]
+        return sized(dataclasses.replace(points, values=values), Metric(self.metric.norm))
 
     def search(self, query: Query, tally: Tally | None = None) -> Neighbors:
         tally = tally or Tally(Tallying.NONE, np.empty(0, np.int64), 0, np.empty(0, np.int64))
         index, m, asking = self._index, self.n_answers(query), self.asking(query)
+        rare, whole, first = self._rare, self._whole, int(self._rare is self._whole)
+        if asking is not self.points:
+            whole = whole._replace(queries=sized(asking, self.metric))
+            rare = whole if first else rare._replace(queries=self._in_rare_columns(asking))
         queries = _Queries(
-            index.rows if query.queries is None else sized(asking, self.metric),
+            whole.queries,
             np.arange(m) if query.rows is None else given(query.rows, np.int64),
             np.full(m, np.inf) if query.limits is None else given(query.limits, np.float64),
             given(query.labels, np.int32),
@@ -84,12 +121,11 @@ class InvertedIndex(SparseIndex):
             tally._replace(how=int(tally.how), columns=given(tally.columns, np.int32)),
         )
         out = Neighbors(np.empty((m, query.k)), np.empty((m, query.k), np.int32))
-        how = SparseMeasure.of(self.metric, self.points)
 
         def worker(chunks: Chunks) -> None:
-            overlaps = scratch(len(self.points) + LANES, np.float64)
+            overlaps = scratch(len(self.points) + LANES + 1, np.float64)
             for start, stop in chunks:
-                _search(start, stop, index, queries, how, overlaps, out)
+                _search(start, stop, index, (rare, whole), first, queries, self._how, overlaps, out)
 
         cost = 2 * POSTING_CYCLES * mean_postings(asking, index.postings) + 200 * query.k
         parallel(worker, m, cost, multiple=1, stage="searching")
@@ -101,25 +137,39 @@ def _search(
     start: int,
     stop: int,
     index: _Index,
+    parts: tuple[_Part, _Part],
+    first: int,
     queries: _Queries,
     how: SparseMeasure,
     buffer: Float64s,
     out: Neighbors,
 ) -> None:
-    """The `buffer` of overlaps is all zeros before and after each query."""
-    overlaps, k = simd.pointer(buffer), out.indices.shape[1]
+    """Try the `parts` from the `first` on. The overlaps in `buffer` are zero between queries."""
+    overlaps, k, n = simd.pointer(buffer), out.indices.shape[1], index.postings.n_columns
+    allowance, tally = simd.advance(overlaps, n + LANES), queries.tally
+    resume, pause = start, 0  # each attempt in vain lengthens the wait for the next
     for answer in range(start, stop):
         distances = simd.advance(simd.pointer(out.distances), answer * k)
         rows = simd.advance(simd.pointer(out.indices), answer * k)
-        for place in range(k):
-            distances[place], rows[place] = queries.limits[answer], NO_ROW
-        best = _List(queries.listed[answer], answer, distances, rows, k - 1)
-        met = add_overlaps(queries.rows, best.query, index.postings, how.norm, overlaps)
-        if SCAN_SHARE * met > len(index.by_size):
-            _offer_all(index, queries, how, overlaps, best)
-        else:
-            _offer_met(index, queries, how, overlaps, best)
-            _offer_others(index, queries, how, best)
+        total = tally.totals[answer] if len(tally.totals) else 0
+        for attempt in range(first if answer >= resume else 1, 2):
+            for place in range(k):
+                distances[place], rows[place] = queries.limits[answer], NO_ROW
+            part, allowance[0] = parts[attempt], n / PAIR_SHARE
+            query = queries.listed[answer]
+            best = _List(query, answer, distances, rows, k - 1, attempt == 1, allowance)
+            met = add_overlaps(part.queries, query, index.postings, how.norm, overlaps)
+            if SCAN_SHARE * met > n:
+                _offer_all(index, part, queries, how, overlaps, best)
+            else:
+                _offer_met(index, part, queries, how, overlaps, best)
+                _offer_others(index, part, queries, how, best)
+            if allowance[0] >= 0:
+                pause = pause if best.is_whole else 0
+                break
+            resume, pause = answer + pause, 8 * pause + 1
+            if len(tally.totals):
+                tally.totals[answer] = total
         for place in range(k):
             if rows[place] == NO_ROW:
                 distances[place], rows[place] = np.inf, -1
@@ -127,13 +177,18 @@ def _search(
 
 @helper
 def _offer_all(
-    index: _Index, queries: _Queries, how: SparseMeasure, overlaps: Pointer, best: _List
+    index: _Index,
+    part: _Part,
+    queries: _Queries,
+    how: SparseMeasure,
+    overlaps: Pointer,
+    best: _List,
 ) -> None:
-    n, sizes = len(index.by_size), simd.pointer(index.rows.sizes)
-    size, reach = queries.rows.sizes[best.query], _reach(best, how)
+    n, sizes = len(part.by_size), simd.pointer(part.rows.sizes)
+    size, reach = part.queries.sizes[best.query], _reach(best, how)
     for first in range(0, n, LANES):
         some = simd.load_line(overlaps, first)
-        bounds = (simd.load_line(sizes, first) + size) * how.shrink - some * 2.0
+        bounds = (simd.load_line(sizes, first) + size) * part.shrink - some * 2.0
         hopeful = simd.mask_bits(bounds <= reach)
         while hopeful:
             row, hopeful = first + simd.first_bit(hopeful), hopeful & (hopeful - 1)
@@ -145,44 +200,54 @@ def _offer_all(
 
 @helper
 def _offer_met(
-    index: _Index, queries: _Queries, how: SparseMeasure, overlaps: Pointer, best: _List
+    index: _Index,
+    part: _Part,
+    queries: _Queries,
+    how: SparseMeasure,
+    overlaps: Pointer,
+    best: _List,
 ) -> None:
     """Offer each row whose overlap is not zero. Most fail on that alone, whatever their size."""
-    holders, sizes = simd.pointer(index.postings.indices), simd.pointer(index.rows.sizes)
-    size, smallest = queries.rows.sizes[best.query], sizes[index.by_size[0]]
-    reach = _reach(best, how)
-    needed = ((size + smallest) * how.shrink - reach) * 0.5
-    for entry in range(queries.rows.indptr[best.query], queries.rows.indptr[best.query + 1]):
-        column = np.int64(queries.rows.indices[entry])
+    holders, sizes = simd.pointer(index.postings.indices), simd.pointer(part.rows.sizes)
+    size, smallest = part.queries.sizes[best.query], sizes[part.by_size[0]]
+    reach, is_unit = _reach(best, how), how.is_unit and best.is_whole
+    needed = ((size + smallest) * part.shrink - reach) * 0.5
+    for entry in range(part.queries.indptr[best.query], part.queries.indptr[best.query + 1]):
+        if part.queries.values[entry] == 0:
+            continue
+        column = np.int64(part.queries.indices[entry])
         for at in range(index.postings.indptr[column], index.postings.indptr[column + 1]):
             row = np.int64(holders[at])
             overlap, overlaps[row] = overlaps[row], 0
             if overlap < needed or overlap == 0:
                 continue
-            bound = (size + (1.0 if how.is_unit else sizes[row])) * how.shrink - overlap * 2.0
+            bound = (size + (1.0 if is_unit else sizes[row])) * part.shrink - overlap * 2.0
             if bound <= reach and _counts(queries, best, row):
                 _offer(index, queries, how, best, row, overlap)
                 reach = _reach(best, how)
-                needed = ((size + smallest) * how.shrink - reach) * 0.5
+                needed = ((size + smallest) * part.shrink - reach) * 0.5
 
 
 @helper
-def _offer_others(index: _Index, queries: _Queries, how: SparseMeasure, best: _List) -> None:
+def _offer_others(
+    index: _Index, part: _Part, queries: _Queries, how: SparseMeasure, best: _List
+) -> None:
     """Offer the rows whose overlap is zero, for as long as one could count."""
-    size, place = queries.rows.sizes[best.query], 0
-    while place < len(index.by_size):
-        row, worst = index.by_size[place], best.distances[best.last]
-        other = index.rows.sizes[row]
-        least = _value(max(size, other) if how.norm > Norm.MANHATTAN else size + other, how)
+    size, place = part.queries.sizes[best.query], 0
+    while place < len(part.by_size):
+        row, worst = part.by_size[place], best.distances[best.last]
+        other = part.rows.sizes[row]
+        norm = max(size, other) if how.norm > Norm.MANHATTAN else size + other
+        least = _value(norm if best.is_whole else norm * part.shrink, how)
         if least > worst:
             break
         if least == worst and row > best.rows[best.last]:  # so is every later row of this size
-            place = index.run_ends[place]
+            place = part.run_ends[place]
             continue
         place += 1
         if not _counts(queries, best, row):
             continue
-        if pair_overlap(queries.rows, best.query, index.rows, row, how.norm) == 0:
+        if pair_overlap(part.queries, best.query, part.rows, row, how.norm) == 0:
             _offer(index, queries, how, best, row, 0.0)
 
 
@@ -199,6 +264,12 @@ def _counts(queries: _Queries, best: _List, row: int) -> bool:
 def _offer(
     index: _Index, queries: _Queries, how: SparseMeasure, best: _List, row: int, overlap: float
 ) -> None:
+    if not best.is_whole:
+        best.allowance[0] -= 1
+        if best.allowance[0] < 0:
+            best.distances[best.last] = -1  # which no further row can reach
+            return
+        overlap = pair_overlap(queries.rows, best.query, index.rows, row, how.norm)
     value = _value(pair_norm(queries.rows, best.query, index.rows, row, overlap, how), how)
     if len(queries.cores):
         value = max(value, queries.cores[row])
