@@ -59,6 +59,7 @@ def jobs(device: str) -> list[Job]:
     return [
         job("flights", data.flights, 30_000, 20, target=10),
         job("float64 noise of 8 features", noise, 20_000, 5, target=10),
+        job("tiny clusters in flights", data.flights, 10_000, 9000, target=3),
         job("tokens", data.tokens, 32_000, 50, target=3),
         job("tokens", data.tokens, 16_000, 50, "cosine", target=3),
         job("small: blobs of 4 features", functools.partial(data.blobs, 150, 4), 150, 3, target=1),

@@ -253,18 +253,17 @@ class _Bounded:
         bounds[codes, places] = math.inf
         promise = bounds * bounds
         promise += self._variances
-        promising = xp.argmin(promise, axis=0)
+        best = xp.flatnonzero(promise == xp.min(promise, axis=0))
         del promise
-        order, other = xp.argsort(promising, kind="stable"), xp.empty(m, FLOAT64)
-        other[order] = self._mean_distances(rows[order], promising[order])
 
-        bounds[promising, places] = math.inf
-        cells = xp.flatnonzero(bounds <= (other * self._factor + self._floor)[None, :])
-        if len(cells):
-            bounds.fill(math.inf)
-            bounds.reshape(-1)[cells] = self._mean_distances(rows[cells % m], cells // m)
-            other = xp.minimum(other, xp.min(bounds, axis=0))
-        return Separation(self._mean_distances(rows, codes), other)
+        # Measured cells replace their bounds. The bounds that stay exceed a measured cell's mean.
+        cells, reached = bounds.reshape(-1), xp.empty(m, FLOAT64)
+        reached[best % m] = cells[best] = self._mean_distances(rows[best % m], best // m)
+        is_open = bounds <= reached * self._factor + self._floor
+        is_open.reshape(-1)[best] = False
+        if len(rest := xp.flatnonzero(is_open)):
+            cells[rest] = self._mean_distances(rows[rest % m], rest // m)
+        return Separation(self._mean_distances(rows, codes), xp.min(bounds, axis=0))
 
     def _mean_distances(self, rows: Indices, clusters: Integers) -> Float64s:
         """Return the mean distance from ``rows[i]`` to ``clusters[i]``, which are sorted."""
