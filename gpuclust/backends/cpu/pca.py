@@ -98,7 +98,7 @@ def _add_strip(
             for j in range(0, min(width, columns - g), 8):
                 values = simd.convert(simd.load_like(sums, i * width + j, eight), np.float64)
                 at = (f + i) * n_limbs * columns + g + j
-                deposit(values, rounders, simd.pointer(table), columns, at, -1)
+                deposit(values, rounders, simd.advance(simd.pointer(table), at), columns)
 
 
 @helper

@@ -3,12 +3,11 @@
 import functools
 import math
 import threading
-from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.read import BUFFER, N_FEATURES, read_listed, source_of
+from gpuclust.backends.cpu.read import BUFFER, read_listed, source_of
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.records import Points, SumGrid
 from gpuclust.host import workspace
@@ -45,7 +44,9 @@ class Summation:
         """One thread's scratch."""
         columns = self.table.shape[2]
         count = max(1, min(BUFFER // columns, len(self._points)))
-        return scratch(count * columns, self._points.dtype), np.empty(count, np.int64)
+        rows = scratch(count * columns, self._points.dtype)
+        rows[self._points.n_features :: columns] = 1  # this column adds up the weights
+        return rows, np.empty(count, np.int64)
 
     def add(
         self, start: int, stop: int, labels: Labels, buffers: tuple[Floats, Indices], alone: bool
@@ -83,67 +84,56 @@ def exact_sums(
 
 
 @helper
-def deposit(
-    values: Vector, rounders: Float64s, table: Pointer, columns: int, new: int, old: int
-) -> None:
-    """Split eight values into digits; add those at offset `new` and take them from `old`."""
-    _deposit(values, simd.pointer(rounders), len(rounders), table, columns, new, old)
+def _deposit_digits(values: Vector, rounder: float, cells: Pointer) -> Vector:
+    """Add eight values' digits in one limb to `cells`, and return what is left of the values."""
+    shifted = values + rounder
+    simd.store(cells, 0, simd.load_line(cells, 0) + (simd.as_bits(shifted) - simd.as_bits(rounder)))
+    return values - (shifted - rounder)
 
 
 @helper
-def _deposit(
-    values: Vector,
-    rounders: Pointer,
-    n_limbs: int,
-    table: Pointer,
-    columns: int,
-    new: int,
-    old: int,
-) -> None:
-    for limb in range(n_limbs - 1, -1, -1):
-        rounder = simd.fill(values, rounders[limb])
-        shifted = values + rounder
-        values = values - (shifted - rounder)
-        digits, at = simd.as_bits(shifted) - simd.as_bits(rounder), limb * columns
-        if new >= 0:
-            simd.store(table, new + at, simd.load_line(table, new + at) + digits)
-        if old >= 0:
-            simd.store(table, old + at, simd.load_line(table, old + at) - digits)
-
-
-class _Batch(NamedTuple):
-    """Rows that have been read, and where they go."""
-
-    values: Pointer
-    rows: Pointer
-    n_rows: int
-    labels: Pointer
-    counted: Pointer
-    running: bool
-    weights: Pointer
-    rounders: Pointer
-    table: Pointer
-    columns: int
+def deposit(values: Vector, rounders: Float64s, cells: Pointer, columns: int) -> None:
+    """Split eight values into digits, and add those to `cells`, whose limbs lie `columns` apart."""
+    for limb in range(len(rounders) - 1, -1, -1):
+        rounder = simd.pointer(rounders)[limb]
+        values = _deposit_digits(values, rounder, simd.advance(cells, limb * columns))
 
 
 @helper
-def _deposit_rows(batch: _Batch, n_limbs: int, weighted: bool) -> None:
-    """Move rows that have been read. A constant `n_limbs` unrolls the innermost loop."""
-    x, moved, count, labels, counted, running, weights, rounders, table, columns = batch
-    size, eight = n_limbs * columns, simd.load_line(table, 0)
+def _deposit_rows(
+    x: Pointer,
+    rows: Pointer,
+    count: int,
+    labels: Pointer,
+    sign: float,
+    weights: Float64s,
+    rounders: Float64s,
+    sums: Int64s,
+) -> None:
+    """Add listed rows to their segments. Rounding is symmetric, so a `sign` of -1 undoes that."""
+    (_, n_limbs, columns), units = sums.shape, simd.pointer(rounders)
+    low, middle, high = units[0], units[min(n_limbs - 1, 1)], units[n_limbs - 1]
+    is_plain, eight = (n_limbs <= 3) & (len(weights) == 0), simd.load_line(rows, 0)
     for i in range(count):
-        row = moved[i]
-        new, old = labels[row] * size, -1
-        if running:
-            old, counted[row] = counted[row] * size, labels[row]
+        if labels[rows[i]] < 0:
+            continue
+        cells = simd.advance(simd.pointer(sums), labels[rows[i]] * n_limbs * columns)
         for f in range(0, columns, 8):
-            values = simd.convert(simd.load_like(x, i * columns + f, eight), np.float64)
-            to = simd.advance(table, f)
-            if weighted:  # the rounded product and its error are the exact product
-                error = simd.fma(values, weights[row], values * -weights[row])
-                _deposit(error, rounders, n_limbs, to, columns, new, old)
-                values = values * weights[row]
-            _deposit(values, rounders, n_limbs, to, columns, new, old)
+            values = simd.convert(simd.load_like(x, i * columns + f, eight), np.float64) * sign
+            to = simd.advance(cells, f)
+            if is_plain:  # without a loop over the limbs, this takes half the time
+                if n_limbs > 2:
+                    values = _deposit_digits(values, high, simd.advance(to, 2 * columns))
+                if n_limbs > 1:
+                    values = _deposit_digits(values, middle, simd.advance(to, columns))
+                _deposit_digits(values, low, to)
+                continue
+            weight = simd.pointer(weights)[rows[i]] if len(weights) else 1.0
+            product, error = values * weight, simd.fma(values, weight, values * -weight)
+            for limb in range(n_limbs - 1, -1, -1):  # those two add up to the exact product
+                cell = simd.advance(to, limb * columns)
+                product = _deposit_digits(product, units[limb], cell)
+                error = _deposit_digits(error, units[limb], cell)
 
 
 @kernel
@@ -159,11 +149,9 @@ def _move_rows(
     row_buffer: Indices,
     sums: Int64s,
 ) -> None:
-    labels, counted, table = simd.pointer(all_labels), simd.pointer(all_counted), simd.pointer(sums)
+    labels, counted = simd.pointer(all_labels), simd.pointer(all_counted)
     x, moved, columns = simd.pointer(buffer), simd.pointer(row_buffer), sums.shape[2]
     sixteen, running = simd.lane_numbers(simd.load_line(labels, 0)), len(all_counted) > 0
-    for i in range(len(row_buffer)):
-        x[i * columns + source[N_FEATURES]] = 1
     while start < stop:
         count = 0
         while start < stop and count < len(row_buffer):
@@ -179,15 +167,8 @@ def _move_rows(
                 count += labels[start] != (counted[start] if running else -1)
                 start += 1
         read_listed(source, moved, count, x, columns, 1)
-        heft, units = simd.pointer(weights), simd.pointer(rounders)
-        batch = _Batch(x, moved, count, labels, counted, running, heft, units, table, columns)
-        # LLVM specialises each call. Literals would make Numba compile the helper for each too.
-        n_limbs, weighted = len(rounders), len(weights) > 0
-        if weighted or n_limbs > 3:
-            _deposit_rows(batch, n_limbs, weighted)
-        elif n_limbs == 3:
-            _deposit_rows(batch, np.int64(3), weighted)
-        elif n_limbs == 2:
-            _deposit_rows(batch, np.int64(2), weighted)
-        else:
-            _deposit_rows(batch, np.int64(1), weighted)
+        for leaving in range(1 + running):
+            segments, sign = (counted, -1.0) if leaving else (labels, 1.0)
+            _deposit_rows(x, moved, count, segments, sign, weights, rounders, sums)
+        for i in range(count if running else 0):
+            counted[moved[i]] = labels[moved[i]]

@@ -110,4 +110,4 @@ def _round_into(array: Int64s, segment: int, values: Pointer, rounders: Float64s
     (_, limbs, columns), table = array.shape, simd.pointer(array)
     for f in range(0, columns, 8):
         wide = simd.convert(simd.load_like(values, f, simd.load_line(table, 0)), np.float64)
-        deposit(wide, rounders, table, columns, segment * limbs * columns + f, -1)
+        deposit(wide, rounders, simd.advance(table, segment * limbs * columns + f), columns)
