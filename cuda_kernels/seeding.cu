@@ -26,18 +26,15 @@ KERNEL add_run_offsets(const double* offsets, i64 n, i64 run, double* sums) {
     for (i64 i = thread_index(); i < n; i += thread_count()) sums[i] += offsets[i / run];
 }
 
-// `parts` blocks share each row of the table. Without labels there is one segment.
+// Each candidate's cost, from its row of the table, which `parts` blocks share.
 KERNEL capped_sums(const real* table, i64 n, i64 parts, const real* caps, const double* scales, double limit,
-                   const int* labels, i64 n_segments, i64* result) {
+                   i64* costs) {
     const i64 row = blockIdx.x / parts;
-    i64 *out = result + row * n_segments, total = 0;
-    for (i64 i = blockIdx.x % parts * THREADS + threadIdx.x; i < n; i += parts * THREADS) {
-        const i64 term = (i64)smaller(smaller(table[row * n + i], caps[i]) * scales[i], limit);
-        if (labels) atomic_add(out + labels[i], term);
-        else total += term;
-    }
+    i64 total = 0;
+    for (i64 i = blockIdx.x % parts * THREADS + threadIdx.x; i < n; i += parts * THREADS)
+        total += (i64)smaller(smaller(table[row * n + i], caps[i]) * scales[i], limit);
     total = warp_sum(total);
-    if (total && lane() == 0) atomic_add(out, total);
+    if (total && lane() == 0) atomic_add(costs + row, total);
 }
 
 // The twin of families/kmeans.Seeds.

@@ -72,7 +72,7 @@ def peak_share(X: np.ndarray, k: int, device: str) -> Call:
 
 
 def seeding_share(X: np.ndarray, k: int, device: str) -> Call:
-    """The share of a default fit that goes on sampling, seeding and swaps."""
+    """The share of a default fit that goes on sampling, seeding and the search."""
     from gpuclust.kmeans import fit
 
     starts, spent = fit._starts, []

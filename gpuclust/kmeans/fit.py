@@ -13,13 +13,11 @@ from gpuclust.host.types import Floats, Int64s
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.columns import narrowed
 from gpuclust.kmeans.sample import as_rows, draw_sample, sample_size, total_weight
+from gpuclust.kmeans.search import improve_centres, trial_budget
 from gpuclust.kmeans.seeding import Sample, seed_centres
-from gpuclust.kmeans.split_merge import MANY_CLUSTERS, MANY_SPARSE_CLUSTERS, split_and_merge
-from gpuclust.kmeans.swaps import improve_by_swaps, inertia_shift, swap_budget
 from gpuclust.kmeans.two_level import coarse_count, two_level_centres
 from gpuclust.rows.base import Rows, Shard
 from gpuclust.rows.checkpoint import Checkpoint, State
-from gpuclust.rows.memory import sparse_points
 
 
 class Settings(NamedTuple):
@@ -76,12 +74,14 @@ def _starts(rows: Rows, settings: Settings, rng: np.random.Generator) -> State:
         for _ in range(settings.n_starts)
     ]
     if n_init == "auto" and not is_two_level:
-        shift = min(shift, inertia_shift(tol, sample, starts[0]))
-        budget = swap_budget(rows.n_rows, sample.points, k)
+        # A limit relative to the variance alone stops at once where outliers or far-apart groups
+        # make up that variance. An iteration gains about the mean weight of a cluster times the
+        # squared moves, so this one stops when it gains a tenth of `tol` of the inertia.
+        mean_square = lloyd.inertia(sampled, starts[0]) / sampled.reduce(total_weight, operator.add)
+        shift = min(shift, tol / 10 * k * float(mean_square))
         stopping = lloyd.Stopping(max_iter, shift)
-        many = MANY_CLUSTERS if sparse_points(rows) is None else MANY_SPARSE_CLUSTERS
-        search = improve_by_swaps if k < many else split_and_merge
-        starts = [search(sample, sampled, starts[0], stopping, unit, budget, rng)]
+        budget = trial_budget(rows.n_rows, sample.points, k)
+        starts = [improve_centres(sample, sampled, starts[0], stopping, unit, budget, rng)]
     return {"centres": rows.backend.xp.stack([*map(columns.restore, starts)]), "shift": shift}
 
 

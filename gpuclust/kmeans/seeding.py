@@ -52,23 +52,6 @@ class Sample:
         return sparse_centre_kernels(backend).centre_distances(points, some, Finish.NONE, True)
 
 
-class D2Sampler:
-    """Draws rows in proportion to weight times squared distance, without waiting for a card."""
-
-    def __init__(self, sample: Sample, squares: Floats) -> None:
-        self._backend, xp = sample.backend, sample.backend.xp
-        self._cumulative = kmeans_kernels(sample.backend).running_sums(
-            squares, sample.device_weights
-        )
-        self.cost = self._cumulative[-1:]  #: one number, on the back end
-        scale = xp.minimum(TERM_LIMIT / 2 / xp.maximum(self.cost, 1e-290), 1e300 / sample.heaviest)
-        self.scales = sample.device_weights * scale  #: see `Candidates.scales`
-
-    def draw(self, count: int, rng: np.random.Generator) -> Indices:
-        targets = self._backend.to_device(rng.random(count)) * self.cost
-        return self._backend.xp.searchsorted(self._cumulative[:-1], targets, side="right")
-
-
 def draw_rows(cumulative: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Row numbers, with replacement, in proportion to what each row adds to `cumulative`."""
     return cumulative[:-1].searchsorted(rng.random(count) * cumulative[-1], side="right")
@@ -110,12 +93,7 @@ def greedy_seeds(sample: Sample, k: int, rng: np.random.Generator, trials: int) 
         while count < k and len(rng_before) < (1 if backend.on_host else LOOKAHEAD_BATCHES):
             rng_before[count] = rng.bit_generator.state
             size = min(k - count, math.ceil(count / 6), most)
-            sampler = D2Sampler(sample, seeds.closest)
-            rows = sampler.draw(size * trials, rng)
-            squares = sample.squares_from(rows).reshape(size, trials, -1)
-            candidates = Candidates(
-                rows.reshape(size, trials), squares, sampler.cost, sampler.scales
-            )
+            candidates = _draw_candidates(sample, seeds.closest, rng.random((size, trials)))
             kmeans_kernels(backend).choose_seeds(seeds, count, candidates)
             count += size
         if (end := int(seeds.end[0])) < count:
@@ -125,6 +103,18 @@ def greedy_seeds(sample: Sample, k: int, rng: np.random.Generator, trials: int) 
                 break
             count, seeds.end[:] = end, k
     return chosen
+
+
+def _draw_candidates(sample: Sample, closest: Floats, uniforms: Float64s) -> Candidates:
+    """Draw rows in proportion to weight times squared distance, without waiting for a card."""
+    backend, xp = sample.backend, sample.backend.xp
+    cumulative = kmeans_kernels(backend).running_sums(closest, sample.device_weights)
+    cost, shape = cumulative[-1:], uniforms.shape
+    scale = xp.minimum(TERM_LIMIT / 2 / xp.maximum(cost, 1e-290), 1e300 / sample.heaviest)
+    targets = backend.to_device(uniforms.ravel()) * cost
+    rows = xp.searchsorted(cumulative[:-1], targets, side="right")
+    squares = sample.squares_from(rows).reshape(*shape, -1)
+    return Candidates(rows.reshape(shape), squares, cost, sample.device_weights * scale)
 
 
 def random_rows(sample: Sample, n_clusters: int, rng: np.random.Generator) -> Floats:

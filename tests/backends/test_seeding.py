@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 
-from gpuclust.backends.families.kmeans import RUN_ROWS, TERM_LIMIT, kmeans_kernels
+from gpuclust.backends.families.kmeans import (
+    RUN_ROWS,
+    TERM_LIMIT,
+    Candidates,
+    Seeds,
+    kmeans_kernels,
+)
 from tests.data import assert_same_bits
 
 
@@ -19,14 +25,16 @@ def test_running_sums_add_each_run_from_zero(backend, n, dtype):
     assert_same_bits(backend.to_host(found), np.array(want[1:]))
 
 
-@pytest.mark.parametrize("n_segments", [1, 6])
-def test_capped_sums_match_their_definition(backend, n_segments):
+def test_the_cheapest_candidate_of_each_group_becomes_a_seed(backend):
     rng = np.random.default_rng(4)
-    table, caps = rng.random((5, 1300), np.float32), rng.random(1300, np.float32)
-    scales, labels = rng.random(1300) * TERM_LIMIT * 3, rng.integers(0, n_segments, 1300, np.int32)
-    terms = np.minimum(np.minimum(table, caps) * scales, TERM_LIMIT).astype(np.int64)
-    want = np.stack([terms[:, labels == j].sum(axis=1) for j in range(n_segments)], axis=1)
-    arrays = map(backend.to_device, (table, caps, scales, labels))
-    assert_same_bits(
-        backend.to_host(kmeans_kernels(backend).capped_sums(*arrays, n_segments)), want
-    )
+    squares, closest = rng.random((2, 5, 1300), np.float32), rng.random(1300, np.float32)
+    rows, scales = np.arange(10).reshape(2, 5), rng.random(1300) * TERM_LIMIT * 3
+    seeds = Seeds(*map(backend.to_device, (np.zeros(2, np.int64), closest.copy(), np.full(1, 2))))
+    candidates = Candidates(*map(backend.to_device, (rows, squares, np.ones(1), scales)))
+    kmeans_kernels(backend).choose_seeds(seeds, 0, candidates)
+    for seed, own, table in zip(backend.to_host(seeds.chosen), rows, squares, strict=True):
+        terms = np.minimum(np.minimum(table, closest) * scales, TERM_LIMIT).astype(np.int64)
+        best = terms.sum(axis=1).argmin()
+        assert seed == own[best]
+        closest = np.minimum(closest, table[best])
+    assert_same_bits(backend.to_host(seeds.closest), closest)

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import KMeans
 from gpuclust.backends.records import Points
-from gpuclust.kmeans import lloyd, sample, swaps
+from gpuclust.kmeans import lloyd, sample, search
 from gpuclust.kmeans.fit import Settings, fit_kmeans
 from tests import oracles
 from tests.data import HARD_KINDS, assert_same_bits, blobs, hard
@@ -54,7 +54,7 @@ def test_iterations_follow_scikit_learn(tol):
     ],
 )
 def test_whole_fits_agree_between_back_ends(gpu, monkeypatch, kind, d, dtype, options):
-    monkeypatch.setattr(swaps, "SMALL_BUDGET", 2e6)
+    monkeypatch.setattr(search, "SMALL_BUDGET", 2e6)
     monkeypatch.setattr(sample, "LEAST_ROWS", 60)
     X, weights = hard(kind, 270, d, dtype), np.random.default_rng(0).integers(0, 4, 270) / 3
     fits = [
@@ -71,7 +71,7 @@ def test_whole_fits_agree_between_back_ends(gpu, monkeypatch, kind, d, dtype, op
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
 def test_uneven_shards_give_the_same_bits(backend, cpu, monkeypatch, kind):
-    monkeypatch.setattr(swaps, "SMALL_BUDGET", 2e6)
+    monkeypatch.setattr(search, "SMALL_BUDGET", 2e6)
     monkeypatch.setattr(sample, "LEAST_ROWS", 100)
     X, weights = hard(kind, 600, 3), np.random.default_rng(1).random(600)
     for init in "k-means++", X[[0] * 5]:  # equal centres leave clusters empty

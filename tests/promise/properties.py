@@ -55,7 +55,7 @@ SMALL_PIECES = {
 #: Thresholds that send small inputs down the routes of large ones. They may change results.
 LOW_THRESHOLDS = {
     "kmeans.sample.LEAST_ROWS": 30,
-    "kmeans.swaps.SMALL_BUDGET": 1e6,
+    "kmeans.search.SMALL_BUDGET": 1e6,
 }
 
 

@@ -8,9 +8,9 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.cuda.sums import exact_means
 from gpuclust.backends.families.kmeans import RUN_ROWS, STALE_COST, TERM_LIMIT, Candidates, Seeds
-from gpuclust.host.types import Float64s, Floats, Int64s, Labels
+from gpuclust.host.types import Float64s, Floats
 
-__all__ = ["capped_sums", "choose_seeds", "exact_means", "running_sums"]
+__all__ = ["choose_seeds", "exact_means", "running_sums"]
 
 SEEDING = KernelFile("seeding")
 
@@ -26,29 +26,14 @@ def running_sums(gpu: Gpu, values: Floats, weights: Float64s) -> Float64s:
     return sums
 
 
-def capped_sums(
-    gpu: Gpu, table: Floats, caps: Floats, scales: Float64s, labels: Labels, n_segments: int
-) -> Int64s:
-    out = gpu.xp.zeros((len(table), n_segments), np.int64)
-    _add_capped(gpu, table, caps, scales, labels, out)
-    return out
-
-
-def _add_capped(
-    gpu: Gpu, table: Floats, caps: Floats, scales: Float64s, labels: Labels | None, out: Int64s
-) -> None:
-    parts = gpu.blocks(len(caps), 4 * THREADS)
-    arguments = table, len(caps), parts, caps, scales, TERM_LIMIT, labels, out.shape[1], out
-    gpu.launch(SEEDING.variant(table.itemsize), "capped_sums", len(table) * parts, *arguments)
-
-
 def choose_seeds(gpu: Gpu, seeds: Seeds, first: int, candidates: Candidates) -> None:
     count, trials, n = candidates.squares.shape
     variant = SEEDING.variant(seeds.closest.itemsize)
-    all_costs = gpu.xp.zeros((count, trials, 1), np.int64)
+    all_costs, parts = gpu.xp.zeros((count, trials), np.int64), gpu.blocks(n, 4 * THREADS)
     for group in range(count):
         rows, table, costs = candidates.rows[group], candidates.squares[group], all_costs[group]
-        _add_capped(gpu, table, seeds.closest, candidates.scales, None, costs)
+        terms = table, n, parts, seeds.closest, candidates.scales, TERM_LIMIT
+        gpu.launch(variant, "capped_sums", trials * parts, *terms, costs)
         stale = STALE_COST if group + 1 < count else 0.0
         arguments = seeds, first + group, rows, trials, costs, table, n, candidates.cost, stale
-        gpu.launch(variant, "take_cheapest", gpu.blocks(n, 4 * THREADS), *arguments)
+        gpu.launch(variant, "take_cheapest", parts, *arguments)

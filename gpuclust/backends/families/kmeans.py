@@ -4,9 +4,9 @@ from typing import NamedTuple, Protocol, cast
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import SumGrid
-from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Labels, Mask
+from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Mask
 
-#: A term of `capped_sums` saturates here, which leaves room for 2^26 of them.
+#: A term of a candidate's cost saturates here, which leaves room for 2^26 of them.
 TERM_LIMIT = 2.0**36
 #: Candidates are stale once the cost has fallen to 0.8 of that from which they were drawn.
 STALE_COST = 0.8 * TERM_LIMIT / 2
@@ -47,19 +47,12 @@ class KMeansKernels(Protocol):
         Each run of `RUN_ROWS` is summed in order from zero, and added to the sum before the run.
         """
 
-    def capped_sums(
-        self, table: Floats, caps: Floats, scales: Float64s, labels: Labels, n_segments: int
-    ) -> Int64s:
-        """For each row t of `table` and segment, ``Σ floor(min(t[i], caps[i]) · scales[i])``.
-
-        The product is in float64, not negative, and saturates at `TERM_LIMIT`.
-        """
-
     def choose_seeds(self, seeds: Seeds, first: int, candidates: Candidates) -> None:
         """Take each group's cheapest candidate in turn, as the seeds from number `first` on.
 
-        A candidate's cost is its `capped_sums` under `seeds.closest`; the first of equals wins. If
-        a cost below `STALE_COST` leaves groups unused, `seeds.end` falls to the first of them. If
+        A candidate's cost is ``Σ floor(min(squares[i], closest[i]) · scales[i])``, whose products
+        are in float64 and saturate at `TERM_LIMIT`. The first of equals wins. If a cost below
+        `STALE_COST` leaves groups unused, `seeds.end` falls to the first of them. If
         `candidates.cost` is zero, it falls to `first`.
         """
 
