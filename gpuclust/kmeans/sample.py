@@ -65,7 +65,8 @@ def as_rows(sample: Sample, magnitudes: Magnitudes | None = None) -> ArrayRows:
 def total_weight(shard: Shard) -> Fraction:
     if shard.weights is None:
         return Fraction(len(shard.points))
-    return shard.backend.exact_total(shard.weights, None)
+    ones = shard.backend.xp.full(len(shard.points), 1, shard.points.dtype)  # no second precision
+    return shard.backend.exact_total(ones, shard.weights)
 
 
 def _every_row(shard: Shard) -> Drawn:

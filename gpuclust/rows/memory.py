@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Generic, cast
 
+import numpy as np
+
+from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Magnitudes, Points, SumGrid
 from gpuclust.backends.sparse_points import (
@@ -35,7 +38,10 @@ class ArrayRows(Generic[PointsT]):
         self.weights, heaviness = None, None
         if weights is not None:
             self.weights = backend.to_device(weights)
-            heaviness = backend.magnitudes(Points.of(self.weights[:, None]))
+            host = cpu_backend().to_device(weights)  # NumPy spares a first run two kernels
+            heaviness = Magnitudes(
+                float(host.min(where=host > 0, initial=np.inf)), float(host.max())
+            )
         self.grid = SumGrid.for_rows(self.n_rows, self.magnitudes, self.dtype, heaviness)
         self._shard = Shard(backend, points, self.weights, 0)
 

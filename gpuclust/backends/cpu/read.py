@@ -19,9 +19,9 @@ from gpuclust.backends.cpu.microkernels import (
     widen_run,
 )
 from gpuclust.backends.cpu.simd import Pointer
-from gpuclust.backends.records import FLOAT64, Magnitudes, Points
+from gpuclust.backends.records import FLOAT32, FLOAT64, Magnitudes, Points
 from gpuclust.host.jit import Callback, callback, helper, kernel
-from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
+from gpuclust.host.threads import Chunks, by_rows, parallel, parallel_for, scratch
 from gpuclust.host.types import Float64s, Floats, FloatType, Int64s
 
 # The entries of a source. Steps are in elements; the norms' address is 0 if there are none.
@@ -172,8 +172,17 @@ def _reader(stored: np.dtype[np.number], working: FloatType) -> Callback:
 
 def read(points: Points) -> np.ndarray:
     out = np.empty(points.data.shape, points.dtype)
-    parallel_for(_read_chunk, len(points), points.n_features, source_of(points), out)
+    data, cost = points.data, points.n_features
+    if points.norms is None and data.dtype in (FLOAT32, FLOAT64) and data.flags.c_contiguous:
+        by_rows(lambda rows: _convert(data[rows], out[rows]), out, cost)  # compiles nothing
+    else:
+        parallel_for(_read_chunk, len(points), cost, source_of(points), out)
     return out
+
+
+@np.errstate(all="ignore")
+def _convert(values: Floats, out: Floats) -> None:
+    out[:] = values
 
 
 @kernel
