@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust.backends.records import Magnitudes, Points
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Floats, FloatType, Indices, Int32s, Int64s, Numbers
+from gpuclust.host.types import Floats, FloatType, Indices, Int32s, Int64s
 
 if TYPE_CHECKING:
     from gpuclust.backends.base import Backend
@@ -55,20 +55,10 @@ class SparsePoints:
         indptr[1:] = xp.cumsum(self.indptr[rows + 1] - starts)
         size = int(indptr[-1])
         if backend.on_host:  # the temporaries below are twice the size of the copy
-            copy = SparsePoints(
-                indptr, np.empty(size, np.int32), np.empty(size, self.dtype), self.n_features
-            )
-            for source, target in (self.indices, copy.indices), (self.values, copy.values):
-                parallel_for(
-                    _copy_rows,
-                    len(rows),
-                    100 + size / max(len(rows), 1),
-                    starts,
-                    source,
-                    indptr,
-                    target,
-                )
-            return copy
+            copies = np.empty(size, np.int32), np.empty(size, self.dtype)
+            arguments = starts, (self.indices, self.values), indptr, copies
+            parallel_for(_copy_rows, len(rows), 50 + size / max(len(rows), 1), *arguments)
+            return SparsePoints(indptr, *copies, self.n_features)
         entries = xp.arange(size, dtype=np.int64)
         entries += (starts - indptr[:-1])[_entry_rows(backend, indptr, len(entries))]
         return SparsePoints(indptr, self.indices[entries], self.values[entries], self.n_features)
@@ -139,8 +129,14 @@ def _entry_rows(backend: "Backend", indptr: Int64s, n_entries: int) -> Indices:
 
 @kernel
 def _copy_rows(
-    start: int, stop: int, starts: Int64s, source: Numbers, indptr: Int64s, target: Numbers
+    start: int,
+    stop: int,
+    starts: Int64s,
+    sources: tuple[Int32s, Floats],
+    indptr: Int64s,
+    copies: tuple[Int32s, Floats],
 ) -> None:
     for row in range(start, stop):
         for i in range(indptr[row + 1] - indptr[row]):
-            target[indptr[row] + i] = source[starts[row] + i]
+            old, new = np.uint64(starts[row] + i), np.uint64(indptr[row] + i)  # never negative
+            copies[0][new], copies[1][new] = sources[0][old], sources[1][old]

@@ -66,13 +66,13 @@ def one_distance(rows: Entries, row: int, centres: Floats, packed: Packed, j: in
 def _all_distances(rows: Entries, row: int, packed: Packed, out: Pointer) -> None:
     """The same for every centre, eight at a time."""
     indices, values = simd.pointer(rows.indices), simd.pointer(rows.values)
-    table, width = simd.pointer(packed.table), len(packed.high)
-    for j in range(0, width, 8):
+    table, step = simd.pointer(packed.table), packed.table.shape[1]
+    for j in range(0, len(packed.high), 8):
         total_high = simd.load_line(simd.pointer(packed.high), j)
         total_low = simd.load_line(simd.pointer(packed.low), j)
         inside = high = low = simd.fill(total_high, 0)
         for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-            at = indices[entry] * width + j
+            at = indices[entry] * step + j
             simd.prefetch(table, at + 16)  # for the pass after the next
             value = simd.convert(simd.load_like(table, at, low), out)
             difference = values[entry] - value

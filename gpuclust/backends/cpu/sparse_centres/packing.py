@@ -8,16 +8,19 @@ import numpy as np
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import Chunks, parallel, round_up
+from gpuclust.host.threads import Chunks, parallel, round_up, scratch
 from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Mask
 
 BLOCK = 256  # features that are transposed at once, so that their lines stay in the nearest cache
 
 
 class Packed(NamedTuple):
-    """The last axes are padded with centres that are infinitely far away."""
+    """The sums are padded to whole vectors, with centres that are infinitely far away.
 
-    table: Floats  #: (n_features, width), or empty
+    So it does no harm that a vector from a narrower table runs on into the next features.
+    """
+
+    table: Floats  #: a row for each feature, or empty
     high: Float64s  #: each centre's sum of squares is ``high + low``
     low: Float64s
 
@@ -25,9 +28,8 @@ class Packed(NamedTuple):
 def pack(centres: Floats, dtype: FloatType, lanes: int, with_table: bool = True) -> Packed:
     """Transpose the centres into `dtype`, padded to whole `lanes`, and sum their squares."""
     (k, d), width = centres.shape, round_up(len(centres), lanes)
-    room = np.zeros(d * width * with_table + 16, dtype)
-    start = -room.ctypes.data % simd.LINE // room.itemsize
-    table = room[start : start + len(room) - 16].reshape(-1, width)
+    step = min(width, 1 << (k - 1).bit_length())
+    table = scratch(d * step * with_table + lanes, dtype)[:-lanes].reshape(-1, step)
     packed = Packed(table, np.full(width, np.inf), np.zeros(width))
     _write(packed, centres, centres, np.arange(k), 0)
     return packed
@@ -96,7 +98,7 @@ def _pack(
     buffer: Indices,
 ) -> None:
     table, moves, live = simd.pointer(packed.table), simd.pointer(all_moves), simd.pointer(buffer)
-    d, width = centres.shape[1], len(packed.high)
+    d, width = centres.shape[1], packed.table.shape[1]
     for group in range(0, len(listed), 16):
         for first in range(0, d, BLOCK):
             for at in range(group, min(group + 16, len(listed))):

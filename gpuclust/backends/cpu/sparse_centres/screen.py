@@ -41,6 +41,7 @@ from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Labels, Mas
 LONGEST = 2.0**60  # a row or centre beyond this length could overflow a score
 MOST_ENTRIES = 2**20  # up to here, the error's higher orders are under a tenth of the first
 MOST_CANDIDATES = 8  # a row with more meets all centres, in vector lanes
+RUN_ENTRIES = 2048  # about so many share a running sum, which stays in the nearest cache
 AHEAD = 2  # rows whose lines of the table are being fetched
 CACHED_BYTES = 2**19  # a smaller table needs no such fetching
 
@@ -61,6 +62,14 @@ class Sizes(NamedTuple):
     longest: float
 
 
+class Moves(NamedTuple):
+    """Of the centres, since the last round."""
+
+    spread: Float64s  #: the range of their moves in each feature
+    gains: Float64s  #: what each has gained in ``|c|²`` on the one that has gained least
+    longest: float  #: the greatest length that any has or had
+
+
 def nearest(points: SparsePoints, centres: Floats) -> Labels:
     return Screen(points).nearest(centres, None)
 
@@ -72,45 +81,48 @@ class Screen:
         n, self._points, self._rows = len(points), points, Entries.of(points)
         self._standing = Standing(np.empty(n), np.zeros(n, np.int32), np.zeros(n))
         self._last: tuple[Floats, Packed] | None = None
+        self._run = max(RUN_ENTRIES * n // max(points.n_entries, n, 1), 1)  #: in rows
+        edges = np.append(points.indptr[:: self._run], points.n_entries)
+        self._run_entries = int(np.diff(edges).max())
         parallel_for(_lengths, n, row_cost(points, 2), self._rows, self._standing.lengths)
 
     def nearest(self, centres: Floats, moved: Mask | None) -> Labels:
-        packed, standing = self._follow(centres, moved), self._standing
-        lengths = np.sqrt(packed.high[: len(centres)])
-        if lengths.max() < LONGEST:
-            sizes = Sizes((packed.high + packed.low).astype(np.float32), lengths, lengths.max())
-            self._screen(np.flatnonzero(standing.gaps <= 0), centres, packed, sizes)
-        else:
-            standing.labels[:], standing.gaps[:] = -1, 0
-        if len(undecided := np.flatnonzero(standing.labels < 0)):
+        packed, moves = self._follow(centres, moved)
+        rows, standing, lengths = self._rows, self._standing, np.sqrt(packed.high[: len(centres)])
+        if lengths.max() >= LONGEST:
+            standing.gaps[:] = 0
+            return nearest_two(self._points, centres).labels
+        sizes = Sizes((packed.high + packed.low).astype(np.float32), lengths, lengths.max())
+
+        def worker(chunks: Chunks) -> int:
+            scores, count = scratch(len(sizes.squares), FLOAT32), 0
+            sums = np.zeros(self._run_entries + 1)
+            for start, stop in chunks:
+                listed = np.arange(start, stop)
+                if moves is not None and len(listed):
+                    listed = listed[: _narrow_gaps(listed, self._run, rows, moves, standing, sums)]
+                count += _screen(listed, rows, centres, packed, sizes, scores, standing)
+            return count
+
+        cost = row_cost(self._points, 3 + len(sizes.squares) / 16)
+        if any(parallel(worker, len(self._points), cost, self._run, "assigning")):
+            undecided = np.flatnonzero(standing.labels < 0)
             standing.labels[undecided] = nearest_two(self._points, centres, undecided).labels
         return standing.labels.copy()
 
-    def _follow(self, centres: Floats, moved: Mask | None) -> Packed:
-        """Bring the table up to date, and narrow the gaps by as much as the centres have moved."""
+    def _follow(self, centres: Floats, moved: Mask | None) -> tuple[Packed, Moves | None]:
+        """Bring the table up to date, and measure how far the centres have moved."""
         if self._last is None:
-            packed = pack(centres, FLOAT32, 16)
+            packed, moves = pack(centres, FLOAT32, 16), None
         else:
             (previous, packed), k = self._last, len(centres)
             before = packed.high[:k] + packed.low[:k]
             spread = repack(packed, previous, centres, moved)
             after = packed.high[:k] + packed.low[:k]
             gains, longest = after - before, np.sqrt(max(before.max(), after.max()))
-            arguments = self._rows, spread, gains - gains.min(), longest, self._standing
-            parallel_for(_narrow_gaps, len(self._points), row_cost(self._points, 3), *arguments)
+            moves = Moves(spread, gains - gains.min(), longest)
         self._last = centres, packed
-        return packed
-
-    def _screen(self, listed: Indices, centres: Floats, packed: Packed, sizes: Sizes) -> None:
-        def worker(chunks: Chunks) -> None:
-            scores = scratch(len(sizes.squares), FLOAT32)
-            for start, stop in chunks:
-                _screen(
-                    listed[start:stop], self._rows, centres, packed, sizes, scores, self._standing
-                )
-
-        cost = row_cost(self._points, 10 + len(sizes.squares) / 4)
-        parallel(worker, len(listed), cost, stage="assigning")
+        return packed, moves
 
 
 @kernel
@@ -137,58 +149,60 @@ def _margin(n_entries: int, length: float, reach: float, unit: float) -> float:
 
 @kernel
 def _narrow_gaps(
-    start: int,
-    stop: int,
-    rows: Entries,
-    all_spread: Float64s,
-    gains: Float64s,
-    longest: float,
-    standing: Standing,
-) -> None:
-    """Each round also gives up the defining distance's error, which covers its own rounding."""
-    indptr, indices, values = (
-        simd.pointer(rows.indptr),
-        simd.pointer(rows.indices),
-        simd.pointer(rows.values),
-    )
-    spread, gaps = simd.pointer(all_spread), simd.pointer(standing.gaps)
-    for row in range(start, stop):
-        first, last, drift = indptr[row], indptr[row + 1], 0.0
-        for entry in range(first, last):
-            drift += abs(values[entry]) * spread[indices[entry]]
-        error = _margin(last - first, standing.lengths[row], longest, 0.0)
-        gaps[row] -= 2 * drift + gains[standing.labels[row]] + error
+    listed: Indices, run: int, rows: Entries, moves: Moves, standing: Standing, buffer: Float64s
+) -> int:
+    """Narrow some consecutive rows' gaps, list those that have none left first, and count those.
+
+    A row's drift is a difference of running sums, since the end of a loop over each row's few
+    entries is mispredicted, which takes twice as long. Each round also gives up the rounding of
+    those sums, and the defining distance's error, which covers that of the rest.
+    """
+    indptr, indices = simd.pointer(rows.indptr), simd.pointer(rows.indices)
+    values, spread = simd.pointer(rows.values), simd.pointer(moves.spread)
+    gaps, lengths = simd.pointer(standing.gaps), simd.pointer(standing.lengths)
+    labels, gains = simd.pointer(standing.labels), simd.pointer(moves.gains)
+    count, start = 0, listed[0]
+    for top in range(start, start + len(listed), run):
+        end, total = min(top + run, start + len(listed)), 0.0
+        sums = simd.advance(simd.pointer(buffer), -indptr[top])
+        for entry in range(indptr[top], indptr[end]):
+            sums[entry + 1] = total = total + abs(values[entry]) * spread[indices[entry]]
+        for row in range(top, end):
+            first, last = indptr[row], indptr[row + 1]
+            drift = sums[last] - sums[first] + 2.0**-52 * (last - first) * sums[last]
+            error = _margin(last - first, lengths[row], moves.longest, 0.0)
+            gaps[row] -= 2 * drift + gains[labels[row]] + error
+            simd.pointer(listed)[count] = row
+            count += not gaps[row] > 0
+    return count
 
 
 @helper
-def _score(rows: Entries, row: int, table: Pointer, width: int, scores: Vector) -> Vector:
+def _score(rows: Entries, row: int, table: Pointer, step: int, scores: Vector) -> Vector:
     """Add the row's products to the `scores` of the centres whose columns start at `table`."""
     indices, values = simd.pointer(rows.indices), simd.pointer(rows.values)
     for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-        line = simd.load_like(table, indices[entry] * width, scores)
+        line = simd.load_like(table, indices[entry] * step, scores)
         scores = simd.fma(line, np.float32(-2 * values[entry]), scores)
     return scores
 
 
 @helper
 def _score_all(rows: Entries, row: int, packed: Packed, sizes: Sizes, scores: Pointer) -> None:
-    table, squares, width = (
-        simd.pointer(packed.table),
-        simd.pointer(sizes.squares),
-        len(packed.high),
-    )
-    wide = simd.wide_lanes(table)
+    table, squares = simd.pointer(packed.table), simd.pointer(sizes.squares)
+    width, step, wide = len(packed.high), packed.table.shape[1], simd.wide_lanes(table)
     for j in range(0, width - wide + 1, wide):
-        run = _score(rows, row, simd.advance(table, j), width, simd.load_wide(squares, j))
+        run = _score(rows, row, simd.advance(table, j), step, simd.load_wide(squares, j))
         simd.store(scores, j, run)
     for j in range(width - width % wide, width, 16):
-        line = _score(rows, row, simd.advance(table, j), width, simd.load_line(squares, j))
+        line = _score(rows, row, simd.advance(table, j), step, simd.load_line(squares, j))
         simd.store(scores, j, line)
 
 
 @helper
 def _fetch_lines(rows: Entries, row: int, packed: Packed) -> None:
-    indices, table, width = simd.pointer(rows.indices), simd.pointer(packed.table), len(packed.high)
+    indices, table = simd.pointer(rows.indices), simd.pointer(packed.table)
+    width = packed.table.shape[1]
     for entry in range(rows.indptr[row], rows.indptr[row + 1]):
         for j in range(0, width, 16):
             simd.prefetch(table, indices[entry] * width + j)
@@ -219,9 +233,9 @@ def _screen(
     sizes: Sizes,
     buffer: Float32s,
     standing: Standing,
-) -> None:
-    """Give the listed rows new labels and gaps."""
-    scores, width, n = simd.pointer(buffer), len(buffer), len(listed)
+) -> int:
+    """Give the listed rows new labels and gaps, and return how many are left undecided."""
+    scores, width, n, n_undecided = simd.pointer(buffer), len(buffer), len(listed), 0
     for i in range(n):
         fetch_row(rows, listed, i)
         if 4 * packed.table.size > CACHED_BYTES and i + AHEAD < n:
@@ -244,3 +258,5 @@ def _screen(
                 scores[label] = best
                 label = _settle(rows, row, centres, packed, scores, limit)
         standing.labels[row], standing.gaps[row] = label, gap
+        n_undecided += label < 0
+    return n_undecided
