@@ -20,6 +20,7 @@ from gpuclust.rows.base import Rows
 
 TRIAL_ITERATIONS = 5  # a good exchange has nearly always shown its gain by then
 FIRST_SHARE, MOST_EXCHANGES = 1 / 16, 256  # of the centres move in the first trial
+LAST_SHARE = 1 / 16  # of those: among hundreds of clusters, fewer gain too little to go on
 LEAST_GAIN = 3e-4  # of the inertia; a trial that gains less is kept, but counts as a failure
 DRAWS_PER_CLUSTER, LEAST_DRAWS = 4, 64  # a costly cluster is all but sure to have a row drawn
 SPARE_CENTRES = 12  # single exchanges move one of so many
@@ -68,9 +69,9 @@ def improve_centres(
     patience = max(MOST_PATIENCE / (1 + n_values / PATIENCE_VALUES), LEAST_PATIENCE)
     centres = lloyd(rows, centres, stopping, unit).centres
     cost, count = inertia(rows, centres), min(int(FIRST_SHARE * len(centres)), MOST_EXCHANGES)
-    exchanges, n_failures = None, 0
+    exchanges, n_failures, fewest = None, 0, int(LAST_SHARE * count)
     for _ in steps(range(budget), "searching"):
-        if cost == 0 or len(centres) == 1 or n_failures >= patience:
+        if cost == 0 or len(centres) == 1 or n_failures >= patience or count < fewest:
             break
         exchanges = exchanges or Exchanges(sample, centres, rng)
         start = exchanges.several(count) if count > 1 else next(exchanges.singles, None)
