@@ -134,14 +134,15 @@ class DBSCAN(ClusterMixin, Estimator):
             searching_within(self.device, rows, n, metric, self.verbose) as backend,
             threads.limited(self.n_jobs),
         ):
+            table: Features | ScipyTable = rows
             if isinstance(metric, ScipyMetric):  # new rows must not change what SciPy estimates
-                parameters = ScipyTable(metric, rows).parameters
-                metric = metric._replace(parameters=parameters)
+                table = ScipyTable(metric, rows)
+                metric = metric._replace(parameters=(parameters := table.parameters))
             eps = eps or automatic_eps(backend, rows, metric, min_samples, density)
-            if metric is None:
-                labels, is_core = cluster_table(rows, eps, density)
-            else:
+            if isinstance(metric, Metric):
                 labels, is_core = cluster(backend, rows, metric, eps, density)
+            else:
+                labels, is_core = cluster_table(table, eps, density)
             core = backend.xp.flatnonzero(is_core).astype(np.int64, copy=False)
             self.n_clusters_, self.eps_, self.device_ = int(labels.max()) + 1, eps, backend.name
             self.labels_ = deliver(backend, labels, rows)
@@ -179,7 +180,10 @@ class DBSCAN(ClusterMixin, Estimator):
             searching_within(self._inference_device(), rows, len(core), metric) as backend,
             threads.limited(self.n_jobs),
         ):
-            labels = assign(backend, rows, known, backend.to_device(core_labels), metric, self.eps_)
+            if isinstance(metric, ScipyMetric):
+                labels = assign_table(ScipyTable(metric, rows, known), self.eps_, core_labels)
+            else:
+                labels = assign(backend, rows, known, core_labels, metric, self.eps_)
             return deliver(backend, labels, rows)
 
     def _checked_parameters(self) -> tuple[float | None, int]:

@@ -1,6 +1,6 @@
 """The DBSCAN algorithm, in three passes that store no neighbourhoods: count, link and label."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,11 +15,10 @@ from gpuclust.density.dbscan_lists import (
     searched_labels,
 )
 from gpuclust.density.dbscan_weights import Density
-from gpuclust.graphs.radius import TiledIndex, points_index
+from gpuclust.graphs.radius import points_index
 from gpuclust.host.types import Indices, Int32s, Labels, Mask
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.duplicates import first_equal_rows
-from gpuclust.neighbors.scipy_metrics import ScipyMetric, ScipyTable
 from gpuclust.rows.features import Features, take_rows
 
 NOISE = -1
@@ -31,17 +30,11 @@ class Clustering(NamedTuple):
 
 
 def cluster(
-    backend: Backend, X: Features, metric: Metric | ScipyMetric, eps: float, density: Density
+    backend: Backend, X: Features, metric: Metric, eps: float, density: Density
 ) -> Clustering:
     """Check `open_rows` input, and return scikit-learn's labels on the back end."""
-    if isinstance(metric, ScipyMetric):
-        table = ScipyTable(metric, X)
-        roots, is_core = _roots(
-            backend, TiledIndex(backend, table.block, table.shape, eps), density
-        )
-    else:
-        points = prepare_pair(backend, X, None, metric)[0]
-        roots, is_core = _point_roots(backend, points, metric, eps, density)
+    points = prepare_pair(backend, X, None, metric)[0]
+    roots, is_core = _point_roots(backend, points, metric, eps, density)
     return Clustering(_numbered(backend, roots), is_core)
 
 
@@ -108,26 +101,14 @@ def _numbered(backend: Backend, roots: Int32s) -> Labels:
 
 
 def assign(
-    backend: Backend,
-    X: Features,
-    cores: Features,
-    labels: Labels,
-    metric: Metric | ScipyMetric,
-    eps: float,
+    backend: Backend, X: Features, cores: Features, labels: Labels, metric: Metric, eps: float
 ) -> Labels:
     """Check `open_rows` input, and return the lowest label of a core row in reach of each row."""
-    asks = backend.xp.ones(X.shape[0], bool)
-    if isinstance(metric, ScipyMetric):
-        table = ScipyTable(metric, X, cores)
-        found = TiledIndex(backend, table.block, table.shape, eps).least_labels(labels, asks)
+    labels = backend.to_device(labels)
+    queries, points = prepare_pair(backend, X, cores, metric, "the fitted X")
+    if isinstance(points, Points) and lists_are_cheaper(backend, points, queries, metric, eps, 1):
+        found = searched_labels(backend, points, labels, cast(Points, queries), metric, eps)
     else:
-        queries, points = prepare_pair(backend, X, cores, metric, "the fitted X")
-        if (
-            isinstance(points, Points)
-            and isinstance(queries, Points)
-            and lists_are_cheaper(backend, points, queries, metric, eps, 1)
-        ):
-            found = searched_labels(backend, points, labels, queries, metric, eps)
-        else:
-            found = points_index(backend, points, metric, eps, queries).least_labels(labels, asks)
+        index = points_index(backend, points, metric, eps, queries)
+        found = index.least_labels(labels, backend.xp.ones(len(queries), bool))
     return backend.xp.where(found == NO_LABEL, np.int32(NOISE), found)

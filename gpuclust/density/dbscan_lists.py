@@ -15,7 +15,7 @@ from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED
 from gpuclust.backends.neighbors import Query, SearchIndex, scattering_stride, tree_is_cheaper
 from gpuclust.backends.records import Graph, Metric, Norm, Points
 from gpuclust.density.dbscan_weights import Density
-from gpuclust.graphs.linking import THINNING, core_roots
+from gpuclust.graphs.radius import THINNING, core_roots
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels, Mask
 from gpuclust.rows.features import AnyPoints, take_rows, widened
 from gpuclust.rows.random import row_uniforms

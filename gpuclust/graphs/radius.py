@@ -1,31 +1,41 @@
-"""Searches within a radius: the choice of route, and the route that serves any table of distances.
-
-Dense rows under our own metrics walk the box tree, and sparse rows have an inverted index. Anything
-else is measured a tile at a time.
-"""
+"""Searches within a radius. Dense rows walk the box tree, and sparse ones an inverted index."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
 
 from gpuclust.backends import select_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.radius import NO_LABEL, RadiusIndex, Reach, radius_kernels
+from gpuclust.backends.families.radius import (
+    NO_LABEL,
+    UNLIMITED,
+    RadiusIndex,
+    Reach,
+    radius_kernels,
+)
+from gpuclust.backends.neighbors import Query, SearchIndex
 from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.backends.sparse_distances import SparseIndex, Tally, Tallying
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.graphs.sparse import Matrix, from_edges
-from gpuclust.graphs.sparse_radius import SparseRadiusIndex
-from gpuclust.host.progress import Progress, steps
-from gpuclust.host.types import Float64s, Int32s, Int64s, Labels, Mask
+from gpuclust.host.progress import Progress
+from gpuclust.host.types import Indices, Int32s, Int64s, Labels, Mask
 from gpuclust.neighbors.distances import use_metric_backend
 from gpuclust.neighbors.scipy_metrics import ScipyMetric
 from gpuclust.neighbors.search import search_terms
-from gpuclust.rows.features import AnyPoints, Features, as_features, feature_cost, widened
+from gpuclust.rows.features import (
+    AnyPoints,
+    Features,
+    as_features,
+    feature_cost,
+    take_rows,
+    widened,
+)
 from gpuclust.rows.inputs import check_node_count, check_shape, is_sparse
 
-TILE_ROWS, TILE_COLUMNS = 256, 4096  # a callable takes a few seconds for these
+THINNING = 16  #: a sample has one in this many rows of the next
 ROW_BYTES = 64  # beside the tree
 
 
@@ -78,77 +88,77 @@ def points_index(
     return radius_kernels(backend).radius_tree(points, metric.norm, reach, cast(Points, queries))
 
 
-class TiledIndex:
-    """A `RadiusIndex` over ``block(rows, columns)``, which gives float64 distances by slices.
-
-    The table has a row for each query. `roots` takes it to be symmetric.
-    """
+class SparseRadiusIndex:
+    """A `RadiusIndex` of float64 rows."""
 
     def __init__(
         self,
         backend: Backend,
-        block: Callable[[slice, slice], Float64s],
-        shape: tuple[int, int],
+        points: SparsePoints,
+        metric: Metric,
         radius: float,
+        queries: SparsePoints | None,
     ) -> None:
-        self._backend, self._block, self._shape, self._radius = backend, block, shape, radius
-
-    def _tiles(
-        self, stage: str, is_needed: Callable[[slice, slice], object]
-    ) -> Iterator[tuple[slice, slice, Mask]]:
-        """Yield which pairs are in reach, for each tile that is still needed at its turn."""
-        m, n = self._shape
-        for top in steps(range(0, m, TILE_ROWS), stage):
-            for left in range(0, n, TILE_COLUMNS):
-                rows = slice(top, min(top + TILE_ROWS, m))
-                columns = slice(left, min(left + TILE_COLUMNS, n))
-                if is_needed(rows, columns):
-                    yield rows, columns, self._block(rows, columns) <= self._radius
+        self._backend, self._radius = backend, float(radius)
+        self._index = cast(SparseIndex, backend.search_index(points, metric))
+        self._queries = points if queries is None else queries  # so that a row meets itself
 
     def counts(self, enough: int, weights: Int64s | None = None) -> Int64s:
-        xp = self._backend.xp
-        totals = xp.zeros(self._shape[0], np.int64)
-        for rows, columns, hits in self._tiles("counting", lambda r, _: totals[r].min() < enough):
-            found = hits if weights is None else hits * weights[None, columns]
-            totals[rows] += xp.sum(found, axis=1, dtype=np.int64)
+        xp, n = self._backend.xp, len(self._index.points)
+        weights = xp.ones(n, np.int64) if weights is None else weights
+        totals = self._tallied(Tally(Tallying.SUM, weights, enough, xp.zeros(n, np.int64)))
         return xp.minimum(totals, enough)
 
     def roots(self, is_core: Mask) -> Int32s:
-        backend, xp, n = self._backend, self._backend.xp, len(is_core)
-        roots = xp.arange(n, dtype=np.int32)
-
-        def apart(rows: slice, columns: slice) -> Mask:
-            are_core = is_core[rows, None] & is_core[None, columns]
-            return are_core & (roots[rows, None] != roots[None, columns])
-
-        for rows, columns, hits in self._tiles(
-            "linking", lambda r, c: c.start < r.stop and apart(r, c).any()
-        ):
-            while (hits := hits & apart(rows, columns)).any():  # each turn halves the sets
-                down, across = xp.flatnonzero(hits.any(axis=1)), xp.flatnonzero(hits.any(axis=0))
-                firsts = xp.concatenate([down, hits.argmax(axis=0)[across]])
-                seconds = xp.concatenate([hits.argmax(axis=1)[down], across])
-                ends = roots[rows][firsts], roots[columns][seconds]
-                links = from_edges(backend, *ends, xp.ones(len(firsts)), (n, n))
-                roots = backend.component_roots(links)[roots]
-        return xp.where(is_core, roots, np.int32(NO_LABEL))
+        index, alone = self._index, self._backend.xp.arange(len(is_core), dtype=np.int32)
+        return core_roots(self._backend, index.points, index.metric, self._radius, is_core, alone)
 
     def least_labels(self, labels: Labels, asks: Mask) -> Labels:
-        xp, none = self._backend.xp, np.int32(NO_LABEL)
-        found = xp.where(asks, none, np.int32(-1))
-        for rows, columns, hits in self._tiles(
-            "labelling", lambda r, c: found[r].max() > labels[c].min()
-        ):
-            least = xp.where(hits, labels[None, columns], none).min(axis=1)
-            found[rows] = xp.minimum(found[rows], least)
-        return xp.where(asks, found, none)
+        xp, negated = self._backend.xp, -labels.astype(np.int64)
+        rows, found = xp.flatnonzero(asks), xp.full(len(asks), NO_LABEL, np.int32)
+        totals = xp.full(len(rows), -NO_LABEL, np.int64)
+        tally = Tally(Tallying.GREATEST, negated, int(negated.max()), totals)
+        found[rows] = (-self._tallied(tally, rows)).astype(np.int32)
+        return found
 
     def columns(self, indptr: Int64s) -> Int32s:
         xp = self._backend.xp
-        out, cursors = xp.empty(int(indptr[-1]), np.int32), indptr[:-1].copy()
-        for rows, columns, hits in self._tiles("listing", lambda *_: True):
-            (down, across), counts = xp.nonzero(hits), xp.sum(hits, axis=1, dtype=np.int64)
-            cursors[rows] += counts
-            places = (cursors[rows] - xp.cumsum(counts))[down] + xp.arange(len(down))
-            out[places] = (across + columns.start).astype(np.int32)
+        out, ones = xp.empty(int(indptr[-1]), np.int32), xp.ones(len(indptr) - 1, np.int64)
+        self._tallied(Tally(Tallying.LIST, ones, UNLIMITED, indptr[:-1].copy(), out))
         return out
+
+    def _tallied(self, tally: Tally, rows: Indices | None = None) -> Int64s:
+        limits = self._backend.xp.full(len(tally.totals), self._radius)
+        self._index.search(Query(1, cast(Points, self._queries), rows, limits=limits), tally)
+        return tally.totals
+
+
+def core_roots(
+    backend: Backend, points: AnyPoints, metric: Metric, eps: float, is_core: Mask, known: Int32s
+) -> Int32s:
+    """Return what `RadiusIndex.roots` does, given such roots for some `known` links."""
+    xp, roots = backend.xp, backend.xp.full(len(points), NO_LABEL, np.int32)
+    if len(core := xp.flatnonzero(is_core)):
+        rows = points if len(core) == len(points) else take_rows(backend, points, core)
+        index, places = backend.search_index(rows, metric), xp.cumsum(is_core, dtype=np.int32) - 1
+        roots[core] = core[_joined(backend, index, places[known[core]], eps)].astype(np.int32)
+    return roots
+
+
+def _joined(backend: Backend, index: SearchIndex, roots: Int32s, eps: float) -> Int32s:
+    """Join sets until no two are within `eps`. A row that finds no other set never will.
+
+    Samples of the rows go first, so that two sets with many links are not searched for all.
+    """
+    xp, n = backend.xp, len(roots)
+    is_open, step = xp.ones(n, bool), THINNING**2
+    while True:
+        largest = xp.argmax(xp.bincount(roots))  # it would search most; others will come to it
+        if not len(rows := xp.flatnonzero(is_open & (roots != largest))):
+            return roots
+        rows, step = rows[::step], max(step // THINNING, 1)
+        partners = index.nearest_other(rows, roots, limits=xp.full(len(rows), eps)).indices
+        is_open[rows] = has_partner = partners >= 0
+        ends = roots[rows[has_partner]], roots[partners[has_partner]]
+        links = from_edges(backend, *ends, xp.ones(len(ends[0])), (n, n))
+        roots = backend.component_roots(links)[roots]

@@ -9,8 +9,9 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import RadiusIndex
 from gpuclust.backends.records import FLOAT64, Graph, Metric, Points
 from gpuclust.estimator import check_number, check_option
-from gpuclust.graphs.radius import TiledIndex, open_rows, points_index, searching_within
+from gpuclust.graphs.radius import open_rows, points_index, searching_within
 from gpuclust.graphs.sparse import (
+    BLOCK_CELLS,
     Matrix,
     as_distance_graph,
     edge_rows,
@@ -96,6 +97,12 @@ def radius_neighbors_graph(
         return to_sparse(backend, graph, rows)
 
 
+def _require_room(backend: Backend, n_edges: int, is_complete: bool = True) -> None:
+    what = f"a graph of {'' if is_complete else 'at least '}{n_edges:,} edges"
+    advice = "lower the radius, or use kneighbors_graph (DBSCAN needs neither)"
+    require_memory(backend, n_edges * EDGE_BYTES, what, advice)
+
+
 def _row_starts(backend: Backend, index: RadiusIndex, n: int) -> Int64s:
     """Count the edges, or refuse them. No pass counts many more than memory could hold."""
     xp, enough = backend.xp, 2 * backend.free_memory() // (EDGE_BYTES * n) + 2
@@ -103,9 +110,7 @@ def _row_starts(backend: Backend, index: RadiusIndex, n: int) -> Int64s:
         counts = index.counts(enough)
         indptr = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(counts)])
         size, is_complete = int(indptr[-1]), int(counts.max()) < enough
-        what = f"a graph of {'' if is_complete else 'at least '}{size:,} edges"
-        advice = "lower the radius, or use kneighbors_graph (DBSCAN needs neither)"
-        require_memory(backend, size * EDGE_BYTES, what, advice)
+        _require_room(backend, size, is_complete)
         if is_complete:
             return indptr
         enough *= 8
@@ -132,15 +137,13 @@ def _from_table(
         table = check_distances(backend, X, symmetric=False).data
     else:
         table = ScipyTable(metric, X).whole()
-
-    def block(rows: slice, columns: slice) -> np.ndarray:
-        return backend.read(Points(table[rows, columns], FLOAT64))
-
-    graph = _links(backend, TiledIndex(backend, block, table.shape, radius), len(table), has_self)
-    if len(graph.indices):
-        lengths = table[edge_rows(backend, graph), graph.indices]
-        graph.weights[:] = backend.read(Points(lengths[:, None], FLOAT64))[:, 0]
-    return graph
+    xp, n, step = backend.xp, len(table), max(BLOCK_CELLS // len(table), 1)
+    is_near = xp.empty(table.shape, bool)
+    for rows in (slice(start, start + step) for start in range(0, n, step)):
+        is_near[rows] = backend.read(Points(table[rows], FLOAT64)) <= radius
+    is_near[xp.arange(n), xp.arange(n)] &= has_self
+    _require_room(backend, int(xp.sum(is_near, dtype=np.int64)))
+    return from_edges(backend, *xp.nonzero(is_near), table[is_near], (n, n))
 
 
 def _pruned(backend: Backend, given: Graph, radius: float, has_self: bool) -> Graph:

@@ -7,10 +7,8 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.microkernels import arc
-from gpuclust.backends.neighbors import Query
 from gpuclust.backends.records import Finish
 from gpuclust.host.jit import helper
-from gpuclust.host.types import Float64s, Int32s, Labels
 
 Value: TypeAlias = simd.Vector | float
 REGISTER = 64 if simd.AVX512 else 32  #: bytes, which set what each route costs
@@ -19,12 +17,6 @@ REGISTER = 64 if simd.AVX512 else 32  #: bytes, which set what each route costs
 def given(array: np.ndarray | None, dtype: DTypeLike) -> np.ndarray:
     """An optional array as kernels take it: empty if it is absent."""
     return np.empty(0, dtype) if array is None else np.require(array, dtype, ["C", "W"])
-
-
-def rules_of(query: Query) -> tuple[Labels, Int32s, Float64s]:
-    """The labels, tags and sizes."""
-    labels, tags = given(query.labels, np.int32), given(query.tags, np.int32)
-    return labels, tags, given(query.sizes, np.float64)
 
 
 @helper

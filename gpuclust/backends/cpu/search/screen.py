@@ -19,14 +19,7 @@ from gpuclust.backends.bounds import FLOOR, GROW, margins
 from gpuclust.backends.cpu import microkernels, simd
 from gpuclust.backends.cpu.quantise import LANES, precision_of, quantise
 from gpuclust.backends.cpu.read import N_FEATURES, read, read_listed, read_rows, source_of
-from gpuclust.backends.cpu.search.ranking import (
-    REGISTER,
-    finished,
-    given,
-    norm_reach,
-    rules_of,
-    ward_weight,
-)
+from gpuclust.backends.cpu.search.ranking import REGISTER, finished, given, norm_reach, ward_weight
 from gpuclust.backends.cpu.search.sorted_list import offer
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.cpu.tiles import PANEL, panel_offsets
@@ -168,7 +161,8 @@ class ScreenedSearch:
         self._most_rechecks = int(_usual_rechecks(n, query.k) + patience / _recheck_cost(d))
         self._is_given_up = np.zeros(len(listed), bool)
         self._limits = given(query.limits, index.points.dtype)
-        labels, tags, sizes = rules_of(query)
+        labels, tags = given(query.labels, np.int32), given(query.tags, np.int32)
+        sizes = given(query.sizes, np.float64)
         labels = np.append(labels, np.zeros(-len(labels) % TILE, np.int32))  # for whole tiles
         self._rules = labels, tags, sizes, given(query.cores, index.points.dtype)
         self._terms, self._most_share = screen.terms, 0.0
