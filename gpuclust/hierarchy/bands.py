@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Clusters, Members, Rule, linkage_kernels
 from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
-from gpuclust.hierarchy.screened import nearest_clusters
+from gpuclust.hierarchy.screened import nearest_clusters, random_tags
 from gpuclust.hierarchy.tabulated import whole_table_merges
 from gpuclust.host.types import Floats, Indices
 
@@ -34,8 +34,10 @@ class Bands:
     def _merge_up_to(self, ceiling: float, listed: Indices) -> Merges:
         xp, made = self._backend.xp, []
         while len(listed) > TABULATED:
-            everyone = xp.arange(len(listed))
-            _, values = nearest_clusters(self._backend, self._take(listed), self._rule, everyone)
+            some, tags = self._take(listed), random_tags(self._backend, len(listed))
+            _, values = nearest_clusters(
+                self._backend, some, self._rule, tags, xp.arange(len(tags))
+            )
             listed, values = listed[values <= ceiling], values[values <= ceiling]
             if len(listed) > TABULATED:
                 made.append(self.merge_lower_half(listed, values))

@@ -1,23 +1,20 @@
 """The nearest-neighbour chain on a box tree of the clusters' centres.
 
-Each step waits for the one before, so on every back end the clusters come to the host, and the
-chain calls the CPU's compiled search.
+Each step waits for the one before, so the clusters must be on the host, whatever the back end, and
+the chain calls the CPU's compiled search.
 """
-
-from typing import cast
 
 import numpy as np
 
-from gpuclust.backends.base import Backend
 from gpuclust.backends.cpu.linkage import search
-from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT, WORK, Held, append
-from gpuclust.backends.cpu.linkage.search import CentreTree, Stack
+from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT, WORK, Held, Stack, append
+from gpuclust.backends.cpu.linkage.search import CentreTree
 from gpuclust.backends.families.linkage import Clusters, Members, Rule
 from gpuclust.hierarchy.chain import LENGTH, N_MERGES, Chain, extend, merge_last_two
 from gpuclust.hierarchy.merges import Merges
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.progress import report
-from gpuclust.host.types import Int32s, Numbers
+from gpuclust.host.types import Int32s
 
 CALL_CYCLES, CALL_STEPS = 50_000_000, 512  # the most for one call; Ctrl-C is seen between calls
 HUB_RATIO = 16  # a hub has this many times the members of the mean cluster
@@ -27,18 +24,13 @@ ROWS_PER_MERGE = 2
 HEAD_START = 0.25  # of the work of a whole table, before a chain may give up
 
 
-def box_chain_merges(
-    backend: Backend, clusters: Clusters, members: Members, rule: Rule, count: int
-) -> Merges:
+def box_chain_merges(clusters: Clusters, members: Members, rule: Rule, count: int) -> Merges:
     """Make `count` merges in place, or fewer if rows of a `ClusterTable` prove to be less work."""
-    arrays = cast(list[Numbers], [*clusters, *members])
-    copies = [backend.to_host(array) for array in arrays]
-    on_host = Clusters(*copies[: len(clusters)]), Members(*copies[len(clusters) :])
-    tree, following = CentreTree.of(*on_host, rule), on_host[1].following
-    held, hub, stack = search.search_scratch(on_host[1], rule)
+    tree, following = CentreTree.of(clusters, members, rule), members.following
+    held, hub, stack = search.search_scratch(members, rule, len(following))
     n, m, start, done = len(following), len(clusters.sizes), 0, 0
     chain = Chain.empty(m, count)
-    steps = min(int(CALL_CYCLES / search.search_cycles(*on_host, rule)) + 1, CALL_STEPS)
+    steps = min(int(CALL_CYCLES / search.search_cycles(clusters, members, rule)) + 1, CALL_STEPS)
     while done < count:
         start = _follow(chain, tree, held, hub, stack, following, start, steps)
         done = int(chain.counts[N_MERGES])
@@ -46,9 +38,6 @@ def box_chain_merges(
         by_table = n * n / 2 * HEAD_START + done * ROWS_PER_MERGE * (n * n / m + ENTRY_WORK * m)
         if held and hub and held.state[WORK] + hub.state[WORK] > by_table:
             break
-    for array, merged in zip(arrays[: len(clusters)], copies, strict=False):
-        array[...] = backend.to_device(merged)
-    members.following[...] = backend.to_device(following)
     kept, gone, values = chain.merges
     return Merges(kept[:done], gone[:done], values[:done])
 

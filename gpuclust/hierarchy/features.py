@@ -88,7 +88,8 @@ def reducible_merges(
     """Return the merges of weighted rows. Those that share one of the `labels` start as one."""
     link, d = link_for(link, metric), points.n_features
     n = len(points) if labels is None else len(np.unique(labels))
-    if routes.is_quadratic(n, d, link) and n * n * d > MOST_TERMS:
+    route = routes.choose_route(n, routes.effective_features(backend, points), link)
+    if route.is_quadratic(link) and n * n * d > MOST_TERMS:
         raise ValueError(
             f"this linkage compares all pairs of rows, so with {d} features it takes at most "
             f"{math.isqrt(int(MOST_TERMS / d)):,} distinct rows, but X has {n:,}; use Ward's or "
@@ -98,7 +99,7 @@ def reducible_merges(
     p = ARCS if metric.finish == Finish.ARC else float(metric.parameter)
     rows, rule = backend.read(points), Rule(int(link), int(metric.norm), p)
     _shift_to_origin(backend, rows)
-    merges = merge_clusters(backend, rows, weights, rule, labels)
+    merges = merge_clusters(backend, rows, weights, rule, route, labels)
     if metric.finish == Finish.HALF:
         merges.values[:] *= 0.5
     elif metric.finish == Finish.ROOT and link != Link.AVERAGE:

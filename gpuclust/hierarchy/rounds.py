@@ -5,12 +5,16 @@ was. So two clusters that are each other's nearest will merge whatever else happ
 merges all such pairs at once, and searches again only for those clusters whose nearest has changed.
 
 On chain-like data a round finds few pairs. Merges are then made one at a time in a box tree, or
-with many features in `bands`. The last clusters are finished in the tree too, or from a table of
-their pairs. Every switch depends on the data alone, so that all back ends break ties alike.
+with many features in `bands`. The last clusters are finished on the host, in the tree or from a
+table of their pairs. Every switch depends on the data alone, so all back ends break ties alike.
 """
+
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
+from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Clusters, Link, Members, Rule, linkage_kernels
 from gpuclust.hierarchy import routes, screened
@@ -20,26 +24,31 @@ from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.order import spatial_order
 from gpuclust.hierarchy.tabulated import pooled_merges, whole_table_merges
 from gpuclust.host.progress import report
-from gpuclust.host.threads import gather
+from gpuclust.host.threads import by_rows, gather
 from gpuclust.host.types import Float64s, Floats, Indices, Integers, Labels, Numbers
 
 SHRINKAGE = 3  # the clusters are put in order again once this many times fewer are left
 STALL = 100  # a round has stalled if it merges fewer than one cluster in so many
 PATIENCE = 8  # stalled rounds after which bands give way to a chain or a table
+ROW_CYCLES = 8  # what it costs to look up a cluster's partner
 BANDED = 25  # a band is cheaper than a round that merges fewer than one query in so many
 
 
 def merge_clusters(
-    backend: Backend, points: Float64s, weights: Float64s, rule: Rule, labels: Labels | None = None
+    backend: Backend,
+    points: Float64s,
+    weights: Float64s,
+    rule: Rule,
+    route: routes.Route,
+    labels: Labels | None,
 ) -> Merges:
     """Return all merges of weighted points, children first, named by their rows.
 
     Points that share one of the `labels`, which are on the host, start as one cluster. The points
     are overwritten.
     """
-    xp, (n, d) = backend.xp, points.shape
+    xp, n, (uses_boxes, n_last, by_table) = backend.xp, len(points), route
     m = n if labels is None else len(np.unique(labels))
-    uses_boxes, n_last, by_table = routes.choose_route(m, d, rule.link)
     uses_boxes, order = uses_boxes and (m > n_last or not by_table), xp.arange(n)
     if uses_boxes:
         order = spatial_order(backend, points)
@@ -61,12 +70,25 @@ def merge_clusters(
         if tree.n_left > goal:
             break
     if not by_table and 1 < tree.n_left <= n_last:
-        tree.merge_in_chains(1)
+        tree.finish_on_host()
     if tree.n_left > 1:
         tree.merge_by_table()
     merges = joined(tree.parts)
     clamp(merges, n)  # while nearby clusters still have nearby names
     return renamed(merges, backend.to_host(order).astype(np.int32))
+
+
+def _mutual(backend: Backend, partners: Indices) -> Indices:
+    """Return the lower of every two clusters that are each other's nearest."""
+    xp = backend.xp
+    is_lower = xp.empty(len(partners), bool)
+
+    def test(some: slice) -> None:
+        positions, theirs = xp.arange(some.start, some.stop), partners[some]
+        is_lower[some] = (xp.take(partners, theirs) == positions) & (positions < theirs)
+
+    by_rows(test, partners, ROW_CYCLES)
+    return xp.flatnonzero(is_lower)
 
 
 class _Agglomeration:
@@ -112,12 +134,12 @@ class _Agglomeration:
     def merge_in_rounds(self, goal: int) -> None:
         """Merge until at most `goal` clusters are left, or a round stalls."""
         xp, m, n = self._backend.xp, self.n_left, len(self._members.weights)
-        positions = stale = xp.arange(m)
+        stale, nearest = xp.arange(m), self._search()
         partners, values, n_stalled = xp.empty(m, np.int64), xp.empty(m), 0
         made: list[tuple[Numbers, ...]] = []
         while True:
-            partners[stale], values[stale] = self._nearest(stale)
-            kept = xp.flatnonzero((partners[partners] == positions) & (positions < partners))
+            partners[stale], values[stale] = nearest(stale)
+            kept = _mutual(self._backend, partners)
             gone = partners[kept]
             self._kernels.join_clusters(self._clusters, self._members, kept, gone)
             made.append((kept, gone, values[kept]))
@@ -129,18 +151,23 @@ class _Agglomeration:
             n_stalled += len(kept) * STALL < m
             if m <= goal or not len(kept) or n_stalled > (0 if self._uses_boxes else PATIENCE):
                 break
-            has_changed = xp.zeros(len(positions), bool)
+            has_changed = xp.zeros(len(partners), bool)
             has_changed[kept] = has_changed[gone] = True
             partners[kept] = gone[0]  # any that has changed, so that it searches again
             partners[gone] = gone
-            stale = xp.flatnonzero(has_changed[partners] & (partners != positions))
+            is_stale = gather(has_changed, partners)
+            is_stale[gone] = False
+            stale = xp.flatnonzero(is_stale)
         fields = map(xp.concatenate, zip(*made, strict=True))
         self._record(Merges(*map(self._backend.to_host, fields)))
 
-    def _nearest(self, stale: Indices) -> tuple[Integers, Floats]:
+    def _search(self) -> Callable[[Indices], tuple[Integers, Floats]]:
+        """Return the function that finds the nearest other of each listed cluster."""
+        backend, clusters, rule = self._backend, self._clusters, self._rule
         if self._uses_boxes:
-            return self._kernels.nearest_clusters(self._clusters, self._members, self._rule, stale)
-        return screened.nearest_clusters(self._backend, self._clusters, self._rule, stale)
+            return functools.partial(self._kernels.nearest_clusters, clusters, self._members, rule)
+        tags = screened.random_tags(backend, self.n_left)
+        return functools.partial(screened.nearest_clusters, backend, clusters, rule, tags)
 
     def _merge_band(self, bounds: Float64s) -> tuple[Numbers, ...]:
         alive = self._backend.xp.flatnonzero(self._clusters.sizes > 0)
@@ -151,9 +178,29 @@ class _Agglomeration:
         """Merge until `goal` clusters are left, or a table would be faster."""
         if not self._uses_boxes:
             self.compact(reorder=True)
+        backend = self._backend
+        self._move_to(cpu_backend())
         records = self._clusters, self._members, self._rule
-        self._record(box_chain_merges(self._backend, *records, self.n_left - goal))
+        self._record(box_chain_merges(*records, self.n_left - goal))
+        self._move_to(backend)
         self.compact(reorder=True)
+
+    def finish_on_host(self) -> None:
+        """Merge the last clusters, which are too few and too large to keep a card busy."""
+        self._move_to(cpu_backend())
+        if self._rule.link == Link.COMPLETE:  # all members are still searched, on all threads
+            self.merge_in_rounds(1)
+            self.compact(reorder=False)
+        if self.n_left > 1:
+            self.merge_in_chains(1)
+
+    def _move_to(self, backend: Backend) -> None:
+        def moved(array: Numbers) -> np.ndarray:
+            return backend.to_device(self._backend.to_host(array))
+
+        self._clusters = Clusters(*map(moved, self._clusters))
+        self._members = Members(*map(moved, self._members))
+        self._backend, self._kernels = backend, linkage_kernels(backend)
 
     def merge_by_table(self) -> None:
         finish = whole_table_merges if self.n_left <= routes.TABULATED else pooled_merges

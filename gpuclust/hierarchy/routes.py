@@ -1,12 +1,22 @@
 """Which route linkage of features takes, from the estimate of what a search costs.
 
-A route depends on the shape of the data alone, so that all back ends round and break ties alike.
+A route depends on the data alone, so that all back ends round and break ties alike.
 """
 
 from typing import NamedTuple
 
+from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Link
-from gpuclust.backends.neighbors import screen_cycles, tree_cycles, tree_is_cheaper, tree_rows
+from gpuclust.backends.neighbors import (
+    LOOSEST,
+    screen_cycles,
+    tree_cycles,
+    tree_is_cheaper,
+    tree_rows,
+)
+from gpuclust.backends.records import Points
+from gpuclust.hierarchy.order import SMALLEST_RUN, spatial_order
+from gpuclust.neighbors.distances import EUCLIDEAN
 
 #: What searching costs each row of a small input, beyond the distances: set-up and rounds.
 ROW_CYCLES = {Link.SINGLE: 1500, Link.WARD: 2500, Link.AVERAGE: 5500, Link.COMPLETE: 5500}
@@ -15,12 +25,19 @@ TABULATED = 8192  #: the most clusters whose whole table is built: 270 MB, and i
 ROWS_PER_CLUSTER = 10  # from this size on, searching members costs more than a table
 POOLED_PASSES = 4  # over all pairs, by a table that is too large to be built whole
 MEMBER_SEARCHES = 64  # complete linkage by searches alone meets this many times `tree_rows`
+THINNING, PROBES = 8, 16  # one row in so many is put in boxes, which so many rows then search
+LEAST_BOXES = 32  # fewer show nothing, and their rows are merged quickly by any route
+PRUNED = 1 / 4  # a probe that meets more of the boxes may meet any number among all rows
 
 
 class Route(NamedTuple):
     uses_boxes: bool  #: rounds search a box tree of centres, and not the neighbour index
     n_last: int  #: how many clusters the rounds leave
-    ends_by_table: bool  #: a table of their pairs finishes those, and not a chain in the boxes
+    ends_by_table: bool  #: a table of their pairs finishes those, and not the box tree
+
+    def is_quadratic(self, link: int) -> bool:
+        """Whether the job may have to compare every pair of rows without a screen."""
+        return link == Link.AVERAGE or (link == Link.COMPLETE and not self.uses_boxes)
 
 
 def is_small(n: int, d: int, link: Link) -> bool:
@@ -41,6 +58,25 @@ def choose_route(n: int, d: int, link: int) -> Route:
     return Route(True, min(max(n // ROWS_PER_CLUSTER, CHAINED), TABULATED), True)
 
 
-def is_quadratic(n: int, d: int, link: int) -> bool:
-    """Whether the job may have to compare every pair of rows without a screen."""
-    return link == Link.AVERAGE or (link != Link.WARD and not choose_route(n, d, link).uses_boxes)
+def effective_features(backend: Backend, points: Points) -> int:
+    """Return how many features of noise would make a box tree meet as many rows as these do.
+
+    That is far fewer than the columns where those are correlated, constant or of mixed scales.
+    """
+    xp, d, n_boxes = backend.xp, points.n_features, len(points) // (THINNING * SMALLEST_RUN)
+    if n_boxes < LEAST_BOXES or tree_is_cheaper(len(points), d + 1):
+        return d
+    rows = backend.read(points[: n_boxes * THINNING * SMALLEST_RUN : THINNING])
+    boxes = rows[spatial_order(backend, rows)].reshape(n_boxes, SMALLEST_RUN, d)
+    probes, origin = rows[:: len(rows) // PROBES], Points.of(xp.zeros((1, d)))
+    nearest = xp.sort(backend.distances(Points.of(probes), Points.of(rows), EUCLIDEAN), axis=1)
+    outside = xp.maximum(boxes.min(axis=1) - probes[:, None], probes[:, None] - boxes.max(axis=1))
+    gaps = backend.distances(Points.of(xp.maximum(outside, 0).reshape(-1, d)), origin, EUCLIDEAN)
+    n_met = int(xp.count_nonzero(gaps.reshape(PROBES, n_boxes) <= nearest[:, 2:3])) / PROBES
+    second, sixteenth = backend.to_host(nearest[:, 2]), backend.to_host(nearest[:, 16])
+    for f in range(1, d if n_met <= PRUNED * n_boxes else 0):
+        # Boxes may only have told groups apart. Within those, distances must grow as in f features.
+        is_flat = 2 * (sixteenth > second * 8 ** (1 / f)).sum() > PROBES
+        if is_flat and LOOSEST * n_met * SMALLEST_RUN <= tree_rows(f) <= len(points):
+            return f
+    return d

@@ -5,33 +5,31 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Clusters, Link, Rule
 from gpuclust.backends.records import Points
-from gpuclust.host.types import Floats, Indices, Integers
+from gpuclust.host.threads import gather
+from gpuclust.host.types import Floats, Indices, Int32s, Integers
 from gpuclust.neighbors.distances import SQUARED
 from gpuclust.rows.random import row_uniforms
 
 
+def random_tags(backend: Backend, n_clusters: int) -> Int32s:
+    """Return the tags that break Ward's ties. Without them, tied clusters would all pick one."""
+    draws = row_uniforms(backend.xp, 0, 0, n_clusters)
+    return backend.xp.argsort(draws, kind="stable").astype(np.int32)
+
+
 def nearest_clusters(
-    backend: Backend, clusters: Clusters, rule: Rule, queries: Indices
+    backend: Backend, clusters: Clusters, rule: Rule, tags: Int32s, queries: Indices
 ) -> tuple[Integers, Floats]:
     """Return each listed cluster's nearest other, and the pair's value."""
-    search = _by_ward if rule.link == Link.WARD else _by_mean_square
-    return search(backend, clusters, queries)
-
-
-def _by_ward(backend: Backend, clusters: Clusters, queries: Indices) -> tuple[Integers, Floats]:
-    xp, sizes = backend.xp, clusters.sizes
-    tags = xp.argsort(row_uniforms(xp, 0, 0, len(sizes)), kind="stable").astype(np.int32)
-    index = backend.search_index(Points.of(clusters.centres), SQUARED)
-    values, partners = index.nearest_other(queries, sizes=sizes, tags=tags)
-    return partners, values
-
-
-def _by_mean_square(
-    backend: Backend, clusters: Clusters, queries: Indices
-) -> tuple[Integers, Floats]:
-    """The root of a candidate's spread is one more feature, which is 0 in queries."""
     xp, d = backend.xp, clusters.centres.shape[1]
     alive = xp.flatnonzero(clusters.sizes > 0)
+    if rule.link == Link.WARD:
+        centres = clusters.centres if len(alive) == len(tags) else gather(clusters.centres, alive)
+        values, found = backend.search_index(Points.of(centres), SQUARED).nearest_other(
+            xp.searchsorted(alive, queries), sizes=clusters.sizes[alive], tags=tags[alive]
+        )
+        return alive[found], values
+    # The root of a candidate's spread is one more feature, which is 0 in queries.
     candidates, asking = xp.zeros((len(alive), d + 1)), xp.zeros((len(queries), d + 1))
     candidates[:, :d], asking[:, :d] = clusters.centres[alive], clusters.centres[queries]
     candidates[:, d] = xp.sqrt(clusters.spreads[alive])

@@ -17,7 +17,7 @@ from gpuclust.host.jit import kernel
 from gpuclust.host.progress import report
 from gpuclust.host.types import Float64s, Floats, Indices, Mask
 
-TABLE_SIZE = 2**22  # distances held at once
+TABLE_SIZE = 2**21  # distances held at once, which are read again from the cache
 LEAST_STEPS = 64  # rows in a table, however wide, so that they share the reading of the columns
 POOL = 512  # rows among which moves are planned
 

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
+from gpuclust.backends import cpu_backend
 from gpuclust.backends.families.linkage import Clusters, Link, Members, Rule, linkage_kernels
 from gpuclust.backends.records import Norm
 from gpuclust.hierarchy.box_chain import box_chain_merges
@@ -35,10 +36,10 @@ def value(points, weights, a, b, rule):
 
 
 def searched_and_tabulated(backend, points, weights, rule, count):
-    xp, (clusters, members) = backend.xp, singletons(backend, points, weights)
-    merges = box_chain_merges(backend, clusters, members, RULES[0], len(points) - count)
-    alive = xp.flatnonzero(clusters.sizes > 0)
-    clusters = Clusters(*(field[alive] for field in clusters))
+    xp, (clusters, members) = backend.xp, singletons(cpu_backend(), points, weights)
+    merges = box_chain_merges(clusters, members, RULES[0], len(points) - count)
+    clusters = Clusters(*(backend.to_device(field[clusters.sizes > 0]) for field in clusters))
+    members = Members(*map(backend.to_device, members))
     found = linkage_kernels(backend).nearest_clusters(clusters, members, rule, xp.arange(count))
     table = (
         linkage_kernels(backend)

@@ -7,7 +7,8 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from gpuclust import AgglomerativeClustering, DivisiveClustering, cut_tree, linkage
-from gpuclust.hierarchy import box_chain
+from gpuclust.backends.records import Points
+from gpuclust.hierarchy import box_chain, routes
 from tests.data import HARD_KINDS, assert_same_bits, assert_same_partition, blobs, hard
 from tests.hierarchy.linkage_oracle import (
     METHODS,
@@ -103,6 +104,28 @@ def test_the_gpu_merges_such_rows_with_the_same_bits(gpu, monkeypatch):
     shrink_thresholds(monkeypatch)
     X = star(60, 40, 1.05)
     assert_same_bits(linkage(X, "ward", device="cuda"), linkage(X, "ward", device="cpu"))
+
+
+def flat_rows(n, d):
+    """Rows that lie in three dimensions, turned so that no column shows it."""
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((n, 3)) @ rng.standard_normal((3, d))
+
+
+def test_the_route_follows_the_data_and_not_the_columns(backend):
+    def features(X):
+        return routes.effective_features(backend, Points.of(backend.to_device(X)))
+
+    assert features(flat_rows(8192, 30)) <= 6
+    assert features(np.random.default_rng(0).standard_normal((4096, 30))) == 30
+    assert features(blobs(8192, 60, 10)[0]) == 60
+
+
+@pytest.mark.parametrize("method", METHODS[:3])
+def test_wide_rows_in_few_dimensions_give_scipys_tree(method, monkeypatch):
+    monkeypatch.setattr(routes, "THINNING", 1)
+    X = flat_rows(1500, 30)
+    assert_same_tree(linkage(X, method), hierarchy.linkage(X, method), rtol=1e-8)
 
 
 def test_a_negative_zero_is_a_distance_of_zero():

@@ -25,7 +25,7 @@ SET_UP = Work(launches=70, waits=25)  # the checks, equal rows, the last chain's
 #: What the host does while the card waits, by the module that calls it.
 HOST_STEPS = (
     "linkage.linkage_matrix",
-    "rounds.box_chain_merges",
+    "rounds._Agglomeration.finish_on_host",
     "rounds.clamp",
     "rounds.joined",
     "rounds.renamed",

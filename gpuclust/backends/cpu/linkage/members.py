@@ -23,6 +23,32 @@ HOLD_WORK = 12  # copying a member takes as long as so many pairs
 POWER_SLACK = 1 + 1e-9  # far above the error of our exp and log
 
 
+class Stack(NamedTuple):
+    """The nodes that a walk has yet to visit, each as ``node * FAN + level``, and their bounds."""
+
+    nodes: Indices
+    bounds: Float64s
+
+    @classmethod
+    def empty(cls) -> "Stack":
+        return cls(np.empty(STACK, np.int64), np.empty(STACK + FAN))
+
+
+@helper
+def push_children(stack: Stack, depth: int, entry: int, bounds: Vector, bits: int) -> int:
+    """Push the children that `bits` names, the one of least bound on top. Return the depth."""
+    pending, keys = simd.pointer(stack.nodes), simd.pointer(stack.bounds)
+    least = simd.first_bit(simd.mask_bits(bounds == simd.lowest(bounds)))
+    simd.store(keys, STACK, bounds)
+    bits = (bits ^ (1 << least)) | (1 << (FAN + least))
+    while bits:
+        lane = simd.first_bit(bits) & (FAN - 1)
+        pending[depth] = ((entry & -FAN) + lane) * FAN + (entry & (FAN - 1)) - 1
+        keys[depth] = keys[STACK + lane]
+        depth, bits = depth + 1, bits & (bits - 1)
+    return depth
+
+
 class Held(NamedTuple):
     """One thread's copy of a cluster's members, in a box tree."""
 
@@ -30,13 +56,13 @@ class Held(NamedTuple):
     boxes: BoxTree
     sums: Float64s  #: one for each held member; in a hub, one for each row
     seen: Int32s  #: in a hub: how many of its members each of those sums covers
-    pending: Indices  #: a stack of nodes
+    stack: Stack
     state: Int64s  #: see `CLUSTER`
 
     @classmethod
-    def with_room(cls, members: Members) -> "Held":
-        n, d = members.points.shape
-        counters = np.empty(n, np.int32), np.empty(STACK, np.int64), np.array([-1, 0, 0])
+    def with_room(cls, members: Members, n: int) -> "Held":
+        d = members.points.shape[1]
+        counters = np.empty(n, np.int32), Stack.empty(), np.array([-1, 0, 0])
         return cls(members, BoxTree.with_room(n, d), np.empty(n + FAN), *counters)
 
 
@@ -120,17 +146,24 @@ def total_to_cluster(held: Held, first: int, rule: Rule) -> float:
 
 @helper
 def farthest(held: Held, first: int, rule: Rule, limit: float) -> float:
-    """Return the greatest norm to a cluster's members, or any of them that exceeds `limit`."""
-    count = held.state[COUNT]
-    d, pending, top = held.boxes.d, simd.pointer(held.pending), box_tree.top_level(count)
+    """Return the greatest norm to a cluster's members, or any of them that exceeds `limit`.
+
+    Most clusters exceed it, so a trial pass first opens only the boxes that reach so far.
+    """
+    count, d = held.state[COUNT], held.boxes.d
+    pending, keys = simd.pointer(held.stack.nodes), simd.pointer(held.stack.bounds)
     is_power = rule.norm == Norm.MINKOWSKI  # which is at most Manhattan's
     box_norm, slack = (Norm.MANHATTAN.value, POWER_SLACK) if is_power else (rule.norm, 1.0)
-    greatest, other = 0.0, first
+    other, top = first, box_tree.top_level(count)
+    is_trial = top > 0 and limit < np.inf
+    greatest = limit if is_trial else 0.0
     while other >= 0 and greatest <= limit:
         point = simd.advance(simd.pointer(held.members.points), other * d)
-        pending[0], depth = top, 1
-        while depth:
+        pending[0], keys[0], depth = top, -np.inf, 1
+        while depth and greatest <= limit:
             depth -= 1
+            if -keys[depth] <= greatest:
+                continue
             node, level = pending[depth] >> BITS, pending[depth] & (FAN - 1)
             cells = node_at(held.boxes, level, node)
             held.state[WORK] += FAN
@@ -139,11 +172,11 @@ def farthest(held: Held, first: int, rule: Rule, limit: float) -> float:
                 found = simd.where(simd.lane_numbers(found) < count - node * FAN, found, 0)
                 greatest = max(greatest, simd.highest(found))
                 continue
-            bits = simd.mask_bits(
-                box_tree.greatest_norms(cells, point, d, box_norm) * slack > greatest
-            )
-            while bits:
-                pending[depth] = (node * FAN + simd.first_bit(bits)) * FAN + level - 1
-                depth, bits = depth + 1, bits & (bits - 1)
+            negated = box_tree.greatest_norms(cells, point, d, box_norm) * -slack
+            bits = simd.mask_bits(negated < -greatest)
+            if bits:
+                depth = push_children(held.stack, depth, pending[depth], negated, bits)
         other = simd.pointer(held.members.following)[other]
+        if other < 0 and is_trial and greatest <= limit:
+            greatest, other, is_trial = 0.0, first, False
     return greatest

@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust.backends.cpu import box_tree, simd
 from gpuclust.backends.cpu.box_tree import BITS, EMPTY, FAN, BoxTree
 from gpuclust.backends.cpu.linkage import members
-from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT, STACK, Held
+from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT, Held, Stack
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.families.linkage import FLOOR, Clusters, Link, Members, Rule, Slack
 from gpuclust.backends.neighbors import tree_cycles
@@ -37,22 +37,21 @@ class CentreTree(NamedTuple):
     def of(cls, clusters: Clusters, members: Members, rule: Rule) -> "CentreTree":
         m, d = clusters.centres.shape
         weights = clusters.sizes if rule.link == Link.WARD else clusters.spreads
-        present = np.where(clusters.sizes > 0, weights, EMPTY)
+        present = np.empty(m)
+
+        def mark_gone(start: int, stop: int) -> None:
+            present[start:stop] = np.where(clusters.sizes[start:stop], weights[start:stop], EMPTY)
+
+        parallel_for(mark_gone, m, 5)
         boxes = BoxTree.over(Points.of(clusters.centres), np.arange(m), present)
         return cls(clusters, boxes, weights, rule, Slack.of(rule, len(members.weights), d))
 
 
-class Stack(NamedTuple):
-    """The nodes that a walk has yet to visit, and their bounds."""
-
-    nodes: Indices
-    bounds: Float64s
-
-
-def search_scratch(members: Members, rule: Rule) -> tuple[Held | None, Held | None, Stack]:
-    """Return one thread's `held`, `hub` and `stack` for `nearest`."""
-    held, hub = (Held.with_room(members) if rule.link >= Link.AVERAGE else None for _ in range(2))
-    return held, hub, Stack(np.empty(STACK, np.int64), np.empty(STACK + FAN))
+def search_scratch(members: Members, rule: Rule, n: int) -> tuple[Held | None, Held | None, Stack]:
+    """Return one thread's `held`, `hub` and `stack` for `nearest`, with room for `n` members."""
+    is_needed = rule.link >= Link.AVERAGE
+    held, hub = (Held.with_room(members, n) if is_needed else None for _ in range(2))
+    return held, hub, Stack.empty()
 
 
 def search_cycles(clusters: Clusters, members: Members, rule: Rule) -> float:
@@ -66,13 +65,14 @@ def nearest_clusters(
 ) -> tuple[Indices, Float64s]:
     tree = CentreTree.of(clusters, members, rule)
     partners, values = np.empty(len(queries), np.int64), np.empty(len(queries))
+    most = int(clusters.counts.max()) if rule.link >= Link.AVERAGE else 0
 
     def worker(chunks: Chunks) -> None:
-        scratch = search_scratch(members, rule)
+        scratch = search_scratch(members, rule, most)
         for start, stop in chunks:
             _search(tree, *scratch, queries[start:stop], partners[start:], values[start:])
 
-    parallel(worker, len(queries), search_cycles(clusters, members, rule), 4, "searching")
+    parallel(worker, len(queries), search_cycles(clusters, members, rule), 1, "searching")
     return partners, values
 
 
@@ -220,15 +220,9 @@ def nearest(
         node, level = pending[depth] >> BITS, pending[depth] & (FAN - 1)
         bounds = _bounds(tree, level, node, query)
         bits = simd.mask_bits(bounds <= reach)
-        if level and bits:  # the nearest child goes on top
-            closest = simd.first_bit(simd.mask_bits(bounds == simd.lowest(bounds)))
-            simd.store(keys, STACK, bounds)
-            bits = (bits ^ (1 << closest)) | (1 << (FAN + closest))
-            while bits:
-                lane = simd.first_bit(bits) & (FAN - 1)
-                pending[depth] = (node * FAN + lane) * FAN + level - 1
-                keys[depth] = keys[STACK + lane]
-                depth, bits = depth + 1, bits & (bits - 1)
+        if level and bits:
+            depth = members.push_children(stack, depth, pending[depth], bounds, bits)
+            continue
         while bits:
             value = simd.lowest(bounds)
             lane = simd.first_bit(simd.mask_bits(bounds == value))
