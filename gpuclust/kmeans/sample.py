@@ -17,14 +17,11 @@ from gpuclust.kmeans.seeding import Sample, kmeans_plus_plus
 from gpuclust.rows.base import Rows, Shard, concatenate_columns
 from gpuclust.rows.features import as_float64
 from gpuclust.rows.memory import ArrayRows, take_points
-from gpuclust.rows.random import draw_seed, row_uniforms
+from gpuclust.rows.random import Drawn, draw_rows, draw_seed
 
 LEAST_ROWS = 6_000
 ROWS_PER_CLUSTER = 32, 128  # at least, and as far as a twelfth of the rows allows
 ROUGH_TRIALS = 2  # the rough solution need only leave no large group uncovered
-STRETCH = 2**16  # rows per pass of array operations, so that temporaries stay small
-
-Drawn = tuple[np.ndarray, np.ndarray]  # row numbers and weights
 
 
 def sample_size(n_rows: int, n_clusters: int) -> int:
@@ -92,7 +89,7 @@ def _totals(shard: Shard, rough: Floats) -> np.ndarray:
 def _draw(
     shard: Shard, rough: Floats, per_cost: float, per_weight: float, per_member: Float64s, seed: int
 ) -> Drawn:
-    backend, xp = shard.backend, shard.backend.xp
+    backend = shard.backend
     labels, squares = (shard.state.pop(f"rough {name}", None) for name in ("labels", "squares"))
     if labels is None or squares is None:
         labels, squares = nearest_squares(backend, shard.points, rough)
@@ -104,12 +101,4 @@ def _draw(
         weights = shard.weights[rows]
         return chance * weights + per_member.take(labels[rows]) * (weights > 0)
 
-    is_drawn, stretch = xp.empty(len(labels), bool), max(STRETCH, len(labels) // 64)
-    for start in range(0, len(labels), stretch):
-        part = slice(start, min(start + stretch, len(labels)))
-        first, last = shard.first_row + part.start, shard.first_row + part.stop
-        is_drawn[part] = row_uniforms(xp, seed, first, last) < chances(part)
-    drawn = xp.flatnonzero(is_drawn)
-    own_weights = 1.0 if shard.weights is None else shard.weights[drawn]
-    weights = own_weights / xp.minimum(chances(drawn), 1.0)
-    return shard.first_row + backend.to_host(drawn), backend.to_host(weights)
+    return draw_rows(shard, seed, chances)

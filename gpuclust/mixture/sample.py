@@ -10,16 +10,15 @@ import numpy as np
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.families.mixture import Products, Rule
 from gpuclust.backends.records import FLOAT64, Points
-from gpuclust.host.types import Float64s, FloatType
+from gpuclust.host.types import Float64s, FloatType, Indices
 from gpuclust.mixture import predict
 from gpuclust.mixture.components import Components, nearest_of
 from gpuclust.mixture.e_step import EStep
 from gpuclust.rows.base import Shard, concatenate_columns
 from gpuclust.rows.memory import ArrayRows
-from gpuclust.rows.random import row_uniforms
+from gpuclust.rows.random import Drawn, draw_rows
 
 PILOT_ROWS = 1024  #: about so many rows describe the columns
-STRETCH = 2**16  #: rows for each round of array operations, so that temporaries stay small
 #: Of these quantiles of a Gaussian, neighbours typically lie a twentieth of a deviation apart.
 LEVELS, GAPS_IN_A_DEVIATION = (np.arange(64) + 0.5) / 64, 20
 
@@ -105,18 +104,15 @@ def _scores(shard: Shard, rough: Components) -> Float64s:
 
 def _draw_shard(
     shard: Shard, rate: float, seed: int, rough: Components | None, typical: float
-) -> tuple[np.ndarray, ...]:
-    """Return the numbers of the rows drawn, and their weights."""
-    backend, xp, n, parts = shard.backend, shard.backend.xp, len(shard.points), []
-    scores = None if rough is None else _scores(shard, rough)
-    stretch = max(STRETCH, n // 16)
-    for start in range(0, n, stretch):
-        part, first = slice(start, min(start + stretch, n)), shard.first_row + start
-        weights = xp.ones(part.stop - start) if shard.weights is None else shard.weights[part]
-        chances = xp.where(weights > 0, 1.0, 0.0) if rate == np.inf else weights * rate
+) -> Drawn:
+    xp, scores = shard.backend.xp, None if rough is None else _scores(shard, rough)
+    ones = xp.broadcast_to(xp.ones(1), (len(shard.points),))
+    weights = ones if shard.weights is None else shard.weights
+
+    def chances(rows: slice | Indices) -> Float64s:
+        chance = xp.where(weights[rows] > 0, 1.0, 0.0) if rate == np.inf else weights[rows] * rate
         if scores is not None:
-            chances *= 0.5 + xp.minimum(scores[part], 1e200) * (0.5 / typical)
-        drawn = xp.flatnonzero(row_uniforms(xp, seed, first, first + len(chances)) < chances)
-        weights = weights[drawn] / xp.minimum(chances[drawn], 1.0)
-        parts.append((first + backend.to_host(drawn), backend.to_host(weights)))
-    return concatenate_columns(*parts)
+            chance *= 0.5 + xp.minimum(scores[rows], 1e200) * (0.5 / typical)
+        return chance
+
+    return draw_rows(shard, seed, chances)

@@ -47,7 +47,7 @@ SMALL_PIECES = {
     "graphs.sparse.BLOCK_CELLS": 3000,
     "hierarchy.splinter.TABLE_SIZE": 30_000,
     "hierarchy.tabulated.POOL_BYTES": 0,
-    "kmeans.sample.STRETCH": 1000,
+    "rows.random.STRETCH": 1000,
     "metrics.dispersion.TABLE_SIZE": 100,
     "metrics.separation.MOST_ROWS": 300,
     "spectral.slabs.WORKSPACE": 2**19,
