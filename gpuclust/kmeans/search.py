@@ -109,13 +109,13 @@ class Exchanges:
         drawn = draw_rows(best.cumsum(), LEAST_DRAWS + DRAWS_PER_CLUSTER * k, rng)
         self._targets = _first_of_each(drawn, drawn)
         self._owners = labels[self._targets]
-        self._affordable = HOPELESS * costs[self._owners]
-        # A centre at a target gains that row's own cost, or what halving a round cluster gains.
-        alone = best[self._targets]
-        by_halving = costs[self._owners] / (values_per_row(sample.points) + 2)
-        self._gains = alone + by_halving + math.ulp(self._losses.max())  # never zero
+        own_costs = costs[self._owners]
+        self._affordable = HOPELESS * own_costs
+        # A centre there gains the row's own cost, and what halving a round cluster gains.
+        alone, n_values = best[self._targets], values_per_row(sample.points)
+        self._gains = alone + own_costs / (n_values + 2) + math.ulp(self._losses.max())  # not zero
         shares = sample.weights[self._targets] / np.bincount(labels, sample.weights)[self._owners]
-        self._is_remote = alone > np.minimum(by_halving, REMOTE * shares * costs[self._owners])
+        self._is_remote = alone > REMOTE * shares * own_costs
         self.singles = self._singles()
 
     def several(self, count: int) -> Floats | None:

@@ -8,6 +8,8 @@ import pytest
 from gpuclust import KMeans
 from gpuclust.backends.records import Metric, Points
 from gpuclust.kmeans.sample import draw_sample
+from gpuclust.kmeans.search import Exchanges
+from gpuclust.kmeans.seeding import Sample
 from gpuclust.rows.memory import ArrayRows
 from tests.data import assert_same_partition, blobs
 
@@ -80,6 +82,20 @@ def test_an_outlier_does_not_end_the_iterations_early():
 def test_merged_groups_are_split_when_noise_outweighs_their_gaps(seed):
     X, y = blobs(4000, 128, 30, seed, spread=6, dtype=np.float32)
     assert_same_partition(KMeans(30, random_state=seed).fit_predict(X), y)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_groups_with_fewer_rows_than_features_are_split(seed):
+    rng, y = np.random.default_rng(seed), np.arange(300) % 6
+    X = rng.standard_normal((6, 1000))[y] / 2 + rng.standard_normal((300, 1000))
+    assert_same_partition(KMeans(6, random_state=seed).fit_predict(X), y)
+
+
+def test_the_search_ends_at_once_where_no_centre_can_be_spared(cpu):
+    X, y = blobs(600, 8, 6, spread=0.1)
+    means = np.stack([X[y == label].mean(axis=0) for label in range(6)])
+    exchanges = Exchanges(Sample(cpu, Points.of(X), np.ones(600)), means, np.random.default_rng(0))
+    assert not list(exchanges.singles)
 
 
 @pytest.mark.filterwarnings("error")
