@@ -3,6 +3,7 @@
 Neither ``XᵀX`` nor ``X Xᵀ`` is formed. They share their eigenvalues, so the smaller one serves.
 """
 
+import functools
 import math
 from typing import Protocol, cast
 
@@ -25,8 +26,8 @@ class Centred(Protocol):
     total: float  #: the sum of all squares
     width: int  #: of the blocks that it multiplies best
 
-    def times(self, block: Float64s, out: Float64s) -> None:
-        """Set ``out = X @ block``."""
+    def multiply(self, block: Float64s, out: Float64s) -> None:
+        """Set ``out = XᵀX @ block``, or ``X Xᵀ @ block`` if X has fewer rows than columns."""
 
     def transposed_times(self, block: Float64s, out: Float64s) -> None:
         """Set ``out = Xᵀ @ block``."""
@@ -54,7 +55,14 @@ class CentredDense:
         self._panels = [backend.to_device(panels[first]) for first in self._starts]
         self.total = math.fsum(squares)
 
-    def times(self, block: Float64s, out: Float64s) -> None:
+    def multiply(self, block: Float64s, out: Float64s) -> None:
+        n, d = len(self._panels[0]), len(self.mean)
+        steps = self._times, self.transposed_times
+        first, second = steps if n >= d else steps[::-1]
+        first(block, between := self._backend.block_memory(max(n, d), block.shape[1]))
+        second(between, out)
+
+    def _times(self, block: Float64s, out: Float64s) -> None:
         part = self._backend.block_memory(*out.shape)
         out[:] = 0
         for first, panel in zip(self._starts, self._panels, strict=True):
@@ -79,21 +87,30 @@ class CentredSparse:
         sums = backend.block_memory(points.n_features, WIDTH_STEP)
         backend.sparse_product(self._columns, xp.ones((n, WIDTH_STEP)), sums)
         self._ones, self._mean = xp.ones((n, 1)), sums[:, :1] / n
+        longer = max(n, points.n_features)
+        self._between = functools.cache(functools.partial(backend.block_memory, longer))
         squares = backend.exact_total(shifted.values * shifted.values, None)
         about_mean = squares - n * backend.exact_total((self._mean * self._mean)[:, 0], None)
         self.total = max(float(about_mean), 0.0)
         shift = points.between(0, 1).dense(backend) - shifted.between(0, 1).dense(backend)
         self.mean = backend.to_host(shift[0] + self._mean[:, 0])
 
-    def times(self, block: Float64s, out: Float64s) -> None:
-        backend = self._backend
-        backend.block_update([self._ones], -backend.block_gram([self._mean], block), [out])
-        backend.sparse_product(self._rows, block, out, out)
+    def multiply(self, block: Float64s, out: Float64s) -> None:
+        backend, n, between = self._backend, len(self._ones), self._between(block.shape[1])
+        if n >= len(self._mean):
+            backend.sparse_product(self._rows, block, between)
+            backend.block_update([self._mean], -n * backend.block_gram([self._mean], block), [out])
+            backend.sparse_product(self._columns, between, out, out)
+        else:
+            self.transposed_times(block, between)
+            backend.sparse_product(self._rows, between, out)
+            out[:] = self._centred(out)
 
     def transposed_times(self, block: Float64s, out: Float64s) -> None:
-        backend = self._backend
-        backend.block_update([self._mean], -backend.block_gram([self._ones], block), [out])
-        backend.sparse_product(self._columns, block, out, out)
+        self._backend.sparse_product(self._columns, self._centred(block), out)
+
+    def _centred(self, block: Float64s) -> Float64s:
+        return block - self._backend.block_gram([self._ones], block) / len(block)
 
 
 def as_csr(points: SparsePoints) -> Graph:

@@ -118,21 +118,14 @@ def _by_rows(rows: Rows, count: int, tolerance: float, dtype: npt.DTypeLike) -> 
 def _by_products(rows: Rows, matrix: Centred, count: int, tolerance: float) -> Axes:
     """Iterate on the axes, or if the rows are fewer, on the combinations that give those."""
     backend, n, d = rows.backend, rows.n_rows, rows.n_features
-    steps = matrix.times, matrix.transposed_times
-    first, second = steps if n >= d else steps[::-1]
-    between = functools.cache(lambda width: backend.block_memory(max(n, d), width))
-
-    def multiply(block: Float64s, out: Float64s) -> None:
-        first(block, between(block.shape[1]))
-        second(between(block.shape[1]), out)
-
-    square = Semidefinite(backend, multiply, min(n, d), matrix.total)
+    square = Semidefinite(backend, matrix.multiply, min(n, d), matrix.total)
     vectors, squares = largest_eigenpairs(square, matrix.width, count, tolerance)
     if n < d:
-        block = np.zeros((n, width := padded_width(count)))
+        width = padded_width(count)
+        block, axes = np.zeros((n, width)), backend.block_memory(d, width)
         block[:, :count] = vectors.T
-        first(backend.to_device(block), between(width))
-        vectors = _orthonormal_rows(backend.to_host(between(width))[:, :count])
+        matrix.transposed_times(backend.to_device(block), axes)
+        vectors = _orthonormal_rows(backend.to_host(axes)[:, :count])
     return Axes(matrix.mean, vectors, squares, matrix.total)
 
 
