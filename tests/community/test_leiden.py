@@ -13,6 +13,7 @@ from gpuclust import Leiden
 from gpuclust.backends.families.leiden import leiden_kernels
 from gpuclust.community import leiden
 from gpuclust.graphs.sparse import as_graph
+from gpuclust.host import threads
 
 
 def modularity(A, labels, resolution=1.0):
@@ -207,3 +208,12 @@ def test_documents_that_share_no_word_are_not_linked(backend):
     assert (topics[first] == topics[second]).all()
     new = sparse.csr_array(np.eye(X.shape[1])[1:4])
     assert (model.predict(new) == model.labels_[[30, 34, 38]]).all()
+
+
+def test_threads_that_share_every_sweep_find_the_same_communities(monkeypatch):
+    A = random_graph(20_000)
+    with threads.limited(1):
+        expected = on_graph(A).labels_
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 20_000)
+    np.testing.assert_array_equal(on_graph(A).labels_, expected)

@@ -299,6 +299,12 @@ def exchange(address: Pointer, value: Integer) -> Definition:
 
 
 @instruction
+def fetch_add(address: Pointer, value: Integer) -> Definition:
+    """Atomically add to an int64, and return what it was before."""
+    return types.int64(address, types.int64), lambda b, *x: b.atomic_rmw("add", *x, "acq_rel")
+
+
+@instruction
 def replace_if(address: Pointer, expected: Integer, value: Integer) -> Definition:
     """Atomically write an integer if the address holds `expected`, and return whether it did."""
     signature = types.boolean(address, address.dtype, address.dtype)

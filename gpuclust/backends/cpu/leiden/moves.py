@@ -1,5 +1,6 @@
 """Sweeps that move nodes. They wait for memory, so they prefetch rows and avoid branches."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,18 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.families.leiden import ROUNDS, Network, Partition
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import Chunks, is_shared, parallel
+from gpuclust.host.threads import Chunks, parallel, thread_count
 from gpuclust.host.types import Int8s, Int32s, Int64s, Labels, Mask
 
 EDGE_COST = 16  # cycles
 AHEAD = 6  # a listed node's edges are prefetched this many nodes before its turn
 BATCH = 256  # edges whose communities are fetched together
 MOVING = -1  # the part of a node while it may leave, so that no other joins it
+FEWEST_CLAIMED = 32  # nodes, so that their prefetches get ahead
+PATIENCE = 2**14  # looks for work, and one for each node, after which a helping thread gives up
+#: A sweep's counters, a cache line apart: the listed nodes that no thread has claimed, which is -1
+#: at the end, and those that have chosen.
+UNCLAIMED, CHOSEN = 0, 8
 _NO_COMMUNITIES = np.empty(0, np.int32)
 
 
@@ -53,7 +59,7 @@ class CpuMover:
         self._network, self._penalty, n = network, penalty, len(network.strengths)
         self._round = np.empty(n // ROUNDS + 1, np.int32), np.empty(n // ROUNDS + 1, np.int32)
         self._cost = EDGE_COST * (4 + len(network.indices) / n)
-        self._tallies = [Tally.of(n)]
+        self._tallies: dict[int, Tally] = {}
 
     def sweep(self, partition: Partition, active: Mask, seed: int) -> int:
         state = *partition, active.view(np.int8), _NO_COMMUNITIES
@@ -64,38 +70,49 @@ class CpuMover:
         self._run(Sweep(*parts, alone, communities, *self._round, self._penalty, seed))
 
     def _run(self, sweep: Sweep) -> int:
-        network, moved = self._network, 0
-        if not is_shared(int(np.count_nonzero(sweep.active)) // ROUNDS, self._cost):
-            return _whole_sweep(network, sweep, self._tallies[0])
+        counters, arrivals = np.zeros(2 * CHOSEN, np.int64), itertools.count()
+        n_active, shares = int(np.count_nonzero(sweep.active)), 2 * thread_count() - 1
 
-        def worker(chunks: Chunks) -> None:
-            try:
-                tally = self._tallies.pop()
-            except IndexError:
-                tally = Tally.of(len(sweep.labels))
-            for start, stop in chunks:
+        def worker(_: Chunks) -> int:
+            if (thread := next(arrivals)) not in self._tallies:
+                self._tallies[thread] = Tally.of(len(sweep.labels))
+            return _sweep(self._network, sweep, self._tallies[thread], counters, shares, thread > 0)
+
+        return sum(parallel(worker, n_active, self._cost))
+
+
+@kernel
+def _sweep(
+    network: Network, sweep: Sweep, tally: Tally, counters: Int64s, shares: int, helps: bool
+) -> int:
+    """Run all rounds, or only help with their choices, and return how many nodes this call moved.
+
+    A round is shorter than it takes to wake a thread, so the threads stay here and poll. They
+    claim one of so many `shares` of the nodes at a time, and none waits for one that has no claim.
+    """
+    unclaimed = simd.advance(simd.pointer(counters), UNCLAIMED)
+    chosen = simd.advance(simd.pointer(counters), CHOSEN)
+    turn = count = moved = idle = np.int64(0)
+    while True:
+        stop = simd.fetch_add(unclaimed, 0)
+        if stop < 0 or idle > PATIENCE + len(sweep.labels):
+            return moved
+        if stop:
+            start = max(stop - max(stop // shares, FEWEST_CLAIMED), 0)
+            if simd.replace_if(unclaimed, stop, start):
                 _choose(start, stop, network, sweep, tally)
-            self._tallies.append(tally)
-
-        for turn in range(ROUNDS):
-            count = _list_round(turn, sweep)
-            parallel(worker, count, self._cost)
+                simd.fetch_add(chosen, stop - start)
+                idle = 0
+        elif helps:
+            idle += 1
+        elif simd.replace_if(chosen, count, 0):
             moved += _move(count, network.strengths, sweep)
-        return moved
+            count = _list_round(turn, sweep) if turn < ROUNDS else -1
+            simd.exchange(unclaimed, count)
+            turn += 1
 
 
-@kernel
-def _whole_sweep(network: Network, sweep: Sweep, tally: Tally) -> int:
-    """Spare a short sweep the calls from Python, which would take longer than its work."""
-    moved = 0
-    for turn in range(ROUNDS):
-        count = _list_round(turn, sweep)
-        _choose(np.int64(0), count, network, sweep, tally)
-        moved += _move(count, network.strengths, sweep)
-    return moved
-
-
-@kernel
+@helper
 def _list_round(turn: int, sweep: Sweep) -> int:
     """List the active nodes of a round, make them inactive, and return their number."""
     n, count = len(sweep.labels), 0
@@ -125,7 +142,7 @@ def prefetch_rows(network: Network, nodes: Pointer, i: int, stop: int) -> None:
         simd.prefetch(simd.pointer(network.weights), at + 8 * line)
 
 
-@kernel
+@helper
 def _choose(start: int, stop: int, network: Network, sweep: Sweep, tally: Tally) -> None:
     """Set the targets of listed nodes, and activate the neighbours of those that will move."""
     labels, volumes, n = simd.pointer(sweep.labels), simd.pointer(sweep.volumes), len(sweep.labels)
@@ -212,7 +229,7 @@ def _activate_neighbors(
         simd.pointer(sweep.active)[listed[i]] = 1
 
 
-@kernel
+@helper
 def _move(count: int, strengths: Int64s, sweep: Sweep) -> int:
     """Put the listed nodes in their targets, and return how many that moves."""
     labels, volumes, moved = simd.pointer(sweep.labels), simd.pointer(sweep.volumes), 0
