@@ -12,7 +12,8 @@ from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.leiden import Network, leiden_kernels
+from gpuclust.backends.families.leiden import Network
+from gpuclust.backends.families.multigrid import multigrid_kernels
 from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.community.leiden import Communities, Search, as_network, leiden
@@ -260,5 +261,7 @@ def _equal_sets(backend: Backend, found: Neighbors) -> Labels | None:
 def _symmetric(backend: Backend, matrix: Features) -> Graph:
     """Return the checked graph, which shares the matrix's memory if that is symmetric already."""
     graph = checked_graph(backend, matrix, "X", "edge weight")
-    is_symmetric = leiden_kernels(backend).is_symmetric(graph)
+    mirror = multigrid_kernels(backend).transposed(graph)
+    is_symmetric = all(map(backend.xp.array_equal, graph[:3], mirror[:3]))
+    del mirror
     return graph if is_symmetric else backend.symmetrized(graph, Merge.MEAN)

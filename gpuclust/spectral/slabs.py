@@ -14,6 +14,7 @@ from gpuclust.host.types import Float64s, Labels
 from gpuclust.rows.random import row_uniforms
 
 SLAB = 96  # columns: whole vectors, but no power of two, whose rows would share cache sets
+LEAST_CELLS = 300_000  # fewer rows get wider slabs, since a call would outlast its work
 WORKSPACE = 384 * 2**20  # bytes of slabs that are kept; the rest are computed at every pass
 
 
@@ -26,10 +27,11 @@ class Slabs:
         self._kept: dict[int, Float64s] = {}
 
     def __iter__(self) -> Iterator[tuple[int, Float64s]]:
-        for first in progress.steps(range(0, self.n, SLAB), "similarities", inner=True):
+        step = SLAB * max(LEAST_CELLS // (SLAB * self.n), 1)
+        for first in progress.steps(range(0, self.n, step), "similarities", inner=True):
             slab = self._kept.get(first)
             if slab is None:
-                slab = self.columns(slice(first, first + SLAB))
+                slab = self.columns(slice(first, first + step))
                 width = slab.shape[1]
                 diagonal = slab[first : first + width].reshape(-1)[:: width + 1]
                 self.diagonal[first : first + width] = diagonal

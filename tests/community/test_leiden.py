@@ -10,9 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import gpuclust
 from gpuclust import Leiden
-from gpuclust.backends.families.leiden import leiden_kernels
 from gpuclust.community import leiden
-from gpuclust.graphs.sparse import as_graph
 from gpuclust.host import threads
 
 
@@ -142,13 +140,6 @@ def test_neither_the_scale_nor_the_direction_of_edges_matters(scale):
     A = random_graph(200)
     one_way = (sparse.triu(A) + sparse.triu(A, 1)) * scale
     np.testing.assert_array_equal(on_graph(one_way).labels_, on_graph(A).labels_)
-
-
-def test_only_a_symmetric_graph_is_left_as_it_is(backend):
-    rng, kernels = np.random.default_rng(0), leiden_kernels(backend)
-    for A in rng.integers(3, size=(200, 3, 3)) * (rng.random((200, 3, 3)) < 0.3):
-        for B in A, A + A.T:
-            assert kernels.is_symmetric(as_graph(backend, B)) == (B == B.T).all()
 
 
 @pytest.mark.parametrize(

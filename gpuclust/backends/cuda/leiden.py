@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
-from gpuclust.backends.cuda.edges import transposed
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.families.leiden import ROUNDS, Network, Partition
 from gpuclust.backends.records import Graph
 from gpuclust.host.types import Int64s, Labels, Mask
 
-__all__ = ["aggregate", "integer_weights", "is_symmetric", "mover"]
+__all__ = ["aggregate", "integer_weights", "mover"]
 
 SHORT_ROW = 128  #: the most edges that a warp adds up in shared memory, as in ``leiden.cu``
 LEIDEN = KernelFile("leiden", REAL=("double",))
@@ -46,10 +45,6 @@ class CudaMover:
 
 
 mover = CudaMover
-
-
-def is_symmetric(gpu: Gpu, graph: Graph) -> bool:
-    return all(map(gpu.xp.array_equal, graph[:3], transposed(gpu, graph)[:3]))
 
 
 def integer_weights(gpu: Gpu, graph: Graph, largest: float, scale: float) -> tuple[Int64s, Int64s]:

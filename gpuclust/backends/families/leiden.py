@@ -53,9 +53,6 @@ class Mover(Protocol):
 
 
 class LeidenKernels(Protocol):
-    def is_symmetric(self, graph: Graph) -> bool:
-        """Return whether a square graph stores the same entries as its transpose."""
-
     def integer_weights(self, graph: Graph, largest: float, scale: float) -> tuple[Int64s, Int64s]:
         """Return each ``ceil(weight / largest * scale)``, but 0 for loops, and the strengths."""
 

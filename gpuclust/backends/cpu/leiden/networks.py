@@ -6,39 +6,12 @@ import numpy as np
 
 from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.edges import csr_pointers, joined
-from gpuclust.backends.cpu.leiden.moves import AHEAD, EDGE_COST, prefetch_rows
+from gpuclust.backends.cpu.leiden.moves import EDGE_COST, prefetch_rows
 from gpuclust.backends.families.leiden import Network
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for
 from gpuclust.host.types import Int32s, Int64s, Labels
-
-
-def is_symmetric(graph: Graph) -> bool:
-    return bool(_is_symmetric(graph, graph.indptr[:-1].copy()))
-
-
-@kernel
-def _is_symmetric(graph: Graph, unmatched: Int64s) -> bool:
-    """Match each entry above the diagonal with the first unmatched one in its column's row."""
-    (indptr, indices, weights), cursors = csr_pointers(graph), simd.pointer(unmatched)
-    n, last = len(unmatched), len(graph.indices) - 1
-    for row in range(n):
-        far, near = min(row + 2 * AHEAD, n - 1), min(row + AHEAD, n - 1)
-        for at in range(cursors[far], indptr[far + 1]):
-            simd.prefetch(cursors, indices[at])
-        for at in range(cursors[near], indptr[near + 1]):
-            simd.prefetch(indices, cursors[indices[at]])
-            simd.prefetch(weights, cursors[indices[at]])
-        matches = cursors[row] <= indptr[row + 1]
-        for at in range(cursors[row], indptr[row + 1]):
-            column = indices[at]
-            mirror = min(cursors[column], last)
-            matches &= (column >= row) & (indices[mirror] == row) & (weights[mirror] == weights[at])
-            cursors[column] += 1
-        if not matches:
-            return False
-    return True
 
 
 def integer_weights(graph: Graph, largest: float, scale: float) -> tuple[Int64s, Int64s]:
