@@ -44,6 +44,14 @@ def moons(n: int, noise: float) -> Any:
     return make_moons(n, noise=noise, random_state=0)
 
 
+def hubs() -> np.ndarray:
+    X = data.noise(30_000, 50)
+    X = X - X.mean(axis=0)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    X[:3] /= 100
+    return X
+
+
 def jobs(device: str) -> list[Job]:
     def job(
         name: str,
@@ -81,6 +89,8 @@ def jobs(device: str) -> list[Job]:
         job("circles 300,000 x 2, connected", lambda: circles(300_000, 0.06), 2, amg, target=3),
         job("flights", data.flights, 10, amg, _uncut, target=3),
         job("blobs 20,000 x 32", lambda: data.blobs(20_000, 32, 10), 10, amg, _uncut),
+        job("rbf, moons 150,000", lambda: moons(150_000, 0.07), 2, (), options={"gamma": "auto"}),
+        job("hubs: unit rows 30,000 x 50, three near the origin", hubs, 8, amg, _uncut),
         job("small: moons 5,000", lambda: moons(5000, 0.1), 2, both, target=1),
         job("small: moons 1,000", lambda: moons(1000, 0.1), 2, both, target=1),
         job("small: moons 150", lambda: moons(150, 0.08), 2, both, target=1),

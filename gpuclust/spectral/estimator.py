@@ -171,7 +171,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         if settings.affinity == "rbf" and settings.n_neighbors:
             warnings.warn(
                 f"X has over {RBF_MOST_ROWS:,} rows, so affinity='rbf' keeps only the similarities "
-                f"of each to its {RBF_NEIGHBORS} nearest; affinity='nearest_neighbors' is quicker",
+                f"of each to its {RBF_NEIGHBORS} nearest",
                 stacklevel=CALLER_LEVEL,
             )
         if self.n_clusters == "auto":
