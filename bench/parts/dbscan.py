@@ -54,6 +54,12 @@ def _near_copies() -> np.ndarray:
     return X
 
 
+def _separated() -> np.ndarray:
+    rng = np.random.default_rng(0)
+    centres = rng.normal(0, 5, (50, 200))
+    return rng.normal(centres[rng.integers(50, size=20_000)]).astype(np.float32)
+
+
 def _clump_in_shell() -> np.ndarray:
     X = np.random.default_rng(0).normal(size=(100_000, 3))
     X[::2] *= 1.001 / np.linalg.norm(X[::2], axis=1, keepdims=True)
@@ -108,6 +114,8 @@ def jobs(device: str) -> list[Job]:
         job("hard: duplicates", lambda: data.blobs(500, 6)[np.arange(500_000) % 500], 1, grid),
         job("hard: one blob, 1M x 3", blobs(1_000_000, 3), 100, grid),
         job("hard: near copies among wide rows", _near_copies, 7),
+        job("hard: rare flags", lambda: data.noise(120_000, 24) < 0.02, 0.5),
+        job("separated blobs, 20,000 x 200", _separated, 18),
         job("hard: a clump in a shell", _clump_in_shell, 1),
         job(
             "10M x 3",

@@ -10,6 +10,7 @@ from gpuclust.backends.records import Metric, Points
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Integers, Labels
 
 LOOSEST = 4  #: a tree over normal noise, which it prunes worst, costs this many times the estimate
+BOX_REACH = 1.5  #: a leaf's box comes this many neighbours' distances nearer than its rows do
 LONG_LIST = 64  #: neighbours, from which on a search first estimates how far its lists will reach
 SCREEN_LIST_CYCLES = 200  #: what each neighbour that is asked for costs a screen
 

@@ -12,19 +12,26 @@ import numpy as np
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.radius import NO_LABEL, UNLIMITED
-from gpuclust.backends.neighbors import Query, SearchIndex, scattering_stride, tree_is_cheaper
+from gpuclust.backends.neighbors import (
+    BOX_REACH,
+    SCREEN_LIST_CYCLES,
+    Query,
+    SearchIndex,
+    scattering_stride,
+    screen_cycles,
+    tree_is_cheaper,
+)
 from gpuclust.backends.records import Graph, Metric, Norm, Points
 from gpuclust.density.dbscan_weights import Density
 from gpuclust.graphs.radius import THINNING, core_roots
-from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels, Mask
+from gpuclust.host.types import Float64s, Indices, Int32s, Labels, Mask
 from gpuclust.rows.features import AnyPoints, take_rows, widened
 from gpuclust.rows.random import row_uniforms
 
-LONGEST_LIST = 100  # longer ones cost more time and memory than the screen saves
+LONGEST_LIST, MOST_CELLS = 100, 2**24  # longer lists must together fit in this many cells
 SAMPLED_ROWS, SAMPLED_COLUMNS = 64, 2048
 LEAF_ROWS = 16
 SCREEN_GAIN = 8  # the screen passes this many rows while the tree measures one
-BOX_REACH = 1.5  # a box comes this many neighbours' distances nearer than its rows do
 CLUSTER_REACH = 1.25  # times eps: rows that are so near a core row mostly share its cluster
 
 
@@ -43,31 +50,34 @@ def lists_are_cheaper(
     its boxes are cut along. A query with `k` rows in reach also skips most of its own cluster.
     """
     n = len(points)
-    if k >= min(LONGEST_LIST, n) or n < LEAF_ROWS:
+    if k >= min(max(LONGEST_LIST, MOST_CELLS // n), n) or n < LEAF_ROWS:
         return False
     if not (isinstance(points, Points) and isinstance(queries, Points)):  # those have no tree
-        return True
+        return k < LONGEST_LIST
     if metric.norm != Norm.SQUARED or tree_is_cheaper(n, points.n_features):
         return False
     if len(queries) < SAMPLED_ROWS:  # they cannot repay a tree
         return True
     draws = row_uniforms(backend.xp, 0, 0, SAMPLED_ROWS + SAMPLED_COLUMNS)
     rows, columns = (
-        backend.to_host(backend.read(side[(drawn * len(side)).astype(np.int64)]))
+        backend.to_host(backend.read(widened(backend, side[(drawn * len(side)).astype(np.int64)])))
         for side, drawn in ((queries, draws[:SAMPLED_ROWS]), (points, draws[SAMPLED_ROWS:]))
     )
-    widest = np.argsort(-columns.var(axis=0, dtype=np.float64))[: (n // LEAF_ROWS).bit_length()]
+    widest = np.argsort(-columns.var(axis=0))[: (n // LEAF_ROWS).bit_length()]
     table = _distances(rows, columns, metric)
     nearest = np.where(table > 0, table, table.max()).min(axis=1, keepdims=True)
     is_measured = table <= eps + BOX_REACH * nearest
     is_measured &= _distances(rows[:, widest], columns[:, widest], metric) <= 2 * eps
     in_reach = np.maximum((table <= eps).mean(axis=1), 1 / n)
     if_core = k / (n * in_reach) + (is_measured & (table > CLUSTER_REACH * eps)).mean(axis=1)
-    return bool(SCREEN_GAIN * np.minimum(if_core, is_measured.mean(axis=1)).mean() > 1)
+    entering = np.minimum(n * in_reach, 3 * k)  # rows, of which most are pushed out again
+    listing = entering * (SCREEN_LIST_CYCLES + k / 2) / screen_cycles(n, rows.shape[1])
+    measured = np.minimum(if_core, is_measured.mean(axis=1))
+    return bool(SCREEN_GAIN * measured.mean() > 1 + listing.mean())
 
 
-def _distances(rows: Floats, columns: Floats, metric: Metric) -> Float64s:
-    return cpu_backend().distances(Points.of(rows), Points.of(columns), metric).astype(np.float64)
+def _distances(rows: Float64s, columns: Float64s, metric: Metric) -> Float64s:
+    return cpu_backend().distances(Points.of(rows), Points.of(columns), metric)
 
 
 def _lists(backend: Backend, points: AnyPoints, metric: Metric, eps: float, k: int) -> Int32s:

@@ -11,7 +11,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import gpuclust
 from gpuclust import DBSCAN
+from gpuclust.backends.records import Points
 from gpuclust.density import dbscan_labels
+from gpuclust.neighbors.distances import EUCLIDEAN
 
 
 def oracle(table, eps, min_samples, weights=None):
@@ -104,6 +106,17 @@ def test_near_copies_of_wide_rows_list_rows_of_a_sample(backend, monkeypatch):
     X[::2, 0] += np.array([0, 3, 30])[np.arange(350) % 3]
     model = DBSCAN(5, min_samples=3, device=backend.name).fit(X)
     assert_is_oracles(model, X, gpuclust.pairwise_distances(X, device="cpu"))
+
+
+@pytest.mark.parametrize(
+    ("spread", "eps", "k", "expected"),
+    [(5, 18, 9, False), (5, 25, 9, False), (1, 20.5, 9, True), (0, 17, 150, True)],
+    ids=["far and sparse", "far and dense", "close and dense", "one cloud"],
+)
+def test_wide_blobs_take_the_tree_only_if_boxes_part_them(cpu, spread, eps, k, expected):
+    rng = np.random.default_rng(0)
+    points = Points.of(rng.normal(rng.normal(0, spread, (50, 200))[np.arange(4000) % 50]))
+    assert dbscan_labels.lists_are_cheaper(cpu, points, points, EUCLIDEAN, eps, k) == expected
 
 
 def clump_in_shell(n, radius):

@@ -5,11 +5,13 @@ import functools
 import numpy as np
 
 from gpuclust.backends.cpu.box_tree import FAN
+from gpuclust.backends.cpu.distances import distances
 from gpuclust.backends.cpu.quantise import MOST_FEATURES
 from gpuclust.backends.cpu.search.order import ordering_cost
 from gpuclust.backends.cpu.search.screen import Screen, ScreenedSearch, query_cost
 from gpuclust.backends.cpu.search.walk import RowTree, Walk, pair_cost
 from gpuclust.backends.neighbors import (
+    BOX_REACH,
     Neighbors,
     Query,
     SearchIndex,
@@ -17,10 +19,13 @@ from gpuclust.backends.neighbors import (
     tree_list_cycles,
     tree_rows,
 )
-from gpuclust.backends.records import Norm
+from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
 
 PROBES = 6  # packets or panels of queries that try a route
 PROBE_SHARE = 0.05  # of a screened search's time that trying the tree may add
+HOPEFUL_SHARE = 0.5  # and if the rows are clumped, so that it will likely win
+NEAR_SHARE = 0.25  # clumped rows have fewer of the others nearby
+SAMPLED_ROWS, SAMPLED_COLUMNS = 8, 512
 GRAIN = 1000  # an unsorted cell may hold this many times the rows for each query, over `tree_rows`
 LINEAR_LIST = 64  # from this length on, the tree's merged lists cost about the same for each entry
 MARGIN = 1.5  # a screen this much dearer than usual has failed to discard
@@ -41,6 +46,15 @@ class CpuIndex(SearchIndex):
     @functools.cached_property
     def _screen(self) -> Screen:
         return Screen.of(self.points)
+
+    @functools.cached_property
+    def _is_clumped(self) -> bool:
+        """Whether most rows of a sample are too far from a row for their boxes to reach it."""
+        n, wide = len(self.points), Points(self.points.data, FLOAT64, self.points.norms)
+        rows, columns = wide[:: n // SAMPLED_ROWS + 1], wide[:: n // SAMPLED_COLUMNS + 1]
+        table = distances(rows, columns, Metric(finish=Finish.ROOT))
+        nearest = np.where(table > 0, table, np.inf).min(axis=1, keepdims=True)
+        return bool((table <= (1 + BOX_REACH) * nearest).mean() < NEAR_SHARE)
 
     def search(self, query: Query, may_screen: bool = True) -> Neighbors:
         """The tree answers the queries that the screen gives up."""
@@ -75,7 +89,9 @@ class CpuIndex(SearchIndex):
             or building + m * (unpruned + lists) < m * usual
         ):
             return walk(), unpruned * min(1, tree_rows(d) / n) + lists
-        if building + 16 * PROBES * unpruned < PROBE_SHARE * m * usual and walk_cost() < usual:
+        trial = (building + 16 * PROBES * unpruned) / (m * usual)
+        is_tried = trial < PROBE_SHARE or (trial < HOPEFUL_SHARE and self._is_clumped)
+        if is_tried and walk_cost() < usual:
             return walk(), walk_cost()
         screened = ScreenedSearch(self, self._screen, query, out, patience=unpruned + lists)
         cost = screened.probe(PROBES) if m > 256 * PROBES else usual

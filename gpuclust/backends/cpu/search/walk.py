@@ -183,6 +183,7 @@ def _scan_leaf(
 @functools.cache
 def _walker(norm: int, is_long: bool) -> Compiled:
     """Return the kernel for one norm and one kind of list, so that a search compiles no other."""
+    has_powers = norm == Norm.MINKOWSKI  # Numba drops a branch on this, but not on the comparison
 
     def walk(
         start: int,
@@ -286,7 +287,7 @@ def _walker(norm: int, is_long: bool) -> Compiled:
                     j = simd.first_bit(hopeful)
                     hopeful &= hopeful - 1
                     value, row = simd.load_line(norms, j * lanes), first_rows[child * FAN + j]
-                    if norm == Norm.MINKOWSKI:
+                    if has_powers:
                         for f in range(d):
                             point[f] = cells[f * FAN + j]
                         value = tiles.minkowski(packet, point, d, value, rules.p)
