@@ -19,6 +19,7 @@ from gpuclust.backends.cpu.simd import Pointer, Vector, advance, load_sixteen, p
 from gpuclust.backends.cpu.tiles import lower_bound, sixteen_squares, upper_bound
 from gpuclust.backends.quantised import SLACK, SQUARE, STEP, UNCLAMPED, Quantised
 from gpuclust.host.jit import helper, kernel
+from gpuclust.host.threads import parallel_for
 from gpuclust.host.types import Float32s, Floats, Indices, Int32s, Int64s, Labels, Numbers
 
 PANEL = 16
@@ -91,9 +92,16 @@ class Block(NamedTuple):
     visitors: Indices  #: the rows that must meet one group
 
 
+def transpose_panels(vectors: Numbers, length: int, members: Int32s, panels: Numbers) -> None:
+    """Store the first `length` entries of each member in its lane of the panels."""
+    parallel_for(_transpose, len(members), 2 * length, vectors, length, members, panels)
+
+
 @kernel
-def transpose_panels(vectors: Numbers, length: int, members: Int32s, all_panels: Numbers) -> None:
-    for i in range(len(members)):
+def _transpose(
+    start: int, stop: int, vectors: Numbers, length: int, members: Int32s, all_panels: Numbers
+) -> None:
+    for i in range(start, stop):
         vector = advance(pointer(vectors), pointer(members)[i] * vectors.shape[1])
         lane = advance(pointer(all_panels), i // PANEL * PANEL * length + i % PANEL)
         for f in range(length):

@@ -56,7 +56,7 @@ class GroupAssigner(PassRunner[tuple[Indices, Block]]):
         points, k = problem.points, problem.n_clusters
         (n, d), dtype, n_slots = points.data.shape, points.dtype, round_up(k, PANEL)
         self.source, self.plan = source_of(points), plan
-        self.centres, self.drifts = workspace.zeros((k, d), dtype), np.zeros(k, dtype)
+        self.drifts = np.zeros(k, dtype)
         width = round_up(plan.n_groups, PANEL)
         travelled = np.where(np.arange(width) < plan.n_groups, 0, -np.inf).astype(dtype)
         by_row = *workspace.zeros((2, n), dtype), scratch(n * width, dtype).reshape(n, width)
@@ -77,15 +77,14 @@ class GroupAssigner(PassRunner[tuple[Indices, Block]]):
     def assign(self, centres: Floats) -> None:
         (k, d), groups, bounds = centres.shape, self.groups, self.bounds
         members = groups.members[:k]
-        self.largest_drift = follow_centres(centres, self.centres, bounds.margins, self.drifts)
+        self.largest_drift = follow_centres(centres, groups.centres, bounds.margins, self.drifts)
         if self.has_bounds:
             drifts = np.maximum.reduceat(self.drifts[members], np.arange(0, k, PANEL * groups.span))
             bounds.travelled[: len(drifts)] += drifts
             bounds.travelled[:] *= bounds.margins[UP]
-        groups.centres[:, :d] = centres
         transpose_panels(groups.centres, d, members, groups.panels)
         self._lengthen_codes()
-        codes = self.coder.codes(Points.of(self.centres))
+        codes = self.coder.codes(Points.of(centres))
         self.screen = self.coder.screen(codes, members).for_rows(self.codes)
         self.sketcher = None if self.has_bounds else sketcher_for(self.coder, codes, members)
         cost = row_cost(self.points, k) * self.coder.size / 6

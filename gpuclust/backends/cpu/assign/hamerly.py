@@ -68,12 +68,18 @@ class HamerlyAssigner(PassRunner[Buffers]):
 
 @kernel
 def follow_centres(centres: Floats, copy: Floats, margins: Floats, drifts: Floats) -> float:
-    """Update the copy, bound each centre's move, and return the largest."""
-    new, old, (k, d) = simd.pointer(centres), simd.pointer(copy), copy.shape
-    largest = simd.fill(old[0], 0)
+    """Update the copy, which may be padded, bound each centre's move, and return the largest."""
+    (k, d), largest = centres.shape, simd.fill(margins[0], 0)
     for j in range(k):
-        total = simd.fill(largest, 0)
-        for f in range(j * d, (j + 1) * d):
+        new = simd.advance(simd.pointer(centres), j * d)
+        old = simd.advance(simd.pointer(copy), j * copy.shape[1])
+        squares = simd.fill(simd.load_sixteen(old, 0), 0)
+        for f in range(0, d - 15, 16):
+            step = simd.load_sixteen(new, f) - simd.load_sixteen(old, f)
+            squares = simd.fma(step, step, squares)
+            simd.store(old, f, simd.load_sixteen(new, f))
+        total = simd.lane_sum(squares)
+        for f in range(d & -16, d):
             total = simd.fma(new[f] - old[f], new[f] - old[f], total)
             old[f] = new[f]
         drifts[j] = upper_bound(total, simd.pointer(margins))
