@@ -84,3 +84,12 @@ def test_gpu_input_gets_cupys_matrix(emulated, monkeypatch):
     parts, shape = graphs.to_sparse(emulated, graphs.as_graph(emulated, A), A)
     assert shape == (2, 3)
     assert [emulated.to_host(part).tolist() for part in parts] == [[2, 3, 4], [1, 0, 2], [0, 1, 3]]
+
+
+def test_threads_transpose_and_find_components_as_scipy_does(cpu, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    monkeypatch.setattr("gpuclust.host.threads.WORTH_A_THREAD", 1000)
+    A = sparse.random_array((5000, 5000), density=3e-4, format="csr", random_state=0)
+    graph = graphs.as_graph(cpu, A)
+    assert (graphs.to_sparse(cpu, cpu.symmetrized(graph, Merge.MEAN)) != (A + A.T) / 2).nnz == 0
+    assert_array_equal(graphs.components(cpu, graph)[1], connected_components(A, False)[1])

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from gpuclust.backends.records import Graph
 from gpuclust.host.disjoint_sets import find_root, find_roots
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import is_shared, parallel_for, thread_count
-from gpuclust.host.types import Int32s, Int64s, Numbers
+from gpuclust.host.types import Float64s, Int32s, Int64s
+
+Weights = TypeVar("Weights", Float64s, Int64s)
 
 _PAST = 2**31 - 1  # the column that stands for the end of a row
 _AHEAD = 16  # entries, for which the memory is fetched early
@@ -106,7 +109,7 @@ def _merged_weight(x: float, y: float, how: int) -> float:
     return (simd.maximum(x, y) if how == Merge.UNION else simd.minimum(x, y)) + 0.0  # never -0
 
 
-def joined(chunks: Mapping[int, tuple[Int32s, Numbers]]) -> tuple[Int32s, Numbers]:
+def joined(chunks: Mapping[int, tuple[Int32s, Weights]]) -> tuple[Int32s, Weights]:
     """Join the columns and the weights of chunks of rows, whose keys are their first rows."""
     indices, weights = zip(*(chunks[start] for start in sorted(chunks)), strict=True)
     starts = [0, *itertools.accumulate(map(len, indices))]

@@ -92,7 +92,7 @@ def _sweep(
     """
     unclaimed = simd.advance(simd.pointer(counters), UNCLAIMED)
     chosen = simd.advance(simd.pointer(counters), CHOSEN)
-    turn = count = moved = idle = np.int64(0)
+    turn = count = moved = idle = 0
     while True:
         stop = simd.fetch_add(unclaimed, 0)
         if stop < 0 or idle > PATIENCE + len(sweep.labels):
@@ -106,8 +106,8 @@ def _sweep(
         elif helps:
             idle += 1
         elif simd.replace_if(chosen, count, 0):
-            moved += _move(count, network.strengths, sweep)
-            count = _list_round(turn, sweep) if turn < ROUNDS else -1
+            moved += _move(np.int64(count), network.strengths, sweep)
+            count = _list_round(np.int64(turn), sweep) if turn < ROUNDS else -1
             simd.exchange(unclaimed, count)
             turn += 1
 
