@@ -90,6 +90,10 @@ def _normal(d: int, sigma: float = 0) -> np.ndarray:
     return rng.standard_normal((40_000, d)) * rng.lognormal(sigma=sigma, size=(40_000, 1))
 
 
+def _cauchy(n: int, d: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_cauchy((n, d))
+
+
 def _correlated() -> np.ndarray:
     """30 columns that three factors explain."""
     return _normal(3) @ data.noise(3, 30) + _normal(30) / 100
@@ -190,6 +194,10 @@ def jobs(device: str) -> list[Job]:
         job("cliffs: the same and zeros", lambda: np.pad(_normal(16), [(0, 0), (0, 1)]), "ward"),
         job("cliffs: 40,000 x 50 normal", lambda: _normal(50), "ward"),
         job("cliffs: the same at log-normal lengths", lambda: _normal(50, 1), "ward"),
+        job("cliffs: 100,000 x 3 Cauchy", lambda: _cauchy(100_000, 3), "complete"),
+        job(
+            "cliffs: 30,000 x 30 Cauchy, cosine", lambda: _cauchy(30_000, 30), "average", (), cosine
+        ),
         *(job("cliffs: 40,000 x 30 correlated", _correlated, method) for method in METHODS[:3]),
         *(job(f"hard: {name}", load, method) for name, load in hard.items() for method in METHODS),
     ]

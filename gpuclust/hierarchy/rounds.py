@@ -143,7 +143,8 @@ class _Agglomeration:
             gone = partners[kept]
             self._kernels.join_clusters(self._clusters, self._members, kept, gone)
             made.append((kept, gone, values[kept]))
-            if not self._uses_boxes and len(kept) * BANDED < len(stale) and m - len(kept) > goal:
+            is_slow = len(kept) * BANDED < len(stale) or len(kept) * STALL < m
+            if is_slow and not self._uses_boxes and m - len(kept) > goal:
                 made.append(self._merge_band(values))
                 kept, gone, _ = map(xp.concatenate, zip(*made[-2:], strict=True))
             m -= len(kept)

@@ -100,6 +100,15 @@ def test_wide_rows_of_very_different_lengths_give_scipys_tree(method, metric):
     assert_same_tree(linkage(X, method, metric), hierarchy.linkage(X, method, metric), rtol=1e-8)
 
 
+@pytest.mark.parametrize(
+    ("method", "metric", "d"), [("complete", "euclidean", 2), ("average", "cosine", 30)]
+)
+def test_heavy_tails_give_scipys_tree(method, metric, d, monkeypatch):
+    shrink_thresholds(monkeypatch, stall=20)
+    X = np.random.default_rng(0).standard_cauchy((1500, d))
+    assert_same_tree(linkage(X, method, metric), hierarchy.linkage(X, method, metric), rtol=1e-6)
+
+
 def test_the_gpu_merges_such_rows_with_the_same_bits(gpu, monkeypatch):
     shrink_thresholds(monkeypatch)
     X = star(60, 40, 1.05)

@@ -65,15 +65,23 @@ def nearest_clusters(
 ) -> tuple[Indices, Float64s]:
     tree = CentreTree.of(clusters, members, rule)
     partners, values = np.empty(len(queries), np.int64), np.empty(len(queries))
-    most = int(clusters.counts.max()) if rule.link >= Link.AVERAGE else 0
+    largest = int(clusters.counts.argmax()) if rule.link >= Link.AVERAGE else 0
 
     def worker(chunks: Chunks) -> None:
-        scratch = search_scratch(members, rule, most)
+        held, hub, stack = search_scratch(members, rule, int(clusters.counts[largest]))
+        if hub and rule.link == Link.COMPLETE:  # under a mean, a hub would change the rounding
+            _hold(hub, clusters, largest, rule.link)
         for start, stop in chunks:
-            _search(tree, *scratch, queries[start:stop], partners[start:], values[start:])
+            _search(tree, held, hub, stack, queries[start:stop], partners[start:], values[start:])
 
     parallel(worker, len(queries), search_cycles(clusters, members, rule), 1, "searching")
     return partners, values
+
+
+@kernel
+def _hold(hub: Held, clusters: Clusters, cluster: int, link: int) -> None:
+    hub.state[CLUSTER] = cluster
+    members.append(hub, np.int64(clusters.first[cluster]), link)
 
 
 @kernel
