@@ -70,8 +70,10 @@ def test_odd_rows_can_be_mapped(figure, X, label):
 
 
 @pytest.mark.parametrize("reduce", [None, "umap:2", "umap:5"])
-def test_the_report_names_the_clusters_on_its_map(figure, reduce):
+def test_the_report_names_the_clusters_on_its_map(figure, monkeypatch, reduce):
     result = tables.cluster(WIDE, k=12, scale="none", reduce=reduce)
-    ax = next(_overview(result, None)).draw(ax=figure)
+    monkeypatch.setattr("gpuclust.report.pictures.Figure", lambda: figure)
+    next(_overview(result, None))
+    (ax,) = figure.axes
     assert purity(ax) > 0.97
     assert f"0: {result.cluster_names[0][:8]}" in prose(ax)
