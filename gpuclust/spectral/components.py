@@ -30,8 +30,8 @@ def join_components(
         return backend.to_device(_renumbered(targets)[labels])
     while labels.max() >= k:  # the smallest component at least doubles each time
         sizes = np.bincount(labels)
-        exits, targets = _shortest_exits(geometry, labels, sizes, k)
-        roots = _join_smallest(sizes.tolist(), exits.tolist(), targets.tolist(), k)
+        exits, beyond = _shortest_exits(geometry, labels, sizes, k)
+        roots = _join_smallest(sizes.tolist(), exits.tolist(), beyond.tolist(), k)
         labels = _renumbered(roots)[labels]
     return backend.to_device(labels)
 

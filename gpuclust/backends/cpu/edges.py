@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from gpuclust.backends.records import Graph
 from gpuclust.host.disjoint_sets import find_root, find_roots
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import is_shared, parallel_for, thread_count
-from gpuclust.host.types import Float64s, Int32s, Int64s
+from gpuclust.host.types import Int32s, Int64s, Numbers
 
-Weights = TypeVar("Weights", Float64s, Int64s)
+Weights = TypeVar("Weights", bound=Numbers)
 
 _PAST = 2**31 - 1  # the column that stands for the end of a row
 _AHEAD = 16  # entries, for which the memory is fetched early
@@ -120,7 +120,7 @@ def joined(chunks: Mapping[int, tuple[Int32s, Weights]]) -> tuple[Int32s, Weight
             np.concatenate(parts[start:stop], out=whole[starts[start] : starts[stop]])
 
     parallel_for(copy, len(chunks), 8 * starts[-1] / len(chunks), multiple=1)
-    return out
+    return out[0], cast(Weights, out[1])
 
 
 def component_roots(graph: Graph) -> Int32s:

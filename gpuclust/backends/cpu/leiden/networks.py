@@ -45,7 +45,8 @@ def aggregate(network: Network, groups: Labels, strengths: Int64s) -> Network:
     starts, members = np.zeros(n + 2, np.int64), np.empty(len(groups), np.int32)
     room = np.zeros(n + 1, np.int64)
     _list_members(network.indptr, groups, starts, members, room)
-    lengths, merged = np.zeros(n + 1, np.int64), {}
+    lengths = np.zeros(n + 1, np.int64)
+    merged: dict[int, tuple[Int32s, Int64s]] = {}
 
     def worker(chunks: Chunks) -> None:
         links = np.zeros(n, np.int64)
