@@ -143,7 +143,8 @@ def _from_table(
         is_near[rows] = backend.read(Points(table[rows], FLOAT64)) <= radius
     is_near[xp.arange(n), xp.arange(n)] &= has_self
     _require_room(backend, int(xp.sum(is_near, dtype=np.int64)))
-    return from_edges(backend, *xp.nonzero(is_near), table[is_near], (n, n))
+    down, across = xp.nonzero(is_near)
+    return from_edges(backend, down, across, table[is_near], (n, n))
 
 
 def _pruned(backend: Backend, given: Graph, radius: float, has_self: bool) -> Graph:
