@@ -24,8 +24,9 @@ NORMS = {"euclidean": None, "cityblock": None, "chebyshev": None, "minkowski": 3
 
 
 def _kmeans(X: Floats) -> None:
-    for d, k in (2, 3), (2, 300), (16, 64), (256, 2), (256, 64):
+    for d, k in (2, 3), (2, 300), (16, 64), (256, 2), (256, 100):
         gpuclust.KMeans(k, max_iter=3).fit(X[:, :d]).transform(X[:9, :d])
+    gpuclust.KMeans(512, init="two-level", max_iter=0).fit(np.tile(X[:4000, :8], 32))
     for kind in gpuclust.KMeans, gpuclust.MiniBatchKMeans, gpuclust.BisectingKMeans:
         kind(4, metric="cosine").fit(X[:2000, :3]).predict(X[:9, :3])
         kind(4, init="random").fit(X[:2000, :3], sample_weight=X[:2000, 0])

@@ -42,7 +42,8 @@ class Bounds(NamedTuple):
     travelled: Floats  #: each group's total drift; minus infinity pads it to whole vectors
 
     def of(self, rows: slice) -> "Bounds":
-        return Bounds(self.margins, *(by_row[rows] for by_row in self[1:-1]), self.travelled)
+        margins, labels, upper, lower, stored, travelled = self
+        return Bounds(margins, labels[rows], upper[rows], lower[rows], stored[rows], travelled)
 
 
 class Groups(NamedTuple):

@@ -59,8 +59,9 @@ class GroupAssigner(PassRunner[tuple[Indices, Block]]):
         self.drifts = np.zeros(k, dtype)
         width = round_up(plan.n_groups, PANEL)
         travelled = np.where(np.arange(width) < plan.n_groups, 0, -np.inf).astype(dtype)
-        by_row = *workspace.zeros((2, n), dtype), scratch(n * width, dtype).reshape(n, width)
-        self.bounds = Bounds(margins(dtype, d), self.labels, *by_row, travelled)
+        upper, lower = workspace.zeros((2, n), dtype)
+        stored = scratch(n * width, dtype).reshape(n, width)
+        self.bounds = Bounds(margins(dtype, d), self.labels, upper, lower, stored, travelled)
         members, panels = np.full(n_slots, NO_LABEL, np.int32), scratch(n_slots * d, dtype)
         panels[-PANEL * d :] = np.inf
         padded = scratch(k * round_up(d, PANEL), dtype).reshape(k, -1)
