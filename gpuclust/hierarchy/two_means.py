@@ -11,6 +11,7 @@ from scipy import sparse
 from gpuclust.backends.records import Metric, Points
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.hierarchy.topdown import Part
+from gpuclust.host.threads import gather
 from gpuclust.host.types import Floats, Indices, Labels
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.columns import Columns, narrowed
@@ -74,7 +75,7 @@ class Bisector:
         rows = self.rows
         if len(numbers) == rows.n_rows:
             return rows
-        weights = None if rows.weights is None else rows.weights[numbers]
+        weights = None if rows.weights is None else gather(rows.weights, numbers)
         return ArrayRows(
             self.backend, take_rows(self.backend, rows.points, numbers), rows.magnitudes, weights
         )
@@ -129,11 +130,11 @@ class Bisector:
         every, parts = self.backend.own_distances(members.points, centres, labels), []
         for label in range(len(centres)):
             own = self.backend.xp.flatnonzero(labels == label)
-            weights = None if members.weights is None else members.weights.take(own)
-            squares = every.take(own)
+            weights = None if members.weights is None else gather(members.weights, own)
+            squares = gather(every, own)
             inertia = float(self.backend.exact_total(squares, weights))
             urgency = len(own) if self.by_size else inertia
-            parts.append(Part(numbers.take(own), inertia, urgency, centres[label], squares))
+            parts.append(Part(gather(numbers, own), inertia, urgency, centres[label], squares))
         return parts
 
 

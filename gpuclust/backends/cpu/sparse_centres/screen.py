@@ -41,7 +41,7 @@ from gpuclust.host.types import Float32s, Float64s, Floats, Indices, Labels, Mas
 LONGEST = 2.0**60  # a row or centre beyond this length could overflow a score
 MOST_ENTRIES = 2**20  # up to here, the error's higher orders are under a tenth of the first
 MOST_CANDIDATES = 8  # a row with more meets all centres, in vector lanes
-RUN_ENTRIES = 2048  # about so many share a running sum, which stays in the nearest cache
+RUN_ENTRIES = 256  # about so many share a running sum; longer runs let the prefetching lapse
 AHEAD = 2  # rows whose lines of the table are being fetched
 CACHED_BYTES = 2**19  # a smaller table needs no such fetching
 
