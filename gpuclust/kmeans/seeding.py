@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.kmeans import TERM_LIMIT, Candidates, Seeds, kmeans_kernels
 from gpuclust.backends.families.sparse_centres import sparse_centre_kernels
-from gpuclust.backends.records import Finish, Metric, Points
+from gpuclust.backends.records import Finish, Points
 from gpuclust.backends.sparse_points import AnyPoints, SparsePoints
 from gpuclust.host.progress import report
 from gpuclust.host.types import Float64s, Floats, Indices
@@ -48,7 +48,7 @@ class Sample:
         """Return the squared distances from some of the rows to all of them."""
         backend, points, some = self.backend, self.points, self.take(indices)
         if not isinstance(points, SparsePoints):
-            return backend.distances(Points.of(some), points, Metric())
+            return kmeans_kernels(backend).centre_squares(points, some)
         return sparse_centre_kernels(backend).centre_distances(points, some, Finish.NONE, True)
 
 

@@ -10,6 +10,7 @@ from gpuclust.backends.families.kmeans import (
     Seeds,
     kmeans_kernels,
 )
+from gpuclust.backends.records import Points
 from tests.data import assert_same_bits
 
 
@@ -38,3 +39,12 @@ def test_the_cheapest_candidate_of_each_group_becomes_a_seed(backend):
         assert seed == own[best]
         closest = np.minimum(closest, table[best])
     assert_same_bits(backend.to_host(seeds.closest), closest)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (128, 4), (203, 7)])
+def test_centre_squares_are_the_squared_distances(backend, n, k, dtype):
+    X = np.random.default_rng(5).integers(-99, 99, (n + k, 5)).astype(dtype)
+    points, centres = Points.of(backend.to_device(X[k:])), backend.to_device(X[:k])
+    found = kmeans_kernels(backend).centre_squares(points, centres)
+    assert_same_bits(backend.to_host(found), np.square(X[:k, None] - X[k:]).sum(axis=2))

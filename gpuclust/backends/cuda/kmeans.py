@@ -5,14 +5,20 @@ import math
 import numpy as np
 
 from gpuclust.backends.cuda.compiler import KernelFile
+from gpuclust.backends.cuda.distances import distances
 from gpuclust.backends.cuda.launch import THREADS, Gpu
 from gpuclust.backends.cuda.sums import exact_means
 from gpuclust.backends.families.kmeans import RUN_ROWS, STALE_COST, TERM_LIMIT, Candidates, Seeds
+from gpuclust.backends.records import Metric, Points
 from gpuclust.host.types import Float64s, Floats
 
-__all__ = ["choose_seeds", "exact_means", "running_sums"]
+__all__ = ["centre_squares", "choose_seeds", "exact_means", "running_sums"]
 
 SEEDING = KernelFile("seeding")
+
+
+def centre_squares(gpu: Gpu, points: Points, centres: Floats) -> Floats:
+    return distances(gpu, Points.of(centres), points, Metric())
 
 
 def running_sums(gpu: Gpu, values: Floats, weights: Float64s) -> Float64s:

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol, cast
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import SumGrid
+from gpuclust.backends.records import Points, SumGrid
 from gpuclust.host.types import Float64s, Floats, Indices, Int64s, Mask
 
 #: A term of a candidate's cost saturates here, which leaves room for 2^26 of them.
@@ -40,6 +40,9 @@ class KMeansKernels(Protocol):
         segment without weight keeps its previous value and reports -1. So that others can be
         skipped, `stale` may mark the only segments of which `previous` is not the mean already.
         """
+
+    def centre_squares(self, points: Points, centres: Floats) -> Floats:
+        """The squared distance from each centre to each row: (len(centres), len(points))."""
 
     def running_sums(self, values: Floats, weights: Float64s) -> Float64s:
         """The cumulative sums of weight times value, in float64.
