@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust.host.disjoint_sets import attach, find_root, unite
 from gpuclust.host.jit import allocating_kernel, kernel
-from gpuclust.host.threads import parallel_for
+from gpuclust.host.threads import gather, parallel_for
 from gpuclust.host.types import Float64s, Indices, Int32s
 
 
@@ -28,7 +28,7 @@ def joined(parts: Iterable[Merges]) -> Merges:
 
 
 def renamed(merges: Merges, names: Int32s) -> Merges:
-    return Merges(names.take(merges.kept), names.take(merges.gone), merges.values)
+    return Merges(gather(names, merges.kept), gather(names, merges.gone), merges.values)
 
 
 @allocating_kernel

@@ -54,7 +54,7 @@ def merge_clusters(
         order = spatial_order(backend, points)
         points[...] = gather(points, order)
     needs_both = rule.link >= Link.AVERAGE and (uses_boxes or m < n)
-    members = Members(points, weights[order], xp.full(n, -1, np.int32))
+    members = Members(points, gather(weights, order), xp.full(n, -1, np.int32))
     tree = _Agglomeration(
         backend, points.copy() if needs_both else points, members, rule, uses_boxes
     )
@@ -140,9 +140,9 @@ class _Agglomeration:
         while True:
             partners[stale], values[stale] = nearest(stale)
             kept = _mutual(self._backend, partners)
-            gone = partners[kept]
+            gone = gather(partners, kept)
             self._kernels.join_clusters(self._clusters, self._members, kept, gone)
-            made.append((kept, gone, values[kept]))
+            made.append((kept, gone, gather(values, kept)))
             is_slow = len(kept) * BANDED < len(stale) or len(kept) * STALL < m
             if is_slow and not self._uses_boxes and m - len(kept) > goal:
                 made.append(self._merge_band(values))

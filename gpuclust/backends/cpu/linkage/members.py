@@ -94,7 +94,7 @@ def _distances(held: Held, node: int, point: Pointer, norm: int, p: float) -> Ve
 
 
 @helper
-def total_to_point(held: Held, start: int, point: Pointer, norm: int, p: float) -> float:
+def _total_to_point(held: Held, start: int, point: Pointer, norm: int, p: float) -> float:
     """Return the weighted sum of distances to a point, over the held members from `start` on."""
     count, total = held.state[COUNT], simd.fill(load(simd.pointer(held.sums), 0), 0)
     for node in range(start >> BITS, (count + FAN - 1) >> BITS):
@@ -114,7 +114,7 @@ def total_to_hub(hub: Held, first: int, rule: Rule) -> float:
     while other >= 0:
         if seen[other] < hub.state[COUNT]:
             point = simd.advance(simd.pointer(members.points), other * hub.boxes.d)
-            sums[other] += total_to_point(hub, np.int64(seen[other]), point, rule.norm, rule.p)
+            sums[other] += _total_to_point(hub, np.int64(seen[other]), point, rule.norm, rule.p)
             seen[other] = hub.state[COUNT]
         total += simd.pointer(members.weights)[other] * sums[other]
         hub.state[WORK] += FAN

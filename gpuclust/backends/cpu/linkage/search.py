@@ -177,32 +177,29 @@ def _bounds(tree: CentreTree, level: int, node: int, query: int) -> Vector:
 
 
 @helper
-def _radius(tree: CentreTree, query: int, best: float) -> float:
-    """Return the distance beyond which no centre's cluster can beat `best`; see `Slack`."""
+def _reach(tree: CentreTree, query: int, best: float) -> float:
+    """Return the bound beyond which no cluster can beat `best`; see `Slack`."""
     is_square = tree.rule.link == Link.COMPLETE and tree.rule.norm == Norm.SQUARED
     height, magnitude = np.sqrt(best) if is_square else best, 0.0
     for f in range(tree.boxes.d):
         magnitude += abs(centre_of(tree, query)[f])
-    return (height + tree.slack.tolerance * (height + magnitude) + FLOOR) * tree.slack.stretch
+    radius = (height + tree.slack.tolerance * (height + magnitude) + FLOOR) * tree.slack.stretch
+    return radius * radius if _bound_norm(tree.rule) == Norm.SQUARED else radius
 
 
 @helper
 def _member_value(
-    tree: CentreTree, held: Held, hub: Held, query: int, other: int, best: float, radius: float
+    tree: CentreTree, held: Held, hub: Held, query: int, other: int, best: float
 ) -> float:
     """Return the pair's value, or anything above `best` if it is."""
     clusters, rule = tree.clusters, tree.rule
-    counts, sizes = simd.pointer(clusters.counts), simd.pointer(clusters.sizes)
+    sizes = simd.pointer(clusters.sizes)
     has_hub = hub.state[CLUSTER] == query or hub.state[CLUSTER] == other
     first = np.int64(simd.pointer(clusters.first)[query if hub.state[CLUSTER] == other else other])
     if rule.link == Link.COMPLETE:
         return members.farthest(hub if has_hub else held, first, rule, best)
     if has_hub:
         return members.total_to_hub(hub, first, rule) / (sizes[query] * sizes[other])
-    if counts[query] > 1 and counts[other] > 1:  # by convexity, one side may stand in its centre
-        centre, norm = centre_of(tree, other), _bound_norm(rule)
-        if members.total_to_point(held, np.int64(0), centre, norm, 0.0) > radius * sizes[query]:
-            return np.inf
     return members.total_to_cluster(held, first, rule) / (sizes[query] * sizes[other])
 
 
@@ -220,7 +217,7 @@ def nearest(
     for level in range(box_tree.top_level(len(tree.clusters.sizes)), -1, -1):
         pending[depth], keys[depth] = (query >> (BITS * (level + 1))) * FAN + level, 0.0
         depth += 1
-    partner, best, radius, reach, tag = -1, np.inf, np.inf, ANYWHERE, scramble(query)
+    partner, best, reach, tag = -1, np.inf, ANYWHERE, scramble(query)
     while depth:
         depth -= 1
         if keys[depth] > reach:
@@ -236,12 +233,11 @@ def nearest(
             lane = simd.first_bit(simd.mask_bits(bounds == value))
             other = node * FAN + lane
             if held is not None:
-                value = _member_value(tree, held, hub, query, other, best, radius)
+                value = _member_value(tree, held, hub, query, other, best)
             if value < best or (value == best and tag ^ scramble(other) < tag ^ scramble(partner)):
                 partner, best, reach = other, value, value * FACTOR_SLACK
                 if held is not None:
-                    radius = _radius(tree, query, best)
-                    reach = radius * radius if _bound_norm(tree.rule) == Norm.SQUARED else radius
+                    reach = _reach(tree, query, best)
             bounds = simd.where(simd.lane_numbers(bounds) == lane, np.inf, bounds)
             bits = simd.mask_bits(bounds <= reach)
     return partner, best

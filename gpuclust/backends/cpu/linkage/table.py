@@ -40,7 +40,9 @@ class TiledTable:
         self._clusters, self._members, self._rule = clusters, members, rule
         listed, ends, owners = self._list(np.arange(m))
         tiles = scratch(round_up(len(listed), LANES) * d, np.float64)
-        _pack(members.points, listed, tiles)
+        for lane in range(LANES):
+            some = listed[lane::LANES]
+            tiles.reshape(-1, d, LANES)[: len(some), :, lane] = members.points[some]
         weights = np.concatenate([members.weights[listed], np.zeros(LANES)])
         self._across = _Side(tiles, weights, ends, owners)
 
@@ -78,15 +80,6 @@ def _list_members(first: Int32s, following: Int32s, listed: Indices) -> None:
         while member >= 0:
             listed[count], member = member, following[member]
             count += 1
-
-
-@kernel
-def _pack(points: Float64s, listed: Indices, tiles: Float64s) -> None:
-    d = points.shape[1]
-    for i, member in enumerate(listed):
-        lane = simd.advance(simd.pointer(tiles), i // LANES * LANES * d + i % LANES)
-        for f in range(d):
-            lane[f * LANES] = points[member, f]
 
 
 @helper
