@@ -199,8 +199,8 @@ class _Agglomeration:
         def moved(array: Numbers) -> np.ndarray:
             return backend.to_device(self._backend.to_host(array))
 
-        self._clusters = Clusters(*map(moved, self._clusters))
-        self._members = Members(*map(moved, self._members))
+        self._clusters = Clusters._make(moved(array) for array in self._clusters)
+        self._members = Members._make(moved(array) for array in self._members)
         self._backend, self._kernels = backend, linkage_kernels(backend)
 
     def merge_by_table(self) -> None:

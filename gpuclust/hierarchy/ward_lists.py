@@ -113,7 +113,7 @@ def cheapest_at_hub(
         neighbours[at], listed_by[other] = other, MEASURED
         costs[at] = -1.0 if anchors[other] else value
         if other < node and heap.comes_before(value, other, least, partner):
-            least, partner = value, other
+            least, partner = value, int(other)
     to = at
     for i in range(at, stop):  # drop the fences that fell, and the repeats
         if neighbours[i] >= 0:
@@ -199,7 +199,8 @@ def list_neighbours(
             _append(lists, hubs, anchor, other, 0.0)
     starts[new + 1] = start if inherits else to
     if not inherits and to - start >= HUB:
-        anchor, hubs.lengths[new], starts[new + 1] = new, to - start, to + (to - start) // SPARE
+        anchor, hubs.lengths[new] = np.int64(new), to - start
+        starts[new + 1] = to + (to - start) // SPARE
     if inherits or anchor == new:
         anchors[new], hubs.rows[anchor] = anchor, spent_row
         for f in range(clusters.means.shape[1]):

@@ -13,7 +13,7 @@ import numpy as np
 from gpuclust.backends.records import FLOAT64, Points
 from gpuclust.backends.sparse_points import AnyPoints, SparsePoints, values_per_row
 from gpuclust.host.progress import steps
-from gpuclust.host.types import Floats, Indices
+from gpuclust.host.types import Floats, Indices, Labels
 from gpuclust.kmeans.lloyd import Stopping, inertia, lloyd
 from gpuclust.kmeans.seeding import Sample, draw_rows
 from gpuclust.rows.base import Rows
@@ -163,6 +163,6 @@ class Exchanges:
         return start
 
 
-def _first_of_each(items: Indices, keys: Indices) -> Indices:
+def _first_of_each(items: Indices, keys: Labels) -> Indices:
     """Return the items whose key has not come before, in their order."""
     return items[np.sort(np.unique(keys, return_index=True)[1])]

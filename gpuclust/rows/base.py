@@ -6,7 +6,7 @@ concatenation in row order), so the way the rows are cut never shows in a result
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gpuclust.backends.sparse_points import PointsT
 from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Numbers
 
 Result = TypeVar("Result")
+Columns = TypeVar("Columns", bound=tuple[np.ndarray, ...])
 
 #: Fits that add a block of rows in floating point need shards cut at multiples of this.
 BLOCK_ROWS = 1024
@@ -71,6 +72,6 @@ def on_host(value: object) -> object:
     return cpu_backend().to_device(value) if hasattr(value, "__dlpack_device__") else value
 
 
-def concatenate_columns(*parts: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+def concatenate_columns(*parts: Columns) -> Columns:
     """Merge the results of a step that returns several host arrays."""
-    return tuple(np.concatenate(column) for column in zip(*parts, strict=True))
+    return cast(Columns, tuple(np.concatenate(column) for column in zip(*parts, strict=True)))

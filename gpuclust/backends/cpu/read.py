@@ -22,7 +22,7 @@ from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.records import FLOAT32, FLOAT64, Magnitudes, Points
 from gpuclust.host.jit import Callback, callback, helper, kernel
 from gpuclust.host.threads import Chunks, by_rows, parallel, parallel_for, scratch
-from gpuclust.host.types import Float64s, Floats, FloatType, Int64s
+from gpuclust.host.types import Float64s, Floats, FloatType, Int64s, Numbers
 
 # The entries of a source. Steps are in elements; the norms' address is 0 if there are none.
 # IN_VECTORS says that widening loses nothing, so that norms may be applied after it.
@@ -181,7 +181,7 @@ def read(points: Points) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def _convert(values: Floats, out: Floats) -> None:
+def _convert(values: Numbers, out: Floats) -> None:
     out[:] = values
 
 

@@ -90,7 +90,7 @@ def _choose_seeds(
             values, cost = squares[group, trial], 0
             for i in range(n):
                 term = simd.minimum(values[i], closest[i]) * scales[i]
-                cost += np.int64(simd.minimum(term, TERM_LIMIT))
+                cost += int(simd.minimum(term, TERM_LIMIT))
             if trial == 0 or cost < least:
                 best, least = trial, cost
         chosen[first + group], values = rows[group, best], squares[group, best]

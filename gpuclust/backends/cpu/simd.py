@@ -13,7 +13,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from llvmlite import binding, ir
 from llvmlite.ir import IRBuilder, Value
@@ -48,6 +48,11 @@ class Vector(Type):
     def __init__(self, dtype: Type, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"{dtype}x{lanes}")
+
+    if TYPE_CHECKING:  # kernels get these operators from Numba
+
+        def __add__(self, other: "Vector | float") -> "Vector": ...
+        def __sub__(self, other: "Vector | float") -> "Vector": ...
 
 
 @register_model(Vector)

@@ -86,7 +86,7 @@ def exact_sums(
 @helper
 def _deposit_digits(values: Vector, rounder: float, cells: Pointer) -> Vector:
     """Add eight values' digits in one limb to `cells`, and return what is left of the values."""
-    shifted: Vector = values + rounder
+    shifted = values + rounder
     simd.store(cells, 0, simd.load_line(cells, 0) + (simd.as_bits(shifted) - simd.as_bits(rounder)))
     return values - (shifted - rounder)
 
