@@ -24,7 +24,7 @@ from gpuclust.rows.checkpoint import Checkpoint
 from gpuclust.rows.data import open_data
 from gpuclust.rows.features import Features, as_features
 from gpuclust.rows.infer import Inference, RowFunction
-from gpuclust.rows.inputs import Input, Weights, as_matrix, is_dask, is_sparse
+from gpuclust.rows.inputs import Input, Weights, is_dask
 from gpuclust.rows.job import Job, Place, open_rows
 from gpuclust.rows.random import generator
 from gpuclust.rows.source import Data
@@ -111,11 +111,7 @@ class Estimator(BaseEstimator):
         """Record the width and the column names, once a fit has succeeded."""
         if isinstance(matrix, Data):
             X = matrix = matrix.header
-        if hasattr(X, "columns"):
-            validate_data(self, X, skip_check_array=True)
-        else:
-            self.n_features_in_ = matrix.shape[1]
-            self.__dict__.pop("feature_names_in_", None)
+        validate_data(self, X if hasattr(X, "columns") else matrix, skip_check_array=True)
 
     def _check_fitted(self) -> None:
         """scikit-learn's check is a quarter of a small prediction, so it only words the error."""
@@ -127,30 +123,19 @@ class Estimator(BaseEstimator):
         self._check_fitted()
         names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
         if hasattr(X, "columns") and not isinstance(X, Data):
-            if list(X.columns) != names:
-                header = X._meta if is_dask(X) else X
-                validate_data(self, header, reset=False, skip_check_array=True)
+            validate_data(self, X._meta if is_dask(X) else X, reset=False, skip_check_array=True)
             return open_data(X)
         data = open_data(X, names, self._keeps_sparse())
-        if data.n_features != getattr(self, "n_features_in_", None) or names is not None:
-            validate_data(self, data.header, reset=False, skip_check_array=True)
+        validate_data(self, data.header, reset=False, skip_check_array=True)
         return data
 
-    def _new_input(self, X: Input) -> np.ndarray:
-        """`X` as a matrix, which must have the columns of the fit."""
-        self._check_fitted()
-        if hasattr(X, "columns") and not (is_dask(X) or isinstance(X, Data)):
-            return self._new_data(X).matrix
-        stays = is_sparse(X) and self._keeps_sparse()
-        return self._new_data(X if stays else as_matrix(X)).matrix
-
     def _new_features(self, X: Input, metric: object) -> Features:
-        """`_new_input`, but sparse rows stay sparse if `metric` suits them."""
-        if not is_sparse(X):
-            return self._new_input(X)
+        """`as_features` of an `X` that must have the columns of the fit."""
         self._check_fitted()
         rows = as_features(X, metric)
-        validate_data(self, rows, reset=False, skip_check_array=True)
+        validate_data(
+            self, X if hasattr(X, "columns") else rows, reset=False, skip_check_array=True
+        )
         return rows
 
     def _inference_device(self) -> str:
@@ -182,7 +167,7 @@ class Estimator(BaseEstimator):
 
 
 def check_integer(name: str, value: object, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or value < least:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
 

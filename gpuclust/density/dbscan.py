@@ -161,7 +161,7 @@ class DBSCAN(ClusterMixin, Estimator):
         """
         self._check_fitted()
         metric, host = self._metric(self._fitted_parameters), cpu_backend()
-        rows = open_rows(X, metric) if is_sparse(X) else self._new_input(X)
+        rows = open_rows(X, metric) if is_sparse(X) else self._new_features(X, metric)
         if rows.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {rows.shape[1]} features, but DBSCAN is expecting {self.n_features_in_} "

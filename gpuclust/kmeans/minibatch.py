@@ -138,7 +138,7 @@ class MiniBatchKMeans(CentreModel):
     def partial_fit(self, X: Input, y: object = None, sample_weight: Weights = None) -> Self:
         """Take in the rows of `X` as one batch. The first call also seeds the centres."""
         is_first, k = not hasattr(self, "_counts"), check_integer("n_clusters", self.n_clusters)
-        matrix = as_features(X, self._metric()) if is_first else self._new_input(X)
+        matrix = (as_features if is_first else self._new_features)(X, self._metric())
         data = open_data(matrix, keep_sparse=True)
         ratio = self._schedule(data.n_rows).reassignment_ratio
         if is_first:

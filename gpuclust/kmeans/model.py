@@ -40,7 +40,6 @@ from gpuclust.rows.inputs import (
     to_dense,
 )
 from gpuclust.rows.source import Data
-from gpuclust.rows.sparse import PreparedSparse
 
 CentreFunction = Callable[[Backend, AnyPoints, Floats], np.ndarray]
 Init: TypeAlias = str | npt.ArrayLike | Callable[..., npt.ArrayLike]
@@ -133,7 +132,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
 
 def per_row(
-    function: CentreFunction, fitted: Floats, backend: Backend, rows: Prepared | PreparedSparse
+    function: CentreFunction, fitted: Floats, backend: Backend, rows: Prepared
 ) -> np.ndarray:
     """``function(backend, points, centres)``, each row in a precision that no other row sways."""
     points, centres = rows.points, backend.to_device(fitted)

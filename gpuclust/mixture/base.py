@@ -12,7 +12,7 @@ from gpuclust.estimator import Estimator
 from gpuclust.host.types import Float64s, Floats, Labels
 from gpuclust.mixture.components import Components
 from gpuclust.mixture.predict import Field, evaluate
-from gpuclust.rows.inputs import LARGEST, Input, Weights, as_array
+from gpuclust.rows.inputs import LARGEST, Input, Weights, host_array
 
 TYPICAL_PASSES = 20  # a fit does the work of about this many iterations
 
@@ -64,7 +64,7 @@ def checked_parameter(
     name: str, value: npt.ArrayLike, shape: tuple[int, ...], most: float = LARGEST
 ) -> Float64s:
     """A float64 copy on the host of an array that the user gave."""
-    array = np.array(cpu_backend().to_device(as_array(value, name)), FLOAT64, order="C")
+    array = np.array(host_array(value, name), FLOAT64, order="C")
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but it should have shape {shape}")
     usable = np.abs(array) <= most

@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator
 from gpuclust.estimator import check_integer
 from gpuclust.host.types import Floats, Integers
 from gpuclust.plot import canvas
-from gpuclust.plot.groups import fitted, host_array, sampling_note
+from gpuclust.plot.groups import fitted, sampling_note
 from gpuclust.plot.palette import FAINT, INK, MUTED
+from gpuclust.rows.inputs import host_array
 from gpuclust.selection.result import Sweep
 from gpuclust.spectral.eigengap import eigengap_scores
 

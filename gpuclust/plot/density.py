@@ -14,9 +14,10 @@ from gpuclust.neighbors.scipy_metrics import MetricLike
 from gpuclust.neighbors.search import nearest_neighbors
 from gpuclust.plot import canvas
 from gpuclust.plot.choosing import CURVE
-from gpuclust.plot.groups import fitted, host_array, host_rows, renumbering, sampling_note
+from gpuclust.plot.groups import fitted, host_rows, renumbering, sample_rows, sampling_note
 from gpuclust.plot.palette import FAINT, INK, UNLABELLED, rgb
 from gpuclust.plot.tree import node_lines
+from gpuclust.rows.inputs import host_array
 
 THICKEST = 0.45  # half the root's thickness, in lines
 STEPS = 48  # in the outline of a branch
@@ -181,7 +182,7 @@ def neighbor_distances(
     eps = None if eps is None else check_number("eps", eps)
     if check_integer("min_samples", min_samples) > (n := matrix.shape[0]):
         raise ValueError(f"min_samples is {min_samples}, but X has {n} rows")
-    queries = matrix[np.sort(np.random.default_rng(0).choice(n, min(n, MOST_QUERIES), False))]
+    queries = matrix[sample_rows(n, MOST_QUERIES)]
     found = nearest_neighbors(matrix, min_samples, queries, metric=metric, p=p, device=device)
     distances = np.sort(host_array(found.distances, "distances")[:, -1]).astype(float)
     shares = np.arange(1, len(distances) + 1) / len(distances)

@@ -13,11 +13,11 @@ from gpuclust.host.text import wrap
 from gpuclust.host.types import Floats, Integers
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_VECTOR_DOTS
-from gpuclust.plot.groups import Groups, host_array
+from gpuclust.plot.groups import Groups
 from gpuclust.plot.palette import FAINT, INK, MUTED
 from gpuclust.plot.plane import SAMPLE_VALUES
 from gpuclust.plot.text import LITERAL, column_names
-from gpuclust.rows.inputs import as_matrix
+from gpuclust.rows.inputs import as_matrix, host_array
 
 #: Quartiles come from a sample of this many rows. Means come from all.
 QUARTILE_ROWS = 20_000

@@ -15,16 +15,12 @@ from gpuclust.host.types import NOISE, Floats, Integers, Mask
 from gpuclust.metrics.labels import encode
 from gpuclust.plot import canvas
 from gpuclust.plot.palette import rgb
-from gpuclust.rows.inputs import as_array, as_matrix, prepare
+from gpuclust.rows.inputs import as_matrix, host_array, prepare
 
 #: More colours than this cannot be looked up in a key.
 MOST_KEYS = 16
 #: A sample keeps this many rows of even the smallest cluster.
 LEAST_SAMPLED = 5
-
-
-def host_array(values: ArrayLike, name: str) -> np.ndarray:
-    return cpu_backend().to_device(as_array(values, name))
 
 
 def host_matrix(X: ArrayLike, name: str = "X") -> np.ndarray:

@@ -17,19 +17,12 @@ from gpuclust.host.text import shorten
 from gpuclust.host.types import Floats, Numbers
 from gpuclust.plot import atlas, canvas
 from gpuclust.plot.dots import MOST_BADGES, View, draw_centres, draw_rows
-from gpuclust.plot.groups import (
-    Groups,
-    fitted,
-    host_array,
-    host_matrix,
-    host_rows,
-    renumbering,
-    sampling_note,
-)
+from gpuclust.plot.groups import Groups, fitted, host_matrix, host_rows, renumbering, sampling_note
 from gpuclust.plot.palette import rgb
 from gpuclust.plot.plane import BLOCK_VALUES, Plane
 from gpuclust.plot.tags import NameTags
 from gpuclust.plot.text import MOST_NAMED, column_names, row_names
+from gpuclust.rows.inputs import host_array
 
 #: The grid of a region map has this many cells at most, and costs at most this many distance terms.
 REGION_CELLS, REGION_TERMS = 500_000, 2e10

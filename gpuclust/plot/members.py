@@ -13,7 +13,7 @@ from gpuclust.host.types import Floats, Integers
 from gpuclust.neighbors.distances import pairwise_distances
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import MOST_VECTOR_DOTS
-from gpuclust.plot.groups import Groups, host_array, host_matrix, host_rows, sampling_note
+from gpuclust.plot.groups import Groups, host_matrix, host_rows, sampling_note
 from gpuclust.plot.lines import (
     cluster_note,
     colour_strip,
@@ -27,13 +27,13 @@ from gpuclust.plot.lines import (
 from gpuclust.plot.palette import FAINT, RULE
 from gpuclust.plot.plane import limits
 from gpuclust.plot.text import MOST_NAMED, row_names
+from gpuclust.rows.features import PAIR_TERMS
+from gpuclust.rows.inputs import host_array
 
 #: A picture has about this many lines of pixels, so more rows would add nothing to it.
 MOST_LINES = 1000
 #: Silhouettes are quadratic. This many distance terms take a fraction of a second.
 SILHOUETTE_TERMS = 4e9
-#: A pair costs about as much again as this many features.
-PAIR_TERMS = 8
 #: Each row shows its distance to its own centre and to this many of the nearest.
 MOST_CENTRES = 8
 

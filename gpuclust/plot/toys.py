@@ -14,10 +14,11 @@ from gpuclust.host.text import wrap
 from gpuclust.host.types import Integers, Numbers
 from gpuclust.plot import canvas
 from gpuclust.plot.dots import View, draw_rows
-from gpuclust.plot.groups import Groups, host_array, host_matrix, sample_rows, sampling_note
+from gpuclust.plot.groups import Groups, host_matrix, sample_rows, sampling_note
 from gpuclust.plot.palette import INK
 from gpuclust.plot.plane import Plane
 from gpuclust.plot.text import LITERAL, column_names
+from gpuclust.rows.inputs import host_array
 
 N_NEIGHBORS = 10
 #: Every method is fitted to every set, so larger sets are sampled.

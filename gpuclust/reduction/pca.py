@@ -22,7 +22,6 @@ from gpuclust.rows.budget import Needs
 from gpuclust.rows.data import open_data
 from gpuclust.rows.infer import Inference
 from gpuclust.rows.inputs import Input, Prepared, is_sparse, natural_dtype
-from gpuclust.rows.sparse import PreparedSparse
 
 SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 TOLERANCE = {FLOAT32: 1e-6, FLOAT64: 1e-10}  # of the iteration, unless the user states one
@@ -188,7 +187,7 @@ def _kept(axes: Axes, share: float | None) -> Axes:
     return axes._replace(vectors=vectors * np.sign(largest), squares=axes.squares[:count])
 
 
-def _project(mapping: AffineMap, backend: Backend, rows: Prepared | PreparedSparse) -> Floats:
+def _project(mapping: AffineMap, backend: Backend, rows: Prepared) -> Floats:
     """Return the rows' images, in a precision that no row's values sway."""
     points = rows.points
     if isinstance(points, SparsePoints):  # their values may have been widened by now

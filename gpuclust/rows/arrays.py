@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuclust.backends import cpu_backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.host.types import Numbers
-from gpuclust.rows.inputs import as_array, as_matrix
+from gpuclust.rows.inputs import as_array, as_matrix, host_array
 from gpuclust.rows.source import Data
 
 
@@ -23,7 +22,7 @@ class ArrayPart:
 
     def batches(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
         for first in range(start, stop, size):
-            yield cpu_backend().to_device(as_array(self.array[first : min(first + size, stop)]))
+            yield host_array(self.array[first : min(first + size, stop)])
 
 
 class ArrayData(Data):
@@ -36,7 +35,3 @@ class ArrayData(Data):
             self.parts = [ArrayPart(sample)]
         self.n_features, self.dtype = sample.shape[1], sample.dtype
         self.header = X if hasattr(X, "columns") else sample
-
-    @property
-    def n_rows(self) -> int:
-        return self.parts[0].n_rows

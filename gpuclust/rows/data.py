@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from gpuclust.rows.arrays import ArrayData
 from gpuclust.rows.inputs import Input, is_dask, is_path, is_sparse
 from gpuclust.rows.source import Data
@@ -23,8 +21,6 @@ def open_data(X: Input, columns: Sequence[str] | None = None, keep_sparse: bool 
     `columns` chooses the features of Parquet files. Without `keep_sparse`, `as_matrix` decides
     about a sparse matrix.
     """
-    if isinstance(X, np.ndarray):
-        return ArrayData(X)
     if isinstance(X, Data):
         return X
     if keep_sparse and is_sparse(X):

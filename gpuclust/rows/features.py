@@ -19,6 +19,7 @@ from gpuclust.rows.inputs import Sparse, as_matrix, check_scale, is_sparse, prep
 from gpuclust.rows.sparse import check_sparse, prepare_sparse
 
 Features: TypeAlias = Numbers | Sparse  #: as `as_features` returns them
+PAIR_TERMS = 8  #: what a distance costs beyond its features, for its square root and its sum
 
 
 def suits_sparse_rows(metric: object) -> bool:

@@ -13,7 +13,6 @@ from gpuclust.backends.fallback import card_share, moves_to_cpu
 from gpuclust.backends.records import Metric
 from gpuclust.host import workspace
 from gpuclust.host.types import Float64s
-from gpuclust.rows.arrays import ArrayData
 from gpuclust.rows.budget import ROW_BYTES, Budget, Needs
 from gpuclust.rows.inputs import Weights, as_weights, prepare, require_memory
 from gpuclust.rows.job import Place
@@ -24,7 +23,7 @@ from gpuclust.rows.streamed import CHUNKS_IN_FLIGHT, LARGEST_CHUNK, joined
 if TYPE_CHECKING:
     from gpuclust.rows.lazy import LazyData
 
-#: Of a back end and `Prepared` rows, or `PreparedSparse` ones if its estimator keeps them sparse.
+#: Of a back end and `Prepared` rows, which are sparse only if its estimator keeps them so.
 RowFunction = Callable[..., np.ndarray]
 
 
@@ -43,7 +42,7 @@ class Inference:
         """Errors call the rows of `data` those of `name` from `first_row` on."""
         if data.lazy:
             return cast("LazyData", data).map_rows(
-                self._of_partition, self.width, self._result_dtype(data)
+                self.each_row, self.width, self._result_dtype(data)
             )
         needs = self._needs(data)
         with self.place.use_backend(data, needs) as backend:
@@ -63,7 +62,7 @@ class Inference:
     def total(self, data: Data, sample_weight: Weights) -> Fraction:
         """The exact weighted sum over rows."""
         if data.lazy:
-            return cast("LazyData", data).sum_rows(self._total_of_partition, sample_weight)
+            return cast("LazyData", data).sum_rows(self._total, sample_weight)
         space = workspace.current()
         if self.place.memory_limit is not None or data.matrix is None or data.mapped:
             space = Budget.plan(self.place.memory_limit, self._needs(data)).workspace
@@ -95,11 +94,3 @@ class Inference:
         row = np.zeros((1, data.n_features), data.dtype)
         row[0, 0] = 1  # has a direction under every metric
         return self.function(cpu_backend(), prepare(cpu_backend(), row, self.metric)).dtype
-
-    def _of_partition(self, matrix: np.ndarray, name: str, first_row: int) -> np.ndarray:
-        return self.each_row(ArrayData(matrix), name, first_row)
-
-    def _total_of_partition(
-        self, matrix: np.ndarray, weights: np.ndarray | None, first_row: int
-    ) -> Fraction:
-        return self._total(ArrayData(matrix), weights, first_row)

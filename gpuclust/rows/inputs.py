@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeGuard, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +15,7 @@ from gpuclust.backends import cpu_backend, cuda_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index, is_cupy_sparse, natural_dtype
 from gpuclust.backends.records import FLOAT64, Finish, Magnitudes, Metric, Points
+from gpuclust.backends.sparse_points import PointsT
 from gpuclust.host import workspace
 from gpuclust.host.types import FloatType, Numbers
 from gpuclust.rows.source import Data
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 #: Magnitudes beyond these cannot be squared, summed over features and weighted in float64.
 LARGEST, SMALLEST = 1e120, 1e-140
 HEAVIEST, LIGHTEST = 1e40, 1e-100  # for the heaviest weight
-WEIGHT_STRETCH = 2**18  # weights checked at once, so that temporaries stay small
 #: A sparse matrix of up to this many cells, or this many for each entry, may be made dense.
 SMALL_CELLS, CELLS_PER_ENTRY = 2**25, 4
 MOST_NODES = 2**31 - 2  #: of a graph, whose columns are int32
@@ -40,8 +40,8 @@ Sparse: TypeAlias = sparse.sparray | sparse.spmatrix  #: or one of CuPy's
 Weights: TypeAlias = npt.ArrayLike | None  #: a user's `sample_weight`
 
 
-class Prepared(NamedTuple):
-    points: Points
+class Prepared(NamedTuple, Generic[PointsT]):
+    points: PointsT
     magnitudes: Magnitudes  #: of the rows as kernels read them
 
 
@@ -86,6 +86,11 @@ def as_array(X: object, name: str = "X") -> np.ndarray:
     if isinstance(array, np.ndarray) and not _is_addressable(array):
         return array.astype(array.dtype.newbyteorder("="))
     return array.view(np.uint8) if kind == "b" else array
+
+
+def host_array(X: object, name: str = "X") -> np.ndarray:
+    """`as_array`, on the host."""
+    return cpu_backend().to_device(as_array(X, name))
 
 
 def _is_addressable(array: np.ndarray) -> bool:
@@ -220,7 +225,7 @@ def working_dtype(stored: np.dtype[np.number], found: Magnitudes, n_features: in
 
 def prepare(
     backend: Backend, matrix: Numbers, metric: Metric, name: str = "X", first_row: int = 0
-) -> Prepared:
+) -> Prepared[Points]:
     """Put an `as_matrix` array on the back end, check its values and choose its precision.
 
     `first_row` is the number by which errors call the first row.
@@ -274,7 +279,7 @@ def describe_bad_value(value: float, name: str, row: int, column: int) -> str:
 
 def _unit_rows(
     backend: Backend, points: Points, centred: bool, name: str, first_row: int
-) -> Prepared:
+) -> Prepared[Points]:
     """A bad value shows in its row's scale or unit row, so good rows need no pass of their own."""
     norms = backend.row_norms(points.data, centred)
     unit = Points(points.data, points.dtype, norms)
@@ -292,7 +297,7 @@ def as_weights(sample_weight: Weights, n_rows: int) -> np.ndarray | None:
     """Checked float64 weights on the host, or None if every row weighs 1."""
     if sample_weight is None:
         return None
-    weights = cpu_backend().to_device(as_array(sample_weight, "sample_weight"))
+    weights = host_array(sample_weight, "sample_weight")
     if weights.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows")
     weights = checked_weights(np.broadcast_to(weights, n_rows))
@@ -300,18 +305,17 @@ def as_weights(sample_weight: Weights, n_rows: int) -> np.ndarray | None:
     return None if weights.min() == weights.max() == 1 else weights
 
 
-def checked_weights(given: np.ndarray, first_row: int = 0) -> np.ndarray:
-    """A float64 copy of some rows' weights, all of which may be zero."""
-    weights = workspace.zeros(len(given), np.float64)
-    weights[:] = given
-    for start in range(0, len(weights), WEIGHT_STRETCH):
-        some = weights[start : start + WEIGHT_STRETCH]
-        if not (usable := (some >= 0) & (some <= HEAVIEST)).all():
-            row = start + int(usable.argmin())
-            raise ValueError(
-                f"sample_weight has {weights[row]:g} at row {first_row + row}; weights must be "
-                f"finite, not negative and at most {HEAVIEST:g}"
-            )
+def checked_weights(given: Weights, first_row: int = 0) -> np.ndarray:
+    """A float64 copy on the host of some rows' weights, all of which may be zero."""
+    stored = host_array(given, "sample_weight")
+    weights = workspace.zeros(len(stored), np.float64)
+    weights[:] = stored
+    if not (weights.min(initial=0) >= 0 and weights.max(initial=0) <= HEAVIEST):
+        row = int(np.argmin((weights >= 0) & (weights <= HEAVIEST)))
+        raise ValueError(
+            f"sample_weight has {weights[row]:g} at row {first_row + row}; weights must be "
+            f"finite, not negative and at most {HEAVIEST:g}"
+        )
     return weights
 
 

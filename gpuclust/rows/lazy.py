@@ -18,7 +18,7 @@ from dask.task_spec import Alias
 from gpuclust.backends import cpu_backend
 from gpuclust.host import workspace
 from gpuclust.host.types import Numbers
-from gpuclust.rows.arrays import ArrayPart
+from gpuclust.rows.arrays import ArrayData, ArrayPart
 from gpuclust.rows.base import Result
 from gpuclust.rows.budget import SMALL_BYTES
 from gpuclust.rows.inputs import (
@@ -28,6 +28,7 @@ from gpuclust.rows.inputs import (
     check_heaviest,
     checked_weights,
     current_client,
+    host_array,
     is_dask,
 )
 from gpuclust.rows.source import Data, Part
@@ -143,7 +144,7 @@ class LazyData(Data):
             elif math.isnan(weights.size):
                 weights = weights.copy().compute_chunk_sizes()
         else:
-            given = cpu_backend().to_device(as_array(sample_weight, "sample_weight"))
+            given = host_array(sample_weight, "sample_weight")
             weights = da.from_array(given) if given.ndim else da.full(self.n_rows, given)
         if weights.shape != (self.n_rows,):
             raise ValueError(
@@ -151,12 +152,12 @@ class LazyData(Data):
             )
         lengths = tuple(part.n_rows for part in self.parts)
         blocks = weights.rechunk((lengths,)).to_delayed(optimize_graph=False)
-        return list(map(dask.delayed(_as_weights), blocks, self.edges))
+        return list(map(dask.delayed(checked_weights), blocks, self.edges))
 
     def map_rows(
         self, function: Callable[..., np.ndarray], width: int, dtype: np.dtype[np.number]
     ) -> da.Array:
-        """``function(matrix, name, first_row)`` of each partition, lazily."""
+        """``function(data, name, first_row)`` of each partition, lazily."""
         tail, count = (width,) if width else (), len(self._recipes)
         empty, apply = np.empty((0, *tail), dtype), dask.delayed(_unless_empty)
         shared = dask.delayed(functools.partial(function), traverse=False)  # sent only once
@@ -177,7 +178,7 @@ class LazyData(Data):
         return da.Array(graph, name, (lengths, *zip(tail)), meta=empty)
 
     def sum_rows(self, function: Callable[..., Fraction], sample_weight: Weights) -> Fraction:
-        """The sum of ``function(matrix, weights, first_row)`` over the partitions."""
+        """The sum of ``function(data, weights, first_row)`` over the partitions."""
         weights: list[Any] = [None] * len(self.parts)
         heaviest = []
         if sample_weight is not None:
@@ -255,14 +256,10 @@ def _as_matrix(
     return matrix.astype(dtype, copy=False)
 
 
-def _as_weights(block: Numbers, first_row: int) -> np.ndarray:
-    return checked_weights(cpu_backend().to_device(as_array(block, "sample_weight")), first_row)
-
-
 def _unless_empty(
     function: Callable[..., Result], empty: Result, matrix: Numbers, *arguments: object
 ) -> Result:
-    return function(matrix, *arguments) if len(matrix) else empty
+    return function(ArrayData(matrix), *arguments) if len(matrix) else empty
 
 
 def computed_blocks(array: da.Array) -> Iterator[np.ndarray]:

@@ -4,15 +4,13 @@ The host puts the entries in order for every back end, since a card would add re
 fixed order.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import sparse
 
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import is_cupy_sparse, natural_dtype
-from gpuclust.backends.records import Magnitudes, Metric
+from gpuclust.backends.records import Metric
 from gpuclust.backends.sparse_entries import in_order, unit_values
 from gpuclust.backends.sparse_points import SparsePoints, magnitudes_of
 from gpuclust.host.types import Numbers
@@ -29,11 +27,6 @@ from gpuclust.rows.inputs import (
     working_dtype,
 )
 from gpuclust.rows.source import Data
-
-
-class PreparedSparse(NamedTuple):
-    points: SparsePoints
-    magnitudes: Magnitudes  #: of the values that kernels read
 
 
 class SparseData(Data):
@@ -55,7 +48,7 @@ class SparseData(Data):
 
 def prepare_rows(
     backend: Backend, matrix: Numbers | Sparse, metric: Metric, name: str = "X", first_row: int = 0
-) -> Prepared | PreparedSparse:
+) -> Prepared:
     """`prepare` or `prepare_sparse`, as `matrix` asks."""
     if is_sparse(matrix):
         return prepare_sparse(backend, matrix, metric, name)
@@ -71,7 +64,9 @@ def check_sparse(X: Sparse, name: str = "X") -> None:
         raise ValueError(f"{name} has {X.shape[1]:,} columns, but the limit is {MOST_NODES:,}")
 
 
-def prepare_sparse(backend: Backend, X: Sparse, metric: Metric, name: str = "X") -> PreparedSparse:
+def prepare_sparse(
+    backend: Backend, X: Sparse, metric: Metric, name: str = "X"
+) -> Prepared[SparsePoints]:
     """Check a sparse matrix of SciPy's or CuPy's, and put its rows on the back end.
 
     The values and their precision are those that `prepare` gives for ``X.toarray()``. Stored zeros
@@ -91,7 +86,7 @@ def prepare_sparse(backend: Backend, X: Sparse, metric: Metric, name: str = "X")
     else:
         dtype = working_dtype(points.dtype, found, points.n_features)
         points = points.widened(cpu_backend(), dtype)
-    return PreparedSparse(points.on(backend), found)
+    return Prepared(points.on(backend), found)
 
 
 def _canonical(X: Sparse, name: str) -> tuple[SparsePoints, bool]:

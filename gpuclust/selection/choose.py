@@ -12,7 +12,7 @@ from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Int64s, Labels, Seed
 from gpuclust.methods import METHODS, WITH_K
 from gpuclust.neighbors.distances import resolve_metric
-from gpuclust.rows.features import as_features, feature_cost
+from gpuclust.rows.features import PAIR_TERMS, as_features, feature_cost
 from gpuclust.rows.inputs import as_matrix, is_sparse
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.selection import pick
@@ -26,7 +26,6 @@ CRITERIA = ("auto", "stability", "gap", "silhouette", "elbow", "bic", "eigengap"
 DEFAULT_MOST = 10  #: the largest k of a default sweep
 
 # The budget counts distance terms, and depends on the shape alone.
-PAIR_TERMS = 8  # what a distance costs beyond its features
 FIT_PASSES, SPARSE_FIT_PASSES = 10, 200  # over all rows and centres; bounds spare sparse rows few
 LEAST_ROWS, ROWS_PER_CLUSTER = 1000, 20  # no sample is smaller
 MOST_EMBEDDED = 1500  # rows of a distance matrix whose dense eigensolve takes under a second

@@ -13,8 +13,8 @@ from gpuclust.backends import cpu_backend
 from gpuclust.estimator import check_integer
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import NOISE, Float64s, Indices, Integers, Numbers, Seed
-from gpuclust.rows.features import host_csr
-from gpuclust.rows.inputs import as_array, as_matrix, is_sparse
+from gpuclust.rows.features import PAIR_TERMS, host_csr
+from gpuclust.rows.inputs import as_matrix, host_array, is_sparse
 from gpuclust.rows.random import generator
 
 #: A resample holds this share of the rows, about as many distinct ones as a bootstrap draws.
@@ -33,7 +33,6 @@ ROUND_REFITS, MOST_ROUNDS, OVERLAP_DEVIATION = 5, 4, 0.2
 SPARSE_ROWS = 20_000  # since few sparse rows share a feature
 #: These count rows. Where they take the place of k, they shrink with a resample.
 ROW_COUNTS = ("min_samples", "min_cluster_size", "max_cluster_size", "n_neighbors")
-PAIR_TERMS = 8  # what a distance costs beyond its features
 #: Starting values would lead every refit back to the same answer.
 STARTS = ("init", "means_init", "weights_init", "precisions_init")
 
@@ -146,7 +145,7 @@ def budgeted_stability(
 
 
 def _per_row(values: ArrayLike, name: str, n_rows: int) -> np.ndarray:
-    array = cpu_backend().to_device(as_array(values, name))
+    array = host_array(values, name)
     if array.shape != (n_rows,):
         raise ValueError(f"{name} has shape {array.shape}, but X has {n_rows:,} rows")
     return array

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 import gpuclust
 from gpuclust.host.types import NOISE, Indices, Mask
+from gpuclust.rows.features import PAIR_TERMS
 from gpuclust.tables.cells import without_point_zero
 from gpuclust.tables.choices import Choices
 from gpuclust.tables.fit_options import FitOptions
@@ -17,7 +18,7 @@ from gpuclust.tables.preparation import Prepared, learn
 from gpuclust.tables.problems import as_list
 from gpuclust.tables.read import open_table
 from gpuclust.tables.reshape import filter_rows, parse_conditions
-from gpuclust.tables.separation import PAIR_TERMS, budgeted_dbcv, row_terms
+from gpuclust.tables.separation import budgeted_dbcv, row_terms
 from gpuclust.tables.table import Reading, Table, as_text
 from gpuclust.tables.wording import counted, listed
 from gpuclust.tables.write import unguarded

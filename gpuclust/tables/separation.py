@@ -8,13 +8,12 @@ from scipy import sparse
 
 import gpuclust
 from gpuclust.host.types import NOISE, Floats, Indices, Integers, Labels
+from gpuclust.rows.features import PAIR_TERMS
 from gpuclust.tables.fit_options import FitOptions
 from gpuclust.tables.sparse_columns import Matrix
 
 #: A silhouette is quadratic. This many distance terms take a few hundredths of a second.
 SILHOUETTE_TERMS = 4e8
-#: A pair costs about as much as this many features, for its square root and its sum.
-PAIR_TERMS = 8
 SILHOUETTE_LEAST_ROWS = 1000
 #: DBCV takes a power of each distance within a cluster, which costs as much as this many features.
 DBCV_PAIR_TERMS = 400

@@ -13,9 +13,8 @@ import numpy.typing as npt
 import pandas as pd
 import pyarrow as pa
 
-from gpuclust.backends import cpu_backend
 from gpuclust.rows.files import Files, map_npy
-from gpuclust.rows.inputs import as_array
+from gpuclust.rows.inputs import host_array
 from gpuclust.rows.paths import find_files, is_npy, parquet_tables
 from gpuclust.tables.table import (
     JUDGED_ROWS,
@@ -37,7 +36,7 @@ _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary
 def from_array(data: npt.ArrayLike, source: str, reading: Reading) -> Table:
     if isinstance(data, np.ndarray) and (data.dtype.names or data.dtype.kind in "UO"):
         return from_frame(pd.DataFrame(data), source, reading)
-    array = cpu_backend().to_device(as_array(data, source))
+    array = host_array(data, source)
     if array.ndim not in (1, 2):
         raise ValueError(f"{source} has shape {array.shape}, but a table has rows and columns")
     array = array[:, None] if array.ndim == 1 else array
