@@ -126,12 +126,10 @@ def _labelled(
         encoded = encode(backend, labels, n_rows=n)
         points, magnitudes = prepare_features(backend, matrix, parsed)
         kept, encoded = leave_out(backend, encoded, ignore_label)
-        if kept is None:
-            rows = scored_rows(backend, points, parsed, magnitudes, weights)
-        else:
+        if kept is not None:
             weights = None if weights is None else backend.to_device(weights)[kept]
             points, weights = take_rows(backend, points, kept), as_weights(weights, len(kept))
-            rows = scored_rows(backend, points, parsed, weights=weights)
+        rows = scored_rows(backend, points, parsed, magnitudes if kept is None else None, weights)
         yield rows, encoded, scatter(rows, encoded.codes, len(encoded.classes), parsed.unit)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Hashable, Iterator
-from numbers import Integral, Real
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from gpuclust.backends import deliver, moves_to_cpu
 from gpuclust.backends.base import Backend
 from gpuclust.backends.fallback import rewindable
 from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.estimator import check_integer
 from gpuclust.host import threads
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Indices, Int64s, Seed
@@ -44,42 +45,31 @@ class SilhouetteEstimate(NamedTuple):
     n_sampled: int
 
 
-def silhouettes(
-    backend: Backend,
-    points: AnyPoints,
-    metric: Metric | ScipyMetric | None,
-    labels: Encoded,
-    rows: Indices | None = None,
-) -> Float64s:
-    """The silhouette of each of `rows`, by default all, among all rows: float64.
-
-    Without a metric, `points` is a checked table of distances.
-    """
-    xp, route = backend.xp, choose_route(backend, points, metric, labels)
-    codes = labels.codes if rows is None else labels.codes[rows]
-    order = xp.argsort(codes, kind="stable").astype(np.int64, copy=False)
-    sizes, scores = backend.to_device(labels.counts.astype(FLOAT64)), xp.empty(len(order), FLOAT64)
-    with Progress() as progress:
-        for start in range(0, len(order), route.block):
-            places = order[start : start + route.block]
-            own, b = route(places if rows is None else rows[places].astype(np.int64, copy=False))
-            size = sizes[codes[places]]
-            a = own * (size / xp.maximum(size - 1, 1.0))
-            greater = xp.maximum(a, b)
-            scores[places] = xp.where(size > 1, (b - a) / xp.where(greater > 0, greater, 1.0), 0.0)
-            progress("silhouette", start + len(places), len(order))
-    return scores
-
-
 class _Problem(NamedTuple):
     backend: Backend
     points: AnyPoints
-    metric: Metric | ScipyMetric | None
+    metric: Metric | ScipyMetric | None  #: None if `points` is a checked table of distances
     labels: Encoded
     kept: Indices | None = None  #: the rows of X that these are, if some were left out
 
     def silhouettes(self, rows: Indices | None = None) -> Float64s:
-        return silhouettes(self.backend, self.points, self.metric, self.labels, rows)
+        """The silhouette of each of `rows`, by default all, among all rows."""
+        backend, xp, labels = self.backend, self.backend.xp, self.labels
+        route = choose_route(backend, self.points, self.metric, labels)
+        codes = labels.codes if rows is None else labels.codes[rows]
+        order = xp.argsort(codes, kind="stable").astype(np.int64, copy=False)
+        sizes, scores = backend.to_device(labels.counts.astype(FLOAT64)), xp.empty(len(order))
+        with Progress() as progress:
+            for start in range(0, len(order), route.block):
+                places = order[start : start + route.block]
+                own, b = route(places if rows is None else rows[places])
+                size = sizes[codes[places]]
+                a = own * (size / xp.maximum(size - 1, 1.0))
+                greater = xp.maximum(a, b)
+                ratios = (b - a) / xp.where(greater > 0, greater, 1.0)
+                scores[places] = xp.where(size > 1, ratios, 0.0)
+                progress("silhouette", start + len(places), len(order))
+        return scores
 
     def among(self, rows: Indices, labels: Encoded) -> "_Problem":
         points: AnyPoints
@@ -103,6 +93,7 @@ def _checked(
     labels: ArrayLike,
     ignore_label: Hashable,
     parsed: Metric | ScipyMetric | None,
+    n_jobs: int | None,
     device: str,
     pairs: float | None = None,
 ) -> Iterator[_Problem]:
@@ -110,7 +101,7 @@ def _checked(
     terms = pairs * feature_cost(X)
     if isinstance(parsed, Metric) and has_closed_form(parsed):
         terms *= min(USUAL_CLUSTERS / X.shape[0], 1)  # a row meets the means, not the other rows
-    with use_metric_backend(device, X, parsed, pairs, terms) as backend:
+    with use_metric_backend(device, X, parsed, pairs, terms) as backend, threads.limited(n_jobs):
         kept, encoded = leave_out(backend, encode(backend, labels, n_rows=X.shape[0]), ignore_label)
         check_label_count(len(encoded.classes), len(encoded.codes), "a silhouette")
         points: AnyPoints
@@ -126,12 +117,6 @@ def _checked(
 
 def _mean(backend: Backend, values: Float64s) -> float:
     return float(backend.exact_total(values, None) / len(values))
-
-
-def _check_sample_size(size: int, n_rows: int) -> int:
-    if not isinstance(size, Integral) or size < 2:
-        raise ValueError(f"sample_size must be a whole number of at least 2, not {size!r}")
-    return min(int(size), n_rows)
 
 
 @moves_to_cpu
@@ -174,7 +159,7 @@ def silhouette_samples(
     array([0.8 , 0.75, 0.  ])
     """
     X, parsed = _opened(X, resolve_metric(metric, p, parameters))
-    with _checked(X, labels, ignore_label, parsed, device) as problem, threads.limited(n_jobs):
+    with _checked(X, labels, ignore_label, parsed, n_jobs, device) as problem:
         if problem.kept is None:
             return deliver(problem.backend, problem.silhouettes(), X)
         scores = problem.backend.xp.full(X.shape[0], math.nan)
@@ -205,25 +190,19 @@ def silhouette_score(
     1.0
     """
     X, parsed = _opened(X, resolve_metric(metric, p, parameters))
-    size = X.shape[0] if sample_size is None else _check_sample_size(sample_size, X.shape[0])
-    with (
-        _checked(X, labels, ignore_label, parsed, device, float(size) ** 2) as problem,
-        threads.limited(n_jobs),
-    ):
+    n = X.shape[0]
+    size = n if sample_size is None else min(check_integer("sample_size", sample_size, 2), n)
+    with _checked(X, labels, ignore_label, parsed, n_jobs, device, float(size) ** 2) as problem:
         if size < (n := len(problem.points)):
             rng = rewindable(
                 random_state
                 if isinstance(random_state, np.random.Generator)
                 else check_random_state(random_state)
             )
-            problem = _sample(problem, problem.backend.to_device(rng.permutation(n)[:size]))
+            rows = problem.backend.to_device(rng.permutation(n)[:size])
+            problem = problem.among(rows, encode(problem.backend, problem.labels.codes[rows]))
+            check_label_count(len(problem.labels.classes), size, "the silhouette of this sample")
         return _mean(problem.backend, problem.silhouettes())
-
-
-def _sample(problem: _Problem, rows: Indices) -> _Problem:
-    labels = encode(problem.backend, problem.labels.codes[rows])
-    check_label_count(len(labels.classes), len(rows), "the silhouette of this sample")
-    return problem.among(rows, labels)
 
 
 @moves_to_cpu
@@ -244,7 +223,7 @@ def silhouette_by_cluster(
     array([0.775, 0.   ])
     """
     X, parsed = _opened(X, resolve_metric(metric, p, parameters))
-    with _checked(X, labels, ignore_label, parsed, device) as problem, threads.limited(n_jobs):
+    with _checked(X, labels, ignore_label, parsed, n_jobs, device) as problem:
         backend, (codes, classes, counts) = problem.backend, problem.labels
         means = segment_means(backend, problem.silhouettes(), codes, len(counts))
         return ClusterSilhouettes(classes, counts, backend.to_host(means))
@@ -276,11 +255,8 @@ def silhouette_estimate(
     if not (isinstance(confidence, Real) and 0 < confidence < 1):
         raise ValueError(f"confidence must lie between 0 and 1, not {confidence!r}")
     X, parsed = _opened(X, resolve_metric(metric, p, parameters))
-    n, size = X.shape[0], _check_sample_size(sample_size, X.shape[0])
-    with (
-        _checked(X, labels, ignore_label, parsed, device, float(size) * n) as problem,
-        threads.limited(n_jobs),
-    ):
+    n, size = X.shape[0], min(check_integer("sample_size", sample_size, 2), X.shape[0])
+    with _checked(X, labels, ignore_label, parsed, n_jobs, device, float(size) * n) as problem:
         n, size = len(problem.points), min(size, len(problem.points))
         backend, rows = problem.backend, generator(random_state).choice(n, size, replace=False)
         scores = problem.silhouettes(backend.to_device(np.sort(rows)))

@@ -53,7 +53,7 @@ def ones(backend: Backend, prepared: Prepared) -> Float64s:
 
 
 def labels(rows: Rows, model: Components) -> Labels:
-    return rows.collect(_labels, model)
+    return rows.collect(of_shard, model, "labels")
 
 
 def total_score(rows: Rows, model: Components) -> Fraction:
@@ -61,9 +61,9 @@ def total_score(rows: Rows, model: Components) -> Fraction:
     return rows.reduce(_total_score, operator.add, model)
 
 
-def _labels(shard: Shard, model: Components) -> Labels:
-    return evaluate(model, "labels", shard.backend, shard)
+def of_shard(shard: Shard, model: Components, field: Field) -> np.ndarray:
+    return evaluate(model, field, shard.backend, shard)
 
 
 def _total_score(shard: Shard, model: Components) -> Fraction:
-    return shard.backend.exact_total(evaluate(model, "scores", shard.backend, shard), shard.weights)
+    return shard.backend.exact_total(of_shard(shard, model, "scores"), shard.weights)

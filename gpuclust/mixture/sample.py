@@ -61,7 +61,7 @@ def importance_sample(e_step: EStep, columns: Columns, size: int, seed: int) -> 
         return _draw(e_step, size, seed, None, 0.0)
     middle = np.median(pilot.X, axis=0, keepdims=True)
     rough = nearest_of(middle, 1 / columns.spreads)
-    squares = pilot.rows().collect(_scores, rough)
+    squares = pilot.rows().collect(predict.of_shard, rough, "scores")
     squares = np.minimum(squares, np.quantile(squares, 0.99))  # one outlier must not hide others
     typical = np.average(squares, weights=pilot.weights / pilot.weights.max())
     return _draw(e_step, size, seed, rough, max(float(typical), 1e-6))
@@ -98,14 +98,11 @@ def _draw(e_step: EStep, size: int, seed: int, rough: Components | None, typical
     return Sample(rows.backend.to_host(rows.take(drawn[0])).astype(FLOAT64), drawn[1], rows.dtype)
 
 
-def _scores(shard: Shard, rough: Components) -> Float64s:
-    return predict.evaluate(rough, "scores", shard.backend, shard)
-
-
 def _draw_shard(
     shard: Shard, rate: float, seed: int, rough: Components | None, typical: float
 ) -> Drawn:
-    xp, scores = shard.backend.xp, None if rough is None else _scores(shard, rough)
+    xp = shard.backend.xp
+    scores = None if rough is None else predict.of_shard(shard, rough, "scores")
     ones = xp.broadcast_to(xp.ones(1), (len(shard.points),))
     weights = ones if shard.weights is None else shard.weights
 

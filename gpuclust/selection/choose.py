@@ -1,10 +1,12 @@
 """`choose_k`: sweep a method over numbers of clusters, score each, and pick one."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 import numpy.typing as npt
+from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.estimator import check_cluster_count, check_number, check_option
@@ -105,7 +107,9 @@ def choose_k(
     if is_affinity or params.get("connectivity") is not None:  # a graph needs all its nodes
         n_fitted, n_scored = n_rows, n_rows if is_affinity else n_scored
     terms = n_scored**2 * width * len(first)
-    with use_backend(device, X, terms) as backend, Progress(verbose):
+    with use_backend(device, X, terms) as backend, Progress(verbose), warnings.catch_warnings():
+        # A sweep passes the number of distinct rows on purpose, and its table shows that.
+        warnings.filterwarnings("ignore", ".*distinct rows", ConvergenceWarning)
         clusterer = Clusterer(backend, method, metric or "euclidean", seed, params)
         whole = open_dataset(backend, X, metric, clusterer.params.get("p"), is_affinity)
         search = _Search(clusterer, whole, counts, picker, n_fitted, n_scored)

@@ -1,12 +1,9 @@
 """Each method's clusterings for many k, from as few fits as it allows."""
 
-import contextlib
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 import gpuclust
 from gpuclust.backends import cpu_backend
@@ -37,7 +34,7 @@ class Clusterer(NamedTuple):
         if self.method == "spectral":
             return self._spectral(X, ks).__getitem__
         if self.method in ("bisecting", "divisive"):
-            model = self._fitted(X, ks[-1])
+            model = self._estimator(ks[-1]).fit(X)
             leaves = self.backend.to_device(model.labels_)
             return lambda k: Trial(self._cut(model.linkage_matrix_, k)[leaves], {})
         if METHODS[self.method].estimator == "AgglomerativeClustering":
@@ -47,7 +44,7 @@ class Clusterer(NamedTuple):
         return lambda k: self._one_fit(X, k)
 
     def _one_fit(self, X: Features, k: int) -> Trial:
-        model = self._fitted(X, k)
+        model = self._estimator(k).fit(X)
         if self.method == "gmm":
             return Trial(
                 self.backend.to_device(model.predict(X)), {"bic": model.bic(X)}, model.predict
@@ -59,8 +56,7 @@ class Clusterer(NamedTuple):
         from gpuclust.spectral.eigengap import eigengap_scores
         from gpuclust.spectral.estimator import labels_for_each
 
-        with _quiet():
-            eigenvalues, each = labels_for_each(self._estimator(ks[-1]), X, ks)
+        eigenvalues, each = labels_for_each(self._estimator(ks[-1]), X, ks)
         gaps = np.append(eigengap_scores(eigenvalues), np.nan)
         return {
             k: Trial(self.backend.to_device(labels), {"eigengap": float(gaps[k - 1])})
@@ -74,15 +70,3 @@ class Clusterer(NamedTuple):
         method = METHODS["kmeans" if self.method == "minibatch" else self.method]
         shared = {"metric": self.metric, "random_state": self.seed, "device": self.backend.name}
         return method.build(k, shared, **self.params)
-
-    def _fitted(self, X: Features, k: int) -> Any:
-        with _quiet():
-            return self._estimator(k).fit(X)
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """A sweep passes the number of distinct rows on purpose, and its table shows that."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*distinct rows", ConvergenceWarning)
-        yield

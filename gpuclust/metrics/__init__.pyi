@@ -1,0 +1,24 @@
+# The public names. Type checkers read this file, and so does lazy_loader.
+from .agreement import adjusted_mutual_info_score as adjusted_mutual_info_score
+from .agreement import adjusted_rand_score as adjusted_rand_score
+from .agreement import completeness_score as completeness_score
+from .agreement import fowlkes_mallows_score as fowlkes_mallows_score
+from .agreement import homogeneity_completeness_v_measure as homogeneity_completeness_v_measure
+from .agreement import homogeneity_score as homogeneity_score
+from .agreement import mutual_info_score as mutual_info_score
+from .agreement import normalized_mutual_info_score as normalized_mutual_info_score
+from .agreement import pair_confusion_matrix as pair_confusion_matrix
+from .agreement import rand_score as rand_score
+from .agreement import v_measure_score as v_measure_score
+from .contingency import contingency_matrix as contingency_matrix
+from .dbcv import dbcv_score as dbcv_score
+from .dispersion import calinski_harabasz_score as calinski_harabasz_score
+from .dispersion import davies_bouldin_score as davies_bouldin_score
+from .dispersion import inertia as inertia
+from .dispersion import quantization_error as quantization_error
+from .matching import Matching as Matching
+from .matching import match_labels as match_labels
+from .silhouette import silhouette_by_cluster as silhouette_by_cluster
+from .silhouette import silhouette_estimate as silhouette_estimate
+from .silhouette import silhouette_samples as silhouette_samples
+from .silhouette import silhouette_score as silhouette_score
