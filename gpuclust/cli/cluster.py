@@ -15,7 +15,7 @@ from gpuclust.storage.files import save
 from gpuclust.tables import Clustering, route, streamed
 from gpuclust.tables.fit import fit_table, split_options
 from gpuclust.tables.result import Added
-from gpuclust.tables.write import check_size, format_of, write_batches, write_frame
+from gpuclust.tables.write import check_size, format_of, write_frames
 
 ADDED_COLUMNS = 5  # an id, the cluster, a confidence, a distance and a name
 
@@ -78,9 +78,9 @@ def run(
         if out is not None:
             with labels_stream(out) as stream:
                 if is_streamed:
-                    notes += write_batches(batches, stream, form)
+                    notes += write_frames(batches, [], stream, form)
                 else:
-                    notes += write_frame(result.table, result.labelled.untyped, stream, form)
+                    notes += write_frames([result.table], result.labelled.untyped, stream, form)
         if report is not None and out != "-":
             write_report(result, report)
     written = {key: str(path) for key, path in outputs.items() if path not in (None, "-")}

@@ -2,11 +2,10 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
+import pandas as pd
 from rich.console import Console
 from rich.table import Column, Table
 
@@ -27,7 +26,7 @@ from gpuclust.storage.files import load
 from gpuclust.tables import TableModel, route, streamed
 from gpuclust.tables.drift import Drift
 from gpuclust.tables.wording import counted
-from gpuclust.tables.write import check_size, format_of, write_batches, write_frame
+from gpuclust.tables.write import format_of, write_frames
 
 
 def run(
@@ -51,22 +50,19 @@ def run(
     drift = options["drift"] = loaded.new_drift()
     notes: list[str] = []
 
-    def tallied(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        for batch in batches:
-            drift.add_labels(batch["cluster"].drop_null().to_numpy())
-            yield batch
-            check_size(form, drift.sizes.sum(), batch.num_columns)
+    def tallied(frame: pd.DataFrame) -> pd.DataFrame:
+        drift.add_labels(frame["cluster"].dropna().to_numpy(int))
+        return frame
 
     with until_reader_leaves(sys.stdout):
         if stream:
             batches = streamed.label_files(loaded, file, scheduler, memory_limit, notes, options)
             with contextlib.closing(batches), labels_stream(out) as target:
-                notes += write_batches(tallied(batches), target, form)
+                notes += write_frames(map(tallied, batches), [], target, form)
         else:
             table, notes, untyped = loaded.label(file, **options)
-            drift.add_labels(table["cluster"].dropna().to_numpy(int))
             with labels_stream(out) as target:
-                notes += write_frame(table, untyped, target, form)
+                notes += write_frames([tallied(table)], untyped, target, form)
     if as_json:
         print_json(_record(drift, notes))
         return

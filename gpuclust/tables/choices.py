@@ -11,6 +11,7 @@ from gpuclust.host.types import Float64s
 from gpuclust.tables import columns, reshape
 from gpuclust.tables.features import Feature, learn_feature
 from gpuclust.tables.missing import MISSING_POLICIES
+from gpuclust.tables.plan import Preparation
 from gpuclust.tables.problems import TableError, as_list, each, flag_of
 from gpuclust.tables.scaling import SCALES
 from gpuclust.tables.table import Names, Table, plain_name
@@ -77,16 +78,8 @@ class Choices(NamedTuple):
         return weights
 
 
-class Chosen(NamedTuple):
-    """The part that each column plays. `Preparation` has fields of the same names."""
-
-    ids: list[str]
-    features: list[Feature]
-    text: str | None
-    embeddings: list[str]
-
-
-def choose_columns(table: Table, choices: Choices) -> Chosen:
+def choose_columns(table: Table, choices: Choices, plan: Preparation) -> None:
+    """Fill in the plan's `ids`, `features`, `text` and `embeddings`."""
     options = ["id", "columns", "exclude", "include", "categories", "row_weights"]
     ids, chosen, excluded, included, categories, weights = each(
         lambda option: table.columns(getattr(choices, option), flag_of(option)), options
@@ -139,12 +132,12 @@ def choose_columns(table: Table, choices: Choices) -> Chosen:
         table.notes.append(
             f"The texts in {described} describe the clusters, and are not clustered."
         )
-    embeddings = [
+    plan.embeddings = [
         name
         for name, parts in table.lists.items()
         if used.keys() & parts and (described or len(parts) > MOST_TELLING_PLACES)
     ]
-    return Chosen(found, features, described, embeddings)
+    plan.ids, plan.features, plan.text = found, features, described
 
 
 def _text_column(table: Table, choices: Choices) -> str | None:

@@ -20,12 +20,9 @@ class TrainingSummary(NamedTuple):
     sizes: Integers  #: of the clusters
     n_noise: int = 0
 
-    @classmethod
-    def of(cls, values: Numbers, sizes: Integers, n_noise: int) -> "TrainingSummary":
-        return cls(*_ends(values), sizes, n_noise)
 
-
-def _ends(values: Numbers) -> tuple[Float64s, Float64s]:
+def ends(values: Numbers) -> tuple[Float64s, Float64s]:
+    """Each column's least and greatest value."""
     return np.fmin.reduce(values).astype(float), np.fmax.reduce(values).astype(float)
 
 
@@ -58,7 +55,7 @@ class Drift:
             return
         low, high = self._training.low, self._training.high
         floor, ceiling = low - (high - low), high + (high - low)
-        least, most = _ends(values)
+        least, most = ends(values)
         self._n_checked += len(values)
         for j in np.flatnonzero((least < floor) | (most > ceiling)):
             far = values[(values[:, j] < floor[j]) | (values[:, j] > ceiling[j]), j]

@@ -111,7 +111,7 @@ def _learn(table: Table, choices: Choices, metric: str | None) -> tuple[Preparat
         distance_tables.refuse_undeclared(table, table.columns(choices.id, "--id"))
     if metric == "haversine":
         choices, plan.is_spherical = places.with_coordinates(table, choices), True
-    plan.ids, plan.features, plan.text, plan.embeddings = choose_columns(table, choices)
+    choose_columns(table, choices, plan)
     plan.column_weights = column_weights(table, choices, plan.features)
     plan.max_missing, plan.missing = choices.max_missing, choices.policy
     plan.decimal, plan.scale = table.reading.decimal or table.evident_mark, choices.scale or "none"

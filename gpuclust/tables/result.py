@@ -22,7 +22,7 @@ from gpuclust.methods import METHODS
 from gpuclust.selection.cluster_stability import budgeted_stability
 from gpuclust.selection.result import Sweep
 from gpuclust.tables.centres import centre_distances, cluster_means, medoid_distances
-from gpuclust.tables.drift import TrainingSummary
+from gpuclust.tables.drift import TrainingSummary, ends
 from gpuclust.tables.extremes import extreme_clusters
 from gpuclust.tables.fit_options import FitOptions, Fitted
 from gpuclust.tables.labelled import AllRows, Labelled, labelled
@@ -43,7 +43,7 @@ from gpuclust.tables.topics import (
 )
 from gpuclust.tables.wording import listed
 from gpuclust.tables.words import Terms
-from gpuclust.tables.write import format_of, write_frame
+from gpuclust.tables.write import format_of, write_frames
 
 #: With fewer rows to a cluster than this, groups cannot be told from a cloud.
 ROWS_PER_CLUSTER = 10
@@ -192,7 +192,7 @@ class Clustering:
         """Save `table` as CSV, xlsx or Parquet, by the ending of `path`."""
         form = format_of(Path(path))
         with replacing(path) as stream:
-            write_frame(self.table, self.labelled.untyped, stream, form)
+            write_frames([self.table], self.labelled.untyped, stream, form)
 
     @functools.cached_property
     def model(self) -> TableModel:
@@ -200,7 +200,7 @@ class Clustering:
         model = self._bare_model()
         model.names = self.cluster_names  # the same list, so that `rename` serves both
         values = self.observed_values.to_numpy()
-        model.training = TrainingSummary.of(values, self.full_sizes, self.n_noise)
+        model.training = TrainingSummary(*ends(values), self.full_sizes, self.n_noise)
         return model
 
     def _bare_model(self) -> TableModel:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from gpuclust.estimator import Estimator
 from gpuclust.host.types import Indices, Labels, Numbers
@@ -30,7 +29,6 @@ from gpuclust.tables.table import Reading, Table, as_text
 from gpuclust.tables.typed import StoredTable
 from gpuclust.tables.vectors import with_blank_vectors
 from gpuclust.tables.wording import counted, listed
-from gpuclust.tables.write import as_arrow
 
 #: The sample that describes the clusters: at most this many rows and values, from this many files.
 SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_FILES = 20_000, 2**21, 16
@@ -70,15 +68,15 @@ def cluster_files(
     scheduler: str | None,
     names: bool,
     before_fit: Callable[[int], None],
-) -> Iterator[tuple[Clustering, Iterator[pa.Table]]]:
+) -> Iterator[tuple[Clustering, Iterator[pd.DataFrame]]]:
     """A sample with a row of every cluster, and batches of every row's id and label.
 
     Columns are chosen as for a table, by the first rows. Take the batches within the block.
     """
     stored = StoredTable(source, Reading())
     head = stored.head()
-    chosen = diagnosed(lambda given: choose_columns(head, Choices(**given)), choices._asdict())
-    plan = Preparation(**chosen._asdict(), unnamed_width=None if head.named else len(head.names))
+    plan = Preparation([], unnamed_width=None if head.named else len(head.names))
+    diagnosed(lambda given: choose_columns(head, Choices(**given), plan), choices._asdict())
     ids, text = plan.ids, [plan.text] if plan.text and plan.text not in plan.ids else []
     files, notes = _open(stored, head, plan), head.notes
     before_fit(files.n_rows)
@@ -188,7 +186,7 @@ def _batches(
     found: Labels,
     estimator: Estimator,
     X: Data,
-) -> Iterator[pa.Table]:
+) -> Iterator[pd.DataFrame]:
     """What ``--out`` writes, a chunk at a time."""
     is_soft = hasattr(estimator, "confidence")
     confidences = _with_ids(stored, files, ids, estimator.confidence(X)) if is_soft else None
@@ -196,7 +194,7 @@ def _batches(
         extras = {"confidence": next(confidences)[1]} if confidences else {}
         rows, clusters = AllRows(id_values, np.ones(len(labels), bool)), model.numbering[labels]
         extras |= {NAME_COLUMN: model.names_of(clusters)} if names else {}
-        yield as_arrow(labelled(rows, clusters, extras, []).table)
+        yield labelled(rows, clusters, extras, []).table
 
 
 def label_files(
@@ -206,7 +204,7 @@ def label_files(
     memory_limit: int | str | None,
     notes: list[str],
     options: dict[str, Any],
-) -> Generator[pa.Table]:
+) -> Generator[pd.DataFrame]:
     """`TableModel.label`, a chunk at a time. `notes` grows meanwhile."""
     stored, plan = StoredTable(source, Reading()), model.preparation
     head = with_blank_vectors(stored.head(), plan.names)
@@ -234,7 +232,7 @@ def label_files(
         shown = found_notes[: max(0, MOST_NOTES - n_notes)]
         notes += [f"In a part of {chunk.source}: {note}" for note in shown]
         n_notes += len(found_notes)
-        yield as_arrow(table)
+        yield table
     if n_notes > MOST_NOTES:
         notes.append(f"There are {counted(n_notes - MOST_NOTES, 'more such note')}.")
 

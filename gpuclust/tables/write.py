@@ -6,7 +6,7 @@ import gzip
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import IO
@@ -47,16 +47,23 @@ def check_size(form: str, n_rows: int, n_columns: int) -> None:
         )
 
 
-def write_frame(frame: pd.DataFrame, untyped: list[str], stream: IO[bytes], form: str) -> list[str]:
-    """Returns notes for the user. The `untyped` columns become numbers where they can."""
-    check_size(form, *frame.shape)
-    table = as_arrow(frame, untyped if form in (".xlsx", ".parquet") else [])
-    step = len(table) if form == ".parquet" else max(BATCH_ROWS, BATCH_CELLS // frame.shape[1])
-    return write_batches((table.slice(n, step) for n in range(0, len(table), step)), stream, form)
+def _batches(frames: Iterable[pd.DataFrame], untyped: list[str], form: str) -> Iterator[pa.Table]:
+    n_rows = 0
+    for frame in frames:
+        check_size(form, n_rows := n_rows + len(frame), frame.shape[1])
+        columns = {name: _as_arrow(column) for name, column in frame.items()}
+        if form in (".xlsx", ".parquet"):
+            columns |= {name: _typed(columns[name]) for name in untyped}
+        table, height = pa.table(columns), max(len(frame), 1)  # an empty one still has a header
+        step = height if form == ".parquet" else max(BATCH_ROWS, BATCH_CELLS // len(columns))
+        yield from (table.slice(start, step) for start in range(0, height, step))
 
 
-def write_batches(batches: Iterable[pa.Table], stream: IO[bytes], form: str) -> list[str]:
-    batches = iter(batches)
+def write_frames(
+    frames: Iterable[pd.DataFrame], untyped: list[str], stream: IO[bytes], form: str
+) -> list[str]:
+    """Write one table, and return notes. The `untyped` columns become numbers where they can."""
+    batches = _batches(frames, untyped, form)
     first = next(batches)
     batches = itertools.chain([first], batches)
     if form == ".parquet":
@@ -85,11 +92,6 @@ def write_batches(batches: Iterable[pa.Table], stream: IO[bytes], form: str) -> 
     return [note] if n_guarded else []
 
 
-def as_arrow(frame: pd.DataFrame, untyped: Collection[str] = ()) -> pa.Table:
-    columns = {name: _as_arrow(column) for name, column in frame.items()}
-    return pa.table(columns | {name: _typed(columns[name]) for name in untyped})
-
-
 def _as_arrow(column: pd.Series) -> pa.Array:
     try:
         array = pa.array(column, from_pandas=True)
@@ -101,13 +103,10 @@ def _as_arrow(column: pd.Series) -> pa.Array:
     return array if kind == array.type else array.cast(kind)
 
 
-def _is_text(column: pa.Array) -> bool:
-    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-
-
 def _typed(column: pa.Array) -> pa.Array:
     """Text that is all plain numbers as numbers, for the formats that tell them apart."""
-    if not _is_text(column) or not pc.all(pc.match_substring_regex(column, _PLAIN_NUMBER)).as_py():
+    is_text = column.type in (pa.string(), pa.large_string())
+    if not is_text or not pc.all(pc.match_substring_regex(column, _PLAIN_NUMBER)).as_py():
         return column
     has_fractions = pc.any(pc.match_substring_regex(column, "[.eE]")).as_py()
     return column.cast(pa.float64() if has_fractions else pa.int64())
@@ -169,7 +168,6 @@ def _write_workbook(names: list[str], batches: Iterator[pa.Table], stream: IO[by
         sheet.append([cell(name, name, name, 1) for name in names])
         rows = (row for batch in batches for row in _values_and_texts(batch))
         for number, row in enumerate(rows, 2):
-            check_size(".xlsx", number - 1, len(names))
             sheet.append([cell(*pair, name, number) for pair, name in zip(row, names, strict=True)])
     except BaseException:
         sheet.close()  # or its writer would complain once it is collected

@@ -156,7 +156,7 @@ def test_an_interrupted_write_leaves_the_old_file(run, monkeypatch):
         raise KeyboardInterrupt
 
     Path("out.csv").write_text("old")
-    monkeypatch.setattr(cluster, "write_frame", interrupted)
+    monkeypatch.setattr(cluster, "write_frames", interrupted)
     assert run(f"{SHOPS} --out out.csv").status == 130
     assert (Path("out.csv").read_text(), sorted(os.listdir())) == ("old", ["out.csv", "shops.csv"])
 

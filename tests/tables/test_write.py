@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 from python_calamine import CalamineWorkbook
 
-from gpuclust.tables.write import write_frame
+from gpuclust.tables.write import write_frames
 
 
 def sheet_of(cells):
-    write_frame(pd.DataFrame({"x": cells}), [], stream := io.BytesIO(), ".xlsx")
+    write_frames([pd.DataFrame({"x": cells})], [], stream := io.BytesIO(), ".xlsx")
     stream.seek(0)
     rows = CalamineWorkbook.from_filelike(stream).get_sheet_by_index(0, load_merged_cells=False)
     return [row[0] for row in rows.to_python()[1:]]
@@ -50,5 +50,5 @@ def test_text_too_long_for_a_cell_is_refused_not_cut():
     ],
 )
 def test_periods_bins_and_long_ids_among_floats_are_written_as_they_read(column, lines):
-    write_frame(pd.DataFrame({"x": column}), [], stream := io.BytesIO(), ".csv")
+    write_frames([pd.DataFrame({"x": column})], [], stream := io.BytesIO(), ".csv")
     assert stream.getvalue().decode().splitlines() == ["x", *lines]
