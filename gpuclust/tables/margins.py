@@ -80,7 +80,7 @@ def _without_summaries(table: Table, name: str) -> Table:
     shown = listed(f"“{label}”" for label in labels.filter(dropped).to_pylist())
     first = table.row_name(rows[dropped][0])
     table.notes.append(f"Left out {counted(dropped.sum(), 'summary row')}, from {first}: {shown}.")
-    return table.take(_as_slice(np.delete(np.arange(len(table)), rows[dropped])))
+    return table.take(np.delete(np.arange(len(table)), rows[dropped]))
 
 
 def _are_summaries(table: Table, rows: Indices, labels: pa.Array) -> Mask:
@@ -126,13 +126,7 @@ def _without_blank_rows(table: Table) -> Table:
     rows = np.flatnonzero(~blank)
     if len(rows) and (inside := rows[-1] + 1 - rows[0] - len(rows)):
         table.notes.append(f"Skipped {counted(inside, 'blank row')}.")
-    return table.take(_as_slice(rows))
-
-
-def _as_slice(rows: Indices) -> Indices | slice:
-    """A slice where the rows are consecutive, since that copies nothing."""
-    consecutive = len(rows) and rows[-1] - rows[0] == len(rows) - 1
-    return slice(rows[0], rows[-1] + 1) if consecutive else rows
+    return table.take(rows)
 
 
 def _without_footnotes(table: Table) -> Table:

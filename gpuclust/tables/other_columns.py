@@ -13,8 +13,6 @@ from gpuclust.tables.table import Table
 
 #: Nobody reads more columns than this, and text with more values is names or prose.
 MOST_COLUMNS, MOST_CATEGORIES = 40, 200
-#: Whether a column is prose shows in this many rows.
-FIRST_ROWS = 2000
 
 
 def other_columns(prepared: Prepared, plan: Preparation, weights: str | None) -> pd.DataFrame:
@@ -43,8 +41,6 @@ def _read(table: Table, name: str) -> np.ndarray | pd.Categorical | None:
         values = table.numbers(name)
         return values if np.fmin.reduce(values) < np.fmax.reduce(values) else None
     if kind in (columns.DATE, columns.EMPTY, columns.VECTORS):
-        return None
-    if len(table.text(name, FIRST_ROWS).unique()) > MOST_CATEGORIES:
         return None
     encoded = table.text(name).dictionary_encode()
     n_levels, n_present = len(encoded.dictionary), len(encoded) - encoded.null_count

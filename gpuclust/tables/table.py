@@ -88,9 +88,6 @@ class Table:
     fetch: Callable[[str], "Table"] | None = None  #: `leading`, for the first chunk of files
     spelled: Callable[[], pd.DataFrame] | None = None  #: reads a text file again, all as text
     matrix: sparse.csr_array | None = None  #: the rows, if they came as a sparse matrix
-    #: What `type_letter` and `sample` have found so far. A changed copy starts afresh.
-    _letters: dict[str, str] = dataclasses.field(default_factory=dict, init=False)
-    _samples: dict[str, list[str]] = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.row_ids is None:
@@ -168,9 +165,7 @@ class Table:
             return "f"
         if not isinstance(dtype, np.dtypes.ObjectDType):
             return dtype.kind.replace("U", "O")
-        if name not in self._letters:
-            self._letters[name] = _OBJECT_KINDS.get(pd.api.types.infer_dtype(self.frame[name]), "O")
-        return self._letters[name]
+        return _OBJECT_KINDS.get(pd.api.types.infer_dtype(self.frame[name]), "O")
 
     def holds_numbers(self, name: str) -> bool:
         """Whether the column has a numeric type, so that there is nothing to parse."""
@@ -198,15 +193,12 @@ class Table:
 
     def sample(self, name: str) -> list[str]:
         """A few cells from all over a column, none of them missing."""
-        if name in self._samples:
-            return self._samples[name]
         column = self.frame[name]
         for part in column.iloc[:: max(1, len(column) // SAMPLE_CELLS)], column:
             present = cells.without_missing(self._cleaned(part)).drop_null()
             if len(present) >= SAMPLE_CELLS // 2 or len(part) == len(column):
                 break
-        self._samples[name] = present[:: max(1, len(present) // SAMPLE_CELLS)].to_pylist()
-        return self._samples[name]
+        return present[:: max(1, len(present) // SAMPLE_CELLS)].to_pylist()
 
     def mostly_numbers(self, name: str) -> bool:
         return self.holds_numbers(name) or cells.mostly_numbers(self.sample(name))
