@@ -133,10 +133,13 @@ class Estimator(BaseEstimator):
         """`as_features` of an `X` that must have the columns of the fit."""
         self._check_fitted()
         rows = as_features(X, metric)
-        validate_data(
-            self, X if hasattr(X, "columns") else rows, reset=False, skip_check_array=True
-        )
+        self._check_columns(X, rows)
         return rows
+
+    def _check_columns(self, X: Input, matrix: Features) -> None:
+        """Refuse an `X`, which was opened as `matrix`, unless it has the columns of the fit."""
+        named = X if hasattr(X, "columns") else matrix
+        validate_data(self, named, reset=False, skip_check_array=True)
 
     def _inference_device(self) -> str:
         """`device`, unless a stored model names a card that this machine lacks."""
@@ -151,7 +154,12 @@ class Estimator(BaseEstimator):
         """Every method takes a small sparse matrix of features; see `as_matrix`."""
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = getattr(self, "metric", None) != "precomputed"
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_square()
         return tags
+
+    def _is_square(self) -> bool:
+        """Whether `X` is a table with a column for each row of the fit."""
+        return getattr(self, "metric", None) == "precomputed"
 
     def __getstate__(self) -> dict[str, Any]:
         """With arrays on the host, and without lazy labels, which stand for a cluster's data."""

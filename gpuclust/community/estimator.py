@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
@@ -19,17 +18,18 @@ from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.community.leiden import Communities, Search, as_network, leiden
 from gpuclust.estimator import PLAIN, Estimator, check_integer, check_number, check_option
 from gpuclust.graphs.knn_graph import neighbor_graph
-from gpuclust.graphs.sparse import Matrix, as_graph, keep_edges, to_sparse
+from gpuclust.graphs.sparse import Matrix, as_graph, checked_graph, keep_edges, to_sparse
 from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Labels, Mask, Seed
 from gpuclust.neighbors.distances import resolve_metric
+from gpuclust.neighbors.duplicates import number_sets
 from gpuclust.neighbors.recall import recall_of, required_recall
 from gpuclust.neighbors.scipy_metrics import MetricLike
 from gpuclust.neighbors.search import search_input, search_terms, searching
 from gpuclust.rows.features import Features, as_features, as_float64, feature_cost, kept_copy
 from gpuclust.rows.inputs import is_sparse
 from gpuclust.rows.random import generator
-from gpuclust.spectral.affinity import as_square, checked_graph
+from gpuclust.spectral.affinity import as_square
 from gpuclust.spectral.predict import by_affinity, fitted_neighbors, vote
 
 AFFINITIES = ("nearest_neighbors", "precomputed")
@@ -212,12 +212,6 @@ class Leiden(ClusterMixin, Estimator):
     def _is_square(self) -> bool:
         return "precomputed" in (self.affinity, self.metric)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_square()
-        tags.input_tags.sparse = self.metric != "precomputed"
-        return tags
-
 
 def _place_for_graph(device: str, matrix: Features) -> AbstractContextManager[Backend]:
     """The `size` of a sparse matrix counts its stored entries."""
@@ -255,7 +249,7 @@ def _equal_sets(backend: Backend, found: Neighbors) -> Labels | None:
     firsts = np.where(distances == 0, np.minimum(nearest, rows), rows)
     while (firsts[firsts] != firsts).any():  # an approximate search may have missed the first
         firsts = firsts[firsts]
-    return (np.cumsum(firsts == rows, dtype=np.int32) - 1)[firsts]
+    return number_sets(cpu_backend(), firsts)[1]
 
 
 def _symmetric(backend: Backend, matrix: Features) -> Graph:

@@ -161,12 +161,8 @@ class DBSCAN(ClusterMixin, Estimator):
         """
         self._check_fitted()
         metric, host = self._metric(self._fitted_parameters), cpu_backend()
-        rows = open_rows(X, metric) if is_sparse(X) else self._new_features(X, metric)
-        if rows.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {rows.shape[1]} features, but DBSCAN is expecting {self.n_features_in_} "
-                "features as input"
-            )
+        rows = open_rows(X, metric)
+        self._check_columns(X, rows)
         core = host.to_device(self.core_sample_indices_)
         core_labels = host.to_device(self.labels_)[core]
         if metric is None:
@@ -207,7 +203,6 @@ class DBSCAN(ClusterMixin, Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         tags.input_tags.sparse = True
         return tags
 

@@ -18,7 +18,7 @@ from gpuclust.density.dbscan_weights import Density
 from gpuclust.graphs.radius import points_index
 from gpuclust.host.types import Indices, Int32s, Labels, Mask
 from gpuclust.neighbors.distances import prepare_pair
-from gpuclust.neighbors.duplicates import first_equal_rows
+from gpuclust.neighbors.duplicates import first_equal_rows, number_sets
 from gpuclust.rows.features import Features, take_rows
 
 NOISE = -1
@@ -62,9 +62,7 @@ def _distinct_roots(
     firsts: Indices,
 ) -> tuple[Int32s, Mask]:
     """Let the first of each set of equal rows stand for them all, with their weight."""
-    xp = backend.xp
-    is_first = firsts == xp.arange(len(points))
-    rows, places = xp.flatnonzero(is_first), (xp.cumsum(is_first) - 1)[firsts]
+    xp, (rows, places) = backend.xp, number_sets(backend, firsts)
     weights = np.zeros(len(rows), np.int64)
     np.add.at(weights, backend.to_host(places), 1 if density.weights is None else density.weights)
     distinct, density = take_rows(backend, points, rows), density._replace(weights=weights)

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
 
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.density import hdbscan_input
@@ -15,9 +14,9 @@ from gpuclust.density.condensed import CondensedTree, Selection, condense, flatt
 from gpuclust.density.hdbscan_input import Measure
 from gpuclust.density.reachability import Density, scaled
 from gpuclust.estimator import Estimator, check_integer, check_number, check_option
+from gpuclust.graphs.merges import linkage_matrix
 from gpuclust.graphs.sparse import Matrix
 from gpuclust.hierarchy.cut import cut_tree
-from gpuclust.hierarchy.merges import Merges, linkage_matrix
 from gpuclust.host import threads
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Labels
@@ -145,8 +144,8 @@ class HDBSCAN(ClusterMixin, Estimator):
         density = self._density(selection.min_cluster_size, matrix.shape[0])
         with Progress(self.verbose), threads.limited(self.n_jobs):
             found = hdbscan_input.search(matrix, measure, density, self.device)
-            first, second, lengths = found.reachability.edges
-            tree = linkage_matrix(Merges(first, second, lengths / density.alpha))
+            edges = found.reachability.edges
+            tree = linkage_matrix(edges._replace(values=edges.values / density.alpha))
             self._fit_X, self._flaws = found.rows, found.flaws
             self._metric_params = found.parameters
             self.single_linkage_tree_, self.core_distances_ = (
@@ -263,8 +262,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         """
         self._check_fitted()
         matrix, host = hdbscan_input.opened(X, self._measure()), cpu_backend()
-        named = X if hasattr(X, "columns") else matrix
-        validate_data(self, named, reset=False, skip_check_array=True)
+        self._check_columns(X, matrix)
         with Progress(self.verbose), threads.limited(self.n_jobs):
             (distances, rows), (flawed, kinds) = hdbscan_input.fitted_neighbors(
                 matrix, self._fit_X, self._measure(), self.min_samples_, self._inference_device()
@@ -282,7 +280,6 @@ class HDBSCAN(ClusterMixin, Estimator):
         return deliver(host, np.insert(labels, flawed - np.arange(len(flawed)), kinds), matrix)
 
     def __sklearn_tags__(self) -> Tags:
-        tags, is_table = super().__sklearn_tags__(), self.metric == "precomputed"
-        tags.input_tags.pairwise = tags.input_tags.positive_only = is_table
-        tags.input_tags.allow_nan, tags.input_tags.sparse = not is_table, True
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan, tags.input_tags.sparse = not self._is_square(), True
         return tags

@@ -12,19 +12,15 @@ from gpuclust.backends.records import Metric, Points
 from gpuclust.density import reachability
 from gpuclust.density.reachability import Density, Reachability
 from gpuclust.estimator import check_number, check_option
-from gpuclust.graphs.sparse import Matrix, as_distance_graph
+from gpuclust.graphs.merges import renamed
+from gpuclust.graphs.sparse import Matrix, as_distance_graph, least_entries
 from gpuclust.host.types import Indices, Labels
 from gpuclust.neighbors.distances import resolve_metric, use_metric_backend
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.neighbors.search import search_input, search_terms, searching
 from gpuclust.rows.features import Features, as_features, feature_cost, host_csr, prepare_features
-from gpuclust.rows.inputs import (
-    LARGEST,
-    check_node_count,
-    check_shape,
-    is_sparse,
-)
+from gpuclust.rows.inputs import LARGEST, check_node_count, check_shape, is_sparse
 
 INFINITE, MISSING = -2, -3  #: scikit-learn's labels for a row with an infinity, and with NaN
 SEARCHES = 3  # a whole fit costs about as much as this many neighbour searches
@@ -157,7 +153,7 @@ def _with_flawed(found: Reachability, flawed: Indices) -> Reachability:
         return found
     cores = np.insert(found.cores, flawed - np.arange(len(flawed)), np.inf)
     names = np.delete(np.arange(len(cores)), flawed)
-    edges, anchors = reachability.renamed(found.edges, names), names[np.zeros_like(flawed)]
+    edges, anchors = renamed(found.edges, names), names[np.zeros_like(flawed)]
     edges = reachability.with_leaves(edges, flawed, anchors, cores[flawed])
     return found._replace(edges=edges, cores=cores)
 
@@ -170,7 +166,7 @@ def fitted_neighbors(
     host = cpu_backend()
     if fitted is None and is_sparse(X):
         graph, missing = as_distance_graph(host, X, square=False), measure.max_distance or np.inf
-        return reachability.graph_neighbors(graph, k, missing), NO_FLAWS
+        return least_entries(host, graph, k, missing), NO_FLAWS
     if fitted is None:
         table = reachability.checked_table(X, square=False)
         found = table_neighbors(host, table, k, skip_self=False)

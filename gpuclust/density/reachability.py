@@ -12,17 +12,17 @@ import numpy as np
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Merge, Neighbors, Query, SearchIndex
-from gpuclust.backends.records import Graph, Metric, Norm, Points
+from gpuclust.backends.records import Metric, Norm, Points
 from gpuclust.density.z_order import z_order
 from gpuclust.graphs.boruvka import (
-    SpanningTree,
     graph_spanning_forest,
     has_tree,
     list_length,
     spanning_tree,
     table_spanning_tree,
 )
-from gpuclust.graphs.sparse import as_distance_graph, edge_rows, keep_edges
+from gpuclust.graphs.merges import Merges, joined, renamed
+from gpuclust.graphs.sparse import as_distance_graph, edge_rows, least_entries, without_loops
 from gpuclust.host.progress import steps
 from gpuclust.host.threads import gather
 from gpuclust.host.types import Float64s, Floats, Indices, Labels, Numbers
@@ -50,7 +50,7 @@ class Density(NamedTuple):
 class Reachability(NamedTuple):
     """What the search finds, on the host. The edges' lengths are still multiplied by alpha."""
 
-    edges: SpanningTree
+    edges: Merges
     cores: Floats
     recall: float = 1.0
 
@@ -61,20 +61,10 @@ def scaled(cores: Floats, alpha: float) -> Floats:
         return cores if alpha == 1 else np.minimum(cores * alpha, np.finfo(cores.dtype).max)
 
 
-def renamed(edges: SpanningTree, names: Indices) -> SpanningTree:
-    """Return the edges of some rows, with each row called by its name."""
-    numbers = names.astype(np.int32)
-    first, second = (gather(numbers, side) for side in edges[:2])
-    return SpanningTree(first, second, edges.lengths)
-
-
-def with_leaves(edges: SpanningTree, rows: Indices, to: Indices, lengths: Floats) -> SpanningTree:
+def with_leaves(edges: Merges, rows: Indices, to: Indices, lengths: Floats) -> Merges:
     """Return the edges, and one more from each of `rows`."""
-    added = SpanningTree(to.astype(np.int32), rows.astype(np.int32), lengths.astype(np.float64))
-    return edges.plus(added)
-
-
-NO_EDGES = SpanningTree(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
+    added = Merges(to.astype(np.int32), rows.astype(np.int32), lengths.astype(np.float64))
+    return joined([edges, added])
 
 
 def from_features(backend: Backend, X: Features, metric: Metric, density: Density) -> Reachability:
@@ -116,7 +106,7 @@ def _from_points(
     """Do as `from_features`, for rows that each stand for `weights` equal ones."""
     n = len(points)
     if n == 1:
-        return Reachability(NO_EDGES, np.zeros(1, points.dtype))
+        return Reachability(Merges.empty(0), np.zeros(1, points.dtype))
     k = min(max(density.min_samples - 1, list_length(points)), n - 1)
     index, recall = backend.search_index(points, metric), 1.0
 
@@ -171,17 +161,18 @@ def _core_distances(
 
 def _approximate_tree(
     backend: Backend, index: SearchIndex, lists: Neighbors, cores: Floats
-) -> SpanningTree:
+) -> Merges:
     """Return the tree of the listed edges. Its components join by a sample of their rows."""
     n, k = lists.indices.shape
     first, second = np.arange(n, dtype=np.int32).repeat(k), lists.indices.ravel()
     lengths = np.maximum(np.maximum(lists.distances, cores[:, None]).ravel(), cores[second])
-    forest, labels = graph_spanning_forest(SpanningTree(first, second, lengths.astype(float)), n)
-    if len(forest.lengths) == n - 1:
+    forest, labels = graph_spanning_forest(first, second, lengths.astype(float), n)
+    if len(forest.values) == n - 1:
         return forest
     rows = np.union1d(np.arange(0, n, n // JOINING_ROWS + 1), _densest_rows(labels, cores))
     sample = backend.search_index(index.points[backend.to_device(rows)], index.metric)
-    return forest.plus(renamed(spanning_tree(backend, sample, labels[rows], cores[rows]), rows))
+    bridges = spanning_tree(backend, sample, labels[rows], cores[rows])
+    return joined([forest, renamed(bridges, rows)])
 
 
 def _densest_rows(labels: Labels, cores: Floats) -> Indices:
@@ -207,7 +198,7 @@ def from_table(table: Points, density: Density) -> Reachability:
     cores = _core_distances(found, slice(None), None, density.min_samples)
     floors = scaled(cores, density.alpha).astype(np.float64)
     edges = table_spanning_tree(np.ascontiguousarray(table.data, table.dtype), n, cores=floors)
-    edges.lengths[edges.lengths >= LARGEST * min(density.alpha, 1)] = np.inf
+    edges.values[edges.values >= LARGEST * min(density.alpha, 1)] = np.inf
     cores[cores >= np.float64(LARGEST)] = np.inf
     return Reachability(edges, cores)
 
@@ -216,8 +207,7 @@ def from_graph(X: Sparse, density: Density, max_distance: float | None) -> Reach
     """Search a sparse matrix of distances on the host. A missing one is `max_distance`, if set."""
     host, k = cpu_backend(), density.min_samples - 1
     graph, n = as_distance_graph(host, X, square=True), X.shape[0]
-    graph = keep_edges(host, graph, edge_rows(host, graph) != graph.indices)
-    graph = host.symmetrized(graph, Merge.UNION)
+    graph = host.symmetrized(without_loops(host, graph), Merge.UNION)
     advice = "list more neighbours, or pass metric_params={'max_distance': ...} for the gaps"
     if max_distance is None and (counts := np.diff(graph.indptr)).min() < k:
         raise ValueError(
@@ -225,11 +215,11 @@ def from_graph(X: Sparse, density: Density, max_distance: float | None) -> Reach
             f"{counts.min()}, and min_samples={k + 1}; {advice}"
         )
     missing = np.inf if max_distance is None else max_distance
-    cores = graph_neighbors(graph, k, missing).distances[:, -1].copy() if k else np.zeros(n)
+    cores = least_entries(host, graph, k, missing).distances[:, -1].copy() if k else np.zeros(n)
     first, second, floors = edge_rows(host, graph), graph.indices, scaled(cores, density.alpha)
     lengths = np.maximum(graph.weights + 0.0, np.maximum(floors[first], floors[second]))
     once = first < second
-    edges, labels = graph_spanning_forest(SpanningTree(first[once], second[once], lengths[once]), n)
+    edges, labels = graph_spanning_forest(first[once], second[once], lengths[once], n)
     if len(tops := np.unique(labels, return_index=True)[1]) == 1:
         return Reachability(edges, cores)
     if max_distance is None:
@@ -237,21 +227,6 @@ def from_graph(X: Sparse, density: Density, max_distance: float | None) -> Reach
             f"HDBSCAN cannot be performed on a disconnected graph, but X has {len(tops)} connected "
             f"components; {advice}"
         )
-    height = max(max_distance * max(density.alpha, 1), edges.lengths.max(initial=0))
+    height = max(max_distance * max(density.alpha, 1), edges.values.max(initial=0))
     heights = np.full(len(tops) - 1, height)
     return Reachability(with_leaves(edges, tops[1:], tops[:-1], heights), cores)
-
-
-def graph_neighbors(graph: Graph, k: int, missing: float) -> Neighbors:
-    """Return each row's `k` least entries. Where it has fewer, the rest are `missing` and -1."""
-    rows = edge_rows(cpu_backend(), graph)
-    order = np.lexsort((graph.weights, rows))
-    places = np.arange(len(rows)) - graph.indptr[rows]
-    kept, shape = places < k, (graph.n_rows, k)
-    found = Neighbors(np.full(shape, missing), np.full(shape, -1, np.int32))
-    cells, entries = (rows[kept], places[kept]), order[kept]
-    found.distances[cells], found.indices[cells] = (
-        graph.weights[entries] + 0.0,
-        graph.indices[entries],
-    )
-    return found

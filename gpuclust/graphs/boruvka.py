@@ -17,11 +17,12 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.neighbors import Neighbors, SearchIndex, tree_is_cheaper
 from gpuclust.backends.records import Points
+from gpuclust.graphs.merges import Merges
 from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import kernel
 from gpuclust.host.progress import report
 from gpuclust.host.threads import gather, parallel_for
-from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels, Mask
+from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Labels
 from gpuclust.rows.features import AnyPoints
 
 REACH = 2  # times its component's edge: a row that looks so far need not ask in the next round
@@ -32,24 +33,6 @@ ROW_CYCLES, LIST_CYCLES = 5, 4  # of a pass, for each row and for each listed ne
 ENTRIES_PER_CALL = 20_000_000  # of a table; Ctrl-C is seen between calls
 
 
-class SpanningTree(NamedTuple):
-    """Edges between rows. A tree's come in the order in which they were found."""
-
-    first: Int32s
-    second: Int32s
-    lengths: Float64s
-
-    def plus(self, other: "SpanningTree") -> "SpanningTree":
-        return SpanningTree(
-            np.concatenate([self.first, other.first]),
-            np.concatenate([self.second, other.second]),
-            np.concatenate([self.lengths, other.lengths]),
-        )
-
-    def head(self, count: int) -> "SpanningTree":
-        return SpanningTree(self.first[:count], self.second[:count], self.lengths[:count])
-
-
 class _Forest(NamedTuple):
     """The components so far, and the shortest edge out of each that is known."""
 
@@ -58,16 +41,15 @@ class _Forest(NamedTuple):
     sizes: Int32s  #: by component
     best: Float64s  #: by component: the length of its edge
     sources: Int32s  #: by component: the row from which that edge leads, or -1
-    tree: SpanningTree
+    tree: Merges
 
     @classmethod
     def of(cls, n: int, labels: Labels | None) -> "_Forest":
         components = np.arange(n, dtype=np.int32) if labels is None else labels.copy()
         sizes = np.ones(n, np.int32) if labels is None else np.bincount(labels).astype(np.int32)
         m = len(sizes)
-        tree = SpanningTree(np.empty(m - 1, np.int32), np.empty(m - 1, np.int32), np.empty(m - 1))
         unknown = np.full(m, np.inf), np.full(m, -1, np.int32)
-        return cls(components, np.arange(n, dtype=np.int32), sizes, *unknown, tree)
+        return cls(components, np.arange(n, dtype=np.int32), sizes, *unknown, Merges.empty(m - 1))
 
     def joined(self) -> "_Forest":
         """Add each component's edge, and return the forest that is left."""
@@ -84,7 +66,6 @@ class _Known(NamedTuple):
 
     lengths: Floats  #: of the edge to its partner, or infinity
     lower_bounds: Floats  #: on the length of any edge that is not in its list
-    is_doubtful: Mask  #: whether such an edge could be shorter than its component's best
 
 
 def has_tree(points: AnyPoints) -> bool:
@@ -103,7 +84,7 @@ def spanning_tree(
     labels: Labels | None = None,
     cores: Floats | None = None,
     lists: Neighbors | None = None,
-) -> SpanningTree:
+) -> Merges:
     """Return the tree of at least two rows, with lengths computed in their working precision.
 
     Rows that share one of the `labels`, which count from 0, are taken to be joined already.
@@ -116,7 +97,7 @@ def spanning_tree(
     elif lists is None:
         lists = Neighbors(*map(backend.to_host, index.neighbors(None, list_length(index.points))))
     forest, cost = _Forest.of(n, labels), LIST_CYCLES * lists.indices.shape[1]
-    known = _Known(np.full(n, np.inf, dtype), lists.distances[:, -1].copy(), np.empty(n, bool))
+    known = _Known(np.full(n, np.inf, dtype), lists.distances[:, -1].copy())
     if cores is not None:
         np.maximum(known.lower_bounds, cores, out=known.lower_bounds)
         parallel_for(_raise_to_cores, n, cost, lists, cores)
@@ -126,8 +107,7 @@ def spanning_tree(
     reach = 1 + 0.6 / index.points.n_features if is_thrifty else REACH
 
     def doubtful_rows(forest: _Forest) -> Indices:
-        parallel_for(_mark_doubtful, n, ROW_CYCLES, forest, known)
-        return np.flatnonzero(known.is_doubtful)
+        return np.flatnonzero(known.lower_bounds < gather(forest.best, forest.components))
 
     def search(forest: _Forest, rows: Indices) -> None:
         limits = gather(forest.best, gather(forest.components, rows)).astype(dtype) * reach
@@ -154,7 +134,7 @@ def spanning_tree(
 
 def table_spanning_tree(
     table: Floats, n: int, labels: Labels | None = None, cores: Float64s | None = None
-) -> SpanningTree:
+) -> Merges:
     """Return the tree of a square or condensed table, whose upper triangle each round reads."""
     forest, flat = _Forest.of(n, labels), table.reshape(-1).view()
     flat.flags.writeable = False  # so that one compilation serves both kinds of array
@@ -169,22 +149,24 @@ def table_spanning_tree(
     return forest.tree
 
 
-def graph_spanning_forest(edges: SpanningTree, n: int) -> tuple[SpanningTree, Labels]:
-    """Return the tree of each connected component of some `edges`, and each row's component.
+def graph_spanning_forest(
+    first: Int32s, second: Int32s, lengths: Float64s, n: int
+) -> tuple[Merges, Labels]:
+    """Return the tree of each connected component of some edges, and each row's component.
 
     The edges are overwritten.
     """
-    forest = _Forest.of(n, None)
-    while count := _take_graph_edges(forest, edges):
-        edges, forest = edges.head(count), forest.joined()
+    forest, count = _Forest.of(n, None), len(lengths)
+    while count := _take_graph_edges(forest, first, second, lengths[:count]):
+        forest = forest.joined()
     return forest.tree.head(n - len(forest.sizes)), forest.components
 
 
 @kernel
-def _take_graph_edges(forest: _Forest, edges: SpanningTree) -> int:
+def _take_graph_edges(forest: _Forest, first: Int32s, second: Int32s, lengths: Float64s) -> int:
     """Offer each edge to both its components. Move those between two to the front, and count."""
     components, partners, _, best, sources, _ = forest
-    (first, second, lengths), count = edges, 0
+    count = 0
     for at in range(len(lengths)):
         i, j, length = first[at], second[at], lengths[at]
         if components[i] != components[j]:
@@ -257,12 +239,6 @@ def _offer_edges(forest: _Forest, lengths: Floats) -> None:
         own = np.uint32(forest.components[i])
         if length < forest.best[own]:
             forest.best[own], forest.sources[own] = length, i
-
-
-@kernel
-def _mark_doubtful(start: int, stop: int, forest: _Forest, known: _Known) -> None:
-    for i in range(np.uint64(start), np.uint64(stop)):
-        known.is_doubtful[i] = known.lower_bounds[i] < forest.best[np.uint32(forest.components[i])]
 
 
 @kernel

@@ -18,6 +18,7 @@ from gpuclust.graphs.sparse import (
     from_edges,
     keep_edges,
     to_sparse,
+    without_loops,
 )
 from gpuclust.host import threads
 from gpuclust.host.types import Int64s
@@ -149,9 +150,7 @@ def _from_table(
 
 def _pruned(backend: Backend, given: Graph, radius: float, has_self: bool) -> Graph:
     xp, n = backend.xp, given.n_rows
-    graph = keep_edges(
-        backend, given, (given.weights <= radius) & (edge_rows(backend, given) != given.indices)
-    )
+    graph = without_loops(backend, keep_edges(backend, given, given.weights <= radius))
     if not has_self:
         return graph
     loops = xp.arange(n, dtype=np.int32), xp.arange(n, dtype=np.int32), xp.zeros(n)

@@ -1,5 +1,7 @@
 """Our `Graph` record: to and from sparse arrays, and the few operations on its structure."""
 
+import math
+import sys
 from typing import TypeAlias
 
 import numpy as np
@@ -9,10 +11,11 @@ from scipy import sparse
 from gpuclust.backends import DeviceError, cuda_backend, deliver
 from gpuclust.backends.base import Backend
 from gpuclust.backends.interchange import gpu_index, is_cupy_sparse
+from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.host.types import Int32s, Integers, Labels, Mask, Numbers
 from gpuclust.rows.features import as_float64
-from gpuclust.rows.inputs import Sparse, as_matrix, check_node_count, is_sparse, valid_csr
+from gpuclust.rows.inputs import LARGEST, Sparse, as_matrix, check_node_count, is_sparse, valid_csr
 
 Matrix: TypeAlias = Sparse | ArrayLike
 
@@ -33,11 +36,20 @@ def as_distance_graph(backend: Backend, A: Sparse, square: bool = True) -> Graph
     """`as_graph` of a sparse table of distances, once they are finite and not negative."""
     if square and A.shape[0] != A.shape[1]:
         raise ValueError(f"a precomputed distance matrix must be square, but X has shape {A.shape}")
-    graph = _from_sparse(backend, A, "X")
-    for at in backend.xp.flatnonzero(~((graph.weights >= 0) & (graph.weights < np.inf)))[:1]:
+    return checked_graph(backend, A, "X", "distance", sys.float_info.max)
+
+
+def checked_graph(
+    backend: Backend, A: Matrix, name: str, what: str = "affinity", most: float = LARGEST
+) -> Graph:
+    """`as_graph`, once every entry is from zero to `most`."""
+    graph = as_graph(backend, A, name)
+    for at in backend.xp.flatnonzero(~((graph.weights >= 0) & (graph.weights <= most)))[:1]:
+        value, row = float(graph.weights[at]), int(edge_rows(backend, graph)[at])
+        found = "NaN" if math.isnan(value) else "infinity" if math.isinf(value) else f"{value:g}"
         raise ValueError(
-            f"X has {float(graph.weights[at]):g} at row {int(edge_rows(backend, graph)[at])}, "
-            f"column {int(graph.indices[at])}, but a distance must be finite and not negative"
+            f"{name} has {found} at row {row}, column {int(graph.indices[at])}; every {what} must "
+            f"be finite, not negative and at most {most:g}"
         )
     return graph
 
@@ -124,6 +136,25 @@ def keep_edges(backend: Backend, graph: Graph, mask: Mask) -> Graph:
     return Graph(
         kept_before[graph.indptr], graph.indices[mask], graph.weights[mask], graph.n_columns
     )
+
+
+def without_loops(backend: Backend, graph: Graph) -> Graph:
+    return keep_edges(backend, graph, edge_rows(backend, graph) != graph.indices)
+
+
+def least_entries(backend: Backend, graph: Graph, k: int, missing: float = math.inf) -> Neighbors:
+    """Return each row's `k` least entries, with ties to the lower column.
+
+    Where a row has fewer, the rest are `missing` and -1.
+    """
+    xp, rows, weights = backend.xp, edge_rows(backend, graph), graph.weights + 0.0
+    order = xp.lexsort(xp.stack([key.astype(np.float64) for key in (graph.indices, weights, rows)]))
+    places = xp.arange(len(rows)) - graph.indptr[rows]
+    kept, shape = places < k, (graph.n_rows, k)
+    found = Neighbors(xp.full(shape, missing), xp.full(shape, -1, np.int32))
+    cells, entries = (rows[kept], places[kept]), order[kept]
+    found.distances[cells], found.indices[cells] = weights[entries], graph.indices[entries]
+    return found
 
 
 def components(backend: Backend, graph: Graph) -> tuple[int, Labels]:

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
-from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, deliver
 from gpuclust.estimator import Estimator, check_cluster_count, check_option
@@ -125,11 +124,6 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         self.n_clusters_, self.n_leaves_ = int(labels.max()) + 1, len(labels)
         self._remember_columns(X, matrix)
         return self
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        return tags
 
 
 def ward_tree(

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Clusters, Members, Rule, linkage_kernels
-from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
+from gpuclust.graphs.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.screened import nearest_clusters, random_tags
 from gpuclust.hierarchy.tabulated import whole_table_merges
 from gpuclust.host.types import Floats, Indices
@@ -59,7 +59,7 @@ class Bands:
         low = merges.values <= ceiling
         merges = Merges(merges.kept[low], merges.gone[low], merges.values[low])
         levels = _levels(merges, len(listed))
-        merges = renamed(merges, backend.to_host(listed).astype(np.int32))
+        merges = renamed(merges, backend.to_host(listed))
         for level in range(levels.max(initial=-1) + 1):  # those of one level share no cluster
             pairs = (backend.to_device(side[levels == level].astype(int)) for side in merges[:2])
             self._kernels.join_clusters(self._clusters, self._members, *pairs)

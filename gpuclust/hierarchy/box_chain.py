@@ -10,8 +10,8 @@ from gpuclust.backends.cpu.linkage import search
 from gpuclust.backends.cpu.linkage.members import CLUSTER, COUNT, WORK, Held, Stack, append
 from gpuclust.backends.cpu.linkage.search import CentreTree
 from gpuclust.backends.families.linkage import Clusters, Members, Rule
+from gpuclust.graphs.merges import Merges
 from gpuclust.hierarchy.chain import LENGTH, N_MERGES, Chain, extend, merge_last_two
-from gpuclust.hierarchy.merges import Merges
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.progress import report
 from gpuclust.host.types import Int32s
@@ -38,8 +38,7 @@ def box_chain_merges(clusters: Clusters, members: Members, rule: Rule, count: in
         by_table = n * n / 2 * HEAD_START + done * ROWS_PER_MERGE * (n * n / m + ENTRY_WORK * m)
         if held and hub and held.state[WORK] + hub.state[WORK] > by_table:
             break
-    kept, gone, values = chain.merges
-    return Merges(kept[:done], gone[:done], values[:done])
+    return chain.merges.head(done)
 
 
 @kernel

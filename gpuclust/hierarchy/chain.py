@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.hierarchy.merges import Merges
+from gpuclust.graphs.merges import Merges
 from gpuclust.host.jit import helper
 from gpuclust.host.types import Float64s, Indices, Int64s, Mask
 

@@ -7,9 +7,9 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Link
 from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.graphs.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.features import link_for, reducible_merges, single_merges
 from gpuclust.hierarchy.matrix import matrix_merges
-from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.pairs import Pairs, pairs_of
 from gpuclust.hierarchy.table_chain import table_chain_merges
 from gpuclust.host.progress import steps

@@ -11,11 +11,11 @@ from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Link
 from gpuclust.backends.records import FLOAT64, Metric, Points
+from gpuclust.graphs.merges import linkage_matrix
 from gpuclust.graphs.sparse import Matrix, as_graph, edge_rows
 from gpuclust.hierarchy.components import member_joins, ward_joins
 from gpuclust.hierarchy.cut import flatten
 from gpuclust.hierarchy.edge_merges import Edges, merge_by_edges
-from gpuclust.hierarchy.merges import linkage_matrix
 from gpuclust.hierarchy.pairs import Pairs, pairs_of
 from gpuclust.hierarchy.ward_merges import merge_by_ward
 from gpuclust.host.types import Float64s, Numbers

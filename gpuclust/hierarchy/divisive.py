@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
-from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.records import Norm
@@ -116,8 +115,3 @@ class DivisiveClustering(ClusterMixin, Estimator):
         self.linkage_matrix_, self.device_ = division.linkage_matrix, backend.name
         self._remember_columns(X, matrix)
         return self
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        return tags

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.families.linkage import Link
-from gpuclust.hierarchy.merges import stable_order
+from gpuclust.graphs.merges import stable_order
 from gpuclust.host import heap
 from gpuclust.host.disjoint_sets import find_root, unite
 from gpuclust.host.jit import helper, kernel

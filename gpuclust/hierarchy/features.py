@@ -10,9 +10,9 @@ from gpuclust.backends.families.linkage import ARCS, Link, Rule
 from gpuclust.backends.neighbors import tree_is_cheaper
 from gpuclust.backends.records import FLOAT64, Finish, Metric, Norm, Points
 from gpuclust.graphs.boruvka import spanning_tree
+from gpuclust.graphs.merges import Merges, joined, renamed
 from gpuclust.hierarchy import routes
 from gpuclust.hierarchy.matrix import matrix_merges, table_merges
-from gpuclust.hierarchy.merges import Merges, joined, renamed
 from gpuclust.hierarchy.rounds import merge_clusters
 from gpuclust.host.types import Float64s, Labels
 from gpuclust.neighbors.distances import distance_table
@@ -63,7 +63,7 @@ def single_merges(
     backend: Backend, points: AnyPoints, metric: Metric, labels: Labels | None = None
 ) -> Merges:
     """Return the `spanning_tree`, measured again in float64: in float32 many heights would tie."""
-    merges = Merges(*spanning_tree(backend, backend.search_index(points, metric), labels))
+    merges = spanning_tree(backend, backend.search_index(points, metric), labels)
     if points.dtype == FLOAT64:
         return merges
     first, second = (backend.to_device(side.astype(np.int64)) for side in merges[:2])

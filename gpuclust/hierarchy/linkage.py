@@ -10,12 +10,12 @@ from gpuclust.backends.families.linkage import Link
 from gpuclust.backends.neighbors import tree_rows
 from gpuclust.backends.records import FLOAT32, FLOAT64, Metric
 from gpuclust.estimator import check_option
+from gpuclust.graphs.merges import linkage_matrix
 from gpuclust.graphs.sparse import Matrix
 from gpuclust.hierarchy import by_scipy
 from gpuclust.hierarchy.connected import connected_linkage
 from gpuclust.hierarchy.features import feature_merges, sparse_merges
 from gpuclust.hierarchy.matrix import check_matrix, matrix_merges, matrix_rows
-from gpuclust.hierarchy.merges import linkage_matrix
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Numbers
 from gpuclust.neighbors.distances import EUCLIDEAN, METRIC_NAMES, parse_metric

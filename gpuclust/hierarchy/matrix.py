@@ -10,7 +10,7 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Link
 from gpuclust.backends.records import FLOAT32, FLOAT64, Points
 from gpuclust.graphs.boruvka import table_spanning_tree
-from gpuclust.hierarchy.merges import Merges, clamp
+from gpuclust.graphs.merges import Merges, clamp
 from gpuclust.hierarchy.table_chain import pooled_rows, table_chain_merges
 from gpuclust.host.types import Floats, Labels, Numbers
 from gpuclust.neighbors.precomputed import check_distances, clip_rounding, is_exactly_symmetric
@@ -71,7 +71,7 @@ def table_merges(table: Floats, link: Link, labels: Labels | None = None) -> Mer
     """Do as `matrix_merges`, for a C-contiguous table of floats that needs no checks."""
     n, is_ward = matrix_rows(table), link == Link.WARD
     if link == Link.SINGLE:
-        return Merges(*table_spanning_tree(table, n, labels))
+        return table_spanning_tree(table, n, labels)
     merges = table_chain_merges(table, np.ones(n), link, is_ward)
     clamp(merges, n)
     return merges._replace(values=np.sqrt(merges.values)) if is_ward else merges

@@ -1,6 +1,9 @@
-"""Distances between rows chosen by number, whether from features or from a given matrix."""
+"""Distances between rows chosen by number, whether from features or from a given matrix.
 
-from typing import Protocol
+Row numbers are on the host, and distances are on the back end.
+"""
+
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,30 +12,6 @@ from gpuclust.backends.records import Metric, Points
 from gpuclust.hierarchy.matrix import matrix_rows
 from gpuclust.host.types import Floats, Indices, Numbers
 from gpuclust.rows.inputs import natural_dtype
-
-
-class Pairs(Protocol):
-    """Row numbers are on the host, and distances are on the back end."""
-
-    backend: Backend
-    n_rows: int
-
-    def paired(self, first: Indices, second: Indices) -> Floats:
-        """Return the distances from ``first[i]`` to ``second[i]``. There is at least one pair."""
-
-    def table(self, rows: Indices | slice, columns: Indices | slice) -> Floats: ...
-
-    def among(self, rows: Indices) -> "Pairs":
-        """Return some of the rows, numbered afresh."""
-
-
-def pairs_of(backend: Backend, data: Points | Numbers, metric: Metric | None) -> Pairs:
-    """Take `Points` and their metric, or a checked square or condensed matrix and None."""
-    if metric is not None and isinstance(data, Points):
-        return _FeaturePairs(backend, data, metric)
-    matrix = backend.to_device(data.data if isinstance(data, Points) else data)
-    n_rows = matrix_rows(matrix)
-    return _MatrixPairs(backend, matrix, n_rows, backend.xp.arange(n_rows, dtype=np.int64))
 
 
 def _index(backend: Backend, rows: Indices | slice) -> Indices | slice:
@@ -45,6 +24,7 @@ class _FeaturePairs:
         self._points, self._metric = points, metric
 
     def paired(self, first: Indices, second: Indices) -> Floats:
+        """Return the distances from ``first[i]`` to ``second[i]``. There is at least one pair."""
         ends = map(self.backend.to_device, (first, second))
         return self.backend.paired_distances(self._points, next(ends), next(ends), self._metric)
 
@@ -52,7 +32,8 @@ class _FeaturePairs:
         down, across = (self._points[_index(self.backend, side)] for side in (rows, columns))
         return self.backend.distances(down, across, self._metric)
 
-    def among(self, rows: Indices) -> Pairs:
+    def among(self, rows: Indices) -> "Pairs":
+        """Return some of the rows, numbered afresh."""
         return _FeaturePairs(self.backend, self._points[self.backend.to_device(rows)], self._metric)
 
 
@@ -67,7 +48,7 @@ class _MatrixPairs:
     def table(self, rows: Indices | slice, columns: Indices | slice) -> Floats:
         return self._cells(self._at(rows)[:, None], self._at(columns)[None, :])
 
-    def among(self, rows: Indices) -> Pairs:
+    def among(self, rows: Indices) -> "Pairs":
         return _MatrixPairs(self.backend, self._matrix, self._side, self._at(rows))
 
     def _at(self, rows: Indices | slice) -> Indices:
@@ -81,3 +62,15 @@ class _MatrixPairs:
             cells = self._matrix[low * (2 * self._side - 3 - low) // 2 + high - 1]
             cells[low == high] = 0
         return self.backend.read(Points(cells, natural_dtype(cells.dtype)))
+
+
+Pairs: TypeAlias = _FeaturePairs | _MatrixPairs
+
+
+def pairs_of(backend: Backend, data: Points | Numbers, metric: Metric | None) -> Pairs:
+    """Take `Points` and their metric, or a checked square or condensed matrix and None."""
+    if metric is not None and isinstance(data, Points):
+        return _FeaturePairs(backend, data, metric)
+    matrix = backend.to_device(data.data if isinstance(data, Points) else data)
+    n_rows = matrix_rows(matrix)
+    return _MatrixPairs(backend, matrix, n_rows, backend.xp.arange(n_rows, dtype=np.int64))

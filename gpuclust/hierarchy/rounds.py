@@ -17,10 +17,10 @@ import numpy as np
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.families.linkage import Clusters, Link, Members, Rule, linkage_kernels
+from gpuclust.graphs.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy import routes, screened
 from gpuclust.hierarchy.bands import Bands
 from gpuclust.hierarchy.box_chain import box_chain_merges
-from gpuclust.hierarchy.merges import Merges, clamp, joined, renamed
 from gpuclust.hierarchy.order import spatial_order
 from gpuclust.hierarchy.tabulated import pooled_merges, whole_table_merges
 from gpuclust.host.progress import report
@@ -75,7 +75,7 @@ def merge_clusters(
         tree.merge_by_table()
     merges = joined(tree.parts)
     clamp(merges, n)  # while nearby clusters still have nearby names
-    return renamed(merges, backend.to_host(order).astype(np.int32))
+    return renamed(merges, backend.to_host(order))
 
 
 def _mutual(backend: Backend, partners: Indices) -> Indices:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.families.linkage import Link
+from gpuclust.graphs.merges import Merges
 from gpuclust.hierarchy.chain import LENGTH, N_MERGES, Chain, extend, merge_last_two
-from gpuclust.hierarchy.merges import Merges
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.progress import report
 from gpuclust.host.types import Float64s, Floats, Indices, Mask

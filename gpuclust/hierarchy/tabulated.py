@@ -8,7 +8,7 @@ keeps its row, so the time stays quadratic where a search over members would tak
 import numpy as np
 
 from gpuclust.backends.families.linkage import ClusterTable, Link
-from gpuclust.hierarchy.merges import Merges
+from gpuclust.graphs.merges import Merges
 from gpuclust.hierarchy.table_chain import TableChain, pooled_rows, table_chain_merges
 from gpuclust.host.progress import report
 from gpuclust.host.types import Float64s

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from gpuclust.backends import moves_to_cpu, use_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import FLOAT64, Metric
-from gpuclust.graphs.boruvka import SpanningTree, graph_spanning_forest, spanning_tree
+from gpuclust.graphs.boruvka import graph_spanning_forest, spanning_tree
+from gpuclust.graphs.merges import Merges, joined
 from gpuclust.host.progress import Progress, steps
 from gpuclust.host.types import Float64s, Indices, Mask
 from gpuclust.metrics.labels import encode, leave_out
@@ -109,7 +110,7 @@ def _measure(
     return _Cluster(rows[is_inner], cores[is_inner], sparseness)
 
 
-def _tree(backend: Backend, points: AnyPoints, metric: Metric, cores: Float64s) -> SpanningTree:
+def _tree(backend: Backend, points: AnyPoints, metric: Metric, cores: Float64s) -> Merges:
     """Return the spanning tree of rows that come in the order of their cores.
 
     Most edges tie, and the choice among them decides which rows are leaves. So a row links to the
@@ -122,12 +123,11 @@ def _tree(backend: Backend, points: AnyPoints, metric: Metric, cores: Float64s) 
         table = backend.distances(some, denser, metric)
         partners[rows] = xp.argmax(table <= reach[rows, None], axis=1)
     own = np.arange(n, dtype=np.int32)
-    forest, labels = graph_spanning_forest(
-        SpanningTree(own, backend.to_host(partners), cores.copy()), n
-    )
+    forest, labels = graph_spanning_forest(own, backend.to_host(partners), cores.copy(), n)
     if not labels.any():
         return forest
-    return forest.plus(spanning_tree(backend, backend.search_index(points, metric), labels, cores))
+    index = backend.search_index(points, metric)
+    return joined([forest, spanning_tree(backend, index, labels, cores)])
 
 
 def _blocks(backend: Backend, n: int) -> Iterator[slice]:

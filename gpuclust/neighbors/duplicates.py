@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Metric, Norm, Points
 from gpuclust.backends.sparse_points import SparsePoints
-from gpuclust.host.types import Float64s, Indices, Int64s, Mask
+from gpuclust.host.types import Float64s, Indices, Int64s, Integers, Labels, Mask
 from gpuclust.rows.features import AnyPoints, widened
 from gpuclust.rows.random import row_uniforms
 
@@ -37,6 +37,13 @@ def first_equal_rows(backend: Backend, points: AnyPoints) -> Indices:
     firsts, copies = backend.xp.arange(len(points)), find_copies(backend, points)
     firsts[copies.rows] = copies.originals
     return firsts
+
+
+def number_sets(backend: Backend, firsts: Integers) -> tuple[Indices, Labels]:
+    """Given the first row of each row's set, return those rows, and each row's place among them."""
+    is_first = firsts == backend.xp.arange(len(firsts), dtype=firsts.dtype)
+    places = backend.xp.cumsum(is_first, dtype=np.int32) - 1
+    return backend.xp.flatnonzero(is_first), places[firsts]
 
 
 def distinct_rows(backend: Backend, points: AnyPoints) -> Distinct:

@@ -1,11 +1,13 @@
 """Centred rows X as products with blocks, for a few axes among many features.
 
 Neither ``XᵀX`` nor ``X Xᵀ`` is formed. They share their eigenvalues, so the smaller one serves.
+Each class has the `mean`, on the host, the `total` of all squares, and the `width` of the blocks
+that it multiplies best.
 """
 
 import functools
 import math
-from typing import Protocol, cast
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -19,18 +21,6 @@ from gpuclust.host.types import Float64s, Floats
 from gpuclust.metrics.sparse_means import near_origin
 
 PANEL_COLUMNS = 400  # of dense rows, so that their part of a block stays in the cache
-
-
-class Centred(Protocol):
-    mean: Float64s  #: on the host
-    total: float  #: the sum of all squares
-    width: int  #: of the blocks that it multiplies best
-
-    def multiply(self, block: Float64s, out: Float64s) -> None:
-        """Set ``out = XᵀX @ block``, or ``X Xᵀ @ block`` if X has fewer rows than columns."""
-
-    def transposed_times(self, block: Float64s, out: Float64s) -> None:
-        """Set ``out = Xᵀ @ block``."""
 
 
 class CentredDense:
@@ -56,6 +46,7 @@ class CentredDense:
         self.total = math.fsum(squares)
 
     def multiply(self, block: Float64s, out: Float64s) -> None:
+        """Set ``out = XᵀX @ block``, or ``X Xᵀ @ block`` if X has fewer rows than columns."""
         n, d = len(self._panels[0]), len(self.mean)
         steps = self._times, self.transposed_times
         first, second = steps if n >= d else steps[::-1]
@@ -70,6 +61,7 @@ class CentredDense:
             out += part
 
     def transposed_times(self, block: Float64s, out: Float64s) -> None:
+        """Set ``out = Xᵀ @ block``."""
         for first, panel in zip(self._starts, self._panels, strict=True):
             out[first : first + PANEL_COLUMNS] = self._backend.block_gram([panel], block)
 
@@ -111,6 +103,9 @@ class CentredSparse:
 
     def _centred(self, block: Float64s) -> Float64s:
         return block - self._backend.block_gram([self._ones], block) / len(block)
+
+
+Centred: TypeAlias = CentredDense | CentredSparse
 
 
 def as_csr(points: SparsePoints) -> Graph:

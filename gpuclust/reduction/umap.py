@@ -18,9 +18,9 @@ from gpuclust.estimator import Estimator, check_integer, check_number, check_opt
 from gpuclust.graphs.knn_graph import neighbor_graph
 from gpuclust.host import threads
 from gpuclust.host.progress import Progress
-from gpuclust.host.types import Float32s, Indices, Seed
+from gpuclust.host.types import Float32s, Seed
 from gpuclust.neighbors.distances import parse_metric, prepare_pair
-from gpuclust.neighbors.duplicates import first_equal_rows
+from gpuclust.neighbors.duplicates import first_equal_rows, number_sets
 from gpuclust.neighbors.recall import required_recall
 from gpuclust.neighbors.search import neighbors_at_recall, searching
 from gpuclust.reduction.layout import Descent, fit_curve, lay_out, settle
@@ -150,7 +150,8 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             threads.limited(self.n_jobs),
         ):
             points = prepare_pair(backend, matrix, None, metric)[0]
-            rows, places = _distinct(backend, points)
+            # Copies would be each other's only neighbours, and drift off as an island.
+            rows, places = number_sets(backend, first_equal_rows(backend, points))
             points = points if len(rows) == n else take_rows(backend, points, rows)
             positions, recall = backend.xp.zeros((1, n_components), np.float32), 1.0
             if len(rows) > 1:
@@ -251,16 +252,6 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         tags.transformer_tags.preserves_dtype = ["float32"]
         tags.input_tags.sparse = True
         return tags
-
-
-def _distinct(backend: Backend, points: AnyPoints) -> tuple[Indices, Indices]:
-    """Return the first of each set of equal rows, and for each row the place of its first.
-
-    Otherwise copies would be each other's only neighbours, and drift off as an island.
-    """
-    xp, firsts = backend.xp, first_equal_rows(backend, points)
-    is_first = firsts == xp.arange(len(firsts))
-    return xp.flatnonzero(is_first), (xp.cumsum(is_first) - 1)[firsts]
 
 
 def _fuzzy_graph(

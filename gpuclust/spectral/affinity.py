@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import TypeAlias
 
 import numpy as np
@@ -13,10 +12,11 @@ from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.graphs import knn_graph
 from gpuclust.graphs import sparse as graphs
+from gpuclust.graphs.sparse import checked_graph
 from gpuclust.host.threads import by_rows
 from gpuclust.host.types import Float64s, Labels, Mask, Numbers
 from gpuclust.neighbors.precomputed import check_distances
-from gpuclust.rows.inputs import LARGEST, as_matrix, require_memory
+from gpuclust.rows.inputs import as_matrix, require_memory
 from gpuclust.spectral.geometry import Geometry, gaussian, symmetric_columns
 from gpuclust.spectral.slabs import Slabs
 
@@ -63,20 +63,6 @@ def as_square(A: graphs.Matrix, name: str) -> Input:
             f"shape {matrix.shape}"
         )
     return matrix
-
-
-def checked_graph(backend: Backend, A: graphs.Sparse, name: str, what: str = "affinity") -> Graph:
-    graph = graphs.as_graph(backend, A, name)
-    bad = backend.xp.flatnonzero(~((graph.weights >= 0) & (graph.weights <= LARGEST)))
-    if len(bad):
-        at = int(bad[0])
-        value, row = float(graph.weights[at]), int(graphs.edge_rows(backend, graph)[at])
-        found = "NaN" if math.isnan(value) else "infinity" if math.isinf(value) else f"{value:g}"
-        raise ValueError(
-            f"{name} has {found} at row {row}, column {int(graph.indices[at])}; every {what} must "
-            f"be finite, not negative and at most {LARGEST:g}"
-        )
-    return graph
 
 
 def checked_table(backend: Backend, A: Numbers, name: str, square: bool = True) -> Points:
@@ -137,18 +123,14 @@ def stored_neighbors(
 ) -> Neighbors:
     """Return the k smallest of the entries that each row stores."""
     graph = checked_graph(backend, distances, "X", "distance")
-    if skip_self:
-        graph = graphs.keep_edges(backend, graph, graphs.edge_rows(backend, graph) != graph.indices)
-    xp, counts = backend.xp, backend.xp.diff(graph.indptr)
+    graph = graphs.without_loops(backend, graph) if skip_self else graph
+    counts = backend.xp.diff(graph.indptr)
     if int(counts.min()) < k:
         raise ValueError(
             f"each row of X must store at least {k} distances to other rows, but row "
             f"{int(counts.argmin())} has {int(counts.min())}"
         )
-    order = xp.argsort(graph.weights, kind="stable")
-    order = order[xp.argsort(graphs.edge_rows(backend, graph)[order], kind="stable")]
-    entries = order[graph.indptr[:-1, None] + xp.arange(k)]
-    return Neighbors(graph.weights[entries], graph.indices[entries])
+    return graphs.least_entries(backend, graph, k)
 
 
 def gaussian_affinity(geometry: Geometry, gamma: float) -> Affinity:

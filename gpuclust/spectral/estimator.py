@@ -2,15 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Self, cast
+from typing import Self
 
 from scipy import sparse
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
-from gpuclust.backends import cpu_backend, cuda_backend, deliver, moves_to_cpu, use_backend
+from gpuclust.backends import cpu_backend, deliver, moves_to_cpu, use_backend
 from gpuclust.backends.fallback import CALLER_LEVEL
-from gpuclust.backends.interchange import gpu_index
 from gpuclust.estimator import (
     Estimator,
     check_cluster_count,
@@ -26,7 +25,7 @@ from gpuclust.neighbors.distances import metric_or_table, pairwise_distances, re
 from gpuclust.neighbors.recall import required_recall
 from gpuclust.neighbors.scipy_metrics import MOST_ROWS, MetricLike, is_scipy_metric
 from gpuclust.neighbors.search import search_terms
-from gpuclust.rows.features import Features, as_features, feature_cost, host_csr
+from gpuclust.rows.features import as_features, feature_cost, host_csr, kept_copy
 from gpuclust.rows.inputs import as_matrix, is_sparse
 from gpuclust.rows.random import draw_seed, generator
 from gpuclust.spectral import predict
@@ -196,7 +195,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.__dict__.pop("gamma_", None)
         if problem.settings.gamma is not None:
             self.gamma_ = problem.settings.gamma
-        self._fit_X = _stored_input(given, copy=not self._is_square())
+        self._fit_X = _stored_table(given) if self._is_square() else kept_copy(given)
         self._remember_columns(X, given)
         return self
 
@@ -222,13 +221,10 @@ class SpectralClustering(ClusterMixin, Estimator):
             labels = backend.to_device(self.labels_)
             if self.affinity == "precomputed":
                 found = predict.by_affinity(backend, matrix, labels)
-            elif self._is_square():
-                found = labels[predict.nearest_in_table(backend, matrix)]
             else:
-                metric = resolve_metric(self.metric, self.p)
-                found = labels[
-                    predict.nearest_rows(backend, matrix, cast(Features, self._fit_X), metric)
-                ]
+                metric = None if self._is_square() else resolve_metric(self.metric, self.p)
+                nearest = predict.fitted_neighbors(backend, matrix, self._fit_X, metric, 1)
+                found = labels[nearest.indices[:, 0]]
             return deliver(backend, found, matrix)
 
     @property
@@ -317,7 +313,6 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_square()
         tags.input_tags.sparse = not (self._is_square() and self.affinity == "rbf")
         return tags
 
@@ -376,13 +371,9 @@ def labels_for_each(
         return problem.cluster(None).spectrum.eigenpairs.values[:count], labels
 
 
-def _stored_input(matrix: Input, copy: bool) -> Input | dict[str, Numbers]:
-    """Return the input as it is kept. Features are copied, so no later edit sways `predict`."""
-    if is_sparse(matrix) and copy:
-        return host_csr(matrix)
+def _stored_table(matrix: Input) -> Input | dict[str, Numbers]:
+    """Return a square matrix as it is kept: a sparse one as its arrays on the host."""
     if not is_sparse(matrix):
-        card = gpu_index(matrix)
-        with (cpu_backend() if card is None else cuda_backend(card)).active():
-            return matrix.copy() if copy else matrix
+        return matrix
     graph = as_graph(cpu_backend(), matrix)
     return {"data": graph.weights, "indices": graph.indices, "indptr": graph.indptr}

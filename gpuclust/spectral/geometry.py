@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,31 +18,13 @@ from gpuclust.rows.features import AnyPoints, take_rows, widened
 TABLE_ENTRIES = 2**22  # read at a time
 
 
-class Geometry(Protocol):
-    backend: Backend
-    recall: float  #: as measured in the last search for neighbours
-
-    @property
-    def points(self) -> AnyPoints:
-        """The features, or the square table of distances."""
-
-    def neighbors(self, k: int) -> Neighbors:
-        """Return each row's k nearest other rows."""
-
-    def nearest_outside(self, rows: Integers, labels: Labels) -> Neighbors:
-        """Return the nearest row with another label, for each of `rows`."""
-
-    def similarities(self, columns: slice, gamma: float) -> Float64s:
-        """Return those columns of ``exp(-gamma · d²)``, in float64."""
-
-
 @dataclasses.dataclass
 class Features:
     backend: Backend
     points: AnyPoints
     metric: Metric
     least_recall: float = 1.0
-    recall: float = 1.0
+    recall: float = 1.0  #: as measured in the last search for neighbours
 
     @functools.cached_property
     def _index(self) -> SearchIndex:
@@ -53,14 +35,17 @@ class Features:
         return widened(self.backend, self.points)
 
     def neighbors(self, k: int) -> Neighbors:
+        """Return each row's k nearest other rows."""
         found = neighbors_at_recall(self.backend, self.points, self.metric, k, self.least_recall)
         self.recall = found.recall
         return found
 
     def nearest_outside(self, rows: Integers, labels: Labels) -> Neighbors:
+        """Return the nearest row with another label, for each of `rows`."""
         return self._index.nearest_other(rows=rows, labels=labels)
 
     def similarities(self, columns: slice, gamma: float) -> Float64s:
+        """Return those columns of ``exp(-gamma · d²)``, in float64."""
         sides = self._wide, take_rows(self.backend, self._wide, columns)
         if self.metric == EUCLIDEAN:
             return self.backend.distances(*sides, gaussian_metric(gamma))
@@ -70,6 +55,8 @@ class Features:
 
 @dataclasses.dataclass
 class Table:
+    """The same answers from a square table of distances."""
+
     backend: Backend
     points: Points
     recall: float = 1.0
@@ -90,6 +77,9 @@ class Table:
 
     def similarities(self, columns: slice, gamma: float) -> Float64s:
         return gaussian(self.backend, symmetric_columns(self.backend, self.points, columns), gamma)
+
+
+Geometry: TypeAlias = Features | Table
 
 
 def symmetric_columns(backend: Backend, table: Points, columns: slice) -> Float64s:

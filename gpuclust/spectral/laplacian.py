@@ -8,10 +8,10 @@ from scipy.sparse.csgraph import laplacian as scipy_laplacian
 from gpuclust.backends import cpu_backend, deliver, select_backend
 from gpuclust.backends.interchange import gpu_index
 from gpuclust.estimator import check_option
-from gpuclust.graphs.sparse import Matrix, as_graph, to_sparse
+from gpuclust.graphs.sparse import Matrix, as_graph, checked_graph, to_sparse
 from gpuclust.host.types import Float64s, Numbers
 from gpuclust.rows.inputs import is_sparse
-from gpuclust.spectral.affinity import Input, as_square, checked_graph, checked_table
+from gpuclust.spectral.affinity import Input, as_square, checked_table
 from gpuclust.spectral.eigenpairs import LAPLACIANS
 
 

@@ -8,8 +8,8 @@ from gpuclust.backends.base import Backend
 from gpuclust.backends.families.multigrid import multigrid_kernels
 from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Metric
-from gpuclust.graphs.sparse import edge_rows, keep_edges
-from gpuclust.host.types import Int32s, Labels
+from gpuclust.graphs.sparse import checked_graph, keep_edges, least_entries
+from gpuclust.host.types import Labels
 from gpuclust.neighbors.distances import prepare_pair
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.precomputed import check_distances
@@ -17,7 +17,7 @@ from gpuclust.neighbors.scipy_metrics import ScipyMetric
 from gpuclust.neighbors.search import find_neighbors, search_input
 from gpuclust.rows.features import Features, widened
 from gpuclust.rows.inputs import is_sparse
-from gpuclust.spectral.affinity import Input, checked_graph, checked_table, stored_neighbors
+from gpuclust.spectral.affinity import Input, checked_table, stored_neighbors
 from gpuclust.spectral.geometry import TABLE_ENTRIES
 from gpuclust.spectral.labels import indicators
 
@@ -35,6 +35,8 @@ def fitted_neighbors(
 
     Without a metric, the queries are distances to the `known` rows, which are not needed.
     """
+    if metric is None and is_sparse(queries):
+        return stored_neighbors(backend, queries, k, skip_self=False)
     if metric is None:
         return table_neighbors(backend, check_distances(backend, queries, square=False), k, False)
     if not isinstance(metric, Metric):
@@ -42,18 +44,6 @@ def fitted_neighbors(
     pair = prepare_pair(backend, queries, known, metric, "the fitted X")
     new, old = (widened(backend, points) for points in pair)
     return find_neighbors(backend, old, metric, k, new)
-
-
-def nearest_rows(
-    backend: Backend, queries: Features, known: Features, metric: Metric | ScipyMetric | None
-) -> Int32s:
-    return fitted_neighbors(backend, queries, known, metric, 1).indices[:, 0]
-
-
-def nearest_in_table(backend: Backend, distances: Input) -> Int32s:
-    if is_sparse(distances):
-        return stored_neighbors(backend, distances, 1, skip_self=False).indices[:, 0]
-    return nearest_rows(backend, distances, distances, None)
 
 
 def by_affinity(backend: Backend, affinities: Input, labels: Labels) -> Labels:
@@ -88,7 +78,4 @@ def vote(backend: Backend, ties: Graph, labels: Labels) -> Labels:
     members = Graph(xp.arange(n + 1, dtype=np.int64), labels, xp.ones(n), int(labels.max()) + 1)
     totals = multigrid_kernels(backend).multiply(ties, keep_edges(backend, members, labels >= 0))
     totals = keep_edges(backend, totals, totals.weights > 0)
-    keys = totals.indices, -totals.weights, edge_rows(backend, totals)
-    order = xp.lexsort(xp.stack([key.astype(np.float64) for key in keys]))
-    ranked = xp.concatenate([totals.indices[order], xp.full(1, -1, np.int32)])
-    return ranked[xp.where(xp.diff(totals.indptr) > 0, totals.indptr[:-1], len(order))]
+    return least_entries(backend, totals._replace(weights=-totals.weights), 1).indices[:, 0]

@@ -5,13 +5,12 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends.base import Backend
 from gpuclust.host import progress
 from gpuclust.host.types import Float64s, Integers, Labels
-from gpuclust.neighbors.duplicates import first_equal_rows
+from gpuclust.neighbors.duplicates import first_equal_rows, number_sets
 from gpuclust.spectral import strays
 from gpuclust.spectral.affinity import Affinity, Input, stored_neighbors
 from gpuclust.spectral.components import join_components
@@ -91,9 +90,9 @@ class Problem:
         embedding = self.backend.xp.ascontiguousarray(vectors[:, : self.settings.n_vectors or k])
         if k <= spectrum.n_components:
             labels = join_components(self.backend, spectrum.components, k, self.geometry)
-        elif int(self._distinct_so_far[-1]) <= k:  # each distinct row is a cluster
-            labels = self._distinct_so_far[self._originals] - 1
-        else:
+            return Clustering(k, labels, embedding, spectrum)
+        distinct, labels = number_sets(self.backend, self._originals)
+        if len(distinct) > k:  # or else each distinct row is a cluster
             labels = self._assign(self.settings.assign_labels, embedding, spectrum, k)
             if self._count_used(labels) < k:  # an axis won no row, or only copies
                 labels = self._assign("kmeans", embedding[self._originals], spectrum, k)
@@ -170,17 +169,11 @@ class Problem:
         distances, nearest = stored_neighbors(self.backend, self.matrix, 1)
         return xp.where(distances[:, 0] == 0, xp.minimum(nearest[:, 0], rows), rows)
 
-    @functools.cached_property
-    def _distinct_so_far(self) -> Labels:
-        """For each row, how many distinct rows there are up to and including it."""
-        xp = self.backend.xp
-        return xp.cumsum(self._originals == xp.arange(len(self._originals)), dtype=np.int32)
-
     def _warn_of_doubts(self, found: Clustering) -> None:
         k, spectrum = found.n_clusters, found.spectrum
         if k <= spectrum.n_components:
             return
-        n_distinct = int(self._distinct_so_far[-1])
+        n_distinct = len(number_sets(self.backend, self._originals)[0])
         if n_distinct > k and not spectrum.eigenpairs.determined:
             warnings.warn(
                 f"more than {k} groups of rows are linked only by affinities that vanish in "

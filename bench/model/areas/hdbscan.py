@@ -46,8 +46,9 @@ def host_counts(X: Float32s) -> collections.defaultdict[str, float]:
             "backends.cpu.search.CpuIndex.search",
             lambda seconds, out: {"searching": seconds, "searches": 1, "answers": out[0].size},
         )
-        for module in "graphs.boruvka", "density.z_order", "hierarchy.merges":
-            spy(f"{module}.parallel_for", lambda seconds, _: {"pool": seconds})
+        pooled = "graphs.boruvka.parallel_for", "density.z_order.parallel_for"
+        for name in *pooled, "graphs.boruvka.gather", "graphs.merges.gather":
+            spy(name, lambda seconds, _: {"pool": seconds})
         start = time.thread_time()
         model.fit(X)
     counts["serial"] = time.thread_time() - start - counts["searching"] - counts["pool"]

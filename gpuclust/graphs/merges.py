@@ -7,12 +7,15 @@ import numpy as np
 
 from gpuclust.host.disjoint_sets import attach, find_root, unite
 from gpuclust.host.jit import allocating_kernel, kernel
-from gpuclust.host.threads import gather, parallel_for
-from gpuclust.host.types import Float64s, Indices, Int32s
+from gpuclust.host.threads import gather
+from gpuclust.host.types import Float64s, Indices, Int32s, Integers
 
 
 class Merges(NamedTuple):
-    """Pairs that were joined, each side named by a number, and the values that joined them."""
+    """Pairs that were joined, each side named by a number, and the values that joined them.
+
+    The edges of a minimum spanning tree are the merges of single linkage.
+    """
 
     kept: Int32s
     gone: Int32s
@@ -22,12 +25,16 @@ class Merges(NamedTuple):
     def empty(cls, count: int) -> "Merges":
         return cls(np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count))
 
+    def head(self, count: int) -> "Merges":
+        return Merges(self.kept[:count], self.gone[:count], self.values[:count])
+
 
 def joined(parts: Iterable[Merges]) -> Merges:
     return Merges(*map(np.concatenate, zip(Merges.empty(0), *parts, strict=True)))
 
 
-def renamed(merges: Merges, names: Int32s) -> Merges:
+def renamed(merges: Merges, names: Integers) -> Merges:
+    names = names.astype(np.int32, copy=False)
     return Merges(gather(names, merges.kept), gather(names, merges.gone), merges.values)
 
 
@@ -50,7 +57,7 @@ def linkage_matrix(merges: Merges, sizes: Indices | None = None) -> Float64s:
     order, matrix = stable_order(merges.values), np.empty((len(merges.values), 4))
     sets = np.empty((len(order) + 1, 2), np.int32)
     sets[:, 0] = -1 if sizes is None else -sizes
-    parallel_for(_gather_merges, len(order), 60, merges, order, matrix)
+    matrix[:, 0], matrix[:, 1], matrix[:, 2] = (gather(field, order) for field in merges)
     _number_nodes(sets, matrix)
     return matrix
 
@@ -67,13 +74,6 @@ def stable_order(heights: Float64s) -> Indices:
     if not np.bitwise_or.reduce(heights.view(np.int64)) & low_bits:  # as for widened float32
         return keys
     return keys[np.argsort(heights.take(keys), kind="stable")]
-
-
-@kernel
-def _gather_merges(start: int, stop: int, merges: Merges, order: Indices, matrix: Float64s) -> None:
-    kept, gone, heights = merges
-    for i in range(start, stop):
-        matrix[i, 0], matrix[i, 1], matrix[i, 2] = kept[order[i]], gone[order[i]], heights[order[i]]
 
 
 @kernel
