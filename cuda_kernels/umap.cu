@@ -1,26 +1,9 @@
-// UMAP's memberships, schedule and epochs, with a thread per row; see backends/families/umap.py.
-#include "elementary.cuh"
+// UMAP's schedule and epochs, with a thread per row; see backends/families/umap.py.
 #include "graph.cuh"
 
-constexpr int GROUP = 64, PERIOD = 16, NEWTON_STEPS = 8;
+constexpr int GROUP = 64, PERIOD = 16;
 constexpr float CLIP = 4, SOFTENING = 0.001f, TINY = 0x1p-40f;
 constexpr float LEAST_BITS = 67 * 0x1p23f, MOST_BITS = 187 * 0x1p23f;
-
-// Bound by float64 arithmetic: an exponential for each neighbour and step.
-KERNEL memberships(i64 n_rows, i64 k, const double* distances, double total, double* out) {
-    for (i64 row = thread_index(); row < n_rows; row += thread_count()) {
-        const double *d = distances + row * k, nearest = d[0];
-        double *weights = out + row * k, beta = 0, length = 1e-300;
-        for (i64 j = 0; j < k; ++j) weights[j] = 1, length += d[j];
-        for (int step = 0; step < NEWTON_STEPS; ++step) {
-            double mass = 0, slope = 0;
-            for (i64 j = 0; j < k; ++j) mass += weights[j], slope += weights[j] * (d[j] - nearest);
-            if (mass <= total || slope == 0) break;
-            beta = smaller(beta + our_log(mass / total) * mass / slope, 1000 * k / length);
-            for (i64 j = 0; j < k; ++j) weights[j] = our_exp(beta * (nearest - d[j]));
-        }
-    }
-}
 
 // Bound by the latency of memory.
 KERNEL fill_schedule(i64 n_rows, Graph graph, const int* rows, const int* places, const i64* counts,

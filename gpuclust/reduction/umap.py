@@ -11,14 +11,13 @@ from sklearn.utils import Tags
 
 from gpuclust.backends import cpu_backend, deliver, moves_to_cpu
 from gpuclust.backends.base import Backend
-from gpuclust.backends.families.umap import umap_kernels
 from gpuclust.backends.neighbors import Merge, Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Metric, Points
 from gpuclust.estimator import Estimator, check_integer, check_number, check_option
 from gpuclust.graphs.knn_graph import neighbor_graph
 from gpuclust.host import threads
 from gpuclust.host.progress import Progress
-from gpuclust.host.types import Float32s, Seed
+from gpuclust.host.types import Float32s, Float64s, Seed
 from gpuclust.neighbors.distances import parse_metric, prepare_pair
 from gpuclust.neighbors.duplicates import first_equal_rows, number_sets
 from gpuclust.neighbors.recall import required_recall
@@ -31,6 +30,7 @@ from gpuclust.rows.random import draw_seed, generator, row_uniforms
 from gpuclust.spectral.predict import fitted_neighbors
 
 EDGE_BYTES = 100  # for each neighbour: its list, both graphs, and its share of the schedule
+NEWTON_STEPS = 8  # for a row's bandwidth; they reach four digits on all but the oddest rows
 MOST_COMPONENTS = 256  # the start takes their cube, and a map gains nothing from so many
 LARGEST_SETTING = 1e6  # of a length, a rate or a strength: positions stay far inside float32
 
@@ -191,7 +191,10 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         ):
             found = fitted_neighbors(backend, matrix, self._fit_X, metric, k)
             embedding = backend.to_device(self.embedding_)
-            start, graph = embedding[found.indices[:, 0]], _memberships(backend, found, n, k + 1)
+            start, graph = (
+                embedding[found.indices[:, 0]],
+                _directed_graph(backend, found, n, k + 1),
+            )
             settled = settle(backend, graph, start, embedding, self.a_, self.b_)
             is_known = found.distances[:, :1] == 0
             return deliver(backend, backend.xp.where(is_known, start, settled), matrix)
@@ -264,12 +267,30 @@ def _fuzzy_graph(
     """Return the symmetric graph of memberships, and the recall of its search."""
     n_neighbors = min(n_neighbors, len(points))
     found = neighbors_at_recall(backend, points, metric, n_neighbors - 1, recall)
-    directed = _memberships(backend, found, len(points), n_neighbors)
+    directed = _directed_graph(backend, found, len(points), n_neighbors)
     return backend.symmetrized(directed, Merge.FUZZY), found.recall
 
 
-def _memberships(backend: Backend, found: Neighbors, n_columns: int, size: int) -> Graph:
+def _directed_graph(backend: Backend, found: Neighbors, n_columns: int, size: int) -> Graph:
     """Link each row to its neighbours, by weights that add up to the bits of a neighbourhood."""
     distances = backend.read(Points(found.distances, FLOAT64))
-    weights = umap_kernels(backend).memberships(distances, round(math.log2(size), 6))
+    weights = memberships(backend, distances, round(math.log2(size), 6))
     return neighbor_graph(backend, found, n_columns, weights)
+
+
+@np.errstate(over="ignore")
+def memberships(backend: Backend, distances: Float64s, total: float) -> Float64s:
+    """Return ``exp(-beta · (d - nearest))`` for each row's rising distances d.
+
+    A row's beta makes its weights add up to `total`. It is found by Newton's method on the
+    logarithm of their sum, from zero, and is at most 1000 over the row's mean distance.
+    """
+    xp, columns = backend.xp, backend.xp.ascontiguousarray(distances.T)  # `sum` adds them in order
+    gaps, weights, beta = columns - columns[0], xp.ones(columns.shape), xp.zeros(len(distances))
+    steepest = 1000 * len(columns) / sum(columns, 1e-300)
+    for _ in range(NEWTON_STEPS):
+        mass, slope = sum(weights[1:], weights[0]), sum(weights * gaps)
+        step = backend.elementary("log", mass / total) * mass / xp.where(slope > 0, slope, np.inf)
+        beta = xp.minimum(beta + xp.maximum(step, 0.0), steepest)
+        weights = backend.elementary("exp", gaps * -beta)
+    return weights.T

@@ -13,6 +13,7 @@ from gpuclust.backends.families.umap import GROUP, Epoch, Schedule, umap_kernels
 from gpuclust.backends.neighbors import Merge
 from gpuclust.graphs.sparse import as_graph, to_sparse
 from gpuclust.reduction.layout import Descent
+from gpuclust.reduction.umap import memberships
 from tests.data import assert_same_bits
 
 DIGITS, CLASSES = load_digits(return_X_y=True)
@@ -22,7 +23,7 @@ NOISE = np.random.default_rng(0).normal(size=(70, 4))
 def test_memberships_decay_from_the_nearest_row_and_add_up(backend):
     distances = np.sort(np.random.default_rng(0).lognormal(size=(40, 14)), axis=1)
     with backend.active():
-        got = umap_kernels(backend).memberships(backend.to_device(distances), 3.9)
+        got = memberships(backend, backend.to_device(distances), 3.9)
     for weights, row in zip(backend.to_host(got), distances - distances[:, :1], strict=True):
         beta = optimize.brentq(lambda beta, d: np.exp(-beta * d).sum() - 3.9, 0, 1e4, (row,))
         np.testing.assert_allclose(weights, np.exp(-beta * row), atol=1e-4)

@@ -9,17 +9,18 @@ from bench.model import Row, Stages, Work, count_on_emulator
 from gpuclust import UMAP, nearest_neighbors
 from gpuclust.backends import cpu_backend
 from gpuclust.backends.blocks import padded_width
-from gpuclust.backends.families.umap import GROUP, NEWTON_STEPS, PERIOD
+from gpuclust.backends.families.umap import GROUP, PERIOD
 from gpuclust.backends.records import Points
 from gpuclust.neighbors.distances import EUCLIDEAN
 from gpuclust.reduction.layout import degrees
 from gpuclust.reduction.start import SPARE_PIVOTS, WALK_STEPS
-from gpuclust.reduction.umap import _fuzzy_graph
+from gpuclust.reduction.umap import NEWTON_STEPS, _fuzzy_graph
 
 N_ROWS, D, K, N_EPOCHS, N_NEGATIVES = 1_000_000, 32, 15, 200, 5
 COUNTED_ROWS = 10_000  # a row's edges and steps hardly depend on the number of rows
 SECTOR = 32  # bytes, the least that a scattered read moves
 EXP_TERMS = 20
+NEWTON_PASSES = 13 * NEWTON_STEPS  # over eight bytes of each neighbour
 GRAPH_PASSES = 40  # over eight bytes of each edge: two sorts, a merge and the array operations
 
 
@@ -50,10 +51,11 @@ def stages(n_components: int) -> Stages:
     search = count_on_emulator(lambda _: nearest_neighbors(few, K - 1, device="cuda"))
     fit, longer = (emulated_fit(few, n_components, n_epochs) for n_epochs in (0, 1))
     width = padded_width(n_components + SPARE_PIVOTS)
+    passed = GRAPH_PASSES * edges + NEWTON_PASSES * N_ROWS * (K - 1)
     return {
         "graph": Work(
             float64_terms=N_ROWS * (K - 1) * NEWTON_STEPS * EXP_TERMS,
-            memory_bytes=8 * GRAPH_PASSES * edges + (4 + SECTOR) * PERIOD * slots,
+            memory_bytes=8 * passed + (4 + SECTOR) * PERIOD * slots,
             launches=(fit - search).launches,
             waits=(fit - search).waits,
             bus_bytes=4 * N_ROWS * n_components,

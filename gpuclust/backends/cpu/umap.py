@@ -3,13 +3,11 @@
 import numpy as np
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.microkernels import exp, log
 from gpuclust.backends.families.umap import (
     CLIP,
     GROUP,
     LEAST_BITS,
     MOST_BITS,
-    NEWTON_STEPS,
     PERIOD,
     SOFTENING,
     TINY,
@@ -20,35 +18,9 @@ from gpuclust.backends.families.umap import (
 from gpuclust.backends.records import Graph
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
-from gpuclust.host.types import Float32s, Float64s, Int32s, Int64s
+from gpuclust.host.types import Float32s, Int32s, Int64s
 
 _load = simd.loader(lanes=GROUP)
-
-
-def memberships(distances: Float64s, total: float) -> Float64s:
-    out = np.empty_like(distances)
-    parallel_for(_memberships, len(out), 60 * out.shape[1], distances, total, out)
-    return out
-
-
-@kernel
-def _memberships(start: int, stop: int, distances: Float64s, total: float, out: Float64s) -> None:
-    k = distances.shape[1]
-    for row in range(start, stop):
-        d = simd.advance(simd.pointer(distances), row * k)
-        weights = simd.advance(simd.pointer(out), row * k)
-        beta, length, nearest = 0.0, 1e-300, d[0]
-        for j in range(k):
-            weights[j], length = 1.0, length + d[j]
-        for _ in range(NEWTON_STEPS):
-            mass = slope = 0.0
-            for j in range(k):
-                mass, slope = mass + weights[j], slope + weights[j] * (d[j] - nearest)
-            if mass <= total or slope == 0:
-                break
-            beta = simd.minimum(beta + log(mass / total) * mass / slope, 1000 * k / length)
-            for j in range(k):
-                weights[j] = exp(beta * (nearest - d[j]))
 
 
 def fill_schedule(

@@ -2,24 +2,15 @@
 
 from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu
-from gpuclust.backends.families.umap import GROUP, NEWTON_STEPS, Epoch, Forces, Schedule
+from gpuclust.backends.families.umap import GROUP, Epoch, Forces, Schedule
 from gpuclust.backends.records import Graph
-from gpuclust.host.types import Float32s, Float64s, Int32s, Int64s
+from gpuclust.host.types import Float32s, Int32s, Int64s
 
-__all__ = ["fill_schedule", "memberships", "run_epoch"]
+__all__ = ["fill_schedule", "run_epoch"]
 
 HELD = 2, 5  #: the components of a map and of a reduction for clustering, which stay in registers
 UMAP = KernelFile("umap", REAL=("float",), COMPONENTS=(0, *HELD))
 _GENERAL = UMAP.variant(4, 0)
-
-
-def memberships(gpu: Gpu, distances: Float64s, total: float) -> Float64s:
-    out, (n, k) = gpu.xp.empty_like(distances), distances.shape
-    for span in gpu.spans(n, 10 * NEWTON_STEPS * k, itemsize=8):
-        rows = distances[span]
-        arguments = len(rows), k, rows, float(total), out[span]
-        gpu.launch(_GENERAL, "memberships", gpu.blocks(len(rows)), *arguments)
-    return out
 
 
 def fill_schedule(

@@ -1,4 +1,4 @@
-"""The kernels of UMAP: the weights of its graph, and the epochs that lay the graph out.
+"""The kernels of UMAP: the epochs that lay its graph out.
 
 An epoch reads only the positions that the last one left, so rows can move in any order. In it a row
 takes a few *steps*, one after another. A step pulls the row towards one neighbour, and then pushes
@@ -13,11 +13,10 @@ from typing import NamedTuple, Protocol, cast
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Graph
-from gpuclust.host.types import Float32s, Float64s, Int32s, Int64s
+from gpuclust.host.types import Float32s, Int32s, Int64s
 
 GROUP = 64  #: rows
 PERIOD = 16  #: epochs after which a schedule repeats
-NEWTON_STEPS = 8  #: for a row's bandwidth; they reach four digits on all but the oddest rows
 CLIP = 4.0  #: the most that one force moves a coordinate, at a learning rate of 1
 SOFTENING = 0.001  #: added to a squared distance, so that repulsion stays finite
 #: The least squared distance, and the range of ``a · d^2b`` as the bits of a float32: 2^±60.
@@ -55,13 +54,6 @@ class Epoch(NamedTuple):
 
 
 class UmapKernels(Protocol):
-    def memberships(self, distances: Float64s, total: float) -> Float64s:
-        """Return ``exp(-beta · (d - nearest))`` for each row's rising distances d.
-
-        A row's beta makes its weights add up to `total`. It is found by Newton's method on the
-        logarithm of their sum, from zero, and is at most 1000 over the row's mean distance.
-        """
-
     def fill_schedule(
         self, graph: Graph, rows: Int32s, places: Int32s, counts: Int64s, out: Schedule
     ) -> None:
