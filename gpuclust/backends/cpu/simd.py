@@ -279,16 +279,6 @@ def gather(base: Pointer, indices: Vector) -> Definition:
 
 
 @instruction
-def look_up(table: Vector, indices: Vector) -> Definition:
-    """``table[indices]``, which LLVM does with one permutation."""
-
-    def emit(b: IRBuilder, table: Value, indices: Value) -> Value:
-        return emit_vector(b, [b.extract_element(table, i) for i in emit_scalars(b, indices)])
-
-    return Vector(table.dtype, indices.lanes)(table, indices), emit
-
-
-@instruction
 def prefetch(base: Pointer, offset: Integer) -> Definition:
     def emit(b: IRBuilder, base: Value, offset: Value) -> None:
         address = b.bitcast(b.gep(base, [offset]), cgutils.voidptr_t)

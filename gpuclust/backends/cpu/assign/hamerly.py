@@ -9,11 +9,10 @@ from gpuclust.backends.cpu import simd
 from gpuclust.backends.cpu.assign.passes import PassRunner
 from gpuclust.backends.cpu.assign.scan import Labelling, Scan
 from gpuclust.backends.cpu.nearest import ALL_ROWS
-from gpuclust.backends.cpu.simd import Vector
 from gpuclust.backends.cpu.tiles import upper_bound
 from gpuclust.backends.families.assign import Problem
 from gpuclust.host import workspace
-from gpuclust.host.jit import helper, kernel
+from gpuclust.host.jit import kernel
 from gpuclust.host.threads import round_up
 from gpuclust.host.types import Floats, Indices, Labels
 
@@ -34,7 +33,7 @@ class HamerlyAssigner(PassRunner[Buffers]):
         self.upper, self.lower = workspace.zeros((2, round_up(n, 16)), dtype)
         self.state = Labelling(self.labels, self.upper, self.lower)
         self.centres = workspace.zeros((n_clusters, d), dtype)
-        self.drifts = np.zeros(round_up(n_clusters, 16), dtype)  #: each centre's latest move
+        self.drifts = np.zeros(n_clusters, dtype)  #: each centre's latest move
         self.largest_drift, self.has_bounds = 0.0, False
         #: With neighbourhoods, the largest move among each centre's neighbours, and its clearance.
         self.reaches = np.zeros((2, 0), dtype)
@@ -87,13 +86,6 @@ def follow_centres(centres: Floats, copy: Floats, margins: Floats, drifts: Float
     return largest
 
 
-@helper
-def _own_drifts(drifts: Floats, labels: Vector) -> Vector:
-    if len(drifts) == 16:
-        return simd.look_up(simd.load_sixteen(simd.pointer(drifts), 0), labels)
-    return simd.gather(simd.pointer(drifts), labels)
-
-
 @kernel
 def loosen_bounds(
     start: int,
@@ -118,7 +110,7 @@ def loosen_bounds(
     for first in range(start, stop, simd.line_lanes(uppers)):
         upper, lower = simd.load_line(uppers, first), simd.load_line(lowers, first)
         own = simd.load_like(simd.pointer(labels), first, upper)
-        upper = (upper + _own_drifts(drifts, own)) * up
+        upper = (upper + simd.gather(simd.pointer(drifts), own)) * up
         if reaches.size:
             lower = lower - simd.gather(near_drifts, own)
             lower = simd.minimum(lower, simd.gather(clearances, own) - upper) * down

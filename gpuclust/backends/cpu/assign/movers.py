@@ -37,7 +37,7 @@ class MoversAssigner(HamerlyAssigner):
         super().prepare()
         if not self.has_bounds:
             return
-        drifts = self.drifts[: len(self.centres)].astype(np.float64)
+        drifts = self.drifts.astype(np.float64)
         order = drifts.argsort()[::-1]
         loosenings = drifts[order[self._counts]] + drifts[order[len(order) // 2]]
         failed = sum(self._failures)
