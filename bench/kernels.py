@@ -8,13 +8,15 @@ import argparse
 import collections
 import importlib.metadata
 import os
+import pkgutil
 import re
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuclust.backends.cuda.compiler import Variant, compile_cubin, kernel_files
+from gpuclust.backends import cuda
+from gpuclust.backends.cuda.compiler import KernelFile, Variant, compile_cubin
 
 #: Instructions to count, with those of the functions that a kernel calls.
 COUNTED = {
@@ -23,6 +25,13 @@ COUNTED = {
     "looping atomics": r"\bATOM\w*\.[\w.]*CAS",
 }
 FLOAT64 = r"\b(DADD|DMUL|DFMA|DSETP|F2F\.[\w.]*F64)"
+
+
+def kernel_files() -> dict[str, KernelFile]:
+    """All of them by name, with those of the families that have not been used yet."""
+    for module in pkgutil.iter_modules(cuda.__path__):
+        importlib.import_module(f"{cuda.__name__}.{module.name}")
+    return KernelFile.declared
 
 
 def _run(tool: str, *arguments: str | os.PathLike[str]) -> str:

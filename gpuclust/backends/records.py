@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gpuclust.host.threads import gather
 from gpuclust.host.types import (
@@ -168,3 +169,8 @@ class Graph(NamedTuple):
     @property
     def n_rows(self) -> int:
         return len(self.indptr) - 1
+
+    def as_scipy(self) -> sparse.csr_array:
+        """Return a graph that is on the host, without copying its entries if they fit int32."""
+        indptr = self.indptr.astype(np.int32 if len(self.indices) < 2**31 else np.int64)
+        return sparse.csr_array((self.weights, self.indices, indptr), (self.n_rows, self.n_columns))

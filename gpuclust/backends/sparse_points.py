@@ -2,14 +2,13 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from gpuclust.backends.records import Magnitudes, Points
-from gpuclust.host.jit import kernel
-from gpuclust.host.threads import parallel_for
-from gpuclust.host.types import Floats, FloatType, Indices, Int32s, Int64s
+from gpuclust.backends.records import Graph, Magnitudes, Points
+from gpuclust.host.types import Float64s, Floats, FloatType, Indices, Int32s, Int64s
 
 if TYPE_CHECKING:
     from gpuclust.backends.base import Backend
@@ -53,35 +52,23 @@ class SparsePoints:
         starts = self.indptr[rows]
         indptr = xp.zeros(len(rows) + 1, np.int64)
         indptr[1:] = xp.cumsum(self.indptr[rows + 1] - starts)
-        size = int(indptr[-1])
         if backend.on_host:  # the temporaries below are twice the size of the copy
-            copies = np.empty(size, np.int32), np.empty(size, self.dtype)
-            arguments = starts, (self.indices, self.values), indptr, copies
-            parallel_for(_copy_rows, len(rows), 50 + size / max(len(rows), 1), *arguments)
-            return SparsePoints(indptr, *copies, self.n_features)
-        entries = xp.arange(size, dtype=np.int64)
-        entries += (starts - indptr[:-1])[_entry_rows(backend, indptr, len(entries))]
+            found = self.as_graph().as_scipy()[rows]
+            indices = found.indices.astype(np.int32, copy=False)
+            return SparsePoints(indptr, indices, found.data, self.n_features)
+        entries = xp.arange(int(indptr[-1]), dtype=np.int64)
+        entries += (starts - indptr[:-1])[entry_rows(xp, indptr, len(entries))]
         return SparsePoints(indptr, self.indices[entries], self.values[entries], self.n_features)
 
     def entry_rows(self, backend: "Backend") -> Indices:
         """Return the row of each entry."""
-        return _entry_rows(backend, self.indptr, self.n_entries)
+        return entry_rows(backend.xp, self.indptr, self.n_entries)
 
     def dense(self, backend: "Backend") -> Floats:
         """Return the rows as an array. They had better be few."""
         out = backend.xp.zeros((len(self), self.n_features), self.dtype)
         out[self.entry_rows(backend), self.indices] = self.values
         return out
-
-    def transposed(self, backend: "Backend") -> "SparsePoints":
-        """Return the inverted index: for each feature, the rows that have it, in rising order."""
-        xp = backend.xp
-        order = xp.argsort(self.indices, kind="stable")
-        indptr = xp.searchsorted(
-            self.indices[order], xp.arange(self.n_features + 1, dtype=np.int32)
-        )
-        rows = self.entry_rows(backend)[order].astype(np.int32)
-        return SparsePoints(indptr.astype(np.int64), rows, self.values[order], len(self))
 
     def widened(self, backend: "Backend", dtype: FloatType) -> "SparsePoints":
         """Return the rows in a precision of at least `dtype`."""
@@ -90,6 +77,10 @@ class SparsePoints:
         column = Points(self.values[:, None], dtype)
         values = backend.read(column)[:, 0] if self.n_entries else backend.xp.zeros(0, dtype)
         return dataclasses.replace(self, values=values)
+
+    def as_graph(self) -> Graph:
+        """Return the same arrays. `Backend.sparse_product` takes them only in float64."""
+        return Graph(self.indptr, self.indices, cast(Float64s, self.values), self.n_features)
 
     def on(self, backend: "Backend") -> "SparsePoints":
         """Return the same rows on another back end."""
@@ -122,21 +113,6 @@ def values_per_row(points: AnyPoints) -> float:
     return points.n_features
 
 
-def _entry_rows(backend: "Backend", indptr: Int64s, n_entries: int) -> Indices:
-    starts = backend.xp.bincount(indptr, minlength=n_entries + 1)[:-1]
-    return backend.xp.cumsum(starts, dtype=np.int64) - 1
-
-
-@kernel
-def _copy_rows(
-    start: int,
-    stop: int,
-    starts: Int64s,
-    sources: tuple[Int32s, Floats],
-    indptr: Int64s,
-    copies: tuple[Int32s, Floats],
-) -> None:
-    for row in range(start, stop):
-        for i in range(indptr[row + 1] - indptr[row]):
-            old, new = np.uint64(starts[row] + i), np.uint64(indptr[row] + i)  # never negative
-            copies[0][new], copies[1][new] = sources[0][old], sources[1][old]
+def entry_rows(xp: ModuleType, indptr: Int64s, n_entries: int) -> Indices:
+    """Return the row of each entry of a CSR matrix."""
+    return xp.cumsum(xp.bincount(indptr, minlength=n_entries + 1)[:-1], dtype=np.int64) - 1

@@ -16,7 +16,6 @@ from gpuclust.backends.records import FLOAT32, FLOAT64, Points
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.estimator import PLAIN, Estimator, check_number, check_option
 from gpuclust.host.types import Float64s, Floats, Seed
-from gpuclust.reduction.pca_operators import as_csr
 from gpuclust.reduction.pca_solvers import Axes, principal_axes
 from gpuclust.rows.budget import Needs
 from gpuclust.rows.data import open_data
@@ -208,5 +207,5 @@ def _project_sparse(mapping: AffineMap, backend: Backend, points: SparsePoints) 
     zero = Points.of(backend.xp.zeros((1, d)))
     images = backend.block_memory(len(points), len(offset))
     images[:] = pca_kernels(backend).project(zero, AffineMap(origin, matrix, offset))
-    backend.sparse_product(as_csr(points.widened(backend, FLOAT64)), matrix, images, images)
+    backend.sparse_product(points.widened(backend, FLOAT64).as_graph(), matrix, images, images)
     return images[:, :k]

@@ -7,14 +7,14 @@ that it multiplies best.
 
 import functools
 import math
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 
 from gpuclust.backends.base import Backend
 from gpuclust.backends.blocks import WIDTH_STEP
 from gpuclust.backends.families.multigrid import multigrid_kernels
-from gpuclust.backends.records import FLOAT64, Graph
+from gpuclust.backends.records import FLOAT64
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.threads import parallel_for
 from gpuclust.host.types import Float64s, Floats
@@ -74,7 +74,7 @@ class CentredSparse:
     def __init__(self, backend: Backend, points: SparsePoints) -> None:
         xp, n, points = backend.xp, len(points), points.widened(backend, FLOAT64)
         shifted = near_origin(backend, points)
-        self._backend, self._rows = backend, as_csr(shifted)
+        self._backend, self._rows = backend, shifted.as_graph()
         self._columns = multigrid_kernels(backend).transposed(self._rows)
         sums = backend.block_memory(points.n_features, WIDTH_STEP)
         backend.sparse_product(self._columns, xp.ones((n, WIDTH_STEP)), sums)
@@ -106,8 +106,3 @@ class CentredSparse:
 
 
 Centred: TypeAlias = CentredDense | CentredSparse
-
-
-def as_csr(points: SparsePoints) -> Graph:
-    """Return float64 rows as `Backend.sparse_product` takes them."""
-    return Graph(points.indptr, points.indices, cast(Float64s, points.values), points.n_features)

@@ -6,10 +6,11 @@ import os
 
 import pytest
 
+from bench.kernels import kernel_files
 from gpuclust.backends.cuda import compiler
 from tests.conftest import need
 
-FILES = compiler.kernel_files()
+FILES = kernel_files()
 ARCHITECTURES = (75, 80, 89, 90, 120)
 
 if os.environ.get("GPUCLUST_STRICT"):

@@ -11,13 +11,12 @@ from gpuclust.backends.neighbors import Merge
 from gpuclust.backends.records import Graph
 from gpuclust.host.disjoint_sets import find_root, find_roots
 from gpuclust.host.jit import helper, kernel
-from gpuclust.host.threads import is_shared, parallel_for, thread_count
+from gpuclust.host.threads import parallel_for
 from gpuclust.host.types import Int32s, Int64s, Numbers
 
 Weights = TypeVar("Weights", bound=Numbers)
 
 _PAST = 2**31 - 1  # the column that stands for the end of a row
-_AHEAD = 16  # entries, for which the memory is fetched early
 
 
 @helper
@@ -27,42 +26,10 @@ def csr_pointers(graph: Graph) -> tuple[simd.Pointer, simd.Pointer, simd.Pointer
 
 
 def transposed(graph: Graph) -> Graph:
-    """Return the transpose, with rising columns, by a counting sort of a few runs of rows."""
-    n, size, n_columns = graph.n_rows, len(graph.indices), graph.n_columns
-    n_runs = min(thread_count(), 1 + size // (n_columns + 1)) if is_shared(size, 16) else 1
-    cuts = np.searchsorted(graph.indptr, np.arange(n_runs + 1) * size // n_runs)
-    places, cost = np.zeros((n_runs, n_columns), np.int64), 16 * size / n_runs
-    no_entries = np.empty(0, np.int32), np.empty(0, graph.weights.dtype)
-    out = Graph(np.zeros(n_columns + 1, np.int64), *no_entries, n)
-    parallel_for(_sort_by_column, n_runs, cost, graph, cuts, places, out, multiple=1)
-    np.cumsum(places.sum(axis=0), out=out.indptr[1:])
-    ends = out.indptr[1:]
-    for run in places[::-1]:  # from a run's counts to its first places
-        ends = np.subtract(ends, run, out=run)
-    out = out._replace(indices=np.empty(size, np.int32), weights=np.empty_like(graph.weights))
-    parallel_for(_sort_by_column, n_runs, cost, graph, cuts, places, out, multiple=1)
-    return out
-
-
-@kernel
-def _sort_by_column(
-    start: int, stop: int, graph: Graph, cuts: Int64s, places: Int64s, out: Graph
-) -> None:
-    """Advance a column's place for each of its entries, and write them there if `out` has room."""
-    (indptr, indices, values), (_, rows, weights) = csr_pointers(graph), csr_pointers(out)
-    firsts, last = simd.pointer(cuts), len(out.indices) - 1
-    for run in range(start, stop):
-        place = simd.advance(simd.pointer(places), run * graph.n_columns)
-        for row in range(firsts[run], firsts[run + 1]):
-            for entry in range(indptr[row], indptr[row + 1]):
-                at = place[indices[entry]]
-                place[indices[entry]] = at + 1
-                if last >= 0:
-                    simd.prefetch(place, indices[min(entry + 2 * _AHEAD, last)])
-                    later = place[indices[min(entry + _AHEAD, last)]]
-                    simd.prefetch(rows, later)
-                    simd.prefetch(weights, later)
-                    rows[at], weights[at] = row, values[entry]
+    """Return the transpose, with rising columns."""
+    found = graph.as_scipy().tocsc()
+    indices = found.indices.astype(np.int32, copy=False)
+    return Graph(found.indptr.astype(np.int64), indices, found.data, graph.n_rows)
 
 
 def symmetrized(graph: Graph, how: Merge) -> Graph:

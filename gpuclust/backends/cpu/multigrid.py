@@ -108,26 +108,18 @@ def _join_aggregates(
 
 def multiply(left: Graph, right: Graph) -> Graph:
     """Gustavson's product. Each chunk of rows fills arrays of its own, which are then joined."""
-    indptr, chunks = np.zeros(left.n_rows + 1, np.int64), {}
+    indptr, lengths, chunks = np.zeros(left.n_rows + 1, np.int64), np.diff(right.indptr), {}
 
     def worker(ranges: Chunks) -> None:
         workspace = np.full(right.n_columns, -1, np.int32), np.zeros(right.n_columns)
         for start, stop in ranges:
-            room = _count_terms(start, stop, left, right)
+            room = lengths.take(left.indices[left.indptr[start] : left.indptr[stop]]).sum()
             out = Graph(indptr, np.empty(room, np.int32), np.empty(room), right.n_columns)
             size = _multiply(start, stop, left, right, *workspace, out)
             chunks[start] = out.indices[:size], out.weights[:size]
 
     parallel(worker, left.n_rows, _row_cost(left) * (1 + _row_cost(right) / CYCLES_PER_TERM))
     return Graph(np.cumsum(indptr), *joined(chunks), right.n_columns)
-
-
-@kernel
-def _count_terms(start: int, stop: int, left: Graph, right: Graph) -> int:
-    (starts, columns, _), right_starts, count = csr_pointers(left), simd.pointer(right.indptr), 0
-    for entry in range(starts[start], starts[stop]):
-        count += right_starts[columns[entry] + 1] - right_starts[columns[entry]]
-    return count
 
 
 @kernel

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.box_tree import add_term
 from gpuclust.backends.cpu.distances import Measure
 from gpuclust.backends.cpu.microkernels import exp, log
 from gpuclust.backends.cpu.read import N_FEATURES, read_listed, read_rows, source_of
@@ -65,13 +66,7 @@ def _measure(
         for i in range(0, count, simd.line_lanes(x)):
             total = powers = simd.fill(simd.load_line(x, 0), 0)
             for at in range(i, width * d, width):
-                t = simd.load_line(x, at) - simd.load_line(y, at)
-                if how.norm == Norm.SQUARED:
-                    total = simd.fma(t, t, total)
-                elif how.norm == Norm.MANHATTAN:
-                    total = total + simd.absolute(t)
-                else:
-                    total = simd.maximum(simd.absolute(t), total)
+                total = add_term(how.norm, total, simd.load_line(x, at) - simd.load_line(y, at))
             if how.norm == Norm.MINKOWSKI:
                 for at in range(i, width * d, width):
                     t = simd.absolute(simd.load_line(x, at) - simd.load_line(y, at))

@@ -7,6 +7,7 @@ scattered additions are the limit.
 import numpy as np
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.box_tree import add_term
 from gpuclust.backends.cpu.edges import transposed
 from gpuclust.backends.cpu.microkernels import exp, log
 from gpuclust.backends.cpu.simd import Pointer
@@ -82,7 +83,7 @@ def _sizes(start: int, stop: int, rows: SizedRows, norm: int) -> None:
     for row in range(start, stop):
         size = 0.0
         for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-            size = _add_term(size, rows.values[entry], norm)
+            size = add_term(norm, size, rows.values[entry])
         rows.sizes[row] = size
 
 
@@ -195,17 +196,10 @@ def _norm_of_differences(xs: SizedRows, i: int, ys: SizedRows, j: int, how: Spar
             t = (x_values[a] if f <= g else 0.0) - (y_values[b] if g <= f else 0.0)
             a, b = a + (f <= g), b + (g <= f)
             if not is_second:
-                total = _add_term(total, t, how.norm)
+                total = add_term(how.norm, total, t)
             elif t != 0:
                 powers += exp(log(abs(t) / total) * how.parameter)
     return total * exp(log(powers) / how.parameter) if powers > 0 else total
-
-
-@helper
-def _add_term(total: float, t: float, norm: int) -> float:
-    if norm == Norm.SQUARED:
-        return simd.fma(t, t, total)
-    return total + abs(t) if norm == Norm.MANHATTAN else simd.maximum(abs(t), total)
 
 
 @helper

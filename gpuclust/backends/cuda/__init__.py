@@ -103,7 +103,7 @@ class CudaBackend(Gpu):
     exact_sums = by_kind(sums.exact_sums, sparse_centres.exact_sums)
     exact_total = sums.exact_total
 
-    search_index = by_kind(search.search_index, sparse_distances.InvertedIndex)
+    search_index = by_kind(search.CudaIndex, sparse_distances.InvertedIndex)
     symmetrized = edges.symmetrized
     component_roots = edges.component_roots
 

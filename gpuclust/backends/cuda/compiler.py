@@ -8,7 +8,6 @@ import hashlib
 import importlib.resources
 import itertools
 import os
-import pkgutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,13 +55,6 @@ class KernelFile:
     def variant(self, itemsize: int, *others: str | int) -> Variant:
         """For a working precision of `itemsize` bytes, and the other macros' values in order."""
         return self._variants[REALS[itemsize // 8], *others]
-
-
-def kernel_files() -> dict[str, KernelFile]:
-    """All of them by name, with those of the families that have not been used yet."""
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        importlib.import_module(f"{__package__}.{module.name}")
-    return KernelFile.declared
 
 
 def compile_cubin(variant: Variant, architecture: int, *extra: str) -> bytes:

@@ -8,6 +8,7 @@ from gpuclust.backends.cuda.compiler import KernelFile
 from gpuclust.backends.cuda.launch import Gpu
 from gpuclust.backends.families.leiden import ROUNDS, Network, Partition
 from gpuclust.backends.records import Graph
+from gpuclust.backends.sparse_points import entry_rows
 from gpuclust.host.types import Int64s, Labels, Mask
 
 __all__ = ["aggregate", "integer_weights", "mover"]
@@ -48,23 +49,17 @@ mover = CudaMover
 
 
 def integer_weights(gpu: Gpu, graph: Graph, largest: float, scale: float) -> tuple[Int64s, Int64s]:
-    xp, rows = gpu.xp, _entry_rows(gpu, graph.indptr, len(graph.indices))
+    xp, rows = gpu.xp, entry_rows(gpu.xp, graph.indptr, len(graph.indices))
     weights = -xp.floor(graph.weights / largest * -scale).astype(np.int64)
     before = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(weights)])
     return xp.where(graph.indices == rows, 0, weights), xp.diff(before[graph.indptr])
 
 
-def _entry_rows(gpu: Gpu, indptr: Int64s, n_entries: int) -> Int64s:
-    return gpu.xp.searchsorted(indptr[1:], gpu.xp.arange(n_entries), side="right")
-
-
 def aggregate(gpu: Gpu, network: Network, groups: Labels, strengths: Int64s) -> Network:
     """Sort the edges between groups by their cell of the result, and add each cell's."""
     xp, n = gpu.xp, len(strengths)
-    rows, columns = (
-        groups[_entry_rows(gpu, network.indptr, len(network.indices))],
-        groups[network.indices],
-    )
+    rows = groups[entry_rows(xp, network.indptr, len(network.indices))]
+    columns = groups[network.indices]
     between = xp.flatnonzero(rows != columns)
     cells = rows[between].astype(np.int64) * n + columns[between]
     order = xp.argsort(cells, kind="stable")

@@ -104,8 +104,7 @@ class DeviceTable:
         return found * sizes[chosen][:, None] * sizes[first_column:]
 
 
-def cluster_table(gpu: Gpu, clusters: Clusters, members: Members, rule: Rule) -> DeviceTable:
-    return DeviceTable(gpu, clusters, members, rule)
+cluster_table = DeviceTable
 
 
 def fold_rows(gpu: Gpu, table: Floats, sums: Float64s, largest: Float64s) -> None:

@@ -59,8 +59,7 @@ def _in_words(gpu: Gpu, points: Points) -> Floats:
     """Return the rows as kernels read them, in aligned words. Rows that are so are not copied."""
     data, (n, d) = cast(Any, points.data), points.data.shape  # CuPy's, which has no types
     length = round_up(d, WORD // points.dtype.itemsize)
-    is_plain = data.dtype == points.dtype and points.norms is None and data.flags.c_contiguous
-    if is_plain and length == d and data.data.ptr % WORD == 0:
+    if points.is_plain and length == d and data.data.ptr % WORD == 0:
         return data
     out, step = gpu.xp.zeros((n, length), points.dtype), max(COPIED_CELLS // d, 1)
     for start in range(0, n, step):

@@ -53,7 +53,3 @@ class CudaIndex(SearchIndex):
             if (array := getattr(query, name)) is not None
         }
         return query._replace(**arrays)
-
-
-def search_index(gpu: Gpu, points: Points, metric: Metric) -> SearchIndex:
-    return CudaIndex(gpu, points, metric)

@@ -12,15 +12,7 @@ from gpuclust.backends.records import Finish, NearestTwo, SumGrid
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.types import Float64s, Floats, Int32s, Int64s, Labels, Mask
 
-__all__ = [
-    "centre_distances",
-    "exact_sums",
-    "move_rows",
-    "nearest",
-    "nearest_tracker",
-    "nearest_two",
-    "own_distances",
-]
+__all__ = ["centre_distances", "move_rows", "nearest_tracker"]
 
 SPARSE_CENTRES = KernelFile("sparse_centres")
 TERMS_PER_PAIR = 4  # an entry and a centre cost as much as this many dense float64 terms

@@ -15,7 +15,7 @@ and a result is rounded to the working precision last.
 from typing import Protocol, cast
 
 from gpuclust.backends.base import Backend
-from gpuclust.backends.records import Finish, NearestTwo, SumGrid
+from gpuclust.backends.records import Finish, SumGrid
 from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.types import Float64s, Floats, Int64s, Labels, Mask
 
@@ -28,22 +28,7 @@ class NearestTracker(Protocol):
 
 
 class SparseCentreKernels(Protocol):
-    """The first four serve the `Backend`'s primitives of the same names."""
-
-    def own_distances(self, points: SparsePoints, centres: Floats, labels: Labels) -> Floats: ...
-
-    def nearest_two(self, points: SparsePoints, centres: Floats) -> NearestTwo: ...
-
-    def nearest(self, points: SparsePoints, centres: Floats) -> Labels: ...
-
-    def exact_sums(
-        self,
-        points: SparsePoints,
-        weights: Float64s | None,
-        labels: Labels,
-        n_segments: int,
-        grid: SumGrid,
-    ) -> Int64s: ...
+    """Beside these, the `Backend`'s own primitives on centres take sparse rows too."""
 
     def nearest_tracker(self, points: SparsePoints) -> NearestTracker: ...
 

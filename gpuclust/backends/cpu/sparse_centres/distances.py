@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu import simd
+from gpuclust.backends.cpu.search.ranking import finished
 from gpuclust.backends.cpu.simd import Pointer
 from gpuclust.backends.cpu.sparse_centres.packing import Packed, add_square, pack
 from gpuclust.backends.records import Finish, NearestTwo
@@ -12,8 +13,6 @@ from gpuclust.backends.sparse_points import SparsePoints
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for
 from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Labels
-
-ROOT, HALF = int(Finish.ROOT), int(Finish.HALF)
 
 
 class Entries(NamedTuple):
@@ -191,7 +190,4 @@ def _centre_distances(
     for row in range(start, stop):
         _all_distances(rows, row, packed, simd.pointer(squares))
         for j in range(len(squares)):
-            square = squares[j]
-            out[row * steps[0] + j * steps[1]] = (
-                np.sqrt(square) if finish == ROOT else square / 2 if finish == HALF else square
-            )
+            out[row * steps[0] + j * steps[1]] = finished(squares[j], finish)
