@@ -15,7 +15,7 @@ from gpuclust.density.hdbscan_input import Measure
 from gpuclust.density.reachability import Density, scaled
 from gpuclust.estimator import Estimator, check_integer, check_number, check_option
 from gpuclust.graphs.merges import linkage_matrix
-from gpuclust.graphs.sparse import Matrix
+from gpuclust.graphs.sparse import Matrix, as_features_or_graph
 from gpuclust.hierarchy.cut import cut_tree
 from gpuclust.host import threads
 from gpuclust.host.progress import Progress
@@ -139,7 +139,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         """Build the tree over the rows of `X`, and choose its clusters. `y` is ignored."""
         measure = Measure.of(self.metric, self.metric_params)
         hdbscan_input.check_algorithm(self.algorithm, self.metric, X)
-        matrix = hdbscan_input.opened(X, measure)
+        matrix = as_features_or_graph(X, measure.metric)
         selection = self._selection(matrix.shape[0])
         density = self._density(selection.min_cluster_size, matrix.shape[0])
         with Progress(self.verbose), threads.limited(self.n_jobs):
@@ -261,7 +261,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         With ``metric="precomputed"``, `X` holds the distances to the fitted rows.
         """
         self._check_fitted()
-        matrix, host = hdbscan_input.opened(X, self._measure()), cpu_backend()
+        matrix, host = as_features_or_graph(X, self._measure().metric), cpu_backend()
         self._check_columns(X, matrix)
         with Progress(self.verbose), threads.limited(self.n_jobs):
             (distances, rows), (flawed, kinds) = hdbscan_input.fitted_neighbors(

@@ -19,8 +19,8 @@ from gpuclust.neighbors.distances import resolve_metric, use_metric_backend
 from gpuclust.neighbors.least import table_neighbors
 from gpuclust.neighbors.scipy_metrics import MetricLike, ScipyMetric, ScipyTable
 from gpuclust.neighbors.search import search_input, search_terms, searching
-from gpuclust.rows.features import Features, as_features, feature_cost, host_csr, prepare_features
-from gpuclust.rows.inputs import LARGEST, check_node_count, check_shape, is_sparse
+from gpuclust.rows.features import Features, feature_cost, host_csr, prepare_features
+from gpuclust.rows.inputs import LARGEST, check_node_count, is_sparse
 
 INFINITE, MISSING = -2, -3  #: scikit-learn's labels for a row with an infinity, and with NaN
 SEARCHES = 3  # a whole fit costs about as much as this many neighbour searches
@@ -70,14 +70,6 @@ def check_algorithm(algorithm: str, metric: MetricLike, X: Matrix) -> None:
             raise ValueError("Sparse data matrices only support algorithm `brute`. Or pass 'auto'")
 
 
-def opened(X: Matrix, measure: Measure) -> Features:
-    """Return `X` as a matrix. Sparse distances stay as they are."""
-    if is_sparse(X) and measure.metric is None:
-        check_shape(X.shape, "X")
-        return X
-    return as_features(X, measure.metric)
-
-
 @moves_to_cpu
 def _finite_rows(X: Features, metric: Metric | ScipyMetric | None) -> tuple[Features, Flaws]:
     """Return the rows without NaN or infinity, and the others. Sparse ones are a host copy.
@@ -122,7 +114,7 @@ def _check_row_count(n_rows: int, n_flawed: int, min_samples: int) -> None:
 
 @moves_to_cpu
 def search(X: Features, measure: Measure, density: Density, device: str) -> Search:
-    """Return the core distances and the spanning tree of an `opened` input."""
+    """Return the core distances and the spanning tree of `as_features_or_graph` input."""
     if (metric := measure.metric) is None:
         _check_row_count(X.shape[0], 0, density.min_samples)
         select_backend(device)  # a wrong device is still an error
@@ -162,7 +154,7 @@ def _with_flawed(found: Reachability, flawed: Indices) -> Reachability:
 def fitted_neighbors(
     X: Features, fitted: Features | None, measure: Measure, k: int, device: str
 ) -> tuple[Neighbors, Flaws]:
-    """Return, on the host, the `k` nearest fitted rows to each finite row of an `opened` input."""
+    """Return, on the host, the `k` nearest fitted rows to each finite row of `X`."""
     host = cpu_backend()
     if fitted is None and is_sparse(X):
         graph, missing = as_distance_graph(host, X, square=False), measure.max_distance or np.inf

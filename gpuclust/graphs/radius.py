@@ -19,32 +19,22 @@ from gpuclust.backends.neighbors import Query, SearchIndex
 from gpuclust.backends.records import FLOAT64, Metric, Points
 from gpuclust.backends.sparse_distances import SparseIndex, Tally, Tallying
 from gpuclust.backends.sparse_points import SparsePoints
-from gpuclust.graphs.sparse import Matrix, from_edges
+from gpuclust.graphs.sparse import Matrix, as_features_or_graph, from_edges
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Indices, Int32s, Int64s, Labels, Mask
 from gpuclust.neighbors.distances import use_metric_backend
 from gpuclust.neighbors.scipy_metrics import ScipyMetric
 from gpuclust.neighbors.search import search_terms
-from gpuclust.rows.features import (
-    AnyPoints,
-    Features,
-    as_features,
-    feature_cost,
-    take_rows,
-    widened,
-)
-from gpuclust.rows.inputs import check_node_count, check_shape, is_sparse
+from gpuclust.rows.features import AnyPoints, Features, feature_cost, take_rows, widened
+from gpuclust.rows.inputs import check_node_count, is_sparse
 
 THINNING = 16  #: a sample has one in this many rows of the next
 ROW_BYTES = 64  # beside the tree
 
 
 def open_rows(X: Matrix, metric: Metric | ScipyMetric | None) -> Features:
-    """Do as `as_features`, but keep a sparse table of distances: what it lacks is not zero."""
-    if is_sparse(X) and metric is None:
-        check_shape(X.shape, "X")
-        return X
-    rows = as_features(X, metric)
+    """Do as `as_features_or_graph`, in a precision that decides a radius as float64 does."""
+    rows = as_features_or_graph(X, metric)
     if is_sparse(rows) and isinstance(metric, Metric) and metric.unit and rows.dtype != FLOAT64:
         return rows.astype(FLOAT64)  # float32 would round the unit rows themselves
     return rows

@@ -14,8 +14,16 @@ from gpuclust.backends.interchange import gpu_index, is_cupy_sparse
 from gpuclust.backends.neighbors import Neighbors
 from gpuclust.backends.records import FLOAT64, Graph, Points
 from gpuclust.host.types import Int32s, Integers, Labels, Mask, Numbers
-from gpuclust.rows.features import as_float64
-from gpuclust.rows.inputs import LARGEST, Sparse, as_matrix, check_node_count, is_sparse, valid_csr
+from gpuclust.rows.features import Features, as_features, as_float64
+from gpuclust.rows.inputs import (
+    LARGEST,
+    Sparse,
+    as_matrix,
+    check_node_count,
+    check_shape,
+    is_sparse,
+    valid_csr,
+)
 
 Matrix: TypeAlias = Sparse | ArrayLike
 
@@ -30,6 +38,14 @@ def as_graph(backend: Backend, A: Matrix, name: str = "X") -> Graph:
     if not is_sparse(A):
         return _from_dense(backend, backend.to_device(as_matrix(A, name)))
     return _from_sparse(backend, A, name)
+
+
+def as_features_or_graph(X: Matrix, metric: object) -> Features:
+    """Do as `as_features`, but keep a sparse table of distances: what it lacks is not zero."""
+    if is_sparse(X) and metric is None:
+        check_shape(X.shape, "X")
+        return X
+    return as_features(X, metric)
 
 
 def as_distance_graph(backend: Backend, A: Sparse, square: bool = True) -> Graph:

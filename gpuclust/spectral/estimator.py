@@ -17,7 +17,7 @@ from gpuclust.estimator import (
     check_number,
     check_option,
 )
-from gpuclust.graphs.sparse import Matrix, as_graph
+from gpuclust.graphs.sparse import Matrix, as_features_or_graph, as_graph
 from gpuclust.host import threads
 from gpuclust.host.progress import Progress
 from gpuclust.host.types import Float64s, Labels, Numbers, Seed
@@ -207,14 +207,8 @@ class SpectralClustering(ClusterMixin, Estimator):
         Affinities give the cluster for which they add up to the most.
         """
         self._check_fitted()
-        if self._is_square() and is_sparse(X):
-            matrix = X
-            if X.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X has {X.shape[1]} columns, but the fit had {self.n_features_in_} rows"
-                )
-        else:
-            matrix = self._new_features(X, resolve_metric(self.metric, self.p))
+        metric = None if self._is_square() else resolve_metric(self.metric, self.p)
+        self._check_columns(X, matrix := as_features_or_graph(X, metric))
         m, d = matrix.shape[0], feature_cost(matrix)
         terms = 0 if self._is_square() else search_terms(m, len(self.labels_), d)
         with use_backend(self._inference_device(), matrix, terms) as backend:
@@ -222,7 +216,6 @@ class SpectralClustering(ClusterMixin, Estimator):
             if self.affinity == "precomputed":
                 found = predict.by_affinity(backend, matrix, labels)
             else:
-                metric = None if self._is_square() else resolve_metric(self.metric, self.p)
                 nearest = predict.fitted_neighbors(backend, matrix, self._fit_X, metric, 1)
                 found = labels[nearest.indices[:, 0]]
             return deliver(backend, found, matrix)
