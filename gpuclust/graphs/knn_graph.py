@@ -134,12 +134,15 @@ def neighbor_graph(
     values = found.distances if weights is None else weights
     columns, moved = xp.empty((m, k), np.int32), xp.empty((m, k), values.dtype)
 
-    def sort(rows: slice) -> None:  # by keys that hold a neighbour above its place in the list
-        keys = xp.sort(found.indices[rows].astype(np.int64) << 32 | xp.arange(k), axis=1)
-        columns[rows], moved[rows] = (
-            keys >> 32,
-            xp.take_along_axis(values[rows], keys & 2**32 - 1, axis=1),
-        )
+    def sort(rows: slice) -> None:  # by keys that hold a neighbour above its place in the lists
+        keys = found.indices[rows].astype(np.int64)
+        keys <<= 32
+        keys |= xp.arange(k)
+        keys.sort(axis=1)
+        columns[rows] = keys >> 32
+        keys &= 2**32 - 1
+        keys += xp.arange(0, keys.size, max(k, 1))[: len(keys), None]
+        moved[rows] = xp.take(values[rows].reshape(-1), keys)
 
     threads.by_rows(sort, columns, 40 * k)
     indptr = xp.arange(m + 1, dtype=np.int64) * k

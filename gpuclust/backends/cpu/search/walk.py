@@ -200,7 +200,7 @@ def _walker(norm: int, is_long: bool) -> Compiled:
         first_rows, labels = simd.pointer(tree.first_rows), simd.pointer(rules.lane_labels)
         has_labels, has_tags, has_sizes = len(rules.labels), len(rules.tags), len(rules.sizes)
         cores, has_cores = simd.pointer(rules.lane_cores), len(rules.lane_cores)
-        in_leaves = queries.are_indexed and len(queries.rows) == tree.n_rows
+        in_leaves = len(queries.rows) >= tree.n_rows
         packet, ranks = simd.pointer(reals), simd.pointer(integers)
         lanes, top = simd.line_lanes(packet), max(box_tree.top_level(tree.n_rows), 1)
         low, high = simd.advance(packet, d * lanes), simd.advance(packet, d * lanes + d)
