@@ -11,8 +11,9 @@ from gpuclust.backends.cpu.tiles import PANEL, finished, panel_norms, panel_offs
 from gpuclust.backends.records import Finish, Metric, Norm, Points
 from gpuclust.host.jit import helper, kernel
 from gpuclust.host.threads import Chunks, parallel, parallel_for, scratch
-from gpuclust.host.types import Floats, Int64s
+from gpuclust.host.types import Floats, FloatType, Int64s
 
+HUGE_PAGE = 2**21
 BLOCK_BYTES = 256 * 1024  # a block of each side stays in the second-level cache
 MOST_PACKED = 4096  # points in a block of tiles
 MIRROR_BYTES = 768  # from rows this long, copying a distance is much cheaper than computing it
@@ -41,7 +42,7 @@ class _Side(NamedTuple):
 
 
 def distances(rows: Points, columns: Points, metric: Metric) -> Floats:
-    out = np.empty((len(rows), len(columns)), rows.dtype)
+    out = _new_table(len(rows), len(columns), rows.dtype)
     lanes, d = simd.WIDE // rows.dtype.itemsize, rows.n_features
     # Columns go in lanes, so that stores are whole vectors, unless they are too few to fill them.
     flipped = len(columns) < lanes // 2 and len(rows) > len(columns)
@@ -69,6 +70,15 @@ def distances(rows: Points, columns: Points, metric: Metric) -> Floats:
     if halved:
         parallel_for(_mirror, len(out), 2 * len(out), out)
     return out
+
+
+def _new_table(m: int, n: int, dtype: FloatType) -> Floats:
+    """Align a large table to huge pages, or the system would clear its ends in small ones."""
+    size, spare = m * n, HUGE_PAGE // dtype.itemsize
+    if size < 16 * spare:
+        return np.empty((m, n), dtype)
+    memory = np.empty(size + 2 * spare, dtype)
+    return memory[-memory.ctypes.data % HUGE_PAGE // dtype.itemsize :][:size].reshape(m, n)
 
 
 @kernel
