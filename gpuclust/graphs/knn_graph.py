@@ -138,7 +138,7 @@ def neighbor_graph(
         keys = found.indices[rows].astype(np.int64)
         keys <<= 32
         keys |= xp.arange(k)
-        keys.sort(axis=1)
+        keys = xp.sort(keys, axis=1)
         columns[rows] = keys >> 32
         keys &= 2**32 - 1
         keys += xp.arange(0, keys.size, max(k, 1))[: len(keys), None]

@@ -2,8 +2,8 @@
 
 The packet enters a node if any lane wants it: if the distance to its box and its lowest row
 together rank before the lane's k-th best. Equal rows thus cost nothing. The box around the packet
-rules out most of a node's children at once. A packet that is itself a leaf takes the rest in the
-order of their distance from its mean. Any other may be scattered, and goes by its nearest lane.
+rules out most of a node's children at once. If queries are as dense as the rows, a packet takes the
+rest in the order of their distance from its mean. Otherwise it goes by its nearest lane.
 """
 
 import functools
@@ -32,6 +32,7 @@ from gpuclust.host.types import Float64s, Floats, Indices, Int32s, Int64s, Label
 
 NO_ROW = 2**31 - 1  #: the rank of an empty place in a list, or of an empty lane
 FOREIGN = -2  # the label of a query that is not indexed
+ORDERED_LEAVES = 3  # after about so many, choosing the nearest leaf costs more than it saves
 
 
 def pair_cost(points: Points) -> float:
@@ -133,7 +134,7 @@ class Walk:
     def _work(self, chunks: Chunks) -> int:
         d, k = self._asking.n_features, self._out.indices.shape[1]
         reals = scratch((2 * d + FAN + 2 * k + 2 * LEVELS) * FAN, self._asking.dtype)
-        integers, walk = scratch((2 * k + 2) * FAN, np.int32), _walker(self._norm, k >= LONG_LIST)
+        integers, walk = scratch((2 * k + 3) * FAN, np.int32), _walker(self._norm, k >= LONG_LIST)
         job = self._tree, self._queries, self._rules, reals, integers, self._out
         return sum(walk(start, stop, *job) for start, stop in chunks)
 
@@ -200,7 +201,7 @@ def _walker(norm: int, is_long: bool) -> Compiled:
         first_rows, labels = simd.pointer(tree.first_rows), simd.pointer(rules.lane_labels)
         has_labels, has_tags, has_sizes = len(rules.labels), len(rules.tags), len(rules.sizes)
         cores, has_cores = simd.pointer(rules.lane_cores), len(rules.lane_cores)
-        in_leaves = len(queries.rows) >= tree.n_rows
+        is_compact = len(queries.rows) >= tree.n_rows
         packet, ranks = simd.pointer(reals), simd.pointer(integers)
         lanes, top = simd.line_lanes(packet), max(box_tree.top_level(tree.n_rows), 1)
         low, high = simd.advance(packet, d * lanes), simd.advance(packet, d * lanes + d)
@@ -210,6 +211,7 @@ def _walker(norm: int, is_long: bool) -> Compiled:
         gaps = simd.advance(values, 2 * k * lanes)  # by level: from the packet's box to each child
         keys = simd.advance(gaps, LEVELS * FAN)  # the order of those children; NaN for done
         spare, last = simd.advance(ranks, 2 * k * lanes), (k - 1) * lanes
+        untried = simd.advance(spare, 2 * lanes)  # by level: a bit for each child
         for first in range(start, stop, lanes):
             count = min(lanes, stop - first)
             _read_packet(queries, first, count, d, packet)
@@ -230,6 +232,7 @@ def _walker(norm: int, is_long: bool) -> Compiled:
                 simd.store(ranks, i * lanes, worst_rank)
 
             level, node, is_new, waiting = top, 0, True, 0
+            ordered_until = visits + ORDERED_LEAVES + k // 4
             farthest, last_rank = simd.highest(worst), simd.highest(worst_rank)
             while level <= top:
                 cells = box_tree.node_at(boxes, level, node)
@@ -241,7 +244,7 @@ def _walker(norm: int, is_long: bool) -> Compiled:
                     simd.store(gaps, level * FAN, simd.fill(gap, 0) if has_sizes else gap)
                 lowest = simd.load_sixteen(first_rows, entries)
                 is_open = before(box_tree.load(gaps, level), lowest, farthest, last_rank)
-                if is_new and in_leaves:
+                if is_new and is_compact:
                     simd.store(keys, level * FAN, box_tree.least_norms(cells, mean, mean, d, norm))
                 elif is_new:
                     bits, reach = simd.mask_bits(is_open), norm_reach(worst, rules.finish)
@@ -253,14 +256,20 @@ def _walker(norm: int, is_long: bool) -> Compiled:
                         if has_labels:
                             bound = simd.where(label != labels[entries + lane], bound, np.nan)
                         keys[level * FAN + lane] = simd.lowest(bound)
-                left, is_new = simd.where(is_open, box_tree.load(keys, level), np.nan), False
-                nearest = simd.mask_bits(left == simd.lowest(left))
-                if not nearest:
+                order = box_tree.load(keys, level)
+                if is_new:
+                    untried[level], is_new = simd.mask_bits(order >= 0), False
+                left = untried[level] & simd.mask_bits(is_open)
+                if not left:
                     level, node = level + 1, node >> BITS
                     continue
-                lane = simd.first_bit(nearest)
-                left = simd.where(simd.lane_numbers(left) == lane, np.nan, left)
-                simd.store(keys, level * FAN, left)
+                lane = simd.first_bit(left)
+                if level > 1 or visits < ordered_until:
+                    order = simd.where(is_open, order, np.nan)
+                    lane = simd.first_bit(simd.mask_bits(order == simd.lowest(order)))
+                    order = simd.where(simd.lane_numbers(order) == lane, np.nan, order)
+                    simd.store(keys, level * FAN, order)
+                untried[level] = left & ~(1 << lane)
                 box, entry, child = simd.advance(cells, lane), entries + lane, node * FAN + lane
                 bound, reach = _box_norms(packet, box, d, norm), norm_reach(worst, rules.finish)
                 if not has_sizes and not simd.mask_bits(bound <= reach):  # spares most roots
