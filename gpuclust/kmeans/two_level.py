@@ -1,7 +1,8 @@
 """A start for thousands of centres: a few coarse clusters, each of which is then clustered apart.
 
-A row meets about 2√k centres in an iteration, where Lloyd's algorithm would show it all k. Centres
-go where the squared distances are, as in k-means++, and not where the rows are.
+A row meets about 2√k centres in an iteration, where Lloyd's algorithm would show it all k. Coarse
+clusters get centres by the sum of their rows' distances. By rows, a tight crowd would take too
+many, and by squared distances one far row would.
 """
 
 import math
@@ -47,7 +48,8 @@ def two_level_centres(
     coarse = cluster(some, sample.weights, n_coarse)
     labels, squares = map(backend.to_host, lloyd.nearest_squares(backend, sample.points, coarse))
     costs, sizes = np.maximum(squares * sample.weights, math.ulp(0)), np.bincount(labels)
-    counts = _apportion(n_clusters, np.bincount(labels, costs), sizes)
+    spreads = np.bincount(labels, np.sqrt(squares) * sample.weights)
+    counts = _apportion(n_clusters, spreads, sizes)
     members = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])
     parts = sorted(np.flatnonzero(counts), key=lambda j: -sizes[j])  # so that threads end together
     fine = threads.each(

@@ -35,6 +35,14 @@ def test_a_tight_crowd_leaves_the_centres_to_the_scattered_rows():
     assert (fit(X, 100, max_iter=0).cluster_centers_[:, 0] > 25).sum() < 10
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_one_far_row_does_not_draw_the_centres_away(seed):
+    X = np.random.default_rng(seed).standard_normal((20_000, 4))
+    plain = fit(X, 500, max_iter=0).inertia_
+    X[0] = 1000
+    assert fit(X, 500, max_iter=0).inertia_ < 1.2 * plain
+
+
 @pytest.mark.parametrize("k", [1, 2, 5, 60])
 def test_every_centre_is_used_up_to_one_for_each_row(k):
     X = blobs(60, 3, 4)[0]
