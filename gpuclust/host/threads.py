@@ -91,7 +91,8 @@ def parallel(
             yield start, min(start + size, n_items)
 
     n_others = min(n_threads, math.ceil(n_items / size)) - 1
-    others = [_pool(os.getpid(), available - 1).submit(worker, chunks()) for _ in range(n_others)]
+    held = [lambda: worker(chunks())]
+    others = [_pool(os.getpid(), available - 1).submit(lambda: held[0]()) for _ in range(n_others)]
     try:
         results = [worker(chunks())]
         return results + [other.result() for other in others if not other.cancel()]
@@ -99,6 +100,8 @@ def parallel(
         failed.set()  # workers hold bare addresses, so they must end before the arrays are freed
         wait([other for other in others if not other.cancel()])
         raise
+    finally:
+        held.clear()  # or a cancelled task in the pool's queue would keep its arrays alive
 
 
 def parallel_for(

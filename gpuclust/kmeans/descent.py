@@ -13,7 +13,7 @@ from gpuclust.host.types import Floats
 from gpuclust.kmeans import lloyd
 from gpuclust.kmeans.fit import Settings, fit_kmeans, mean_variance
 from gpuclust.kmeans.online import RunningCentres
-from gpuclust.kmeans.seeding import draw_rows
+from gpuclust.kmeans.seeding import draw_by_weight
 from gpuclust.rows.job import Job
 from gpuclust.rows.memory import ArrayRows, sparse_points, take_points
 
@@ -50,7 +50,7 @@ class RowSampler:
         if self._cumulative is None:
             drawn = (self._rng.random(count) * self.total_weight).astype(np.int64)
         else:
-            drawn = draw_rows(self._cumulative, count, self._rng)
+            drawn = draw_by_weight(self._cumulative, count, self._rng)
         return take_points(self._rows, drawn)
 
     def batches(self, size: int, count: int) -> Iterator[AnyPoints]:

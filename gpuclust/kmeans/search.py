@@ -6,16 +6,15 @@ that fails the next makes half as many, until they are tried one by one.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from gpuclust.backends.records import FLOAT64, Points
 from gpuclust.backends.sparse_points import AnyPoints, SparsePoints, values_per_row
 from gpuclust.host.progress import steps
-from gpuclust.host.types import Floats, Indices, Labels
+from gpuclust.host.types import Float64s, Floats, Indices, Labels
 from gpuclust.kmeans.lloyd import Stopping, inertia, lloyd
-from gpuclust.kmeans.seeding import Sample, draw_rows
+from gpuclust.kmeans.seeding import Sample, draw_by_weight
 from gpuclust.rows.base import Rows
 
 TRIAL_ITERATIONS = 5  # a good exchange has nearly always shown its gain by then
@@ -74,7 +73,7 @@ def improve_centres(
         if cost == 0 or len(centres) == 1 or n_failures >= patience or count < fewest:
             break
         exchanges = exchanges or Exchanges(sample, centres, rng)
-        start = exchanges.several(count) if count > 1 else next(exchanges.singles, None)
+        start = exchanges.several(count) if count > 1 else exchanges.single()
         if start is None:
             break
         candidate = lloyd(rows, start, trial, unit).centres
@@ -106,7 +105,7 @@ class Exchanges:
         #: What each cluster's rows would lose by joining their second nearest centres.
         self._losses = np.bincount(labels, second - best, k)
         self._spare = self._losses.argsort(kind="stable")
-        drawn = draw_rows(best.cumsum(), LEAST_DRAWS + DRAWS_PER_CLUSTER * k, rng)
+        drawn = draw_by_weight(best.cumsum(), LEAST_DRAWS + DRAWS_PER_CLUSTER * k, rng)
         self._targets = _first_of_each(drawn, drawn)
         self._owners = labels[self._targets]
         own_costs = costs[self._owners]
@@ -116,7 +115,7 @@ class Exchanges:
         self._gains = alone + own_costs / (n_values + 2) + math.ulp(self._losses.max())  # not zero
         shares = sample.weights[self._targets] / np.bincount(labels, sample.weights)[self._owners]
         self._is_remote = alone > REMOTE * shares * own_costs
-        self.singles = self._singles()
+        self._ranks = self._single_ranks()
 
     def several(self, count: int) -> Floats | None:
         """Return a start with up to `count` exchanges, or None if none has a chance.
@@ -131,21 +130,28 @@ class Exchanges:
         spare = spare[: len(chosen)]
         is_hopeful = self._losses[spare] <= self._affordable[chosen]
         if not is_hopeful.any():
-            return next(self.singles, None)
+            return self.single()
         return self._moved(spare[is_hopeful], chosen[is_hopeful])
 
-    def _singles(self) -> Iterator[Floats]:
-        """Yield starts with one exchange each, by the ratio of its loss to its gain."""
-        spare, owners = self._spare[:SPARE_CENTRES], self._owners
+    def single(self) -> Floats | None:
+        """Return the start with the best exchange that has not been tried, or None."""
+        ranks, owners = self._ranks, self._owners
+        target, j = divmod(int(ranks.argmin()), ranks.shape[1])
+        if not ranks[target, j] < np.inf:
+            return None
+        ranks[target, j] = np.inf
+        ranks[target] *= REPEAT_PENALTY
+        ranks[owners == owners[target], j] *= REPEAT_PENALTY
+        return self._moved(self._spare[[j]], np.array([target]))
+
+    def _single_ranks(self) -> Float64s:
+        """Return the ratio of loss to gain for each target and spare centre, or infinity."""
+        spare = self._spare[:SPARE_CENTRES]
         losses = self._losses[spare]
         ranks = np.where(losses <= self._affordable[:, None], losses / self._gains[:, None], np.inf)
-        ranks[owners[:, None] == spare] *= REPEAT_PENALTY  # a move within a cluster seldom gains
-        for _ in range(np.count_nonzero(ranks < np.inf)):
-            target, j = divmod(int(ranks.argmin()), len(spare))
-            yield self._moved(spare[[j]], np.array([target]))
-            ranks[target, j] = np.inf
-            ranks[target] *= REPEAT_PENALTY
-            ranks[owners == owners[target], j] *= REPEAT_PENALTY
+        is_within = self._owners[:, None] == spare  # a move within a cluster seldom gains
+        ranks[is_within] *= REPEAT_PENALTY
+        return ranks
 
     def _moved(self, spare: Indices, chosen: Indices) -> Floats:
         """Return the centres with the `spare` ones moved to the clusters of the `chosen` targets.

@@ -52,7 +52,7 @@ class Sample:
         return sparse_centre_kernels(backend).centre_distances(points, some, Finish.NONE, True)
 
 
-def draw_rows(cumulative: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def draw_by_weight(cumulative: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Row numbers, with replacement, in proportion to what each row adds to `cumulative`."""
     return cumulative[:-1].searchsorted(rng.random(count) * cumulative[-1], side="right")
 
@@ -84,7 +84,7 @@ def greedy_seeds(sample: Sample, k: int, rng: np.random.Generator, trials: int) 
     been sent since, and their random draws are taken back, so the seeds are the CPU's.
     """
     backend, xp = sample.backend, sample.backend.xp
-    chosen = xp.full(k, int(draw_rows(sample.weights.cumsum(), 1, rng)[0]), np.int64)
+    chosen = xp.full(k, int(draw_by_weight(sample.weights.cumsum(), 1, rng)[0]), np.int64)
     seeds = Seeds(chosen, sample.squares_from(chosen[:1])[0], xp.full(1, k, np.int64))
     most, count = max(1, TABLE_SIZE // (trials * sample.table_width)), 1
     while count < k:

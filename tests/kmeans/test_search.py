@@ -95,7 +95,7 @@ def test_the_search_ends_at_once_where_no_centre_can_be_spared(cpu):
     X, y = blobs(600, 8, 6, spread=0.1)
     means = np.stack([X[y == label].mean(axis=0) for label in range(6)])
     exchanges = Exchanges(Sample(cpu, Points.of(X), np.ones(600)), means, np.random.default_rng(0))
-    assert not list(exchanges.singles)
+    assert exchanges.single() is None
 
 
 @pytest.mark.filterwarnings("error")
