@@ -257,8 +257,9 @@ class _Bounded:
         del promise
 
         # Measured cells replace their bounds. The bounds that stay exceed a measured cell's mean.
-        cells, reached = bounds.reshape(-1), xp.empty(m, FLOAT64)
-        reached[best % m] = cells[best] = self._mean_distances(rows[best % m], best // m)
+        cells = bounds.reshape(-1)
+        cells[best] = self._mean_distances(rows[best % m], best // m)
+        reached = cells[best[xp.unique(best % m, return_index=True)[1]]]  # of a tie, the first
         is_open = bounds <= reached * self._factor + self._floor
         is_open.reshape(-1)[best] = False
         if len(rest := xp.flatnonzero(is_open)):

@@ -5,7 +5,6 @@ from typing import Generic, cast
 
 import numpy as np
 
-from gpuclust.backends import cpu_backend
 from gpuclust.backends.base import Backend
 from gpuclust.backends.records import Magnitudes, Points, SumGrid
 from gpuclust.backends.sparse_points import (
@@ -37,11 +36,10 @@ class ArrayRows(Generic[PointsT]):
         self.magnitudes = magnitudes or magnitudes_of(backend, points)
         self.weights, heaviness = None, None
         if weights is not None:
-            self.weights = backend.to_device(weights)
-            host = cpu_backend().to_device(weights)  # NumPy spares a first run two kernels
-            heaviness = Magnitudes(
-                float(host.min(where=host > 0, initial=np.inf)), float(host.max())
-            )
+            xp, self.weights = backend.xp, backend.to_device(weights)
+            lightest = xp.min(xp.where(self.weights > 0, self.weights, np.inf))
+            ends = backend.to_host(xp.stack([lightest, xp.max(self.weights)]))
+            heaviness = Magnitudes(*ends.tolist())
         self.grid = SumGrid.for_rows(self.n_rows, self.magnitudes, self.dtype, heaviness)
         self._shard = Shard(backend, points, self.weights, 0)
 

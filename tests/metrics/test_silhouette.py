@@ -64,6 +64,13 @@ def test_a_cluster_whose_mean_is_nearest_need_not_be_the_nearest():
         assert_allclose(metrics.silhouette_samples(rows, labels, metric=metric), want, atol=1e-12)
 
 
+def test_clusters_that_are_equally_promising(backend):
+    grid = np.indices((60, 50)).reshape(2, -1).T
+    labels = grid[:, 0] // 3 * 99 + grid[:, 1] // 3
+    found = metrics.silhouette_samples(grid, labels, device=backend.name)
+    assert_allclose(found, peer.silhouette_samples(grid, labels), atol=1e-12)
+
+
 @pytest.mark.parametrize(("n", "d"), [(1300, 1), (560, 17)])
 def test_short_launches_change_no_bit(gpu, monkeypatch, n, d):
     monkeypatch.setattr(gpu, "terms_per_launch", 1)
