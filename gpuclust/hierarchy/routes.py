@@ -22,7 +22,7 @@ from gpuclust.neighbors.distances import EUCLIDEAN
 ROW_CYCLES = {Link.SINGLE: 1500, Link.WARD: 2500, Link.AVERAGE: 5500, Link.COMPLETE: 5500}
 CHAINED = 1024  # rounds cost more than they save on fewer clusters than this
 TABULATED = 8192  #: the most clusters whose whole table is built: 270 MB, and its pool
-CLUSTERS_PER_FEATURE = 5  # among fewer, a screen discards too little to beat the table
+SCREENED = 300  # a screen beats the table from features² / this many clusters on
 ROWS_PER_CLUSTER = 10  # from this size on, searching members costs more than a table
 POOLED_PASSES = 4  # over all pairs, by a table that is too large to be built whole
 MEMBER_SEARCHES = 64  # complete linkage by searches alone meets this many times `tree_rows`
@@ -52,7 +52,7 @@ def choose_route(n: int, d: int, link: int) -> Route:
     if link < Link.AVERAGE:
         if tree_is_cheaper(n, d):
             return Route(True, CHAINED, False)
-        return Route(False, min(max(CLUSTERS_PER_FEATURE * d, CHAINED), TABULATED), True)
+        return Route(False, min(max(d * d // SCREENED, CHAINED), TABULATED), True)
     if tree_rows(d) > POOLED_PASSES * n:  # and no screen can compare members
         return Route(False, n, True)
     if link == Link.COMPLETE and n >= MEMBER_SEARCHES * tree_rows(d):
