@@ -42,7 +42,7 @@ from gpuclust.host.types import Float64s, Indices, Labels
 NO_ROW = 2**31 - 1  # in an empty place of a list
 SCAN_SHARE = 4  # a posting costs as much as this many rows of a scan
 COMMON = 8  # a column is common if more than one row in this many has it
-PAIR_SHARE = 64  # measuring a pair costs as much as this many rows of a scan
+PAIR_SHARE = 256  # measuring a pair costs as much as this many rows of a scan
 
 
 class _Index(NamedTuple):
