@@ -29,7 +29,7 @@ REACH = 2  # times its component's edge: a row that looks so far need not ask in
 #: In a tree, near limits are cheap. There a row looks through about twice the volume that it must,
 #: and in large components that know no edge, one row in this many first finds a limit for the rest.
 SAMPLE_STEP = 64
-ROW_CYCLES, LIST_CYCLES = 5, 4  # of a pass, for each row and for each listed neighbour
+LIST_CYCLES = 4  # of a pass, for each listed neighbour
 ENTRIES_PER_CALL = 20_000_000  # of a table; Ctrl-C is seen between calls
 
 
@@ -55,7 +55,7 @@ class _Forest(NamedTuple):
         """Add each component's edge, and return the forest that is left."""
         targets = gather(self.components, gather(self.partners, self.sources))
         m, n = _join(self, targets, -self.sizes), len(self.components)
-        parallel_for(_renumber, n, ROW_CYCLES, self.components, self.sources)
+        self.components[:] = gather(self.sources, self.components)
         self.best[:m], self.sources[:m] = np.inf, -1
         report("linking", n - m, n - 1)
         return self._replace(sizes=self.sizes[:m], best=self.best[:m], sources=self.sources[:m])
@@ -252,12 +252,6 @@ def _take_answers(
         known.lower_bounds[i] = min(length, limits[at])
         if length < forest.best[own]:
             forest.best[own], forest.sources[own] = length, i
-
-
-@kernel
-def _renumber(start: int, stop: int, components: Labels, numbers: Int32s) -> None:
-    for i in range(np.uint64(start), np.uint64(stop)):
-        components[i] = numbers[np.uint32(components[i])]
 
 
 @kernel

@@ -262,19 +262,6 @@ def minima_function(n_rows: int, lanes: int) -> Compiled:
     return instruction(minima)
 
 
-@instruction
-def transpose_eight(rows: Pointer, step: Integer, out: Pointer, out_step: Integer) -> Definition:
-    """Write the transpose of a square of eight by eight to `out`."""
-    kind = llvm_type(Vector(rows.dtype, 8))
-
-    def emit(b: IRBuilder, rows: Value, step: Value, out: Value, out_step: Value) -> None:
-        lines = [emit_load(b, rows, b.mul(step, I64(i)), kind) for i in range(8)]
-        for i, line in enumerate(_emit_transpose(b, lines)):
-            emit_store(b, out, b.mul(out_step, I64(i)), line)
-
-    return types.none(rows, types.intp, out, types.intp), emit
-
-
 # Loading stored elements of any type as floats, of the type that `like` or `out` points to.
 # Numba has no float16, so such data arrives as uint16 with `half` set.
 

@@ -5,22 +5,9 @@ feature in the triangular one.
 """
 
 from gpuclust.backends.cpu import simd
-from gpuclust.backends.cpu.microkernels import transpose_eight
 from gpuclust.backends.cpu.simd import Pointer, Vector
 from gpuclust.backends.families.mixture import CENTRE, COLUMNS, OFFSET, SCALE
 from gpuclust.host.jit import helper
-
-SIDE = 8  #: of the squares that are transposed in registers
-
-
-@helper
-def fill_tile(rows: Pointer, d: int, tile: Pointer) -> None:
-    """Transpose consecutive rows. Up to `SIDE` features past the last are read and written."""
-    lanes = simd.wide_lanes(tile)
-    for i in range(0, lanes, SIDE):
-        for f in range(0, d, SIDE):
-            square, out = simd.advance(rows, i * d + f), simd.advance(tile, f * lanes + i)
-            transpose_eight(square, d, out, lanes)
 
 
 @helper

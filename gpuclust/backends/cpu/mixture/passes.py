@@ -106,7 +106,7 @@ def _workspace(points: Points, k: int, stretch: int) -> _Workspace:
     most = min(stretch, round_up(len(points), 64))
     sizes = (
         most * d + 16,
-        round_up(d, costs.SIDE) * lanes,
+        round_up(d, 4) * lanes,
         round_up(k, PAD_COMPONENTS) * (most + 16),
         len(_PER_ROW) * BLOCK,
     )
@@ -126,13 +126,14 @@ def _pass(
 ) -> None:
     d, k, summing = source[N_FEATURES], len(model.constants), len(sums.locks) > 0
     rows, table = simd.pointer(work.rows), simd.pointer(work.table)
-    per_row = simd.pointer(work.per_row)
+    per_row, lanes = simd.pointer(work.per_row), simd.wide_lanes(rows)
     for first in range(start, stop, work.stretch):
         count = min(work.stretch, stop - first)
-        read_rows(source, first, count, rows, d, 1)
+        if summing:
+            read_rows(source, first, count, rows, d, 1)
         _read_weights(job, first, count, simd.advance(per_row, _WEIGHT * BLOCK))
-        for i in range(0, count, simd.wide_lanes(rows)):
-            costs.fill_tile(simd.advance(rows, i * d), d, simd.pointer(work.tile))
+        for i in range(0, count, lanes):
+            read_rows(source, first + i, min(lanes, count - i), simd.pointer(work.tile), 1, lanes)
             part = simd.advance(table, i)
             best = _tile_costs(model, simd.pointer(work.tile), d, part, work.step)
             _tile_shares(model, part, work.step, best, summing, simd.advance(per_row, i))
