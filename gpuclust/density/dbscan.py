@@ -52,7 +52,8 @@ class DBSCAN(ClusterMixin, Estimator):
         A distance that `pairwise_distances` knows, or ``"precomputed"`` for a square table. In a
         sparse table, only stored entries can be in reach.
     metric_params : dict, optional
-        For a metric that SciPy runs, such as ``w``, ``V`` or ``VI``.
+        For a metric that SciPy runs, such as ``w``, ``V`` or ``VI``. Those metrics, callables and
+        dense tables keep a byte for each pair.
     algorithm, leaf_size
         Accepted for scikit-learn's sake, with no effect.
     p : float, default 2

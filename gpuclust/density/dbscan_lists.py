@@ -93,9 +93,8 @@ def _lists(backend: Backend, points: AnyPoints, metric: Metric, eps: float, k: i
         sample = xp.arange(size) * scattering_stride(n) % n
         index = backend.search_index(take_rows(backend, points, sample), metric)
         some = xp.ascontiguousarray(rows[:: len(rows) // SAMPLED_ROWS + 1])
-        if THINNING * len(_full_lists(backend, index, points, some, eps, k)[1]) < len(
-            some
-        ):  # too few would be spared
+        n_full = len(_full_lists(backend, index, points, some, eps, k)[1])
+        if THINNING * n_full < len(some):  # too few would be spared
             continue
         is_full, found = _full_lists(backend, index, points, rows, eps, k)
         listed[rows[is_full]] = sample.astype(np.int32)[found]

@@ -46,7 +46,8 @@ class Lists(NamedTuple):
     """The lists, one after the other in the order of the nodes that made them."""
 
     starts: Indices
-    neighbours: Int32s  #: as they were when listed; a fence is twice ``-1 - row`` of its mean
+    #: As they were when listed. A fence is two entries of ``-1 - row``, for the row of its mean.
+    neighbours: Int32s
     costs: Float64s  #: half the squared heights; a fence has its least distance and its least cost
     listed_by: Int32s  #: by node: the last cluster to have listed it
     anchors: Int32s  #: by node: the node whose list a hub has inherited, and else 0

@@ -20,6 +20,7 @@ from gpuclust.linalg.operator import SHIFT, Operator
 from gpuclust.rows.random import row_uniforms
 
 MOST_STEPS = 2000
+DRAWN_AT_ONCE = 2**18  # random numbers, whose temporaries would otherwise be several blocks
 STRICT_STEPS = 500  # for which the search aims beyond the tolerance, where eigenvalues crowd
 MOST_DRIFT = 1e-9  # the error that the carried inner products may have before a refresh
 INDEPENDENT = 1e-5  # the least squared sine between new directions and the rest
@@ -104,7 +105,9 @@ class _Search:
         flat = self.vectors.reshape(-1)
 
         def draw(part: slice) -> None:
-            flat[part] = row_uniforms(self.backend.xp, seed, part.start, part.stop) - 0.5
+            for start in range(part.start, part.stop, DRAWN_AT_ONCE):
+                stop = min(start + DRAWN_AT_ONCE, part.stop)
+                flat[start:stop] = row_uniforms(self.backend.xp, seed, start, stop) - 0.5
 
         by_rows(draw, flat, 10)
         self.refresh()

@@ -71,7 +71,7 @@ class BoxTree(NamedTuple):
         return lanes
 
 
-def by_row(values: Callable[[slice], Integers], order: Indices, dtype: type) -> np.ndarray:
+def in_row_order(values: Callable[[slice], Integers], order: Indices, dtype: type) -> np.ndarray:
     """Return the `values` of the slots in the places of their rows."""
     out: np.ndarray = np.empty(len(order), dtype)
     parallel_for(lambda a, b: out.put(order[a:b], values(slice(a, b))), len(order), MOVE_COST)

@@ -24,7 +24,7 @@ UNCLAIMED, CHOSEN = 0, 8
 _NO_COMMUNITIES = np.empty(0, np.int32)
 
 
-class Tally(NamedTuple):
+class Batch(NamedTuple):
     """One thread's memory for a batch of nodes."""
 
     starts: Int64s  #: of each node's edges to other communities, in the next two arrays
@@ -35,7 +35,7 @@ class Tally(NamedTuple):
     neighbors: Int32s
 
     @classmethod
-    def of(cls, n_nodes: int) -> "Tally":
+    def of(cls, n_nodes: int) -> "Batch":
         """Only the start of an array for edges is ever touched, unless a node is a hub."""
         starts, own_links = np.zeros((2, BATCH + 1), np.int64)
         others, weights = np.empty(n_nodes + BATCH, np.int32), np.empty(n_nodes + BATCH, np.int64)
@@ -59,7 +59,7 @@ class CpuMover:
         self._network, self._penalty, n = network, penalty, len(network.strengths)
         self._round = np.empty(n // ROUNDS + 1, np.int32), np.empty(n // ROUNDS + 1, np.int32)
         self._cost = EDGE_COST * (4 + len(network.indices) / n)
-        self._tallies: dict[int, Tally] = {}
+        self._batches: dict[int, Batch] = {}
 
     def sweep(self, partition: Partition, active: Mask, seed: int) -> int:
         state = *partition, active.view(np.int8), _NO_COMMUNITIES
@@ -74,16 +74,16 @@ class CpuMover:
         n_active, shares = int(np.count_nonzero(sweep.active)), 2 * thread_count() - 1
 
         def worker(_: Chunks) -> int:
-            if (thread := next(arrivals)) not in self._tallies:
-                self._tallies[thread] = Tally.of(len(sweep.labels))
-            return _sweep(self._network, sweep, self._tallies[thread], counters, shares, thread > 0)
+            if (thread := next(arrivals)) not in self._batches:
+                self._batches[thread] = Batch.of(len(sweep.labels))
+            return _sweep(self._network, sweep, self._batches[thread], counters, shares, thread > 0)
 
         return sum(parallel(worker, n_active, self._cost))
 
 
 @kernel
 def _sweep(
-    network: Network, sweep: Sweep, tally: Tally, counters: Int64s, shares: int, helps: bool
+    network: Network, sweep: Sweep, batch: Batch, counters: Int64s, shares: int, helps: bool
 ) -> int:
     """Run all rounds, or only help with their choices, and return how many nodes this call moved.
 
@@ -100,7 +100,7 @@ def _sweep(
         if stop:
             start = max(stop - max(stop // shares, FEWEST_CLAIMED), 0)
             if simd.replace_if(unclaimed, stop, start):
-                _choose(start, stop, network, sweep, tally)
+                _choose(start, stop, network, sweep, batch)
                 simd.fetch_add(chosen, stop - start)
                 idle = 0
         elif helps:
@@ -143,36 +143,36 @@ def prefetch_rows(network: Network, nodes: Pointer, i: int, stop: int) -> None:
 
 
 @helper
-def _choose(start: int, stop: int, network: Network, sweep: Sweep, tally: Tally) -> None:
+def _choose(start: int, stop: int, network: Network, sweep: Sweep, batch: Batch) -> None:
     """Set the targets of listed nodes, and activate the neighbours of those that will move."""
     labels, volumes, n = simd.pointer(sweep.labels), simd.pointer(sweep.volumes), len(sweep.labels)
     nodes, targets = simd.pointer(sweep.nodes), simd.pointer(sweep.targets)
     strengths, refining = simd.pointer(network.strengths), len(sweep.communities) > 0
     while start < stop:
-        count = _gather_batch(start, stop, network, sweep, tally)
+        count = _gather_batch(start, stop, network, sweep, batch)
         for i in range(count):
             node = nodes[start + i]
             own, rate = node if refining else labels[node], sweep.penalty * strengths[node]
-            staying = tally.own_links[i] - rate * (volumes[own] - strengths[node])
-            best, target = _best_other(tally, i, volumes, rate)
+            staying = batch.own_links[i] - rate * (volumes[own] - strengths[node])
+            best, target = _best_other(batch, i, volumes, rate)
             if staying < 0 and best < 0 and volumes[n + node] == 0:
                 best, target = 0.0, n + node
             targets[start + i] = target if best > staying else own
             if best > staying and not refining:
-                _activate_neighbors(node, target, network, sweep, simd.pointer(tally.neighbors))
+                _activate_neighbors(node, target, network, sweep, simd.pointer(batch.neighbors))
         start += count
 
 
 @helper
-def _gather_batch(start: int, stop: int, network: Network, sweep: Sweep, tally: Tally) -> int:
-    """Fill the tally with a batch of listed nodes from `start` on, and return their number.
+def _gather_batch(start: int, stop: int, network: Network, sweep: Sweep, batch: Batch) -> int:
+    """Fill the batch with listed nodes from `start` on, and return their number.
 
     No branch here waits for a label, so the cache misses overlap. That halves a sweep's time.
     """
     indptr, indices = simd.pointer(network.indptr), simd.pointer(network.indices)
     weights, labels = simd.pointer(network.weights), simd.pointer(sweep.labels)
     nodes, communities = simd.pointer(sweep.nodes), simd.pointer(sweep.communities)
-    others, other_weights = simd.pointer(tally.others), simd.pointer(tally.weights)
+    others, other_weights = simd.pointer(batch.others), simd.pointer(batch.weights)
     count = size = n_read = 0
     while start + count < stop and n_read < BATCH:
         prefetch_rows(network, nodes, start + count, stop)
@@ -192,20 +192,20 @@ def _gather_batch(start: int, stop: int, network: Network, sweep: Sweep, tally: 
                 others[size], other_weights[size] = community, weight
                 size += community != home
                 own_links += weight * (community == home)
-        tally.starts[count + 1], tally.own_links[count] = size, own_links
+        batch.starts[count + 1], batch.own_links[count] = size, own_links
         count, n_read = count + 1, n_read + 1 + end - first
     for at in range(size):
-        simd.prefetch(simd.pointer(tally.links), others[at])
+        simd.prefetch(simd.pointer(batch.links), others[at])
         simd.prefetch(simd.pointer(sweep.volumes), others[at])
     return count
 
 
 @helper
-def _best_other(tally: Tally, i: int, volumes: Pointer, rate: float) -> tuple[float, np.int64]:
+def _best_other(batch: Batch, i: int, volumes: Pointer, rate: float) -> tuple[float, np.int64]:
     """Return the greatest gain of a batch's node i in another community, and that community."""
-    others, weights = simd.pointer(tally.others), simd.pointer(tally.weights)
-    links, best, target = simd.pointer(tally.links), -np.inf, np.int64(0)
-    first, end = tally.starts[i], tally.starts[i + 1]
+    others, weights = simd.pointer(batch.others), simd.pointer(batch.weights)
+    links, best, target = simd.pointer(batch.links), -np.inf, np.int64(0)
+    first, end = batch.starts[i], batch.starts[i + 1]
     for at in range(first, end):
         links[others[at]] += weights[at]
     for at in range(first, end):  # a community that comes again has no links left, and so loses

@@ -5,7 +5,7 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuclust.backends.cpu.box_tree import FAN, MOVE_COST, VACANT, BoxTree, by_row, summarise
+from gpuclust.backends.cpu.box_tree import FAN, MOVE_COST, VACANT, BoxTree, in_row_order, summarise
 from gpuclust.backends.cpu.radius import join, tally
 from gpuclust.backends.cpu.radius.walk import Search, top_of, walker
 from gpuclust.backends.cpu.search.order import tile_order
@@ -37,7 +37,9 @@ class RadiusTree:
             int(Tallying.SUM), _totals(self._order, np.zeros_like, enough), enough, n, before
         )
         self._walk(tally, job, "counting")
-        return by_row(lambda slots: np.minimum(job.totals[slots], enough), self._order, np.int64)
+        return in_row_order(
+            lambda slots: np.minimum(job.totals[slots], enough), self._order, np.int64
+        )
 
     def roots(self, is_core: Mask) -> Int32s:
         """Each round joins the children of one level's nodes, so most are then skipped whole."""
@@ -53,7 +55,7 @@ class RadiusTree:
             summarise(tree.starts, lanes, True)
             self._walk(join, sets, "linking", range(level, level + 1))
             parallel_for(join.find_leaf_roots, n_leaves, 4 * FAN, sets)
-        return by_row(lambda slots: lanes[slots], self._order, np.int32)
+        return in_row_order(lambda slots: lanes[slots], self._order, np.int32)
 
     def least_labels(self, labels: Labels, asks: Mask) -> Labels:
         lanes, order = self._search.tree.by_lane(self._order, labels.take), self._query_order
@@ -61,7 +63,7 @@ class RadiusTree:
         self._walk(
             tally, tally.Tally(int(Tallying.GREATEST), totals, 0, 0, lanes=lanes), "labelling"
         )
-        return by_row(lambda slots: np.abs(totals[slots]), order, np.int32)
+        return in_row_order(lambda slots: np.abs(totals[slots]), order, np.int32)
 
     def columns(self, indptr: Int64s) -> Int32s:
         totals = _totals(self._order, indptr.take, UNLIMITED)

@@ -107,10 +107,11 @@ class InvertedIndex(SparseIndex):
     def search(self, query: Query, tally: Tally | None = None) -> Neighbors:
         tally = tally or Tally(Tallying.NONE, np.empty(0, np.int64), 0, np.empty(0, np.int64))
         index, m, asking = self._index, self.n_answers(query), self.asking(query)
-        rare, whole, first = self._rare, self._whole, int(self._rare is self._whole)
+        rare, whole, has_rare = self._rare, self._whole, self._rare is not self._whole
+        first = 0 if has_rare else 1  # of the two parts
         if asking is not self.points:
             whole = whole._replace(queries=sized(asking, self.metric))
-            rare = whole if first else rare._replace(queries=self._in_rare_columns(asking))
+            rare = rare._replace(queries=self._in_rare_columns(asking)) if has_rare else whole
         queries = _Queries(
             whole.queries,
             np.arange(m) if query.rows is None else given(query.rows, np.int64),

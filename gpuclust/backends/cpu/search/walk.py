@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cpu import box_tree, simd, tiles
-from gpuclust.backends.cpu.box_tree import BITS, EMPTY, FAN, LEVELS, BoxTree, add_term, by_row
+from gpuclust.backends.cpu.box_tree import BITS, EMPTY, FAN, LEVELS, BoxTree, add_term, in_row_order
 from gpuclust.backends.cpu.read import read_listed, source_of
 from gpuclust.backends.cpu.search.lists import LONG_LIST, before, insert, merge
 from gpuclust.backends.cpu.search.order import ordering_cost, tile_order
@@ -50,7 +50,7 @@ class RowTree:
 
     @functools.cached_property
     def slots(self) -> Int32s:
-        return by_row(lambda slots: np.arange(slots.start, slots.stop), self.order, np.int32)
+        return in_row_order(lambda slots: np.arange(slots.start, slots.stop), self.order, np.int32)
 
 
 class _Rows(NamedTuple):
