@@ -40,7 +40,7 @@ from gpuclust.host.types import Floats, Indices, Int32s
 MOST_GROUPS = 256  #: more would push a block's scores out of the cache
 BLOCK_BYTES = 384 * 1024  # a block's rows and scratch stay in the second-level cache
 ROW_PANELS = 2  # fetching a row costs as much as meeting this many panels
-BYTE_CENTRES = 128  # with fewer, what bytes leave undecided costs more than they save
+BYTE_CENTRES = 512  # with fewer, what bytes leave undecided costs more than they save
 
 
 def code_size(points: Points, n_clusters: int) -> int:
