@@ -202,7 +202,13 @@ def test_first_bounds_from_sketches_hold(cpu, dtype, scale, spread):
 def test_codes_grow_where_bytes_cannot_tell_centres_apart(cpu):
     X = np.random.default_rng(0).random((2000, 50), np.float32)
     X[::2] += 50
-    assert follow_moving_centres(cpu, cpu, X, 200, 3, GroupedAssignment).assigner.coder.size > 1
+    assert follow_moving_centres(cpu, cpu, X, 520, 3, GroupedAssignment).assigner.coder.size > 1
+
+
+@pytest.mark.parametrize("kind", HARD_KINDS)
+@pytest.mark.parametrize(("d", "dtype"), [(17, "f4"), (70, "f8")])
+def test_byte_codes_of_many_centres_change_nothing(cpu, d, dtype, kind):
+    follow_moving_centres(cpu, cpu, hard(kind, 1501, d, dtype), 520, start=GroupedAssignment)
 
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
