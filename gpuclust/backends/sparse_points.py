@@ -115,4 +115,6 @@ def values_per_row(points: AnyPoints) -> float:
 
 def entry_rows(xp: ModuleType, indptr: Int64s, n_entries: int) -> Indices:
     """Return the row of each entry of a CSR matrix."""
-    return xp.cumsum(xp.bincount(indptr, minlength=n_entries + 1)[:-1], dtype=np.int64) - 1
+    if xp is np:
+        return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+    return xp.searchsorted(indptr[1:], xp.arange(n_entries), side="right")  # repeat would wait

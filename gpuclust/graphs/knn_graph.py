@@ -141,7 +141,7 @@ def neighbor_graph(
         keys = xp.sort(keys, axis=1)
         columns[rows] = keys >> 32
         keys &= 2**32 - 1
-        keys += xp.arange(0, keys.size, max(k, 1))[: len(keys), None]
+        keys += xp.arange(len(keys))[:, None] * k
         moved[rows] = xp.take(values[rows].reshape(-1), keys)
 
     threads.by_rows(sort, columns, 40 * k)

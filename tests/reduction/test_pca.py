@@ -63,7 +63,7 @@ def test_whitening_and_shares_match_scikit_learn(shape, n_components):
 def test_all_components_give_the_rows_back(whiten):
     X = cloud(200, 9, offset=5)
     model = PCA(whiten=whiten).fit(X)
-    np.testing.assert_allclose(model.inverse_transform(model.transform(X)), X, 1e-12)
+    np.testing.assert_allclose(model.inverse_transform(model.transform(X)), X, 0, 1e-13)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
